@@ -1,0 +1,34 @@
+use std::fmt;
+
+use super::{BoxError, chain};
+
+/// Why a server could not start or had to stop: one line that names the cause.
+///
+/// `Debug` prints that line too, so `main` can return it.
+pub struct ServerError(String);
+
+impl ServerError {
+    /// An error with this message.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+
+    /// An error that says what was being done, followed by every cause.
+    pub fn caused_by(doing: impl fmt::Display, cause: impl Into<BoxError>) -> Self {
+        Self(format!("{doing}: {}", chain(&*cause.into())))
+    }
+}
+
+impl fmt::Display for ServerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl fmt::Debug for ServerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for ServerError {}

@@ -1,0 +1,30 @@
+//! Kubernetes aggregated API servers.
+
+#![warn(missing_docs)]
+
+mod error;
+
+mod names;
+mod object;
+
+mod schema;
+
+mod auth;
+mod definition;
+mod selector;
+pub mod watch;
+
+mod admission;
+mod context;
+mod store;
+
+pub use auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
+pub use context::Context;
+pub use definition::Definition;
+pub use error::{BoxError, Error, Result, ServerError};
+pub use k8s_openapi;
+pub use kube;
+pub use object::{Encoded, Object};
+pub use selector::{FieldRequirement, FieldSelector, LabelSelector};
+pub use store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};
+pub use watch::Watch;

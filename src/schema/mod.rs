@@ -1,0 +1,5 @@
+//! A CRD's structural schema, compiled once and walked to prune, default and validate.
+
+mod node;
+
+pub(crate) use node::{ListType, Node, Type};
