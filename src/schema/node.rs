@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::constraints::Constraints;
+
 /// One node of a structural schema.
 #[derive(Debug, Default)]
 pub(crate) struct Node {
@@ -19,6 +21,27 @@ pub(crate) struct Node {
     pub list_type: ListType,
     /// `x-kubernetes-map-type: atomic`.
     pub atomic_map: bool,
+    pub(super) constraints: Constraints,
+    /// What lies at or below this node, so that a walk can skip the rest of an object.
+    pub(super) contains: Contains,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Contains {
+    pub defaults: bool,
+    pub keyed_lists: bool,
+    pub resources: bool,
+}
+
+impl Node {
+    /// The schema of an object's field, named or not.
+    pub(super) fn member(&self, name: &str) -> Option<&Node> {
+        self.properties.get(name).or(self.additional_properties.as_deref())
+    }
+
+    pub(super) fn children(&self) -> impl Iterator<Item = &Node> {
+        self.properties.values().chain(self.additional_properties.as_deref()).chain(self.items.as_deref())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +52,22 @@ pub(crate) enum Type {
     Integer,
     Number,
     Boolean,
+}
+
+impl Type {
+    pub(super) const ALL: [Self; 6] =
+        [Self::Array, Self::Boolean, Self::Integer, Self::Number, Self::Object, Self::String];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Object => "object",
+            Self::Array => "array",
+            Self::String => "string",
+            Self::Integer => "integer",
+            Self::Number => "number",
+            Self::Boolean => "boolean",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

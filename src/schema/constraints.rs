@@ -1,0 +1,5 @@
+/// What a node demands of a value, beyond its type.
+#[derive(Debug, Default)]
+pub(super) struct Constraints {
+    pub required: Vec<String>,
+}
