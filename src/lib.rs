@@ -4,6 +4,7 @@
 
 mod error;
 
+mod duration;
 mod names;
 mod object;
 
@@ -17,6 +18,9 @@ pub mod watch;
 mod admission;
 mod context;
 mod store;
+
+mod cluster;
+mod tls;
 
 pub use auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
 pub use context::Context;

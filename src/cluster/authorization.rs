@@ -1,0 +1,145 @@
+//! Authorization by SubjectAccessReview.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::{
+    api::authorization::v1::{
+        FieldSelectorAttributes, LabelSelectorAttributes, NonResourceAttributes, ResourceAttributes,
+        SubjectAccessReview, SubjectAccessReviewSpec,
+    },
+    apimachinery::pkg::apis::meta::v1::{FieldSelectorRequirement, LabelSelectorRequirement},
+};
+use kube::Api;
+
+use super::{
+    AuthorizationOptions,
+    reviews::{Reviews, submit},
+};
+use crate::{
+    auth::{Attributes, Authorizer, Decision, User},
+    error::{Error, Result, ServerError},
+    selector::{FieldSelector, LabelSelector, Operator},
+};
+
+/// Callers choose most of a question, so a large one is not remembered.
+const MAX_REMEMBERED_BYTES: usize = 10_000;
+
+/// Asks the cluster.
+pub(crate) struct DelegatedAuthorizer {
+    api: Api<SubjectAccessReview>,
+    reviews: Arc<Reviews<(User, Attributes), Decision>>,
+    allowed_ttl: Duration,
+    denied_ttl: Duration,
+}
+
+impl DelegatedAuthorizer {
+    pub(crate) fn new(client: kube::Client, options: &AuthorizationOptions) -> Self {
+        Self {
+            api: Api::all(client),
+            reviews: Reviews::new(),
+            allowed_ttl: options.authorization_webhook_cache_authorized_ttl,
+            denied_ttl: options.authorization_webhook_cache_unauthorized_ttl,
+        }
+    }
+
+    /// Fails if the cluster refuses to answer this server's questions, so that start-up can say so.
+    pub(crate) async fn check_rights(&self) -> Result<(), ServerError> {
+        let review = review(&User::anonymous(), &Attributes::non_resource("get", "/healthz"));
+        match tokio::time::timeout(Duration::from_secs(10), self.api.create(&Default::default(), &review)).await {
+            Ok(Err(kube::Error::Api(status))) if status.code == 403 => Err(ServerError::new(format!(
+                "cannot ask who may call: {}; bind the ClusterRole system:auth-delegator to this server's user",
+                status.message
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn ask(&self, user: &User, attributes: &Attributes) -> impl Future<Output = Result<Decision>> + use<> {
+        let (api, review) = (self.api.clone(), review(user, attributes));
+        let (allowed_ttl, denied_ttl) = (self.allowed_ttl, self.denied_ttl);
+        let question = (user.clone(), attributes.clone());
+        let review = async move {
+            let status = submit(&api, &review).await?.status.ok_or("the answer has no status")?;
+            let (decision, ttl) = if status.allowed && status.denied != Some(true) {
+                (Decision::allow(), allowed_ttl)
+            } else {
+                (Decision::deny(status.reason.unwrap_or_default()), denied_ttl)
+            };
+            let small = serde_json::to_vec(&review.spec.resource_attributes)?.len()
+                + serde_json::to_vec(&review.spec.non_resource_attributes)?.len()
+                < MAX_REMEMBERED_BYTES;
+            Ok((decision, if small { ttl } else { Duration::ZERO }))
+        };
+        self.reviews.ask(question, review, |error| {
+            Error::internal_shown("the cluster could not be asked whether the request is allowed").with_source(error)
+        })
+    }
+}
+
+impl Authorizer for DelegatedAuthorizer {
+    async fn authorize(&self, user: &User, attributes: &Attributes) -> Result<Decision> {
+        match self.reviews.remembered((user, attributes), |known| known.0 == *user && known.1 == *attributes) {
+            Some(decision) => Ok(decision),
+            None => self.ask(user, attributes).await,
+        }
+    }
+}
+
+fn review(user: &User, attributes: &Attributes) -> SubjectAccessReview {
+    let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    let mut spec = SubjectAccessReviewSpec {
+        user: text(&user.name),
+        uid: text(&user.uid),
+        groups: Some(user.groups.clone()),
+        extra: Some(user.extra.clone()),
+        ..Default::default()
+    };
+    let verb = text(attributes.verb());
+    match attributes.path() {
+        Some(path) => spec.non_resource_attributes = Some(NonResourceAttributes { path: text(path), verb }),
+        None => {
+            spec.resource_attributes = Some(ResourceAttributes {
+                verb,
+                group: text(attributes.group()),
+                version: text(attributes.version()),
+                resource: text(attributes.resource()),
+                subresource: text(attributes.subresource()),
+                namespace: text(attributes.namespace()),
+                name: text(attributes.name()),
+                label_selector: labels(attributes.label_selector()),
+                field_selector: fields(attributes.field_selector()),
+            });
+        }
+    }
+    SubjectAccessReview { spec, ..Default::default() }
+}
+
+fn labels(selector: &LabelSelector) -> Option<LabelSelectorAttributes> {
+    let requirements = selector.requirements().iter().filter_map(|requirement| {
+        let operator = match requirement.operator {
+            Operator::In => "In",
+            Operator::NotIn => "NotIn",
+            Operator::Exists => "Exists",
+            Operator::DoesNotExist => "DoesNotExist",
+            // A review cannot express these. Leaving them out asks for more, never for less.
+            Operator::GreaterThan(_) | Operator::LessThan(_) => return None,
+        };
+        let values = Some(requirement.values.clone());
+        Some(LabelSelectorRequirement { key: requirement.key.clone(), operator: operator.into(), values })
+    });
+    let requirements: Vec<_> = requirements.collect();
+    (!requirements.is_empty())
+        .then_some(LabelSelectorAttributes { requirements: Some(requirements), raw_selector: None })
+}
+
+fn fields(selector: &FieldSelector) -> Option<FieldSelectorAttributes> {
+    let requirements =
+        selector.requirements().iter().filter(|r| !r.field().is_empty()).map(|requirement| FieldSelectorRequirement {
+            key: requirement.field().into(),
+            operator: if requirement.is_negated() { "NotIn" } else { "In" }.into(),
+            values: Some(vec![requirement.value().into()]),
+        });
+    let requirements: Vec<_> = requirements.collect();
+    (!requirements.is_empty())
+        .then_some(FieldSelectorAttributes { requirements: Some(requirements), raw_selector: None })
+}

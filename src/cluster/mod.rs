@@ -1,0 +1,18 @@
+//! What the server asks of the cluster: who is calling, and whether they may.
+
+mod authentication;
+mod authorization;
+mod connection;
+mod impersonation;
+mod options;
+mod peer;
+mod reviews;
+mod trust;
+mod trust_source;
+
+pub(crate) use authentication::{Authentication, Identity};
+pub(crate) use authorization::DelegatedAuthorizer;
+pub(crate) use connection::{client, connect};
+pub(crate) use impersonation::impersonate;
+pub(crate) use options::{AuthenticationOptions, AuthorizationOptions};
+pub(crate) use peer::Peer;

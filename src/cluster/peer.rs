@@ -1,0 +1,141 @@
+//! What a connection's client certificate proves.
+
+use std::sync::Arc;
+
+use arc_swap::{ArcSwapOption, Guard};
+use aws_lc_rs::digest;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use x509_parser::{asn1_rs::oid, x509::AttributeTypeAndValue};
+
+use super::trust::Trust;
+use crate::{
+    auth::User,
+    error::{BoxError, chain},
+};
+
+/// The other end of one connection.
+pub(crate) struct Peer {
+    chain: Vec<CertificateDer<'static>>,
+    verdict: ArcSwapOption<Verdict>,
+}
+
+pub(super) struct Verdict {
+    pub is_front_proxy: bool,
+    /// The user that the certificate itself names.
+    pub user: Option<Arc<User>>,
+    /// Why a CA that we trust does not vouch for it.
+    pub rejection: Option<String>,
+    trust: Arc<Trust>,
+    /// The last second, since the epoch, in which this holds.
+    until: u64,
+}
+
+impl Peer {
+    /// `certificates` is the chain from a finished handshake.
+    pub(crate) fn new(certificates: Option<&[CertificateDer<'_>]>) -> Self {
+        let chain = certificates.unwrap_or_default().iter().map(|der| der.clone().into_owned()).collect();
+        Self { chain, verdict: ArcSwapOption::empty() }
+    }
+
+    /// `None` if there is no certificate. The chain is verified again only when the answer can differ.
+    pub(super) fn verdict(&self, trust: &Arc<Trust>, now: impl FnOnce() -> UnixTime) -> Guard<Option<Arc<Verdict>>> {
+        let known = self.verdict.load();
+        if self.chain.is_empty() {
+            return known;
+        }
+        let now = now();
+        if known.as_ref().is_some_and(|known| Arc::ptr_eq(&known.trust, trust) && now.as_secs() <= known.until) {
+            return known;
+        }
+        let verdict = Some(Arc::new(self.judge(trust, now)));
+        self.verdict.store(verdict.clone());
+        Guard::from_inner(verdict)
+    }
+
+    fn judge(&self, trust: &Arc<Trust>, now: UnixTime) -> Verdict {
+        let until = self.next_change(now.as_secs());
+        let mut verdict = Verdict { is_front_proxy: false, user: None, rejection: None, trust: trust.clone(), until };
+        let mut rejections = Vec::new();
+        if let Some(proxy) = &trust.front_proxy {
+            match proxy.roots.verify(&self.chain, now).and_then(|()| subject(&self.chain[0])) {
+                Ok(subject) if proxy.allows(&subject.name) => verdict.is_front_proxy = true,
+                Ok(subject) => rejections.push(format!("as a front proxy: {:?} is not an allowed name", subject.name)),
+                Err(error) => rejections.push(format!("as a front proxy: {}", chain(&*error))),
+            }
+        }
+        if let Some(roots) = &trust.clients {
+            match roots.verify(&self.chain, now).and_then(|()| subject(&self.chain[0])) {
+                Ok(user) => verdict.user = (!user.name.is_empty()).then(|| Arc::new(user.authenticated())),
+                Err(error) => rejections.push(format!("as a user: {}", chain(&*error))),
+            }
+        }
+        verdict.rejection =
+            (!rejections.is_empty()).then(|| format!("the client certificate fails {}", rejections.join("; ")));
+        verdict
+    }
+
+    /// The last second before a certificate in the chain starts or stops being valid.
+    fn next_change(&self, now: u64) -> u64 {
+        let parsed = self.chain.iter().filter_map(|der| x509_parser::parse_x509_certificate(der).ok());
+        let edges =
+            parsed.flat_map(|(_, c)| [c.validity().not_before.timestamp() - 1, c.validity().not_after.timestamp()]);
+        edges.filter_map(|edge| u64::try_from(edge).ok()).filter(|&edge| edge >= now).min().unwrap_or(u64::MAX)
+    }
+}
+
+fn subject(der: &CertificateDer<'_>) -> Result<User, BoxError> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(der)?;
+    let subject = certificate.subject();
+    let text = |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().map(String::from);
+    // Go reads the last of several Common Names.
+    let mut user = User::new(subject.iter_common_name().last().map(text).transpose()?.unwrap_or_default());
+    user.groups = subject.iter_organization().map(text).collect::<Result<_, _>>()?;
+    let kubernetes_uid = oid!(1.3.6.1.4.1.57683.2);
+    user.uid = subject.iter_by_oid(&kubernetes_uid).next().map(text).transpose()?.unwrap_or_default();
+    let hash: String = digest::digest(&digest::SHA256, der).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    user.extra.insert("authentication.kubernetes.io/credential-id".into(), vec![format!("X509SHA256={hash}")]);
+    Ok(user)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{
+        cluster::trust::Roots,
+        tls::{self, Authority, Pair},
+    };
+
+    fn trusting(authority: &Authority) -> Arc<Trust> {
+        Arc::new(Trust { clients: Some(Roots::parse(authority.cert_pem().as_bytes()).unwrap()), front_proxy: None })
+    }
+
+    fn user(peer: &Peer, trust: &Arc<Trust>, days_ahead: u64) -> Option<Arc<User>> {
+        let now = Duration::from_secs(UnixTime::now().as_secs() + days_ahead * 86_400);
+        peer.verdict(trust, || UnixTime::since_unix_epoch(now)).as_ref().unwrap().user.clone()
+    }
+
+    fn peer(pair: &Pair) -> Peer {
+        Peer::new(Some(&tls::certificates(pair.cert.as_bytes()).unwrap()))
+    }
+
+    #[test]
+    fn a_verdict_lasts_until_trust_changes_or_the_certificate_expires() {
+        let authority = Authority::generate("ca").unwrap();
+        let (trust, peer) = (trusting(&authority), peer(&authority.issue_client("alice", &["dev", "ops"]).unwrap()));
+        let alice = user(&peer, &trust, 0).unwrap();
+        assert_eq!(alice.name, "alice");
+        assert_eq!(alice.groups, ["dev", "ops", "system:authenticated"]);
+        assert!(Arc::ptr_eq(&alice, &user(&peer, &trust, 300).unwrap()));
+        assert_eq!(user(&peer, &trusting(&Authority::generate("ca").unwrap()), 0), None);
+        assert_eq!(user(&peer, &trust, 0), Some(alice));
+        assert_eq!(user(&peer, &trust, 400), None);
+    }
+
+    #[test]
+    fn a_serving_certificate_is_no_user() {
+        let authority = Authority::generate("ca").unwrap();
+        assert_eq!(user(&peer(&authority.issue_serving(&["localhost"]).unwrap()), &trusting(&authority), 0), None);
+    }
+}

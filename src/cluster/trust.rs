@@ -1,0 +1,115 @@
+//! Whose certificates are believed, and which headers a front proxy speaks in.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, UnixTime},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+};
+
+use super::AuthenticationOptions;
+use crate::{auth::User, error::BoxError, tls};
+
+/// One state of the trust configuration. A change makes a new one.
+#[derive(Default)]
+pub(super) struct Trust {
+    pub clients: Option<Roots>,
+    pub front_proxy: Option<FrontProxy>,
+}
+
+pub(super) struct Roots(Arc<dyn ClientCertVerifier>);
+
+impl Roots {
+    pub(super) fn parse(pem: &[u8]) -> Result<Self, BoxError> {
+        let mut roots = RootCertStore::empty();
+        for certificate in tls::certificates(pem)? {
+            roots.add(certificate)?;
+        }
+        Ok(Self(WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider()).build()?))
+    }
+
+    /// Checks issuer, dates and that the certificate is meant for clients.
+    pub(super) fn verify(&self, chain: &[CertificateDer<'_>], now: UnixTime) -> Result<(), BoxError> {
+        let (leaf, intermediates) = chain.split_first().ok_or("there is no certificate")?;
+        self.0.verify_client_cert(leaf, intermediates, now)?;
+        Ok(())
+    }
+}
+
+pub(super) struct FrontProxy {
+    pub roots: Roots,
+    allowed_names: Vec<String>,
+    username: Vec<HeaderName>,
+    uid: Vec<HeaderName>,
+    group: Vec<HeaderName>,
+    extra_prefix: Vec<HeaderName>,
+}
+
+impl FrontProxy {
+    pub(super) fn from_flags(roots: Roots, options: &AuthenticationOptions) -> Self {
+        Self {
+            roots,
+            allowed_names: options.requestheader_allowed_names.clone(),
+            username: options.requestheader_username_headers.clone(),
+            uid: options.requestheader_uid_headers.clone(),
+            group: options.requestheader_group_headers.clone(),
+            extra_prefix: options.requestheader_extra_headers_prefix.clone(),
+        }
+    }
+
+    pub(super) fn from_config_map(roots: Roots, data: &BTreeMap<String, String>) -> Result<Self, BoxError> {
+        let list = |key: &str| match data.get(key).filter(|json| !json.is_empty()) {
+            Some(json) => serde_json::from_str::<Option<Vec<String>>>(json)
+                .map(Option::unwrap_or_default)
+                .map_err(|error| format!("{key}: {error}")),
+            None => Ok(Vec::new()),
+        };
+        let headers = |key: &str| -> Result<Vec<HeaderName>, String> {
+            list(key)?.iter().map(|name| name.trim().parse().map_err(|error| format!("{key}: {error}"))).collect()
+        };
+        Ok(Self {
+            roots,
+            allowed_names: list("requestheader-allowed-names")?,
+            username: headers("requestheader-username-headers")?,
+            uid: headers("requestheader-uid-headers")?,
+            group: headers("requestheader-group-headers")?,
+            extra_prefix: headers("requestheader-extra-headers-prefix")?,
+        })
+    }
+
+    pub(super) fn allows(&self, common_name: &str) -> bool {
+        self.allowed_names.is_empty() || self.allowed_names.iter().any(|name| name == common_name)
+    }
+
+    /// The user that the headers name. Only to be believed from a verified proxy.
+    pub(super) fn user(&self, headers: &HeaderMap) -> Option<User> {
+        let first = |names: &[HeaderName]| {
+            names.iter().filter_map(|name| headers.get(name)).find(|value| !value.is_empty()).map(text)
+        };
+        let mut user = User::new(first(&self.username)?);
+        user.uid = first(&self.uid).unwrap_or_default();
+        let groups = self.group.iter().flat_map(|name| headers.get_all(name));
+        user.groups = groups.filter(|group| !group.is_empty()).map(text).collect();
+        for prefix in &self.extra_prefix {
+            read_extra(headers, prefix.as_str(), &mut user);
+        }
+        Some(user.authenticated())
+    }
+}
+
+/// Adds the values of headers named `prefix` and a percent-encoded key.
+pub(super) fn read_extra(headers: &HeaderMap, prefix: &str, user: &mut User) {
+    for (name, value) in headers {
+        if let Some(key) = name.as_str().strip_prefix(prefix) {
+            let key = percent_encoding::percent_decode_str(key).decode_utf8().unwrap_or(key.into());
+            user.extra.entry(key.into_owned()).or_default().push(text(value));
+        }
+    }
+}
+
+/// Names travel as raw UTF-8.
+pub(super) fn text(value: &HeaderValue) -> String {
+    String::from_utf8_lossy(value.as_bytes()).into_owned()
+}

@@ -1,0 +1,80 @@
+use std::time::{Duration, SystemTime};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+
+use crate::error::ServerError;
+
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Certificates start in the past, for verifiers whose clocks are behind.
+const CLOCK_SKEW: Duration = Duration::from_secs(3600);
+
+/// A certificate and its private key, in PEM.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Pair {
+    pub cert: String,
+    pub key: String,
+}
+
+/// A certificate authority that lasts ten years and issues certificates for one.
+pub(crate) struct Authority {
+    cert: String,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+impl Authority {
+    pub(crate) fn generate(name: &str) -> Result<Self, ServerError> {
+        let mut params = params(name, &[], 10 * YEAR)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        let key = KeyPair::generate().map_err(failed)?;
+        Ok(Self { cert: params.self_signed(&key).map_err(failed)?.pem(), issuer: Issuer::new(params, key) })
+    }
+
+    pub(crate) fn cert_pem(&self) -> &str {
+        &self.cert
+    }
+
+    /// `names` are DNS names and IP addresses.
+    pub(crate) fn issue_serving(&self, names: &[&str]) -> Result<Pair, ServerError> {
+        self.issue(params("serving", names, YEAR)?, ExtendedKeyUsagePurpose::ServerAuth)
+    }
+
+    pub(crate) fn issue_client(&self, user: &str, groups: &[&str]) -> Result<Pair, ServerError> {
+        // rcgen keeps one value for each name that it has for an attribute.
+        let organizations = [DnType::OrganizationName, DnType::CustomDnType(vec![2, 5, 4, 10])];
+        if groups.len() > organizations.len() {
+            return Err(ServerError::new("cannot make a client certificate with more than two groups"));
+        }
+        let mut params = params(user, &[], YEAR)?;
+        for (attribute, group) in organizations.into_iter().zip(groups) {
+            params.distinguished_name.push(attribute, *group);
+        }
+        self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    fn issue(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Pair, ServerError> {
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.extended_key_usages.push(purpose);
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate().map_err(failed)?;
+        Ok(Pair { cert: params.signed_by(&key, &self.issuer).map_err(failed)?.pem(), key: key.serialize_pem() })
+    }
+}
+
+fn params(common_name: &str, names: &[&str], lifetime: Duration) -> Result<CertificateParams, ServerError> {
+    let names: Vec<String> = names.iter().map(|&name| name.into()).collect();
+    let mut params = CertificateParams::new(names).map_err(failed)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.key_usages.push(KeyUsagePurpose::DigitalSignature);
+    let now = SystemTime::now();
+    (params.not_before, params.not_after) = ((now - CLOCK_SKEW).into(), (now + lifetime).into());
+    Ok(params)
+}
+
+fn failed(error: rcgen::Error) -> ServerError {
+    ServerError::caused_by("cannot make a certificate", error)
+}
