@@ -1,0 +1,53 @@
+//! JSON and YAML, read and written as Kubernetes does.
+
+mod files;
+pub(crate) mod json;
+pub(crate) mod yaml;
+
+use std::fmt::{Display, LowerExp};
+
+pub(crate) use files::documents;
+use serde_json::Value;
+
+/// How many objects and arrays a request body may nest. It keeps every recursive walk within the stack.
+pub(crate) const MAX_DEPTH: usize = 100;
+
+/// A file may wrap the deepest object in a list, with its managedFields. serde_json stops at 128.
+const MAX_FILE_DEPTH: usize = MAX_DEPTH + 20;
+
+/// kube-apiserver reports no more duplicate fields than this.
+const MAX_DUPLICATES: usize = 100;
+
+/// A request body.
+#[derive(Debug)]
+pub(crate) struct Parsed {
+    pub value: Value,
+    /// Whole warnings: `duplicate field "spec.color"`.
+    pub duplicates: Vec<String>,
+}
+
+/// A finite float as it is after Go has printed it and read it again: an integer, if it is whole and fits.
+fn number(float: f64) -> Value {
+    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    if float.fract() != 0.0 {
+        float.into()
+    } else if float.abs() <= EXACT {
+        (float as i64).into()
+    } else {
+        // The shortest digits that name the float, padded with zeros, are not its exact value.
+        float.to_string().parse::<i64>().map_or(float.into(), Value::from)
+    }
+}
+
+/// A finite float as Go's `%v` prints it: `0.5`, `1e-05`, `1.5e+06`.
+pub(crate) fn go_float(float: impl Display + LowerExp) -> String {
+    let scientific = format!("{float:e}");
+    match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+        Some((digits, power)) if !(-4..6).contains(&power) => format!("{digits}e{power:+03}"),
+        _ => float.to_string(),
+    }
+}
+
+fn too_deep(max: usize) -> String {
+    format!("exceeded max depth of {max}")
+}
