@@ -5,6 +5,8 @@
 mod error;
 
 mod duration;
+mod codec;
+mod jsonpath;
 mod names;
 mod object;
 
@@ -18,6 +20,7 @@ pub mod watch;
 mod admission;
 mod context;
 mod store;
+mod table;
 
 mod cluster;
 mod tls;
@@ -31,4 +34,5 @@ pub use kube;
 pub use object::{Encoded, Object};
 pub use selector::{FieldRequirement, FieldSelector, LabelSelector};
 pub use store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};
+pub use table::Column;
 pub use watch::Watch;
