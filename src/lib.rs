@@ -10,6 +10,7 @@ mod jsonpath;
 mod names;
 mod object;
 
+mod metadata;
 mod schema;
 
 mod auth;

@@ -24,6 +24,31 @@ pub(crate) fn dns_label(name: &str) -> Vec<&'static str> {
     ])
 }
 
+/// The start of an object's name, which may end with a dash: `web-`.
+pub(crate) fn dns_subdomain_prefix(prefix: &str) -> Vec<&'static str> {
+    dns_subdomain(&mask_trailing_dash(prefix))
+}
+
+/// Makes a prefix checkable as a name. Like Kubernetes, this also hides the character before the dash.
+pub(crate) fn mask_trailing_dash(prefix: &str) -> String {
+    match prefix.strip_suffix('-').and_then(|rest| Some(&rest[..rest.char_indices().next_back()?.0])) {
+        Some(rest) => format!("{rest}a"),
+        None => prefix.to_owned(),
+    }
+}
+
+/// A label that starts with a letter, as a kind in lower case must be.
+pub(crate) fn dns_1035_label(name: &str) -> Vec<&'static str> {
+    faults([
+        (name.len() > 63, "must be no more than 63 characters"),
+        (
+            !is_dns_label(name) || name.starts_with(|c: char| c.is_ascii_digit()),
+            "a DNS-1035 label must consist of lower case alphanumeric characters or '-', start with an alphabetic \
+             character, and end with an alphanumeric character",
+        ),
+    ])
+}
+
 /// A label key or a finalizer: `example.com/MyName`.
 pub(crate) fn qualified_name(name: &str) -> Vec<&'static str> {
     let (prefix, name) = name.split_once('/').map_or((None, name), |(prefix, name)| (Some(prefix), name));

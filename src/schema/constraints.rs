@@ -1,5 +1,58 @@
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Node, pattern::Pattern};
+
 /// What a node demands of a value, beyond its type.
 #[derive(Debug, Default)]
 pub(super) struct Constraints {
     pub required: Vec<String>,
+    pub r#enum: Vec<Value>,
+    pub format: Option<Format>,
+    pub pattern: Option<Arc<Pattern>>,
+    pub length: Size,
+    pub items: Size,
+    pub properties: Size,
+    /// `additionalProperties: false`.
+    pub closed: bool,
+    pub minimum: Option<Limit>,
+    pub maximum: Option<Limit>,
+    pub multiple_of: Option<f64>,
+    pub all_of: Vec<Node>,
+    pub any_of: Vec<Node>,
+    pub one_of: Vec<Node>,
+    pub not: Option<Box<Node>>,
+}
+
+/// A format that Kubernetes knows for the node's type.
+#[derive(Debug)]
+pub(super) struct Format {
+    pub name: String,
+    /// `None` for the formats of numbers.
+    pub check: Option<fn(&str) -> bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Size {
+    pub min: Option<usize>,
+    pub max: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limit {
+    pub value: f64,
+    pub exclusive: bool,
+}
+
+impl Size {
+    /// The maximum, if `size` is over it.
+    pub(super) fn exceeded_by(self, size: usize) -> Option<usize> {
+        self.max.filter(|max| size > *max)
+    }
+
+    /// The minimum, if `size` is under it.
+    pub(super) fn missed_by(self, size: usize) -> Option<usize> {
+        self.min.filter(|min| size < *min)
+    }
 }

@@ -1,0 +1,7 @@
+//! An object's `metadata`: what it can hold, and what makes it valid.
+
+mod coerce;
+mod validate;
+
+pub(crate) use coerce::coerce;
+pub(crate) use validate::{validate, validate_embedded, warnings};
