@@ -4,8 +4,8 @@
 
 mod error;
 
-mod duration;
 mod codec;
+mod duration;
 mod jsonpath;
 mod names;
 mod object;
@@ -24,6 +24,7 @@ mod store;
 mod table;
 
 mod cluster;
+mod storage;
 mod tls;
 
 pub use auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
@@ -34,6 +35,7 @@ pub use k8s_openapi;
 pub use kube;
 pub use object::{Encoded, Object};
 pub use selector::{FieldRequirement, FieldSelector, LabelSelector};
+pub use storage::Storage;
 pub use store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};
 pub use table::Column;
 pub use watch::Watch;

@@ -1,0 +1,162 @@
+//! Watches: cursors into the shared log.
+
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    task::{self, Poll},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use futures::{Stream, task::AtomicWaker};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+
+use super::{
+    Cache,
+    log::Log,
+    scope::{Scope, topics},
+};
+use crate::{
+    error::{Error, Result},
+    object::Encoded,
+    storage::change::Change,
+    watch::Event,
+};
+
+const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
+/// A cursor that has been given everything. It has no place in the log, so it cannot fall behind.
+const IDLE: u64 = 0;
+
+pub(super) struct Cursor {
+    scope: Scope,
+    start: u64,
+    /// The revision of the next change that concerns it. The lock on the cache's state orders access.
+    next: AtomicU64,
+    waker: AtomicWaker,
+}
+
+impl Cursor {
+    fn seek(&self, log: &Log, after: u64) {
+        let next = log.after(after).find(|change| self.scope.concerns(change));
+        self.next.store(next.map_or(IDLE, |change| change.revision), Relaxed);
+    }
+
+    pub(super) fn wake(&self) {
+        self.waker.wake();
+    }
+}
+
+/// Every open watch, by topic and then by address.
+#[derive(Default)]
+pub(super) struct Cursors(HashMap<u64, HashMap<usize, Arc<Cursor>>>);
+
+impl Cursors {
+    /// Points the idle cursors that `change` concerns at it, and adds them to `due`.
+    pub(super) fn announce(&self, change: &Change, due: &mut Vec<Arc<Cursor>>) {
+        if self.0.is_empty() {
+            return;
+        }
+        for cursor in topics(change).filter_map(|topic| self.0.get(&topic)).flat_map(HashMap::values) {
+            if cursor.next.load(Relaxed) == IDLE && change.revision > cursor.start && cursor.scope.concerns(change) {
+                cursor.next.store(change.revision, Relaxed);
+                due.push(cursor.clone());
+            }
+        }
+    }
+
+    /// Points every cursor at the first revision, which no log holds.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(super) fn expire(&self) {
+        for cursor in self.0.values().flat_map(HashMap::values) {
+            cursor.next.store(super::FIRST_REVISION, Relaxed);
+            cursor.wake();
+        }
+    }
+
+    fn insert(&mut self, cursor: &Arc<Cursor>) {
+        self.0.entry(cursor.scope.topic()).or_default().insert(Arc::as_ptr(cursor).addr(), cursor.clone());
+    }
+
+    fn remove(&mut self, cursor: &Arc<Cursor>) {
+        let topic = cursor.scope.topic();
+        if let Some(cursors) = self.0.get_mut(&topic) {
+            cursors.remove(&Arc::as_ptr(cursor).addr());
+            if cursors.is_empty() {
+                self.0.remove(&topic);
+            }
+        }
+    }
+}
+
+pub(in crate::storage) struct Watcher {
+    cache: Arc<Cache>,
+    cursor: Arc<Cursor>,
+    /// The revision of the last change sent.
+    sent: u64,
+    bookmarked: u64,
+    bookmarks: Interval,
+    ended: bool,
+}
+
+impl Cache {
+    /// The changes in `scope` after a revision, or from now on.
+    pub(in crate::storage) fn watch(self: &Arc<Self>, scope: Scope, after: Option<u64>) -> Result<Watcher> {
+        let state = self.state.read();
+        let (start, horizon) = (after.unwrap_or(state.log.revision()), state.log.horizon(&scope));
+        if start < horizon {
+            return Err(too_old(start, horizon));
+        }
+        let cursor = Arc::new(Cursor { scope, start, next: IDLE.into(), waker: AtomicWaker::new() });
+        cursor.seek(&state.log, start);
+        self.cursors.lock().insert(&cursor);
+        drop(state);
+        let mut bookmarks = tokio::time::interval_at(Instant::now() + BOOKMARK_PERIOD, BOOKMARK_PERIOD);
+        bookmarks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Ok(Watcher { cache: self.clone(), cursor, sent: start, bookmarked: start, bookmarks, ended: false })
+    }
+}
+
+fn too_old(revision: u64, horizon: u64) -> Error {
+    Error::expired(format!("too old resource version: {revision} ({horizon})"))
+}
+
+impl Stream for Watcher {
+    type Item = Result<Event<Encoded>>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        if this.ended {
+            return Poll::Ready(None);
+        }
+        let (state, cursor) = (this.cache.state.read(), &this.cursor);
+        let next = cursor.next.load(Relaxed);
+        if next != IDLE {
+            let Some(change) = state.log.get(next) else {
+                this.ended = true;
+                return Poll::Ready(Some(Err(too_old(this.sent, state.log.horizon(&cursor.scope)))));
+            };
+            this.sent = next;
+            cursor.seek(&state.log, next);
+            return Poll::Ready(Some(Ok(change.event())));
+        }
+        cursor.waker.register(cx.waker());
+        let revision = state.log.revision();
+        drop(state);
+        while this.bookmarks.poll_tick(cx).is_ready() {
+            if revision > this.bookmarked {
+                this.bookmarked = revision;
+                return Poll::Ready(Some(Ok(Event::Bookmark(revision.to_string()))));
+            }
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.cache.cursors.lock().remove(&self.cursor);
+    }
+}

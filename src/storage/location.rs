@@ -1,0 +1,56 @@
+//! Where the data is kept, as `--store` spells it.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use super::{
+    backend::{Backend, Memory},
+    cache::Cache,
+};
+use crate::error::ServerError;
+
+pub(super) enum Location {
+    Memory,
+    #[cfg(feature = "sqlite")]
+    Sqlite(std::path::PathBuf),
+}
+
+impl Location {
+    /// Fills `cache` from the database, and returns what keeps the two in step.
+    pub(super) async fn open(&self, cache: Arc<Cache>) -> Result<Box<dyn Backend>, ServerError> {
+        let backend: Result<Box<dyn Backend>, String> = match self {
+            Self::Memory => Ok(Box::new(Memory::new(cache))),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(path) => super::sqlite::open(path.clone(), cache).await,
+        };
+        backend.map_err(|cause| ServerError::new(format!("cannot open {self}: {cause}")))
+    }
+}
+
+impl FromStr for Location {
+    type Err = ServerError;
+
+    fn from_str(text: &str) -> Result<Self, ServerError> {
+        // The text is never quoted back: a mistyped URL still holds its password.
+        let problem = match text.split_once(':') {
+            None if text == "memory" => return Ok(Self::Memory),
+            Some(("sqlite", "")) => "the store names no file: write sqlite:PATH",
+            Some(("sqlite", ":memory:")) => "for a store that is not kept, write memory",
+            #[cfg(feature = "sqlite")]
+            Some(("sqlite", path)) => return Ok(Self::Sqlite(path.into())),
+            #[cfg(not(feature = "sqlite"))]
+            Some(("sqlite", _)) => "this build has no SQLite: turn on kube-delegate's feature `sqlite`",
+            _ => "the store must be memory, sqlite:PATH or postgres://USER@HOST/DATABASE",
+        };
+        Err(ServerError::new(problem))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Memory => f.write_str("memory"),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
+        }
+    }
+}

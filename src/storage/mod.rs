@@ -1,0 +1,153 @@
+//! The built-in storage. Every object is held in a [`Cache`], which answers all reads; a
+//! [`Backend`] makes each write durable before the cache shows it.
+
+mod backend;
+mod cache;
+mod change;
+mod location;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod queue;
+mod raw;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod record;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+use std::{
+    fmt,
+    str::FromStr,
+    sync::{Arc, OnceLock},
+};
+
+pub(crate) use raw::RawStore;
+use tokio::sync::OnceCell;
+
+use self::{
+    backend::Backend,
+    cache::{Cache, Retention},
+    location::Location,
+};
+use crate::error::{Error, Result, ServerError};
+
+/// Ready-made storage for any number of resources: in memory, in SQLite or in PostgreSQL.
+///
+/// It is a handle, and clones share the data. Nothing is opened until [`open`](Self::open) or the
+/// first use. It parses from what `--store` takes, and never shows a password.
+///
+/// ```
+/// use kube_delegate::Storage;
+///
+/// # #[tokio::main] async fn main() -> Result<(), kube_delegate::ServerError> {
+/// let storage: Storage = "memory".parse()?;
+/// storage.open().await?;
+/// storage.close().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Storage(Arc<OnceLock<Arc<Shared>>>);
+
+struct Shared {
+    location: Location,
+    cache: Arc<Cache>,
+    backend: OnceCell<Box<dyn Backend>>,
+}
+
+impl Storage {
+    /// Storage that lasts as long as the process.
+    pub fn memory() -> Self {
+        Self::at(Location::Memory, Retention::default())
+    }
+
+    /// Storage in one SQLite file, which is created if it is missing. One process can use it at a time.
+    #[cfg(feature = "sqlite")]
+    pub fn sqlite(path: impl Into<std::path::PathBuf>) -> Self {
+        Self::at(Location::Sqlite(path.into()), Retention::default())
+    }
+
+    fn at(location: Location, retention: Retention) -> Self {
+        let shared = Shared { location, cache: Arc::new(Cache::new(retention)), backend: OnceCell::new() };
+        Self(Arc::new(Arc::new(shared).into()))
+    }
+
+    /// A handle to give out before `--store` is parsed. It works once it is [bound](Self::bind).
+    pub(crate) fn deferred() -> Self {
+        Self(Arc::default())
+    }
+
+    /// Makes a [deferred](Self::deferred) handle and its clones stand for `chosen`. Any other is left as it is.
+    pub(crate) fn bind(&self, chosen: &Self) {
+        if let Some(shared) = chosen.0.get() {
+            self.0.get_or_init(|| shared.clone());
+        }
+    }
+
+    /// Opens the database and loads its objects, unless that has been done. A server does this as it starts.
+    pub async fn open(&self) -> Result<(), ServerError> {
+        self.opened().await.map(drop)
+    }
+
+    /// Finishes the writes under way and lets go of the database, after which its requests get 503.
+    pub async fn close(&self) {
+        if let Some(backend) = self.backend() {
+            backend.close().await;
+        }
+    }
+
+    /// Why requests would fail now, as far as is known without asking the database.
+    pub(crate) fn health(&self) -> Result<(), String> {
+        self.backend().ok_or("the storage is not open")?.health()
+    }
+
+    /// How many objects each resource has, ordered by resource.
+    pub(crate) fn counts(&self) -> Vec<(String, usize)> {
+        self.0.get().map(|shared| shared.cache.counts()).unwrap_or_default()
+    }
+
+    /// The objects of one resource, such as `widgets.shop.example.com`.
+    pub(crate) fn raw(&self, resource: &str) -> RawStore {
+        RawStore::new(self.clone(), resource)
+    }
+
+    fn backend(&self) -> Option<&dyn Backend> {
+        self.0.get()?.backend.get().map(Box::as_ref)
+    }
+
+    async fn opened(&self) -> Result<(&Arc<Cache>, &dyn Backend), ServerError> {
+        let Shared { location, cache, backend } =
+            &**self.0.get().ok_or_else(|| ServerError::new("the storage is not chosen until the server starts"))?;
+        let backend = match backend.get() {
+            Some(backend) => backend,
+            // Boxed, so that every request's future need not have room for it.
+            None => Box::pin(backend.get_or_try_init(|| location.open(cache.clone()))).await?,
+        };
+        Ok((cache, backend.as_ref()))
+    }
+
+    async fn for_request(&self) -> Result<(&Arc<Cache>, &dyn Backend)> {
+        self.opened().await.map_err(|error| Error::unavailable("the storage cannot be opened").with_source(error))
+    }
+}
+
+/// Takes `memory`, `sqlite:PATH`, or a `postgres://` or `postgresql://` URL.
+impl FromStr for Storage {
+    type Err = ServerError;
+
+    fn from_str(text: &str) -> Result<Self, ServerError> {
+        Ok(Self::at(text.parse()?, Retention::default()))
+    }
+}
+
+impl fmt::Display for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.get() {
+            Some(shared) => shared.location.fmt(f),
+            None => f.write_str("not chosen yet"),
+        }
+    }
+}
+
+impl fmt::Debug for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Storage({self})")
+    }
+}
