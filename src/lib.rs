@@ -13,6 +13,7 @@ mod object;
 mod metadata;
 mod schema;
 
+mod apply;
 mod auth;
 mod definition;
 mod selector;
@@ -20,6 +21,7 @@ pub mod watch;
 
 mod admission;
 mod context;
+mod patch;
 mod store;
 mod table;
 

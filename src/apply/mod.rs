@@ -1,0 +1,61 @@
+//! Field ownership (`metadata.managedFields`) and server-side apply.
+//!
+//! A [`set::Set`] is a tree of field paths. A [`shape::Shape`] says how the schema divides a value into
+//! such paths. `compare`, `merge` and `prune` walk objects by their shape, and [`FieldManager`] keeps
+//! each manager's set in step with every write.
+
+mod check;
+mod compare;
+mod conflict;
+mod element;
+mod entries;
+mod fields_v1;
+mod last_applied;
+mod manager;
+mod merge;
+mod prune;
+mod scale;
+mod set;
+mod shape;
+
+use std::borrow::Cow;
+
+pub(crate) use entries::{ignore_timestamp_changes, is_valid};
+pub(crate) use manager::FieldManager;
+use serde_json::Value;
+
+use crate::{error::Result, schema::Node};
+
+/// The versions of one resource. A manager's fields are named as in the version that it wrote.
+pub(crate) trait Versions {
+    /// `None` if the resource has no such version.
+    fn schema(&self, api_version: &str) -> Option<&Node>;
+
+    /// The object as it is in another version.
+    fn convert(&self, object: &Value, api_version: &str) -> Result<Value>;
+
+    /// Whether the version has the status subresource.
+    fn has_status(&self, api_version: &str) -> bool;
+}
+
+/// `object`, which is in version `from`, in version `to`.
+fn in_version<'a>(versions: &dyn Versions, object: &'a Value, from: &str, to: &str) -> Result<Cow<'a, Value>> {
+    if from == to { Ok(Cow::Borrowed(object)) } else { versions.convert(object, to).map(Cow::Owned) }
+}
+
+/// JSON as Go writes it, with sorted keys and HTML's characters escaped, for text that clients compare.
+fn go_json(value: &Value) -> String {
+    let text = match value {
+        Value::Object(_) | Value::Array(_) => {
+            let mut sorted = value.clone();
+            sorted.sort_all_objects();
+            sorted.to_string()
+        }
+        scalar => scalar.to_string(),
+    };
+    let escaped = ['<', '>', '&', '\u{2028}', '\u{2029}'];
+    escaped.into_iter().fold(text, |text, c| match text.contains(c) {
+        true => text.replace(c, &format!("\\u{:04x}", u32::from(c))),
+        false => text,
+    })
+}

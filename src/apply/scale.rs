@@ -1,0 +1,115 @@
+//! Ownership of the replica count when it is written through `/scale`.
+//!
+//! The owners of the count are restated as owners of a Scale's `spec.replicas`, the write is made to that
+//! Scale, and the outcome is carried back.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use super::{
+    FieldManager, Versions,
+    entries::{self, Entry},
+    fields_v1,
+    set::Set,
+    shape::built_in,
+};
+use crate::{error::Result, schema::Node};
+
+const SCALE_VERSION: &str = "autoscaling/v1";
+const SCALE_REPLICAS: &[&str] = &["spec", "replicas"];
+
+struct Scale;
+
+impl Versions for Scale {
+    fn schema(&self, _: &str) -> Option<&Node> {
+        static SCHEMA: LazyLock<Node> = LazyLock::new(|| {
+            let replicas = json!({"type": "integer"});
+            built_in(json!({
+                "spec": {"type": "object", "properties": {"replicas": replicas}},
+                "status": {"type": "object", "properties": {"replicas": replicas, "selector": {"type": "string"}}},
+            }))
+        });
+        Some(&SCHEMA)
+    }
+
+    fn convert(&self, object: &Value, _: &str) -> Result<Value> {
+        Ok(object.clone())
+    }
+
+    fn has_status(&self, _: &str) -> bool {
+        false
+    }
+}
+
+impl FieldManager<'_> {
+    /// Records a PUT, merge patch or JSON patch of `/scale`, which turns the Scale `old` into `new`.
+    ///
+    /// `object` is the live object, whose count is at `replicas`. Only its managedFields are changed: the
+    /// caller writes the count, and does not call [`Self::update`] as well.
+    pub(crate) fn update_scale(&self, object: &mut Value, replicas: &[impl AsRef<str>], old: &Value, new: &Value) {
+        let (replicas, mut new) = (Set::of_path(replicas), new.clone());
+        self.for_scale().update(Some(&with_owners(old, object, &replicas)), &mut new);
+        self.carry_back(&mut new, object, &replicas);
+    }
+
+    /// As [`Self::update_scale`], for an apply. Returns the merged Scale, which has no `spec.replicas` if
+    /// the manager gave it up and nobody else owns it.
+    pub(crate) fn apply_scale(
+        &self,
+        object: &mut Value,
+        replicas: &[impl AsRef<str>],
+        old: &Value,
+        patch: Value,
+        force: bool,
+    ) -> Result<Value> {
+        let replicas = Set::of_path(replicas);
+        let mut new = self.for_scale().apply(Some(&with_owners(old, object, &replicas)), patch, force)?;
+        self.carry_back(&mut new, object, &replicas);
+        Ok(new)
+    }
+
+    fn for_scale(&self) -> FieldManager<'_> {
+        FieldManager { versions: &Scale, api_version: SCALE_VERSION, subresource: "scale", manager: self.manager }
+    }
+
+    fn carry_back(&self, scale: &mut Value, object: &mut Value, replicas: &Set) {
+        let mut owners = owners_of(entries::take_from(scale), &Set::of_path(SCALE_REPLICAS));
+        let mut entries = entries::read(entries::take_from(object)).unwrap_or_default();
+        for owner in &mut owners {
+            // kube-apiserver gives an entry made here no time of its own.
+            let earlier = entries.iter().find(|entry| entry.id() == owner.id());
+            owner.time = earlier.map(|entry| entry.time.clone()).unwrap_or_default();
+            owner.api_version = self.api_version.into();
+            owner.fields = fields_v1::encode(replicas);
+        }
+        for entry in entries.iter_mut().filter(|entry| !entry.shared(replicas).is_empty()) {
+            match owners.iter().position(|owner| owner.id() == entry.id()) {
+                Some(at) if entry.operation == entries::Operation::Apply => drop(owners.swap_remove(at)),
+                _ => entry.give_up(replicas),
+            }
+        }
+        entries.retain(|entry| !entry.is_empty());
+        entries.append(&mut owners);
+        entries::write(entries, object);
+    }
+}
+
+fn owners_of(managed_fields: Value, path: &Set) -> Vec<Entry> {
+    let mut entries = entries::read(managed_fields).unwrap_or_default();
+    entries.retain(|entry| !entry.shared(path).is_empty());
+    entries
+}
+
+/// A copy of `scale` whose count is owned by those who own it in `object`.
+fn with_owners(scale: &Value, object: &Value, replicas: &Set) -> Value {
+    let mut owners = owners_of(entries::of(object).clone(), replicas);
+    for owner in &mut owners {
+        owner.api_version = SCALE_VERSION.into();
+        owner.fields = fields_v1::encode(&Set::of_path(SCALE_REPLICAS));
+    }
+    let mut scale = scale.clone();
+    entries::take_from(&mut scale);
+    entries::write(owners, &mut scale);
+    scale
+}
