@@ -12,15 +12,26 @@ pub(super) enum Location {
     Memory,
     #[cfg(feature = "sqlite")]
     Sqlite(std::path::PathBuf),
+    /// A malformed URL is kept as its problem, since a constructor cannot fail.
+    #[cfg(feature = "postgres")]
+    Postgres(Result<Box<super::postgres::Target>, String>),
 }
 
 impl Location {
+    #[cfg(feature = "postgres")]
+    pub(super) fn postgres(url: &str) -> Self {
+        let target = super::postgres::Target::parse(url, |name| std::env::var(name).ok());
+        Self::Postgres(target.map(Box::new).map_err(|problem| format!("the PostgreSQL URL is not valid: {problem}")))
+    }
+
     /// Fills `cache` from the database, and returns what keeps the two in step.
     pub(super) async fn open(&self, cache: Arc<Cache>) -> Result<Box<dyn Backend>, ServerError> {
         let backend: Result<Box<dyn Backend>, String> = match self {
             Self::Memory => Ok(Box::new(Memory::new(cache))),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(path) => super::sqlite::open(path.clone(), cache).await,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(target) => super::postgres::open(*target.clone().map_err(ServerError::new)?, cache).await,
         };
         backend.map_err(|cause| ServerError::new(format!("cannot open {self}: {cause}")))
     }
@@ -39,6 +50,17 @@ impl FromStr for Location {
             Some(("sqlite", path)) => return Ok(Self::Sqlite(path.into())),
             #[cfg(not(feature = "sqlite"))]
             Some(("sqlite", _)) => "this build has no SQLite: turn on kube-delegate's feature `sqlite`",
+            #[cfg(feature = "postgres")]
+            Some(("postgres" | "postgresql", _)) => {
+                return match Self::postgres(text) {
+                    Self::Postgres(Err(problem)) => Err(ServerError::new(problem)),
+                    location => Ok(location),
+                };
+            }
+            #[cfg(not(feature = "postgres"))]
+            Some(("postgres" | "postgresql", _)) => {
+                "this build has no PostgreSQL: turn on kube-delegate's feature `postgres`"
+            }
             _ => "the store must be memory, sqlite:PATH or postgres://USER@HOST/DATABASE",
         };
         Err(ServerError::new(problem))
@@ -51,6 +73,10 @@ impl fmt::Display for Location {
             Self::Memory => f.write_str("memory"),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(Ok(target)) => target.fmt(f),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(Err(_)) => f.write_str("postgres://(malformed)"),
         }
     }
 }

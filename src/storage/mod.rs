@@ -5,6 +5,8 @@ mod backend;
 mod cache;
 mod change;
 mod location;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod queue;
 mod raw;
@@ -62,6 +64,13 @@ impl Storage {
     #[cfg(feature = "sqlite")]
     pub fn sqlite(path: impl Into<std::path::PathBuf>) -> Self {
         Self::at(Location::Sqlite(path.into()), Retention::default())
+    }
+
+    /// Storage in PostgreSQL, which any number of replicas can share. The URL is read as libpq reads
+    /// it, with `PGPASSWORD`; a malformed one is reported by [`open`](Self::open).
+    #[cfg(feature = "postgres")]
+    pub fn postgres(url: impl AsRef<str>) -> Self {
+        Self::at(Location::postgres(url.as_ref()), Retention::default())
     }
 
     fn at(location: Location, retention: Retention) -> Self {

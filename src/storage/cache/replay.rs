@@ -9,6 +9,13 @@ impl Cache {
         self.state.read().log.floor()
     }
 
+    /// The revision and checksum of the newest change, by which to recognize this history.
+    #[cfg(feature = "postgres")]
+    pub(in crate::storage) fn newest_record(&self) -> Option<(i64, i64)> {
+        let state = self.state.read();
+        state.log.get(state.log.revision()).map(Record::of).map(|record| (record.revision, record.checksum))
+    }
+
     /// An empty cache into which to replay a database that was compacted up to `compacted`.
     pub(in crate::storage) fn blank(&self, compacted: i64) -> Result<Self, Damage> {
         let floor = u64::try_from(compacted).ok().filter(|floor| *floor >= FIRST_REVISION);
