@@ -25,6 +25,9 @@ mod patch;
 mod store;
 mod table;
 
+mod discovery;
+mod openapi;
+
 mod cluster;
 mod storage;
 mod tls;
