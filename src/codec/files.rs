@@ -47,7 +47,11 @@ fn has_extension(path: &Path, wanted: &str) -> bool {
 }
 
 fn read(file: &Path, bytes: &[u8]) -> Result<Vec<(usize, Value)>, String> {
-    let text = yaml::decode(bytes)?;
+    let mut text = yaml::decode(bytes)?;
+    // Files joined with `cat` each bring their own byte order mark.
+    if text.contains("\n\u{FEFF}") {
+        text = text.replace("\n\u{FEFF}", "\n").into();
+    }
     if !text.trim_ascii_start().starts_with(['{', '[']) {
         return yaml::stream(&text);
     }

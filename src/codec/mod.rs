@@ -2,6 +2,8 @@
 
 mod files;
 pub(crate) mod json;
+#[cfg(test)]
+mod tests;
 pub(crate) mod yaml;
 
 use std::fmt::{Display, LowerExp};

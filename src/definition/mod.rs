@@ -4,6 +4,8 @@ mod columns;
 mod crd;
 mod load;
 mod selectable;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::{path::Path, sync::Arc};
 

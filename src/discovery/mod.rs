@@ -2,6 +2,8 @@
 
 mod document;
 mod resource;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 

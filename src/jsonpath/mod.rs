@@ -5,6 +5,8 @@
 
 mod parse;
 mod projection;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Ordering;
 

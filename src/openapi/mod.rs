@@ -7,6 +7,8 @@ mod kinds;
 mod meta;
 mod paths;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod v2;
 mod v3;
 

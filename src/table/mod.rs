@@ -2,6 +2,8 @@
 
 mod cell;
 mod column;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
