@@ -175,3 +175,65 @@ fn fits(value: &Value, path: &PointerBuf) -> Option<()> {
     }
     (path.count() + depth(value) <= MAX_DEPTH).then_some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn patched(patch: Value) -> Result<Value, u16> {
+        let mut object = json!({"a/b": 1, "list": [1, 2]});
+        json_patch(&mut object, patch).map(|()| object).map_err(|error| error.code())
+    }
+
+    #[test]
+    fn a_merge_patch_drops_nulls_everywhere_and_must_be_an_object() {
+        let mut object = json!({"a": {"b": 1, "c": 2}});
+        merge_patch(&mut object, &json!({"a": {"b": null}, "d": [{"e": null}, null]})).unwrap();
+        assert_eq!(object, json!({"a": {"c": 2}, "d": [{}, null]}));
+        assert_eq!(merge_patch(&mut object, &json!([])).unwrap_err().code(), 400);
+    }
+
+    #[test]
+    fn a_json_patch_is_as_lenient_as_kube_apiservers() {
+        let patch = json!([
+            {"op": "test", "path": "/absent", "value": null},
+            {"op": "replace", "path": "/new", "value": 3},
+            {"op": "move", "from": "/a~1b", "path": "/list/-"},
+            {"op": "remove", "path": "/list/-2"},
+            {"op": "copy", "from": "/new", "path": "/list/00"},
+        ]);
+        assert_eq!(patched(patch), Ok(json!({"list": [3, 1, 1], "new": 3})));
+    }
+
+    #[test]
+    fn a_bad_json_patch_gets_kube_apiservers_code() {
+        let test = json!({"op": "test", "path": "/list/0", "value": 1});
+        assert_eq!(patched(test.clone()), Err(400));
+        assert!(patched(vec![test.clone(); MAX_OPERATIONS].into()).is_ok());
+        assert_eq!(patched(vec![test; MAX_OPERATIONS + 1].into()), Err(413));
+        let failing = [("remove", "/absent"), ("add", "/absent/a"), ("add", "/list/3"), ("replace", "/list/2")];
+        for (op, path) in failing.into_iter().chain([("remove", "/list/-3"), ("test", "/list"), ("swap", "/list")]) {
+            assert_eq!(patched(json!([{"op": op, "path": path, "value": 1}])), Err(422), "{op} {path}");
+        }
+    }
+
+    #[test]
+    fn growth_and_depth_are_bounded_at_every_step() {
+        let double = json!({"op": "copy", "from": "/list", "path": "/list/-"});
+        assert_eq!(patched(vec![double; 64].into()), Err(422));
+
+        let wrap = [
+            json!({"op": "add", "path": "/outer", "value": []}),
+            json!({"op": "move", "from": "/list", "path": "/outer/0"}),
+            json!({"op": "move", "from": "/outer", "path": "/list"}),
+        ];
+        let wrapped = |times: usize| {
+            let steps = wrap.iter().cycle().take(3 * times).cloned();
+            patched(steps.chain([json!({"op": "remove", "path": "/list"})]).collect())
+        };
+        assert!(wrapped(MAX_DEPTH - 2).is_ok());
+        assert_eq!(wrapped(MAX_DEPTH - 1), Err(422));
+    }
+}

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{element::Element, set::Set, shape::Shape};
+use super::{check::check, element::Element, set::Set, shape::Shape};
 
 #[derive(Debug, Default)]
 pub(super) struct Changes {
@@ -11,10 +11,13 @@ pub(super) struct Changes {
     pub removed: Set,
 }
 
-/// Fails if an item of a keyed list has no key.
+/// Fails if a value that changed has the wrong type, or an item of a keyed list has no key.
 pub(super) fn compare(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>) -> Result<Changes, String> {
     if old == new {
         return Ok(Changes::default());
+    }
+    if let Some(new) = new.filter(|new| !shape.has_parts(new)) {
+        check(new, shape)?;
     }
     let mut below = Below::default();
     let (old_fields, new_fields) = (old.and_then(|old| shape.fields(old)), new.and_then(|new| shape.fields(new)));

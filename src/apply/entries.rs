@@ -31,9 +31,10 @@ pub(super) struct Entry {
 
 impl Entry {
     /// What makes two entries the same one. A manager has one Apply entry, but an Update entry for each version.
-    pub(super) fn id(&self) -> (&str, Operation, &str, &str) {
+    /// It sorts as in kube-apiserver, with a subresource's entry before the object's own.
+    pub(super) fn id(&self) -> (&str, Operation, &str, bool, &str) {
         let version = if self.operation == Operation::Update { &self.api_version } else { "" };
-        (&self.manager, self.operation, version, &self.subresource)
+        (&self.manager, self.operation, version, self.subresource.is_empty(), &self.subresource)
     }
 
     /// An entry that cannot be read owns nothing.
@@ -178,7 +179,7 @@ pub(super) fn cap_updaters(entries: &mut Vec<Entry>) {
     }
     for (version, mut group) in oldest {
         let [_, .., newest] = group[..] else { continue };
-        let id = (FOLDED_MANAGER, Operation::Update, version.as_str(), "");
+        let id = (FOLDED_MANAGER, Operation::Update, version.as_str(), true, "");
         if let Some(folded) = entries.iter().position(|entry| entry.id() == id).filter(|at| !group.contains(at)) {
             group[0] = folded;
         }

@@ -80,3 +80,81 @@ pub(super) fn collapse_atomic(fields: &mut Value, shape: Shape<'_>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use fastrand::Rng;
+    use serde_json::json;
+
+    use super::*;
+
+    fn random_set(random: &mut Rng, depth: u32) -> Set {
+        let child = |random: &mut Rng| {
+            let text = random.choice(["a", "b", "", "<é\"\\\n", "a name that is too long to be held inline"]).unwrap();
+            let element = match random.u8(..4) {
+                0 => Element::key([("name", &json!(text)), ("port", &json!(random.i8(-1..1)))]),
+                1 => Element::value(&random.choice([json!(text), json!(1.5), json!(true)]).unwrap()),
+                _ => Element::field(text),
+            };
+            let mut below = random_set(random, depth - 1);
+            below.member = random.bool();
+            (element, below)
+        };
+        Set::new(false, (0..random.u32(..=depth * 2)).map(|_| child(random)).collect())
+    }
+
+    fn paths(set: &Set) -> BTreeSet<String> {
+        set.paths().into_iter().collect()
+    }
+
+    #[test]
+    fn sets_survive_encoding_and_obey_set_algebra() {
+        let mut random = Rng::with_seed(1);
+        for _ in 0..300 {
+            let (a, b) = (random_set(&mut random, 3), random_set(&mut random, 3));
+            assert_eq!(parse(&encode(&a)).as_ref(), Ok(&a));
+
+            let (mut difference, mut intersection) = (a.clone(), a.clone());
+            difference.subtract(&b);
+            intersection.intersect(&b);
+            let union = Set::union([a.clone(), b.clone()]);
+            assert_eq!(paths(&difference), &paths(&a) - &paths(&b));
+            assert_eq!(paths(&intersection), &paths(&a) & &paths(&b));
+            assert_eq!(paths(&union), &paths(&a) | &paths(&b));
+            assert_eq!(shared(&encode(&a), &b), intersection);
+            if !a.is_empty() {
+                assert!(is_subset(&encode(&a), &union));
+                assert_eq!(is_subset(&encode(&a), &b), difference.is_empty());
+            }
+        }
+    }
+
+    #[test]
+    fn whatever_parses_has_one_canonical_form() {
+        let pieces =
+            ["f:", "k:", "v:", "i:", "x:", ".", "é", "{", "}", "{\"b\":1,\"a\":\"<\"}", "\"a\"", "1", "-", " ", "[]"];
+        let mut random = Rng::with_seed(2);
+        let mut accepted = 0;
+        for _ in 0..5000 {
+            let mut step = || (0..random.u8(..4)).map(|_| random.choice(pieces).unwrap()).collect::<String>();
+            if let Ok(set) = parse(&json!({"f:a": {step(): {}}, step(): null})) {
+                assert_eq!(parse(&encode(&set)), Ok(set));
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 20, "{accepted}");
+    }
+
+    #[test]
+    fn spellings_are_joined_and_unknown_steps_skipped() {
+        let fields = json!({"k:{\"b\": 1, \"a\": \"<\"}": {}, "k:{\"a\":\"<\",\"b\":1}": {"f:c": {}}, "x:new": {}});
+        assert_eq!(encode(&parse(&fields).unwrap()), json!({"k:{\"a\":\"\\u003c\",\"b\":1}": {".": {}, "f:c": {}}}));
+        for bad in
+            [json!([]), json!({"a": {}}), json!({"f:a": 1}), json!({"k:1": {}}), json!({"v:": {}}), json!({"i:x": {}})]
+        {
+            assert_eq!(parse(&bad), Err(Malformed), "{bad}");
+        }
+    }
+}

@@ -37,6 +37,9 @@ pub(super) fn refresh(object: &mut Value, mut applied: Value) {
     }
     if let Some(annotations) = annotations(&mut applied) {
         annotations.remove(ANNOTATION);
+        annotations.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+    } else if let Some(Value::Object(metadata)) = applied.get_mut("metadata") {
+        metadata.remove("annotations");
     }
     let Some(annotations) = annotations(object) else { return };
     annotations.insert(ANNOTATION.into(), (go_json(&applied) + "\n").into());

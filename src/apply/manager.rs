@@ -76,13 +76,13 @@ impl FieldManager<'_> {
         self.follow_schema(entries);
         let mut changes = self.changes(live, new, entries)?;
         let mut own = self.entry(Operation::Update);
-        let mut written = changes.get(self.api_version).map(|changes| changes.written.clone()).unwrap_or_default();
-        written.subtract(&UNOWNED);
         if let Some(at) = entries.iter().position(|entry| entry.id() == own.id()) {
             own = entries.swap_remove(at);
         }
         take_over(entries, &changes);
-        own.give_up(&changes.remove(self.api_version).unwrap_or_default().removed);
+        let Changes { mut written, removed } = changes.remove(self.api_version).unwrap_or_default();
+        written.subtract(&UNOWNED);
+        own.give_up(&removed);
         if !written.is_empty() {
             own.claim(written);
             own.time = entries::now();
@@ -180,7 +180,7 @@ impl FieldManager<'_> {
     /// The top-level fields that this write cannot change, and so cannot come to own.
     fn reset_fields(&self) -> &'static [&'static str] {
         match self.subresource {
-            "status" => &["metadata", "spec"],
+            "status" => &["spec"],
             "" if self.versions.has_status(self.api_version) => &["status"],
             _ => &[],
         }

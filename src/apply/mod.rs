@@ -17,6 +17,8 @@ mod prune;
 mod scale;
 mod set;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 
