@@ -32,6 +32,8 @@ mod cluster;
 mod storage;
 mod tls;
 
+mod install;
+
 pub use auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
 pub use context::Context;
 pub use definition::Definition;

@@ -5,6 +5,7 @@ use rcgen::{
     KeyUsagePurpose,
 };
 
+use super::ServingCertificate;
 use crate::error::ServerError;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -33,8 +34,19 @@ impl Authority {
         Ok(Self { cert: params.self_signed(&key).map_err(failed)?.pem(), issuer: Issuer::new(params, key) })
     }
 
+    /// Fails unless `key` belongs to `cert`.
+    pub(crate) fn from_pem(cert: &str, key: &str) -> Result<Self, ServerError> {
+        ServingCertificate::from_pem(cert, key)?;
+        let issuer = KeyPair::from_pem(key).and_then(|key| Issuer::from_ca_cert_pem(cert, key)).map_err(failed)?;
+        Ok(Self { cert: cert.into(), issuer })
+    }
+
     pub(crate) fn cert_pem(&self) -> &str {
         &self.cert
+    }
+
+    pub(crate) fn key_pem(&self) -> String {
+        self.issuer.key().serialize_pem()
     }
 
     /// `names` are DNS names and IP addresses.

@@ -1,0 +1,145 @@
+//! Everything that a cluster needs to run the server, as one YAML stream.
+
+use std::path::{Path, PathBuf};
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use serde_json::{Value, json};
+
+use super::{
+    ManifestOptions,
+    api_service::{GroupVersion, SERVICE_PORT, Service},
+    options::program_name,
+    rbac, workload,
+};
+use crate::{
+    codec::yaml,
+    definition::Definition,
+    error::ServerError,
+    tls::{self, Authority},
+};
+
+/// `kubectl apply` copies each object into an annotation, which may be no larger than this.
+const MAX_CLIENT_SIDE_BYTES: usize = 255 * 1024;
+
+/// What the server is made of.
+pub(crate) struct Installation<'a> {
+    pub definitions: &'a [Definition],
+    /// The files and folders given as `--crd`.
+    pub crd_paths: &'a [PathBuf],
+    pub persistence: Persistence,
+    /// Flags that the Deployment must repeat, other than `--crd` and `--store`.
+    pub serve_args: &'a [String],
+    /// What its own code needs, everywhere and in its own namespace.
+    pub cluster_rules: &'a [PolicyRule],
+    pub namespace_rules: &'a [PolicyRule],
+}
+
+/// The kind of `--store`. Its location never reaches the output, since it may hold a password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Persistence {
+    Unused,
+    Memory,
+    Sqlite,
+    Postgres,
+}
+
+pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'_>) -> Result<String, ServerError> {
+    if options.replicas > 1 && matches!(installation.persistence, Persistence::Memory | Persistence::Sqlite) {
+        return Err(ServerError::new("replicas can share only PostgreSQL: pass --store=postgres://…, or --replicas=1"));
+    }
+    let name = options.name.clone().unwrap_or_else(program_name);
+    let service = Service { namespace: options.namespace.clone().unwrap_or(name.clone()), name, port: SERVICE_PORT };
+    let (mut notes, mut objects) = (Vec::new(), Vec::new());
+
+    // `kubectl delete` of this output must not take one of the cluster's own namespaces with it.
+    if !["default", "kube-system", "kube-public"].contains(&service.namespace.as_str()) {
+        objects.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": service.namespace}}));
+    }
+    objects.extend(rbac::objects(&service, installation, options.register));
+    let ca_bundle = certificate(&service, options, &mut notes, &mut objects)?;
+    objects.extend(workload::objects(&service, options, installation, ca_bundle.as_deref())?);
+    if !options.register {
+        for served in GroupVersion::served_by(installation.definitions) {
+            let mut api_service = service.api_service(&served, ca_bundle.as_deref());
+            if options.cert_manager {
+                let certificate = format!("{}/{}", service.namespace, service.name);
+                api_service["metadata"]["annotations"] = json!({"cert-manager.io/inject-ca-from": certificate});
+            }
+            objects.push(api_service);
+        }
+    }
+
+    if installation.persistence == Persistence::Postgres {
+        let (namespace, secret) = (&service.namespace, workload::store_secret(&service, options));
+        notes.push(format!(
+            "Add the database: kubectl -n {namespace} create secret generic {secret} --from-file=url=FILE"
+        ));
+    }
+    if objects.iter().any(|object| object.to_string().len() > MAX_CLIENT_SIDE_BYTES) {
+        notes.push("A CRD here is too large for client-side apply: use kubectl apply --server-side.".into());
+    }
+    let notes: String = notes.iter().map(|note| format!("# {note}\n")).collect();
+    Ok(notes + &objects.iter().map(yaml::to_string).collect::<Vec<_>>().join("---\n"))
+}
+
+/// Adds what provides the serving certificate, and gives its CA if that is known already.
+fn certificate(
+    service: &Service,
+    options: &ManifestOptions,
+    notes: &mut Vec<String>,
+    objects: &mut Vec<Value>,
+) -> Result<Option<String>, ServerError> {
+    let (Service { namespace, name, .. }, secret, host) = (service, service.secret_name(), service.host());
+    if options.register {
+        notes.push("The server makes its own APIServices. To uninstall, stop it and then delete them:".into());
+        notes.push(format!("  kubectl delete apiservices -l app.kubernetes.io/name={name}"));
+        Ok(None)
+    } else if options.cert_manager {
+        objects.extend(cert_manager(service));
+        Ok(None)
+    } else if let Some(path) = &options.ca_bundle_file {
+        notes.push(format!("Add a certificate for {host}:"));
+        notes.push(format!("  kubectl -n {namespace} create secret tls {secret} --cert=FILE --key=FILE"));
+        read_bundle(path).map(Some)
+    } else {
+        notes.push("This holds a private key: do not commit it. Its certificate expires in a year.".into());
+        notes.push("For one that renews itself, pass --register or --cert-manager.".into());
+        let authority = Authority::generate("kube-delegate-ca")?;
+        let pair = authority.issue_serving(&[&host])?;
+        let fields = json!({"type": "kubernetes.io/tls", "stringData": {"tls.crt": pair.cert, "tls.key": pair.key}});
+        objects.push(service.object("v1", "Secret", &secret, fields));
+        Ok(Some(authority.cert_pem().into()))
+    }
+}
+
+fn read_bundle(path: &Path) -> Result<String, ServerError> {
+    let flag = format!("--ca-bundle-file={}", path.display());
+    let pem =
+        std::fs::read_to_string(path).map_err(|error| ServerError::caused_by(format!("cannot read {flag}"), error))?;
+    if pem.contains("PRIVATE KEY") {
+        return Err(ServerError::new(format!("{flag} holds a private key, which would be published; remove it")));
+    }
+    tls::certificates(pem.as_bytes()).map_err(|error| ServerError::caused_by(format!("cannot use {flag}"), error))?;
+    Ok(pem)
+}
+
+/// A long-lived CA signs the serving certificate, so that a renewal leaves `caBundle` as it is.
+fn cert_manager(service: &Service) -> [Value; 4] {
+    let object = |kind, name: &str, spec| service.object("cert-manager.io/v1", kind, name, json!({"spec": spec}));
+    let (root, ca) = (format!("{}-root", service.name), format!("{}-ca", service.name));
+    let authority = json!({
+        "isCA": true,
+        "commonName": "kube-delegate-ca",
+        "duration": "87600h",
+        "privateKey": {"rotationPolicy": "Never"},
+        "secretName": ca,
+        "issuerRef": {"name": root},
+    });
+    let serving = json!({"dnsNames": [service.host()], "secretName": service.secret_name(), "issuerRef": {"name": ca}});
+    [
+        object("Issuer", &root, json!({"selfSigned": {}})),
+        object("Certificate", &ca, authority),
+        object("Issuer", &ca, json!({"ca": {"secretName": ca}})),
+        object("Certificate", &service.name, serving),
+    ]
+}

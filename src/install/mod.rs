@@ -1,0 +1,15 @@
+//! Getting the server into a cluster: as manifests to apply, or by registering itself.
+
+mod api_service;
+mod clash;
+mod credentials;
+mod manifests;
+mod options;
+mod rbac;
+mod registration;
+mod workload;
+
+pub(crate) use clash::warn_of_clashes;
+pub(crate) use manifests::{Installation, Persistence, manifests};
+pub(crate) use options::{ManifestOptions, RegisterOptions};
+pub(crate) use registration::Registration;

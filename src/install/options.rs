@@ -1,0 +1,90 @@
+use std::path::PathBuf;
+
+use crate::names;
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Installation")]
+pub(crate) struct ManifestOptions {
+    /// The name of the Deployment, Service and ServiceAccount [default: this program's]
+    #[arg(long, value_parser = service_name)]
+    pub name: Option<String>,
+
+    /// The namespace to install in [default: the name]
+    #[arg(long, short, value_parser = namespace)]
+    pub namespace: Option<String>,
+
+    /// The container image, whose entry point is this program [default: NAME:latest]
+    #[arg(long)]
+    pub image: Option<String>,
+
+    /// How many pods to run; built-in storage needs PostgreSQL for more than one
+    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    pub replicas: u16,
+
+    /// Let the server make and renew its own certificate, and maintain its APIServices
+    #[arg(long, group = "certificate")]
+    pub register: bool,
+
+    /// Let cert-manager make and renew the certificate
+    #[arg(long, group = "certificate")]
+    pub cert_manager: bool,
+
+    /// The CA of a certificate that you keep in the Secret NAME-tls. With none of these three flags, the output
+    /// holds a new certificate and its private key
+    #[arg(long, value_name = "FILE", group = "certificate")]
+    pub ca_bundle_file: Option<PathBuf>,
+
+    /// The size of SQLite's volume
+    #[arg(long, value_name = "QUANTITY", default_value = "10Gi")]
+    pub volume_size: String,
+
+    /// The storage class of SQLite's volume [default: the cluster's]
+    #[arg(long, value_name = "NAME")]
+    pub storage_class: Option<String>,
+
+    /// The Secret whose key `url` holds PostgreSQL's URL [default: NAME-store]
+    #[arg(long, value_name = "NAME")]
+    pub store_secret: Option<String>,
+
+    /// Further flags for `serve` in the Deployment
+    #[arg(last = true, value_name = "SERVE_FLAGS")]
+    pub serve_flags: Vec<String>,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Registration")]
+pub(crate) struct RegisterOptions {
+    /// Keep a serving certificate in the Secret SERVICE-tls, renew it, and maintain the APIServices
+    #[arg(long)]
+    pub register: bool,
+
+    /// The Service that leads to this server [default: this program's name]
+    #[arg(long, value_name = "SERVICE", requires = "register", value_parser = service_name)]
+    pub service_name: Option<String>,
+
+    /// The namespace of the Service and the Secret [default: the pod's, or the kubeconfig's]
+    #[arg(long, value_name = "NAMESPACE", requires = "register", value_parser = namespace)]
+    pub service_namespace: Option<String>,
+
+    /// The Service's port
+    #[arg(long, value_name = "PORT", requires = "register", default_value_t = super::api_service::SERVICE_PORT)]
+    pub service_port: u16,
+}
+
+/// The running program's file name, as far as it makes a Service's name.
+pub(super) fn program_name() -> String {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let name = program.file_stem().unwrap_or_default().to_string_lossy().to_lowercase().replace('_', "-");
+    service_name(&name).unwrap_or_else(|_| "kube-delegate".into())
+}
+
+fn namespace(name: &str) -> Result<String, String> {
+    names::dns_label(name).first().map_or_else(|| Ok(name.into()), |&problem| Err(problem.into()))
+}
+
+fn service_name(name: &str) -> Result<String, String> {
+    if name.starts_with(|c: char| c.is_ascii_digit()) {
+        return Err("a Service's name must start with a letter".into());
+    }
+    namespace(name)
+}

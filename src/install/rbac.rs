@@ -1,0 +1,69 @@
+//! The server's identity, and no more rights than it uses.
+
+use serde_json::{Value, json};
+
+use super::{
+    Installation,
+    api_service::{GroupVersion, Service},
+};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
+const READ: &[&str] = &["get", "list", "watch"];
+const ADMISSION: &[&str] = &[
+    "mutatingwebhookconfigurations",
+    "validatingadmissionpolicies",
+    "validatingadmissionpolicybindings",
+    "validatingwebhookconfigurations",
+];
+
+pub(super) fn objects(service: &Service, installation: &Installation<'_>, registers: bool) -> Vec<Value> {
+    let mut cluster_rules = vec![
+        rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
+        rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
+        rule("", &["namespaces"], READ),
+        rule("admissionregistration.k8s.io", ADMISSION, READ),
+        rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["get", "list"]),
+    ];
+    let mut own_rules: Vec<_> = installation.namespace_rules.iter().map(|rule| json!(rule)).collect();
+    cluster_rules.extend(installation.cluster_rules.iter().map(|rule| json!(rule)));
+    if registers {
+        let names =
+            GroupVersion::served_by(installation.definitions).iter().map(GroupVersion::api_service_name).collect();
+        cluster_rules.push(named(rule("apiregistration.k8s.io", &["apiservices"], &["get", "create", "patch"]), names));
+        let verbs = [READ, &["create", "patch", "update"]].concat();
+        own_rules.push(named(rule("", &["secrets"], &verbs), vec![service.secret_name()]));
+    }
+
+    let binding = |kind: &str, name: &str| {
+        json!({
+            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "namespace": service.namespace, "name": service.name}],
+        })
+    };
+    // Outside its namespace, the name must not collide with another installation's.
+    let (name, global) = (&service.name, format!("{}:{}", service.namespace, service.name));
+    let reader = binding("Role", "extension-apiserver-authentication-reader");
+    let mut reader = service.object(API_VERSION, "RoleBinding", &global, reader);
+    reader["metadata"]["namespace"] = "kube-system".into();
+    let mut objects = vec![
+        service.object("v1", "ServiceAccount", name, json!({})),
+        service.cluster_object(API_VERSION, "ClusterRole", &global, json!({"rules": cluster_rules})),
+        service.cluster_object(API_VERSION, "ClusterRoleBinding", &global, binding("ClusterRole", &global)),
+        reader,
+    ];
+    if !own_rules.is_empty() {
+        objects.push(service.object(API_VERSION, "Role", name, json!({"rules": own_rules})));
+        objects.push(service.object(API_VERSION, "RoleBinding", name, binding("Role", name)));
+    }
+    objects
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+fn named(mut rule: Value, names: Vec<String>) -> Value {
+    rule["resourceNames"] = names.into();
+    rule
+}

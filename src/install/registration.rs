@@ -1,0 +1,240 @@
+//! `--register`: the server keeps its own certificate and APIServices.
+//!
+//! Every replica does the same work, with no leader. Each write is conditional on what was read, and
+//! the loser of a race reads again. Objects are created by server-side apply, because only then can
+//! RBAC limit `create` to their names.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use futures::StreamExt;
+use k8s_openapi::{api::core::v1::Secret, kube_aggregator::pkg::apis::apiregistration::v1::APIService};
+use kube::{
+    Api,
+    api::{Patch, PatchParams, PostParams},
+    runtime::{WatchStreamExt, watcher},
+};
+use rustls::pki_types::UnixTime;
+use serde_json::json;
+
+use super::{
+    RegisterOptions,
+    api_service::{GroupVersion, Service},
+    clash::find_clash,
+    credentials::{BUNDLE_SETTLES, Credentials},
+    options::program_name,
+};
+use crate::{
+    definition::Definition,
+    error::{ServerError, chain},
+    tls::ServingCertificate,
+};
+
+const MANAGER: &str = "kube-delegate";
+const ATTEMPTS: usize = 10;
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) struct Registration {
+    client: kube::Client,
+    secrets: Api<Secret>,
+    api_services: Api<APIService>,
+    service: Service,
+    served: BTreeSet<GroupVersion>,
+    /// The Secret's contents as last seen.
+    credentials: Credentials,
+    /// Since when every APIService has been known to carry their bundle.
+    published: Option<Instant>,
+    certificate: Option<ServingCertificate>,
+}
+
+enum Failure {
+    /// Another replica wrote first.
+    Raced,
+    Failed(ServerError),
+}
+
+impl From<ServerError> for Failure {
+    fn from(error: ServerError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Registration {
+    /// Registers, and gives the certificate to serve. [`maintain`](Self::maintain) keeps it current.
+    pub(crate) async fn start(
+        options: &RegisterOptions,
+        client: kube::Client,
+        definitions: &[Definition],
+    ) -> Result<(Self, ServingCertificate), ServerError> {
+        let service = Service {
+            namespace: options.service_namespace.clone().unwrap_or_else(|| client.default_namespace().into()),
+            name: options.service_name.clone().unwrap_or_else(program_name),
+            port: options.service_port,
+        };
+        let mut registration = Self {
+            secrets: Api::namespaced(client.clone(), &service.namespace),
+            api_services: Api::all(client.clone()),
+            client,
+            service,
+            served: GroupVersion::served_by(definitions),
+            credentials: Credentials::default(),
+            published: None,
+            certificate: None,
+        };
+        let certificate = registration.reconcile().await?;
+        Ok((registration, certificate))
+    }
+
+    /// Runs forever. The APIServices stay when it is dropped, since other replicas rely on them.
+    pub(crate) async fn maintain(mut self) {
+        let selector = format!("metadata.name={}", self.service.secret_name());
+        let mut changes =
+            watcher(self.secrets.clone(), watcher::Config::default().fields(&selector)).default_backoff().boxed();
+        loop {
+            let _ = tokio::time::timeout(BUNDLE_SETTLES, changes.next()).await;
+            if let Err(error) = self.reconcile().await {
+                tracing::warn!("{error}");
+            }
+        }
+    }
+
+    async fn reconcile(&mut self) -> Result<ServingCertificate, ServerError> {
+        for _ in 0..ATTEMPTS {
+            match tokio::time::timeout(TIMEOUT, self.attempt()).await {
+                Ok(Ok(certificate)) => return Ok(certificate),
+                Ok(Err(Failure::Failed(error))) => return Err(error),
+                Ok(Err(Failure::Raced)) => tokio::time::sleep(Duration::from_millis(fastrand::u64(20..200))).await,
+                Err(_) => return Err(ServerError::new("cannot register: the cluster does not answer")),
+            }
+        }
+        Err(ServerError::new("cannot register: something else keeps changing the Secret or the APIServices"))
+    }
+
+    async fn attempt(&mut self) -> Result<ServingCertificate, Failure> {
+        // Reading these before the Secret means that an older bundle can never replace a newer one.
+        let mut existing = Vec::new();
+        for served in &self.served {
+            let name = served.api_service_name();
+            existing
+                .push(self.api_services.get_opt(&name).await.map_err(cannot(format!("read the APIService {name}")))?);
+        }
+        if self.certificate.is_none() || !existing.iter().all(|found| found.as_ref().is_some_and(|a| self.is_ours(a))) {
+            self.refuse_to_take_over(&existing).await?;
+        }
+        self.renew().await?;
+        let Credentials { cert, key, .. } = &self.credentials;
+        let certificate = match self.certificate.clone() {
+            Some(certificate) => certificate.replace(cert, key).map(|()| certificate)?,
+            None => self.certificate.insert(ServingCertificate::from_pem(cert, key)?).clone(),
+        };
+        let mut since = self.published.take();
+        for (served, existing) in self.served.iter().zip(existing) {
+            if self.publish(served, existing).await? {
+                since = None;
+            }
+        }
+        self.published = since.or_else(|| Some(Instant::now()));
+        Ok(certificate)
+    }
+
+    fn is_ours(&self, api_service: &APIService) -> bool {
+        target(api_service) == Some(format!("{}/{}", self.service.namespace, self.service.name))
+    }
+
+    async fn refuse_to_take_over(&self, existing: &[Option<APIService>]) -> Result<(), Failure> {
+        let refusal = |why| Err(ServerError::new(format!("cannot register: {why}")).into());
+        let clash = find_clash(&self.client, &self.served).await;
+        if let Some(clash) = clash.map_err(cannot("read CustomResourceDefinitions".into()))? {
+            return refusal(clash);
+        }
+        for (served, existing) in self.served.iter().zip(existing) {
+            if let Some(other) = existing.as_ref().filter(|existing| !self.is_ours(existing)) {
+                let owner = target(other).map_or("kube-apiserver itself".into(), |name| format!("the Service {name}"));
+                let name = served.api_service_name();
+                return refusal(format!(
+                    "{served} is served by {owner}; delete the APIService {name}, or serve another group or version"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the Secret one step on, if one is due.
+    async fn renew(&mut self) -> Result<(), Failure> {
+        let name = self.service.secret_name();
+        let what = format!("the Secret {}/{name}", self.service.namespace);
+        let secret = self.secrets.get_opt(&name).await.map_err(cannot(format!("read {what}")))?;
+        let stored = match &secret {
+            Some(secret) => Credentials::from_data(&secret.data.clone().unwrap_or_default()),
+            // Deleting the Secret asks for a new CA. The old certificate serves until that is trusted.
+            None => self.credentials.retired(),
+        };
+        let published = self.published.filter(|_| stored == self.credentials).map(|since| since.elapsed());
+        let next = stored.next(&self.service.host(), UnixTime::now(), published.unwrap_or_default())?;
+        if next != stored {
+            let written = match secret {
+                Some(secret) => {
+                    let mut data = secret.data.clone().unwrap_or_default();
+                    data.extend(next.to_data());
+                    self.secrets.replace(&name, &PostParams::default(), &Secret { data: Some(data), ..secret }).await
+                }
+                None => {
+                    // A manager of its own makes this conflict with a Secret that has appeared meanwhile.
+                    let manager = PatchParams::apply(&format!("{MANAGER}-{}", uuid::Uuid::new_v4()));
+                    let fields = json!({"type": "kubernetes.io/tls", "data": next.to_data()});
+                    self.secrets
+                        .patch(&name, &manager, &Patch::Apply(self.service.object("v1", "Secret", &name, fields)))
+                        .await
+                }
+            };
+            written.map_err(cannot(format!("write {what}")))?;
+            tracing::info!("updated the certificates in {what}");
+        }
+        if next != self.credentials {
+            (self.credentials, self.published) = (next, None);
+        }
+        Ok(())
+    }
+
+    /// Whether the APIService had to be written.
+    async fn publish(&self, served: &GroupVersion, existing: Option<APIService>) -> Result<bool, Failure> {
+        let (name, bundle) = (served.api_service_name(), &self.credentials.bundle);
+        let mut wanted = self.service.api_service(served, Some(bundle));
+        wanted["spec"]["insecureSkipTLSVerify"] = false.into();
+        if let Some(APIService { metadata, spec: Some(spec), .. }) = existing {
+            let port = spec.service.and_then(|service| service.port);
+            if spec.ca_bundle.is_some_and(|ca| ca.0 == bundle.as_bytes()) && port == Some(self.service.port.into()) {
+                return Ok(false);
+            }
+            wanted["metadata"]["resourceVersion"] = metadata.resource_version.into();
+            wanted["spec"]["groupPriorityMinimum"] = spec.group_priority_minimum.into();
+            wanted["spec"]["versionPriority"] = spec.version_priority.into();
+        }
+        let written = self.api_services.patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(wanted)).await;
+        written.map_err(cannot(format!("write the APIService {name}")))?;
+        tracing::info!("registered the APIService {name}");
+        Ok(true)
+    }
+}
+
+/// The `namespace/name` of the Service that an APIService routes to.
+fn target(api_service: &APIService) -> Option<String> {
+    let service = api_service.spec.as_ref()?.service.as_ref()?;
+    Some(format!("{}/{}", service.namespace.as_deref()?, service.name.as_deref()?))
+}
+
+fn cannot(doing: String) -> impl FnOnce(kube::Error) -> Failure {
+    move |error| {
+        let cause = match error {
+            kube::Error::Api(status) if status.code == 409 => return Failure::Raced,
+            kube::Error::Api(status) if status.code == 403 => {
+                format!("{}; apply the RBAC that `manifests --register` prints", status.message)
+            }
+            kube::Error::Api(status) => status.message,
+            other => chain(&other),
+        };
+        ServerError::new(format!("cannot {doing}: {cause}")).into()
+    }
+}
