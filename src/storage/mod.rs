@@ -14,6 +14,8 @@ mod raw;
 mod record;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(test)]
+mod tests;
 
 use std::{
     fmt,

@@ -160,3 +160,31 @@ impl Drop for Watcher {
         self.cache.cursors.lock().remove(&self.cursor);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt, StreamExt};
+
+    use super::*;
+    use crate::storage::{
+        cache::Retention,
+        change::{Operation, Write},
+        tests::object,
+    };
+
+    #[tokio::test]
+    async fn a_bookmark_is_sent_only_when_the_revision_has_moved() {
+        let cache = Arc::new(Cache::new(Retention::default()));
+        let mut watcher =
+            cache.watch(Scope::new(&"quiet".into(), None, &<_>::default(), &<_>::default()), None).unwrap();
+        let write = Write::new("busy".into(), Operation::Create, object("a/x", &[], 0)).unwrap();
+        cache.apply(cache.plan(&[write]).changes);
+        assert!(watcher.next().now_or_never().is_none());
+
+        watcher.bookmarks = tokio::time::interval(Duration::from_millis(1));
+        assert!(matches!(watcher.next().await, Some(Ok(Event::Bookmark(version))) if version == "2"));
+        assert!(tokio::time::timeout(Duration::from_millis(20), watcher.next()).await.is_err());
+        drop(watcher);
+        assert!(cache.cursors.lock().0.is_empty());
+    }
+}

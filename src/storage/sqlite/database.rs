@@ -35,7 +35,6 @@ const MIGRATIONS: &[&str] = &["
 /// cheaper to sync than appending. Reads come from the cache, so SQLite's own can be small.
 const SETTINGS: &str = "
     PRAGMA page_size = 8192;
-    PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA wal_autocheckpoint = 500;
@@ -47,7 +46,7 @@ const SETTINGS: &str = "
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Database {
-    pub(super) connection: Connection,
+    connection: Connection,
     /// Up to this revision, only the rows that were then current are left.
     compacted: u64,
 }
@@ -131,6 +130,8 @@ impl Database {
         }
         let compacted = load(&transaction, cache)?;
         transaction.commit()?;
+        // Only now, as it is a write: a copy made by `VACUUM INTO` comes without it.
+        connection.execute_batch("PRAGMA journal_mode = WAL")?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         Ok(Self { connection, compacted })
     }

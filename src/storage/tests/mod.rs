@@ -1,0 +1,96 @@
+mod model;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod watch;
+
+use std::collections::BTreeMap;
+
+use futures::{FutureExt, StreamExt};
+use serde_json::json;
+
+use super::*;
+use crate::{Context, Encoded, ListOptions, Store, User, Watch, WatchOptions, watch::Event};
+
+/// `key` is `namespace/name` or `name`.
+pub(super) fn object(key: &str, labels: &[(&str, &str)], size: usize) -> Encoded {
+    let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+    let labels = BTreeMap::from_iter(labels.iter().copied());
+    let metadata = json!({"namespace": namespace, "name": name, "uid": "u", "labels": labels});
+    Encoded::new(&json!({"metadata": metadata, "spec": "\0".to_owned() + &"x".repeat(size)})).unwrap()
+}
+
+fn ctx(namespace: &str) -> Context {
+    Context::new(User::new("alice")).in_namespace(namespace)
+}
+
+fn keeping(changes: usize) -> Retention {
+    Retention { changes, ..Retention::default() }
+}
+
+fn at_version(version: impl ToString, exact: bool) -> ListOptions {
+    ListOptions { resource_version: Some(version.to_string()), exact, ..ListOptions::default() }
+}
+
+async fn everything(store: &RawStore) -> Vec<String> {
+    let objects = store.list(&ctx(""), &ListOptions::default()).await.unwrap().into_vec().unwrap();
+    objects.iter().map(|object| object.json().to_owned()).collect()
+}
+
+async fn watch_after(store: &RawStore, namespace: &str, revision: u64) -> Result<Watch<Encoded>> {
+    store.watch(&ctx(namespace), &WatchOptions::default().after(revision.to_string())).await
+}
+
+/// What a watch gives without waiting.
+fn ready(watch: &mut Watch<Encoded>) -> Vec<Result<Event<Encoded>>> {
+    std::iter::from_fn(|| watch.next().now_or_never().flatten()).collect()
+}
+
+fn ready_versions(watch: &mut Watch<Encoded>) -> Vec<u64> {
+    let version = |event: Event<Encoded>| event.object().unwrap().resource_version().unwrap().parse().unwrap();
+    ready(watch).into_iter().map(|event| version(event.unwrap())).collect()
+}
+
+#[tokio::test]
+async fn a_deferred_handle_works_once_it_is_bound() {
+    let (deferred, chosen) = (Storage::deferred(), Storage::memory());
+    let store = deferred.raw("notes");
+    assert_eq!(store.get(&ctx("a"), "x").await.unwrap_err().code(), 503);
+    assert!(deferred.health().is_err());
+    deferred.bind(&chosen);
+    store.create(&ctx(""), object("a/x", &[], 0)).await.unwrap();
+    assert_eq!((deferred.health(), chosen.counts()), (Ok(()), vec![("notes".into(), 1)]));
+}
+
+#[tokio::test]
+async fn a_key_cannot_be_forged_with_a_slash() {
+    let store = Storage::memory().raw("notes");
+    store.create(&ctx(""), object("a/x", &[], 0)).await.unwrap();
+    assert!(store.get(&ctx(""), "a/x").await.unwrap_err().is_not_found());
+    for key in ["a/b/c", "a/", "a/\0"] {
+        assert_eq!(store.create(&ctx(""), object(key, &[], 0)).await.unwrap_err().code(), 400);
+    }
+}
+
+#[tokio::test]
+async fn a_list_waits_for_a_version_from_the_future() {
+    let (store, all) = (Storage::memory().raw("notes"), ctx(""));
+    assert_eq!(store.list(&all, &at_version(0, false)).await.unwrap().resource_version(), Some("1"));
+    for malformed in ["x", "-1", "+1", "1.0", "99999999999999999999"] {
+        assert_eq!(store.list(&all, &at_version(malformed, false)).await.unwrap_err().code(), 400);
+    }
+    let next = at_version(2, true);
+    let mut waiting = Box::pin(store.list(&all, &next));
+    assert!(futures::poll!(&mut waiting).is_pending());
+    for key in ["a/x", "a/y"] {
+        store.create(&all, object(key, &[], 0)).await.unwrap();
+    }
+    assert_eq!(waiting.await.unwrap().into_vec().unwrap().len(), 1);
+    assert_eq!(store.list(&all, &at_version(u64::MAX, false)).await.unwrap_err().code(), 504);
+}
+
+#[test]
+fn a_store_that_is_refused_is_not_quoted() {
+    for text in ["", "sqlite", "sqlite:", "sqlite::memory:", "mysql://a:SECRET@db", "postgres:a:SECRET@db"] {
+        assert!(!text.parse::<Storage>().unwrap_err().to_string().contains("SECRET"));
+    }
+}
