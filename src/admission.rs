@@ -41,7 +41,10 @@ pub(crate) trait Equivalents: Sync {
 }
 
 pub(crate) trait Admission: Send + Sync {
-    /// Runs before validation, and returns whether it changed `object`, which is `None` for a delete.
+    /// Whether `mutate` might change the object. If not, the caller need keep nothing to undo it with.
+    fn may_mutate(&self, review: Review<'_>) -> bool;
+
+    /// Runs before validation, and returns whether it changed `object`, which is `None` for a delete or an action.
     fn mutate<'a>(&'a self, review: Review<'a>, object: Option<&'a mut Value>) -> BoxFuture<'a, Result<bool>>;
 
     /// Runs last, on the object as it would be stored.

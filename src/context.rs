@@ -13,7 +13,7 @@ use crate::{
 const MAX_WARNINGS_BYTES: usize = 4096;
 const MAX_WARNING_BYTES: usize = 1024;
 
-/// The caller and the request. The caller has been authorized for it already.
+/// The caller and the request. The caller has been authorized for it already. Clones share their warnings.
 ///
 /// Make one by hand to test a Store:
 ///
@@ -23,12 +23,13 @@ const MAX_WARNING_BYTES: usize = 1024;
 /// let ctx = Context::new(User::new("alice")).in_namespace("default");
 /// assert_eq!((ctx.user().name.as_str(), ctx.namespace()), ("alice", Some("default")));
 /// ```
+#[derive(Clone)]
 pub struct Context {
     pub(crate) user: Arc<User>,
     pub(crate) attributes: Attributes,
     pub(crate) options: WriteOptions,
     authorizer: Arc<dyn DynAuthorizer>,
-    warnings: Mutex<Vec<String>>,
+    warnings: Arc<Mutex<Vec<String>>>,
 }
 
 /// The options of a create, update, patch or delete.
@@ -63,7 +64,7 @@ impl Context {
     }
 
     pub(crate) fn for_request(user: Arc<User>, attributes: Attributes, authorizer: Arc<dyn DynAuthorizer>) -> Self {
-        Self { user, attributes, options: WriteOptions::default(), authorizer, warnings: Mutex::default() }
+        Self { user, attributes, options: WriteOptions::default(), authorizer, warnings: Arc::default() }
     }
 
     /// Sets the namespace.

@@ -25,23 +25,34 @@ mod patch;
 mod store;
 mod table;
 
+mod rest;
+mod storage;
+
+mod delegate;
 mod discovery;
 mod openapi;
 
 mod cluster;
-mod storage;
+mod http;
 mod tls;
 
 mod install;
+mod server;
+
+mod cli;
+mod tokens;
 
 pub use auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
+pub use clap;
 pub use context::Context;
 pub use definition::Definition;
+pub use delegate::{Collection, Delegate, Stored};
 pub use error::{BoxError, Error, Result, ServerError};
 pub use k8s_openapi;
 pub use kube;
 pub use object::{Encoded, Object};
 pub use selector::{FieldRequirement, FieldSelector, LabelSelector};
+pub use server::{Server, ServerBuilder, ServerConfig};
 pub use storage::Storage;
 pub use store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};
 pub use table::Column;

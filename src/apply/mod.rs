@@ -29,7 +29,7 @@ use serde_json::Value;
 use crate::{error::Result, schema::Node};
 
 /// The versions of one resource. A manager's fields are named as in the version that it wrote.
-pub(crate) trait Versions {
+pub(crate) trait Versions: Sync {
     /// `None` if the resource has no such version.
     fn schema(&self, api_version: &str) -> Option<&Node>;
 

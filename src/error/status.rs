@@ -263,6 +263,12 @@ impl Error {
     }
 
     #[must_use]
+    pub(crate) fn prefixed(mut self, prefix: &str) -> Self {
+        self.0.message.insert_str(0, prefix);
+        self
+    }
+
+    #[must_use]
     pub(crate) fn retry_after(mut self, seconds: u32) -> Self {
         self.0.details.retry_after_seconds = Some(seconds);
         self

@@ -92,6 +92,11 @@ impl Storage {
         }
     }
 
+    /// Whether both are handles to one storage.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.0.get().zip(other.0.get()).is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+    }
+
     /// Opens the database and loads its objects, unless that has been done. A server does this as it starts.
     pub async fn open(&self) -> Result<(), ServerError> {
         self.opened().await.map(drop)

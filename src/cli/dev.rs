@@ -1,0 +1,80 @@
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    Server, ServerBuilder, ServerConfig, ServerError, User, Verb, codec,
+    server::{CommonOptions, Mode, Standalone, default_store},
+};
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Serving")]
+pub(super) struct DevOptions {
+    /// Where to keep the kubeconfig and the database
+    #[arg(long, value_name = "DIR", default_value = ".kube-delegate")]
+    dir: PathBuf,
+
+    /// The port to listen on, at 127.0.0.1; 0 picks a free one
+    #[arg(long, value_name = "PORT", default_value_t = 8443)]
+    secure_port: u16,
+}
+
+impl DevOptions {
+    pub(super) async fn start(&self, server: ServerBuilder, mut common: CommonOptions) -> Result<Server, ServerError> {
+        let unwritable = |error| {
+            ServerError::caused_by(format!("cannot write to {} (choose another --dir)", self.dir.display()), error)
+        };
+        fs::create_dir_all(&self.dir).map_err(unwritable)?;
+        let kubeconfig = std::path::absolute(self.dir.join("kubeconfig")).map_err(unwritable)?;
+        common
+            .store
+            .get_or_insert_with(|| if cfg!(feature = "sqlite") { default_store(&self.dir) } else { "memory".into() });
+
+        let suggestions = suggestions(&server, &kubeconfig);
+        let standalone = Standalone::new(self.secure_port)?;
+        let server = server.start(ServerConfig { mode: Mode::Standalone(standalone.clone()), common }).await?;
+        // Written last, so that a second `dev` that cannot start leaves the first one's alone.
+        let config = standalone.kubeconfig(server.address(), User::new("developer").with_group("system:masters"))?;
+        write_private(&kubeconfig, &codec::yaml::to_string(&config)).map_err(unwritable)?;
+        // A closed standard output is no reason to stop serving.
+        let _ = writeln!(
+            std::io::stdout(),
+            "Serving on https://{}. In another terminal, try:\n\n{suggestions}",
+            server.address()
+        );
+        Ok(server)
+    }
+}
+
+fn suggestions(server: &ServerBuilder, kubeconfig: &Path) -> String {
+    let path = kubeconfig.display().to_string();
+    let plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    let path = if plain { path } else { format!("'{}'", path.replace('\'', r"'\''")) };
+    let kubectl = format!("kubectl --kubeconfig {path}");
+    let token = r#"{"apiVersion":"delegate.example.com/v1","kind":"Token","metadata":{"generateName":"demo-"},"spec":{"description":"demo"}}"#;
+    let mut lines = format!("  {kubectl} api-resources\n  echo '{token}' | {kubectl} create -o yaml -f -\n");
+    for endpoint in server.resources.iter().flatten().map(|registration| &registration.endpoint) {
+        let has = |verb| endpoint.verbs.contains(verb);
+        let (command, rest) = if has(Verb::List) {
+            ("get", "")
+        } else if has(Verb::Get) {
+            ("get", " example -o yaml")
+        } else {
+            ("explain", "")
+        };
+        lines += &format!("  {kubectl} {command} {}{rest}\n", endpoint.definition.plural());
+    }
+    lines + &format!("  {kubectl} get tokens --watch\n")
+}
+
+/// The file appears whole, and is never readable by others, whatever was there before.
+fn write_private(path: &Path, text: &str) -> std::io::Result<()> {
+    let partial = path.with_extension(format!("{:x}", fastrand::u64(..)));
+    let mut options = fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(&partial)?.write_all(text.as_bytes())?;
+    fs::rename(partial, path)
+}

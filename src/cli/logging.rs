@@ -1,0 +1,45 @@
+use std::io::IsTerminal;
+
+use tracing::Level;
+use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::ServerError;
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Logging")]
+pub(super) struct LoggingOptions {
+    /// 0 logs writes and failures, 3 every request, 6 the libraries underneath as well; RUST_LOG overrides it
+    #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value_t = 0)]
+    verbosity: u8,
+
+    /// The format of log lines
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t = Format::Text)]
+    logging_format: Format,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl LoggingOptions {
+    pub(super) fn install(&self) -> Result<(), ServerError> {
+        let filter = match std::env::var("RUST_LOG").ok().filter(|directives| !directives.is_empty()) {
+            Some(directives) => {
+                directives.parse().map_err(|error| ServerError::caused_by("RUST_LOG is malformed", error))?
+            }
+            None => Targets::new()
+                .with_default(if self.verbosity >= 6 { Level::DEBUG } else { Level::INFO })
+                .with_target("kube_delegate", if self.verbosity >= 3 { Level::DEBUG } else { Level::INFO }),
+        };
+        let lines = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+        let lines = match self.logging_format {
+            Format::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        };
+        // A subscriber that the program installed itself stays.
+        let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
+        Ok(())
+    }
+}

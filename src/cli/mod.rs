@@ -1,0 +1,140 @@
+//! The commands and flags that every server gets.
+
+mod dev;
+mod logging;
+mod resources;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+
+use self::{dev::DevOptions, logging::LoggingOptions, resources::ResourceOptions};
+use crate::{
+    ServerBuilder, ServerConfig, ServerError,
+    server::{CommonOptions, Mode, ServeOptions},
+};
+
+/// A Kubernetes aggregated API server.
+#[derive(Parser)]
+#[command(version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve behind a cluster, which says who may do what
+    Serve {
+        #[command(flatten)]
+        resources: ResourceOptions,
+        #[command(flatten)]
+        serve: Box<ServeOptions>,
+        #[command(flatten)]
+        common: CommonOptions,
+        #[command(flatten)]
+        logging: LoggingOptions,
+    },
+    /// Serve on loopback with no cluster, and write a kubeconfig for kubectl
+    Dev {
+        #[command(flatten)]
+        dev: DevOptions,
+        #[command(flatten)]
+        resources: ResourceOptions,
+        #[command(flatten)]
+        common: CommonOptions,
+        #[command(flatten)]
+        logging: LoggingOptions,
+    },
+}
+
+impl ServerBuilder {
+    /// Reads the command line and does as it says. A server runs until SIGTERM or Ctrl-C, and then drains.
+    ///
+    /// Logging to standard error is set up too, unless the program has installed a `tracing` subscriber.
+    pub async fn run(self) -> Result<(), ServerError> {
+        match Cli::from_arg_matches(&self.matches()?)?.command {
+            Command::Serve { resources, serve, common, logging } => {
+                logging.install()?;
+                let stop = stop_signal()?;
+                let config = ServerConfig { mode: Mode::Delegated(serve), common };
+                resources.add_to(self)?.start(config).await?.serve_until(stop).await
+            }
+            Command::Dev { dev, resources, common, logging } => {
+                logging.install()?;
+                let stop = stop_signal()?;
+                dev.start(resources.with_tokens().add_to(self)?, common).await?.serve_until(stop).await
+            }
+        }
+    }
+
+    /// Adds the program's own flags to every command, and returns their values. Call it at most once.
+    ///
+    /// ```no_run
+    /// use kube_delegate::{Server, clap};
+    ///
+    /// #[derive(clap::Args)]
+    /// struct Flags {
+    ///     /// What to say
+    ///     #[arg(long, default_value = "hello")]
+    ///     greeting: String,
+    /// }
+    ///
+    /// let server = Server::builder();
+    /// let Flags { greeting } = server.flags()?;
+    /// # Ok::<(), kube_delegate::ServerError>(())
+    /// ```
+    pub fn flags<F: clap::Args>(&self) -> Result<F, ServerError> {
+        self.own_flags.set(F::augment_args).map_err(|_| ServerError::new("`flags` can be called only once"))?;
+        let matches = self.matches()?;
+        Ok(F::from_arg_matches(matches.subcommand().map_or(&matches, |(_, matches)| matches))?)
+    }
+
+    fn matches(&self) -> Result<clap::ArgMatches, ServerError> {
+        let mut command = Cli::command();
+        if let Some(add) = self.own_flags.get() {
+            command = command.mut_subcommands(|command| {
+                // The doc comment of the program's struct must not become the command's.
+                let about = command.get_about().cloned().unwrap_or_default();
+                add(command.next_help_heading("This server")).about(about).long_about(None)
+            });
+        }
+        command.try_get_matches().map_err(|error| match error.kind() {
+            ErrorKind::DisplayHelp
+            | ErrorKind::DisplayVersion
+            | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
+            _ => error.into(),
+        })
+    }
+}
+
+/// Listens from now on, so that a signal during start-up ends the server cleanly once it is up.
+#[cfg(unix)]
+fn stop_signal() -> Result<impl Future<Output = ()>, ServerError> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let listen = |kind| signal(kind).map_err(|error| ServerError::caused_by("cannot listen for signals", error));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> Result<impl Future<Output = ()>, ServerError> {
+    Ok(async { tokio::signal::ctrl_c().await.unwrap_or_default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flag_has_help() {
+        Cli::command().debug_assert();
+        for flag in Cli::command().get_subcommands().flat_map(clap::Command::get_arguments) {
+            assert!(flag.get_help().is_some(), "{flag}");
+        }
+    }
+}

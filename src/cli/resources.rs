@@ -1,0 +1,44 @@
+use std::{path::PathBuf, time::Duration};
+
+use crate::{Definition, Encoded, ServerBuilder, ServerError, duration, tokens::Tokens};
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Resources")]
+pub(super) struct ResourceOptions {
+    /// Serve the CRDs in this file or folder, from --store; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub crd: Vec<PathBuf>,
+
+    /// Serve tokens.delegate.example.com, and accept those Tokens as credentials (always on under dev)
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = false)]
+    #[arg(default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    pub tokens: bool,
+
+    /// How long a Token lasts if it does not say [default: 24h, or the maximum if that is less]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    pub token_default_ttl: Option<Duration>,
+
+    /// The longest that a Token may last [default: 2160h]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    pub token_max_ttl: Option<Duration>,
+}
+
+impl ResourceOptions {
+    pub(super) fn with_tokens(self) -> Self {
+        Self { tokens: true, ..self }
+    }
+
+    pub(super) fn add_to(&self, mut server: ServerBuilder) -> Result<ServerBuilder, ServerError> {
+        for path in &self.crd {
+            for definition in Definition::load(path)? {
+                let delegate = server.storage().delegate_with_definition::<Encoded>(definition);
+                server = server.resource(delegate);
+            }
+        }
+        if self.tokens {
+            let tokens = Tokens::new(&server.storage(), self.token_default_ttl, self.token_max_ttl)?;
+            server = server.authenticator(tokens.authenticator()).resource(tokens.delegate());
+        }
+        Ok(server)
+    }
+}

@@ -1,0 +1,113 @@
+//! The built-in storage as a Delegate, and as a Store to build on.
+
+use std::{fmt, marker::PhantomData};
+
+use kube::CustomResourceExt;
+
+use super::{Delegate, erased::Erased};
+use crate::{
+    context::Context,
+    definition::Definition,
+    error::{Result, ServerError},
+    object::{Encoded, Object},
+    rest::Endpoint,
+    storage::{RawStore, Storage},
+    store::{List, ListOptions, Store, Verb, WatchOptions},
+    watch::Watch,
+};
+
+impl Storage {
+    /// Serves `T` from this storage, with every verb.
+    pub fn delegate<T: Object + CustomResourceExt>(&self) -> Delegate<T> {
+        self.delegate_of(Definition::of::<T>())
+    }
+
+    /// Serves any definition from this storage, with every verb. `T` is the type that hooks see:
+    /// that of the storage version, or [`Encoded`].
+    pub fn delegate_with_definition<T: Object>(&self, definition: Definition) -> Delegate<T> {
+        self.delegate_of(Ok(definition))
+    }
+
+    fn delegate_of<T: Object>(&self, definition: Result<Definition, ServerError>) -> Delegate<T> {
+        let delegate = Delegate::around(definition.map(|definition| self.endpoint(definition)), Some(self.clone()));
+        // What does not fit `T` is never stored, so that it cannot break those who read it as one.
+        if std::any::TypeId::of::<T>() == std::any::TypeId::of::<Encoded>() {
+            delegate
+        } else {
+            delegate.validate(|_, _, _| std::future::ready(Ok(())))
+        }
+    }
+
+    pub(super) fn endpoint(&self, definition: Definition) -> Endpoint {
+        let backend = Box::new(Erased::new(self.raw(&definition.name())));
+        let mut endpoint = Endpoint::new(definition, backend, Verb::ALL.into_iter().collect());
+        (endpoint.built_in, endpoint.create_on_update) = (true, false);
+        endpoint
+    }
+
+    /// This storage's objects of type `T`, as a [`Store`] that a hand-written one can forward to.
+    pub fn store<T: Object + CustomResourceExt>(&self) -> Stored<T> {
+        Stored { raw: self.raw(T::crd_name()), object: PhantomData }
+    }
+}
+
+/// The built-in storage as a [`Store`] of `T`: atomic, versioned and watchable. It stores what it
+/// is given, and leaves the rest to the Delegate in front of it.
+///
+/// ```
+/// use kube_delegate::{Context, List, ListOptions, Result, Store, Stored};
+/// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+/// # #[kube(group = "demo.example.com", version = "v1", kind = "Note")]
+/// # struct NoteSpec { owner: String }
+///
+/// struct OwnNotes(Stored<Note>);
+///
+/// impl Store<Note> for OwnNotes {
+///     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Note>> {
+///         let user = ctx.user().name.clone();
+///         Ok(self.0.list(ctx, options).await?.filter(move |note| note.spec.owner == user))
+///     }
+/// }
+/// ```
+pub struct Stored<T> {
+    raw: RawStore,
+    object: PhantomData<fn() -> T>,
+}
+
+impl<T: Object> Store<T> for Stored<T> {
+    async fn get(&self, ctx: &Context, name: &str) -> Result<T> {
+        self.raw.get(ctx, name).await?.into_object()
+    }
+
+    async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<T>> {
+        Ok(self.raw.list(ctx, options).await?.try_map(Encoded::into_object))
+    }
+
+    async fn create(&self, ctx: &Context, object: T) -> Result<T> {
+        self.raw.create(ctx, Encoded::from_object(object)?).await?.into_object()
+    }
+
+    async fn update(&self, ctx: &Context, object: T) -> Result<T> {
+        self.raw.update(ctx, Encoded::from_object(object)?).await?.into_object()
+    }
+
+    async fn delete(&self, ctx: &Context, object: T) -> Result<T> {
+        self.raw.delete(ctx, Encoded::from_object(object)?).await?.into_object()
+    }
+
+    async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<T>> {
+        Ok(self.raw.watch(ctx, options).await?.try_map(Encoded::into_object))
+    }
+}
+
+impl<T> Clone for Stored<T> {
+    fn clone(&self) -> Self {
+        Self { raw: self.raw.clone(), object: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Stored<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stored").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,240 @@
+//! From a Store to a Kubernetes API: the generic shell over [`Endpoint`].
+
+mod built_in;
+mod collection;
+mod erased;
+
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+pub use built_in::Stored;
+pub use collection::Collection;
+use futures::FutureExt;
+use kube::CustomResourceExt;
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use self::erased::{Erased, fit};
+use crate::{
+    context::Context,
+    definition::Definition,
+    discovery,
+    error::{Error, Result, ServerError},
+    object::{Encoded, Object},
+    openapi::schema_of,
+    rest::{Action, Endpoint, Hook},
+    storage::Storage,
+    store::{IntoList, List, Store, Verb, Verbs},
+    table::{Column, Computed},
+};
+
+/// Serves a [`Store`] as a Kubernetes API. Give it to [`ServerBuilder::resource`](crate::ServerBuilder::resource).
+///
+/// Hooks and actions are closures that return a future. Each is cloned for every call, so
+/// `move |…| async move { … }` can use whatever it captured.
+///
+/// ```
+/// use kube_delegate::{Column, Error, Storage};
+/// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+/// # #[kube(group = "demo.example.com", version = "v1", kind = "Note", namespaced)]
+/// # struct NoteSpec { text: String }
+///
+/// let notes = Storage::memory()
+///     .delegate::<Note>()
+///     .column(Column::integer("Length"), |note| note.spec.text.len())
+///     .validate(|_ctx, old, new| async move {
+///         match old {
+///             Some(old) if !new.spec.text.starts_with(&old.spec.text) => Err(Error::invalid("spec.text", "can only grow")),
+///             _ => Ok(()),
+///         }
+///     });
+/// ```
+#[must_use]
+pub struct Delegate<T, TList = List<T>> {
+    /// A bad definition is reported when the server starts, so that building never panics.
+    registration: Result<Registration, ServerError>,
+    columns: Vec<(Column, Cell<T>)>,
+    list: PhantomData<fn() -> TList>,
+}
+
+type Cell<T> = Box<dyn Fn(&T) -> Value + Send + Sync>;
+
+/// A Delegate with its types erased.
+pub(crate) struct Registration {
+    pub endpoint: Endpoint,
+    pub actions: Vec<discovery::Action>,
+    pub computed: Option<Computed>,
+    /// What the server must open before it serves this.
+    pub storage: Option<Storage>,
+}
+
+impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
+    /// Serves a type that derives `CustomResource`.
+    pub fn new(store: impl Store<T, TList>) -> Self
+    where
+        T: CustomResourceExt,
+    {
+        Self::over(Definition::of::<T>(), store)
+    }
+
+    /// Serves any type under `definition`. The Store holds the storage version.
+    pub fn with_definition(definition: Definition, store: impl Store<T, TList>) -> Self {
+        Self::over(Ok(definition), store)
+    }
+
+    fn over<S: Store<T, TList>>(definition: Result<Definition, ServerError>, store: S) -> Self {
+        let verbs = Verbs::of::<T, TList, S>();
+        Self::around(definition.map(|definition| Endpoint::new(definition, Box::new(Erased::new(store)), verbs)), None)
+    }
+
+    fn around(endpoint: Result<Endpoint, ServerError>, storage: Option<Storage>) -> Self {
+        let registration =
+            endpoint.map(|endpoint| Registration { endpoint, actions: Vec::new(), computed: None, storage });
+        Self { registration, columns: Vec::new(), list: PhantomData }
+    }
+
+    /// Serves only those of the Store's verbs that are among `verbs`.
+    pub fn verbs(self, verbs: impl IntoIterator<Item = Verb>) -> Self {
+        self.configure(|it| {
+            it.endpoint.verbs = verbs.into_iter().filter(|verb| it.endpoint.verbs.contains(*verb)).collect()
+        })
+    }
+
+    /// Whether a PUT of a missing object creates it, if the caller may create. This is on for a
+    /// hand-written Store, and off for the built-in storage, as it is for a CRD.
+    pub fn create_on_update(self, enabled: bool) -> Self {
+        self.configure(|it| it.endpoint.create_on_update = enabled)
+    }
+
+    /// Leaves uid, creation time, generation and finalizers to the Store, which may also name the
+    /// objects that it creates. This suits a Store whose objects live somewhere else.
+    pub fn store_owns_metadata(self) -> Self {
+        self.configure(|it| it.endpoint.store_owns_metadata = true)
+    }
+
+    /// Accepts `field` in field selectors and leaves its meaning to the Store, which must apply it in
+    /// both `list` and `watch`. For a plain field of the object, `#[kube(selectable = "…")]` needs no code.
+    pub fn field_selector(self, field: &str) -> Self {
+        self.configure(|it| it.endpoint.store_fields.push(field.into()))
+    }
+
+    /// Adds a table column that is computed for every request. Columns that are a field of the
+    /// object are declared with `#[kube(printcolumn = …)]` instead.
+    pub fn column<V: Into<Value>>(mut self, column: Column, cell: impl Fn(&T) -> V + Send + Sync + 'static) -> Self {
+        self.columns.push((column, Box::new(move |object| cell(object).into())));
+        self
+    }
+
+    /// Changes an object on its way in. The hook is given the old object (`None` for a create) and
+    /// the new one, after mutating admission and before validation. It may set the status. It also
+    /// runs on dry runs and on retries, so it should have no side effects.
+    pub fn mutate<F>(self, hook: impl FnOnce(Context, Option<T>, T) -> F + Clone + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let hook = erase_hook(hook, |object| serde_json::to_value(object).map_err(Error::internal));
+        self.configure(|it| it.endpoint.mutators.push(hook))
+    }
+
+    /// Refuses an object, usually with [`Error::invalid`]. The hook is given what [`mutate`](Self::mutate)
+    /// is, after the schema has accepted the object and before validating admission.
+    pub fn validate<F>(self, hook: impl FnOnce(Context, Option<T>, T) -> F + Clone + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.configure(|it| it.endpoint.validators.push(erase_hook(hook, Ok)))
+    }
+
+    /// Converts between the versions of the [`Definition`]. `convert` is given an object and the
+    /// apiVersion wanted. Without it, only `apiVersion` changes and unknown fields are pruned.
+    pub fn convert(self, convert: impl Fn(Value, &str) -> Result<Value> + Send + Sync + 'static) -> Self {
+        self.configure(|it| it.endpoint.convert = Some(Box::new(convert)))
+    }
+
+    /// Adds an action: a POST to `RESOURCE/NAME/ACTION`, authorized as `create` on that subresource.
+    ///
+    /// The handler is given the object as the Store has it, and the request's body, for which an
+    /// empty one counts as `{}`. It runs to its end even if the client goes, within the request
+    /// timeout. A dry run is refused.
+    ///
+    /// ```
+    /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+    /// # #[kube(group = "demo.example.com", version = "v1", kind = "Note")]
+    /// # struct NoteSpec { text: String }
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Append { text: String }
+    ///
+    /// let storage = kube_delegate::Storage::memory();
+    /// let notes = storage.collection::<Note>();
+    /// let delegate = storage.delegate::<Note>().action("append", move |ctx, _note, request: Append| async move {
+    ///     notes.modify(ctx.request().name(), |note| Ok(note.spec.text += &request.text)).await
+    /// });
+    /// ```
+    pub fn action<Request, Response, F>(
+        self,
+        name: &str,
+        handler: impl FnOnce(Context, T, Request) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        Request: DeserializeOwned + JsonSchema,
+        Response: Serialize + JsonSchema,
+        F: Future<Output = Result<Response>> + Send + 'static,
+    {
+        let handler = move |ctx: &Context, object: Encoded, request: Value| {
+            let request = serde_json::from_value(request)
+                .map_err(|error| Error::bad_request(format!("bad request body: {error}")));
+            let acting = request.and_then(|request| Ok(handler.clone()(ctx.clone(), object.into_object()?, request)));
+            async { serde_json::to_value(acting?.await?).map_err(Error::internal) }.boxed()
+        };
+        self.configure(|it| {
+            it.endpoint.actions.push(Action { name: name.into(), handler: Box::new(handler) });
+            it.actions.push(discovery::Action {
+                name: name.into(),
+                request: schema_of::<Request>(),
+                response: schema_of::<Response>(),
+            });
+        })
+    }
+
+    fn configure(mut self, change: impl FnOnce(&mut Registration)) -> Self {
+        if let Ok(registration) = &mut self.registration {
+            change(registration);
+        }
+        self
+    }
+
+    pub(crate) fn into_registration(self) -> Result<Registration, ServerError> {
+        let registration = self.registration?;
+        let refuse = |why| ServerError::new(format!("cannot serve {}: {why}", registration.endpoint.definition.name()));
+        registration.endpoint.check().map_err(refuse)?;
+        let (columns, cells): (Vec<_>, Vec<_>) = self.columns.into_iter().unzip();
+        let cells = move |object: &Encoded| {
+            let object: T = object.clone().into_object()?;
+            Ok(cells.iter().map(|cell| cell(&object)).collect())
+        };
+        Ok(Registration {
+            computed: (!columns.is_empty()).then(|| Computed { columns, cells: Arc::new(cells) }),
+            ..registration
+        })
+    }
+}
+
+fn erase_hook<T: Object, A: 'static, B: 'static, F>(
+    hook: impl FnOnce(Context, Option<T>, T) -> F + Clone + Send + Sync + 'static,
+    finish: fn(A) -> Result<B>,
+) -> Hook<B>
+where
+    F: Future<Output = Result<A>> + Send + 'static,
+{
+    Box::new(move |ctx, old, new| {
+        let old = old.map(|old| Encoded::new(old)?.into_object()).transpose();
+        let running = old.and_then(|old| Ok(hook.clone()(ctx.clone(), old, fit(T::deserialize(new))?)));
+        async move { finish(running?.await?) }.boxed()
+    })
+}
+
+impl<T, TList> fmt::Debug for Delegate<T, TList> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Delegate").field(&self.registration.as_ref().map(|it| it.endpoint.definition.name())).finish()
+    }
+}

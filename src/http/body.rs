@@ -1,0 +1,64 @@
+//! Reading a request's body, within its limit.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, header};
+use http_body::Body as _;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+
+use crate::{
+    error::{Error, Result},
+    rest::{Change, Syntax},
+};
+
+const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
+
+pub(super) async fn read(mut body: Incoming) -> Result<Bytes> {
+    if body.size_hint().lower() <= MAX_BODY_BYTES as u64 {
+        match Limited::new(&mut body, MAX_BODY_BYTES).collect().await {
+            Ok(collected) => return Ok(collected.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => {}
+            Err(error) => return Err(Error::bad_request("the body was cut short").with_source(error)),
+        }
+    }
+    // Closing on a client that is still sending can cost it the refusal, so a little more is thrown away.
+    tokio::spawn(tokio::time::timeout(Duration::from_secs(2), async move {
+        let mut rest = Limited::new(body, 4 * MAX_BODY_BYTES);
+        while let Some(Ok(_)) = rest.frame().await {}
+    }));
+    Err(Error::too_large(format!("limit is {MAX_BODY_BYTES}")))
+}
+
+/// kubectl sends some bodies with no Content-Type.
+pub(super) fn syntax(headers: &HeaderMap) -> Result<Syntax> {
+    match &*media_type(headers) {
+        "" | "application/json" => Ok(Syntax::Json),
+        "application/yaml" => Ok(Syntax::Yaml),
+        _ => Err(unsupported("application/json, application/yaml")),
+    }
+}
+
+/// A strategic merge patch must get 415, on which the garbage collector falls back to a merge patch.
+pub(super) fn patch_type(headers: &HeaderMap) -> Result<(Change, Syntax)> {
+    match &*media_type(headers) {
+        "application/merge-patch+json" => Ok((Change::MergePatch, Syntax::Json)),
+        "application/json-patch+json" => Ok((Change::JsonPatch, Syntax::Json)),
+        "application/apply-patch+yaml" => Ok((Change::Apply, Syntax::Yaml)),
+        _ => {
+            Err(unsupported("application/json-patch+json, application/merge-patch+json, application/apply-patch+yaml"))
+        }
+    }
+}
+
+fn media_type(headers: &HeaderMap) -> String {
+    let value = headers.get(header::CONTENT_TYPE).map_or("", |value| value.to_str().unwrap_or("?"));
+    value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+fn unsupported(accepted: &str) -> Error {
+    let message =
+        format!("the body of the request was in an unknown format - accepted media types include: {accepted}");
+    Error::new(415, "UnsupportedMediaType", message)
+}

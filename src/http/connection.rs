@@ -1,0 +1,135 @@
+//! The accept loop. It is our own so that requests can see their connection's client certificate.
+
+use std::{
+    convert::Infallible,
+    pin::{Pin, pin},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures::FutureExt;
+use hyper::{
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::{Handler, stalls};
+use crate::cluster::Peer;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(32);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+/// How long an idle client has to acknowledge that the connection is closing.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_HEADER_BYTES: u32 = 1024 * 1024;
+/// The front proxy sends one header for each of the user's groups.
+const MAX_HEADERS: usize = 2048;
+const MAX_STREAMS: u32 = 1000;
+
+/// Held by the connection and by each of its requests until the response has been sent.
+pub(super) struct Connection {
+    pub peer: Peer,
+    used: AtomicBool,
+}
+
+/// Serves until the handler is told to shut down. Open connections then drain by themselves.
+pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>, handler: Arc<Handler>) {
+    let acceptor = TlsAcceptor::from(tls);
+    let accepting = async {
+        while let Ok(seat) = handler.limits.connections.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((socket, _)) => {
+                    let connection = connect(socket, acceptor.clone(), handler.clone()).map(|()| drop(seat));
+                    handler.spawn(stalls::sender(connection));
+                }
+                Err(error) => {
+                    // Usually there are no file descriptors left, which trying again at once would not mend.
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    };
+    handler.shutdown.run_until_cancelled(futures::future::join(accepting, handler.stalls.sweep_forever())).await;
+}
+
+async fn connect(socket: TcpStream, acceptor: TlsAcceptor, handler: Arc<Handler>) {
+    // Without this, a watch event can wait for the acknowledgement of the one before.
+    let _ = socket.set_nodelay(true);
+    let stream = match handler.shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket))).await {
+        Some(Ok(Ok(stream))) => stream,
+        Some(Ok(Err(error))) => return tracing::debug!(%error, "the TLS handshake failed"),
+        _ => return,
+    };
+    let session = stream.get_ref().1;
+    let is_http2 = session.alpn_protocol() == Some(b"h2");
+    let connection = Arc::new(Connection { peer: Peer::new(session.peer_certificates()), used: false.into() });
+    let service = service_fn(|request| {
+        connection.used.store(true, Relaxed);
+        Box::pin(handler.clone().handle(request, connection.clone()).map(Ok::<_, Infallible>))
+    });
+    let io = TokioIo::new(stream);
+    if is_http2 {
+        let mut builder = http2::Builder::new(Streams);
+        builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
+        builder.max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(MAX_STREAMS);
+        drive(builder.serve_connection(io, service), http2::Connection::graceful_shutdown, &connection, &handler).await;
+    } else {
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+        builder.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS);
+        drive(builder.serve_connection(io, service), http1::Connection::graceful_shutdown, &connection, &handler).await;
+    }
+}
+
+/// Runs a connection until its client closes it, it has been idle too long, or the server shuts down.
+async fn drive<C>(serving: C, close: fn(Pin<&mut C>), connection: &Arc<Connection>, handler: &Handler)
+where
+    C: Future<Output = hyper::Result<()>>,
+{
+    let mut serving = pin!(serving);
+    let ended = tokio::select! {
+        biased;
+        ended = &mut serving => ended,
+        _ = handler.shutdown.run_until_cancelled(idle(connection, HEADER_TIMEOUT, IDLE_TIMEOUT)) => {
+            close(serving.as_mut());
+            tokio::select! {
+                ended = serving => ended,
+                () = idle(connection, CLOSE_TIMEOUT, CLOSE_TIMEOUT) => Ok(()),
+            }
+        }
+    };
+    if let Err(error) = ended {
+        tracing::debug!(%error, "a connection ended abruptly");
+    }
+}
+
+/// Returns after a whole period with no request begun or in progress.
+async fn idle(connection: &Arc<Connection>, first_period: Duration, period: Duration) {
+    let is_busy = || Arc::strong_count(connection) > 1;
+    let mut was_busy = is_busy();
+    sleep(first_period).await;
+    while connection.used.swap(false, Relaxed) || was_busy || is_busy() {
+        was_busy = is_busy();
+        sleep(period).await;
+    }
+}
+
+/// Runs the streams of an HTTP/2 connection.
+#[derive(Clone)]
+struct Streams;
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
+    fn execute(&self, stream: F) {
+        tokio::spawn(stalls::sender(stream));
+    }
+}

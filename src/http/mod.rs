@@ -1,0 +1,28 @@
+//! From a TLS connection to a verb and back: routes, negotiation, limits and metrics.
+
+mod accept;
+mod body;
+mod connection;
+mod handler;
+mod health;
+mod limits;
+mod list;
+mod metrics;
+mod options;
+mod query;
+mod record;
+mod render;
+mod reply;
+mod request;
+mod resources;
+mod routes;
+mod stalls;
+mod watch;
+
+pub(crate) use connection::serve;
+pub(crate) use handler::{Access, Handler};
+pub(crate) use health::Health;
+pub(crate) use limits::{LimitOptions, Limits};
+pub(crate) use metrics::Metrics;
+pub(crate) use resources::Resources;
+pub(crate) use routes::router;

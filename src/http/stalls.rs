@@ -1,0 +1,75 @@
+//! Ends the responses that clients have stopped reading.
+//!
+//! hyper does not poll a body while its client's window is full, so the body cannot end itself.
+//! The task that sends it is dropped instead, which resets the stream or closes the connection.
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{AbortHandle, abortable},
+};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::reply::Chunks;
+
+/// A chunk that nobody has taken after this many sweeps, one a second, ends its response.
+const MAX_UNREAD_SWEEPS: u32 = 10;
+
+tokio::task_local! {
+    static SENDER: AbortHandle;
+}
+
+/// Wraps the task that sends a response: an HTTP/1 connection, or an HTTP/2 stream.
+pub(super) fn sender<F: Future>(task: F) -> impl Future<Output = ()> {
+    let (task, handle) = abortable(task);
+    SENDER.scope(handle, task.map(drop))
+}
+
+#[derive(Default)]
+pub(crate) struct Stalls(Mutex<Vec<Weak<Progress>>>);
+
+struct Progress {
+    /// 0 while the response waits for us, and counts up from 1 while we wait for the client.
+    unread_for: AtomicU32,
+    deadline: Option<Instant>,
+    sender: AbortHandle,
+}
+
+impl Stalls {
+    /// Watches over a streamed response, which must also be over by `deadline`.
+    pub(super) fn guard(&self, mut chunks: Chunks, deadline: Option<Instant>) -> Chunks {
+        let Ok(sender) = SENDER.try_with(AbortHandle::clone) else { return chunks };
+        let progress = Arc::new(Progress { unread_for: 1.into(), deadline, sender });
+        self.0.lock().push(Arc::downgrade(&progress));
+        let guarded = futures::stream::poll_fn(move |cx| {
+            let chunk = chunks.poll_next_unpin(cx);
+            progress.unread_for.store(chunk.is_ready().into(), Relaxed);
+            chunk
+        });
+        guarded.boxed()
+    }
+
+    pub(super) async fn sweep_forever(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let now = Instant::now();
+            self.0.lock().retain(|progress| {
+                let Some(progress) = progress.upgrade() else { return false };
+                let unread_for = progress.unread_for.fetch_update(Relaxed, Relaxed, |n| (n > 0).then(|| n + 1));
+                if unread_for.is_ok_and(|n| n > MAX_UNREAD_SWEEPS) || progress.deadline.is_some_and(|at| at < now) {
+                    tracing::info!("ending a response that its client is not reading");
+                    progress.sender.abort();
+                }
+                true
+            });
+        }
+    }
+}

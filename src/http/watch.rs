@@ -1,0 +1,153 @@
+//! A watch on the wire: one event a line, with bookmarks, until its time is up.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    pin::Pin,
+    task::{self, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{FutureExt, Stream, StreamExt, future::BoxFuture};
+use serde_json::json;
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    render::{Renderer, push},
+    reply::Chunks,
+};
+use crate::{
+    error::{Error, Result},
+    object::Encoded,
+    rest::{WatchEvent, Watcher},
+};
+
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+/// Events that are ready together go out in one write, up to this size.
+const BATCH_BYTES: usize = 64 * 1024;
+/// How soon an idle watch notices that its credentials were revoked.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct WatchStream {
+    watcher: Watcher,
+    renderer: Renderer,
+    /// For bookmarks.
+    api_version: String,
+    kind: String,
+    bookmarks: Option<Interval>,
+    ending: BoxFuture<'static, ()>,
+    columns_sent: bool,
+    done: bool,
+}
+
+impl WatchStream {
+    pub(super) fn new(
+        watcher: Watcher,
+        renderer: Renderer,
+        (api_version, kind): (&str, &str),
+        allow_bookmarks: bool,
+        timeout: Duration,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let bookmarks = allow_bookmarks.then(|| {
+            let mut interval = tokio::time::interval_at(Instant::now() + BOOKMARK_INTERVAL, BOOKMARK_INTERVAL);
+            interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            interval
+        });
+        let ending = tokio::time::timeout(timeout, shutdown.cancelled_owned()).map(drop).boxed();
+        let (api_version, kind) = (api_version.into(), kind.into());
+        Self { watcher, renderer, api_version, kind, bookmarks, ending, columns_sent: false, done: false }
+    }
+
+    /// Writes every event that is ready.
+    fn fill(&mut self, cx: &mut task::Context<'_>, out: &mut Vec<u8>) -> Result<()> {
+        let ending = self.ending.poll_unpin(cx).is_ready();
+        while out.len() < BATCH_BYTES
+            && !self.done
+            && let Poll::Ready(event) = self.watcher.poll_next_unpin(cx)
+        {
+            match event {
+                Some(event) => self.write(event?, out)?,
+                None => self.done = true,
+            }
+        }
+        self.done |= ending;
+        // A last bookmark lets the client resume from as late as possible.
+        let mut due = ending;
+        while self.bookmarks.as_mut().is_some_and(|interval| interval.poll_tick(cx).is_ready()) {
+            due = true;
+        }
+        match due.then(|| self.watcher.bookmark()).flatten() {
+            Some(bookmark) => self.write(bookmark, out),
+            None => Ok(()),
+        }
+    }
+
+    fn write(&mut self, event: WatchEvent, out: &mut Vec<u8>) -> Result<()> {
+        let (kind, object) = match event {
+            WatchEvent::Object(kind, object) => (kind, object),
+            WatchEvent::Bookmark { .. } if self.bookmarks.is_none() => return Ok(()),
+            WatchEvent::Bookmark { version, ends_initial_events } => {
+                let mut metadata = json!({ "resourceVersion": version });
+                if ends_initial_events {
+                    metadata["annotations"] = json!({ "k8s.io/initial-events-end": "true" });
+                }
+                (
+                    "BOOKMARK",
+                    Encoded::new(&json!({ "apiVersion": self.api_version, "kind": self.kind, "metadata": metadata }))?,
+                )
+            }
+        };
+        out.reserve(object.json().len() + 64);
+        push(out, [r#"{"type":""#, kind, r#"","object":"#]);
+        self.renderer.write_alone(&object, !self.columns_sent, out)?;
+        push(out, ["}\n"]);
+        self.columns_sent = true;
+        Ok(())
+    }
+}
+
+impl Stream for WatchStream {
+    type Item = Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
+        let mut out = Vec::new();
+        if !self.done {
+            let filled = catch_unwind(AssertUnwindSafe(|| self.fill(cx, &mut out)));
+            if let Err(error) = filled.unwrap_or_else(|_| Err(Error::internal("the Store's watch panicked"))) {
+                if let Some(cause) = error.hidden_cause() {
+                    tracing::error!(kind = self.kind, cause, "a watch failed");
+                }
+                // The event that was being written is taken back.
+                out.truncate(memchr::memrchr(b'\n', &out).map_or(0, |end| end + 1));
+                push(&mut out, [&json!({ "type": "ERROR", "object": error.to_status() }).to_string(), "\n"]);
+                self.done = true;
+            }
+        }
+        match (out.is_empty(), self.done) {
+            (false, _) => Poll::Ready(Some(Ok(out.into()))),
+            (true, true) => Poll::Ready(None),
+            (true, false) => Poll::Pending,
+        }
+    }
+}
+
+/// Ends `chunks` once `valid` says no, which is asked before each chunk and while idle.
+pub(super) fn while_valid<F>(chunks: Chunks, valid: impl Fn() -> F + Send + 'static) -> Chunks
+where
+    F: Future<Output = bool> + Send,
+{
+    let checked = futures::stream::unfold((chunks, valid), |(mut chunks, valid)| async move {
+        loop {
+            let next = tokio::time::timeout(RECHECK_INTERVAL, chunks.next()).await;
+            if !valid().await {
+                return None;
+            }
+            if let Ok(next) = next {
+                return Some((next?, (chunks, valid)));
+            }
+        }
+    });
+    checked.boxed()
+}

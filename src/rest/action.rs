@@ -1,0 +1,27 @@
+use serde_json::Value;
+
+use super::{Action, Body, Call, decode::report};
+use crate::{
+    admission::Operation,
+    error::{Error, Result},
+};
+
+impl Call<'_> {
+    /// A POST to an action subresource.
+    pub(crate) async fn act(self, name: &str, action: &Action, body: &Body) -> Result<Value> {
+        if self.ctx.is_dry_run() {
+            return Err(Error::bad_request("dryRun is not supported on an action"));
+        }
+        let request = if body.bytes.trim_ascii().is_empty() {
+            Value::Object(serde_json::Map::new())
+        } else {
+            let parsed = body.parse().map_err(Error::bad_request)?;
+            report(self.ctx, parsed.duplicates, &[]).map_err(Error::bad_request)?;
+            parsed.value
+        };
+        let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
+        self.admit_whole(self.review(Operation::Connect, name, None), Some(&request)).await?;
+        let object = self.endpoint.present(stored, &self.endpoint.definition.storage)?;
+        (action.handler)(self.ctx, object, request).await
+    }
+}

@@ -1,0 +1,103 @@
+use serde_json::Value;
+
+use super::{Body, Call, Outcome, Part, fields};
+use crate::{
+    error::{Error, Result},
+    object::Encoded,
+};
+
+/// Go's figures: with 5 characters, 8 tries make a clash unlikely even among a million names.
+const NAME_ATTEMPTS: usize = 8;
+const SUFFIX_LENGTH: usize = 5;
+const MAX_PREFIX_LENGTH: usize = 63 - SUFFIX_LENGTH;
+/// No vowels, and no digits that look like them, so that no word is spelled by chance.
+const SUFFIX_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+
+const SERVER_OWNED: [&str; 5] =
+    ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
+
+impl Call<'_> {
+    /// Creates the object in `body`. `part` is [`Part::Main`] unless the server itself is writing.
+    pub(crate) async fn create(self, body: &Body, part: Part) -> Result<Outcome> {
+        let mut object = self.decode(body)?;
+        self.ensure_namespace(&mut object)?;
+        for key in SERVER_OWNED {
+            fields::set(fields::metadata(&mut object), key, Value::Null);
+        }
+        self.record_update(None, &mut object, part);
+        if let Err(error) = self.admit(None, &mut object).await {
+            return Err(self.about(fields::meta(&object, "name"), error));
+        }
+        let generates = fields::meta(&object, "name").is_empty() && !fields::meta(&object, "generateName").is_empty();
+        let mut attempts_left = if generates { NAME_ATTEMPTS } else { 1 };
+        loop {
+            if generates {
+                let name = generate_name(fields::meta(&object, "generateName"));
+                fields::set(fields::metadata(&mut object), "name", name);
+            }
+            attempts_left -= 1;
+            let name = fields::meta(&object, "name").to_owned();
+            // The built-in storage is atomic, and nameless requests have nothing to collide over.
+            let needs_turn = !self.endpoint.built_in && !name.is_empty() && self.endpoint.can_find();
+            let _turn =
+                if needs_turn { Some(self.endpoint.locks.lock(self.ctx.namespace(), &name).await) } else { None };
+            match self.insert(&mut object, part).await {
+                Err(error) if error.is_already_exists() && attempts_left > 0 => {}
+                Err(error) if error.is_already_exists() => return Err(self.explain_clash(&name, error).await),
+                created => return created.map_err(|error| self.about(&name, error)),
+            }
+        }
+    }
+
+    /// Stamps, checks and stores an object that has been through mutating admission.
+    pub(super) async fn insert(self, object: &mut Value, part: Part) -> Result<Outcome> {
+        let endpoint = self.endpoint;
+        if self.version.status && part != Part::Whole {
+            fields::set(object, "status", Value::Null);
+            // Kubernetes defaults an object as it reads it back, so a default status appears at once.
+            self.version.schema.apply_defaults(object);
+        }
+        let metadata = fields::metadata(object);
+        for key in SERVER_OWNED {
+            fields::set(metadata, key, Value::Null);
+        }
+        if !endpoint.store_owns_metadata {
+            fields::set(metadata, "uid", uuid::Uuid::new_v4().to_string());
+            fields::set(metadata, "creationTimestamp", fields::now());
+            fields::set(metadata, "generation", 1);
+        }
+        self.mutate(None, object, part).await?;
+        self.validate(None, object, part).await?;
+        self.approve(None, object).await?;
+        if !matches!(fields::meta(object, "resourceVersion"), "" | "0") && !self.ctx.is_dry_run() {
+            return Err(Error::new(500, "", "resourceVersion should not be set on objects to be created"));
+        }
+        fields::set(fields::metadata(object), "resourceVersion", Value::Null);
+
+        let name = fields::meta(object, "name");
+        let looks_first = self.ctx.is_dry_run() || endpoint.needs_plain_name() && !endpoint.built_in;
+        if looks_first && !name.is_empty() && endpoint.can_find() && self.find_anywhere(name).await?.is_some() {
+            return Err(Error::already_exists());
+        }
+        if self.ctx.is_dry_run() {
+            return Encoded::new(object).map(Outcome::Created);
+        }
+        let created = endpoint.backend.create(self.ctx, endpoint.to_stored(object, self.version)?).await?;
+        self.present(created).map(Outcome::Created)
+    }
+
+    async fn explain_clash(self, name: &str, error: Error) -> Error {
+        let error = self.about(name, error);
+        let existing = if self.endpoint.can_find() { self.find(name).await.ok().flatten() } else { None };
+        match existing.and_then(|existing| existing.decode::<Value>().ok()) {
+            Some(existing) if fields::is_deleting(&existing) => error.prefixed("object is being deleted: "),
+            _ => error,
+        }
+    }
+}
+
+fn generate_name(prefix: &str) -> String {
+    let mut name = prefix[..prefix.floor_char_boundary(MAX_PREFIX_LENGTH)].to_owned();
+    name.extend((0..SUFFIX_LENGTH).map(|_| char::from(SUFFIX_ALPHABET[fastrand::usize(..SUFFIX_ALPHABET.len())])));
+    name
+}

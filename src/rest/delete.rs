@@ -1,0 +1,119 @@
+use futures::{StreamExt, TryStreamExt};
+use serde_json::Value;
+
+use super::{Call, Outcome, Page, fields, unless_overtaken, update::check_precondition};
+use crate::{
+    admission::Operation,
+    error::{Error, Result, Subject},
+    object::Encoded,
+    store::ListOptions,
+};
+
+/// The garbage collector's finalizer for each propagation policy.
+const POLICIES: [(&str, &str); 2] = [("Orphan", "orphan"), ("Foreground", "foregroundDeletion")];
+
+/// A collection of up to this many is deleted strictly in order, as in Go. A larger one is deleted
+/// this many at a time, so that the deletes share commits and finish within the request's time.
+const BATCH: usize = 64;
+
+impl Call<'_> {
+    pub(crate) async fn delete(self, name: &str) -> Result<Outcome> {
+        self.with_retries(name, || self.try_delete(name)).await.map_err(|error| self.about(name, error))
+    }
+
+    /// Deletes what `options` select, and answers with those objects as they were.
+    pub(crate) async fn delete_collection(self, mut options: ListOptions) -> Result<Page> {
+        let mut selected = Vec::new();
+        let meta = loop {
+            let mut page = self.list(&options).await?;
+            for object in &mut page {
+                selected.push(object?);
+            }
+            let meta = page.meta();
+            // With no limit the caller means everything, even if the Store prefers pages.
+            match &meta.continue_token {
+                Some(token) if options.limit.is_none() && options.continue_token.as_ref() != Some(token) => {
+                    options = ListOptions {
+                        continue_token: Some(token.clone()),
+                        resource_version: None,
+                        exact: false,
+                        ..options
+                    };
+                }
+                _ => break meta,
+            }
+        };
+        let at_once = if selected.len() > BATCH { BATCH } else { 1 };
+        let deletes = futures::stream::iter(selected.clone()).map(|object| async move {
+            match self.delete(object.name()).await {
+                Err(error) if !error.is_not_found() => Err(error),
+                _ => Ok(()),
+            }
+        });
+        deletes.buffered(at_once).try_collect::<()>().await?;
+        Ok(Page::of(selected, meta))
+    }
+
+    async fn try_delete(self, name: &str) -> Result<Option<Outcome>> {
+        let live = self.live(name).await?.ok_or_else(Error::not_found)?;
+        self.check_preconditions(&live.value)?;
+        self.admit_whole(self.review(Operation::Delete, name, Some(&live.value)), None).await?;
+
+        if let Some(marked) = self.marked_for_deletion(&live.value)? {
+            return self.commit(&live, marked).await;
+        }
+        if self.ctx.is_dry_run() {
+            return self.present(live.stored).map(|object| Some(Outcome::Deleted(object)));
+        }
+        let Some(last) = unless_overtaken(self.endpoint.backend.delete(self.ctx, live.stored).await)? else {
+            return Ok(None);
+        };
+        let lingers = !self.endpoint.built_in && fields::is_deleting(&last.decode()?);
+        let last: Encoded = self.present(last)?;
+        Ok(Some(if lingers { Outcome::Kept(last) } else { Outcome::Deleted(last) }))
+    }
+
+    fn check_preconditions(self, object: &Value) -> Result<()> {
+        let options = &self.ctx.options;
+        let (uid, version) = (fields::meta(object, "uid"), fields::meta(object, "resourceVersion"));
+        let subject = self.endpoint.definition.subject(fields::meta(object, "name"));
+        check_precondition("UID", options.precondition_uid.as_deref(), uid)
+            .and(check_precondition("ResourceVersion", options.precondition_resource_version.as_deref(), version))
+            // Here kube-apiserver names the kind rather than the resource.
+            .map_err(|error| error.about(Subject { resource: subject.kind, ..subject }))
+    }
+
+    /// The object as it must stay while finalizers run, or `None` if it can go at once.
+    fn marked_for_deletion(self, object: &Value) -> Result<Option<Value>> {
+        let policy = self.ctx.propagation_policy();
+        if !self.endpoint.runs_finalizers() {
+            // Going ahead would have the garbage collector delete the very dependents that were to be kept.
+            if policy == Some("Orphan") && !self.endpoint.store_owns_metadata {
+                return Err(Error::bad_request(
+                    "propagationPolicy Orphan needs a finalizer, and this resource cannot be updated",
+                ));
+            }
+            return Ok(None);
+        }
+        let mut finalizers = fields::finalizers(object).to_vec();
+        for (name, finalizer) in POLICIES.into_iter().filter(|_| policy.is_some()) {
+            if policy != Some(name) {
+                finalizers.retain(|other| other != finalizer);
+            } else if !finalizers.iter().any(|other| other == finalizer) {
+                finalizers.push(finalizer.into());
+            }
+        }
+        if finalizers.is_empty() {
+            return Ok(None);
+        }
+        let mut marked = object.clone();
+        let metadata = fields::metadata(&mut marked);
+        fields::set(metadata, "finalizers", finalizers);
+        if !fields::is_deleting(object) {
+            fields::set(metadata, "deletionTimestamp", fields::now());
+            fields::set(metadata, "deletionGracePeriodSeconds", 0);
+            fields::set(metadata, "generation", fields::generation(object).saturating_add(1));
+        }
+        Ok(Some(marked))
+    }
+}

@@ -1,0 +1,114 @@
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::locks::Locks;
+use crate::{
+    context::Context,
+    definition::Definition,
+    error::Result,
+    object::Encoded,
+    store::{List, ListOptions, Verb, Verbs, WatchOptions},
+    watch::Watch,
+};
+
+/// A [`Store`](crate::Store) with its types erased.
+pub(crate) trait Backend: Send + Sync {
+    fn get<'a>(&'a self, ctx: &'a Context, name: &'a str) -> BoxFuture<'a, Result<Encoded>>;
+    fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>>;
+    fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>>;
+    fn update<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>>;
+    fn delete<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>>;
+    fn watch<'a>(&'a self, ctx: &'a Context, options: &'a WatchOptions) -> BoxFuture<'a, Result<Watch<Encoded>>>;
+}
+
+/// Given the old object and the new, both in the storage version.
+pub(crate) type Hook<R> = Box<dyn Fn(&Context, Option<&Value>, &Value) -> BoxFuture<'static, Result<R>> + Send + Sync>;
+
+/// Given an object and the apiVersion wanted.
+pub(crate) type Convert = Box<dyn Fn(Value, &str) -> Result<Value> + Send + Sync>;
+
+/// Given the object and the request's body.
+pub(crate) type Handler = Box<dyn Fn(&Context, Encoded, Value) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
+
+pub(crate) struct Action {
+    pub name: String,
+    pub handler: Handler,
+}
+
+/// One resource: its Store, and how the verbs treat it.
+pub(crate) struct Endpoint {
+    pub definition: Definition,
+    pub backend: Box<dyn Backend>,
+    /// What the Store can do.
+    pub store_verbs: Verbs,
+    /// What is served.
+    pub verbs: Verbs,
+    /// The Store is the built-in storage: atomic, and holding what was written under earlier schemas.
+    pub built_in: bool,
+    pub store_owns_metadata: bool,
+    pub create_on_update: bool,
+    /// Field selectors that the Store evaluates.
+    pub store_fields: Vec<String>,
+    pub mutators: Vec<Hook<Value>>,
+    pub validators: Vec<Hook<()>>,
+    pub convert: Option<Convert>,
+    pub actions: Vec<Action>,
+    pub(super) locks: Locks,
+}
+
+impl Endpoint {
+    pub(crate) fn new(definition: Definition, backend: Box<dyn Backend>, verbs: Verbs) -> Self {
+        Self {
+            definition,
+            backend,
+            store_verbs: verbs,
+            verbs,
+            built_in: false,
+            store_owns_metadata: false,
+            create_on_update: true,
+            store_fields: Vec::new(),
+            mutators: Vec::new(),
+            validators: Vec::new(),
+            convert: None,
+            actions: Vec::new(),
+            locks: Locks::default(),
+        }
+    }
+
+    pub(crate) fn action(&self, name: &str) -> Option<&Action> {
+        self.actions.iter().find(|action| action.name == name)
+    }
+
+    pub(super) fn can_find(&self) -> bool {
+        self.store_verbs.contains(Verb::Get) || self.store_verbs.contains(Verb::List)
+    }
+
+    /// A Store may name objects itself, and a review that is never stored needs no name at all.
+    pub(super) fn needs_plain_name(&self) -> bool {
+        !self.store_owns_metadata && self.can_find()
+    }
+
+    /// A finalizer is honoured only where someone can take it off again.
+    pub(super) fn runs_finalizers(&self) -> bool {
+        !self.store_owns_metadata && (self.verbs.contains(Verb::Update) || self.verbs.contains(Verb::Patch))
+    }
+
+    /// Why this cannot be served, if it cannot.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let changes = self.verbs.contains(Verb::Update) || self.verbs.contains(Verb::Delete);
+        if (changes || !self.actions.is_empty()) && !self.can_find() {
+            return Err("update, delete and actions read the object first; implement `get` or `list`".into());
+        }
+        if self.verbs.iter().next().is_none() && self.actions.is_empty() {
+            return Err("it has no verbs; implement at least one method of `Store`".into());
+        }
+        for (n, Action { name, .. }) in self.actions.iter().enumerate() {
+            let taken =
+                matches!(&**name, "status" | "scale") || self.actions[..n].iter().any(|other| other.name == *name);
+            if taken || !crate::names::dns_label(name).is_empty() {
+                return Err(format!("the action {name:?} needs a lower-case name that no other subresource has"));
+            }
+        }
+        Ok(())
+    }
+}

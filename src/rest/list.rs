@@ -1,0 +1,121 @@
+use std::iter::Peekable;
+
+use super::{
+    Call,
+    filter::{Filter, key},
+};
+use crate::{
+    error::{Error, Result},
+    object::Encoded,
+    store::{ContinueToken, List, ListOptions},
+};
+
+type Items = Box<dyn Iterator<Item = Result<Encoded>> + Send>;
+
+/// One page of a list, produced as it is sent. Its metadata is complete once the items are exhausted.
+pub(crate) struct Page {
+    items: Peekable<Items>,
+    filter: Option<Filter>,
+    meta: PageMeta,
+    /// The snapshot and the page size, if the page is cut here.
+    cut: Option<(u64, usize)>,
+    sent: usize,
+    last: Option<Encoded>,
+    /// How many items there were in all, if that is known.
+    len: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct PageMeta {
+    pub resource_version: String,
+    pub continue_token: Option<String>,
+    pub remaining: Option<u64>,
+}
+
+impl Call<'_> {
+    pub(crate) async fn list(self, options: &ListOptions) -> Result<Page> {
+        let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
+        let list = self.endpoint.backend.list(self.ctx, options).await?;
+        Page::new(list, filter, options)
+    }
+}
+
+impl Page {
+    pub(super) fn new(List { mut items, meta }: List<Encoded>, filter: Filter, options: &ListOptions) -> Result<Self> {
+        check_version(meta.resource_version.as_deref(), options)?;
+        let mut resource_version = meta.resource_version;
+        if meta.unordered || resource_version.is_none() {
+            let mut all = items.collect::<Result<Vec<_>>>()?;
+            resource_version.get_or_insert_with(|| newest_version(&all));
+            if meta.unordered {
+                all.sort_by_cached_key(key);
+            }
+            items = Box::new(all.into_iter().map(Ok));
+        }
+        let resource_version = resource_version.unwrap_or_default();
+        let selects = !options.label_selector.is_empty() || !options.field_selector.is_empty();
+        Ok(Self {
+            items: items.peekable(),
+            filter: Some(filter),
+            cut: resource_version.parse().ok().zip(options.limit).filter(|_| meta.resumable),
+            meta: PageMeta { resource_version, continue_token: meta.continue_token, remaining: None },
+            sent: 0,
+            last: None,
+            len: meta.len.filter(|_| !selects),
+        })
+    }
+
+    /// Objects that have been selected already.
+    pub(super) fn of(objects: Vec<Encoded>, meta: PageMeta) -> Self {
+        let items: Items = Box::new(objects.into_iter().map(Ok));
+        Self { items: items.peekable(), filter: None, meta, cut: None, sent: 0, last: None, len: None }
+    }
+
+    pub(crate) fn meta(&mut self) -> PageMeta {
+        if let (Some((revision, _)), Some(last)) = (self.cut, self.last.take())
+            && self.items.peek().is_some()
+        {
+            let remaining = self.len.map(|len| len.saturating_sub(self.sent as u64));
+            self.meta.continue_token = Some(ContinueToken { revision, after: key(&last), remaining }.encode());
+            self.meta.remaining = remaining;
+        }
+        self.meta.clone()
+    }
+}
+
+impl Iterator for Page {
+    type Item = Result<Encoded>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.last.is_some() {
+            return None;
+        }
+        let Some(filter) = &self.filter else { return self.items.next() };
+        let object = self.items.find_map(|stored| stored.and_then(|stored| filter.select(stored)).transpose())?;
+        self.sent += 1;
+        if self.cut.is_some_and(|(_, limit)| self.sent >= limit) {
+            self.last = object.as_ref().ok().cloned();
+        }
+        Some(object)
+    }
+}
+
+/// Catches a Store that ignored the version asked for.
+fn check_version(given: Option<&str>, options: &ListOptions) -> Result<()> {
+    let Some(wanted) = options.resource_version().filter(|wanted| *wanted != "0") else { return Ok(()) };
+    match (wanted.parse::<u64>(), given.map(str::parse::<u64>)) {
+        (Ok(wanted), Some(Ok(given))) if given < wanted => Err(Error::version_too_large(wanted, given)),
+        _ if options.exact && given != Some(wanted) => {
+            Err(Error::expired("The resourceVersion for the provided list is too old."))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Stands in for the version of a list whose Store gave none. Clients need one to watch from.
+fn newest_version(objects: &[Encoded]) -> String {
+    let versions =
+        objects.iter().map(|object| object.resource_version().and_then(|version| version.parse().ok()).unwrap_or(1u64));
+    // A watch from "0" begins with whatever exists, so nothing is missed after an empty list.
+    versions.max().unwrap_or_default().to_string()
+}

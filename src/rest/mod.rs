@@ -1,0 +1,132 @@
+//! The verbs, as kube-apiserver performs them on a custom resource: no HTTP and no generics.
+
+mod action;
+mod create;
+mod decode;
+mod delete;
+mod endpoint;
+mod fields;
+mod filter;
+mod list;
+mod locks;
+mod review;
+mod scale;
+mod update;
+mod versions;
+mod watch;
+
+use std::sync::Arc;
+
+pub(crate) use decode::{Body, Syntax};
+pub(crate) use endpoint::{Action, Backend, Endpoint, Hook};
+pub(crate) use list::Page;
+pub(crate) use scale::scale_table;
+pub(crate) use update::{Change, Part};
+pub(crate) use watch::{WatchEvent, WatchStart, Watcher};
+
+use crate::{
+    admission::Admission,
+    context::Context,
+    definition::Version,
+    error::{Error, Result},
+    object::Encoded,
+    store::{ListOptions, Verb},
+};
+
+/// One authorized request to one version of one resource.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub endpoint: &'a Arc<Endpoint>,
+    pub version: &'a Arc<Version>,
+    pub ctx: &'a Context,
+    pub admission: Option<&'a dyn Admission>,
+}
+
+/// What a write answers with.
+pub(crate) enum Outcome {
+    Created(Encoded),
+    /// Updated, unchanged, or marked for deletion.
+    Kept(Encoded),
+    Deleted(Encoded),
+}
+
+impl Outcome {
+    pub(crate) fn into_object(self) -> Encoded {
+        let (Self::Created(object) | Self::Kept(object) | Self::Deleted(object)) = self;
+        object
+    }
+}
+
+/// How often a write reads again after losing a race with another replica, or with the Store's other writers.
+const MAX_ATTEMPTS: u32 = 30;
+
+impl Call<'_> {
+    /// The object, at least as new as `not_older_than`.
+    pub(crate) async fn get(self, name: &str, not_older_than: Option<&str>) -> Result<Encoded> {
+        let stored = match not_older_than.filter(|version| self.endpoint.built_in && *version != "0") {
+            Some(version) => self.find_in_list(name, Some(version)).await?,
+            None => self.find(name).await?,
+        };
+        self.present(stored.ok_or_else(Error::not_found)?)
+    }
+
+    /// The object as the Store holds it.
+    async fn find(self, name: &str) -> Result<Option<Encoded>> {
+        // A Store that ignores the namespace must not show one namespace's object in another.
+        let here = |object: &Encoded| object.namespace().is_none() || object.namespace() == self.ctx.namespace();
+        Ok(self.find_anywhere(name).await?.filter(|object| !self.endpoint.definition.namespaced || here(object)))
+    }
+
+    async fn find_anywhere(self, name: &str) -> Result<Option<Encoded>> {
+        if !self.endpoint.store_verbs.contains(Verb::Get) {
+            return self.find_in_list(name, None).await;
+        }
+        match self.endpoint.backend.get(self.ctx, name).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    async fn find_in_list(self, name: &str, not_older_than: Option<&str>) -> Result<Option<Encoded>> {
+        let mut options = ListOptions { resource_version: not_older_than.map(Into::into), ..ListOptions::default() };
+        options.field_selector.require("metadata.name", name);
+        let wanted = |object: &Encoded| object.name() == name && object.namespace() == self.ctx.namespace();
+        let mut list = self.endpoint.backend.list(self.ctx, &options).await?;
+        list.items.find(|item| item.as_ref().map_or(true, wanted)).transpose()
+    }
+
+    fn present(self, stored: Encoded) -> Result<Encoded> {
+        self.endpoint.present(stored, self.version)
+    }
+
+    /// Names the object in a refusal.
+    pub(crate) fn about(self, name: &str, error: Error) -> Error {
+        error.about(self.endpoint.definition.subject(name))
+    }
+
+    /// Runs `attempt`, which reads and then writes `name`, until it is not overtaken between the two.
+    async fn with_retries<T, F>(self, name: &str, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Option<T>>>,
+    {
+        let _turn = self.endpoint.locks.lock(self.ctx.namespace(), name).await;
+        for failures in 0..MAX_ATTEMPTS {
+            if failures > 1 {
+                let pause = fastrand::u64(..=u64::from(failures) * 2);
+                tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
+            }
+            if let Some(done) = attempt().await? {
+                return Ok(done);
+            }
+        }
+        Err(Error::stale())
+    }
+}
+
+/// `None` if the Store says that someone else wrote first.
+fn unless_overtaken<T>(written: Result<T>) -> Result<Option<T>> {
+    match written {
+        Err(error) if error.is_stale() => Ok(None),
+        written => written.map(Some),
+    }
+}

@@ -1,0 +1,114 @@
+//! Everyone who has a say in a write: admission, the Delegate's hooks and the schema.
+
+use serde_json::Value;
+
+use super::{Call, Part, fields, versions::prune};
+use crate::{
+    admission::{Operation, Review},
+    apply,
+    error::{Cause, Error, Result},
+    metadata, names,
+};
+
+impl Call<'_> {
+    pub(super) fn review<'a>(&'a self, operation: Operation, name: &'a str, old: Option<&'a Value>) -> Review<'a> {
+        let (api_version, kind) = (&self.version.api_version, &self.endpoint.definition.kind);
+        Review { ctx: self.ctx, operation, name, api_version, kind, old, versions: self }
+    }
+
+    /// Mutating admission, for a create or an update.
+    pub(super) async fn admit(self, old: Option<&Value>, new: &mut Value) -> Result<()> {
+        let Some(admission) = self.admission else { return Ok(()) };
+        let name = fields::meta(new, "name").to_owned();
+        let review = self.review(operation(old), &name, old);
+        if !admission.may_mutate(review) {
+            return admission.mutate(review, Some(new)).await.map(drop);
+        }
+        let managed = new["metadata"]["managedFields"].clone();
+        if admission.mutate(review, Some(new)).await? {
+            prune(new, self.version)?;
+            self.version.schema.apply_defaults(new);
+            if new["metadata"].get("managedFields").is_some_and(|changed| !apply::is_valid(changed)) {
+                self.ctx.warn(".metadata.managedFields was in an invalid state after admission; the change was undone");
+                fields::set(fields::metadata(new), "managedFields", managed);
+            }
+            self.ensure_namespace(new)?;
+        }
+        Ok(())
+    }
+
+    /// Both phases of admission, for a request that stores no new object.
+    pub(super) async fn admit_whole(self, review: Review<'_>, object: Option<&Value>) -> Result<()> {
+        let Some(admission) = self.admission else { return Ok(()) };
+        admission.mutate(review, None).await?;
+        admission.validate(review, object).await
+    }
+
+    /// The Delegate's `mutate` hooks.
+    pub(super) async fn mutate(self, old: Option<&Value>, new: &mut Value, part: Part) -> Result<()> {
+        let (endpoint, storage) = (self.endpoint, &self.endpoint.definition.storage);
+        for hook in &endpoint.mutators {
+            let stored_old = old.map(|old| endpoint.in_version(old, storage)).transpose()?;
+            let mutating = hook(self.ctx, stored_old.as_deref(), &*endpoint.in_version(new, storage)?);
+            let mutated = match mutating.await {
+                Ok(mutated) => mutated,
+                // If the object did not even fit the hook's type, the schema says why more clearly.
+                Err(error) if error.code() == 400 => return Error::check(self.causes(old, new, part)).and(Err(error)),
+                Err(error) => return Err(error),
+            };
+            *new = endpoint.convert(mutated, self.version)?;
+            prune(new, self.version)?;
+            self.version.schema.apply_defaults(new);
+            self.ensure_namespace(new)?;
+        }
+        Ok(())
+    }
+
+    /// The schema, the metadata rules and the Delegate's `validate` hooks.
+    pub(super) async fn validate(self, old: Option<&Value>, new: &Value, part: Part) -> Result<()> {
+        Error::check(self.causes(old, new, part))?;
+        if part != Part::Status {
+            for warning in metadata::warnings(&new["metadata"], old.map(|old| &old["metadata"])) {
+                self.ctx.warn(warning);
+            }
+        }
+        let (endpoint, storage) = (self.endpoint, &self.endpoint.definition.storage);
+        for hook in &endpoint.validators {
+            let old = old.map(|old| endpoint.in_version(old, storage)).transpose()?;
+            hook(self.ctx, old.as_deref(), &*endpoint.in_version(new, storage)?).await?;
+        }
+        Ok(())
+    }
+
+    /// Validating admission, for a create or an update.
+    pub(super) async fn approve(self, old: Option<&Value>, new: &Value) -> Result<()> {
+        let Some(admission) = self.admission else { return Ok(()) };
+        admission.validate(self.review(operation(old), fields::meta(new, "name"), old), Some(new)).await
+    }
+
+    fn causes(self, old: Option<&Value>, new: &Value, part: Part) -> Vec<Cause> {
+        let definition = &self.endpoint.definition;
+        let type_meta = [("kind", &definition.kind), ("apiVersion", &self.version.api_version)];
+        let wrong = type_meta.into_iter().filter(|(key, wanted)| new[key] != **wanted);
+        let mut causes: Vec<_> =
+            wrong.map(|(key, wanted)| Cause::invalid(key, &new[key], &format!("must be {wanted}"))).collect();
+        if !causes.is_empty() {
+            return causes;
+        }
+        causes = metadata::validate(&new["metadata"], old.map(|old| &old["metadata"]), definition.namespaced);
+        let name = fields::meta(new, "name");
+        if old.is_none() && !self.endpoint.needs_plain_name() && names::path_segment(name).is_empty() {
+            causes.retain(|cause| cause.field != "metadata.name");
+        }
+        causes.extend(match (part, old) {
+            (Part::Status, Some(old)) => self.version.schema.validate_status(new, old),
+            _ => self.version.schema.validate(new, old),
+        });
+        causes.extend(self.version.scale.iter().flat_map(|paths| super::scale::causes(paths, new, part)));
+        causes
+    }
+}
+
+fn operation(old: Option<&Value>) -> Operation {
+    if old.is_some() { Operation::Update } else { Operation::Create }
+}

@@ -1,0 +1,175 @@
+//! `/scale`: the replica count of any resource, as an `autoscaling/v1` Scale.
+
+use std::sync::{Arc, LazyLock};
+
+use serde_json::{Value, json};
+
+use super::{
+    Body, Call, Change, Outcome, Part,
+    decode::{check_name, check_type, report},
+    fields,
+    update::{check_uid, invalid_patch, patched},
+};
+use crate::{
+    admission::{Operation, Review},
+    codec::Parsed,
+    definition::{Definition, ScalePaths, Version},
+    error::{Cause, Error, Result},
+    object::Encoded,
+    table::Table,
+};
+
+const API_VERSION: &str = "autoscaling/v1";
+const KIND: &str = "Scale";
+
+/// Scale's schema and columns, in the form in which any other kind's are known.
+static SCALE: LazyLock<Arc<Version>> = LazyLock::new(|| {
+    let replicas = json!({"type": "integer", "format": "int32"});
+    let crd = json!({"metadata": {"name": "scales.autoscaling.invalid"}, "spec": {
+        "group": "autoscaling.invalid", "scope": "Namespaced", "names": {"kind": KIND, "plural": "scales"},
+        "versions": [{
+            "name": "v1", "served": true, "storage": true,
+            "schema": {"openAPIV3Schema": {"type": "object", "properties": {
+                "spec": {"type": "object", "properties": {"replicas": replicas}},
+                "status": {"type": "object", "properties": {"replicas": replicas, "selector": {"type": "string"}}},
+            }}},
+            "additionalPrinterColumns": [
+                {"name": "Desired", "type": "integer", "jsonPath": ".spec.replicas", "description": "Number of desired replicas"},
+                {"name": "Available", "type": "integer", "jsonPath": ".status.replicas", "description": "Number of actual replicas"},
+                {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+            ],
+        }],
+    }});
+    let crd = serde_json::from_value(crd).expect("this is a CRD");
+    Definition::from_crd(&crd).expect("this CRD is valid").storage
+});
+
+pub(crate) fn scale_table() -> Arc<Table> {
+    Arc::new(Table::new(&SCALE, None))
+}
+
+impl Call<'_> {
+    pub(crate) fn scale_of(self, object: &Encoded) -> Result<Encoded> {
+        let (object, paths) = (object.decode()?, self.scale_paths()?);
+        if at(&object, &paths.spec_replicas).is_null() {
+            return Err(Error::internal_shown(format!(
+                "the spec replicas field {:?} does not exist",
+                dotted(&paths.spec_replicas)
+            )));
+        }
+        Encoded::new(&scale(&object, paths))
+    }
+
+    pub(crate) async fn update_scale(self, name: &str, change: Change, body: &Body) -> Result<Outcome> {
+        let updated = self.with_retries(name, || self.try_update_scale(name, change, body)).await?;
+        Encoded::new(&scale(&updated.into_object().decode()?, self.scale_paths()?)).map(Outcome::Kept)
+    }
+
+    async fn try_update_scale(self, name: &str, change: Change, body: &Body) -> Result<Option<Outcome>> {
+        let paths = self.scale_paths()?;
+        let live = self.live(name).await?.ok_or_else(Error::not_found)?;
+        let (old, mut object) = (scale(&live.value, paths), live.value.clone());
+        let manager = self.field_manager(Part::Main);
+        let mut new = match change {
+            Change::Replace => body.parse().and_then(|parsed| self.tidy_scale(parsed)).map_err(Error::bad_request)?,
+            Change::Apply => {
+                let patch = self.apply_patch(body, API_VERSION)?;
+                manager.apply_scale(&mut object, &paths.spec_replicas, &old, patch, self.ctx.options.force)?
+            }
+            _ => self.tidy_scale(patched(&old, change, body)?).map_err(|why| invalid_patch(&why))?,
+        };
+        self.ensure_namespace(&mut new)?;
+        check_name(&new, name)?;
+        check_uid(&new, &old)?;
+        if change != Change::Apply {
+            manager.update_scale(&mut object, &paths.spec_replicas, &old, &new);
+        }
+
+        let review =
+            Review { api_version: API_VERSION, kind: KIND, ..self.review(Operation::Update, name, Some(&old)) };
+        if let Some(admission) = self.admission {
+            admission.mutate(review, Some(&mut new)).await?;
+        }
+        let replicas = new["spec"]["replicas"].as_i64();
+        if replicas.is_none() && change != Change::Replace && at(&live.value, &paths.spec_replicas).is_null() {
+            return Err(Error::bad_request(format!(
+                "the spec replicas field {:?} cannot be empty",
+                dotted(&paths.spec_replicas)
+            )));
+        }
+        let slot = paths
+            .spec_replicas
+            .iter()
+            .fold(&mut object, |parent, key| fields::map(parent).entry(key).or_insert(Value::Null));
+        *slot = replicas.unwrap_or_default().into();
+        // Unlike the object itself, a Scale may be written without a version.
+        if !fields::meta(&new, "resourceVersion").is_empty() {
+            fields::copy(&new["metadata"], fields::metadata(&mut object), "resourceVersion");
+        }
+        self.version.schema.apply_defaults(&mut object);
+        self.prepare(&live.value, &mut object, Part::Main).await?;
+        if let Some(admission) = self.admission {
+            admission.validate(review, Some(&scale(&object, paths))).await?;
+        }
+        self.commit(&live, object).await
+    }
+
+    fn tidy_scale(self, Parsed { mut value, duplicates }: Parsed) -> Result<Value, String> {
+        for (key, default) in [("apiVersion", API_VERSION), ("kind", KIND)] {
+            value.as_object_mut().map(|scale| scale.entry(key).or_insert(default.into()));
+        }
+        check_type(&value, API_VERSION)?;
+        let mut unknown = Vec::new();
+        SCALE.schema.prune(&mut value, &mut unknown)?;
+        let replicas = &value["spec"]["replicas"];
+        let fits = replicas.is_null() || replicas.as_i64().is_some_and(|count| i32::try_from(count).is_ok());
+        if value["kind"] != KIND || !fits || !matches!(value["spec"], Value::Null | Value::Object(_)) {
+            return Err("the body must be a Scale, with a 32-bit integer in spec.replicas".into());
+        }
+        report(self.ctx, duplicates, &unknown).map(|()| value)
+    }
+
+    fn scale_paths(&self) -> Result<&ScalePaths> {
+        self.version.scale.as_ref().ok_or_else(Error::not_found)
+    }
+}
+
+fn scale(object: &Value, paths: &ScalePaths) -> Value {
+    let count = |path| at(object, path).as_i64().unwrap_or_default();
+    let mut scale = json!({
+        "apiVersion": API_VERSION, "kind": KIND, "spec": {}, "status": {"replicas": count(&paths.status_replicas)},
+    });
+    for key in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
+        fields::copy(&object["metadata"], fields::metadata(&mut scale), key);
+    }
+    fields::set(&mut scale["spec"], "replicas", Some(count(&paths.spec_replicas)).filter(|count| *count != 0));
+    let selector = paths.label_selector.as_ref().and_then(|path| at(object, path).as_str());
+    fields::set(&mut scale["status"], "selector", selector.filter(|selector| !selector.is_empty()));
+    scale
+}
+
+/// Whatever the schema says, the fields that a Scale shows must fit one.
+pub(super) fn causes(paths: &ScalePaths, object: &Value, part: Part) -> Vec<Cause> {
+    let counts = [&paths.spec_replicas, &paths.status_replicas].into_iter().skip(usize::from(part == Part::Status));
+    let mut causes: Vec<_> = counts
+        .map(|path| (path, at(object, path)))
+        .filter(|(_, count)| {
+            !count.is_null() && !count.as_i64().is_some_and(|count| (0..=i32::MAX.into()).contains(&count))
+        })
+        .map(|(path, count)| Cause::invalid(dotted(path), count, "should be a non-negative 32-bit integer"))
+        .collect();
+    if let Some(path) =
+        paths.label_selector.as_ref().filter(|path| !matches!(at(object, path), Value::Null | Value::String(_)))
+    {
+        causes.push(Cause::invalid(dotted(path), at(object, path), "should be a string"));
+    }
+    causes
+}
+
+fn at<'a>(object: &'a Value, path: &[String]) -> &'a Value {
+    path.iter().fold(object, |parent, key| &parent[key])
+}
+
+fn dotted(path: &[String]) -> String {
+    format!(".{}", path.join("."))
+}

@@ -1,0 +1,272 @@
+use serde_json::Value;
+
+use super::{
+    Body, Call, Outcome,
+    decode::{check_name, check_type, report},
+    fields, unless_overtaken,
+};
+use crate::{
+    apply::{self, FieldManager},
+    auth::Attributes,
+    codec::Parsed,
+    error::{Cause, Error, Result, Subject},
+    object::{Encoded, non_empty},
+    patch,
+    store::Verb,
+};
+
+/// What a write may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    /// All but the status, if that is a subresource.
+    Main,
+    Status,
+    /// Everything at once, which only the server itself may do.
+    Whole,
+}
+
+/// How the body of a PUT or PATCH gives the new object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    Replace,
+    MergePatch,
+    JsonPatch,
+    Apply,
+}
+
+/// The object before a write.
+pub(super) struct Live {
+    pub stored: Encoded,
+    /// In the request's version.
+    pub value: Value,
+}
+
+impl Call<'_> {
+    pub(crate) async fn update(self, name: &str, part: Part, change: Change, body: &Body) -> Result<Outcome> {
+        self.with_retries(name, || self.try_update(name, part, change, body)).await
+    }
+
+    /// The server's own read-modify-write. `edit` runs again whenever someone else writes first.
+    pub(crate) async fn modify(self, name: &str, edit: &(dyn Fn(Encoded) -> Result<Value> + Sync)) -> Result<Outcome> {
+        let attempt = || async {
+            let live = self.live(name).await?.ok_or_else(Error::not_found)?;
+            let edited = Parsed { value: edit(Encoded::new(&live.value)?)?, duplicates: Vec::new() };
+            let mut new = self.tidy(edited).map_err(Error::bad_request)?;
+            self.record_update(Some(&live.value), &mut new, Part::Whole);
+            self.prepare(&live.value, &mut new, Part::Whole).await?;
+            self.commit(&live, new).await
+        };
+        self.with_retries(name, attempt).await
+    }
+
+    async fn try_update(self, name: &str, part: Part, change: Change, body: &Body) -> Result<Option<Outcome>> {
+        let replacement = (change == Change::Replace).then(|| self.replacement(name, body)).transpose()?;
+        let live = self.live(name).await?;
+        let old = live.as_ref().map(|live| &live.value);
+        let may_create = part == Part::Main && self.endpoint.verbs.contains(Verb::Create);
+        let mut new = match (replacement, old) {
+            (Some(new), Some(old)) => {
+                check_uid(&new, old)?;
+                new
+            }
+            (Some(new), None) if may_create && self.endpoint.create_on_update => new,
+            (None, _) if change == Change::Apply && (old.is_some() || may_create) => self.applied(old, body, part)?,
+            (None, Some(old)) => self.tidy(patched(old, change, body)?).map_err(|why| invalid_patch(&why))?,
+            _ => return Err(Error::not_found()),
+        };
+        self.ensure_namespace(&mut new)?;
+        check_name(&new, name)?;
+        if change != Change::Apply {
+            self.record_update(old, &mut new, part);
+        }
+        let Some(live) = &live else { return self.create_instead(name, new).await };
+        self.admit(old, &mut new).await?;
+        self.prepare(&live.value, &mut new, part).await?;
+        self.approve(old, &new).await?;
+        self.commit(live, new).await
+    }
+
+    pub(super) async fn live(self, name: &str) -> Result<Option<Live>> {
+        let Some(stored) = self.find(name).await? else { return Ok(None) };
+        let mut value = self.endpoint.to_value(&stored, self.version)?;
+        self.ensure_namespace(&mut value)?;
+        Ok(Some(Live { stored, value }))
+    }
+
+    fn replacement(self, name: &str, body: &Body) -> Result<Value> {
+        let mut object = self.decode(body)?;
+        self.ensure_namespace(&mut object)?;
+        check_name(&object, name).map(|()| object)
+    }
+
+    fn applied(self, old: Option<&Value>, body: &Body, part: Part) -> Result<Value> {
+        let patch = self.apply_patch(body, &self.version.api_version)?;
+        let mut object = self.field_manager(part).apply(old, patch, self.ctx.options.force)?;
+        self.version.schema.prune(&mut object, &mut Vec::new()).map_err(Error::bad_request)?;
+        self.version.schema.apply_defaults(&mut object);
+        Ok(object)
+    }
+
+    pub(super) fn apply_patch(self, body: &Body, api_version: &str) -> Result<Value> {
+        let refuse = |why| Error::bad_request(format!("error decoding YAML: {why}"));
+        let Parsed { value, duplicates } = body.parse().map_err(refuse)?;
+        report(self.ctx, duplicates, &[]).map_err(refuse)?;
+        check_type(&value, api_version).map_err(|why| Error::bad_request(format!("invalid object type: {why}")))?;
+        Ok(value)
+    }
+
+    /// A PUT or an apply that finds nothing. Only this server can know that `create` is needed too.
+    async fn create_instead(self, name: &str, mut new: Value) -> Result<Option<Outcome>> {
+        let uid = fields::meta(&new, "uid");
+        if !uid.is_empty() {
+            let why =
+                format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
+            return Err(Error::conflict(why));
+        }
+        self.ctx
+            .require(&Attributes { verb: "create".into(), name: name.into(), ..self.ctx.attributes.clone() })
+            .await?;
+        fields::set(fields::metadata(&mut new), "resourceVersion", Value::Null);
+        self.admit(None, &mut new).await?;
+        check_name(&new, name)?;
+        match self.insert(&mut new, Part::Main).await {
+            // Another replica created it meanwhile. Any other Store may be hiding someone else's object.
+            Err(error) if error.is_already_exists() && self.endpoint.built_in => Ok(None),
+            created => created.map(Some),
+        }
+    }
+
+    pub(super) fn field_manager<'a>(&'a self, part: Part) -> FieldManager<'a> {
+        FieldManager {
+            versions: &**self.endpoint,
+            api_version: &self.version.api_version,
+            subresource: if part == Part::Status { "status" } else { "" },
+            manager: self.ctx.field_manager(),
+        }
+    }
+
+    /// Notes in `managedFields` who changed what.
+    pub(super) fn record_update(self, old: Option<&Value>, new: &mut Value, part: Part) {
+        // A review has no next write to conflict with.
+        if self.endpoint.can_find() {
+            self.field_manager(part).update(old, new);
+        }
+    }
+
+    /// Checks the version, puts back what this write may not change, and validates the result.
+    pub(super) async fn prepare(self, old: &Value, new: &mut Value, part: Part) -> Result<()> {
+        self.check_resource_version(old, new)?;
+        if part == Part::Status {
+            let mut kept = old.clone();
+            fields::copy(new, &mut kept, "status");
+            fields::copy(&new["metadata"], fields::metadata(&mut kept), "managedFields");
+            *new = kept;
+            self.version.schema.apply_defaults(new);
+        } else if part == Part::Main && self.version.status {
+            fields::copy(old, new, "status");
+        }
+        keep_system_metadata(old, new);
+        self.mutate(Some(old), new, part).await?;
+        if !self.endpoint.store_owns_metadata && self.changes_generation(old, new) {
+            fields::set(fields::metadata(new), "generation", fields::generation(old).saturating_add(1));
+        }
+        apply::ignore_timestamp_changes(old, new);
+        self.validate(Some(old), new, part).await
+    }
+
+    fn check_resource_version(self, old: &Value, new: &Value) -> Result<()> {
+        match fields::meta(new, "resourceVersion") {
+            given if given == fields::meta(old, "resourceVersion") => Ok(()),
+            "" | "0" => {
+                let cause = Cause::invalid("metadata.resourceVersion", &0, "must be specified for an update");
+                let subject = self.endpoint.definition.subject(fields::meta(old, "name"));
+                Err(Error::invalid_fields(vec![cause]).about(Subject { kind: subject.resource, ..subject }))
+            }
+            _ => Err(Error::stale()),
+        }
+    }
+
+    fn changes_generation(self, old: &Value, new: &Value) -> bool {
+        let counts = |key: &&String| *key != "metadata" && !(self.version.status && *key == "status");
+        let mut keys =
+            [old, new].into_iter().filter_map(Value::as_object).flat_map(|object| object.keys()).filter(counts);
+        // Each key comes twice; the second time it needs no deep comparison.
+        let shared = old.as_object().map_or(0, |old| old.keys().filter(counts).count());
+        keys.by_ref().take(shared).any(|key| old.get(key) != new.get(key)) || keys.any(|key| old.get(key).is_none())
+    }
+
+    /// Stores `new`, unless nothing changed. Taking the last finalizer off deletes the object instead.
+    pub(super) async fn commit(self, live: &Live, mut new: Value) -> Result<Option<Outcome>> {
+        let endpoint = self.endpoint;
+        let finalized = endpoint.runs_finalizers()
+            && endpoint.store_verbs.contains(Verb::Delete)
+            && fields::is_deleting(&live.value)
+            && fields::finalizers(&new).is_empty();
+        // Writing an object back is how it moves to a new storage version.
+        let unchanged = new == live.value && live.stored.api_version() == endpoint.definition.storage.api_version;
+        if self.ctx.is_dry_run() {
+            return Ok(Some(Outcome::Kept(Encoded::new(&new)?)));
+        }
+        let written = if finalized {
+            endpoint.backend.delete(self.ctx, live.stored.clone()).await.and_then(|_| Encoded::new(&new))
+        } else if unchanged {
+            self.present(live.stored.clone())
+        } else {
+            // The Store gets its own version back, or none, rather than the one made up for it.
+            fields::set(fields::metadata(&mut new), "resourceVersion", live.stored.resource_version());
+            let updated = endpoint.backend.update(self.ctx, endpoint.to_stored(&new, self.version)?).await;
+            updated.and_then(|updated| self.present(updated))
+        };
+        unless_overtaken(written.map(Outcome::Kept))
+    }
+}
+
+fn keep_system_metadata(old: &Value, new: &mut Value) {
+    let (old, new) = (&old["metadata"], fields::metadata(new));
+    for key in ["generation", "creationTimestamp", "selfLink"] {
+        fields::copy(old, new, key);
+    }
+    if old.get("deletionTimestamp").is_some() {
+        fields::copy(old, new, "deletionTimestamp");
+    }
+    for key in ["uid", "deletionGracePeriodSeconds"] {
+        if new.get(key).is_none() {
+            fields::copy(old, new, key);
+        }
+    }
+}
+
+/// `old` with a merge patch or a JSON patch applied.
+pub(super) fn patched(old: &Value, change: Change, body: &Body) -> Result<Parsed> {
+    let patch = body.parse().map_err(|why| Error::bad_request(format!("error decoding patch: {why}")))?;
+    let mut value = old.clone();
+    match change {
+        Change::JsonPatch => patch::json_patch(&mut value, patch.value)?,
+        _ => patch::merge_patch(&mut value, &patch.value)?,
+    }
+    Ok(Parsed { value, duplicates: patch.duplicates })
+}
+
+/// kube-apiserver names no object in this refusal.
+pub(super) fn invalid_patch(why: &str) -> Error {
+    Error::invalid_fields(vec![Cause::invalid("patch", "", why)]).about(Subject {
+        group: "",
+        resource: "",
+        kind: "",
+        name: "",
+    })
+}
+
+/// A uid in a replacement says which object it is meant for.
+pub(super) fn check_uid(new: &Value, old: &Value) -> Result<()> {
+    check_precondition("UID", non_empty(fields::meta(new, "uid")), fields::meta(old, "uid"))
+}
+
+pub(super) fn check_precondition(what: &str, wanted: Option<&str>, actual: &str) -> Result<()> {
+    match wanted {
+        Some(wanted) if wanted != actual => Err(Error::conflict(format!(
+            "Precondition failed: {what} in precondition: {wanted}, {what} in object meta: {actual}"
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,216 @@
+use std::{
+    pin::Pin,
+    task::{self, Poll, ready},
+};
+
+use futures::{Stream, StreamExt};
+
+use super::{
+    Call, Page,
+    filter::{Filter, key},
+};
+use crate::{
+    error::Result,
+    object::Encoded,
+    store::{List, ListOptions, Verb, WatchOptions},
+    watch::{Event, Watch},
+};
+
+/// After this many events that the client does not see, other tasks get a turn.
+const MAX_SKIPPED: usize = 512;
+
+/// What comes before the changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WatchStart {
+    Nothing,
+    Objects,
+    /// The objects, then the bookmark that informers wait for.
+    ObjectsAndBookmark,
+}
+
+pub(crate) enum WatchEvent {
+    /// `ADDED`, `MODIFIED` or `DELETED`.
+    Object(&'static str, Encoded),
+    Bookmark {
+        version: String,
+        ends_initial_events: bool,
+    },
+}
+
+/// A Store's changes as one client sees them.
+pub(crate) struct Watcher {
+    filter: Filter,
+    initial: Option<Page>,
+    marks_end: bool,
+    changes: Watch<Encoded>,
+    /// What the client holds, by key, for a Store whose events do not say what an object was before.
+    held: Option<foldhash::HashMap<String, Encoded>>,
+    /// `held` is known to be what the client has. Otherwise it is a listing made since.
+    held_is_exact: bool,
+    /// Everything up to here has been sent or passed over.
+    progress: Option<String>,
+}
+
+impl Call<'_> {
+    /// A failure to start is the watch's first event if it is a 410, since kube-rs lists again only then.
+    pub(crate) async fn watch(self, options: WatchOptions, start: WatchStart) -> Result<Watcher> {
+        let mut watcher = Watcher {
+            filter: Filter::new(self, &options.label_selector, &options.field_selector)?,
+            initial: None,
+            marks_end: start == WatchStart::ObjectsAndBookmark,
+            changes: Watch::from_stream(futures::stream::empty()),
+            held: None,
+            held_is_exact: start != WatchStart::Nothing,
+            progress: None,
+        };
+        match self.start(&mut watcher, options, start).await {
+            Err(error) if error.code() == 410 => {
+                let changes = Watch::from_stream(futures::stream::iter([Err(error)]));
+                Ok(Watcher { initial: None, changes, ..watcher })
+            }
+            started => started.map(|()| watcher),
+        }
+    }
+
+    async fn start(self, watcher: &mut Watcher, mut options: WatchOptions, start: WatchStart) -> Result<()> {
+        let backend = &self.endpoint.backend;
+        let mut listing = ListOptions::default()
+            .with_label_selector(options.label_selector.clone())
+            .with_field_selector(options.field_selector.clone());
+        if start == WatchStart::Nothing {
+            options.resource_version.take_if(|version| version == "0");
+            watcher.changes = backend.watch(self.ctx, &options).await?;
+            if !watcher.changes.knows_old && watcher.filter.depends_on_content() {
+                let list = self.list_whole(&listing).await?;
+                watcher.held_is_exact =
+                    options.resource_version.is_none() || list.meta.resource_version == options.resource_version;
+                watcher.hold(Page::new(list, watcher.filter.clone(), &listing)?)?;
+            }
+            watcher.progress = options.resource_version;
+            return Ok(());
+        }
+
+        listing.resource_version = options.resource_version.take();
+        let mut list = self.list_whole(&listing).await?;
+        options.resource_version.clone_from(&list.meta.resource_version);
+        watcher.changes = backend.watch(self.ctx, &options).await?;
+        if options.resource_version.is_none() {
+            // With no version to join them at, only a list made after the watch began leaves no gap.
+            list = self.list_whole(&listing).await?;
+        }
+        let mut page = Page::new(list, watcher.filter.clone(), &listing)?;
+        if !watcher.changes.knows_old && (watcher.filter.depends_on_content() || options.resource_version.is_none()) {
+            let meta = page.meta();
+            page = Page::of(watcher.hold(page)?, meta);
+        }
+        watcher.initial = Some(page);
+        Ok(())
+    }
+
+    /// Every page that the Store has.
+    async fn list_whole(self, options: &ListOptions) -> Result<List<Encoded>> {
+        if !self.endpoint.store_verbs.contains(Verb::List) {
+            return Ok(List::new([]));
+        }
+        let mut list = self.endpoint.backend.list(self.ctx, options).await?;
+        let mut next = ListOptions { resource_version: None, ..options.clone() };
+        while let Some(token) =
+            list.meta.continue_token.take().filter(|token| next.continue_token.as_ref() != Some(token))
+        {
+            next.continue_token = Some(token);
+            let page = self.endpoint.backend.list(self.ctx, &next).await?;
+            list.meta.continue_token = page.meta.continue_token;
+            list.items = Box::new(list.items.collect::<Vec<_>>().into_iter().chain(page.items));
+        }
+        Ok(list)
+    }
+}
+
+impl Watcher {
+    /// A bookmark for how far the watch has come, once the initial events are over.
+    pub(crate) fn bookmark(&self) -> Option<WatchEvent> {
+        self.progress.clone().map(|version| WatchEvent::Bookmark { version, ends_initial_events: false })
+    }
+
+    fn hold(&mut self, page: Page) -> Result<Vec<Encoded>> {
+        let objects = page.collect::<Result<Vec<_>>>()?;
+        self.held = Some(objects.iter().map(|object| (key(object), object.clone())).collect());
+        Ok(objects)
+    }
+
+    fn next_initial(&mut self) -> Option<Result<WatchEvent>> {
+        let page = self.initial.as_mut()?;
+        if let Some(object) = page.next() {
+            return Some(object.map(|object| WatchEvent::Object("ADDED", object)));
+        }
+        let version = page.meta().resource_version;
+        (self.initial, self.progress) = (None, Some(version.clone()));
+        self.marks_end.then_some(Ok(WatchEvent::Bookmark { version, ends_initial_events: true }))
+    }
+
+    fn translate(&mut self, event: Event<Encoded>) -> Result<Option<WatchEvent>> {
+        let (kind, old, object) = match event {
+            Event::Added(object) => ("ADDED", None, object),
+            Event::Modified(object) => ("MODIFIED", None, object),
+            Event::Changed { old, new } => ("MODIFIED", Some(old), new),
+            Event::Deleted(object) => ("DELETED", None, object),
+            Event::Bookmark(version) => {
+                self.progress = Some(version);
+                return Ok(self.bookmark());
+            }
+        };
+        if let Some(version) = object.resource_version() {
+            version.clone_into(self.progress.get_or_insert_default());
+        }
+        if !self.filter.covers(&object) {
+            return Ok(None);
+        }
+        let selected = self.filter.select(object.clone())?;
+        let before = match (&mut self.held, &selected) {
+            (Some(held), Some(selected)) if kind != "DELETED" => held.insert(key(selected), selected.clone()),
+            (Some(held), _) => held.remove(&key(&object)),
+            (None, _) if !self.filter.depends_on_content() => {
+                return Ok(selected.map(|object| WatchEvent::Object(kind, object)));
+            }
+            (None, _) => None,
+        };
+        let (before, sure) = match old {
+            Some(old) => (self.filter.select(old)?, true),
+            None => (before, self.held.is_some() && self.held_is_exact),
+        };
+        let gone = |before: Encoded| match object.resource_version() {
+            Some(version) => WatchEvent::Object("DELETED", before.with_resource_version(version)),
+            None => WatchEvent::Object("DELETED", before),
+        };
+        Ok(match (kind, before, selected) {
+            ("DELETED", _, Some(last)) => Some(WatchEvent::Object(kind, last)),
+            // A change that the initial list showed already.
+            (_, Some(before), Some(now)) if sure && before.json() == now.json() => None,
+            ("ADDED", _, Some(now)) if !sure => Some(WatchEvent::Object(kind, now)),
+            (_, None, Some(now)) => Some(WatchEvent::Object("ADDED", now)),
+            (_, Some(_), Some(now)) => Some(WatchEvent::Object("MODIFIED", now)),
+            (_, Some(before), None) => Some(gone(before)),
+            // The client may hold it from before the listing. A needless DELETED is harmless, and a missing one is not.
+            ("MODIFIED", None, None) if !sure => Some(gone(self.filter.present(object.clone())?)),
+            (_, None, None) => None,
+        })
+    }
+}
+
+impl Stream for Watcher {
+    type Item = Result<WatchEvent>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Some(event) = self.next_initial() {
+            return Poll::Ready(Some(event));
+        }
+        for _ in 0..MAX_SKIPPED {
+            let Some(event) = ready!(self.changes.poll_next_unpin(cx)) else { return Poll::Ready(None) };
+            if let Some(event) = event.and_then(|event| self.translate(event)).transpose() {
+                return Poll::Ready(Some(event));
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}

@@ -1,0 +1,92 @@
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use super::late_client::LateClient;
+use crate::{
+    auth::{Authenticator, Authorizer, DynAuthenticator, DynAuthorizer},
+    delegate::{Delegate, Registration},
+    error::ServerError,
+    object::Object,
+    storage::Storage,
+    store::IntoList,
+};
+
+/// Says what a server serves. [`run`](Self::run) then gives the program its commands and flags.
+///
+/// Nothing is connected or opened before the server starts, so `--help` and `manifests` work anywhere.
+///
+/// ```no_run
+/// use kube_delegate::{Server, ServerError};
+/// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+/// # #[kube(group = "demo.example.com", version = "v1", kind = "Note", namespaced)]
+/// # struct NoteSpec { text: String }
+///
+/// #[tokio::main]
+/// async fn main() -> Result<(), ServerError> {
+///     let server = Server::builder();
+///     let notes = server.storage().delegate::<Note>();
+///     server.resource(notes).run().await
+/// }
+/// ```
+#[must_use]
+pub struct ServerBuilder {
+    pub(crate) resources: Vec<Result<Registration, ServerError>>,
+    pub(super) authenticators: Vec<Arc<dyn DynAuthenticator>>,
+    pub(super) authorizer: Option<Arc<dyn DynAuthorizer>>,
+    /// Empty if nobody asked for it, and then no database is opened.
+    pub(super) storage: OnceLock<Storage>,
+    pub(super) client: LateClient,
+    /// The program's own flags, as added to each command.
+    pub(crate) own_flags: OnceLock<fn(clap::Command) -> clap::Command>,
+}
+
+impl ServerBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            resources: Vec::new(),
+            authenticators: Vec::new(),
+            authorizer: None,
+            storage: OnceLock::new(),
+            client: LateClient::default(),
+            own_flags: OnceLock::new(),
+        }
+    }
+
+    /// Serves one more resource, in any group and version.
+    pub fn resource<T: Object, TList: IntoList<T>>(mut self, delegate: Delegate<T, TList>) -> Self {
+        self.resources.push(delegate.into_registration());
+        self
+    }
+
+    /// Adds an authenticator. They are asked in order, after client certificates and before the cluster.
+    pub fn authenticator(mut self, authenticator: impl Authenticator) -> Self {
+        self.authenticators.push(Arc::new(authenticator));
+        self
+    }
+
+    /// Decides what callers may do, instead of the cluster. For the server to stay available it must
+    /// let `system:authenticated` get the discovery and OpenAPI paths.
+    pub fn authorizer(mut self, authorizer: impl Authorizer) -> Self {
+        self.authorizer = Some(Arc::new(authorizer));
+        self
+    }
+
+    /// The storage that `--store` names. It can be used once the server has started.
+    pub fn storage(&self) -> Storage {
+        self.storage.get_or_init(Storage::deferred).clone()
+    }
+
+    /// A client for the cluster, with the server's own rights. It can be used once the server has
+    /// started under `serve`; under `dev` there is no cluster, and every call fails.
+    pub fn client(&self) -> kube::Client {
+        self.client.handle()
+    }
+}
+
+impl fmt::Debug for ServerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerBuilder").finish_non_exhaustive()
+    }
+}

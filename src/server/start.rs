@@ -1,0 +1,199 @@
+//! From a builder and its flags to a server that is listening.
+
+use std::{
+    io::ErrorKind,
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use futures::FutureExt;
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone};
+use crate::{
+    admission::Admission,
+    auth::DynAuthorizer,
+    cluster::{self, Authentication, AuthenticationOptions, AuthorizationOptions, DelegatedAuthorizer},
+    delegate::Registration,
+    discovery::{self, Discovery},
+    error::ServerError,
+    http::{self, Access, Handler, Health, Limits, Metrics, Resources},
+    openapi::OpenApi,
+    storage::Storage,
+    tls::{self, Authority, ServingCertificate},
+};
+
+/// What depends on whether there is a cluster.
+struct Surroundings {
+    address: SocketAddr,
+    tls: Arc<rustls::ServerConfig>,
+    access: Access,
+    admission: Option<Arc<dyn Admission>>,
+}
+
+/// What the parts of a server add to as it is put together.
+struct Parts {
+    described: Vec<discovery::Resource>,
+    readiness: Health,
+    background: JoinSet<Result<(), ServerError>>,
+}
+
+impl ServerBuilder {
+    /// Starts serving, for a program with a command line and logging of its own.
+    pub async fn start(mut self, config: ServerConfig) -> Result<Server, ServerError> {
+        let registrations = std::mem::take(&mut self.resources).into_iter().collect::<Result<Vec<_>, _>>()?;
+        if registrations.is_empty() {
+            return Err(ServerError::new("there is nothing to serve: pass --crd or --tokens"));
+        }
+        let described: Vec<_> = registrations.iter().map(describe).collect();
+        let discovery = Discovery::new(&described)?;
+        let mut parts = Parts { described, readiness: Health::new("readyz"), background: JoinSet::new() };
+        let Surroundings { address, tls, access, admission } = match config.mode {
+            Mode::Delegated(options) => self.behind_cluster(*options, &mut parts).await?,
+            Mode::Standalone(standalone) => self.alone(standalone).await?,
+        };
+        let Parts { described, mut readiness, mut background } = parts;
+
+        let storages = self.open_storages(config.common.store.as_deref(), &registrations).await?;
+        let (checked, counted) = (storages.clone(), storages.clone());
+        if !storages.is_empty() {
+            readiness.add("storage", move || checked.iter().try_for_each(Storage::health));
+        }
+        let metrics = Arc::new(Metrics::new(move || counted.iter().flat_map(Storage::counts).collect()));
+        let stopping = CancellationToken::new();
+        let stopped = stopping.clone();
+        readiness.add("shutdown", move || if stopped.is_cancelled() { Err("shutting down".into()) } else { Ok(()) });
+
+        let mut resources = Resources::default();
+        for Registration { endpoint, computed, .. } in registrations {
+            resources.add(&Arc::new(endpoint), computed.as_ref());
+        }
+        let handler = Arc::new(Handler {
+            access,
+            admission,
+            resources,
+            router: http::router(discovery, OpenApi::new(&described), readiness, metrics.clone()),
+            limits: Limits::new(config.common.limits),
+            metrics,
+            shutdown: CancellationToken::new(),
+            abort: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            stalls: Default::default(),
+        });
+        let (listener, address) = listen(address).await?;
+        background.spawn(http::serve(listener, tls, handler.clone()).map(Ok));
+        let names: Vec<_> = described.iter().map(|resource| resource.definition.name()).collect();
+        tracing::info!(%address, resources = names.join(","), "serving");
+        Ok(Server {
+            address,
+            handler,
+            storages,
+            background,
+            stopping,
+            shutdown_delay: config.common.shutdown_delay_duration,
+        })
+    }
+
+    async fn behind_cluster(&mut self, options: ServeOptions, parts: &mut Parts) -> Result<Surroundings, ServerError> {
+        let connect = async |file: &Option<PathBuf>| {
+            let delegated = options.authorization.authorization_kubeconfig.as_ref();
+            cluster::client(
+                cluster::connect(file.as_ref().or(options.kubeconfig.as_ref()).or(delegated).map(PathBuf::as_path))
+                    .await?,
+            )
+        };
+        let client = connect(&None).await?;
+        self.client.bind(&client);
+        let certificate = serving_certificate(&options)?;
+        let tls = tls::server_config(certificate.clone(), &options.tls_min_version)?;
+        parts.background.spawn(certificate.follow_files().map(Ok));
+
+        // Reviews have connections of their own, so that they never queue behind a Store's calls.
+        let reviewer = connect(&options.authentication.authentication_kubeconfig).await?;
+        let custom = std::mem::take(&mut self.authenticators);
+        let authentication = Authentication::start(options.authentication.clone(), Some(reviewer), custom).await?;
+        let authorizer: Arc<dyn DynAuthorizer> = match self.authorizer.take() {
+            Some(custom) => custom,
+            None => {
+                let reviewer = connect(&options.authorization.authorization_kubeconfig).await?;
+                let delegated = DelegatedAuthorizer::new(reviewer, &options.authorization);
+                delegated.check_rights().await?;
+                Arc::new(delegated)
+            }
+        };
+        let address = (options.bind_address, options.secure_port).into();
+        Ok(Surroundings {
+            address,
+            tls,
+            access: Access { authentication, authorizer, options: options.authorization },
+            admission: None,
+        })
+    }
+
+    async fn alone(&mut self, standalone: Standalone) -> Result<Surroundings, ServerError> {
+        let certificate = ServingCertificate::from_pem(&standalone.serving.cert, &standalone.serving.key)?;
+        let (address, standalone) = ((Ipv4Addr::LOCALHOST, standalone.port).into(), Arc::new(standalone));
+        let mut custom = std::mem::take(&mut self.authenticators);
+        custom.insert(0, standalone.clone());
+        let access = Access {
+            authentication: Authentication::start(AuthenticationOptions::default(), None, custom).await?,
+            authorizer: self.authorizer.take().unwrap_or(standalone),
+            options: AuthorizationOptions::default(),
+        };
+        Ok(Surroundings { address, tls: tls::server_config(certificate, "VersionTLS12")?, access, admission: None })
+    }
+
+    async fn open_storages(
+        &self,
+        url: Option<&str>,
+        registrations: &[Registration],
+    ) -> Result<Vec<Storage>, ServerError> {
+        let chosen = url.map(str::parse::<Storage>).transpose()?;
+        if let Some(deferred) = self.storage.get() {
+            deferred.bind(&chosen.map_or_else(|| default_store(Path::new("")).parse(), Ok)?);
+        }
+        let mut storages: Vec<Storage> = Vec::new();
+        for storage in self.storage.get().into_iter().chain(registrations.iter().filter_map(|it| it.storage.as_ref())) {
+            if !storages.iter().any(|other| other.is(storage)) {
+                storage.open().await?;
+                storages.push(storage.clone());
+            }
+        }
+        Ok(storages)
+    }
+}
+
+/// Never memory, even in a build without SQLite: losing data has to be asked for.
+pub(crate) fn default_store(folder: &Path) -> String {
+    format!("sqlite:{}", folder.join("kube-delegate.db").display())
+}
+
+fn describe(Registration { endpoint, actions, .. }: &Registration) -> discovery::Resource {
+    discovery::Resource { definition: endpoint.definition.clone(), verbs: endpoint.verbs, actions: actions.clone() }
+}
+
+fn serving_certificate(options: &ServeOptions) -> Result<ServingCertificate, ServerError> {
+    let in_folder = options.cert_dir.iter().flat_map(|folder| ["apiserver", "tls"].map(|name| folder.join(name)));
+    let found =
+        in_folder.map(|stem| (stem.with_extension("crt"), stem.with_extension("key"))).find(|(cert, _)| cert.exists());
+    if let Some((cert, key)) = options.tls_cert_file.clone().zip(options.tls_private_key_file.clone()).or(found) {
+        return ServingCertificate::from_files(cert, key);
+    }
+    tracing::warn!("serving a self-signed certificate, which no caBundle matches; pass --tls-cert-file or --register");
+    let pair = Authority::generate("kube-delegate")?.issue_serving(&["localhost", "127.0.0.1"])?;
+    ServingCertificate::from_pem(pair.cert, pair.key)
+}
+
+async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), ServerError> {
+    let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+    bound.map(|(address, listener)| (listener, address)).map_err(|error| {
+        let cure = match error.kind() {
+            ErrorKind::AddrInUse => "stop what is using the port, or choose another with --secure-port",
+            ErrorKind::PermissionDenied => "choose a port above 1023 with --secure-port",
+            _ => "check --bind-address",
+        };
+        ServerError::new(format!("cannot listen on {address}: {error}; {cure}"))
+    })
+}

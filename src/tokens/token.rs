@@ -1,0 +1,102 @@
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Context, Error, Result};
+
+/// In the `extra` of a caller who came with a Token. Its value is the Token's name.
+pub(super) const BEARER_EXTRA: &str = "delegate.example.com/token";
+
+/// What the Token is for, and how long it lasts.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "delegate.example.com", version = "v1", kind = "Token", status = "TokenStatus")]
+#[kube(doc = "A Token is a credential for this server that authenticates as the user who made it.")]
+#[kube(printcolumn(name = "User", type_ = "string", json_path = ".status.user"))]
+#[kube(printcolumn(name = "Description", type_ = "string", json_path = ".spec.description"))]
+#[kube(printcolumn(name = "Enabled", type_ = "boolean", json_path = ".spec.enabled"))]
+#[kube(printcolumn(name = "Expired", type_ = "boolean", json_path = ".status.expired"))]
+#[kube(printcolumn(name = "Expires At", type_ = "string", json_path = ".status.expiresAt"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TokenSpec {
+    /// A note for its owner.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    description: Option<String>,
+    /// How long it lasts from its creation. The server has a default and a maximum. It can only shrink.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ttl_seconds: Option<i64>,
+    /// Whether it is accepted. The default is true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    enabled: Option<bool>,
+}
+
+/// Set by the server.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TokenStatus {
+    /// Who made it.
+    pub user: String,
+    /// When it stops working.
+    pub expires_at: Time,
+    /// Whether that time has passed.
+    pub expired: bool,
+    /// The bearer token. It is in the reply to the create, and nowhere else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+}
+
+/// In seconds.
+#[derive(Clone, Copy)]
+pub(super) struct Lifetimes {
+    pub default: i64,
+    pub max: i64,
+}
+
+impl Token {
+    /// Checks a write, and replaces whatever status it came with.
+    pub(super) fn settled(mut self, ctx: &Context, old: Option<Self>, lifetimes: Lifetimes) -> Result<Self> {
+        // Otherwise a stolen Token could outlive its own revocation.
+        if ctx.user().extra.contains_key(BEARER_EXTRA) {
+            return Err(Error::forbidden("a Token cannot create or change Tokens"));
+        }
+        let earlier = old.as_ref().and_then(|old| old.spec.ttl_seconds);
+        let (ttl, max) =
+            (self.spec.ttl_seconds.or(earlier).unwrap_or(lifetimes.default), earlier.unwrap_or(lifetimes.max));
+        if !(1..=max).contains(&ttl) {
+            let why = if earlier.is_some() { ", since a lifetime can only shrink" } else { "" };
+            return Err(Error::invalid("spec.ttlSeconds", format!("{ttl}: must be between 1 and {max}{why}")));
+        }
+        self.spec.ttl_seconds = Some(ttl);
+        self.spec.enabled.get_or_insert(true);
+        let created = self.metadata.creation_timestamp.as_ref().map_or_else(Timestamp::now, |time| time.0);
+        self.status = Some(TokenStatus {
+            user: old.as_ref().map_or(&*ctx.user().name, Self::owner).into(),
+            expires_at: Time(created.checked_add(SignedDuration::from_secs(ttl)).map_err(Error::internal)?),
+            expired: false,
+            value: None,
+        });
+        Ok(self.as_of_now())
+    }
+
+    /// Expiry is computed on reading, so nothing has to run at that moment.
+    pub(super) fn as_of_now(mut self) -> Self {
+        if let Some(status) = &mut self.status {
+            status.expired = status.expires_at.0 <= Timestamp::now();
+        }
+        self
+    }
+
+    pub(super) fn owner(&self) -> &str {
+        self.status.as_ref().map_or("", |status| &status.user)
+    }
+
+    /// A finalizer can keep a deleted Token on show, but not at work.
+    pub(super) fn works(self) -> bool {
+        self.spec.enabled == Some(true)
+            && self.metadata.deletion_timestamp.is_none()
+            && self.as_of_now().status.is_some_and(|status| !status.expired)
+    }
+}
