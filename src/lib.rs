@@ -10,6 +10,7 @@ mod jsonpath;
 mod names;
 mod object;
 
+mod cel;
 mod metadata;
 mod schema;
 

@@ -148,14 +148,19 @@ impl Struct {
     }
 }
 
-/// Rewrites an RFC 3339 time in UTC and whole seconds. Returns whether it is more than Go's zero time.
-fn normalize_time(text: &mut String) -> Result<bool, String> {
+/// Reads RFC 3339, without the other spellings that ISO 8601 allows.
+pub(crate) fn parse_time(text: &str) -> Option<Timestamp> {
     let bytes = text.as_bytes();
     let is_shaped = bytes.len() >= 20
         && (bytes[4], bytes[10], bytes[16]) == (b'-', b'T', b':')
         && bytes[17] != b'6'
         && (text.ends_with('Z') || bytes[bytes.len() - 3] == b':');
-    let Some(time) = text.parse::<Timestamp>().ok().filter(|_| is_shaped) else {
+    text.parse().ok().filter(|_| is_shaped)
+}
+
+/// Rewrites a time in UTC and whole seconds. Returns whether it is more than Go's zero time.
+fn normalize_time(text: &mut String) -> Result<bool, String> {
+    let Some(time) = parse_time(text) else {
         let shown = &text[..text.floor_char_boundary(64)];
         return Err(format!("parsing time {shown:?} as \"2006-01-02T15:04:05Z07:00\": cannot parse it"));
     };

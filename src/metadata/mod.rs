@@ -3,5 +3,5 @@
 mod coerce;
 mod validate;
 
-pub(crate) use coerce::coerce;
+pub(crate) use coerce::{coerce, parse_time};
 pub(crate) use validate::{validate, validate_embedded, warnings};

@@ -13,8 +13,9 @@ use super::{
     node::Contains,
     path::Path,
     pattern::Pattern,
+    rules::{Declaration, Rule},
 };
-use crate::error::Cause;
+use crate::{cel::Program, error::Cause};
 
 const UNSUPPORTED: [&str; 7] =
     ["$ref", "$schema", "id", "additionalItems", "definitions", "dependencies", "patternProperties"];
@@ -56,8 +57,9 @@ enum Place {
 #[derive(Default)]
 struct Compiler {
     causes: Vec<Cause>,
-    /// Large CRDs repeat a few patterns many times.
+    // Large CRDs repeat a few patterns and rules many times.
     patterns: HashMap<String, Arc<Pattern>>,
+    programs: HashMap<String, Arc<Program>>,
 }
 
 impl Compiler {
@@ -101,12 +103,14 @@ impl Compiler {
             schema => Box::new(self.node(schema, &Path::Field(path, "additionalProperties"), below)),
         });
         node.items = given(schema, "items").map(|items| Box::new(self.node(items, &Path::Field(path, "items"), below)));
-        node.constraints = self.constraints(schema, &node, path);
+        node.constraints = self.constraints(schema, path);
+        node.rules = self.rules(schema, &node, path);
         let any = |wanted: fn(&Contains) -> bool| node.children().any(|child| wanted(&child.contains));
         node.contains = Contains {
             defaults: node.default.is_some() || any(|below| below.defaults),
             keyed_lists: node.list_type != ListType::Atomic || any(|below| below.keyed_lists),
             resources: (node.resource && place != Place::Root) || any(|below| below.resources),
+            rules: !node.rules.is_empty() || any(|below| below.rules),
         };
         for key in UNSUPPORTED.into_iter().filter(|key| is_set(schema, key)) {
             self.forbid(path, key, &format!("{key} is not supported"));
@@ -133,7 +137,7 @@ impl Compiler {
         node
     }
 
-    fn constraints(&mut self, schema: &Value, node: &Node, path: &Path) -> Constraints {
+    fn constraints(&mut self, schema: &Value, path: &Path) -> Constraints {
         let mut size = |min, max| {
             let mut bound = |key| self.read::<f64>(schema, key, path).map(|bound| bound as usize);
             Size { min: bound(min), max: bound(max) }
@@ -158,14 +162,9 @@ impl Compiler {
                 .map(|not| Box::new(self.node(not, &Path::Field(path, "not"), Place::Alternative))),
             required: self.read(schema, "required", path).unwrap_or_default(),
             r#enum: self.read(schema, "enum", path).unwrap_or_default(),
-            format: self.read::<String>(schema, "format", path).and_then(|name| match (node.r#type, name.as_str()) {
-                _ if node.int_or_string => None,
-                (Some(Type::Integer), "int32" | "int64") | (Some(Type::Number), "float" | "double") => {
-                    Some(Format { name, check: None })
-                }
-                (None | Some(Type::String), _) => Some(Format { check: Some(format::checker(&name)?), name }),
-                _ => None,
-            }),
+            format: self
+                .read::<String>(schema, "format", path)
+                .and_then(|name| Some(Format { check: format::checker(&name)?, name })),
             pattern: self.read(schema, "pattern", path).and_then(|source| self.pattern(source, path)),
             closed: schema["additionalProperties"] == false,
             multiple_of: self.read(schema, "multipleOf", path),
@@ -175,6 +174,23 @@ impl Compiler {
             minimum,
             maximum,
         }
+    }
+
+    fn rules(&mut self, schema: &Value, node: &Node, path: &Path) -> Vec<Rule> {
+        const KEY: &str = "x-kubernetes-validations";
+        let declarations: Vec<Declaration> = self.read(schema, KEY, path).unwrap_or_default();
+        let mut compile = |source: &str| match self.programs.get(source) {
+            Some(program) => Ok(program.clone()),
+            None => {
+                let program = Arc::new(Program::compile(source, &["self", "oldSelf"])?);
+                Ok(self.programs.entry(source.to_owned()).or_insert(program).clone())
+            }
+        };
+        let rules = declarations.into_iter().enumerate().filter_map(|(index, declared)| {
+            let rule = Rule::new(declared, node, &Path::Index(&Path::Field(path, KEY), index), &mut compile);
+            rule.map_err(|cause| self.causes.push(cause)).ok()
+        });
+        rules.collect()
     }
 
     fn pattern(&mut self, source: String, path: &Path) -> Option<Arc<Pattern>> {
@@ -240,6 +256,9 @@ impl Compiler {
         }
         let Some(items) = &node.items else { return };
         let ListType::Map(keys) = &node.list_type else {
+            if items.uses_old_self() {
+                self.forbid(path, "items", "oldSelf cannot be used in the items of a list that is not a map list");
+            }
             if is_set(schema, KEYS) {
                 self.forbid(path, KEYS, "must be empty if x-kubernetes-list-type is not map");
             }

@@ -25,12 +25,11 @@ pub(super) struct Constraints {
     pub not: Option<Box<Node>>,
 }
 
-/// A format that Kubernetes knows for the node's type.
+/// A format that Kubernetes knows.
 #[derive(Debug)]
 pub(super) struct Format {
     pub name: String,
-    /// `None` for the formats of numbers.
-    pub check: Option<fn(&str) -> bool>,
+    pub check: fn(&str) -> bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

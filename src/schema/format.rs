@@ -9,7 +9,6 @@ use jiff::civil::Date;
 use regex::Regex;
 
 use super::uri::Uri;
-use crate::names;
 
 macro_rules! regex {
     ($pattern:expr) => {{
@@ -36,8 +35,7 @@ pub(crate) fn checker(name: &str) -> Option<fn(&str) -> bool> {
         "isbn" => |text| is_isbn10(text) || is_isbn13(text),
         "isbn10" => is_isbn10,
         "isbn13" => is_isbn13,
-        "k8slongname" => |text| names::dns_subdomain(text).is_empty(),
-        "k8sshortname" => |text| names::dns_label(text).is_empty(),
+
         "mac" => is_mac,
         "password" => |_| true,
         "rgbcolor" => is_rgb_color,
@@ -179,34 +177,9 @@ fn is_date_time(text: &str) -> bool {
 
 /// The nanoseconds in a duration as Go writes it: `-1h30.5m`.
 pub(crate) fn go_duration(text: &str) -> Option<i64> {
-    let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);
-    if rest == "0" {
-        return Some(0);
-    }
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total = 0i64;
-    loop {
-        let (amount, after) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
-        let unit: i64 = match unit {
-            "ns" => 1,
-            "us" | "µs" | "μs" => 1_000,
-            "ms" => 1_000_000,
-            "s" => SECOND,
-            "m" => 60 * SECOND,
-            "h" => 3600 * SECOND,
-            _ => return None,
-        };
-        amount.parse::<f64>().ok()?;
-        let (whole, fraction) = amount.split_once('.').unwrap_or((amount, ""));
-        let whole = if whole.is_empty() { 0 } else { whole.parse::<i64>().ok()? };
-        let fraction = fraction.bytes().rev().fold(0, |sum, c| (sum + i64::from(c - b'0') * unit) / 10);
-        total = total.checked_add(whole.checked_mul(unit)?)?.checked_add(fraction)?;
-        if after.is_empty() {
-            return Some(if text.starts_with('-') { -total } else { total });
-        }
-        rest = after;
-    }
+    let (sign, size) =
+        text.strip_prefix('-').filter(|size| !size.starts_with('+')).map_or((1, text), |size| (-1, size));
+    crate::duration::parse(size).ok().map(|size| sign * size.as_nanos() as i64)
 }
 
 const SECOND: i64 = 1_000_000_000;

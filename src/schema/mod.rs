@@ -4,13 +4,17 @@ mod compile;
 mod constraints;
 mod correlate;
 mod defaults;
-mod format;
+pub(crate) mod format;
 mod node;
 mod path;
 mod pattern;
 mod prune;
+mod rules;
 mod uri;
 mod validate;
 mod values;
 
 pub(crate) use node::{ListType, Node, Type};
+pub(crate) use pattern::Pattern;
+pub(crate) use uri::Uri;
+pub(crate) use values::go_float;

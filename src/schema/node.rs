@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::constraints::Constraints;
+use super::{constraints::Constraints, rules::Rule};
 
 /// One node of a structural schema.
 #[derive(Debug, Default)]
@@ -22,6 +22,7 @@ pub(crate) struct Node {
     /// `x-kubernetes-map-type: atomic`.
     pub atomic_map: bool,
     pub(super) constraints: Constraints,
+    pub(super) rules: Vec<Rule>,
     /// What lies at or below this node, so that a walk can skip the rest of an object.
     pub(super) contains: Contains,
 }
@@ -31,12 +32,17 @@ pub(super) struct Contains {
     pub defaults: bool,
     pub keyed_lists: bool,
     pub resources: bool,
+    pub rules: bool,
 }
 
 impl Node {
     /// The schema of an object's field, named or not.
-    pub(super) fn member(&self, name: &str) -> Option<&Node> {
+    pub(crate) fn member(&self, name: &str) -> Option<&Node> {
         self.properties.get(name).or(self.additional_properties.as_deref())
+    }
+
+    pub(crate) fn format(&self) -> Option<&str> {
+        self.constraints.format.as_ref().map(|format| format.name.as_str())
     }
 
     pub(super) fn children(&self) -> impl Iterator<Item = &Node> {

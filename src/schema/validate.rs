@@ -3,11 +3,15 @@
 use foldhash::{HashMap, HashMapExt};
 use serde_json::{Map, Value};
 
-use super::{ListType, Node, correlate, path::Path, values};
+use super::{ListType, Node, correlate, path::Path, rules, values};
 use crate::{error::Cause, metadata, names};
 
 /// Checking stops at about this many causes, so that a huge bad object gets a small refusal.
 pub(super) const MAX_CAUSES: usize = 1000;
+
+/// Rules count on the right types and bounded sizes, so they do not run after a cause with one of these reasons.
+const BLOCKING: [&str; 5] =
+    ["FieldValueNotSupported", "FieldValueRequired", "FieldValueTooLong", "FieldValueTooMany", "FieldValueTypeInvalid"];
 
 /// What the root of a check is.
 #[derive(Clone, Copy)]
@@ -17,8 +21,19 @@ pub(super) enum Scope {
 }
 
 impl Node {
-    /// What is wrong with a pruned and defaulted object. An update may keep an invalid value that it does not change.
+    /// [`Self::review`], without the warnings.
     pub(crate) fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<Cause> {
+        self.review(new, old, &mut Vec::new())
+    }
+
+    /// [`Self::review_status`], without the warnings.
+    pub(crate) fn validate_status(&self, new: &Value, old: &Value) -> Vec<Cause> {
+        self.review_status(new, old, &mut Vec::new())
+    }
+
+    /// What is wrong with a pruned and defaulted object. An update may keep an invalid value that it does not change;
+    /// if that value breaks a rule, there is a warning.
+    pub(crate) fn review(&self, new: &Value, old: Option<&Value>, warnings: &mut Vec<String>) -> Vec<Cause> {
         let mut causes = Vec::new();
         values::check(self, new, old, Scope::Object, &mut causes);
         self.visit(new, &Path::Root, |node| node.contains.resources, &mut |node, value, path| {
@@ -26,23 +41,36 @@ impl Node {
                 check_embedded(fields, path, &mut causes);
             }
         });
-        self.check_lists_and_rules(new, old, causes)
+        self.check_lists_and_rules(new, old, causes, warnings)
     }
 
     /// What is wrong with a write to `/status`.
-    pub(crate) fn validate_status(&self, new: &Value, old: &Value) -> Vec<Cause> {
+    pub(crate) fn review_status(&self, new: &Value, old: &Value, warnings: &mut Vec<String>) -> Vec<Cause> {
         let mut causes = Vec::new();
         if let Some((node, status)) = self.properties.get("status").zip(new.get("status")) {
             values::check(node, status, old.get("status"), Scope::Status, &mut causes);
         }
-        self.check_lists_and_rules(new, Some(old), causes)
+        self.check_lists_and_rules(new, Some(old), causes, warnings)
     }
 
-    fn check_lists_and_rules(&self, new: &Value, old: Option<&Value>, mut causes: Vec<Cause>) -> Vec<Cause> {
+    fn check_lists_and_rules(
+        &self,
+        new: &Value,
+        old: Option<&Value>,
+        mut causes: Vec<Cause>,
+        warnings: &mut Vec<String>,
+    ) -> Vec<Cause> {
         let duplicates = self.duplicates(new);
         // Any duplicate in the old object excuses every duplicate in the new one.
         if !duplicates.is_empty() && old.is_none_or(|old| self.duplicates(old).is_empty()) {
             causes.extend(duplicates);
+        }
+        if self.contains.rules && causes.iter().any(|cause| BLOCKING.contains(&&*cause.reason)) {
+            let detail = "some validation rules were not checked because the object was invalid; correct the existing \
+                          errors to complete validation";
+            causes.push(Cause::invalid(Path::Root.field(), &Value::Null, detail));
+        } else {
+            rules::check(self, new, old, &mut causes, warnings);
         }
         causes
     }

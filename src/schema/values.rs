@@ -1,5 +1,7 @@
 //! OpenAPI's checks on values.
 
+use std::cmp::Ordering;
+
 use serde_json::{Map, Number, Value};
 
 use super::{
@@ -79,26 +81,25 @@ impl Checker {
     }
 
     fn check_type(&mut self, node: &Node, value: &Value, path: &Path) {
-        let wanted = match node.r#type {
-            _ if node.int_or_string => "integer,string",
-            Some(wanted) => wanted.name(),
-            None => return,
-        };
+        let wanted = if node.int_or_string { Some("integer,string") } else { node.r#type.map(Type::name) };
         let found = Type::of(value);
         let fits = match found {
-            None => node.nullable,
+            None => node.nullable || wanted.is_none(),
             Some(Type::Integer | Type::String) if node.int_or_string => true,
             Some(Type::Integer) if node.r#type == Some(Type::Number) => true,
             found => found == node.r#type,
         };
         let is_numeric = node.int_or_string || matches!(node.r#type, Some(Type::Integer | Type::Number));
-        match (&node.constraints.format, found) {
-            _ if fits => self.passed += 2,
-            (Some(_), Some(Type::Array)) if !is_numeric => {}
-            (Some(format), Some(Type::Integer)) => self.wrong_type(path, &format.name, "int64"),
-            (Some(format), Some(Type::Number)) => self.wrong_type(path, &format.name, "float64"),
-            (Some(format), Some(Type::Boolean | Type::Object)) => self.wrong_type(path, &format.name, ""),
-            _ => self.wrong_type(path, wanted, found.map_or("null", Type::name)),
+        self.passed += usize::from(wanted.or(node.format()).is_some());
+        // With a format, Kubernetes reports Go's name for the value's type, and lets any list or string pass.
+        match (node.format(), found, wanted) {
+            (None, _, None) => {}
+            _ if fits => self.passed += 1,
+            (Some(_), Some(Type::Array | Type::String), _) if !is_numeric => self.passed += 1,
+            (Some(format), Some(Type::Integer), _) => self.wrong_type(path, format, "int64"),
+            (Some(format), Some(Type::Number), _) => self.wrong_type(path, format, "float64"),
+            (Some(format), Some(Type::Boolean | Type::Object), _) => self.wrong_type(path, format, ""),
+            _ => self.wrong_type(path, wanted.unwrap_or_default(), found.map_or("null", Type::name)),
         }
     }
 
@@ -159,62 +160,34 @@ impl Checker {
         }
         if let Some(format) = &rules.format {
             self.passed += 1;
-            if format.check.is_some_and(|check| !check(text)) {
+            if !(format.check)(text) {
                 self.wrong_type(path, &format.name, text);
             }
         }
     }
 
+    /// As in Kubernetes, a whole value is compared with the whole part of its bounds, and `format: int32` bounds nothing.
     fn check_number(&mut self, node: &Node, number: &Number, path: &Path) {
         let rules = &node.constraints;
         let (integer, float) = (number.as_i64(), number.as_f64().unwrap_or_default());
-        let in_range = self.check_range(node, "Checked", integer, float, path);
-        // A whole value is compared with the whole part of its bound, unless the bound itself is out of range.
-        let mut whole = |name: &str, bound: f64| {
-            let bound_in_range =
-                self.check_range(node, name, (bound.fract() == 0.0).then_some(bound as i64), bound, path);
-            integer.filter(|_| in_range && bound_in_range).map(|integer| (integer, bound as i64))
-        };
-        let factor = rules.multiple_of.map(|factor| (factor, whole("MultipleOf", factor)));
-        let minimum = rules.minimum.map(|limit| (limit, whole("Minimum boundary", limit.value)));
-        let maximum = rules.maximum.map(|limit| (limit, whole("Maximum boundary", limit.value)));
-        if let Some((factor, whole)) = factor {
-            let factor = whole.map_or(factor, |(_, factor)| factor as f64);
-            if factor <= 0.0 {
-                let detail = format!("factor MultipleOf declared for {path} must be positive: {factor}");
+        let spell = |bound: f64| if integer.is_some() { (bound as i64).to_string() } else { go_float(bound) };
+        if let Some(factor) = rules.multiple_of {
+            if factor <= 0.0 || (integer.is_some() && factor < 1.0) {
+                let detail = format!("factor MultipleOf declared for {path} must be positive: {}", spell(factor));
                 self.causes.push(Cause::invalid(self.field(path), &(factor as i64), &detail));
-            } else if !whole.map_or_else(|| is_multiple(float, factor), |(value, factor)| value % factor == 0) {
-                self.invalid(path, number.clone(), &format!("should be a multiple of {}", go_float(factor)));
+            } else if !integer.map_or_else(|| is_multiple(float, factor), |integer| integer % factor as i64 == 0) {
+                self.invalid(path, number.clone(), &format!("should be a multiple of {}", spell(factor)));
             }
         }
-        for (limit, side, word) in
-            [(minimum, std::cmp::Ordering::Less, "greater"), (maximum, std::cmp::Ordering::Greater, "less")]
-        {
-            let Some((Limit { value: bound, exclusive }, whole)) = limit else { continue };
-            let order = whole.map_or_else(|| float.total_cmp(&bound), |(value, bound)| value.cmp(&bound));
-            if order == side || (exclusive && order.is_eq()) {
-                let bound = whole.map_or_else(|| go_float(bound), |(_, bound)| bound.to_string());
+        let limits = [(rules.minimum, Ordering::Less, "greater"), (rules.maximum, Ordering::Greater, "less")];
+        for (limit, wrong_side, word) in limits {
+            let Some(Limit { value: bound, exclusive }) = limit else { continue };
+            let order = integer.map_or_else(|| float.total_cmp(&bound), |integer| integer.cmp(&(bound as i64)));
+            if order == wrong_side || (exclusive && order.is_eq()) {
                 let or_equal = if exclusive { "" } else { " or equal to" };
-                self.invalid(path, number.clone(), &format!("should be {word} than{or_equal} {bound}"));
+                self.invalid(path, number.clone(), &format!("should be {word} than{or_equal} {}", spell(bound)));
             }
         }
-    }
-
-    /// Whether the node's type and format can hold a number.
-    fn check_range(&mut self, node: &Node, what: &str, integer: Option<i64>, float: f64, path: &Path) -> bool {
-        let format = node.constraints.format.as_ref().map(|format| format.name.as_str());
-        let fits = match (node.r#type, format) {
-            (Some(Type::Integer), Some("int32")) => integer.is_some_and(|integer| i32::try_from(integer).is_ok()),
-            (Some(Type::Integer), _) => integer.is_some(),
-            (Some(Type::Number), Some("float")) => (float as f32).is_finite(),
-            _ => true,
-        };
-        if !fits {
-            let r#type = node.r#type.map_or("", Type::name);
-            let format = format.map_or_else(|| "(default format)".to_owned(), |format| format!("with format {format}"));
-            self.unplaced(&format!("{what} value must be of type {type} {format} in {path}"));
-        }
-        fits
     }
 
     fn check_array(&mut self, node: &Node, values: &[Value], old: Option<&Value>, path: &Path) {
@@ -254,10 +227,14 @@ impl Checker {
     }
 }
 
+/// Kubernetes converts a number to the type of the one allowed before it compares them.
 fn is_same(allowed: &Value, value: &Value) -> bool {
     match (allowed, value) {
         (_, Value::Null) => false,
         (Value::Number(allowed), Value::Number(value)) if allowed.is_f64() => allowed.as_f64() == value.as_f64(),
+        (Value::Number(allowed), Value::Number(value)) if value.is_f64() => {
+            allowed.as_f64() == value.as_f64().map(f64::trunc)
+        }
         _ => allowed == value,
     }
 }

@@ -1,0 +1,49 @@
+//! Kubernetes' cost model, which also bounds time and memory here: whatever grows with its input is charged for.
+
+use super::{Error, Result};
+
+/// What one expression may cost.
+const CALL_LIMIT: u64 = 1_000_000;
+
+/// Costs are kept in tenths, since that is the price of a byte.
+const TENTHS: u64 = 10;
+
+pub(super) struct Meter {
+    budget: u64,
+    spent: u64,
+}
+
+impl Meter {
+    pub(super) fn new(budget: u64) -> Self {
+        Self { budget: budget.saturating_mul(TENTHS), spent: 0 }
+    }
+
+    /// For operations, and for the items of a new list or map.
+    pub(super) fn steps(&mut self, count: usize) -> Result<()> {
+        self.bytes(count.saturating_mul(TENTHS as usize))
+    }
+
+    /// For text that is read or written, and for values that are compared.
+    pub(super) fn bytes(&mut self, count: usize) -> Result<()> {
+        self.spent = self.spent.saturating_add(count as u64);
+        if self.spent > CALL_LIMIT * TENTHS {
+            Err(Error::CostLimit)
+        } else if self.spent > self.budget {
+            Err(Error::Budget)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// For a pass over text that Kubernetes does not charge for, and that takes little time.
+    pub(super) fn skim(&mut self, text: &str) -> Result<()> {
+        self.bytes(text.len() / 32)
+    }
+
+    /// Ends an expression. Going over a limit is an error even if `||` or `&&` ignored it.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        let verdict = self.bytes(0);
+        self.budget = self.budget.saturating_sub(std::mem::take(&mut self.spent));
+        verdict
+    }
+}

@@ -1,0 +1,69 @@
+//! The Common Expression Language, with Kubernetes' libraries and limits.
+//!
+//! The interpreter is ours because the `cel` crate's can neither be stopped at a cost nor read JSON in place. Types are
+//! checked as an expression runs, not when it is compiled.
+
+mod ast;
+mod compare;
+mod comprehension;
+mod cost;
+mod env;
+mod eval;
+mod lexer;
+mod library;
+mod parser;
+mod value;
+
+use std::fmt;
+
+pub(crate) use env::Env;
+
+/// A compiled expression.
+#[derive(Debug)]
+pub(crate) struct Program {
+    root: ast::Expr,
+    height: usize,
+    uses: Vec<&'static str>,
+}
+
+impl Program {
+    /// Compiles an expression that may name these variables.
+    pub(crate) fn compile(source: &str, variables: &[&'static str]) -> Result<Self, String> {
+        parser::parse(source, variables)
+    }
+
+    pub(crate) fn uses(&self, variable: &str) -> bool {
+        self.uses.contains(&variable)
+    }
+}
+
+/// Why an expression has no value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Error {
+    /// This expression cost too much.
+    CostLimit,
+    /// The expressions evaluated in this [`Env`] together cost too much.
+    Budget,
+    /// A function or operator got the wrong types.
+    NoSuchOverload,
+    Other(Box<str>),
+}
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+fn fail<T>(why: impl Into<Box<str>>) -> Result<T> {
+    Err(Error::Other(why.into()))
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CostLimit => "operation cancelled: actual cost limit exceeded",
+            Self::Budget => {
+                "validation failed due to running out of cost budget, no further validation rules will be run"
+            }
+            Self::NoSuchOverload => "no such overload",
+            Self::Other(why) => why,
+        })
+    }
+}
