@@ -26,16 +26,17 @@ const REWOUND_SNAPSHOTS: usize = 8;
 
 pub(super) struct Cache {
     retention: Retention,
-    /// Taken before either lock below.
+    /// Taken before any other lock.
     state: RwLock<State>,
     cursors: Mutex<Cursors>,
-    rewound: Mutex<VecDeque<Rewound>>,
     advanced: Notify,
 }
 
 struct State {
     resources: HashMap<Arc<str>, Snapshot>,
     log: Log,
+    /// Shared, so that a list can add to it after letting go of the state.
+    rewound: Arc<Mutex<VecDeque<Rewound>>>,
 }
 
 /// A snapshot of the past, which is right for one namespace or for all.
@@ -53,7 +54,7 @@ pub(super) struct Plan {
 
 impl State {
     fn starting_after(revision: u64) -> Self {
-        Self { resources: HashMap::default(), log: Log::starting_after(revision) }
+        Self { resources: HashMap::default(), log: Log::starting_after(revision), rewound: Arc::default() }
     }
 
     fn get(&self, resource: &str, key: &str) -> Option<&Encoded> {
@@ -71,7 +72,6 @@ impl Cache {
             retention,
             state: RwLock::new(State::starting_after(FIRST_REVISION)),
             cursors: Mutex::default(),
-            rewound: Mutex::default(),
             advanced: Notify::new(),
         }
     }
@@ -113,21 +113,23 @@ impl Cache {
             return None;
         }
         let of = (scope.resource.clone(), scope.namespace.clone(), revision);
-        if let Some(rewound) = self.rewound.lock().iter().find(|rewound| rewound.of == of) {
+        if let Some(rewound) = state.rewound.lock().iter().find(|rewound| rewound.of == of) {
             return Some((revision, rewound.snapshot.clone()));
         }
         // Only the first change to a key says what it was.
         let mut earlier = HashMap::default();
         for change in state.log.after(revision).filter(|change| change.resource == scope.resource) {
-            if scope.namespace.is_none() || scope.namespace.as_deref() == change.object.namespace() {
-                earlier.entry(&change.key).or_insert(&change.old);
+            if scope.spans(&change.object) {
+                earlier.entry(change.key.clone()).or_insert_with(|| change.old.clone());
             }
         }
+        let rewound = state.rewound.clone();
+        drop(state);
         for (key, old) in &earlier {
             snapshot.set(key, old.as_ref());
         }
         if !earlier.is_empty() {
-            let mut rewound = self.rewound.lock();
+            let mut rewound = rewound.lock();
             rewound.truncate(REWOUND_SNAPSHOTS - 1);
             rewound.push_front(Rewound { of, snapshot: snapshot.clone() });
         }
@@ -163,7 +165,7 @@ impl Cache {
             }
             state.log.trim(&self.retention, now);
             // An older snapshot would keep objects alive that the log no longer accounts for.
-            self.rewound.lock().retain(|Rewound { of: (.., revision), .. }| *revision >= state.log.floor());
+            state.rewound.lock().retain(|Rewound { of: (.., revision), .. }| *revision >= state.log.floor());
         }
         due.iter().for_each(|cursor| cursor.wake());
         self.advanced.notify_waiters();

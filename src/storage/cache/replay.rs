@@ -53,7 +53,6 @@ impl Cache {
         let mut state = self.state.write();
         let outdated = std::mem::replace(&mut *state, loaded);
         self.cursors.lock().expire();
-        self.rewound.lock().clear();
         drop((state, outdated));
         self.advanced.notify_waiters();
         Ok(())

@@ -12,6 +12,8 @@ use crate::{
 
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
+/// Changes are matched while writers wait, so a watch with more requirements gets its whole namespace.
+const MAX_WATCHED_REQUIREMENTS: usize = 16;
 
 /// Stands in for strings in an index. A collision only adds candidates, and each is checked.
 pub(super) fn fingerprint(value: impl std::hash::Hash) -> u64 {
@@ -55,10 +57,14 @@ impl Scope {
         required.map(|requirement| (requirement.key.as_str(), requirement.values.as_slice()))
     }
 
+    pub(super) fn spans(&self, object: &Encoded) -> bool {
+        self.namespace.is_none() || self.namespace.as_deref() == object.namespace()
+    }
+
     /// Fields other than the name and namespace need a schema, so they are left to the Delegate.
     pub(super) fn selects(&self, object: &Encoded) -> bool {
         let namespace = object.namespace().unwrap_or_default();
-        self.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
+        self.spans(object)
             && self.labels.matches_with(|key| object.label(key))
             && self.fields.requirements().iter().all(|requirement| match requirement.field() {
                 NAME => requirement.matches(object.name()),
@@ -68,8 +74,10 @@ impl Scope {
     }
 
     pub(super) fn concerns(&self, change: &Change) -> bool {
+        let costly = self.labels.requirements().len() + self.fields.requirements().len() > MAX_WATCHED_REQUIREMENTS;
         change.resource == self.resource
-            && (self.selects(&change.object) || change.old.as_ref().is_some_and(|old| self.selects(old)))
+            && self.spans(&change.object)
+            && (costly || change.old.iter().chain([&change.object]).any(|object| self.selects(object)))
     }
 
     /// Where a watcher is filed: one of the [`topics`] of every change that concerns it.

@@ -31,13 +31,14 @@ const MIGRATIONS: &[&str] = &["
     ) STRICT;
 "];
 
+/// Large pages take several objects each, in fewer system calls.
 /// The write-ahead log is checkpointed at about 4 MiB and keeps its size, since overwriting is
 /// cheaper to sync than appending. Reads come from the cache, so SQLite's own can be small.
 const SETTINGS: &str = "
-    PRAGMA page_size = 8192;
+    PRAGMA page_size = 16384;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
-    PRAGMA wal_autocheckpoint = 500;
+    PRAGMA wal_autocheckpoint = 250;
     PRAGMA journal_size_limit = 8388608;
     PRAGMA temp_store = MEMORY;
 ";

@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// The longest that a write waits for others to share its commit.
-const LINGER: Duration = Duration::from_millis(1);
+const LINGER: Duration = Duration::from_millis(2);
 /// Compaction runs once it is this many revisions behind, or this many bytes have been written.
 const COMPACTION_REVISIONS: u64 = 512;
 const COMPACTION_BYTES: usize = 2 << 20;

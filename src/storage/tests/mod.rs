@@ -31,11 +31,6 @@ fn at_version(version: impl ToString, exact: bool) -> ListOptions {
     ListOptions { resource_version: Some(version.to_string()), exact, ..ListOptions::default() }
 }
 
-async fn everything(store: &RawStore) -> Vec<String> {
-    let objects = store.list(&ctx(""), &ListOptions::default()).await.unwrap().into_vec().unwrap();
-    objects.iter().map(|object| object.json().to_owned()).collect()
-}
-
 async fn watch_after(store: &RawStore, namespace: &str, revision: u64) -> Result<Watch<Encoded>> {
     store.watch(&ctx(namespace), &WatchOptions::default().after(revision.to_string())).await
 }

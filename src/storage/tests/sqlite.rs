@@ -33,6 +33,11 @@ async fn assert_refused_untouched(path: &Path, expected: &str) {
     assert!(contents(path.parent().unwrap()) == before, "changed by: {message}");
 }
 
+async fn everything(store: &RawStore) -> Vec<String> {
+    let objects = store.list(&ctx(""), &ListOptions::default()).await.unwrap().into_vec().unwrap();
+    objects.iter().map(|object| object.json().to_owned()).collect()
+}
+
 async fn filled(path: &Path) -> Storage {
     let storage = Storage::sqlite(path);
     let (store, all) = (storage.raw("notes"), ctx(""));

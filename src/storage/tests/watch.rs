@@ -53,12 +53,15 @@ async fn a_write_wakes_only_those_that_it_concerns() {
 
     let storage = Storage::memory();
     storage.raw("notes").create(&ctx(""), object("a/x", &[("tier", "old")], 0)).await.unwrap();
+    let too_long_to_check = Vec::from_iter((0..20).map(|n| format!("key{n}"))).join(",");
     let mut watches = Vec::new();
     for (resource, namespace, labels, fields, expected) in [
         ("notes", "", "", "", 1),
         ("notes", "a", "", "metadata.name=x", 1),
         ("notes", "", "tier=old", "", 1),
         ("notes", "a", "tier=new", "", 1),
+        ("notes", "a", &too_long_to_check, "", 1),
+        ("notes", "b", &too_long_to_check, "", 0),
         ("tasks", "", "", "", 0),
         ("notes", "b", "", "", 0),
         ("notes", "", "", "metadata.namespace=b", 0),
