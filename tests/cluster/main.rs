@@ -4,3 +4,9 @@
 mod support;
 
 mod harness;
+mod identity;
+mod installed;
+mod kustomization;
+mod manifests;
+mod notes;
+mod serving_certificate;

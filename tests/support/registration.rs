@@ -39,6 +39,11 @@ impl ControlPlane {
         registered
     }
 
+    /// Takes charge of deleting an APIService that something else creates.
+    pub fn adopt(&self, api_service: &str) -> Registered {
+        Registered { admin: self.admin.clone(), names: vec![api_service.into()] }
+    }
+
     /// Waits until `group/version` answers through kube-apiserver, and is in the discovery that kubectl reads.
     pub fn wait_for_api(&self, group_version: &str) {
         let (group, version) = group_version.split_once('/').unwrap();
