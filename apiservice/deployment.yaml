@@ -41,7 +41,7 @@ spec:
             - --tls-cert-file=/etc/kube-delegate/tls/tls.crt
             - --tls-private-key-file=/etc/kube-delegate/tls/tls.key
             - --store=sqlite:/var/lib/kube-delegate/store.db
-            - --tokens
+            - --tokens=true
           ports:
             - name: https
               containerPort: 8443

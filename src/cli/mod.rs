@@ -2,11 +2,12 @@
 
 mod dev;
 mod logging;
+mod manifests;
 mod resources;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
-use self::{dev::DevOptions, logging::LoggingOptions, resources::ResourceOptions};
+use self::{dev::DevOptions, logging::LoggingOptions, manifests::ManifestsCommand, resources::ResourceOptions};
 use crate::{
     ServerBuilder, ServerConfig, ServerError,
     server::{CommonOptions, Mode, ServeOptions},
@@ -44,6 +45,8 @@ enum Command {
         #[command(flatten)]
         logging: LoggingOptions,
     },
+    /// Print the YAML that installs this server in a cluster
+    Manifests(Box<ManifestsCommand>),
 }
 
 impl ServerBuilder {
@@ -51,7 +54,9 @@ impl ServerBuilder {
     ///
     /// Logging to standard error is set up too, unless the program has installed a `tracing` subscriber.
     pub async fn run(self) -> Result<(), ServerError> {
-        match Cli::from_arg_matches(&self.matches()?)?.command {
+        let matches = self.matches()?;
+        match Cli::from_arg_matches(&matches)?.command {
+            Command::Manifests(command) => command.print(self, &matches),
             Command::Serve { resources, serve, common, logging } => {
                 logging.install()?;
                 let stop = stop_signal()?;
@@ -88,8 +93,13 @@ impl ServerBuilder {
         Ok(F::from_arg_matches(matches.subcommand().map_or(&matches, |(_, matches)| matches))?)
     }
 
-    fn matches(&self) -> Result<clap::ArgMatches, ServerError> {
-        let mut command = Cli::command();
+    /// The program's own flags alone.
+    fn own_command(&self) -> clap::Command {
+        self.own_flags.get().into_iter().fold(clap::Command::default(), |command, add| add(command))
+    }
+
+    fn command(&self) -> clap::Command {
+        let mut command = Cli::command().mut_subcommand("manifests", |it| manifests::make_way(it, &self.own_command()));
         if let Some(add) = self.own_flags.get() {
             command = command.mut_subcommands(|command| {
                 // The doc comment of the program's struct must not become the command's.
@@ -97,7 +107,11 @@ impl ServerBuilder {
                 add(command.next_help_heading("This server")).about(about).long_about(None)
             });
         }
-        command.try_get_matches().map_err(|error| match error.kind() {
+        command
+    }
+
+    fn matches(&self) -> Result<clap::ArgMatches, ServerError> {
+        self.command().try_get_matches().map_err(|error| match error.kind() {
             ErrorKind::DisplayHelp
             | ErrorKind::DisplayVersion
             | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),

@@ -45,7 +45,7 @@ pub(crate) enum Persistence {
 
 pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'_>) -> Result<String, ServerError> {
     if options.replicas > 1 && matches!(installation.persistence, Persistence::Memory | Persistence::Sqlite) {
-        return Err(ServerError::new("replicas can share only PostgreSQL: pass --store=postgres://…, or --replicas=1"));
+        return Err(ServerError::new("replicas can share only PostgreSQL: pass --store=postgres, or --replicas=1"));
     }
     let name = options.name.clone().unwrap_or_else(program_name);
     let service = Service { namespace: options.namespace.clone().unwrap_or(name.clone()), name, port: SERVICE_PORT };

@@ -6,10 +6,10 @@ mod credentials;
 mod manifests;
 mod options;
 mod rbac;
-mod registration;
+mod registrar;
 mod workload;
 
 pub(crate) use clash::warn_of_clashes;
 pub(crate) use manifests::{Installation, Persistence, manifests};
 pub(crate) use options::{ManifestOptions, RegisterOptions};
-pub(crate) use registration::Registration;
+pub(crate) use registrar::Registrar;

@@ -6,19 +6,20 @@ use crate::names;
 #[command(next_help_heading = "Installation")]
 pub(crate) struct ManifestOptions {
     /// The name of the Deployment, Service and ServiceAccount [default: this program's]
-    #[arg(long, value_parser = service_name)]
+    #[arg(id = "install-name", long = "name", value_name = "NAME", value_parser = service_name)]
     pub name: Option<String>,
 
     /// The namespace to install in [default: the name]
-    #[arg(long, short, value_parser = namespace)]
+    #[arg(id = "install-namespace", long = "namespace", value_name = "NAMESPACE", value_parser = namespace)]
     pub namespace: Option<String>,
 
     /// The container image, whose entry point is this program [default: NAME:latest]
-    #[arg(long)]
+    #[arg(id = "install-image", long = "image", value_name = "IMAGE")]
     pub image: Option<String>,
 
     /// How many pods to run; built-in storage needs PostgreSQL for more than one
-    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(id = "install-replicas", long = "replicas", value_name = "COUNT", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub replicas: u16,
 
     /// Let the server make and renew its own certificate, and maintain its APIServices
@@ -55,7 +56,7 @@ pub(crate) struct ManifestOptions {
 #[command(next_help_heading = "Registration")]
 pub(crate) struct RegisterOptions {
     /// Keep a serving certificate in the Secret SERVICE-tls, renew it, and maintain the APIServices
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["tls_cert_file", "cert_dir"])]
     pub register: bool,
 
     /// The Service that leads to this server [default: this program's name]

@@ -3,6 +3,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use k8s_openapi::api::rbac::v1::PolicyRule;
+
 use super::late_client::LateClient;
 use crate::{
     auth::{Authenticator, Authorizer, DynAuthenticator, DynAuthorizer},
@@ -36,8 +38,11 @@ pub struct ServerBuilder {
     pub(super) authenticators: Vec<Arc<dyn DynAuthenticator>>,
     pub(super) authorizer: Option<Arc<dyn DynAuthorizer>>,
     /// Empty if nobody asked for it, and then no database is opened.
-    pub(super) storage: OnceLock<Storage>,
+    pub(crate) storage: OnceLock<Storage>,
     pub(super) client: LateClient,
+    /// RBAC rules that `manifests` adds, for the whole cluster and for the server's namespace.
+    pub(crate) cluster_rules: Vec<PolicyRule>,
+    pub(crate) namespace_rules: Vec<PolicyRule>,
     /// The program's own flags, as added to each command.
     pub(crate) own_flags: OnceLock<fn(clap::Command) -> clap::Command>,
 }
@@ -50,6 +55,8 @@ impl ServerBuilder {
             authorizer: None,
             storage: OnceLock::new(),
             client: LateClient::default(),
+            cluster_rules: Vec::new(),
+            namespace_rules: Vec::new(),
             own_flags: OnceLock::new(),
         }
     }
@@ -82,6 +89,37 @@ impl ServerBuilder {
     /// started under `serve`; under `dev` there is no cluster, and every call fails.
     pub fn client(&self) -> kube::Client {
         self.client.handle()
+    }
+
+    /// Declares a right that the program's own calls to the cluster need, so that `manifests` grants it.
+    ///
+    /// ```
+    /// use kube_delegate::{Server, k8s_openapi::api::rbac::v1::PolicyRule};
+    ///
+    /// let server = Server::builder().needs(PolicyRule {
+    ///     api_groups: Some(vec!["".into()]),
+    ///     resources: Some(vec!["pods".into()]),
+    ///     verbs: vec!["list".into(), "watch".into()],
+    ///     ..Default::default()
+    /// });
+    /// ```
+    pub fn needs(mut self, rule: PolicyRule) -> Self {
+        self.cluster_rules.push(rule);
+        self
+    }
+
+    /// As [`needs`](Self::needs), but only in the namespace where the server is installed.
+    pub fn needs_in_own_namespace(mut self, rule: PolicyRule) -> Self {
+        self.namespace_rules.push(rule);
+        self
+    }
+
+    /// Every resource, or the first one's fault.
+    pub(crate) fn take_resources(&mut self) -> Result<Vec<Registration>, ServerError> {
+        if self.resources.is_empty() {
+            return Err(ServerError::new("there is nothing to serve: pass --crd or --tokens"));
+        }
+        std::mem::take(&mut self.resources).into_iter().collect()
     }
 }
 

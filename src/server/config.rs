@@ -10,6 +10,7 @@ use crate::{
     duration,
     error::ServerError,
     http::LimitOptions,
+    install::RegisterOptions,
 };
 
 /// How to run, for a program that starts the server itself with [`ServerBuilder::start`](crate::ServerBuilder::start).
@@ -102,6 +103,9 @@ pub(crate) struct ServeOptions {
     /// The oldest version of TLS to accept: VersionTLS12 or VersionTLS13
     #[arg(long, value_name = "VERSION", default_value = "VersionTLS12")]
     pub tls_min_version: String,
+
+    #[command(flatten)]
+    pub registration: RegisterOptions,
 
     #[command(flatten)]
     pub authentication: AuthenticationOptions,

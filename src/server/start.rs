@@ -16,10 +16,12 @@ use crate::{
     admission::Admission,
     auth::DynAuthorizer,
     cluster::{self, Authentication, AuthenticationOptions, AuthorizationOptions, DelegatedAuthorizer},
+    definition::Definition,
     delegate::Registration,
     discovery::{self, Discovery},
     error::ServerError,
     http::{self, Access, Handler, Health, Limits, Metrics, Resources},
+    install::{self, Registrar},
     openapi::OpenApi,
     storage::Storage,
     tls::{self, Authority, ServingCertificate},
@@ -38,23 +40,22 @@ struct Parts {
     described: Vec<discovery::Resource>,
     readiness: Health,
     background: JoinSet<Result<(), ServerError>>,
+    registrar: Option<Registrar>,
 }
 
 impl ServerBuilder {
     /// Starts serving, for a program with a command line and logging of its own.
     pub async fn start(mut self, config: ServerConfig) -> Result<Server, ServerError> {
-        let registrations = std::mem::take(&mut self.resources).into_iter().collect::<Result<Vec<_>, _>>()?;
-        if registrations.is_empty() {
-            return Err(ServerError::new("there is nothing to serve: pass --crd or --tokens"));
-        }
+        let registrations = self.take_resources()?;
         let described: Vec<_> = registrations.iter().map(describe).collect();
         let discovery = Discovery::new(&described)?;
-        let mut parts = Parts { described, readiness: Health::new("readyz"), background: JoinSet::new() };
+        let mut parts =
+            Parts { described, readiness: Health::new("readyz"), background: JoinSet::new(), registrar: None };
         let Surroundings { address, tls, access, admission } = match config.mode {
             Mode::Delegated(options) => self.behind_cluster(*options, &mut parts).await?,
             Mode::Standalone(standalone) => self.alone(standalone).await?,
         };
-        let Parts { described, mut readiness, mut background } = parts;
+        let Parts { described, mut readiness, mut background, registrar } = parts;
 
         let storages = self.open_storages(config.common.store.as_deref(), &registrations).await?;
         let (checked, counted) = (storages.clone(), storages.clone());
@@ -84,6 +85,9 @@ impl ServerBuilder {
         });
         let (listener, address) = listen(address).await?;
         background.spawn(http::serve(listener, tls, handler.clone()).map(Ok));
+        if let Some(registrar) = registrar {
+            background.spawn(registrar.run());
+        }
         let names: Vec<_> = described.iter().map(|resource| resource.definition.name()).collect();
         tracing::info!(%address, resources = names.join(","), "serving");
         Ok(Server {
@@ -106,7 +110,16 @@ impl ServerBuilder {
         };
         let client = connect(&None).await?;
         self.client.bind(&client);
-        let certificate = serving_certificate(&options)?;
+        let definitions: Vec<_> = parts.described.iter().map(|it| Definition::clone(&it.definition)).collect();
+        let certificate = if options.registration.register {
+            let (registrar, certificate) =
+                Registrar::prepare(&options.registration, client.clone(), &definitions).await?;
+            parts.registrar = Some(registrar);
+            certificate
+        } else {
+            parts.background.spawn(install::warn_of_clashes(client.clone(), definitions).map(Ok));
+            serving_certificate(&options)?
+        };
         let tls = tls::server_config(certificate.clone(), &options.tls_min_version)?;
         parts.background.spawn(certificate.follow_files().map(Ok));
 

@@ -36,7 +36,7 @@ const MANAGER: &str = "kube-delegate";
 const ATTEMPTS: usize = 10;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) struct Registration {
+pub(crate) struct Registrar {
     client: kube::Client,
     secrets: Api<Secret>,
     api_services: Api<APIService>,
@@ -46,6 +46,7 @@ pub(crate) struct Registration {
     credentials: Credentials,
     /// Since when every APIService has been known to carry their bundle.
     published: Option<Instant>,
+    /// `None` while preparing, when nothing is published yet.
     certificate: Option<ServingCertificate>,
 }
 
@@ -61,9 +62,9 @@ impl From<ServerError> for Failure {
     }
 }
 
-impl Registration {
-    /// Registers, and gives the certificate to serve. [`maintain`](Self::maintain) keeps it current.
-    pub(crate) async fn start(
+impl Registrar {
+    /// Checks that the server may register, and gives the certificate to serve.
+    pub(crate) async fn prepare(
         options: &RegisterOptions,
         client: kube::Client,
         definitions: &[Definition],
@@ -73,7 +74,7 @@ impl Registration {
             name: options.service_name.clone().unwrap_or_else(program_name),
             port: options.service_port,
         };
-        let mut registration = Self {
+        let mut registrar = Self {
             secrets: Api::namespaced(client.clone(), &service.namespace),
             api_services: Api::all(client.clone()),
             client,
@@ -83,12 +84,16 @@ impl Registration {
             published: None,
             certificate: None,
         };
-        let certificate = registration.reconcile().await?;
-        Ok((registration, certificate))
+        let certificate = registrar.reconcile().await?;
+        Ok((registrar, certificate))
     }
 
-    /// Runs forever. The APIServices stay when it is dropped, since other replicas rely on them.
-    pub(crate) async fn maintain(mut self) {
+    /// Registers, and then keeps everything current forever. The APIServices stay when it is dropped,
+    /// since other replicas rely on them.
+    ///
+    /// Call it once the server listens: an APIService with no server blocks every namespace's deletion.
+    pub(crate) async fn run(mut self) -> Result<(), ServerError> {
+        self.reconcile().await?;
         let selector = format!("metadata.name={}", self.service.secret_name());
         let mut changes =
             watcher(self.secrets.clone(), watcher::Config::default().fields(&selector)).default_backoff().boxed();
@@ -125,10 +130,10 @@ impl Registration {
         }
         self.renew().await?;
         let Credentials { cert, key, .. } = &self.credentials;
-        let certificate = match self.certificate.clone() {
-            Some(certificate) => certificate.replace(cert, key).map(|()| certificate)?,
-            None => self.certificate.insert(ServingCertificate::from_pem(cert, key)?).clone(),
+        let Some(certificate) = self.certificate.clone() else {
+            return Ok(self.certificate.insert(ServingCertificate::from_pem(cert, key)?).clone());
         };
+        certificate.replace(cert, key)?;
         let mut since = self.published.take();
         for (served, existing) in self.served.iter().zip(existing) {
             if self.publish(served, existing).await? {

@@ -1,0 +1,118 @@
+use std::io::Write;
+
+use clap::{ArgMatches, CommandFactory, parser::ValueSource};
+
+use super::ResourceOptions;
+use crate::{
+    Definition, ServerBuilder, ServerError, Storage,
+    install::{self, Installation, ManifestOptions, Persistence},
+    server::CommonOptions,
+};
+
+#[derive(clap::Args, Clone)]
+pub(super) struct ManifestsCommand {
+    #[command(flatten)]
+    options: ManifestOptions,
+    #[command(flatten)]
+    resources: ResourceOptions,
+    #[command(flatten)]
+    common: CommonOptions,
+}
+
+impl ManifestsCommand {
+    pub(super) fn print(self, server: ServerBuilder, matches: &ArgMatches) -> Result<(), ServerError> {
+        let mut server = self.resources.add_to(server)?;
+        let registrations = server.take_resources()?;
+        let definitions: Vec<_> = registrations.iter().map(|it| Definition::clone(&it.endpoint.definition)).collect();
+        let installation = Installation {
+            definitions: &definitions,
+            crd_paths: &self.resources.crd,
+            persistence: persistence(&server, self.common.store.as_deref())?,
+            serve_args: &repeated_flags(&server, matches.subcommand().map_or(matches, |(_, matches)| matches)),
+            cluster_rules: &server.cluster_rules,
+            namespace_rules: &server.namespace_rules,
+        };
+        let yaml = install::manifests(&self.options, &installation)?;
+        std::io::stdout().write_all(yaml.as_bytes()).map_err(|error| ServerError::caused_by("cannot print", error))
+    }
+}
+
+fn persistence(server: &ServerBuilder, store: Option<&str>) -> Result<Persistence, ServerError> {
+    Ok(match store.filter(|_| server.storage.get().is_some()) {
+        None if server.storage.get().is_none() => Persistence::Unused,
+        None | Some("sqlite") => Persistence::Sqlite,
+        Some("postgres") => Persistence::Postgres,
+        Some(url) => match url.parse::<Storage>().map(|_| url.split(':').next())? {
+            Some("memory") => Persistence::Memory,
+            Some("sqlite") => Persistence::Sqlite,
+            _ => Persistence::Postgres,
+        },
+    })
+}
+
+/// The flags on this command line that mean the same to `serve`, the program's own among them.
+fn repeated_flags(server: &ServerBuilder, matches: &ArgMatches) -> Vec<String> {
+    let cli = super::Cli::command();
+    let serve = cli.find_subcommand("serve").into_iter().flat_map(clap::Command::get_arguments);
+    let own = server.own_command();
+    let mut flags = Vec::new();
+    for arg in serve.chain(own.get_arguments()) {
+        let id = arg.get_id().as_str();
+        let given =
+            matches.ids().any(|other| other == id) && matches.value_source(id) == Some(ValueSource::CommandLine);
+        if !given || ["crd", "store", "register"].contains(&id) {
+            continue;
+        }
+        let name = arg.get_long().map(|long| format!("--{long}")).or(arg.get_short().map(|short| format!("-{short}")));
+        let values = matches.get_raw(id).into_iter().flatten().map(|value| value.to_string_lossy());
+        match name {
+            Some(name) if arg.get_action().takes_values() => {
+                flags.extend(values.map(|value| format!("{name}={value}")))
+            }
+            Some(name) if matches!(arg.get_action(), clap::ArgAction::Count) => {
+                flags.extend(vec![name; matches.get_count(id).into()]);
+            }
+            Some(name) => flags.push(name),
+            None => flags.extend(values.map(String::from)),
+        }
+    }
+    flags
+}
+
+/// A program may well have a `--namespace` of its own. Ours then becomes `--install-namespace`.
+pub(super) fn make_way(manifests: clap::Command, own: &clap::Command) -> clap::Command {
+    manifests.mut_args(|arg| {
+        let taken = own.get_arguments().any(|other| other.get_long() == arg.get_long());
+        let id = arg.get_id().to_string();
+        if taken && id.starts_with("install-") { arg.long(id) } else { arg }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Args;
+
+    use super::*;
+    use crate::Server;
+
+    #[test]
+    fn the_programs_own_flags_reach_the_deployment() {
+        #[derive(Args)]
+        struct Flags {
+            #[arg(long)]
+            namespace: String,
+            #[arg(long)]
+            loud: bool,
+            #[arg(long, default_value = "hello")]
+            greeting: String,
+        }
+        let server = Server::builder();
+        server.own_flags.set(Flags::augment_args).unwrap();
+        let line = "x manifests --tokens --store memory --register --namespace a --install-namespace b --loud";
+        let matches = server.command().try_get_matches_from(line.split(' ')).unwrap();
+        assert_eq!(
+            repeated_flags(&server, matches.subcommand().unwrap().1),
+            ["--tokens=true", "--namespace=a", "--loud"]
+        );
+    }
+}
