@@ -1,0 +1,78 @@
+use std::fs;
+
+use super::{support::Output, *};
+
+fn store_at(path: &Path) -> String {
+    format!("sqlite:{}", path.display())
+}
+
+#[test]
+fn acknowledged_writes_and_history_survive_kill_9() {
+    survives_kill_9(&store_at(&scratch().join("store.db")));
+}
+
+#[test]
+fn a_second_process_is_refused() {
+    let store = store_at(&scratch().join("store.db"));
+    let mut first = serve(&store);
+    for name in ["in-a-new-file", "in-an-old-file"] {
+        let message = refusal(&store, &[]);
+        assert!(message.contains("another process is using it") && message.contains("store.db"), "{message}");
+        create(&first.admin, name);
+        first.restart();
+    }
+}
+
+#[test]
+fn a_damaged_file_stops_the_start() {
+    let path = scratch().write("store.db", &FORMAT_1[..FORMAT_1.len() / 2]);
+    assert!(refusal(&store_at(&path), &[]).contains("restore it from a backup"));
+    assert!(fs::read(path).unwrap() == FORMAT_1[..FORMAT_1.len() / 2]);
+}
+
+/// As format 1 wrote it: `kept` and `gone` were created, `kept` updated and `gone` deleted.
+const FORMAT_1: &[u8] = include_bytes!("fixtures/format-1.db");
+
+#[test]
+fn a_file_in_format_1_is_read_with_its_history() {
+    let server = serve(&store_at(&scratch().write("store.db", FORMAT_1)));
+    assert_eq!(stored(&server.admin), [("kept".into(), 4)].into());
+    assert_eq!(server.admin.get(&format!("{NOTES}/kept")).ok()["spec"], json!({"text": "second"}));
+    let types: Vec<_> = watch(&server.admin, 1).take(4).map(|event| event["type"].clone()).collect();
+    assert_eq!(types, ["ADDED", "ADDED", "MODIFIED", "DELETED"]);
+    assert!(create(&server.admin, "new") > 5);
+}
+
+#[test]
+#[ignore = "needs Linux user namespaces; use tests/run"]
+fn a_full_disk_is_a_clear_error_and_loses_nothing() {
+    let (folder, disk) = (scratch(), scratch());
+    let (disk, program) = (disk.path().display(), folder.join("on-a-small-disk"));
+    let mount = format!("mount -t tmpfs -o size=3m tmpfs {disk} && head -c 2000000 /dev/zero >{disk}/ballast");
+    let script = format!("#!/bin/sh\nexec unshare -rm sh -c '{mount} && exec \"$@\"' sh {} \"$@\"", binary().display());
+    // Through another process, as a file that this one has had open for writing may be too busy to run.
+    Output::of(Command::new("install").arg(folder.write("script", script)).arg(&program)).ok();
+    let server = serve_with(&program, &format!("sqlite:{disk}/store.db"));
+    let mut events = watch(&server.admin, version(&server.admin.get(NOTES).ok()));
+
+    let mut acknowledged = BTreeMap::new();
+    let refused = loop {
+        let name = support::unique("note");
+        let reply = server.admin.post(NOTES, &note(&name, json!({"text": "x".repeat(50_000)})));
+        if reply.code != 201 {
+            break reply;
+        }
+        acknowledged.insert(name, version(&reply.json()));
+    };
+    assert_eq!((refused.code, &refused.json()["reason"]), (507, &json!("InsufficientStorage")));
+    assert!(!acknowledged.is_empty());
+    assert_eq!(stored(&server.admin), acknowledged);
+
+    let disk = format!("/proc/{}/root{disk}", server.process.id());
+    fs::remove_file(format!("{disk}/ballast")).unwrap();
+    assert_nothing_lost(&server.admin, &acknowledged, &mut events);
+    for file in ["store.db", "store.db-wal"] {
+        fs::copy(format!("{disk}/{file}"), folder.join(file)).unwrap();
+    }
+    assert_eq!(stored(&serve(&store_at(&folder.join("store.db"))).admin), stored(&server.admin));
+}
