@@ -85,9 +85,10 @@ impl Patcher<'_> {
                 self.read(&path)?;
                 fits(&value, &path)?;
                 match path.resolve_mut(self.object) {
-                    Ok(place) => Some(*place = value),
-                    Err(_) => self.add(path, value),
+                    Ok(place) => *place = value,
+                    Err(_) => self.add(path, value)?,
                 }
+                Some(())
             }
             "add" => {
                 let path = self.locate(path, true)?;
