@@ -202,7 +202,8 @@ impl FieldManager<'_> {
             }
             let convert = |object| in_version(self.versions, object, self.api_version, version);
             let (old, new) = (old.map(convert).transpose()?, convert(new)?);
-            let mut changes = compare(old.as_deref(), Some(&new), self.shape(version)?)
+            // A field that only one version declares must not stop the others from being tracked.
+            let mut changes = compare(old.as_deref(), Some(&new), self.shape(version)?.opened())
                 .map_err(|problem| unmergeable(format!("failed to compare objects: {problem}")))?;
             // As in kube-apiserver, the reset fields are known only for the version of the request.
             if version == self.api_version {

@@ -33,7 +33,8 @@ pub(crate) trait Versions: Sync {
     /// `None` if the resource has no such version.
     fn schema(&self, api_version: &str) -> Option<&Node>;
 
-    /// The object as it is in another version.
+    /// The object as it is in another version. Versions that differ only in name must not prune it: an apply
+    /// takes the object to an earlier manager's version and back.
     fn convert(&self, object: &Value, api_version: &str) -> Result<Value>;
 
     /// Whether the version has the status subresource.

@@ -49,6 +49,10 @@ impl FieldManager<'_> {
     /// caller writes the count, and does not call [`Self::update`] as well.
     pub(crate) fn update_scale(&self, object: &mut Value, replicas: &[impl AsRef<str>], old: &Value, new: &Value) {
         let (replicas, mut new) = (Set::of_path(replicas), new.clone());
+        // A Scale leaves out a count of zero, so scaling to zero removes the field and nobody owns it.
+        if let Some(Value::Object(spec)) = new.get_mut("spec") {
+            spec.retain(|_, count| count != 0);
+        }
         self.for_scale().update(Some(&with_owners(old, object, &replicas)), &mut new);
         self.carry_back(&mut new, object, &replicas);
     }

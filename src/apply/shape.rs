@@ -55,6 +55,11 @@ impl<'a> Shape<'a> {
         Self { node, open: node.preserve_unknown_fields }
     }
 
+    /// The same, allowing undeclared fields throughout.
+    pub(super) fn opened(self) -> Self {
+        Self { open: true, ..self }
+    }
+
     fn below(self, node: &'a Node) -> Self {
         Self { node, open: self.open || node.preserve_unknown_fields }
     }

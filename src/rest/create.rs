@@ -41,7 +41,8 @@ impl Call<'_> {
             let needs_turn = !self.endpoint.built_in && !name.is_empty() && self.endpoint.can_find();
             let _turn =
                 if needs_turn { Some(self.endpoint.locks.lock(self.ctx.namespace(), &name).await) } else { None };
-            match self.insert(&mut object, part).await {
+            self.prepare_new(&mut object, part).await.map_err(|error| self.about(&name, error))?;
+            match self.insert(&mut object).await {
                 Err(error) if error.is_already_exists() && attempts_left > 0 => {}
                 Err(error) if error.is_already_exists() => return Err(self.explain_clash(&name, error).await),
                 created => return created.map_err(|error| self.about(&name, error)),
@@ -49,8 +50,8 @@ impl Call<'_> {
         }
     }
 
-    /// Stamps, checks and stores an object that has been through mutating admission.
-    pub(super) async fn insert(self, object: &mut Value, part: Part) -> Result<Outcome> {
+    /// Stamps and checks an object that has been through mutating admission.
+    pub(super) async fn prepare_new(self, object: &mut Value, part: Part) -> Result<()> {
         let endpoint = self.endpoint;
         if self.version.status && part != Part::Whole {
             fields::set(object, "status", Value::Null);
@@ -68,7 +69,12 @@ impl Call<'_> {
         }
         self.mutate(None, object, part).await?;
         self.validate(None, object, part).await?;
-        self.approve(None, object).await?;
+        self.approve(None, object).await
+    }
+
+    /// Stores a prepared object.
+    pub(super) async fn insert(self, object: &mut Value) -> Result<Outcome> {
+        let endpoint = self.endpoint;
         if !matches!(fields::meta(object, "resourceVersion"), "" | "0") && !self.ctx.is_dry_run() {
             return Err(Error::new(500, "", "resourceVersion should not be set on objects to be created"));
         }

@@ -9,7 +9,9 @@ use crate::{
     apply::{self, FieldManager},
     auth::Attributes,
     codec::Parsed,
+    definition::Version,
     error::{Cause, Error, Result, Subject},
+    metadata,
     object::{Encoded, non_empty},
     patch,
     store::Verb,
@@ -32,6 +34,24 @@ pub(crate) enum Change {
     MergePatch,
     JsonPatch,
     Apply,
+}
+
+/// Every other change is tidied as it is decoded. What an apply merged is validated as it stands, so that a
+/// null is refused rather than dropped, and is tidied in these two steps.
+impl Change {
+    fn coerce_metadata(self, new: &mut Value) -> Result<()> {
+        if self == Self::Apply {
+            metadata::coerce(fields::metadata(new), &mut Vec::new()).map_err(Error::bad_request)?;
+        }
+        Ok(())
+    }
+
+    fn prune(self, new: &mut Value, version: &Version) -> Result<()> {
+        if self == Self::Apply {
+            version.schema.prune(new, &mut Vec::new()).map_err(Error::bad_request)?;
+        }
+        Ok(())
+    }
 }
 
 /// The object before a write.
@@ -79,10 +99,13 @@ impl Call<'_> {
         if change != Change::Apply {
             self.record_update(old, &mut new, part);
         }
-        let Some(live) = &live else { return self.create_instead(name, new).await };
+        let Some(live) = &live else { return self.create_instead(name, new, change).await };
         self.admit(old, &mut new).await?;
+        apply::ignore_timestamp_changes(&live.value, &mut new);
+        change.coerce_metadata(&mut new)?;
         self.prepare(&live.value, &mut new, part).await?;
         self.approve(old, &new).await?;
+        change.prune(&mut new, self.version)?;
         self.commit(live, new).await
     }
 
@@ -102,7 +125,6 @@ impl Call<'_> {
     fn applied(self, old: Option<&Value>, body: &Body, part: Part) -> Result<Value> {
         let patch = self.apply_patch(body, &self.version.api_version)?;
         let mut object = self.field_manager(part).apply(old, patch, self.ctx.options.force)?;
-        self.version.schema.prune(&mut object, &mut Vec::new()).map_err(Error::bad_request)?;
         self.version.schema.apply_defaults(&mut object);
         Ok(object)
     }
@@ -116,7 +138,7 @@ impl Call<'_> {
     }
 
     /// A PUT or an apply that finds nothing. Only this server can know that `create` is needed too.
-    async fn create_instead(self, name: &str, mut new: Value) -> Result<Option<Outcome>> {
+    async fn create_instead(self, name: &str, mut new: Value, change: Change) -> Result<Option<Outcome>> {
         let uid = fields::meta(&new, "uid");
         if !uid.is_empty() {
             let why =
@@ -129,7 +151,10 @@ impl Call<'_> {
         fields::set(fields::metadata(&mut new), "resourceVersion", Value::Null);
         self.admit(None, &mut new).await?;
         check_name(&new, name)?;
-        match self.insert(&mut new, Part::Main).await {
+        change.coerce_metadata(&mut new)?;
+        self.prepare_new(&mut new, Part::Main).await?;
+        change.prune(&mut new, self.version)?;
+        match self.insert(&mut new).await {
             // Another replica created it meanwhile. Any other Store may be hiding someone else's object.
             Err(error) if error.is_already_exists() && self.endpoint.built_in => Ok(None),
             created => created.map(Some),
@@ -170,7 +195,10 @@ impl Call<'_> {
         if !self.endpoint.store_owns_metadata && self.changes_generation(old, new) {
             fields::set(fields::metadata(new), "generation", fields::generation(old).saturating_add(1));
         }
-        apply::ignore_timestamp_changes(old, new);
+        // A hook may have put back all that the request changed.
+        if !self.endpoint.mutators.is_empty() {
+            apply::ignore_timestamp_changes(old, new);
+        }
         self.validate(Some(old), new, part).await
     }
 

@@ -123,7 +123,12 @@ impl apply::Versions for Endpoint {
     fn convert(&self, object: &Value, api_version: &str) -> Result<Value> {
         let version =
             self.version_of(api_version).ok_or_else(|| Error::internal(format!("no version {api_version}")))?;
-        self.convert(object.clone(), version)
+        let mut object = object.clone();
+        if self.convert.is_some() {
+            return self.convert(object, version);
+        }
+        fields::set(&mut object, "apiVersion", api_version);
+        Ok(object)
     }
 
     fn has_status(&self, api_version: &str) -> bool {
