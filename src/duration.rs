@@ -14,7 +14,9 @@ const UNITS: [(&str, u128); 8] = [
 ];
 
 /// Reads `0`, `300ms`, `1.5h` or `2h45m`. Negative durations are refused.
-pub(crate) fn parse(text: &str) -> Result<Duration, String> {
+///
+/// It suits a flag: `#[arg(long, value_parser = kube_delegate::parse_duration)]`.
+pub fn parse(text: &str) -> Result<Duration, String> {
     let nanoseconds = nanoseconds(text.strip_prefix('+').unwrap_or(text)).filter(|&n| n <= i64::MAX as u128);
     nanoseconds
         .map(|n| Duration::from_nanos(n as u64))

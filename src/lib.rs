@@ -48,6 +48,7 @@ pub use clap;
 pub use context::Context;
 pub use definition::Definition;
 pub use delegate::{Collection, Delegate, Stored};
+pub use duration::parse as parse_duration;
 pub use error::{BoxError, Error, Result, ServerError};
 pub use k8s_openapi;
 pub use kube;

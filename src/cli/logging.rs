@@ -3,7 +3,7 @@ use std::io::IsTerminal;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::ServerError;
+use crate::{ServerError, http::LogLevel};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Logging")]
@@ -24,22 +24,24 @@ enum Format {
 }
 
 impl LoggingOptions {
-    pub(super) fn install(&self) -> Result<(), ServerError> {
+    /// `None` if the program has installed a subscriber of its own, which stays.
+    pub(super) fn install(&self) -> Result<Option<LogLevel>, ServerError> {
         let filter = match std::env::var("RUST_LOG").ok().filter(|directives| !directives.is_empty()) {
             Some(directives) => {
                 directives.parse().map_err(|error| ServerError::caused_by("RUST_LOG is malformed", error))?
             }
-            None => Targets::new()
-                .with_default(if self.verbosity >= 6 { Level::DEBUG } else { Level::INFO })
-                .with_target("kube_delegate", if self.verbosity >= 3 { Level::DEBUG } else { Level::INFO }),
+            None => match self.verbosity {
+                ..3 => Targets::new().with_default(Level::INFO),
+                3..6 => Targets::new().with_default(Level::INFO).with_target("kube_delegate", Level::DEBUG),
+                6.. => Targets::new().with_default(Level::DEBUG),
+            },
         };
         let lines = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
         let lines = match self.logging_format {
             Format::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
             Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
         };
-        // A subscriber that the program installed itself stays.
-        let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
-        Ok(())
+        let level = LogLevel::new(filter);
+        Ok(tracing_subscriber::registry().with(level.clone()).with(lines).try_init().is_ok().then_some(level))
     }
 }

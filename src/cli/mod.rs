@@ -9,7 +9,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind}
 
 use self::{dev::DevOptions, logging::LoggingOptions, manifests::ManifestsCommand, resources::ResourceOptions};
 use crate::{
-    ServerBuilder, ServerConfig, ServerError,
+    Server, ServerBuilder, ServerConfig, ServerError,
     server::{CommonOptions, Mode, ServeOptions},
 };
 
@@ -53,20 +53,18 @@ impl ServerBuilder {
     /// Reads the command line and does as it says. A server runs until SIGTERM or Ctrl-C, and then drains.
     ///
     /// Logging to standard error is set up too, unless the program has installed a `tracing` subscriber.
-    pub async fn run(self) -> Result<(), ServerError> {
+    pub async fn run(mut self) -> Result<(), ServerError> {
         let matches = self.matches()?;
         match Cli::from_arg_matches(&matches)?.command {
             Command::Manifests(command) => command.print(self, &matches),
             Command::Serve { resources, serve, common, logging } => {
-                logging.install()?;
-                let stop = stop_signal()?;
+                self.log_level = logging.install()?;
                 let config = ServerConfig { mode: Mode::Delegated(serve), common };
-                resources.add_to(self)?.start(config).await?.serve_until(stop).await
+                serve_until_signal(resources.add_to(self)?.start(config)).await
             }
             Command::Dev { dev, resources, common, logging } => {
-                logging.install()?;
-                let stop = stop_signal()?;
-                dev.start(resources.with_tokens().add_to(self)?, common).await?.serve_until(stop).await
+                self.log_level = logging.install()?;
+                serve_until_signal(dev.start(resources.with_tokens().add_to(self)?, common)).await
             }
         }
     }
@@ -120,7 +118,16 @@ impl ServerBuilder {
     }
 }
 
-/// Listens from now on, so that a signal during start-up ends the server cleanly once it is up.
+/// A signal during start-up abandons it, since a hook may take any time and there is nothing to drain yet.
+async fn serve_until_signal(start: impl Future<Output = Result<Server, ServerError>>) -> Result<(), ServerError> {
+    let mut stop = std::pin::pin!(stop_signal()?);
+    tokio::select! {
+        server = start => server?.serve_until(stop).await,
+        () = &mut stop => Ok(()),
+    }
+}
+
+/// Listens from now on, and not only once it is awaited.
 #[cfg(unix)]
 fn stop_signal() -> Result<impl Future<Output = ()>, ServerError> {
     use tokio::signal::unix::{SignalKind, signal};

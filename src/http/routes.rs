@@ -97,7 +97,7 @@ fn describe(document: &Document, format: Format, headers: &HeaderMap) -> Result<
     Ok(reply)
 }
 
-fn refuse(error: &Error) -> Response {
+pub(super) fn refuse(error: &Error) -> Response {
     respond(Reply::refusal(error, Syntax::Json))
 }
 

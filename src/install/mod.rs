@@ -11,5 +11,5 @@ mod workload;
 
 pub(crate) use clash::warn_of_clashes;
 pub(crate) use manifests::{Installation, Persistence, manifests};
-pub(crate) use options::{ManifestOptions, RegisterOptions};
+pub(crate) use options::{ManifestOptions, RegisterOptions, program_name};
 pub(crate) use registrar::Registrar;

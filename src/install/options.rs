@@ -73,7 +73,7 @@ pub(crate) struct RegisterOptions {
 }
 
 /// The running program's file name, as far as it makes a Service's name.
-pub(super) fn program_name() -> String {
+pub(crate) fn program_name() -> String {
     let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
     let name = program.file_stem().unwrap_or_default().to_string_lossy().to_lowercase().replace('_', "-");
     service_name(&name).unwrap_or_else(|_| "kube-delegate".into())

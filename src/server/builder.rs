@@ -5,11 +5,12 @@ use std::{
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
-use super::late_client::LateClient;
+use super::{background::Work, late_client::LateClient};
 use crate::{
     auth::{Authenticator, Authorizer, DynAuthenticator, DynAuthorizer},
     delegate::{Delegate, Registration},
     error::ServerError,
+    http::LogLevel,
     object::Object,
     storage::Storage,
     store::IntoList,
@@ -40,6 +41,9 @@ pub struct ServerBuilder {
     /// Empty if nobody asked for it, and then no database is opened.
     pub(crate) storage: OnceLock<Storage>,
     pub(super) client: LateClient,
+    pub(super) work: Work,
+    /// Empty if the program does its own logging.
+    pub(crate) log_level: Option<LogLevel>,
     /// RBAC rules that `manifests` adds, for the whole cluster and for the server's namespace.
     pub(crate) cluster_rules: Vec<PolicyRule>,
     pub(crate) namespace_rules: Vec<PolicyRule>,
@@ -55,6 +59,8 @@ impl ServerBuilder {
             authorizer: None,
             storage: OnceLock::new(),
             client: LateClient::default(),
+            work: Work::default(),
+            log_level: None,
             cluster_rules: Vec::new(),
             namespace_rules: Vec::new(),
             own_flags: OnceLock::new(),

@@ -4,7 +4,7 @@ use std::{ffi::OsString, fmt, net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::Parser;
 
-use super::Standalone;
+use super::{Standalone, election::ElectionOptions};
 use crate::{
     cluster::{AuthenticationOptions, AuthorizationOptions},
     duration,
@@ -69,6 +69,10 @@ pub(crate) struct CommonOptions {
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse, help_heading = "Serving")]
     pub shutdown_delay_duration: Duration,
 
+    /// How long a readiness gate may stay closed before the server gives up
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration::parse, help_heading = "Serving")]
+    pub readiness_timeout: Duration,
+
     #[command(flatten)]
     pub limits: LimitOptions,
 }
@@ -112,6 +116,9 @@ pub(crate) struct ServeOptions {
 
     #[command(flatten)]
     pub authorization: AuthorizationOptions,
+
+    #[command(flatten)]
+    pub election: ElectionOptions,
 }
 
 /// clap's message on one line, without its usage text.

@@ -1,7 +1,9 @@
 //! Wiring and lifecycle.
 
+mod background;
 mod builder;
 mod config;
+mod election;
 mod late_client;
 mod standalone;
 mod start;

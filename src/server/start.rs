@@ -11,7 +11,7 @@ use futures::FutureExt;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone};
+use super::{Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone, election::Election};
 use crate::{
     admission::Admission,
     auth::DynAuthorizer,
@@ -20,7 +20,7 @@ use crate::{
     delegate::Registration,
     discovery::{self, Discovery},
     error::ServerError,
-    http::{self, Access, Handler, Health, Limits, Metrics, Resources},
+    http::{self, Access, Handler, Health, Limits, LogLevel, Metrics, Resources},
     install::{self, Registrar},
     openapi::OpenApi,
     storage::Storage,
@@ -33,6 +33,7 @@ struct Surroundings {
     tls: Arc<rustls::ServerConfig>,
     access: Access,
     admission: Option<Arc<dyn Admission>>,
+    election: Option<Election>,
 }
 
 /// What the parts of a server add to as it is put together.
@@ -51,13 +52,14 @@ impl ServerBuilder {
         let discovery = Discovery::new(&described)?;
         let mut parts =
             Parts { described, readiness: Health::new("readyz"), background: JoinSet::new(), registrar: None };
-        let Surroundings { address, tls, access, admission } = match config.mode {
+        let Surroundings { address, tls, access, admission, election } = match config.mode {
             Mode::Delegated(options) => self.behind_cluster(*options, &mut parts).await?,
             Mode::Standalone(standalone) => self.alone(standalone).await?,
         };
         let Parts { described, mut readiness, mut background, registrar } = parts;
 
         let storages = self.open_storages(config.common.store.as_deref(), &registrations).await?;
+        self.work.run_hooks().await?;
         let (checked, counted) = (storages.clone(), storages.clone());
         if !storages.is_empty() {
             readiness.add("storage", move || checked.iter().try_for_each(Storage::health));
@@ -67,6 +69,10 @@ impl ServerBuilder {
         let stopped = stopping.clone();
         readiness.add("shutdown", move || if stopped.is_cancelled() { Err("shutting down".into()) } else { Ok(()) });
 
+        let limit = config.common.readiness_timeout;
+        let periodic = self.work.start(limit, election, &mut readiness, &mut background, stopping.clone());
+        let debug = self.log_level.map(LogLevel::router).unwrap_or_default();
+
         let mut resources = Resources::default();
         for Registration { endpoint, computed, .. } in registrations {
             resources.add(&Arc::new(endpoint), computed.as_ref());
@@ -75,7 +81,7 @@ impl ServerBuilder {
             access,
             admission,
             resources,
-            router: http::router(discovery, OpenApi::new(&described), readiness, metrics.clone()),
+            router: http::router(discovery, OpenApi::new(&described), readiness, metrics.clone()).merge(debug),
             limits: Limits::new(config.common.limits),
             metrics,
             shutdown: CancellationToken::new(),
@@ -88,6 +94,8 @@ impl ServerBuilder {
         if let Some(registrar) = registrar {
             background.spawn(registrar.run());
         }
+        // Tracked, so that a shutdown waits for the Lease to be released.
+        handler.tasks.spawn(periodic);
         let names: Vec<_> = described.iter().map(|resource| resource.definition.name()).collect();
         tracing::info!(%address, resources = names.join(","), "serving");
         Ok(Server {
@@ -110,6 +118,9 @@ impl ServerBuilder {
         };
         let client = connect(&None).await?;
         self.client.bind(&client);
+        // With connections of its own, so that a busy Store cannot cost the Lease.
+        let election =
+            if self.work.has_tasks() { Election::new(&options.election, connect(&None).await?)? } else { None };
         let definitions: Vec<_> = parts.described.iter().map(|it| Definition::clone(&it.definition)).collect();
         let certificate = if options.registration.register {
             let (registrar, certificate) =
@@ -141,6 +152,7 @@ impl ServerBuilder {
             address,
             tls,
             access: Access { authentication, authorizer, options: options.authorization },
+            election,
             admission: None,
         })
     }
@@ -155,7 +167,13 @@ impl ServerBuilder {
             authorizer: self.authorizer.take().unwrap_or(standalone),
             options: AuthorizationOptions::default(),
         };
-        Ok(Surroundings { address, tls: tls::server_config(certificate, "VersionTLS12")?, access, admission: None })
+        Ok(Surroundings {
+            address,
+            tls: tls::server_config(certificate, "VersionTLS12")?,
+            access,
+            admission: None,
+            election: None,
+        })
     }
 
     async fn open_storages(
