@@ -7,10 +7,9 @@ use super::{
     value::{Entries, Val},
 };
 
-/// What Kubernetes charges for a turn of a loop, besides its body.
-const TURN_COST: usize = 3;
-/// And for adding to the result.
+/// What it costs to add to the result.
 const KEEP_COST: usize = 10;
+const ENTRY_COST: usize = 3;
 
 /// What the turns so far have produced.
 #[derive(Default)]
@@ -35,7 +34,7 @@ impl<'a> Env<'a> {
     }
 
     fn map_optional(&mut self, of: &'a Comprehension, range: &Val<'a>) -> Result<Val<'a>> {
-        self.meter.steps(TURN_COST)?;
+        self.meter.steps(1)?;
         let Some(value) = range.as_optional()? else { return Ok(Val::Optional(None)) };
         self.locals.push(value);
         self.eval(&of.body).map(|value| if of.kind == Macro::OptMap { Val::optional(Some(value)) } else { value })
@@ -66,7 +65,7 @@ impl<'a> Env<'a> {
 
     /// Binds a turn's variables. One variable is a list's item but a map's key.
     fn enter(&mut self, of: &Comprehension, range: &Val<'a>, key: Option<Val<'a>>, index: usize) -> Result<()> {
-        self.meter.steps(TURN_COST)?;
+        self.meter.steps(if matches!(of.kind, Macro::All | Macro::Exists) { 3 } else { 1 })?;
         match (range, key) {
             (Val::Map(map), Some(key)) => {
                 let value = of.two_variables.then(|| map.at(&key, &mut self.meter)).transpose()?;
@@ -107,12 +106,13 @@ impl<'a> Env<'a> {
                 }
             }
             Macro::TransformMap => {
+                self.meter.steps(ENTRY_COST)?;
                 let key = self.locals[variable].clone();
                 outcome.entries.insert(key.as_key(&mut self.meter)?, (key, result?));
             }
             Macro::TransformMapEntry => {
                 let Val::Map(map) = result? else { return Err(Error::NoSuchOverload) };
-                self.meter.steps(map.len().saturating_mul(TURN_COST))?;
+                self.meter.steps(map.len().saturating_mul(ENTRY_COST))?;
                 for key in map.keys() {
                     let entry = (key.clone(), map.at(&key, &mut self.meter)?);
                     if outcome.entries.insert(key.as_key(&mut self.meter)?, entry).is_some() {

@@ -1,4 +1,5 @@
-//! Kubernetes' cost model, which also bounds time and memory here: whatever grows with its input is charged for.
+//! Kubernetes' cost limits, at about its prices. Whatever grows with its input is charged for, so they bound time and
+//! memory too.
 
 use super::{Error, Result};
 

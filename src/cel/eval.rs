@@ -141,7 +141,8 @@ impl<'a> Env<'a> {
         arguments: &'a [Expr],
         function: impl FnOnce(&mut Self, &[Val<'a>]) -> Result<Val<'a>>,
     ) -> Result<Val<'a>> {
-        self.meter.steps(1)?;
+        // Half of Kubernetes' price, which for short arguments includes the work that a function here charges for.
+        self.meter.bytes(5)?;
         let mut values = [const { Val::Null }; MAX_ARGUMENTS];
         for (value, argument) in values.iter_mut().zip(arguments) {
             *value = self.eval(argument)?;

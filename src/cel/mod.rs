@@ -12,6 +12,8 @@ mod eval;
 mod lexer;
 mod library;
 mod parser;
+#[cfg(test)]
+mod tests;
 mod value;
 
 use std::fmt;

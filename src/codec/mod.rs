@@ -29,7 +29,7 @@ pub(crate) struct Parsed {
 }
 
 /// A finite float as it is after Go has printed it and read it again: an integer, if it is whole and fits.
-fn number(float: f64) -> Value {
+pub(crate) fn number(float: f64) -> Value {
     const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
     if float.fract() != 0.0 {
         float.into()

@@ -1,6 +1,8 @@
 //! An object's `metadata`: what it can hold, and what makes it valid.
 
 mod coerce;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 pub(crate) use coerce::{coerce, parse_time};

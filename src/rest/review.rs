@@ -100,10 +100,12 @@ impl Call<'_> {
         if old.is_none() && !self.endpoint.needs_plain_name() && names::path_segment(name).is_empty() {
             causes.retain(|cause| cause.field != "metadata.name");
         }
+        let mut warnings = Vec::new();
         causes.extend(match (part, old) {
-            (Part::Status, Some(old)) => self.version.schema.validate_status(new, old),
-            _ => self.version.schema.validate(new, old),
+            (Part::Status, Some(old)) => self.version.schema.validate_status(new, old, &mut warnings),
+            _ => self.version.schema.validate(new, old, &mut warnings),
         });
+        warnings.into_iter().for_each(|warning| self.ctx.warn(warning));
         causes.extend(self.version.scale.iter().flat_map(|paths| super::scale::causes(paths, new, part)));
         causes
     }

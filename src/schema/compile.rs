@@ -13,9 +13,11 @@ use super::{
     node::Contains,
     path::Path,
     pattern::Pattern,
-    rules::{Declaration, Rule},
+    rules::{self, Declaration, Rule},
+    validate::Scope,
+    values,
 };
-use crate::{cel::Program, error::Cause};
+use crate::{cel::Program, codec, error::Cause};
 
 const UNSUPPORTED: [&str; 7] =
     ["$ref", "$schema", "id", "additionalItems", "definitions", "dependencies", "patternProperties"];
@@ -72,7 +74,7 @@ impl Compiler {
         let type_name = self.read::<String>(schema, "type", path).unwrap_or_default();
         let mut node = Node {
             r#type: Type::ALL.into_iter().find(|known| known.name() == type_name),
-            default: given(schema, "default").cloned(),
+            default: given(schema, "default").cloned().map(with_integers),
             nullable: self.flag(schema, "nullable", path),
             int_or_string: self.flag(schema, "x-kubernetes-int-or-string", path),
             preserve_unknown_fields: self.flag(schema, "x-kubernetes-preserve-unknown-fields", path),
@@ -161,7 +163,7 @@ impl Compiler {
             not: given(schema, "not")
                 .map(|not| Box::new(self.node(not, &Path::Field(path, "not"), Place::Alternative))),
             required: self.read(schema, "required", path).unwrap_or_default(),
-            r#enum: self.read(schema, "enum", path).unwrap_or_default(),
+            r#enum: self.read::<Vec<_>>(schema, "enum", path).into_iter().flatten().map(with_integers).collect(),
             format: self
                 .read::<String>(schema, "format", path)
                 .and_then(|name| Some(Format { check: format::checker(&name)?, name })),
@@ -238,7 +240,8 @@ impl Compiler {
             }
         }
         if let Some(metadata) = node.properties.get("metadata").filter(|_| place == Place::Root)
-            && metadata.properties.keys().any(|name| name != "name" && name != "generateName")
+            && (metadata.contains.defaults
+                || metadata.properties.keys().any(|name| name != "name" && name != "generateName"))
         {
             let detail =
                 "must not specify anything other than name and generateName, but metadata is implicitly specified";
@@ -295,14 +298,18 @@ impl Compiler {
         // The metadata of a resource is pruned as an ObjectMeta, whatever its schema says.
         let unknown = if field.contains("properties[metadata]") { Ok(false) } else { node.has_unknown_fields(default) };
         match unknown {
-            Ok(false) => self.causes.extend(node.validate(default, None).into_iter().map(|cause| Cause {
-                field: if cause.field == Path::Root.field() {
-                    field.clone()
-                } else {
-                    format!("{field}.{}", cause.field)
-                },
-                ..cause
-            })),
+            Ok(false) => {
+                let mut causes = Vec::new();
+                values::check(node, default, None, Scope::Object, &mut causes);
+                if causes.is_empty() {
+                    rules::check(node, default, None, &mut causes, &mut Vec::new());
+                }
+                for cause in causes {
+                    let below =
+                        if cause.field == Path::Root.field() { String::new() } else { format!(".{}", cause.field) };
+                    self.causes.push(Cause { field: format!("{field}{below}"), ..cause });
+                }
+            }
             Ok(true) => self.causes.push(Cause::invalid(field, default, "must not have unknown fields")),
             Err(why) => self.causes.push(Cause::invalid(field, default, &why)),
         }
@@ -333,6 +340,15 @@ impl Compiler {
 
 fn given<'a>(schema: &'a Value, key: &str) -> Option<&'a Value> {
     schema.get(key).filter(|value| !value.is_null())
+}
+
+/// Objects spell whole numbers as integers, but a schema derived from a Rust type may have `1.0`.
+fn with_integers(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(with_integers).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(name, value)| (name, with_integers(value))).collect(),
+        _ => value.as_f64().filter(|_| value.is_f64()).map_or(value, codec::number),
+    }
 }
 
 /// Whether a keyword has more than Go's zero value.

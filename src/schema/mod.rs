@@ -10,6 +10,8 @@ mod path;
 mod pattern;
 mod prune;
 mod rules;
+#[cfg(test)]
+mod tests;
 mod uri;
 mod validate;
 mod values;

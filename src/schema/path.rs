@@ -1,4 +1,7 @@
-use std::fmt::{self, Write};
+use std::fmt;
+
+/// As long as a label's key can be. A longer name is cut, or each cause below it would repeat it in full.
+const MAX_NAME: usize = 317;
 
 /// The way from the root to a value. It lives on the stack, and is spelled out only for an error.
 #[derive(Clone, Copy)]
@@ -24,13 +27,9 @@ impl fmt::Display for Path<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Path::Root => Ok(()),
-            Path::Field(Path::Root, name) => f.write_str(name),
-            Path::Field(parent, name) => {
-                parent.fmt(f)?;
-                f.write_char('.')?;
-                f.write_str(name)
-            }
-            Path::Key(parent, key) => write!(f, "{parent}[{key}]"),
+            Path::Field(Path::Root, name) => write!(f, "{name:.MAX_NAME$}"),
+            Path::Field(parent, name) => write!(f, "{parent}.{name:.MAX_NAME$}"),
+            Path::Key(parent, key) => write!(f, "{parent}[{key:.MAX_NAME$}]"),
             Path::Index(parent, index) => write!(f, "{parent}[{index}]"),
         }
     }

@@ -14,7 +14,7 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     /// For a pattern in a CRD or a policy: room for whatever Go accepts in practice.
-    pub(crate) const LARGE: usize = 64 << 20;
+    pub(crate) const LARGE: usize = 256 << 20;
 
     /// Compiles `source` into at most `size_limit` bytes.
     pub(crate) fn new(source: &str, size_limit: usize) -> Result<Self, String> {
@@ -153,14 +153,21 @@ impl Translator<'_> {
             self.rest.split_at_checked(1)
         };
         let (name, rest) = split.ok_or("invalid character class range")?;
-        let _ = write!(self.out, "\\{}{{{name}}}", if negated { 'P' } else { 'p' });
+        let _ = match name {
+            "Cs" => write!(self.out, "[{}\\x{{d7ff}}]", if negated { "^" } else { "" }),
+            _ => write!(self.out, "\\{}{{{name}}}", if negated { 'P' } else { 'p' }),
+        };
         self.rest = rest;
         Ok(true)
     }
 
     fn escaped_char(&mut self) -> Step<char> {
         let start = self.rest;
-        let code = |digits: &str, radix| u32::from_str_radix(digits, radix).ok().and_then(char::from_u32);
+        // No string holds a surrogate, so the unassigned character just below them can stand in.
+        let code = |digits: &str, radix| match u32::from_str_radix(digits, radix).ok()? {
+            0xd800..=0xdfff => Some('\u{d7ff}'),
+            code => char::from_u32(code),
+        };
         let c = match self.next().ok_or("trailing backslash at end of expression")? {
             first @ '0'..='7' => {
                 let length = start.bytes().take(3).take_while(|c| matches!(c, b'0'..=b'7')).count();

@@ -1,6 +1,8 @@
+use std::sync::LazyLock;
+
 use serde_json::{Map, Value};
 
-use super::{Node, path::Path};
+use super::{Node, path::Path, validate::MAX_CAUSES};
 use crate::{error::Cause, metadata};
 
 impl Node {
@@ -54,7 +56,7 @@ impl Pruner {
                         true
                     }
                     None => {
-                        if !preserve {
+                        if !preserve && self.unknown.len() < MAX_CAUSES {
                             self.unknown.push(path.child(name));
                         }
                         preserve
@@ -63,7 +65,7 @@ impl Pruner {
                 result
             }
             Value::Array(values) if node.items.is_some() || !preserve => {
-                static NOTHING: std::sync::LazyLock<Node> = std::sync::LazyLock::new(Node::default);
+                static NOTHING: LazyLock<Node> = LazyLock::new(Node::default);
                 let items = node.items.as_deref().unwrap_or_else(|| &NOTHING);
                 let mut values = values.iter_mut().enumerate();
                 values.try_for_each(|(index, value)| self.prune(items, value, &Path::Index(path, index), preserve))
@@ -83,6 +85,7 @@ fn coerce_resource(fields: &mut Map<String, Value>, path: &Path, unknown: &mut V
     let Some(value) = fields.get_mut("metadata") else { return Ok(()) };
     let mut found = Vec::new();
     let result = metadata::coerce(value, &mut found);
-    unknown.extend(found.iter().map(|name| Path::Field(path, "metadata").child(name)));
+    let room = MAX_CAUSES.saturating_sub(unknown.len());
+    unknown.extend(found.iter().take(room).map(|name| Path::Field(path, "metadata").child(name)));
     result.map_err(|why| if is_root { why } else { Cause::invalid(path.child("metadata"), value, &why).to_string() })
 }

@@ -1,6 +1,6 @@
 //! `x-kubernetes-validations`.
 
-use std::sync::Arc;
+use std::{cell::OnceCell, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -136,7 +136,7 @@ struct Pair<'a> {
     node: &'a Node,
     new: &'a Value,
     old: &'a Value,
-    unchanged: std::cell::OnceCell<bool>,
+    unchanged: OnceCell<bool>,
 }
 
 impl<'a> Checker<'a, '_> {
@@ -144,7 +144,7 @@ impl<'a> Checker<'a, '_> {
         if !node.contains.rules || new.is_null() || self.stopped {
             return;
         }
-        let own = old.map(|old| Pair { node, new, old, unchanged: std::cell::OnceCell::new() });
+        let own = old.map(|old| Pair { node, new, old, unchanged: OnceCell::new() });
         let pair = own.as_ref().or(above);
         let old = old.filter(|old| !old.is_null());
         for rule in &node.rules {

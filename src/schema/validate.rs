@@ -21,19 +21,9 @@ pub(super) enum Scope {
 }
 
 impl Node {
-    /// [`Self::review`], without the warnings.
-    pub(crate) fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<Cause> {
-        self.review(new, old, &mut Vec::new())
-    }
-
-    /// [`Self::review_status`], without the warnings.
-    pub(crate) fn validate_status(&self, new: &Value, old: &Value) -> Vec<Cause> {
-        self.review_status(new, old, &mut Vec::new())
-    }
-
     /// What is wrong with a pruned and defaulted object. An update may keep an invalid value that it does not change;
     /// if that value breaks a rule, there is a warning.
-    pub(crate) fn review(&self, new: &Value, old: Option<&Value>, warnings: &mut Vec<String>) -> Vec<Cause> {
+    pub(crate) fn validate(&self, new: &Value, old: Option<&Value>, warnings: &mut Vec<String>) -> Vec<Cause> {
         let mut causes = Vec::new();
         values::check(self, new, old, Scope::Object, &mut causes);
         self.visit(new, &Path::Root, |node| node.contains.resources, &mut |node, value, path| {
@@ -45,7 +35,7 @@ impl Node {
     }
 
     /// What is wrong with a write to `/status`.
-    pub(crate) fn review_status(&self, new: &Value, old: &Value, warnings: &mut Vec<String>) -> Vec<Cause> {
+    pub(crate) fn validate_status(&self, new: &Value, old: &Value, warnings: &mut Vec<String>) -> Vec<Cause> {
         let mut causes = Vec::new();
         if let Some((node, status)) = self.properties.get("status").zip(new.get("status")) {
             values::check(node, status, old.get("status"), Scope::Status, &mut causes);
