@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod growth;
 mod postgres;
 mod postgres_tls;
 mod relay;
