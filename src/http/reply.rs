@@ -86,7 +86,7 @@ impl Reply {
 
     pub(super) fn warn(&mut self, warning: &str) {
         let quoted = warning.replace('\\', "\\\\").replace('"', "\\\"");
-        if let Ok(value) = HeaderValue::try_from(format!("299 - \"{quoted}\"")) {
+        if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
             self.headers.append(header::WARNING, value);
         }
     }
