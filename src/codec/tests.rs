@@ -86,7 +86,7 @@ fn duplicates_are_named_and_the_last_wins() {
         assert_eq!(parsed.duplicates, [r#"line 2: key "a" already set in map"#]);
     }
 
-    let pairs: Vec<_> = (0..1_000).map(|n| format!(r#""{0}":1,"{0}":2"#, n)).collect();
+    let pairs: Vec<_> = (0..1_000).map(|n| format!(r#""{n}":1,"{n}":2"#)).collect();
     let many = json::parse(format!("{{{}}}", pairs.join(",")).as_bytes()).unwrap();
     assert_eq!(many.duplicates.len(), MAX_DUPLICATES);
 }
@@ -114,6 +114,10 @@ fn yaml_scalars_mean_what_they_do_in_kubernetes() {
         ("a: |\r\n  x\r\n  y", json!({"a": "x\ny"})),
         ("a: 1\n---\n[", json!({"a": 1})),
         ("# nothing", Value::Null),
+        (
+            "é: [cat, -]#c\nb: {c: -, d: '[-]'}\ne: \"f\"#g",
+            json!({"é": ["cat", "-"], "b": {"c": "-", "d": "[-]"}, "e": "f"}),
+        ),
     ] {
         assert_eq!(from_yaml(text), expected, "{text}");
     }

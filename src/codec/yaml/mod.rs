@@ -13,22 +13,22 @@ use super::{MAX_DEPTH, MAX_FILE_DEPTH, Parsed, json};
 
 /// Reads a request body. As in kube-apiserver, documents after the first are ignored.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Parsed, String> {
-    // YAML words its duplicates differently, and refuses the broken Unicode that JSON repairs.
     let text = decode(bytes)?;
+    // An apply patch is usually JSON, which is far quicker to read. But YAML words its duplicates differently.
     if text.trim_ascii_start().starts_with('{')
         && let Ok(parsed) = json::parse(text.as_bytes())
         && parsed.duplicates.is_empty()
     {
         return Ok(parsed);
     }
-    let first = read::Documents::new(&text, MAX_DEPTH).next().transpose().map_err(|why| format!("yaml: {why}"))?;
+    let first = read::documents(&text, MAX_DEPTH, 1).map_err(|why| format!("yaml: {why}"))?.pop();
     Ok(first.map_or(Parsed { value: Value::Null, duplicates: Vec::new() }, |(_, parsed)| parsed))
 }
 
 /// Reads the documents of a file, each with the line on which it starts.
 pub(super) fn stream(text: &str) -> Result<Vec<(usize, Value)>, String> {
-    let documents = read::Documents::new(text, MAX_FILE_DEPTH);
-    documents.map(|document| document.map(|(line, parsed)| (line, parsed.value))).collect()
+    let documents = read::documents(text, MAX_FILE_DEPTH, usize::MAX)?;
+    Ok(documents.into_iter().map(|(line, parsed)| (line, parsed.value)).collect())
 }
 
 /// UTF-8, or UTF-16 if a byte order mark says so, without the mark.

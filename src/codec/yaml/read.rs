@@ -1,9 +1,9 @@
 //! From parser events to values, in two passes: a document is measured before any alias is expanded.
 
-use std::{collections::HashMap, fmt::Display};
+use std::{borrow::Cow, collections::HashMap, fmt::Display, ops::Range};
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, StrInput, Tag};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
 use super::scalar::{Scalar, short};
 use crate::codec::{MAX_DUPLICATES, Parsed, too_deep};
@@ -11,10 +11,42 @@ use crate::codec::{MAX_DUPLICATES, Parsed, too_deep};
 /// Aliases may add as much to a document as a whole request body may hold.
 const MAX_ALIASED_BYTES: usize = 3 << 20;
 
-/// The documents of a text, each with the line on which it starts.
-pub(super) struct Documents<'a> {
+/// Each mend means reading the text again, so there is a limit both to their number and to the reading.
+const MAX_MENDS: usize = 64;
+const MAX_REREAD_BYTES: usize = 8 << 20;
+
+/// Up to `limit` documents, each with the line on which it starts.
+pub(super) fn documents(text: &str, max_depth: usize, limit: usize) -> Result<Vec<(usize, Parsed)>, String> {
+    let (mut text, mut mends) = (Cow::Borrowed(text), 0);
+    loop {
+        let mut reader = Reader::new(&text, max_depth);
+        let read: Result<_, _> = std::iter::from_fn(|| reader.document().transpose()).take(limit).collect();
+        let Some((range, replacement)) = reader.syntax_error.take().and_then(|error| mend(&error, &text)) else {
+            return read;
+        };
+        drop(reader);
+        mends += 1;
+        if mends > MAX_MENDS || mends * text.len() > MAX_REREAD_BYTES {
+            return read;
+        }
+        text.to_mut().replace_range(range, replacement);
+    }
+}
+
+/// How to spell what Kubernetes accepts and YAML 1.2 does not: `[cat, -]` and `"text"#comment`.
+fn mend(error: &ScanError, text: &str) -> Option<(Range<usize>, &'static str)> {
+    let at = error.marker().byte_offset()?;
+    match (error.kind(), text.as_bytes().get(at)?) {
+        (ErrorKind::PlainScalarStartsWithDashFlowIndicator, b'-') => Some((at..at + 1, "'-'")),
+        (ErrorKind::CommentNotSeparated, b'#') => Some((at..at, " ")),
+        _ => None,
+    }
+}
+
+struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     max_depth: usize,
+    syntax_error: Option<ScanError>,
 }
 
 /// A document is a flat list of these, each with its line.
@@ -47,12 +79,20 @@ impl Size {
     }
 }
 
-impl<'a> Documents<'a> {
-    pub(super) fn new(text: &'a str, max_depth: usize) -> Self {
+impl<'a> Reader<'a> {
+    fn new(text: &'a str, max_depth: usize) -> Self {
         let mut options = Options::default();
         options.emit_comments = false;
         options.block_scalar_eof_without_line_feed = true;
-        Self { parser: Parser::new_from_str_with_options(text, options), max_depth }
+        Self { parser: Parser::new_from_str_with_options(text, options), max_depth, syntax_error: None }
+    }
+
+    fn document(&mut self) -> Result<Option<(usize, Parsed)>, String> {
+        let tokens = self.tokens()?;
+        let Some(&(line, _)) = tokens.first() else { return Ok(None) };
+        let mut builder = Builder { tokens: &tokens, max_depth: self.max_depth, duplicates: Vec::new() };
+        let value = builder.value(&mut 0, 0)?;
+        Ok(Some((line, Parsed { value, duplicates: builder.duplicates })))
     }
 
     /// The next document's tokens, which are none at the end of the text.
@@ -60,7 +100,10 @@ impl<'a> Documents<'a> {
         let (mut tokens, mut open, mut anchors) = (Vec::new(), Vec::new(), HashMap::<_, (usize, Size)>::new());
         let (mut total, mut aliased) = (Size::default(), Size::default());
         for event in &mut self.parser {
-            let (event, span) = event.map_err(|error| at(error.marker().line(), error.info()))?;
+            let (event, span) = event.map_err(|error| {
+                let error = self.syntax_error.insert(error);
+                at(error.marker().line(), error.info())
+            })?;
             let (line, start, before) = (span.start.line(), tokens.len(), total);
             let token = match event {
                 Event::Scalar(text, style, anchor, tag) => {
@@ -101,20 +144,6 @@ impl<'a> Documents<'a> {
             tokens.push((line, token));
         }
         Ok(tokens)
-    }
-}
-
-impl Iterator for Documents<'_> {
-    type Item = Result<(usize, Parsed), String>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let tokens = match self.tokens() {
-            Ok(tokens) => tokens,
-            Err(why) => return Some(Err(why)),
-        };
-        let line = tokens.first()?.0;
-        let mut builder = Builder { tokens: &tokens, max_depth: self.max_depth, duplicates: Vec::new() };
-        Some(builder.value(&mut 0, 0).map(|value| (line, Parsed { value, duplicates: builder.duplicates })))
     }
 }
 

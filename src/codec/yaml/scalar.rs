@@ -25,7 +25,7 @@ impl Scalar {
             ".nan" | ".NaN" | ".NAN" => Self::Float(f64::NAN),
             ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Self::Float(f64::INFINITY),
             "-.inf" | "-.Inf" | "-.INF" => Self::Float(f64::NEG_INFINITY),
-            _ if text.starts_with('.') => float(text)?,
+            _ if text.starts_with('.') && !text.starts_with("._") => float(&text.replace('_', ""))?,
             _ if text.starts_with(|c| matches!(c, '0'..='9' | '+' | '-')) => {
                 let digits = text.replace('_', "");
                 integer(&digits).or_else(|| float(&digits))?
