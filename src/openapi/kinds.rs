@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     meta,
-    schema::{GROUP_VERSION_KIND, is_set, is_v3_keyword, reference, visit},
+    schema::{EMBEDDED_RESOURCE, GROUP_VERSION_KIND, is_set, is_v3_keyword, reference, visit},
 };
 use crate::discovery::Served;
 
@@ -38,7 +38,7 @@ fn object(served: Served<'_>) -> Value {
         if is_set(schema, "x-kubernetes-int-or-string") {
             spell_out_int_or_string(schema);
         }
-        if is_set(schema, "x-kubernetes-embedded-resource") {
+        if is_set(schema, EMBEDDED_RESOURCE) {
             add_standard_properties(schema);
             if let Value::Array(required) = schema.entry("required").or_insert(json!([])) {
                 let missing: Vec<_> =

@@ -37,6 +37,8 @@ pub(super) static SCHEMAS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
         object_meta[field][format!("x-kubernetes-{extension}")] = value;
     }
     schemas[name::<OwnerReference>()]["x-kubernetes-map-type"] = "atomic".into();
+    // Nor does Kubernetes require a Scale's metadata, as k8s-openapi does.
+    schemas[name::<Scale>()].as_object_mut().and_then(|scale| scale.remove("required"));
     schemas[name::<Scale>()][GROUP_VERSION_KIND] = json!([scale_kind()]);
     schemas.as_object_mut().map(std::mem::take).unwrap_or_default()
 });

@@ -4,6 +4,7 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 pub(super) const REFERENCE_PREFIX: &str = "#/components/schemas/";
+pub(super) const EMBEDDED_RESOURCE: &str = "x-kubernetes-embedded-resource";
 pub(super) const GROUP_VERSION_KIND: &str = "x-kubernetes-group-version-kind";
 pub(super) const PRESERVE_UNKNOWN_FIELDS: &str = "x-kubernetes-preserve-unknown-fields";
 

@@ -8,7 +8,10 @@ use serde_json::{Map, Value, json};
 use super::{
     kinds, meta,
     paths::{OBJECT_TYPES, Operation, Parameter, paths},
-    schema::{GROUP_VERSION_KIND, PRESERVE_UNKNOWN_FIELDS, REFERENCE_PREFIX, is_common_keyword, is_set, visit},
+    schema::{
+        EMBEDDED_RESOURCE, GROUP_VERSION_KIND, PRESERVE_UNKNOWN_FIELDS, REFERENCE_PREFIX, is_common_keyword, is_set,
+        visit,
+    },
 };
 use crate::discovery::Served;
 
@@ -86,6 +89,12 @@ fn downgrade(schema: &mut Map<String, Value>) {
         return;
     }
 
+    if is_set(schema, PRESERVE_UNKNOWN_FIELDS)
+        && is_set(schema, EMBEDDED_RESOURCE)
+        && let Some(Value::Array(required)) = schema.get_mut("required")
+    {
+        required.retain(|name| name != "kind" && name != "apiVersion");
+    }
     let nullable = is_set(schema, "nullable");
     if nullable || is_set(schema, PRESERVE_UNKNOWN_FIELDS) {
         schema.remove("items");

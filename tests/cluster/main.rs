@@ -10,4 +10,5 @@ mod installed;
 mod kustomization;
 mod manifests;
 mod notes;
+mod openapi;
 mod serving_certificate;
