@@ -7,12 +7,13 @@ use std::{
     fmt,
     ops::Range,
     sync::{
-        Arc, OnceLock,
+        Arc, LazyLock, OnceLock,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
 };
 
 use compact_str::CompactString;
+use memchr::memmem::Finder;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -110,6 +111,12 @@ impl Encoded {
     pub fn new(object: &(impl Serialize + ?Sized)) -> Result<Self> {
         let mut json = Vec::with_capacity(2048);
         serde_json::to_writer(&mut json, object).map_err(Error::internal)?;
+        // serde_json gives this key a meaning of its own, so such an object could never be read back, or deleted.
+        static RESERVED_KEY: LazyLock<Finder<'_>> =
+            LazyLock::new(|| Finder::new(r#""$serde_json::private::RawValue":"#));
+        if RESERVED_KEY.find(&json).is_some() {
+            return Err(Error::bad_request("the field name $serde_json::private::RawValue is reserved"));
+        }
         Self::from_json(std::str::from_utf8(&json).map_err(Error::internal)?)
     }
 
@@ -383,6 +390,13 @@ mod tests {
                 assert!(!object.json().contains('\n'));
             }
         }
+    }
+
+    #[test]
+    fn what_could_not_be_decoded_is_not_encoded() {
+        const KEY: &str = "$serde_json::private::RawValue";
+        assert_eq!(Encoded::new(&json!({"metadata": {}, "spec": {KEY: "x"}})).unwrap_err().code(), 400);
+        assert!(Encoded::new(&json!({"metadata": {}, "spec": json!({KEY: "x"}).to_string()})).is_ok());
     }
 
     #[test]
