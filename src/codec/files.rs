@@ -52,7 +52,7 @@ fn read(file: &Path, bytes: &[u8]) -> Result<Vec<(usize, Value)>, String> {
     if text.contains("\n\u{FEFF}") {
         text = text.replace("\n\u{FEFF}", "\n").into();
     }
-    if !text.trim_ascii_start().starts_with(['{', '[']) {
+    if !has_extension(file, "json") && !text.trim_ascii_start().starts_with(['{', '[']) {
         return yaml::stream(&text);
     }
     json::stream(&text).or_else(|as_json| {

@@ -12,7 +12,7 @@ pub(super) fn load(path: &Path) -> Result<Vec<Definition>, ServerError> {
     let mut found: Vec<(String, Value, Definition)> = Vec::new();
     for (place, manifest) in codec::documents(path)? {
         let fault = |why| ServerError::new(format!("{place}: {why}"));
-        let Some(definition) = read(&manifest).map_err(fault)? else { continue };
+        let Some(definition) = read(&place, &manifest).map_err(fault)? else { continue };
         match found.iter().find(|(_, _, other)| other.name() == definition.name()) {
             // A folder often holds a bundle beside the files that it was made from.
             Some((_, other, _)) if other["spec"] == manifest["spec"] => {}
@@ -30,7 +30,7 @@ pub(super) fn load(path: &Path) -> Result<Vec<Definition>, ServerError> {
 }
 
 /// `None` for an object of another kind.
-fn read(manifest: &Value) -> Result<Option<Definition>, String> {
+fn read(place: &str, manifest: &Value) -> Result<Option<Definition>, String> {
     const API_VERSION: &str = CustomResourceDefinition::API_VERSION;
     let api_version = manifest["apiVersion"].as_str().unwrap_or_default();
     match manifest["kind"].as_str() {
@@ -51,7 +51,25 @@ fn read(manifest: &Value) -> Result<Option<Definition>, String> {
              which has a schema under each of spec.versions"
         ));
     }
-    let crd = serde_path_to_error::deserialize(json!({"metadata": {"name": name}, "spec": manifest["spec"]}))
-        .map_err(|error| format!("CustomResourceDefinition {name} is malformed: {error}"))?;
+    let crd: CustomResourceDefinition =
+        serde_path_to_error::deserialize(json!({"metadata": {"name": name}, "spec": manifest["spec"]}))
+            .map_err(|error| format!("CustomResourceDefinition {name} is malformed: {error}"))?;
+    // As in kube-apiserver, a mistyped keyword is dropped with a warning.
+    for field in unknown_fields(&manifest["spec"], &serde_json::to_value(&crd.spec).unwrap_or_default()) {
+        tracing::warn!("{place}: ignoring unknown field \"spec{field}\"");
+    }
     crd::compile(&crd, PrinterColumn::age).map(Some)
+}
+
+/// The path of each field that has a value in `given`, and is not in `understood`.
+pub(super) fn unknown_fields(given: &Value, understood: &Value) -> Vec<String> {
+    let mut paths = Vec::new();
+    for (key, value) in given.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        let inside = understood.get(key).map_or_else(|| vec![String::new()], |known| unknown_fields(value, known));
+        paths.extend(inside.into_iter().map(|path| format!(".{key}{path}")));
+    }
+    for (n, item) in given.as_array().into_iter().flatten().enumerate() {
+        paths.extend(unknown_fields(item, &understood[n]).into_iter().map(|path| format!("[{n}]{path}")));
+    }
+    paths
 }

@@ -167,3 +167,13 @@ fn loading_names_the_place_and_the_cure() {
         assert!(message.contains(expected), "{message}");
     }
 }
+
+#[test]
+fn a_mistyped_keyword_is_found() {
+    let mut manifest = manifest();
+    manifest["spec"]["names"]["shortNames"] = Value::Null;
+    manifest["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["requried"] = json!(["spec"]);
+    let crd: CustomResourceDefinition = serde_json::from_value(manifest.clone()).unwrap();
+    let unknown = load::unknown_fields(&manifest, &serde_json::to_value(crd).unwrap());
+    assert_eq!(unknown, [".spec.versions[0].schema.openAPIV3Schema.requried"]);
+}
