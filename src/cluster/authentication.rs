@@ -18,6 +18,9 @@ use crate::{
     error::{Error, Result, ServerError},
 };
 
+/// A review can outlive its request, so what it holds is bounded. Real tokens are far shorter.
+const MAX_TOKEN_BYTES: usize = 64 * 1024;
+
 /// The caller, before any impersonation.
 #[derive(Clone, Debug)]
 pub(crate) struct Identity {
@@ -91,6 +94,9 @@ type TokenHash = [u8; digest::SHA256_OUTPUT_LEN];
 
 impl TokenReviewer {
     async fn user(&self, token: &str) -> Result<Option<Arc<User>>> {
+        if token.len() > MAX_TOKEN_BYTES {
+            return Ok(None);
+        }
         let mut hash = TokenHash::default();
         hash.copy_from_slice(digest::digest(&digest::SHA256, token.as_bytes()).as_ref());
         match self.reviews.remembered(hash, |known| *known == hash) {

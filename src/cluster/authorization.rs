@@ -21,8 +21,8 @@ use crate::{
     selector::{FieldSelector, LabelSelector, Operator},
 };
 
-/// Callers choose most of a question, so a large one is not remembered.
-const MAX_REMEMBERED_BYTES: usize = 10_000;
+/// Callers choose most of a question. A larger one loses its selectors, and is not remembered if that is too little.
+const MAX_QUESTION_BYTES: usize = 10_000;
 
 /// Asks the cluster.
 pub(crate) struct DelegatedAuthorizer {
@@ -55,20 +55,22 @@ impl DelegatedAuthorizer {
     }
 
     fn ask(&self, user: &User, attributes: &Attributes) -> impl Future<Output = Result<Decision>> + use<> {
-        let (api, review) = (self.api.clone(), review(user, attributes));
-        let (allowed_ttl, denied_ttl) = (self.allowed_ttl, self.denied_ttl);
-        let question = (user.clone(), attributes.clone());
+        let mut attributes = attributes.clone();
+        if size(&attributes) > MAX_QUESTION_BYTES {
+            // This asks for more, never for less.
+            (attributes.label_selector, attributes.field_selector) = Default::default();
+        }
+        let (api, review) = (self.api.clone(), review(user, &attributes));
+        let small = size(&attributes) <= MAX_QUESTION_BYTES;
+        let (allowed_ttl, denied_ttl) = if small { (self.allowed_ttl, self.denied_ttl) } else { Default::default() };
+        let question = (user.clone(), attributes);
         let review = async move {
             let status = submit(&api, &review).await?.status.ok_or("the answer has no status")?;
-            let (decision, ttl) = if status.allowed && status.denied != Some(true) {
+            Ok(if status.allowed && status.denied != Some(true) {
                 (Decision::allow(), allowed_ttl)
             } else {
                 (Decision::deny(status.reason.unwrap_or_default()), denied_ttl)
-            };
-            let small = serde_json::to_vec(&review.spec.resource_attributes)?.len()
-                + serde_json::to_vec(&review.spec.non_resource_attributes)?.len()
-                < MAX_REMEMBERED_BYTES;
-            Ok((decision, if small { ttl } else { Duration::ZERO }))
+            })
         };
         self.reviews.ask(question, review, |error| {
             Error::internal_shown("the cluster could not be asked whether the request is allowed").with_source(error)
@@ -83,6 +85,15 @@ impl Authorizer for DelegatedAuthorizer {
             None => self.ask(user, attributes).await,
         }
     }
+}
+
+/// Roughly the memory that it holds.
+fn size(attributes: &Attributes) -> usize {
+    let Attributes { verb, group, version, resource, subresource, namespace, name, path, .. } = attributes;
+    let parts = [verb, group, version, resource, subresource, namespace, name, path].map(|part| part.as_str());
+    let labels = attributes.label_selector.requirements().iter().flat_map(|r| r.values.iter().chain([&r.key]));
+    let fields = attributes.field_selector.requirements().iter().flat_map(|r| [r.field(), r.value()]);
+    parts.into_iter().chain(labels.map(String::as_str)).chain(fields).map(|text| text.len() + size_of::<String>()).sum()
 }
 
 fn review(user: &User, attributes: &Attributes) -> SubjectAccessReview {

@@ -101,41 +101,52 @@ fn subject(der: &CertificateDer<'_>) -> Result<User, BoxError> {
 mod tests {
     use std::time::Duration;
 
+    use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose as Purpose, Issuer, KeyPair};
+
     use super::*;
-    use crate::{
-        cluster::trust::Roots,
-        tls::{self, Authority, Pair},
-    };
+    use crate::{cluster::trust::Roots, tls::Authority};
 
     fn trusting(authority: &Authority) -> Arc<Trust> {
         Arc::new(Trust { clients: Some(Roots::parse(authority.cert_pem().as_bytes()).unwrap()), front_proxy: None })
     }
 
-    fn user(peer: &Peer, trust: &Arc<Trust>, days_ahead: u64) -> Option<Arc<User>> {
-        let now = Duration::from_secs(UnixTime::now().as_secs() + days_ahead * 86_400);
-        peer.verdict(trust, || UnixTime::since_unix_epoch(now)).as_ref().unwrap().user.clone()
+    fn user(peer: &Peer, trust: &Arc<Trust>, day: u64) -> Option<Arc<User>> {
+        let now = UnixTime::since_unix_epoch(Duration::from_secs(day * 86_400));
+        peer.verdict(trust, || now).as_ref().unwrap().user.clone()
     }
 
-    fn peer(pair: &Pair) -> Peer {
-        Peer::new(Some(&tls::certificates(pair.cert.as_bytes()).unwrap()))
+    /// Her certificate is valid from day 365 to day 730 of the epoch.
+    fn alice(authority: &Authority, purpose: Purpose) -> Peer {
+        let mut params = CertificateParams::default();
+        (params.not_before, params.not_after) = (rcgen::date_time_ymd(1971, 1, 1), rcgen::date_time_ymd(1972, 1, 1));
+        params.extended_key_usages.push(purpose);
+        params.distinguished_name.push(DnType::CommonName, "alice");
+        params.distinguished_name.push(DnType::OrganizationName, "dev");
+        // rcgen keeps one value for each name that it has for an attribute.
+        params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 10]), "ops");
+        params.distinguished_name.push(DnType::CustomDnType(vec![1, 3, 6, 1, 4, 1, 57683, 2]), "7");
+        let issuer = Issuer::from_ca_cert_pem(authority.cert_pem(), KeyPair::from_pem(&authority.key_pem()).unwrap());
+        let certificate = params.signed_by(&KeyPair::generate().unwrap(), &issuer.unwrap()).unwrap();
+        Peer::new(Some(&[certificate.into()]))
     }
 
     #[test]
-    fn a_verdict_lasts_until_trust_changes_or_the_certificate_expires() {
+    fn a_verdict_lasts_until_trust_or_validity_changes() {
         let authority = Authority::generate("ca").unwrap();
-        let (trust, peer) = (trusting(&authority), peer(&authority.issue_client("alice", &["dev", "ops"]).unwrap()));
-        let alice = user(&peer, &trust, 0).unwrap();
-        assert_eq!(alice.name, "alice");
+        let (trust, peer) = (trusting(&authority), alice(&authority, Purpose::ClientAuth));
+        assert_eq!(user(&peer, &trust, 364), None);
+        let alice = user(&peer, &trust, 365).unwrap();
+        assert_eq!([&alice.name, &alice.uid], ["alice", "7"]);
         assert_eq!(alice.groups, ["dev", "ops", "system:authenticated"]);
-        assert!(Arc::ptr_eq(&alice, &user(&peer, &trust, 300).unwrap()));
-        assert_eq!(user(&peer, &trusting(&Authority::generate("ca").unwrap()), 0), None);
-        assert_eq!(user(&peer, &trust, 0), Some(alice));
-        assert_eq!(user(&peer, &trust, 400), None);
+        assert!(Arc::ptr_eq(&alice, &user(&peer, &trust, 700).unwrap()));
+        assert_eq!(user(&peer, &trusting(&Authority::generate("ca").unwrap()), 700), None);
+        assert_eq!(user(&peer, &trust, 700), Some(alice));
+        assert_eq!(user(&peer, &trust, 731), None);
     }
 
     #[test]
     fn a_serving_certificate_is_no_user() {
         let authority = Authority::generate("ca").unwrap();
-        assert_eq!(user(&peer(&authority.issue_serving(&["localhost"]).unwrap()), &trusting(&authority), 0), None);
+        assert_eq!(user(&alice(&authority, Purpose::ServerAuth), &trusting(&authority), 400), None);
     }
 }

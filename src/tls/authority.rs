@@ -51,25 +51,9 @@ impl Authority {
 
     /// `names` are DNS names and IP addresses.
     pub(crate) fn issue_serving(&self, names: &[&str]) -> Result<Pair, ServerError> {
-        self.issue(params("serving", names, YEAR)?, ExtendedKeyUsagePurpose::ServerAuth)
-    }
-
-    pub(crate) fn issue_client(&self, user: &str, groups: &[&str]) -> Result<Pair, ServerError> {
-        // rcgen keeps one value for each name that it has for an attribute.
-        let organizations = [DnType::OrganizationName, DnType::CustomDnType(vec![2, 5, 4, 10])];
-        if groups.len() > organizations.len() {
-            return Err(ServerError::new("cannot make a client certificate with more than two groups"));
-        }
-        let mut params = params(user, &[], YEAR)?;
-        for (attribute, group) in organizations.into_iter().zip(groups) {
-            params.distinguished_name.push(attribute, *group);
-        }
-        self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
-    }
-
-    fn issue(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Result<Pair, ServerError> {
+        let mut params = params("serving", names, YEAR)?;
         params.is_ca = IsCa::ExplicitNoCa;
-        params.extended_key_usages.push(purpose);
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().map_err(failed)?;
         Ok(Pair { cert: params.signed_by(&key, &self.issuer).map_err(failed)?.pem(), key: key.serialize_pem() })

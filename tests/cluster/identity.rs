@@ -100,6 +100,23 @@ fn impersonation_is_answered_as_kube_apiserver_answers_it() {
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
+fn selectors_of_any_shape_and_size_can_be_reviewed() {
+    let plane = ControlPlane::shared();
+    let notes = Notes::new(plane);
+    let rule = json!({"apiGroups": [notes.group], "resources": ["notes"], "resourceNames": ["a"], "verbs": ["list"]});
+    plane.grant("bob", Some(&notes.namespace), json!([rule]));
+    let server = notes.serve(plane, &[]);
+    let many: Vec<_> = (0..2000).map(|n| format!("k{n}")).collect();
+    for labels in ["", "a,!b,c=,d!=e,f%3E1,g+in+(h,i)", &many.join(",")] {
+        let codes = ["metadata.name=a", "metadata.name!=a", "metadata.name=b", "metadata.name="].map(|fields| {
+            server.client("bob").code(&format!("{}?labelSelector={labels}&fieldSelector={fields}", notes.path))
+        });
+        assert_eq!(codes, [200, 403, 403, 403], "{labels:.40}");
+    }
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
 fn flags_replace_the_clusters_cas_and_are_followed() {
     let plane = ControlPlane::shared();
     let (notes, old, new) = (Notes::new(plane), Authority::new("old"), Authority::new("new"));
