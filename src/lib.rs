@@ -41,6 +41,7 @@ mod install;
 mod server;
 
 mod cli;
+pub mod testing;
 mod tokens;
 
 pub use auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};

@@ -244,6 +244,10 @@ impl Error {
         ))
     }
 
+    pub(crate) fn unsupported_verb(verb: &str) -> Self {
+        Self::about_subject(405, "MethodNotAllowed", verb)
+    }
+
     pub(crate) fn too_large(message: impl fmt::Display) -> Self {
         Self::new(413, "RequestEntityTooLarge", format!("Request entity too large: {message}"))
     }
@@ -300,6 +304,7 @@ impl Error {
         let what = if group.is_empty() { kind.to_owned() } else { format!("{kind}.{group}") };
         self.0.message = match self.reason() {
             "Conflict" => format!("Operation cannot be fulfilled on {what} {name:?}: {text}"),
+            "MethodNotAllowed" => format!("{text} is not supported on resources of kind {what:?}"),
             "Invalid" => format!("{what} {name:?} is invalid: {text}"),
             "Forbidden" if what.is_empty() => format!("forbidden: {text}"),
             "Forbidden" if name.is_empty() => format!("{what} is forbidden: {text}"),

@@ -10,10 +10,8 @@ use hyper::body::Incoming;
 
 use crate::{
     error::{Error, Result},
-    rest::{Change, Syntax},
+    rest::{Change, MAX_BODY_BYTES, Syntax},
 };
-
-const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
 
 pub(super) async fn read(mut body: Incoming) -> Result<Bytes> {
     if body.size_hint().lower() <= MAX_BODY_BYTES as u64 {

@@ -40,7 +40,7 @@ pub(super) fn reply(
         push(&mut head, [r#","columnDefinitions":"#, renderer.table.definitions()]);
     }
     match format.syntax {
-        Syntax::Json => push(&mut head, [",\"", key, "\":["]),
+        Syntax::Json => push(&mut head, [",\"", key, "\":"]),
         Syntax::Yaml => {
             push(&mut head, ["}"]);
             head = codec::yaml::to_string(&parse(&head)?).into();
@@ -84,7 +84,7 @@ impl Writer {
             };
             let first = std::mem::take(&mut self.empty);
             if self.syntax == Syntax::Json {
-                push(&mut out, [if first { "" } else { "," }]);
+                push(&mut out, [if first { "[" } else { "," }]);
                 self.renderer.write_item(&object, self.now, &mut out)?;
             } else {
                 let mut item = Vec::new();
@@ -105,13 +105,16 @@ impl Writer {
         if let Some(remaining) = page.remaining {
             metadata["remainingItemCount"] = remaining.into();
         }
-        match self.syntax {
-            Syntax::Json => push(out, [r#"],"metadata":"#, &metadata.to_string(), "}\n"]),
-            Syntax::Yaml => {
-                push(
-                    out,
-                    [if self.empty { " []\n" } else { "" }, &codec::yaml::to_string(&json!({ "metadata": metadata }))],
-                );
+        let nothing = if matches!(self.renderer.form, Form::MetadataList(_)) { "null" } else { "[]" };
+        match (self.syntax, self.empty) {
+            (Syntax::Json, empty) => {
+                push(out, [if empty { nothing } else { "]" }, r#","metadata":"#, &metadata.to_string(), "}\n"])
+            }
+            (Syntax::Yaml, empty) => {
+                if empty {
+                    push(out, [" ", nothing, "\n"]);
+                }
+                push(out, [&codec::yaml::to_string(&json!({ "metadata": metadata }))]);
             }
         }
         self.done = true;

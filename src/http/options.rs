@@ -52,8 +52,12 @@ pub(super) fn list(query: &Query<'_>, request: &Attributes) -> Result<ListOption
 }
 
 pub(super) fn watch(query: &Query<'_>, request: &Attributes) -> Result<(WatchOptions, WatchStart)> {
-    let (version, matching, initial) =
-        (query.text("resourceVersion"), query.text(MATCH), query.flag("sendInitialEvents"));
+    let version = query.text("resourceVersion");
+    let (matching, initial) = match (query.text(MATCH), query.flag("sendInitialEvents"), version) {
+        // A watch from no particular version has always begun with the objects that exist.
+        (None, None, None | Some("0")) => (Some("NotOlderThan"), Some(true)),
+        (matching, initial, _) => (matching, initial),
+    };
     let mut causes = forbidden([
         (
             initial.is_some() && matching != Some("NotOlderThan"),
@@ -73,9 +77,9 @@ pub(super) fn watch(query: &Query<'_>, request: &Attributes) -> Result<(WatchOpt
     ]);
     causes.extend(one_of(MATCH, matching, &["NotOlderThan"]));
     check("ListOptions", causes)?;
-    let start = match (initial, version) {
-        (Some(true), _) if query.flag("allowWatchBookmarks") == Some(true) => WatchStart::ObjectsAndBookmark,
-        (Some(true), _) | (None, None | Some("0")) => WatchStart::Objects,
+    let start = match (initial, query.flag("allowWatchBookmarks")) {
+        (Some(true), Some(true)) => WatchStart::ObjectsAndBookmark,
+        (Some(true), _) => WatchStart::Objects,
         _ => WatchStart::Nothing,
     };
     let (label_selector, field_selector) = (request.label_selector.clone(), request.field_selector.clone());

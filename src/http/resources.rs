@@ -111,16 +111,20 @@ impl Exchange<'_> {
             return Err(no_such_path());
         }
         let named = !request.name().is_empty();
+        if !named
+            && verb.is_some_and(|verb| matches!(verb, Verb::Update | Verb::Patch) && endpoint.verbs.contains(verb))
+        {
+            return Err(Error::bad_request("name must be provided"));
+        }
         let served = |verb: &Verb| match (request.subresource(), verb) {
             ("", Verb::Create) => !named && endpoint.verbs.contains(*verb),
-            ("" | "status" | "scale", Verb::Get | Verb::Update | Verb::Patch) => {
-                named && endpoint.verbs.contains(*verb)
-            }
+            ("" | "status" | "scale", Verb::Get | Verb::Update | Verb::Patch) => endpoint.verbs.contains(*verb),
             ("", _) => endpoint.verbs.contains(*verb),
             ("status" | "scale", _) => false,
             (_, _) => *verb == Verb::Create,
         };
-        verb.filter(served).ok_or_else(Error::method_not_allowed)
+        verb.filter(served)
+            .ok_or_else(|| Error::unsupported_verb(request.verb()).about(endpoint.definition.subject("")))
     }
 
     fn call(&self) -> Call<'_> {

@@ -75,10 +75,6 @@ impl Call<'_> {
     /// Stores a prepared object.
     pub(super) async fn insert(self, object: &mut Value) -> Result<Outcome> {
         let endpoint = self.endpoint;
-        if !matches!(fields::meta(object, "resourceVersion"), "" | "0") && !self.ctx.is_dry_run() {
-            return Err(Error::new(500, "", "resourceVersion should not be set on objects to be created"));
-        }
-        fields::set(fields::metadata(object), "resourceVersion", Value::Null);
 
         let name = fields::meta(object, "name");
         let looks_first = self.ctx.is_dry_run() || endpoint.needs_plain_name() && !endpoint.built_in;
@@ -88,6 +84,10 @@ impl Call<'_> {
         if self.ctx.is_dry_run() {
             return Encoded::new(object).map(Outcome::Created);
         }
+        if fields::meta(object, "resourceVersion").parse::<u64>().is_ok_and(|version| version > 0) {
+            return Err(Error::new(500, "", "resourceVersion should not be set on objects to be created"));
+        }
+        fields::set(fields::metadata(object), "resourceVersion", Value::Null);
         let created = endpoint.backend.create(self.ctx, endpoint.to_stored(object, self.version)?).await?;
         self.present(created).map(Outcome::Created)
     }

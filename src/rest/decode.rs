@@ -41,12 +41,13 @@ impl Call<'_> {
                 self.version.name
             ))
         };
-        self.tidy(body.parse().map_err(refuse)?).map_err(refuse)
+        let parsed = body.parse().map_err(refuse)?;
+        check_type(&parsed.value, &self.version.api_version).and_then(|()| self.tidy(parsed)).map_err(refuse)
     }
 
     /// Prunes and defaults, and deals with what was unknown or repeated as `fieldValidation` says.
     pub(super) fn tidy(self, Parsed { mut value, duplicates }: Parsed) -> Result<Value, String> {
-        check_type(&value, &self.version.api_version)?;
+        check_object(&value)?;
         let mut unknown = Vec::new();
         self.version.schema.prune(&mut value, &mut unknown)?;
         report(self.ctx, duplicates, &unknown)?;
@@ -69,13 +70,18 @@ impl Call<'_> {
     }
 }
 
-pub(super) fn check_type(object: &Value, api_version: &str) -> Result<(), String> {
+fn check_object(object: &Value) -> Result<(), String> {
     if !object.is_object() {
         return Err("the body must be an object".into());
     }
     if object["kind"].as_str().is_none_or(str::is_empty) {
         return Err("Object 'Kind' is missing".into());
     }
+    Ok(())
+}
+
+pub(super) fn check_type(object: &Value, api_version: &str) -> Result<(), String> {
+    check_object(object)?;
     match object["apiVersion"].as_str().unwrap_or_default() {
         given if given == api_version => Ok(()),
         given => Err(format!(

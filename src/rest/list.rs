@@ -3,6 +3,7 @@ use std::iter::Peekable;
 use super::{
     Call,
     filter::{Filter, key},
+    versions::{hash, version_from},
 };
 use crate::{
     error::{Error, Result},
@@ -42,21 +43,26 @@ impl Call<'_> {
 
 impl Page {
     pub(super) fn new(List { mut items, meta }: List<Encoded>, filter: Filter, options: &ListOptions) -> Result<Self> {
-        check_version(meta.resource_version.as_deref(), options)?;
-        let mut resource_version = meta.resource_version;
-        if meta.unordered || resource_version.is_none() {
-            let mut all = items.collect::<Result<Vec<_>>>()?;
-            resource_version.get_or_insert_with(|| newest_version(&all));
-            if meta.unordered {
-                all.sort_by_cached_key(key);
+        let Some(resource_version) = meta.resource_version else {
+            let selected = select(items, &filter, meta.unordered)?;
+            let resource_version = state_version(&selected);
+            if options.exact && options.resource_version() != Some(&resource_version) {
+                return Err(too_old());
             }
-            items = Box::new(all.into_iter().map(Ok));
+            return Ok(Self::of(
+                selected,
+                PageMeta { resource_version, continue_token: meta.continue_token, remaining: None },
+            ));
+        };
+        check_version(&resource_version, options)?;
+        let mut filter = Some(filter);
+        if let Some(filter) = filter.take_if(|_| meta.unordered) {
+            items = Box::new(select(items, &filter, true)?.into_iter().map(Ok));
         }
-        let resource_version = resource_version.unwrap_or_default();
         let selects = !options.label_selector.is_empty() || !options.field_selector.is_empty();
         Ok(Self {
             items: items.peekable(),
-            filter: Some(filter),
+            filter,
             cut: resource_version.parse().ok().zip(options.limit).filter(|_| meta.resumable),
             meta: PageMeta { resource_version, continue_token: meta.continue_token, remaining: None },
             sent: 0,
@@ -100,22 +106,41 @@ impl Iterator for Page {
     }
 }
 
+fn select(items: Items, filter: &Filter, sort: bool) -> Result<Vec<Encoded>> {
+    let mut selected = items
+        .filter_map(|stored| stored.and_then(|stored| filter.select(stored)).transpose())
+        .collect::<Result<Vec<_>>>()?;
+    if sort {
+        selected.sort_by_cached_key(key);
+    }
+    Ok(selected)
+}
+
 /// Catches a Store that ignored the version asked for.
-fn check_version(given: Option<&str>, options: &ListOptions) -> Result<()> {
+fn check_version(given: &str, options: &ListOptions) -> Result<()> {
     let Some(wanted) = options.resource_version().filter(|wanted| *wanted != "0") else { return Ok(()) };
-    match (wanted.parse::<u64>(), given.map(str::parse::<u64>)) {
-        (Ok(wanted), Some(Ok(given))) if given < wanted => Err(Error::version_too_large(wanted, given)),
-        _ if options.exact && given != Some(wanted) => {
-            Err(Error::expired("The resourceVersion for the provided list is too old."))
-        }
+    match (wanted.parse::<u64>(), given.parse::<u64>()) {
+        (Ok(wanted), Ok(given)) if given < wanted => Err(Error::version_too_large(wanted, given)),
+        _ if options.exact && given != wanted => Err(too_old()),
         _ => Ok(()),
     }
 }
 
-/// Stands in for the version of a list whose Store gave none. Clients need one to watch from.
-fn newest_version(objects: &[Encoded]) -> String {
-    let versions =
-        objects.iter().map(|object| object.resource_version().and_then(|version| version.parse().ok()).unwrap_or(1u64));
-    // A watch from "0" begins with whatever exists, so nothing is missed after an empty list.
-    versions.max().unwrap_or_default().to_string()
+pub(super) fn too_old() -> Error {
+    Error::expired("too old resource version")
+}
+
+/// Stands in for the version of a list whose Store gave none. It changes whenever the list does,
+/// which is how a watch from it knows whether it has missed anything.
+fn state_version(objects: &[Encoded]) -> String {
+    match objects {
+        // Clients also watch one object from that object's own version.
+        [only] => only.resource_version().unwrap_or_default().into(),
+        _ => version_from(
+            objects
+                .iter()
+                .map(|it| hash((it.namespace(), it.name(), it.resource_version())))
+                .fold(0, u64::wrapping_add),
+        ),
+    }
 }

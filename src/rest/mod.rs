@@ -57,6 +57,8 @@ impl Outcome {
     }
 }
 
+pub(crate) const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
+
 /// How often a write reads again after losing a race with another replica, or with the Store's other writers.
 const MAX_ATTEMPTS: u32 = 30;
 

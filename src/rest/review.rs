@@ -6,7 +6,7 @@ use super::{Call, Part, fields, versions::prune};
 use crate::{
     admission::{Operation, Review},
     apply,
-    error::{Cause, Error, Result},
+    error::{Cause, Error, Result, Subject},
     metadata, names,
 };
 
@@ -44,8 +44,9 @@ impl Call<'_> {
         admission.validate(review, object).await
     }
 
-    /// The Delegate's `mutate` hooks.
+    /// The Delegate's `mutate` hooks, which are only ever shown their own kind.
     pub(super) async fn mutate(self, old: Option<&Value>, new: &mut Value, part: Part) -> Result<()> {
+        self.check_kind(new)?;
         let (endpoint, storage) = (self.endpoint, &self.endpoint.definition.storage);
         for hook in &endpoint.mutators {
             let stored_old = old.map(|old| endpoint.in_version(old, storage)).transpose()?;
@@ -86,16 +87,21 @@ impl Call<'_> {
         admission.validate(self.review(operation(old), fields::meta(new, "name"), old), Some(new)).await
     }
 
+    /// The refusal names the object as what it claims to be.
+    fn check_kind(self, object: &Value) -> Result<()> {
+        let expected = [("kind", &self.endpoint.definition.kind), ("apiVersion", &self.version.api_version)];
+        let wrong = expected.into_iter().filter(|(key, wanted)| object[key] != **wanted);
+        let causes = wrong.map(|(key, wanted)| Cause::invalid(key, &object[key], &format!("must be {wanted}")));
+        Error::check(causes.collect()).map_err(|error| {
+            let (kind, api_version) = (object["kind"].as_str().unwrap_or_default(), object["apiVersion"].as_str());
+            let group = api_version.and_then(|version| version.split_once('/')).map_or("", |(group, _)| group);
+            error.about(Subject { group, resource: kind, kind, name: fields::meta(object, "name") })
+        })
+    }
+
     fn causes(self, old: Option<&Value>, new: &Value, part: Part) -> Vec<Cause> {
         let definition = &self.endpoint.definition;
-        let type_meta = [("kind", &definition.kind), ("apiVersion", &self.version.api_version)];
-        let wrong = type_meta.into_iter().filter(|(key, wanted)| new[key] != **wanted);
-        let mut causes: Vec<_> =
-            wrong.map(|(key, wanted)| Cause::invalid(key, &new[key], &format!("must be {wanted}"))).collect();
-        if !causes.is_empty() {
-            return causes;
-        }
-        causes = metadata::validate(&new["metadata"], old.map(|old| &old["metadata"]), definition.namespaced);
+        let mut causes = metadata::validate(&new["metadata"], old.map(|old| &old["metadata"]), definition.namespaced);
         let name = fields::meta(new, "name");
         if old.is_none() && !self.endpoint.needs_plain_name() && names::path_segment(name).is_empty() {
             causes.retain(|cause| cause.field != "metadata.name");

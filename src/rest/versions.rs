@@ -1,10 +1,13 @@
 //! Between the version that the Store holds and the version that was asked for.
 
-use std::{borrow::Cow, hash::BuildHasher};
+use std::{
+    borrow::Cow,
+    hash::{BuildHasher, Hash},
+};
 
 use serde_json::Value;
 
-use super::{Call, Endpoint, fields};
+use super::{Call, Endpoint, MAX_BODY_BYTES, fields};
 use crate::{
     admission::Equivalents,
     apply,
@@ -64,12 +67,14 @@ impl Endpoint {
     /// A validated object of `version`, ready for the Store.
     pub(super) fn to_stored(&self, object: &Value, version: &Version) -> Result<Encoded> {
         let storage = &self.definition.storage;
-        if version.view != storage.view {
-            return Encoded::new(&self.convert(object.clone(), storage)?);
+        let stored = Encoded::new(&*self.in_version(object, storage)?)?;
+        // Patches could otherwise grow an object without end, and past what a PUT can send back. The
+        // largest must still have room to be marked for deletion.
+        if stored.json().len() > MAX_BODY_BYTES + if fields::is_deleting(object) { 1024 } else { 0 } {
+            return Err(Error::too_large(format!("an object may not be larger than {MAX_BODY_BYTES} bytes")));
         }
-        let stored = Encoded::new(object)?;
         // Any other Store may hand the same bytes to a resource with another schema.
-        if self.built_in {
+        if self.built_in && version.view == storage.view {
             stored.set_conforms_to(storage.view);
         }
         Ok(stored)
@@ -112,7 +117,17 @@ pub(super) fn prune(object: &mut Value, version: &Version) -> Result<()> {
 
 /// Stands in for the version of an object whose Store keeps none, so that a stale write is still noticed.
 fn content_version(object: &Encoded) -> String {
-    ((foldhash::quality::FixedState::default().hash_one(object.json()) >> 2) + 1).to_string()
+    version_from(hash(object.json()))
+}
+
+/// The same in every replica.
+pub(super) fn hash(content: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(content)
+}
+
+/// A decimal that fits an int64, and is too large to be taken for a Store's own version.
+pub(super) fn version_from(hash: u64) -> String {
+    (hash >> 2 | 1 << 61).to_string()
 }
 
 impl apply::Versions for Endpoint {

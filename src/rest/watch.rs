@@ -8,6 +8,7 @@ use futures::{Stream, StreamExt};
 use super::{
     Call, Page,
     filter::{Filter, key},
+    list::too_old,
 };
 use crate::{
     error::Result,
@@ -52,7 +53,7 @@ pub(crate) struct Watcher {
 }
 
 impl Call<'_> {
-    /// A failure to start is the watch's first event if it is a 410, since kube-rs lists again only then.
+    /// A 410 is sent as the watch's first event, since kube-rs lists again only then. So is a version from the future.
     pub(crate) async fn watch(self, options: WatchOptions, start: WatchStart) -> Result<Watcher> {
         let mut watcher = Watcher {
             filter: Filter::new(self, &options.label_selector, &options.field_selector)?,
@@ -60,11 +61,11 @@ impl Call<'_> {
             marks_end: start == WatchStart::ObjectsAndBookmark,
             changes: Watch::from_stream(futures::stream::empty()),
             held: None,
-            held_is_exact: start != WatchStart::Nothing,
+            held_is_exact: true,
             progress: None,
         };
         match self.start(&mut watcher, options, start).await {
-            Err(error) if error.code() == 410 => {
+            Err(error) if matches!(error.code(), 410 | 504) => {
                 let changes = Watch::from_stream(futures::stream::iter([Err(error)]));
                 Ok(Watcher { initial: None, changes, ..watcher })
             }
@@ -73,45 +74,40 @@ impl Call<'_> {
     }
 
     async fn start(self, watcher: &mut Watcher, mut options: WatchOptions, start: WatchStart) -> Result<()> {
-        let backend = &self.endpoint.backend;
+        let (backend, resumes) = (&self.endpoint.backend, start == WatchStart::Nothing);
+        let asked = options.resource_version.take().filter(|version| !resumes || version != "0");
         let mut listing = ListOptions::default()
             .with_label_selector(options.label_selector.clone())
             .with_field_selector(options.field_selector.clone());
-        if start == WatchStart::Nothing {
-            options.resource_version.take_if(|version| version == "0");
-            watcher.changes = backend.watch(self.ctx, &options).await?;
-            if !watcher.changes.knows_old && watcher.filter.depends_on_content() {
-                let list = self.list_whole(&listing).await?;
-                watcher.held_is_exact =
-                    options.resource_version.is_none() || list.meta.resource_version == options.resource_version;
-                watcher.hold(Page::new(list, watcher.filter.clone(), &listing)?)?;
-            }
-            watcher.progress = options.resource_version;
-            return Ok(());
-        }
+        listing.resource_version = asked.clone().filter(|_| !resumes);
+        // The list also tells whether the Store keeps versions, which the built-in storage is known to do.
+        let lists = self.endpoint.store_verbs.contains(Verb::List) && !(resumes && self.endpoint.built_in);
+        let mut list = if lists { self.list_whole(&listing).await? } else { List::new([]) };
+        let versioned = !lists || list.meta.resource_version.is_some();
 
-        listing.resource_version = options.resource_version.take();
-        let mut list = self.list_whole(&listing).await?;
-        options.resource_version.clone_from(&list.meta.resource_version);
+        if versioned {
+            options.resource_version = asked.clone().filter(|_| resumes).or_else(|| list.meta.resource_version.clone());
+            watcher.held_is_exact = options.resource_version == list.meta.resource_version;
+        }
         watcher.changes = backend.watch(self.ctx, &options).await?;
-        if options.resource_version.is_none() {
+        if !versioned {
             // With no version to join them at, only a list made after the watch began leaves no gap.
             list = self.list_whole(&listing).await?;
         }
         let mut page = Page::new(list, watcher.filter.clone(), &listing)?;
-        if !watcher.changes.knows_old && (watcher.filter.depends_on_content() || options.resource_version.is_none()) {
-            let meta = page.meta();
+        let meta = page.meta();
+        if resumes && !versioned && asked.as_ref().is_some_and(|asked| *asked != meta.resource_version) {
+            return Err(too_old());
+        }
+        if !versioned || !watcher.changes.knows_old && watcher.filter.depends_on_content() {
             page = Page::of(watcher.hold(page)?, meta);
         }
-        watcher.initial = Some(page);
+        (watcher.initial, watcher.progress) = if resumes { (None, asked) } else { (Some(page), None) };
         Ok(())
     }
 
     /// Every page that the Store has.
     async fn list_whole(self, options: &ListOptions) -> Result<List<Encoded>> {
-        if !self.endpoint.store_verbs.contains(Verb::List) {
-            return Ok(List::new([]));
-        }
         let mut list = self.endpoint.backend.list(self.ctx, options).await?;
         let mut next = ListOptions { resource_version: None, ..options.clone() };
         while let Some(token) =

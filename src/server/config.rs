@@ -52,6 +52,14 @@ impl ServerConfig {
     }
 }
 
+impl CommonOptions {
+    /// The defaults, with objects in memory whatever the environment says.
+    pub(crate) fn in_memory() -> Result<Self, ServerError> {
+        let command = <Self as clap::Args>::augment_args(clap::Command::new("defaults").no_binary_name(true));
+        Ok(clap::FromArgMatches::from_arg_matches(&command.try_get_matches_from(["--store=memory"])?)?)
+    }
+}
+
 impl fmt::Debug for ServerConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ServerConfig").finish_non_exhaustive()

@@ -52,7 +52,9 @@ use crate::{
 /// - stamps uid, creation time, generation and a generated name, and runs finalizers, unless told
 ///   that [the Store owns its metadata](crate::Delegate::store_owns_metadata);
 /// - passes resourceVersions and continue tokens through as they are, and keeps a Store's 409 and
-///   410; an object with no resourceVersion is shown with one made from its content;
+///   410;
+/// - makes up a resourceVersion from the content for an object or a list that has none, so that a
+///   stale write still gets 409, and a watch that may have missed something gets 410;
 /// - returns what `create` returned, caches nothing and logs no bodies;
 /// - [creates on a PUT](crate::Delegate::create_on_update) of a missing object, if the Store can
 ///   create and the caller may;
@@ -103,6 +105,7 @@ pub trait Store<T, TList = List<T>>: Send + Sync + 'static {
 
     /// The changes after [`WatchOptions::resource_version`], in order, with none left out, and
     /// without the objects that exist already. If that version is forgotten, returns [`Error::expired`].
+    /// A Store whose lists carry no version is only ever asked for the changes from now on.
     fn watch(&self, ctx: &Context, options: &WatchOptions) -> impl Future<Output = Result<Watch<T>>> + Send {
         let _ = (ctx, options);
         Unsupported(PhantomData)

@@ -1,0 +1,77 @@
+use std::fmt;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use crate::{
+    Server, ServerBuilder, ServerConfig, ServerError, User,
+    server::{CommonOptions, Mode, Standalone},
+};
+
+/// A server on a free loopback port, with no cluster. Dropping it stops it.
+///
+/// [`ServerBuilder::storage`] is in memory. Every user may do everything, unless the builder has an authorizer.
+///
+/// ```
+/// use kube_delegate::{Server, testing::TestServer};
+/// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+/// # #[kube(group = "demo.example.com", version = "v1", kind = "Note")]
+/// # struct NoteSpec { text: String }
+///
+/// # #[tokio::main] async fn main() -> Result<(), kube_delegate::BoxError> {
+/// let builder = Server::builder();
+/// let notes = builder.storage().delegate::<Note>();
+/// let server = TestServer::start(builder.resource(notes)).await?;
+///
+/// let api = kube::Api::<Note>::all(server.client());
+/// assert!(api.list(&Default::default()).await?.items.is_empty());
+/// # Ok(()) }
+/// ```
+pub struct TestServer {
+    server: Server,
+    standalone: Standalone,
+    admin: kube::Client,
+}
+
+impl TestServer {
+    /// Starts serving.
+    pub async fn start(builder: ServerBuilder) -> Result<Self, ServerError> {
+        let standalone = Standalone::new(0)?;
+        let config = ServerConfig { mode: Mode::Standalone(standalone.clone()), common: CommonOptions::in_memory()? };
+        let server = builder.start(config).await?;
+        let admin =
+            connect(standalone.kubeconfig(server.address(), User::new("admin").with_group("system:masters"))?).await?;
+        Ok(Self { server, standalone, admin })
+    }
+
+    /// A client for the user `admin`, who is in `system:masters`.
+    pub fn client(&self) -> kube::Client {
+        self.admin.clone()
+    }
+
+    /// A client for any other user.
+    pub async fn client_as(&self, user: User) -> Result<kube::Client, ServerError> {
+        connect(self.standalone.kubeconfig(self.server.address(), user)?).await
+    }
+
+    /// The text of a kubeconfig for `user`, for kubectl and other programs.
+    pub fn kubeconfig(&self, user: User) -> Result<String, ServerError> {
+        Ok(self.standalone.kubeconfig(self.server.address(), user)?.to_string())
+    }
+}
+
+async fn connect(kubeconfig: serde_json::Value) -> Result<kube::Client, ServerError> {
+    let connecting = async {
+        let kubeconfig: Kubeconfig = serde_json::from_value(kubeconfig)?;
+        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        // The environment's proxy is not for loopback.
+        config.proxy_url = None;
+        Ok::<_, crate::BoxError>(kube::Client::try_from(config)?)
+    };
+    connecting.await.map_err(|error| ServerError::caused_by("cannot make a client", error))
+}
+
+impl fmt::Debug for TestServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TestServer").field(&self.server.address()).finish()
+    }
+}

@@ -1,0 +1,41 @@
+//! A mistake gets one line that names its cause and its cure.
+
+use std::{net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
+
+use crate::{
+    limits::dev,
+    support::{Output, binary, eventually, scratch},
+};
+
+#[test]
+fn each_mistake_gets_one_line() {
+    let (folder, busy) = (scratch(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = format!("--secure-port={}", busy.local_addr().unwrap().port());
+    for (args, words) in [
+        (&["serve", "--tokns"][..], &["--tokns", "--tokens"][..]),
+        (&["serve", "--tokens"], &["no cluster", "--kubeconfig"]),
+        (&["serve", "--tokens", "--kubeconfig=nowhere"], &["nowhere"]),
+        (&["serve", "--kubeconfig=nowhere"], &["nothing to serve", "--crd"]),
+        (&["serve", "--tls-cert-file=a"], &["--tls-private-key-file"]),
+        (&["dev", "--crd=missing.yaml"], &["missing.yaml"]),
+        (&["dev", "--store=mysql://user:hunter2@host"], &["sqlite:"]),
+        (&["dev", "--request-timeout=soon"], &["--request-timeout", "soon"]),
+        (&["dev", &port], &["in use", "--secure-port"]),
+    ] {
+        let mut command = Command::new(binary());
+        command.args(args).current_dir(folder.path()).env_remove("KUBERNETES_SERVICE_HOST").env("RUST_LOG", "error");
+        let line = Output::of(&mut command).err();
+        assert_eq!(line.lines().count(), 1, "{line}");
+        assert!(words.iter().all(|word| line.contains(word)) && !line.contains("hunter2"), "{args:?}: {line}");
+    }
+}
+
+#[test]
+fn dev_keeps_its_credentials_private() {
+    let (server, _folder) = dev(&[]);
+    assert_eq!(server.kubeconfig.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(server.anonymous.code(crate::fixtures::NOTES), 403);
+    assert_eq!(server.anonymous.with_token("guess").code(crate::fixtures::NOTES), 401);
+    eventually("its suggestions", || server.log().contains("get notes\n"));
+    assert!(server.log().contains("https://127.0.0.1:"));
+}

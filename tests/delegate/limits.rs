@@ -1,0 +1,97 @@
+//! Past a limit the refusal is a Status, and everyone else is still served.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+};
+
+use futures::StreamExt;
+use kube::api::{Api, WatchParams};
+use kube_delegate::Storage;
+use serde_json::json;
+
+use crate::{
+    fixtures::{NOTES, Note, Running, next, note},
+    support::{Client, Scratch, Server, binary, eventually, note_crd, scratch},
+};
+
+pub(crate) fn dev(flags: &[&str]) -> (Server, Scratch) {
+    let folder = scratch();
+    let crd = format!("--crd={}", folder.write("crd.json", note_crd("test.example.com").to_string()).display());
+    (Server::dev(binary(), &[&[&*crd], flags].concat()), folder)
+}
+
+#[test]
+fn oversized_input_is_refused() {
+    let Running { admin, .. } = &Running::of(Storage::memory().delegate::<Note>());
+    let path = format!("{NOTES}/a");
+    admin.post(NOTES, &note("a", json!({}))).ok();
+    let aliases: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    let operations = json!(vec![json!({"op": "test", "path": "/kind", "value": "Note"}); 10_001]);
+    for client in [admin.clone(), admin.http1()] {
+        for (reply, code) in [
+            (client.send("POST", NOTES, "application/json", "x".repeat(4 << 20)), 413),
+            (client.send("POST", NOTES, "application/json", "[".repeat(100_000)), 400),
+            (client.send("POST", NOTES, "application/yaml", format!("a0: &a0 [x]\n{aliases}")), 400),
+            (client.send("PATCH", &path, "application/json-patch+json", operations.to_string()), 413),
+        ] {
+            assert_eq!((reply.code, &reply.json()["kind"]), (code, &json!("Status")));
+        }
+    }
+}
+
+#[test]
+fn an_object_cannot_be_grown_past_the_size_of_a_body() {
+    let (Server { admin, .. }, _) = &dev(&["--store=memory"]);
+    admin.post(NOTES, &note("a", json!({}))).ok();
+    let grow = |key: &str| admin.patch(&format!("{NOTES}/a"), &json!({"spec": {key: "x".repeat(2 << 20)}})).code;
+    assert_eq!([grow("one"), grow("two")], [200, 413]);
+}
+
+#[test]
+fn watches_past_the_limit_get_429_until_one_ends() {
+    let (Server { admin, .. }, _) = &dev(&["--store=memory", "--max-watches=2"]);
+    let path = format!("{NOTES}?watch=true");
+    let open = [admin.watch(&path), admin.watch(&path)];
+    let refused = admin.get(&path);
+    assert_eq!((refused.code, refused.header("retry-after")), (429, "1"));
+    assert_eq!([admin.code(NOTES), admin.code("/readyz")], [200, 200]);
+    drop(open);
+    eventually("a free seat", || admin.code(&format!("{path}&timeoutSeconds=1")) == 200);
+}
+
+fn open_watches(admin: &Client) -> u32 {
+    let metrics = admin.get("/metrics").text();
+    let counts = metrics.lines().filter(|line| line.starts_with("apiserver_longrunning_requests{"));
+    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
+}
+
+#[test]
+fn a_stalled_watcher_is_ended_and_delays_nobody() {
+    let running = Running::of(Storage::memory().delegate::<Note>());
+    let (admin, path) = (&running.admin, format!("{NOTES}?watch=true"));
+    let mut reading = admin.watch(&path);
+    let api = Api::<Note>::all(running.server.client());
+    let stalled = running.runtime.block_on(api.watch(&WatchParams::default(), "0")).unwrap().boxed();
+    assert_eq!(open_watches(admin), 2);
+    for n in 0..24 {
+        let mut big = note(&format!("n{n}"), json!({}));
+        big["spec"]["text"] = json!("x".repeat(1 << 20));
+        assert_eq!(admin.post(NOTES, &big).code, 201);
+        assert_eq!(next(&mut reading, 1), [format!("ADDED n{n}")]);
+    }
+    eventually("the stalled watch to end", || open_watches(admin) == 1);
+    admin.delete(&format!("{NOTES}/n0")).ok();
+    assert_eq!(next(&mut reading, 1), ["DELETED n0"]);
+    drop(stalled);
+}
+
+#[test]
+fn a_handshake_that_never_ends_is_cut_off() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    let mut socket = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+    socket.write_all(&[0x16, 0x03, 0x01, 0x02, 0x00]).unwrap();
+    socket.set_read_timeout(Some(crate::support::PATIENCE)).unwrap();
+    assert_eq!(server.admin.code("/readyz"), 200);
+    assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+}

@@ -1,0 +1,17 @@
+//! The Delegate and the server, with no cluster.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod command_line;
+mod conformance;
+mod faults;
+mod fixtures;
+mod formats;
+mod hooks;
+mod informers;
+mod limits;
+mod naive;
+mod operations;
+mod tokens;
+mod versions;

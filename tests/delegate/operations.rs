@@ -1,0 +1,72 @@
+//! Metrics, logs, health and shutdown.
+
+use serde_json::{Value, json};
+
+use crate::{
+    fixtures::{NOTES, next, note},
+    limits::dev,
+    support::{eventually, eventually_some},
+};
+
+#[test]
+fn metrics_are_authorized_and_their_labels_bounded() {
+    let (server, _folder) = dev(&[]);
+    server.admin.post(NOTES, &note("a", json!({}))).ok();
+    for path in [NOTES, "/apis/invented/v1/invented", "/invented", &format!("{NOTES}/a/invented")] {
+        server.admin.get(path);
+    }
+    assert_eq!(server.anonymous.code("/metrics"), 403);
+    let metrics = server.admin.get("/metrics").text();
+    let labels = r#"dry_run="",component="apiserver",group="test.example.com",resource="notes",scope="namespace",subresource="",verb="LIST",version="v1""#;
+    for line in [
+        "# TYPE apiserver_request_total counter",
+        &format!("apiserver_request_total{{code=\"200\",{labels}}} 1"),
+        &format!("apiserver_request_duration_seconds_count{{{labels}}} 1"),
+        r#"apiserver_current_inflight_requests{request_kind="mutating"} 0"#,
+        r#"apiserver_storage_objects{resource="notes.test.example.com"} 1"#,
+    ] {
+        assert!(metrics.lines().any(|other| other == line), "{line} is not in {metrics}");
+    }
+    assert!(!metrics.contains("invented"));
+}
+
+#[test]
+fn a_log_line_says_who_did_what_and_nothing_of_the_body() {
+    let (server, _folder) = dev(&["--logging-format=json", "-v=3"]);
+    let mut secret = note("a", json!({}));
+    secret["spec"]["text"] = json!("hunter2");
+    server.admin.post(NOTES, &secret).ok();
+    let reply = server.admin.with_header("audit-id", "the-id").get(&format!("{NOTES}/a"));
+    assert_eq!(reply.header("audit-id"), "the-id");
+    let line: Value = eventually_some("the line", || {
+        serde_json::from_str(server.log().lines().find(|line| line.contains("the-id"))?).ok()
+    });
+    let fields = ["user", "verb", "resource", "name", "code", "audit_id"].map(|field| line[field].clone());
+    assert_eq!(json!(fields), json!(["developer", "get", "notes", "a", 200, "the-id"]));
+    assert!(line["latency_us"].is_u64() && !server.log().contains("hunter2"));
+}
+
+#[test]
+fn sigterm_fails_readiness_and_serves_on_through_the_delay() {
+    let (mut server, _folder) = dev(&["--shutdown-delay-duration=1h"]);
+    let checks = server.anonymous.get("/readyz?verbose").text();
+    assert!(checks.contains("[+]storage ok\n") && checks.contains("[+]shutdown ok\n"), "{checks}");
+    server.process.signal("TERM");
+    eventually("/readyz to fail", || server.anonymous.get("/readyz").text().contains("[-]shutdown failed"));
+    assert_eq!(
+        [server.anonymous.code("/livez"), server.anonymous.code("/healthz"), server.admin.reconnected().code(NOTES)],
+        [200; 3]
+    );
+}
+
+#[test]
+fn sigterm_ends_watches_cleanly_and_exits_with_zero() {
+    let (mut server, _folder) = dev(&[]);
+    server.admin.post(NOTES, &note("a", json!({}))).ok();
+    let path = format!("{NOTES}?watch=true&allowWatchBookmarks=true");
+    let mut watches = [server.admin.watch(&path), server.admin.http1().watch(&path)];
+    watches.iter_mut().for_each(|events| assert_eq!(next(events, 2), ["ADDED a", "BOOKMARK "]));
+    server.process.signal("TERM");
+    watches.iter_mut().for_each(|events| assert_eq!(next(events, 9), ["BOOKMARK "]));
+    assert!(server.process.wait().success());
+}
