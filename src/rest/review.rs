@@ -1,5 +1,7 @@
 //! Everyone who has a say in a write: admission, the Delegate's hooks and the schema.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::{Call, Part, fields, versions::prune};
@@ -18,6 +20,7 @@ impl Call<'_> {
 
     /// Mutating admission, for a create or an update.
     pub(super) async fn admit(self, old: Option<&Value>, new: &mut Value) -> Result<()> {
+        self.drop_repeated_owners(new);
         let Some(admission) = self.admission else { return Ok(()) };
         let name = fields::meta(new, "name").to_owned();
         let review = self.review(operation(old), &name, old);
@@ -33,8 +36,25 @@ impl Call<'_> {
                 fields::set(fields::metadata(new), "managedFields", managed);
             }
             self.ensure_namespace(new)?;
+            self.drop_repeated_owners(new);
         }
         Ok(())
+    }
+
+    /// Only exact repeats go: two references that share no more than a uid both stay.
+    fn drop_repeated_owners(self, object: &mut Value) {
+        let owners = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("ownerReferences"));
+        let Some(owners) = owners.and_then(Value::as_array_mut).filter(|owners| owners.len() > 1) else { return };
+        let (mut seen, mut repeated) = (HashSet::new(), Vec::new());
+        owners.retain(|owner| {
+            let first = seen.insert(owner.clone());
+            repeated.extend(owner["uid"].as_str().filter(|_| !first).map(str::to_owned));
+            first
+        });
+        if !repeated.is_empty() {
+            let uids = repeated.join(", ");
+            self.ctx.warn(format!(".metadata.ownerReferences contains duplicate entries, which were dropped: {uids}"));
+        }
     }
 
     /// Both phases of admission, for a request that stores no new object.

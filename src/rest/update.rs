@@ -101,9 +101,9 @@ impl Call<'_> {
         }
         let Some(live) = &live else { return self.create_instead(name, new, change).await };
         self.admit(old, &mut new).await?;
-        apply::ignore_timestamp_changes(&live.value, &mut new);
+        self.reconcile(&live.value, &mut new, part).await?;
         change.coerce_metadata(&mut new)?;
-        self.prepare(&live.value, &mut new, part).await?;
+        self.validate(old, &new, part).await?;
         self.approve(old, &new).await?;
         change.prune(&mut new, self.version)?;
         self.commit(live, new).await
@@ -178,8 +178,14 @@ impl Call<'_> {
         }
     }
 
-    /// Checks the version, puts back what this write may not change, and validates the result.
+    /// Makes `new` a valid successor of `old`, or says why it is not.
     pub(super) async fn prepare(self, old: &Value, new: &mut Value, part: Part) -> Result<()> {
+        self.reconcile(old, new, part).await?;
+        self.validate(Some(old), new, part).await
+    }
+
+    /// Checks the version, and puts back what this write may not change.
+    async fn reconcile(self, old: &Value, new: &mut Value, part: Part) -> Result<()> {
         self.check_resource_version(old, new)?;
         if part == Part::Status {
             let mut kept = old.clone();
@@ -195,11 +201,8 @@ impl Call<'_> {
         if !self.endpoint.store_owns_metadata && self.changes_generation(old, new) {
             fields::set(fields::metadata(new), "generation", fields::generation(old).saturating_add(1));
         }
-        // A hook may have put back all that the request changed.
-        if !self.endpoint.mutators.is_empty() {
-            apply::ignore_timestamp_changes(old, new);
-        }
-        self.validate(Some(old), new, part).await
+        apply::ignore_timestamp_changes(old, new);
+        Ok(())
     }
 
     fn check_resource_version(self, old: &Value, new: &Value) -> Result<()> {
@@ -258,7 +261,7 @@ fn keep_system_metadata(old: &Value, new: &mut Value) {
         fields::copy(old, new, "deletionTimestamp");
     }
     for key in ["uid", "deletionGracePeriodSeconds"] {
-        if new.get(key).is_none() {
+        if new[key].is_null() || new[key] == "" {
             fields::copy(old, new, key);
         }
     }

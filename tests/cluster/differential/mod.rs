@@ -9,7 +9,7 @@ mod values;
 use std::ops::Range;
 
 use jiff::Timestamp;
-use requests::{Request, Requests, Target};
+use requests::{APPLY, Request, Requests, Target};
 use serde_json::{Value, json};
 
 use crate::support::{Client, ControlPlane, binary, scratch, unique_group};
@@ -74,6 +74,9 @@ impl Run<'_> {
                 let written = [0, 1].map(|side| resource_version(&stored[side]) != resource_version(&live[side]));
                 let [expected, mut actual] = [0, 1].map(|side| {
                     let (code, body) = answers[side].clone();
+                    // kube-apiserver does not tidy its answer to an apply that takes off the last finalizer.
+                    let finalized = code == 200 && request.content_type == APPLY && stored[0].is_null();
+                    let body = if finalized { Value::Null } else { body };
                     json!({"code": code, "body": comparable(body), "stored": comparable(stored[side].clone())})
                 });
                 // Not the reverse: kube-apiserver stores empty metadata fields that it never shows, and so at

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{crd, values::Values};
 
 const JSON: &str = "application/json";
-const APPLY: &str = "application/apply-patch+yaml";
+pub(super) const APPLY: &str = "application/apply-patch+yaml";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const JSON_PATCH: &str = "application/json-patch+json";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -39,8 +39,10 @@ pub(super) struct Target<'a> {
 
 impl Requests {
     pub(super) fn new(group: &str, seed: u64) -> Self {
-        let mut values = Values { random: Rng::with_seed(seed) };
+        let mut values = Values { random: Rng::with_seed(seed), duplicates: false };
         let (versions, crowded) = (&crd::VERSIONS[..if values.one_in(3) { 2 } else { 1 }], values.one_in(6));
+        // Given duplicates and a manager in another version, kube-apiserver loses all managedFields. We keep them.
+        values.duplicates = versions.len() == 1;
         let mut schema = crd::schema("v1");
         let spec = schema["properties"]["spec"]["properties"].as_object_mut().unwrap();
         spec.retain(|name, _| name == "replicas" || crowded || values.one_in(5));

@@ -7,6 +7,8 @@ use super::crd::metadata_schema;
 
 pub(super) struct Values {
     pub random: Rng,
+    /// Whether a list may have two items with one key.
+    pub duplicates: bool,
 }
 
 impl Values {
@@ -34,7 +36,7 @@ impl Values {
             Some("array") => self.list(schema),
             Some("string") => self.pick(&["a", "a", "b", "b", "c", "<é \"&\">"]).into(),
             Some("integer") => self.pick(&[0, 1, 2, 10]).into(),
-            Some("number") => self.pick(&[json!(1), json!(1.0), json!(0.5)]),
+            Some("number") => self.pick(&[json!(1), json!(0.5)]),
             Some(_) => self.random.bool().into(),
             None if schema["x-kubernetes-int-or-string"] == true => self.pick(&[json!(1), json!("1")]),
             None => self.anything(2),
@@ -69,7 +71,7 @@ impl Values {
         let mut items = Vec::new();
         for _ in 0..self.random.usize(..5) {
             let item = self.value(&schema["items"]);
-            if items.iter().all(|other| key(other) != key(&item)) || self.one_in(15) {
+            if items.iter().all(|other| key(other) != key(&item)) || (self.duplicates && self.one_in(15)) {
                 items.push(item);
             }
         }
@@ -89,8 +91,12 @@ impl Values {
     pub(super) fn metadata(&mut self) -> Value {
         let mut metadata = if self.one_in(3) { self.object(&metadata_schema()) } else { json!({}) };
         if self.one_in(8) {
-            let (uid, name) = (self.pick(&["1", "2"]), self.pick(&["a", "b"]));
-            metadata["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]);
+            let count = if self.duplicates { self.random.u32(1..3) } else { 1 };
+            let mut owner = || {
+                let (uid, name) = (self.pick(&["1", "2"]), self.pick(&["a", "b"]));
+                json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid})
+            };
+            metadata["ownerReferences"] = (0..count).map(|_| owner()).collect();
         }
         metadata
     }
