@@ -55,7 +55,7 @@ pub use k8s_openapi;
 pub use kube;
 pub use object::{Encoded, Object};
 pub use selector::{FieldRequirement, FieldSelector, LabelSelector};
-pub use server::{Server, ServerBuilder, ServerConfig};
+pub use server::{Server, ServerBuilder, ServerConfig, policy_rule};
 pub use storage::Storage;
 pub use store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};
 pub use table::Column;

@@ -1,5 +1,6 @@
 //! From a Store to a Kubernetes API: the generic shell over [`Endpoint`].
 
+mod bodies;
 mod built_in;
 mod collection;
 mod erased;
@@ -21,7 +22,6 @@ use crate::{
     discovery,
     error::{Error, Result, ServerError},
     object::{Encoded, Object},
-    openapi::schema_of,
     rest::{Action, Endpoint, Hook},
     storage::Storage,
     store::{IntoList, List, Store, Verb, Verbs},
@@ -145,6 +145,17 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
         self.configure(|it| it.endpoint.validators.push(erase_hook(hook, Ok)))
     }
 
+    /// Refuses a delete, usually with [`Error::conflict`]. The hook is given the object before any
+    /// finalizer runs, and the delete goes ahead only if the object is still as the hook saw it. It
+    /// runs on dry runs and retries too, so cleaning up belongs in [`Store::delete`].
+    pub fn validate_delete<F>(self, hook: impl FnOnce(Context, T) -> F + Clone + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let hook = erase_hook(|ctx, _, object| hook(ctx, object), Ok);
+        self.configure(|it| it.endpoint.delete_validators.push(hook))
+    }
+
     /// Converts between the versions of the [`Definition`]. `convert` is given an object and the
     /// apiVersion wanted. Without it, only `apiVersion` changes and unknown fields are pruned.
     pub fn convert(self, convert: impl Fn(Value, &str) -> Result<Value> + Send + Sync + 'static) -> Self {
@@ -155,7 +166,7 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     ///
     /// The handler is given the object as the Store has it, and the request's body, for which an
     /// empty one counts as `{}`. It runs to its end even if the client goes, within the request
-    /// timeout. A dry run is refused.
+    /// timeout. A dry run is refused. As the request or the response, `()` stands for `{}`.
     ///
     /// ```
     /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
@@ -181,17 +192,16 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
         F: Future<Output = Result<Response>> + Send + 'static,
     {
         let handler = move |ctx: &Context, object: Encoded, request: Value| {
-            let request = serde_json::from_value(request)
-                .map_err(|error| Error::bad_request(format!("bad request body: {error}")));
-            let acting = request.and_then(|request| Ok(handler.clone()(ctx.clone(), object.into_object()?, request)));
-            async { serde_json::to_value(acting?.await?).map_err(Error::internal) }.boxed()
+            let acting = bodies::decode(request)
+                .and_then(|request| Ok(handler.clone()(ctx.clone(), object.into_object()?, request)));
+            async { bodies::encode(acting?.await?) }.boxed()
         };
         self.configure(|it| {
             it.endpoint.actions.push(Action { name: name.into(), handler: Box::new(handler) });
             it.actions.push(discovery::Action {
                 name: name.into(),
-                request: schema_of::<Request>(),
-                response: schema_of::<Response>(),
+                request: bodies::schema::<Request>(),
+                response: bodies::schema::<Response>(),
             });
         })
     }

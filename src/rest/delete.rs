@@ -57,6 +57,9 @@ impl Call<'_> {
     async fn try_delete(self, name: &str) -> Result<Option<Outcome>> {
         let live = self.live(name).await?.ok_or_else(Error::not_found)?;
         self.check_preconditions(&live.value)?;
+        for hook in &self.endpoint.delete_validators {
+            hook(self.ctx, None, &*self.endpoint.in_version(&live.value, &self.endpoint.definition.storage)?).await?;
+        }
         self.admit_whole(self.review(Operation::Delete, name, Some(&live.value)), None).await?;
 
         if let Some(marked) = self.marked_for_deletion(&live.value)? {

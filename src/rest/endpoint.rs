@@ -51,6 +51,8 @@ pub(crate) struct Endpoint {
     pub store_fields: Vec<String>,
     pub mutators: Vec<Hook<Value>>,
     pub validators: Vec<Hook<()>>,
+    /// Given the object that is to go as the new one.
+    pub delete_validators: Vec<Hook<()>>,
     pub convert: Option<Convert>,
     pub actions: Vec<Action>,
     pub(super) locks: Locks,
@@ -69,6 +71,7 @@ impl Endpoint {
             store_fields: Vec::new(),
             mutators: Vec::new(),
             validators: Vec::new(),
+            delete_validators: Vec::new(),
             convert: None,
             actions: Vec::new(),
             locks: Locks::default(),

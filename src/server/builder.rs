@@ -100,14 +100,9 @@ impl ServerBuilder {
     /// Declares a right that the program's own calls to the cluster need, so that `manifests` grants it.
     ///
     /// ```
-    /// use kube_delegate::{Server, k8s_openapi::api::rbac::v1::PolicyRule};
+    /// use kube_delegate::{Server, k8s_openapi::api::core::v1::Pod, policy_rule};
     ///
-    /// let server = Server::builder().needs(PolicyRule {
-    ///     api_groups: Some(vec!["".into()]),
-    ///     resources: Some(vec!["pods".into()]),
-    ///     verbs: vec!["list".into(), "watch".into()],
-    ///     ..Default::default()
-    /// });
+    /// let server = Server::builder().needs(policy_rule::<Pod>(&["list", "watch"]));
     /// ```
     pub fn needs(mut self, rule: PolicyRule) -> Self {
         self.cluster_rules.push(rule);
@@ -126,6 +121,16 @@ impl ServerBuilder {
             return Err(ServerError::new("there is nothing to serve: pass --crd or --tokens"));
         }
         std::mem::take(&mut self.resources).into_iter().collect()
+    }
+}
+
+/// The RBAC rule that allows `verbs` on every object of type `K`, for [`ServerBuilder::needs`].
+pub fn policy_rule<K: kube::Resource<DynamicType = ()>>(verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![K::group(&()).into()]),
+        resources: Some(vec![K::plural(&()).into()]),
+        verbs: verbs.iter().map(|&verb| verb.into()).collect(),
+        ..PolicyRule::default()
     }
 }
 

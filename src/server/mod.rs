@@ -10,7 +10,7 @@ mod start;
 
 use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
-pub use builder::ServerBuilder;
+pub use builder::{ServerBuilder, policy_rule};
 pub use config::ServerConfig;
 pub(crate) use config::{CommonOptions, Mode, ServeOptions};
 pub(crate) use standalone::Standalone;
