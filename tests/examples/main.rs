@@ -2,3 +2,8 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+
+mod actors;
+mod installed;
+mod reconfigure;
+mod whoami;
