@@ -14,6 +14,17 @@ pub(crate) enum Operation {
     Connect,
 }
 
+impl Operation {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+        }
+    }
+}
+
 /// A write under review. The user, resource, subresource, namespace, options and warnings are in `ctx`.
 #[derive(Clone, Copy)]
 pub(crate) struct Review<'a> {
@@ -30,8 +41,8 @@ pub(crate) struct Review<'a> {
 
 /// The other versions of the resource under review, for `matchPolicy: Equivalent`.
 pub(crate) trait Equivalents: Sync {
-    /// The names of the served versions, such as `v1`.
-    fn served(&self) -> Vec<&str>;
+    /// The names of the served versions that have this subresource, which may be empty.
+    fn served(&self, subresource: &str) -> Vec<&str>;
 
     /// `object` in another served version. What is not of the resource's own kind comes back unchanged.
     fn convert(&self, object: &Value, version: &str) -> Result<Value>;
@@ -44,7 +55,7 @@ pub(crate) trait Admission: Send + Sync {
     /// Whether `mutate` might change the object. If not, the caller need keep nothing to undo it with.
     fn may_mutate(&self, review: Review<'_>) -> bool;
 
-    /// Runs before validation, and returns whether it changed `object`, which is `None` for a delete or an action.
+    /// Runs before validation, and returns whether it changed `object`, which is `None` for a delete.
     fn mutate<'a>(&'a self, review: Review<'a>, object: Option<&'a mut Value>) -> BoxFuture<'a, Result<bool>>;
 
     /// Runs last, on the object as it would be stored.

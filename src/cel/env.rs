@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use super::{
-    Error, Program, Result,
+    Checks, Error, Program, Result,
     cost::Meter,
     fail,
     value::{List, Map, Val},
@@ -26,6 +26,7 @@ pub(crate) struct Env<'a> {
 enum Binding<'a> {
     Json(&'a Value, Option<&'a Node>),
     Optional(Option<&'a Value>, Option<&'a Node>),
+    Authorizer(&'a Checks),
 }
 
 struct Composed<'a> {
@@ -51,6 +52,10 @@ impl<'a> Env<'a> {
     /// Sets a variable of CEL's optional type.
     pub(crate) fn bind_optional(&mut self, name: &'static str, value: Option<&'a Value>, schema: Option<&'a Node>) {
         self.set(name, Binding::Optional(value, schema));
+    }
+
+    pub(crate) fn bind_authorizer(&mut self, name: &'static str, checks: &'a Checks) {
+        self.set(name, Binding::Authorizer(checks));
     }
 
     /// Defines `variables.NAME`, which is evaluated at most once, when first used. Programs must declare `variables`.
@@ -100,6 +105,7 @@ impl<'a> Env<'a> {
             Some(Binding::Optional(value, node)) => {
                 value.map(|value| Val::json(value, node, &mut self.meter)).transpose().map(Val::optional)
             }
+            Some(Binding::Authorizer(checks)) => Ok(Val::Authorizer(checks, Default::default())),
             None if name == "variables" => Ok(Val::Variables),
             None => fail(format!("no such attribute(s): {name}")),
         }

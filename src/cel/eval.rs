@@ -67,6 +67,7 @@ impl<'a> Env<'a> {
         let found = match operand {
             Some(Val::Map(map)) => map.field(field, &mut self.meter)?,
             Some(Val::Variables) => self.variable(&field.name)?,
+            Some(Val::Authorizer(checks, _)) if &*field.name == "requestResource" => Some(checks.request_resource()),
             _ => None,
         };
         match (access, found) {

@@ -19,6 +19,7 @@ mod value;
 use std::fmt;
 
 pub(crate) use env::Env;
+pub(crate) use library::{Answer, Checks, Question};
 
 /// A compiled expression.
 #[derive(Debug)]

@@ -11,7 +11,7 @@ use super::{
     ast::{Field, Literal},
     cost::Meter,
     fail,
-    library::Quantity,
+    library::{Answer, Checks, Quantity, Question},
 };
 use crate::schema::{Node, Type, format};
 
@@ -40,6 +40,9 @@ pub(super) enum Val<'a> {
     Format(fn(&str) -> Vec<&'static str>),
     /// A policy's `variables`, whose fields are evaluated on first use.
     Variables,
+    /// `authorizer`, or a check that is being put together.
+    Authorizer(&'a Checks, Rc<Question>),
+    Decision(&'a Answer),
 }
 
 /// The types that an expression can name.
@@ -184,6 +187,8 @@ impl<'a> Val<'a> {
             Self::Quantity(_) => "kubernetes.Quantity",
             Self::Semver(_) => "kubernetes.Semver",
             Self::Format(_) => "kubernetes.NamedFormat",
+            Self::Authorizer(..) => "kubernetes.authorization.Authorizer",
+            Self::Decision(_) => "kubernetes.authorization.Decision",
         }
     }
 

@@ -1,5 +1,6 @@
-//! What the server asks of the cluster: who is calling, and whether they may.
+//! What the server asks of the cluster: who is calling, whether they may, and what its policy says of a write.
 
+mod admission;
 mod authentication;
 mod authorization;
 mod connection;
@@ -10,6 +11,7 @@ mod reviews;
 mod trust;
 mod trust_source;
 
+pub(crate) use admission::{AdmissionOptions, ClusterAdmission};
 pub(crate) use authentication::{Authentication, Identity};
 pub(crate) use authorization::DelegatedAuthorizer;
 pub(crate) use connection::{client, connect};

@@ -267,6 +267,12 @@ impl Error {
     }
 
     #[must_use]
+    pub(crate) fn with_reason(mut self, code: u16, reason: &'static str) -> Self {
+        (self.0.code, self.0.reason) = (code, reason.into());
+        self
+    }
+
+    #[must_use]
     pub(crate) fn prefixed(mut self, prefix: &str) -> Self {
         self.0.message.insert_str(0, prefix);
         self

@@ -12,7 +12,7 @@ impl Call<'_> {
         if self.ctx.is_dry_run() {
             return Err(Error::bad_request("dryRun is not supported on an action"));
         }
-        let request = if body.bytes.trim_ascii().is_empty() {
+        let mut request = if body.bytes.trim_ascii().is_empty() {
             Value::Object(serde_json::Map::new())
         } else {
             let parsed = body.parse().map_err(Error::bad_request)?;
@@ -20,7 +20,7 @@ impl Call<'_> {
             parsed.value
         };
         let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
-        self.admit_whole(self.review(Operation::Connect, name, None), Some(&request)).await?;
+        self.admit_whole(self.review(Operation::Connect, name, None), Some(&mut request)).await?;
         let object = self.endpoint.present(stored, &self.endpoint.definition.storage)?;
         (action.handler)(self.ctx, object, request).await
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use compact_str::CompactString;
 use serde_json::Value;
 
 use super::{Call, Part, fields, versions::prune};
@@ -22,12 +23,9 @@ impl Call<'_> {
     pub(super) async fn admit(self, old: Option<&Value>, new: &mut Value) -> Result<()> {
         self.drop_repeated_owners(new);
         let Some(admission) = self.admission else { return Ok(()) };
-        let name = fields::meta(new, "name").to_owned();
+        let name = CompactString::from(fields::meta(new, "name"));
         let review = self.review(operation(old), &name, old);
-        if !admission.may_mutate(review) {
-            return admission.mutate(review, Some(new)).await.map(drop);
-        }
-        let managed = new["metadata"]["managedFields"].clone();
+        let managed = if admission.may_mutate(review) { new["metadata"]["managedFields"].clone() } else { Value::Null };
         if admission.mutate(review, Some(new)).await? {
             prune(new, self.version)?;
             self.version.schema.apply_defaults(new);
@@ -58,10 +56,10 @@ impl Call<'_> {
     }
 
     /// Both phases of admission, for a request that stores no new object.
-    pub(super) async fn admit_whole(self, review: Review<'_>, object: Option<&Value>) -> Result<()> {
+    pub(super) async fn admit_whole(self, review: Review<'_>, mut object: Option<&mut Value>) -> Result<()> {
         let Some(admission) = self.admission else { return Ok(()) };
-        admission.mutate(review, None).await?;
-        admission.validate(review, object).await
+        admission.mutate(review, object.as_deref_mut()).await?;
+        admission.validate(review, object.as_deref()).await
     }
 
     /// The Delegate's `mutate` hooks, which are only ever shown their own kind.

@@ -87,8 +87,10 @@ impl Call<'_> {
 
         let review =
             Review { api_version: API_VERSION, kind: KIND, ..self.review(Operation::Update, name, Some(&old)) };
-        if let Some(admission) = self.admission {
-            admission.mutate(review, Some(&mut new)).await?;
+        if let Some(admission) = self.admission
+            && admission.mutate(review, Some(&mut new)).await?
+        {
+            new = self.tidy_scale(Parsed { value: new, duplicates: Vec::new() }).map_err(Error::internal_shown)?;
         }
         let replicas = new["spec"]["replicas"].as_i64();
         if replicas.is_none() && change != Change::Replace && at(&live.value, &paths.spec_replicas).is_null() {

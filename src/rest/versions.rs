@@ -159,8 +159,13 @@ impl Call<'_> {
 }
 
 impl Equivalents for Call<'_> {
-    fn served(&self) -> Vec<&str> {
-        self.endpoint.definition.served().map(|version| &*version.name).collect()
+    fn served(&self, subresource: &str) -> Vec<&str> {
+        let has_it = |version: &Version| match subresource {
+            "status" => version.status,
+            "scale" => version.scale.is_some(),
+            _ => true,
+        };
+        self.endpoint.definition.served().filter(|version| has_it(version)).map(|version| &*version.name).collect()
     }
 
     fn convert(&self, object: &Value, version: &str) -> Result<Value> {

@@ -46,6 +46,15 @@ impl LabelSelector {
         self.matches_with(|key| labels.get(key).map(String::as_str))
     }
 
+    pub(crate) fn from_requirements(parts: impl Iterator<Item = (String, Operator, Vec<String>)>) -> Self {
+        let requirements = parts.map(|(key, operator, mut values)| {
+            values.sort();
+            values.dedup();
+            Requirement { key, operator, values }
+        });
+        Self(requirements.collect())
+    }
+
     pub(crate) fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|requirement| requirement.matches(label(&requirement.key)))
     }

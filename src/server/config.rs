@@ -6,7 +6,7 @@ use clap::Parser;
 
 use super::{Standalone, election::ElectionOptions};
 use crate::{
-    cluster::{AuthenticationOptions, AuthorizationOptions},
+    cluster::{AdmissionOptions, AuthenticationOptions, AuthorizationOptions},
     duration,
     error::ServerError,
     http::LimitOptions,
@@ -124,6 +124,9 @@ pub(crate) struct ServeOptions {
 
     #[command(flatten)]
     pub authorization: AuthorizationOptions,
+
+    #[command(flatten)]
+    pub admission: AdmissionOptions,
 
     #[command(flatten)]
     pub election: ElectionOptions,

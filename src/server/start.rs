@@ -15,7 +15,9 @@ use super::{Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone,
 use crate::{
     admission::Admission,
     auth::DynAuthorizer,
-    cluster::{self, Authentication, AuthenticationOptions, AuthorizationOptions, DelegatedAuthorizer},
+    cluster::{
+        self, Authentication, AuthenticationOptions, AuthorizationOptions, ClusterAdmission, DelegatedAuthorizer,
+    },
     definition::Definition,
     delegate::Registration,
     discovery::{self, Discovery},
@@ -147,13 +149,14 @@ impl ServerBuilder {
                 Arc::new(delegated)
             }
         };
+        let admission = start_admission(connect(&None).await?, &options, parts)?;
         let address = (options.bind_address, options.secure_port).into();
         Ok(Surroundings {
             address,
             tls,
             access: Access { authentication, authorizer, options: options.authorization },
             election,
-            admission: None,
+            admission,
         })
     }
 
@@ -194,6 +197,21 @@ impl ServerBuilder {
         }
         Ok(storages)
     }
+}
+
+fn start_admission(
+    client: kube::Client,
+    options: &ServeOptions,
+    parts: &mut Parts,
+) -> Result<Option<Arc<dyn Admission>>, ServerError> {
+    let served = parts.described.iter().map(|resource| resource.definition.clone()).collect();
+    let Some((admission, following)) = ClusterAdmission::start(client, &options.admission, served)? else {
+        return Ok(None);
+    };
+    parts.background.spawn(following.map(Ok));
+    let checked = admission.clone();
+    parts.readiness.add("admission", move || checked.health());
+    Ok(Some(admission))
 }
 
 /// Never memory, even in a build without SQLite: losing data has to be asked for.

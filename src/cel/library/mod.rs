@@ -1,5 +1,6 @@
-//! The operators and functions of Kubernetes 1.34's environment, but for `authorizer`.
+//! The operators and functions of Kubernetes 1.34's environment.
 
+mod authorizer;
 mod convert;
 mod formats;
 mod interpolate;
@@ -13,6 +14,7 @@ mod strings;
 mod time;
 mod version;
 
+pub(crate) use authorizer::{Answer, Checks, Question};
 pub(super) use convert::to_string;
 pub(super) use lists::sort_by;
 pub(super) use quantity::Quantity;
@@ -38,6 +40,7 @@ pub(super) fn function(name: &str) -> Option<Function> {
         quantity::function,
         version::function,
         formats::function,
+        authorizer::function,
     ];
     libraries.into_iter().find_map(|library| library(name))
 }
