@@ -28,6 +28,7 @@ impl Call<'_> {
         let managed = if admission.may_mutate(review) { new["metadata"]["managedFields"].clone() } else { Value::Null };
         if admission.mutate(review, Some(new)).await? {
             prune(new, self.version)?;
+            self.drop_repeated_owners(new);
             self.version.schema.apply_defaults(new);
             if new["metadata"].get("managedFields").is_some_and(|changed| !apply::is_valid(changed)) {
                 self.ctx.warn(".metadata.managedFields was in an invalid state after admission; the change was undone");

@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{
     admission::Operation,
-    error::{Cause, Error, Result},
+    error::{Cause, Error, Result, Subject},
+    names,
 };
 
 pub(super) struct Namespaces {
@@ -29,7 +30,7 @@ pub(super) struct Namespaces {
 pub(super) struct Namespace {
     labels: Box<[(CompactString, CompactString)]>,
     terminating: bool,
-    /// What a policy sees as `namespaceObject`. Text takes a tenth of the memory of a tree.
+    /// What a policy sees as `namespaceObject`. Text takes far less memory than a tree.
     json: Box<str>,
 }
 
@@ -84,11 +85,11 @@ impl Namespaces {
     /// The answer is not kept: only the watch writes to the cache, so nothing stale can outlast it.
     async fn fetch(&self, name: &str) -> Result<Arc<Namespace>> {
         let missing = || {
-            let subject = crate::error::Subject { group: "", resource: "namespaces", kind: "Namespace", name };
+            let subject = Subject { group: "", resource: "namespaces", kind: "Namespace", name };
             Error::not_found().about(subject)
         };
         // The name goes into a URL.
-        if !crate::names::dns_label(name).is_empty() {
+        if !names::dns_label(name).is_empty() {
             return Err(missing());
         }
         match self.api.get_opt(name).await {

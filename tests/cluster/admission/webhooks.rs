@@ -1,0 +1,226 @@
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use super::twins::{Twins, called, having, message, note};
+use crate::support::{Authority, SERVER_USER, eventually, free_port, unique};
+
+fn set(field: &str, value: Value) -> Value {
+    json!({"patch": [{"op": "add", "path": format!("/spec/{field}"), "value": value}]})
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn webhooks_are_sent_what_kube_apiserver_sends() {
+    let twins = Twins::start();
+    let older = json!({"admissionReviewVersions": ["v9", "v1beta1", "v1"], "timeoutSeconds": 7});
+    let in_v2 = json!({"rules": [twins.rule(json!({"apiVersions": ["v2"]}))]});
+    twins.configure("mutating", &unique("hooks"), &[twins.webhook("m", older), twins.webhook("second", in_v2)]);
+    twins.configure("validating", &unique("hooks"), &[twins.webhook("v", json!({}))]);
+    let rules = json!([{"apiGroups": twins.groups, "resources": ["*"], "verbs": ["*"]}]);
+    twins.plane.grant("alice", Some(&twins.namespace), rules);
+    twins.settle();
+
+    let spec = json!({"replicas": 1, "second": set("seen", true.into())});
+    let created = twins.same_as("alice", "POST", "v1/notes?fieldManager=me", &note(&[], spec));
+    assert_eq!((called(&created), &created["body"]["spec"]["seen"]), (vec!["m", "second", "v"], &json!(true)));
+    let replicas = |count: u8| json!({"spec": {"replicas": count}});
+    for (method, path, body) in [
+        ("PATCH", "v1/notes/a?fieldValidation=Strict", replicas(2)),
+        ("PATCH", "v1/notes/a/status", json!({"status": {"replicas": 2}})),
+        ("PATCH", "v1/notes/a/scale", replicas(3)),
+        ("PATCH", "v2/notes/a?dryRun=All", replicas(4)),
+        ("APPLY", "v1/notes/b?fieldManager=me", json!({"metadata": {"name": "b"}, "spec": {}})),
+        ("APPLY", "v1/notes/b?fieldManager=me&force=true", json!({"metadata": {"name": "b"}, "spec": {"x": 1}})),
+        ("DELETE", "v1/notes/b?gracePeriodSeconds=3&propagationPolicy=Background", json!({})),
+        ("PATCH", "v1/notes/a", json!({"spec": {"second": null}})),
+        ("DELETE", "v1/notes", json!({})),
+    ] {
+        assert_eq!(called(&twins.same(method, path, &body)), ["m", "second", "v"], "{method} {path}");
+    }
+
+    let connections = twins.hooks.connections();
+    for _ in 0..10 {
+        assert_eq!(twins.send(1, "admin", "POST", "v1/notes?dryRun=All", &note(&[], json!({})))["code"], 201);
+    }
+    assert!(twins.hooks.connections() < connections + 5, "30 calls should share their connections");
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn answers_mean_what_they_mean_to_kube_apiserver() {
+    let twins = Twins::start();
+    twins.configure("mutating", &unique("hooks"), &[twins.webhook("m", json!({}))]);
+    twins.configure("validating", &unique("hooks"), &[twins.webhook("v", json!({}))]);
+    twins.settle();
+
+    let details = json!({"name": "n", "causes": [{"reason": "FieldValueInvalid", "message": "m", "field": "f"}]});
+    for (code, answer) in [
+        (400, json!({"allowed": false})),
+        (400, json!({"allowed": null, "status": {"code": 200, "reason": "Because"}})),
+        (409, json!({"allowed": false, "status": {"code": 409, "message": "no", "details": details}})),
+        (201, json!({"warnings": ["one", "two", "one"]})),
+        (500, json!({"uid": "other"})),
+        (500, json!({"review": {"response": null}})),
+        (500, json!({"review": {"apiVersion": "admission.k8s.io/v1beta1"}})),
+        (500, json!({"patchType": "JSONPatch"})),
+        (500, json!({"patch": [], "patchType": null})),
+        (500, json!({"http": 500})),
+        (500, json!({"http": 404})),
+    ] {
+        for hook in ["m", "v"] {
+            assert_eq!(twins.try_create(&[], json!({hook: answer}))["code"], code, "{hook} {answer}");
+        }
+    }
+
+    let patch = |operation: Value| json!({"m": {"patch": [operation]}});
+    let defaulted = twins.try_create(&[], patch(json!({"op": "remove", "path": "/spec/colour"})));
+    assert_eq!(defaulted["body"]["spec"]["colour"], "red");
+    for (code, spec) in [
+        (201, json!({"m": {"patch": []}})),
+        (201, patch(json!({"op": "add", "path": "/unknown", "value": 1}))),
+        (201, patch(json!({"op": "replace", "path": "/metadata/name", "value": "b"}))),
+        (400, patch(json!({"op": "replace", "path": "/metadata/namespace", "value": "default"}))),
+        (422, json!({"m": set("colour", 7.into())})),
+        (500, json!({"v": set("x", 1.into())})),
+    ] {
+        assert_eq!(twins.try_create(&[], spec.clone())["code"], code, "{spec}");
+    }
+    twins.both_refuse(&[], &patch(json!({"op": "remove", "path": "/spec/absent"})), 500, "Internal error");
+    twins.both_refuse(&[], &json!({"m": {"patch": {"not": "a list"}}}), 500, "received undecodable patch");
+
+    twins.same("POST", "v1/notes", &note(&[], json!({"m": set("x", 1.into())})));
+    assert!(message(&twins.same("DELETE", "v1/notes/a", &json!({}))).contains("attempted to modify the object"));
+
+    let flood = twins.send(1, "admin", "POST", "v1/notes", &note(&[], json!({"v": {"padding": 9_000_000}})));
+    assert!(message(&flood).contains("length limit exceeded"), "{flood}");
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn webhooks_run_in_order_and_again_if_needed() {
+    let twins = Twins::start();
+    let again = json!({"reinvocationPolicy": "IfNeeded"});
+    let name = unique("hooks");
+    let later = [twins.webhook("c", json!({})), twins.webhook("d", again.clone())];
+    let later = twins.configure("mutating", &format!("{name}-z"), &later);
+    twins.configure("mutating", &format!("{name}-a"), &[twins.webhook("b", again), twins.webhook("a", json!({}))]);
+    let meeting = ["left", "right"].map(|name| twins.webhook(name, json!({"objectSelector": having("meet")})));
+    twins.configure("validating", &name, &meeting);
+    twins.settle();
+
+    let append = json!({"patch": [{"op": "add", "path": "/spec/list/-", "value": 1}]});
+    for (spec, order) in [
+        (json!({}), "bacd"),
+        (json!({"b": set("x", 1.into())}), "bacd"),
+        (json!({"c": set("x", 1.into())}), "bacdb"),
+        (json!({"x": 1, "c": set("x", 1.into())}), "bacd"),
+        (json!({"list": [], "b": append, "d": append}), "bacdbd"),
+        (json!({"a": {"allowed": false}}), "ba"),
+    ] {
+        assert_eq!(called(&twins.try_create(&[], spec.clone())).concat(), order, "{spec}");
+    }
+
+    // Neither answers until the other has been called.
+    let spec = json!({"left": {"meet": true}, "right": {"meet": true, "allowed": false}});
+    twins.both_refuse(&["meet"], &spec, 400, "\"right.example.com\" denied the request");
+
+    twins.plane.admin.delete(&later).ok();
+    eventually("deleted webhooks are no longer called", || {
+        called(&twins.send(1, "admin", "POST", "v1/notes?dryRun=All", &note(&[], json!({})))) == ["b", "a"]
+    });
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn rules_selectors_and_conditions_choose_the_webhooks() {
+    for scope in ["Namespaced", "Cluster"] {
+        let twins = Twins::start_with(scope, &[]);
+        let rule = |overrides| json!({"rules": [twins.rule(overrides)]});
+        let when = |expressions: &[&str], failure_policy: &str| {
+            let conditions: Vec<_> =
+                expressions.iter().map(|it| json!({"name": unique("c"), "expression": it})).collect();
+            json!({"matchConditions": conditions, "failurePolicy": failure_policy, "objectSelector": having("when")})
+        };
+        let here = |operator| {
+            let requirement =
+                json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": [twins.namespace]});
+            json!({"namespaceSelector": {"matchExpressions": [requirement]}})
+        };
+        let hooks = [
+            ("main", rule(json!({"resources": ["*"]}))),
+            ("status", rule(json!({"resources": ["*/status"]}))),
+            ("parts", rule(json!({"resources": ["notes/*"]}))),
+            ("others", rule(json!({"resources": ["others"]}))),
+            ("updates", rule(json!({"operations": ["UPDATE"]}))),
+            ("Cluster", rule(json!({"scope": "Cluster"}))),
+            ("Namespaced", rule(json!({"scope": "Namespaced"}))),
+            ("exact", json!({"rules": [twins.rule(json!({"apiVersions": ["v2"]}))], "matchPolicy": "Exact"})),
+            ("here", here("In")),
+            ("elsewhere", here("NotIn")),
+            ("labelled", json!({"objectSelector": {"matchLabels": {"chosen": "yes"}}})),
+            ("true", when(&["request.userInfo.username == 'admin'", "oldObject == null"], "Fail")),
+            ("false", when(&["object.spec.absent == 1", "request.operation == 'DELETE'"], "Fail")),
+            ("ignored", when(&["object.spec.absent == 1"], "Ignore")),
+            ("strict", when(&["object.spec.one == 1", "object.spec.two == 2"], "Fail")),
+        ];
+        let hooks = hooks.map(|(name, overrides)| twins.webhook(&name.to_lowercase(), overrides));
+        twins.configure("mutating", &unique("hooks"), &hooks);
+        twins.settle();
+
+        let created = twins.same("POST", "v1/notes", &note(&["chosen"], json!({})));
+        let expected: &[_] = match scope {
+            "Cluster" => &["main", "parts", "cluster", "here", "elsewhere", "labelled"],
+            _ => &["main", "parts", "namespaced", "here", "labelled"],
+        };
+        assert_eq!(called(&created), expected);
+        assert!(called(&twins.same("PATCH", "v1/notes/a/status", &json!({"status": {}}))).contains(&"status"));
+        let unlabelled = twins.same("PATCH", "v1/notes/a", &json!({"metadata": {"labels": null}}));
+        assert!(called(&unlabelled).contains(&"labelled"), "the old object counts too");
+        assert!(called(&twins.same("DELETE", "v2/notes/a", &json!({}))).contains(&"exact"));
+        assert!(called(&twins.try_create(&["when"], json!({"one": 1, "two": 2}))).ends_with(&["true", "strict"]));
+        assert_eq!(twins.try_create(&["when"], json!({"one": 1}))["code"], 403);
+        assert_eq!(twins.try_create(&["when"], json!({}))["code"], 403);
+    }
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn services_are_found_and_failures_follow_the_failure_policy() {
+    let twins = Twins::start();
+    let rules = json!([{"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}]);
+    twins.plane.grant(SERVER_USER, Some(SERVER_USER), rules);
+    let service = |name| {
+        let service = json!({"namespace": SERVER_USER, "name": name, "port": twins.hooks.port, "path": "/service"});
+        json!({"clientConfig": {"url": null, "service": service}})
+    };
+    let bundle = |pem: &str| json!({"clientConfig": {"caBundle": BASE64_STANDARD.encode(pem)}});
+    let faults = [
+        ("closed", json!({"clientConfig": {"url": format!("https://127.0.0.1:{}", free_port())}}), "onnection refused"),
+        ("stranger", bundle(&Authority::new("stranger").cert), "certificate"),
+        ("untrusted", json!({"clientConfig": {"caBundle": null}}), "certificate"),
+        ("garbage", bundle("garbage"), "unable to load root certificates"),
+        ("missing", service("missing"), "service \"missing\" not found"),
+        ("slow", json!({"timeoutSeconds": 1}), "/slow?timeout=1s"),
+    ];
+    let mut hooks = vec![twins.webhook("service", service(SERVER_USER))];
+    hooks[0]["objectSelector"] = having("service");
+    for (name, overrides, _) in &faults {
+        let mut hook = twins.webhook(name, overrides.clone());
+        hook["objectSelector"] = having(name);
+        hooks.push(hook.clone());
+        let ignored = json!({"name": format!("ignored.{name}.example.com"), "failurePolicy": "Ignore"});
+        json_patch::merge(&mut hook, &ignored);
+        hook["objectSelector"] = having("ignored");
+        hooks.push(hook);
+    }
+    twins.configure("validating", &unique("hooks"), &hooks);
+    twins.settle();
+
+    assert_eq!(called(&twins.try_create(&["service"], json!({}))), ["service"]);
+    let spec = json!({"slow": {"hang": true}});
+    for (name, _, words) in faults {
+        twins.both_refuse(&[name], &spec, 500, words);
+    }
+    assert_eq!(twins.send(1, "admin", "POST", "v1/notes", &note(&["ignored"], spec))["code"], 201);
+    assert!(twins.server.log().contains("failing open"));
+}
