@@ -18,6 +18,7 @@ pub(super) fn check(value: &Value, shape: Shape<'_>) -> Result<(), String> {
             });
         }
         (Some(Type::Array), Value::Array(items)) => return check_items(items, shape),
+        (_, Value::Number(_) | Value::Bool(_)) if shape.takes_any_scalar() => return Ok(()),
         (None, _)
         | (_, Value::Null)
         | (Some(Type::String), Value::String(_))

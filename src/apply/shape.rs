@@ -68,6 +68,11 @@ impl<'a> Shape<'a> {
         self.node.r#type
     }
 
+    /// Apply takes any scalar for a string with a format, and leaves the rest to validation.
+    pub(super) fn takes_any_scalar(self) -> bool {
+        self.r#type() == Some(Type::String) && self.node.format().is_some_and(|format| format != "byte")
+    }
+
     /// A field that the schema names, as opposed to a key of a map.
     pub(super) fn named(self, name: &str) -> Option<Self> {
         let standard = if self.node.resource { RESOURCE.properties.get(name) } else { None };

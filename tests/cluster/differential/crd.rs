@@ -39,7 +39,7 @@ pub(super) fn schema(version: &str) -> Value {
         "replicas": integer,
         "note": string,
         "ratio": number,
-        "paused": with(boolean, "nullable", true),
+        "paused": with(boolean.clone(), "nullable", true),
         "mode": {"type": "string", "default": "auto"},
         "size": {"x-kubernetes-int-or-string": true},
         "args": {"type": "array", "items": string},
@@ -59,6 +59,11 @@ pub(super) fn schema(version: &str) -> Value {
         "extra": with(object(json!({"known": pair})), "x-kubernetes-preserve-unknown-fields", true),
         "anything": {"x-kubernetes-preserve-unknown-fields": true},
         "template": template,
+        "when": {"type": "string", "format": "date", "enum": ["2020-01-01", "2020-01-02"]},
+        "bare": {"type": "object"},
+        "open": {"type": "object", "additionalProperties": true},
+        "ratios": set(&number),
+        "rules": list_map(json!({"on": boolean, "body": {"x-kubernetes-preserve-unknown-fields": true}}), &["on"]),
     }));
     let conditions = list_map(json!({"type": string, "status": string}), &["type"]);
     let status = object(json!({"replicas": integer, "phase": string, "conditions": conditions}));

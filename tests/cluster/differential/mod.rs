@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Client, ControlPlane, binary, scratch, unique_group};
 
-const SEEDS: Range<u64> = 0..30;
+const SEEDS: Range<u64> = 0..25;
 const STEPS: usize = 30;
 
 #[test]

@@ -50,10 +50,11 @@ impl Values {
                 fields.insert(name.clone(), self.value(property));
             }
         }
+        let is_open = schema["x-kubernetes-preserve-unknown-fields"] == true || schema["additionalProperties"] == true;
         for name in ["x", "y", "z"] {
             if schema["additionalProperties"].is_object() && self.one_in(3) {
                 fields.insert(name.into(), self.value(&schema["additionalProperties"]));
-            } else if self.one_in(if schema["x-kubernetes-preserve-unknown-fields"] == true { 3 } else { 600 }) {
+            } else if self.one_in(if is_open { 3 } else { 600 }) {
                 fields.insert(name.into(), self.anything(2));
             }
         }
