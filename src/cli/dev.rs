@@ -37,7 +37,8 @@ impl DevOptions {
         let server = server.start(ServerConfig { mode: Mode::Standalone(standalone.clone()), common }).await?;
         // Written last, so that a second `dev` that cannot start leaves the first one's alone.
         let config = standalone.kubeconfig(server.address(), User::new("developer").with_group("system:masters"))?;
-        write_private(&kubeconfig, &codec::yaml::to_string(&config)).map_err(unwritable)?;
+        write_private(&kubeconfig, |file| file.write_all(codec::yaml::to_string(&config).as_bytes()))
+            .map_err(unwritable)?;
         // A closed standard output is no reason to stop serving.
         let _ = writeln!(
             std::io::stdout(),
@@ -70,11 +71,14 @@ fn suggestions(server: &ServerBuilder, kubeconfig: &Path) -> String {
 }
 
 /// The file appears whole, and is never readable by others, whatever was there before.
-fn write_private(path: &Path, text: &str) -> std::io::Result<()> {
+pub(super) fn write_private(
+    path: &Path,
+    write: impl FnOnce(&mut fs::File) -> std::io::Result<()>,
+) -> std::io::Result<()> {
     let partial = path.with_extension(format!("{:x}", fastrand::u64(..)));
     let mut options = fs::File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create_new(true).open(&partial)?.write_all(text.as_bytes())?;
-    fs::rename(partial, path)
+    let mut file = options.write(true).create_new(true).open(&partial)?;
+    write(&mut file).and_then(|()| fs::rename(&partial, path)).inspect_err(|_| drop(fs::remove_file(&partial)))
 }

@@ -1,13 +1,19 @@
 //! The commands and flags that every server gets.
 
 mod dev;
+mod export;
+mod import;
 mod logging;
 mod manifests;
 mod resources;
+mod stored;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
-use self::{dev::DevOptions, logging::LoggingOptions, manifests::ManifestsCommand, resources::ResourceOptions};
+use self::{
+    dev::DevOptions, export::ExportCommand, import::ImportCommand, logging::LoggingOptions,
+    manifests::ManifestsCommand, resources::ResourceOptions,
+};
 use crate::{
     Server, ServerBuilder, ServerConfig, ServerError,
     server::{CommonOptions, Mode, ServeOptions},
@@ -47,6 +53,10 @@ enum Command {
     },
     /// Print the YAML that installs this server in a cluster
     Manifests(Box<ManifestsCommand>),
+    /// Copy existing objects into the store, from a cluster or from files; safe to run again
+    Import(ImportCommand),
+    /// Write out the store's objects, for `import` or `kubectl create -f`
+    Export(ExportCommand),
 }
 
 impl ServerBuilder {
@@ -57,6 +67,8 @@ impl ServerBuilder {
         let matches = self.matches()?;
         match Cli::from_arg_matches(&matches)?.command {
             Command::Manifests(command) => command.print(self, &matches),
+            Command::Import(command) => command.run(self).await,
+            Command::Export(command) => command.run(self).await,
             Command::Serve { resources, serve, common, logging } => {
                 self.log_level = logging.install()?;
                 let config = ServerConfig { mode: Mode::Delegated(serve), common };

@@ -20,10 +20,16 @@ pub(crate) fn documents(path: &Path) -> Result<Vec<(String, Value)>, ServerError
     let mut objects = Vec::new();
     for file in files {
         let bytes = fs::read(&file).map_err(|error| unreadable(&file, error))?;
-        let read = read(&file, &bytes).map_err(|why| ServerError::new(format!("{}: {why}", file.display())))?;
-        for (line, value) in read {
-            flatten(format!("{}, line {line}", file.display()), value, &mut objects);
-        }
+        objects.append(&mut documents_in(&file, &bytes)?);
+    }
+    Ok(objects)
+}
+
+/// As [`documents`], for the contents of one file.
+pub(crate) fn documents_in(file: &Path, bytes: &[u8]) -> Result<Vec<(String, Value)>, ServerError> {
+    let mut objects = Vec::new();
+    for (line, value) in read(file, bytes).map_err(|why| ServerError::new(format!("{}: {why}", file.display())))? {
+        flatten(format!("{}, line {line}", file.display()), value, &mut objects);
     }
     Ok(objects)
 }

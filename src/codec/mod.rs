@@ -8,7 +8,7 @@ pub(crate) mod yaml;
 
 use std::fmt::{Display, LowerExp};
 
-pub(crate) use files::documents;
+pub(crate) use files::{documents, documents_in};
 use serde_json::Value;
 
 /// How many objects and arrays a request body may nest. It keeps every recursive walk within the stack.

@@ -1,6 +1,7 @@
 //! The verbs, as kube-apiserver performs them on a custom resource: no HTTP and no generics.
 
 mod action;
+mod adopt;
 mod create;
 mod decode;
 mod delete;
@@ -17,6 +18,7 @@ mod watch;
 
 use std::sync::Arc;
 
+pub(crate) use adopt::Unfit;
 pub(crate) use decode::{Body, Syntax};
 pub(crate) use endpoint::{Action, Backend, Endpoint, Hook};
 pub(crate) use list::Page;

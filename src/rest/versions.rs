@@ -106,7 +106,7 @@ impl Endpoint {
         Ok(object)
     }
 
-    fn version_of(&self, api_version: &str) -> Option<&Version> {
+    pub(super) fn version_of(&self, api_version: &str) -> Option<&Version> {
         self.definition.versions.iter().find(|version| version.api_version == api_version).map(|version| &**version)
     }
 }

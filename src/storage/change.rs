@@ -27,6 +27,8 @@ pub(super) struct Write {
     pub key: Key,
     operation: Operation,
     pub object: Encoded,
+    /// Its revision must be above this one, even if the counter has to leap.
+    pub above: u64,
 }
 
 impl Write {
@@ -35,7 +37,7 @@ impl Write {
         if name.is_empty() || namespace.into_iter().chain([name]).any(|part| part.contains(['/', '\0'])) {
             return Err(Error::bad_request("an object needs a name, and no name or namespace may contain '/' or NUL"));
         }
-        Ok(Self { resource, key: key_of(namespace, name).into(), operation, object })
+        Ok(Self { resource, key: key_of(namespace, name).into(), operation, object, above: 0 })
     }
 
     /// The change that this makes to `stored`. A uid or resourceVersion that it carries must match.
@@ -69,7 +71,7 @@ pub(super) fn at_revision(object: &Encoded, revision: u64) -> Encoded {
     object.with_resource_version(&compact_str::ToCompactString::to_compact_string(&revision))
 }
 
-/// One step of the storage's history. Revisions have no gaps.
+/// One step of the storage's history. Revisions have no gaps, since a leap starts a new history.
 #[derive(Clone)]
 pub(super) struct Change {
     pub revision: u64,

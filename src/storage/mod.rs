@@ -114,6 +114,20 @@ impl Storage {
         self.backend().ok_or("the storage is not open")?.health()
     }
 
+    /// Whether what is written outlives the process.
+    pub(crate) fn is_durable(&self) -> bool {
+        self.0.get().is_some_and(|shared| !matches!(shared.location, Location::Memory))
+    }
+
+    /// Whether opening it would create a file.
+    pub(crate) fn is_missing(&self) -> bool {
+        match self.0.get().map(|shared| &shared.location) {
+            #[cfg(feature = "sqlite")]
+            Some(Location::Sqlite(path)) => !path.exists(),
+            _ => false,
+        }
+    }
+
     /// How many objects each resource has, ordered by resource.
     pub(crate) fn counts(&self) -> Vec<(String, usize)> {
         self.0.get().map(|shared| shared.cache.counts()).unwrap_or_default()

@@ -24,15 +24,23 @@ const FUTURE_VERSION_WAIT: Duration = Duration::from_secs(3);
 pub(crate) struct RawStore {
     storage: Storage,
     resource: Arc<str>,
+    above: u64,
 }
 
 impl RawStore {
     pub(super) fn new(storage: Storage, resource: &str) -> Self {
-        Self { storage, resource: resource.into() }
+        Self { storage, resource: resource.into(), above: 0 }
+    }
+
+    /// Writes get revisions above this one. If the storage's counter has to leap there, the history of
+    /// every resource ends, so that all watches from an earlier version expire.
+    pub(crate) fn writing_above(self, revision: u64) -> Self {
+        Self { above: revision, ..self }
     }
 
     async fn write(&self, operation: Operation, object: Encoded) -> Result<Encoded> {
-        let write = Write::new(self.resource.clone(), operation, object)?;
+        let mut write = Write::new(self.resource.clone(), operation, object)?;
+        write.above = self.above;
         self.storage.for_request().await?.1.write(write).await
     }
 

@@ -10,6 +10,7 @@ mod identity;
 mod installed;
 mod kustomization;
 mod manifests;
+mod moving;
 mod notes;
 mod openapi;
 mod serving_certificate;

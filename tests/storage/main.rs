@@ -4,6 +4,7 @@
 mod support;
 
 mod growth;
+mod import;
 mod postgres;
 mod postgres_tls;
 mod relay;

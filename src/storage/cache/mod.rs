@@ -140,10 +140,11 @@ impl Cache {
     pub(super) fn plan(&self, writes: &[Write]) -> Plan {
         let state = self.state.read();
         let mut changes: Vec<Change> = Vec::with_capacity(writes.len());
+        let base = writes.iter().map(|write| write.above).fold(state.log.revision(), u64::max);
         let outcome = |write: &Write| {
             let earlier = changes.iter().rfind(|change| change.key == write.key && change.resource == write.resource);
             let stored = earlier.map_or_else(|| state.get(&write.resource, &write.key), Change::stored);
-            let change = write.against(stored, state.log.revision() + changes.len() as u64 + 1)?;
+            let change = write.against(stored, base + changes.len() as u64 + 1)?;
             let object = change.object.clone();
             changes.push(change);
             Ok(object)
@@ -152,13 +153,17 @@ impl Cache {
         Plan { changes, outcomes }
     }
 
-    /// Shows durable changes to readers and watchers. They must follow on from the current revision.
+    /// Shows durable changes to readers and watchers. They follow on from the current revision, or leap.
     pub(super) fn apply(&self, changes: impl IntoIterator<Item = Change>) {
         let (now, mut due) = (Instant::now(), Vec::new());
         {
             let mut state = self.state.write();
             let cursors = self.cursors.lock();
             for change in changes {
+                if change.revision > state.log.revision() + 1 {
+                    state.log = Log::starting_after(change.revision - 1);
+                    cursors.expire();
+                }
                 state.store(&change);
                 cursors.announce(&change, &mut due);
                 state.log.push(change, now);

@@ -68,7 +68,6 @@ impl Cursors {
     }
 
     /// Points every cursor at the first revision, which no log holds.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(super) fn expire(&self) {
         for cursor in self.0.values().flat_map(HashMap::values) {
             cursor.next.store(super::FIRST_REVISION, Relaxed);

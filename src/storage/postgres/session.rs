@@ -55,6 +55,24 @@ const APPEND: &str = "
         SELECT change.* FROM head, unnest($3, $4::text[], $5::text[], $6::bigint[], $7::bigint[], $8::bytea[]) AS change
     )
     SELECT pg_notify('kube_delegate', revision::text) FROM head";
+/// As `APPEND`, for changes that leap. No history leads across a leap, so all that is before it is compacted
+/// with it. Removal waits for `done`, to take its locks in the order that the compactor does.
+const LEAP: &str = "
+    WITH head AS (
+        UPDATE kube_delegate_head SET revision = ($3::bigint[])[cardinality($3::bigint[])]
+        WHERE format = $1 AND revision = $2 RETURNING revision
+    ), done AS (
+        UPDATE kube_delegate_compaction SET revision = $3[1] - 1 FROM head RETURNING 1
+    ), removed AS (
+        DELETE FROM kube_delegate_changes WHERE revision = ANY (ARRAY(
+            SELECT unnest(ARRAY[previous, CASE WHEN object IS NULL THEN revision END]) FROM kube_delegate_changes, done
+            WHERE revision > (SELECT revision FROM kube_delegate_compaction)
+        ))
+    ), added AS (
+        INSERT INTO kube_delegate_changes
+        SELECT change.* FROM head, unnest($3, $4::text[], $5::text[], $6::bigint[], $7::bigint[], $8::bytea[]) AS change
+    )
+    SELECT pg_notify('kube_delegate', revision::text) FROM head";
 
 pub(super) struct Session {
     pub connection: Connection,
@@ -194,6 +212,9 @@ impl Session {
         let base = cache.revision() as i64;
         let parameters: [&(dyn ToSql + Sync); 8] =
             [&FORMAT, &base, &revisions, &resources, &keys, &previous, &checksums, &objects];
+        if revisions[0] > base + 1 {
+            return Ok(timed(self.connection.client.execute(LEAP, &parameters)).await? == 1);
+        }
         Ok(timed(self.connection.client.execute(&self.append, &parameters)).await? == 1)
     }
 }

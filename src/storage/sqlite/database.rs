@@ -54,7 +54,7 @@ pub(super) struct Database {
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
-    #[error("another process is using it: stop that one, or use PostgreSQL to run several replicas")]
+    #[error("another process is using it, and SQLite is locked while a server runs: stop that one, or use PostgreSQL")]
     InUse,
     #[error("it is not a kube-delegate database, or its header is damaged: give another path, or restore a backup")]
     Foreign,
@@ -141,31 +141,37 @@ impl Database {
         self.compacted
     }
 
-    /// Returns once the changes would survive a power cut.
-    pub(super) fn append(&self, changes: &[Change]) -> rusqlite::Result<()> {
+    /// Returns once the changes would survive a power cut. `revision` is the current one.
+    pub(super) fn append(&mut self, changes: &[Change], revision: u64) -> rusqlite::Result<()> {
+        // No history leads across a leap, so all that is before it is compacted with it.
+        let leap = changes.first().map(|first| first.revision - 1).filter(|base| *base > revision);
         self.transact(|connection| {
+            leap.map_or(Ok(()), |base| self.remove_obsolete(base))?;
             let mut insert = connection.prepare_cached("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)")?;
             changes.iter().map(Record::of).try_for_each(|r| {
                 insert.execute(params![r.revision, r.resource, r.key, r.previous, r.checksum, r.object]).map(drop)
             })
-        })
+        })?;
+        self.compacted = leap.unwrap_or(self.compacted);
+        Ok(())
     }
 
     /// Removes the rows that the next `revisions` changes made obsolete.
     pub(super) fn compact(&mut self, revisions: u64) -> rusqlite::Result<()> {
+        self.transact(|_| self.remove_obsolete(self.compacted + revisions))?;
+        self.compacted += revisions;
+        Ok(())
+    }
+
+    fn remove_obsolete(&self, up_to: u64) -> rusqlite::Result<()> {
         const DELETE: &str = "
             DELETE FROM changes WHERE revision IN (
                 SELECT previous FROM changes WHERE revision > ?1 AND revision <= ?2 AND previous IS NOT NULL
                 UNION ALL
                 SELECT revision FROM changes WHERE revision > ?1 AND revision <= ?2 AND object IS NULL
             )";
-        let (from, to) = (self.compacted as i64, (self.compacted + revisions) as i64);
-        self.transact(|connection| {
-            connection.prepare_cached(DELETE)?.execute([from, to])?;
-            connection.prepare_cached("UPDATE state SET compacted = ?")?.execute([to]).map(drop)
-        })?;
-        self.compacted += revisions;
-        Ok(())
+        self.connection.prepare_cached(DELETE)?.execute([self.compacted as i64, up_to as i64])?;
+        self.connection.prepare_cached("UPDATE state SET compacted = ?")?.execute([up_to as i64]).map(drop)
     }
 
     /// Unlike rusqlite's transactions, this parses no SQL.

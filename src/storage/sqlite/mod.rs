@@ -103,7 +103,7 @@ impl Writer {
     fn commit(&mut self, writes: &[Write]) -> Result<Vec<Result<Encoded>>> {
         let plan = self.cache.plan(writes);
         if !plan.changes.is_empty() {
-            self.database.append(&plan.changes).map_err(refusal)?;
+            self.database.append(&plan.changes, self.cache.revision()).map_err(refusal)?;
             self.written += plan.changes.iter().map(|change| change.object.json().len()).sum::<usize>();
             self.cache.apply(plan.changes);
         }

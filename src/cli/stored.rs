@@ -1,0 +1,98 @@
+//! What `import` and `export` work on: the resources that are in built-in storage.
+
+use std::path::{Path, PathBuf};
+
+use crate::{
+    Context, Definition, Encoded, Error, List, ListOptions, ServerBuilder, ServerError, Storage, Store, User,
+    rest::Endpoint, server::default_store,
+};
+
+/// The group of the key that signs Tokens.
+const INTERNAL_GROUP: &str = "internal.delegate.example.com";
+
+/// Not `Debug`, since the store's URL may hold a password.
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Storage")]
+pub(super) struct StoredOptions {
+    /// Where objects are kept: sqlite:PATH, whose server must be stopped, or postgres://… [default: sqlite:kube-delegate.db]
+    #[arg(long, value_name = "URL", env = "KUBE_DELEGATE_STORE", hide_env_values = true)]
+    store: Option<String>,
+
+    /// The resources to copy: the CRDs in this file or folder, as given to `serve`; may be repeated
+    #[arg(long, value_name = "PATH")]
+    crd: Vec<PathBuf>,
+}
+
+pub(super) struct Resource {
+    pub name: String,
+    pub endpoint: Endpoint,
+    pub storage: Storage,
+}
+
+impl StoredOptions {
+    /// The program's own resources and those of `--crd`. Nothing is opened yet.
+    pub(super) fn resources(&self, mut server: ServerBuilder) -> Result<Vec<Resource>, ServerError> {
+        for path in &self.crd {
+            for definition in Definition::load(path)? {
+                let delegate = server.storage().delegate_with_definition::<Encoded>(definition);
+                server = server.resource(delegate);
+            }
+        }
+        let mut resources: Vec<Resource> = Vec::new();
+        for registration in std::mem::take(&mut server.resources) {
+            let registration = registration?;
+            let (name, endpoint) = (registration.endpoint.definition.name(), registration.endpoint);
+            if endpoint.definition.group == INTERNAL_GROUP {
+                return Err(ServerError::new(format!("{name} is the server's own, and is never copied: leave it out")));
+            }
+            if resources.iter().any(|other| other.name == name) {
+                return Err(ServerError::new(format!("{name} is defined twice: give it to --crd once")));
+            }
+            resources.extend(registration.storage.map(|storage| Resource { name, endpoint, storage }));
+        }
+        if resources.is_empty() {
+            return Err(ServerError::new(
+                "no resource is in built-in storage, so there is nothing to copy: pass --crd",
+            ));
+        }
+        server.storage().bind(&self.store.clone().unwrap_or_else(|| default_store(Path::new(""))).parse()?);
+        match resources.iter().find(|resource| !resource.storage.is_durable()) {
+            Some(Resource { name, .. }) => Err(ServerError::new(format!(
+                "{name} is kept in memory, which no other process shares: use sqlite:PATH or postgres://…"
+            ))),
+            None => Ok(resources),
+        }
+    }
+}
+
+impl Resource {
+    /// Its objects as they are stored: now, or at exactly one version.
+    pub(super) async fn list(&self, at: Option<String>) -> Result<List<Encoded>, ServerError> {
+        self.storage.open().await?;
+        let options = ListOptions { exact: at.is_some(), resource_version: at, ..ListOptions::default() };
+        self.storage.raw(&self.name).list(&everywhere(), &options).await.map_err(|error| self.unreadable(error))
+    }
+
+    pub(super) fn unreadable(&self, error: Error) -> ServerError {
+        ServerError::caused_by(format!("cannot read {} from {}", self.name, self.storage), error)
+    }
+}
+
+/// A context that spans all namespaces. The storage does not ask who is calling.
+pub(super) fn everywhere() -> Context {
+    Context::new(User::new("kube-delegate"))
+}
+
+/// Leaves each SQLite file whole, with no `-wal` beside it.
+pub(super) async fn close(resources: &[Resource]) {
+    for resource in resources {
+        resource.storage.close().await;
+    }
+}
+
+/// Writes a line to standard error. If that is closed, the work goes on.
+pub(super) fn say(line: std::fmt::Arguments<'_>) {
+    use std::io::Write;
+
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
