@@ -22,7 +22,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Handler, stalls};
+use super::{Handler, seldom::seldom, stalls};
 use crate::cluster::Peer;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -100,7 +100,7 @@ where
     let ended = tokio::select! {
         biased;
         ended = &mut serving => ended,
-        _ = handler.shutdown.run_until_cancelled(idle(connection, HEADER_TIMEOUT, IDLE_TIMEOUT)) => {
+        _ = seldom(handler.shutdown.run_until_cancelled(idle(connection, HEADER_TIMEOUT, IDLE_TIMEOUT))) => {
             close(serving.as_mut());
             tokio::select! {
                 ended = serving => ended,

@@ -22,6 +22,7 @@ use super::{
     request::{RequestInfo, no_such_path},
     resources::{Exchange, Resource},
     routes::respond,
+    seldom::seldom,
     stalls::Stalls,
     watch::while_valid,
 };
@@ -73,7 +74,14 @@ impl Handler {
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> tokio::task::JoinHandle<Option<T>> {
-        self.tasks.spawn(self.abort.child_token().run_until_cancelled_owned(task))
+        let aborted = seldom(self.abort.clone().cancelled_owned());
+        self.tasks.spawn(async {
+            tokio::select! {
+                biased;
+                () = aborted => None,
+                done = task => Some(done),
+            }
+        })
     }
 
     pub(super) async fn handle(self: Arc<Self>, request: Request<Incoming>, connection: Arc<Connection>) -> Response {

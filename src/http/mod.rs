@@ -17,6 +17,7 @@ mod reply;
 mod request;
 mod resources;
 mod routes;
+mod seldom;
 mod stalls;
 mod watch;
 

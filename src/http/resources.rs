@@ -150,7 +150,7 @@ impl Exchange<'_> {
         let watcher = self.call().watch(options, start).await?;
         let kind = (&*self.resource.version.api_version, &*self.resource.endpoint.definition.kind);
         let (bookmarks, shutdown) =
-            (self.query.flag("allowWatchBookmarks") == Some(true), self.handler.shutdown.child_token());
+            (self.query.flag("allowWatchBookmarks") == Some(true), self.handler.shutdown.clone());
         let events = WatchStream::new(watcher, self.renderer(format), kind, bookmarks, timeout, shutdown);
         Ok(Reply::new(StatusCode::OK, "application/json", Content::Stream(events.boxed())))
     }

@@ -10,12 +10,13 @@ use std::{
 use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, future::BoxFuture};
 use serde_json::json;
-use tokio::time::{Instant, Interval, MissedTickBehavior};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     render::{Renderer, push},
     reply::Chunks,
+    seldom::{Seldom, seldom},
 };
 use crate::{
     error::{Error, Result},
@@ -24,6 +25,8 @@ use crate::{
 };
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+/// A client may ask for any timeout, and a clock cannot count that far.
+const MAX_DURATION: Duration = Duration::from_hours(365 * 24);
 /// Events that are ready together go out in one write, up to this size.
 const BATCH_BYTES: usize = 64 * 1024;
 /// How soon an idle watch notices that its credentials were revoked.
@@ -35,8 +38,11 @@ pub(super) struct WatchStream {
     /// For bookmarks.
     api_version: String,
     kind: String,
-    bookmarks: Option<Interval>,
-    ending: BoxFuture<'static, ()>,
+    allow_bookmarks: bool,
+    deadline: Instant,
+    shutdown: CancellationToken,
+    /// Fires when a bookmark is due, and tells whether the watch is over.
+    pause: Seldom<BoxFuture<'static, bool>>,
     columns_sent: bool,
     done: bool,
 }
@@ -50,19 +56,30 @@ impl WatchStream {
         timeout: Duration,
         shutdown: CancellationToken,
     ) -> Self {
-        let bookmarks = allow_bookmarks.then(|| {
-            let mut interval = tokio::time::interval_at(Instant::now() + BOOKMARK_INTERVAL, BOOKMARK_INTERVAL);
-            interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            interval
-        });
-        let ending = tokio::time::timeout(timeout, shutdown.cancelled_owned()).map(drop).boxed();
-        let (api_version, kind) = (api_version.into(), kind.into());
-        Self { watcher, renderer, api_version, kind, bookmarks, ending, columns_sent: false, done: false }
+        let (api_version, kind, deadline) =
+            (api_version.into(), kind.into(), Instant::now() + timeout.min(MAX_DURATION));
+        let pause = pause(deadline, shutdown.clone());
+        Self {
+            watcher,
+            renderer,
+            api_version,
+            kind,
+            allow_bookmarks,
+            deadline,
+            shutdown,
+            pause,
+            columns_sent: false,
+            done: false,
+        }
     }
 
     /// Writes every event that is ready.
     fn fill(&mut self, cx: &mut task::Context<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let ending = self.ending.poll_unpin(cx).is_ready();
+        let (mut bookmark_due, mut ending) = (false, false);
+        while !ending && let Poll::Ready(over) = self.pause.poll_unpin(cx) {
+            (bookmark_due, ending) = (true, over);
+            self.pause = pause(self.deadline, self.shutdown.clone());
+        }
         while out.len() < BATCH_BYTES
             && !self.done
             && let Poll::Ready(event) = self.watcher.poll_next_unpin(cx)
@@ -73,12 +90,7 @@ impl WatchStream {
             }
         }
         self.done |= ending;
-        // A last bookmark lets the client resume from as late as possible.
-        let mut due = ending;
-        while self.bookmarks.as_mut().is_some_and(|interval| interval.poll_tick(cx).is_ready()) {
-            due = true;
-        }
-        match due.then(|| self.watcher.bookmark()).flatten() {
+        match bookmark_due.then(|| self.watcher.bookmark()).flatten() {
             Some(bookmark) => self.write(bookmark, out),
             None => Ok(()),
         }
@@ -87,7 +99,7 @@ impl WatchStream {
     fn write(&mut self, event: WatchEvent, out: &mut Vec<u8>) -> Result<()> {
         let (kind, object) = match event {
             WatchEvent::Object(kind, object) => (kind, object),
-            WatchEvent::Bookmark { .. } if self.bookmarks.is_none() => return Ok(()),
+            WatchEvent::Bookmark { .. } if !self.allow_bookmarks => return Ok(()),
             WatchEvent::Bookmark { version, ends_initial_events } => {
                 let mut metadata = json!({ "resourceVersion": version });
                 if ends_initial_events {
@@ -106,6 +118,12 @@ impl WatchStream {
         self.columns_sent = true;
         Ok(())
     }
+}
+
+/// The end of a watch brings a bookmark too, so that the client resumes from as late as possible.
+fn pause(deadline: Instant, shutdown: CancellationToken) -> Seldom<BoxFuture<'static, bool>> {
+    let until = deadline.min(Instant::now() + BOOKMARK_INTERVAL);
+    seldom(async move { timeout_at(until, shutdown.cancelled()).await.is_ok() || until == deadline }.boxed())
 }
 
 impl Stream for WatchStream {

@@ -161,13 +161,13 @@ impl Watcher {
         if !self.filter.covers(&object) {
             return Ok(None);
         }
+        if self.held.is_none() && !self.filter.depends_on_content() {
+            return Ok(Some(WatchEvent::Object(kind, self.filter.present(object)?)));
+        }
         let selected = self.filter.select(object.clone())?;
         let before = match (&mut self.held, &selected) {
             (Some(held), Some(selected)) if kind != "DELETED" => held.insert(key(selected), selected.clone()),
             (Some(held), _) => held.remove(&key(&object)),
-            (None, _) if !self.filter.depends_on_content() => {
-                return Ok(selected.map(|object| WatchEvent::Object(kind, object)));
-            }
             (None, _) => None,
         };
         let (before, sure) = match old {

@@ -18,12 +18,12 @@ async fn visible(ctx: &Context) -> Result<impl Fn(&Token) -> bool + Send + use<>
 impl Store<Token> for TokenStore {
     async fn get(&self, ctx: &Context, name: &str) -> Result<Token> {
         let visible = visible(ctx).await?;
-        Some(self.tokens.get(ctx, name).await?).filter(visible).map(Token::as_of_now).ok_or_else(Error::not_found)
+        Some(self.tokens.get(ctx, name).await?).filter(visible).map(Token::refreshed).ok_or_else(Error::not_found)
     }
 
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Token>> {
         let visible = visible(ctx).await?;
-        Ok(self.tokens.list(ctx, options).await?.filter(visible).map(Token::as_of_now))
+        Ok(self.tokens.list(ctx, options).await?.filter(visible).map(Token::refreshed))
     }
 
     async fn create(&self, ctx: &Context, token: Token) -> Result<Token> {
@@ -39,11 +39,11 @@ impl Store<Token> for TokenStore {
     }
 
     async fn delete(&self, ctx: &Context, token: Token) -> Result<Token> {
-        self.tokens.delete(ctx, token).await.map(Token::as_of_now)
+        self.tokens.delete(ctx, token).await.map(Token::refreshed)
     }
 
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Token>> {
         let visible = visible(ctx).await?;
-        Ok(self.tokens.watch(ctx, options).await?.filter(visible).map(Token::as_of_now))
+        Ok(self.tokens.watch(ctx, options).await?.filter(visible).map(Token::refreshed))
     }
 }

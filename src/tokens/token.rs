@@ -13,12 +13,12 @@ pub(super) const BEARER_EXTRA: &str = "delegate.example.com/token";
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "delegate.example.com", version = "v1", kind = "Token", status = "TokenStatus")]
 #[kube(doc = "A Token is a credential for this server that authenticates as the user who made it.")]
-#[kube(printcolumn(name = "User", type_ = "string", json_path = ".status.user"))]
-#[kube(printcolumn(name = "Description", type_ = "string", json_path = ".spec.description"))]
-#[kube(printcolumn(name = "Enabled", type_ = "boolean", json_path = ".spec.enabled"))]
-#[kube(printcolumn(name = "Expired", type_ = "boolean", json_path = ".status.expired"))]
-#[kube(printcolumn(name = "Expires At", type_ = "string", json_path = ".status.expiresAt"))]
-#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn = r#"{"name": "User", "type": "string", "jsonPath": ".status.user"}"#)]
+#[kube(printcolumn = r#"{"name": "Description", "type": "string", "jsonPath": ".spec.description"}"#)]
+#[kube(printcolumn = r#"{"name": "Enabled", "type": "boolean", "jsonPath": ".spec.enabled"}"#)]
+#[kube(printcolumn = r#"{"name": "Expired", "type": "boolean", "jsonPath": ".status.expired"}"#)]
+#[kube(printcolumn = r#"{"name": "Expires At", "type": "string", "jsonPath": ".status.expiresAt"}"#)]
+#[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TokenSpec {
     /// A note for its owner.
@@ -78,11 +78,11 @@ impl Token {
             expired: false,
             value: None,
         });
-        Ok(self.as_of_now())
+        Ok(self.refreshed())
     }
 
     /// Expiry is computed on reading, so nothing has to run at that moment.
-    pub(super) fn as_of_now(mut self) -> Self {
+    pub(super) fn refreshed(mut self) -> Self {
         if let Some(status) = &mut self.status {
             status.expired = status.expires_at.0 <= Timestamp::now();
         }
@@ -97,6 +97,6 @@ impl Token {
     pub(super) fn works(self) -> bool {
         self.spec.enabled == Some(true)
             && self.metadata.deletion_timestamp.is_none()
-            && self.as_of_now().status.is_some_and(|status| !status.expired)
+            && self.refreshed().status.is_some_and(|status| !status.expired)
     }
 }

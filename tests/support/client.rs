@@ -161,7 +161,8 @@ impl Client {
         Events { lines, _reader: AbortOnDropHandle::new(reader) }
     }
 
-    fn open(
+    /// A request to await, whose body can be read as it comes.
+    pub fn open(
         &self,
         method: &str,
         path: &str,

@@ -27,7 +27,7 @@ pub struct ControlPlane {
     folder: Scratch,
     flags: Vec<String>,
     apiserver: Process,
-    _etcd: Process,
+    etcd: Process,
 }
 
 impl ControlPlane {
@@ -80,11 +80,16 @@ impl ControlPlane {
             folder,
             flags,
             apiserver,
-            _etcd: etcd,
+            etcd,
         };
         plane.wait_until_ready();
         plane.prepare_for_servers();
         plane
+    }
+
+    /// Those of kube-apiserver and etcd.
+    pub fn process_ids(&self) -> [u32; 2] {
+        [self.apiserver.id(), self.etcd.id()]
     }
 
     /// Kills kube-apiserver. etcd keeps running.

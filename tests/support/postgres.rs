@@ -42,6 +42,10 @@ impl Postgres {
         postgres
     }
 
+    pub fn process_id(&self) -> Option<u32> {
+        self.process.as_ref().map(Process::id)
+    }
+
     /// The URL of the default database.
     pub fn url(&self) -> String {
         self.url_of("postgres")

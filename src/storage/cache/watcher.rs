@@ -130,27 +130,26 @@ impl Stream for Watcher {
         if this.ended {
             return Poll::Ready(None);
         }
-        let (state, cursor) = (this.cache.state.read(), &this.cursor);
-        let next = cursor.next.load(Relaxed);
-        if next != IDLE {
-            let Some(change) = state.log.get(next) else {
-                this.ended = true;
-                return Poll::Ready(Some(Err(too_old(this.sent, state.log.horizon(&cursor.scope)))));
-            };
-            this.sent = next;
-            cursor.seek(&state.log, next);
-            return Poll::Ready(Some(Ok(change.event())));
-        }
+        let cursor = &this.cursor;
+        // An idle watch takes no lock. Registering first means that a change cannot slip past unannounced.
         cursor.waker.register(cx.waker());
-        let revision = state.log.revision();
-        drop(state);
-        while this.bookmarks.poll_tick(cx).is_ready() {
-            if revision > this.bookmarked {
-                this.bookmarked = revision;
-                return Poll::Ready(Some(Ok(Event::Bookmark(revision.to_string()))));
+        while cursor.next.load(Relaxed) == IDLE {
+            task::ready!(this.bookmarks.poll_tick(cx));
+            let state = this.cache.state.read();
+            if cursor.next.load(Relaxed) == IDLE && state.log.revision() > this.bookmarked {
+                this.bookmarked = state.log.revision();
+                return Poll::Ready(Some(Ok(Event::Bookmark(this.bookmarked.to_string()))));
             }
         }
-        Poll::Pending
+        let state = this.cache.state.read();
+        let next = cursor.next.load(Relaxed);
+        let Some(change) = state.log.get(next) else {
+            this.ended = true;
+            return Poll::Ready(Some(Err(too_old(this.sent, state.log.horizon(&cursor.scope)))));
+        };
+        this.sent = next;
+        cursor.seek(&state.log, next);
+        Poll::Ready(Some(Ok(change.event())))
     }
 }
 

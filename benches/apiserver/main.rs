@@ -1,0 +1,49 @@
+//! Measures this server beside a real kube-apiserver, and prints the tables of `docs/performance.md`.
+//! Run it with `benches/run`, which takes the names of the parts to run: `cost`, `aggregator`, `growth`.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod aggregator;
+mod chart;
+mod cost;
+mod growth;
+mod load;
+mod order;
+mod target;
+mod typed_store;
+
+use kube_delegate::{Delegate, Server, ServerError};
+
+fn main() -> Result<(), ServerError> {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    // The server with a hand-written Store is this same program.
+    if arguments.first().is_some_and(|command| command == "serve") {
+        let server = Server::builder().resource(Delegate::new(typed_store::Orders::default()));
+        return tokio::runtime::Runtime::new().expect("a runtime").block_on(server.run());
+    }
+    let parts: [(&str, fn()); 3] = [("cost", cost::run), ("aggregator", aggregator::run), ("growth", growth::run)];
+    if let Some(unknown) = arguments.iter().find(|argument| parts.iter().all(|(name, _)| name != argument)) {
+        return Err(ServerError::new(format!("there is no part {unknown:?}; there are cost, aggregator and growth")));
+    }
+    for (name, run) in parts {
+        if arguments.is_empty() || arguments.iter().any(|argument| argument == name) {
+            run();
+        }
+    }
+    Ok(())
+}
+
+/// Prints a Markdown table.
+fn print_table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+    println!("\n| {} |\n|---|{}", headings.join(" | "), "--:|".repeat(headings.len() - 1));
+    for row in rows {
+        println!("| {} |", row.join(" | "));
+    }
+}
+
+/// Three significant digits, or the whole number.
+fn figure(value: f64) -> String {
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 2.0) as usize;
+    format!("{value:.decimals$}")
+}
