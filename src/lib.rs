@@ -38,6 +38,7 @@ mod http;
 mod tls;
 
 mod install;
+mod projection;
 mod server;
 
 mod cli;
@@ -54,6 +55,7 @@ pub use error::{BoxError, Error, Result, ServerError};
 pub use k8s_openapi;
 pub use kube;
 pub use object::{Encoded, Object};
+pub use projection::Projection;
 pub use selector::{FieldRequirement, FieldSelector, LabelSelector};
 pub use server::{Server, ServerBuilder, ServerConfig, policy_rule};
 pub use storage::Storage;

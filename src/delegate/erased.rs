@@ -52,7 +52,7 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Backend for Erased<S, T,
     }
 }
 
-fn from_caller<T: Object>(object: Encoded) -> Result<T> {
+pub(crate) fn from_caller<T: Object>(object: Encoded) -> Result<T> {
     cast(object).or_else(|object: Encoded| fit(object.try_decode()))
 }
 

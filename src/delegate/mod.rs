@@ -9,8 +9,11 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 pub use built_in::Stored;
 pub use collection::Collection;
-use futures::FutureExt;
+pub(crate) use erased::from_caller;
+use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::CustomResourceExt;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -20,7 +23,7 @@ use crate::{
     context::Context,
     definition::Definition,
     discovery,
-    error::{Error, Result, ServerError},
+    error::{BoxError, Error, Result, ServerError},
     object::{Encoded, Object},
     rest::{Action, Endpoint, Hook},
     storage::Storage,
@@ -66,6 +69,14 @@ pub(crate) struct Registration {
     pub computed: Option<Computed>,
     /// What the server must open before it serves this.
     pub storage: Option<Storage>,
+    pub dependency: Option<Dependency>,
+}
+
+/// What a Store over another resource asks of its server.
+pub(crate) struct Dependency {
+    pub rule: PolicyRule,
+    /// A readiness gate. The lock only makes it `Sync`.
+    pub synced: Mutex<BoxFuture<'static, Result<(), BoxError>>>,
 }
 
 impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
@@ -87,9 +98,25 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
         Self::around(definition.map(|definition| Endpoint::new(definition, Box::new(Erased::new(store)), verbs)), None)
     }
 
+    /// Over a Store of encoded objects that fit `T`.
+    pub(crate) fn dependent(definition: Definition, store: impl Store<Encoded>, dependency: Dependency) -> Self {
+        let registration = Delegate::with_definition(definition, store).registration;
+        Self { registration, columns: Vec::new(), list: PhantomData }.configure(|it| it.dependency = Some(dependency))
+    }
+
+    /// One that stops the server from starting.
+    pub(crate) fn refused(error: ServerError) -> Self {
+        Self::around(Err(error), None)
+    }
+
     fn around(endpoint: Result<Endpoint, ServerError>, storage: Option<Storage>) -> Self {
-        let registration =
-            endpoint.map(|endpoint| Registration { endpoint, actions: Vec::new(), computed: None, storage });
+        let registration = endpoint.map(|endpoint| Registration {
+            endpoint,
+            actions: Vec::new(),
+            computed: None,
+            storage,
+            dependency: None,
+        });
         Self { registration, columns: Vec::new(), list: PhantomData }
     }
 

@@ -5,6 +5,7 @@ mod server;
 mod status;
 
 pub(crate) use cause::Cause;
+pub(crate) use server::NoCluster;
 pub use server::ServerError;
 pub use status::Error;
 pub(crate) use status::Subject;

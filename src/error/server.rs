@@ -32,3 +32,8 @@ impl fmt::Debug for ServerError {
 }
 
 impl std::error::Error for ServerError {}
+
+/// Why the server's client cannot be used under `dev`.
+#[derive(Debug, thiserror::Error)]
+#[error("this server has no cluster: run it with `serve`")]
+pub(crate) struct NoCluster;

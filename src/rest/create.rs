@@ -42,6 +42,8 @@ impl Call<'_> {
             let _turn =
                 if needs_turn { Some(self.endpoint.locks.lock(self.ctx.namespace(), &name).await) } else { None };
             self.prepare_new(&mut object, part).await.map_err(|error| self.about(&name, error))?;
+            // A hook may have named it.
+            let name = fields::meta(&object, "name").to_owned();
             match self.insert(&mut object).await {
                 Err(error) if error.is_already_exists() && attempts_left > 0 => {}
                 Err(error) if error.is_already_exists() => return Err(self.explain_clash(&name, error).await),

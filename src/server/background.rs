@@ -3,6 +3,7 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
 use tokio::{
     task::JoinSet,
     time::{MissedTickBehavior, timeout},
@@ -18,11 +19,11 @@ use crate::{
 
 type Job = BoxFuture<'static, Result<(), BoxError>>;
 
-/// What a program has asked for. None of it has started.
+/// What a program has asked for. None of it has started. The locks only make it `Sync`.
 #[derive(Default)]
 pub(super) struct Work {
-    hooks: Vec<(String, Job)>,
-    gates: Vec<(String, Job)>,
+    hooks: Vec<(String, Mutex<Job>)>,
+    gates: Vec<(String, Mutex<Job>)>,
     tasks: Vec<Task>,
 }
 
@@ -51,7 +52,7 @@ impl ServerBuilder {
         name: impl Into<String>,
         hook: impl Future<Output = Result<(), BoxError>> + Send + 'static,
     ) -> Self {
-        self.work.hooks.push((name.into(), guarded(hook)));
+        self.work.hooks.push((name.into(), guarded(hook).into()));
         self
     }
 
@@ -68,7 +69,7 @@ impl ServerBuilder {
         name: impl Into<String>,
         gate: impl Future<Output = Result<(), BoxError>> + Send + 'static,
     ) -> Self {
-        self.work.gates.push((name.into(), guarded(gate)));
+        self.work.gates.push((name.into(), guarded(gate).into()));
         self
     }
 
@@ -123,7 +124,9 @@ impl Work {
         }
         for (name, hook) in std::mem::take(&mut self.hooks) {
             tracing::info!(hook = name, "running a start-up hook");
-            hook.await.map_err(|error| ServerError::caused_by(format!("the start-up hook {name} failed"), error))?;
+            hook.into_inner()
+                .await
+                .map_err(|error| ServerError::caused_by(format!("the start-up hook {name} failed"), error))?;
         }
         Ok(())
     }
@@ -145,7 +148,8 @@ impl Work {
             readiness.add(&name, move || if probe.is_cancelled() { Ok(()) } else { Err("not ready yet".into()) });
             background.spawn(async move {
                 let late = |_| format!("still closed after {limit:?} (--readiness-timeout); the log may say why");
-                let outcome = timeout(limit, gate).await.unwrap_or_else(|elapsed| Err(late(elapsed).into()));
+                let outcome =
+                    timeout(limit, gate.into_inner()).await.unwrap_or_else(|elapsed| Err(late(elapsed).into()));
                 outcome.map_err(|error| ServerError::caused_by(format!("the readiness gate {name} failed"), error))?;
                 open.cancel();
                 Ok(())

@@ -8,7 +8,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use super::{background::Work, late_client::LateClient};
 use crate::{
     auth::{Authenticator, Authorizer, DynAuthenticator, DynAuthorizer},
-    delegate::{Delegate, Registration},
+    delegate::{Delegate, Dependency, Registration},
     error::ServerError,
     http::LogLevel,
     object::Object,
@@ -69,7 +69,13 @@ impl ServerBuilder {
 
     /// Serves one more resource, in any group and version.
     pub fn resource<T: Object, TList: IntoList<T>>(mut self, delegate: Delegate<T, TList>) -> Self {
-        self.resources.push(delegate.into_registration());
+        let mut registration = delegate.into_registration();
+        if let Ok(Registration { endpoint, dependency, .. }) = &mut registration
+            && let Some(Dependency { rule, synced }) = dependency.take()
+        {
+            self = self.needs(rule).ready_when(endpoint.definition.name(), synced.into_inner());
+        }
+        self.resources.push(registration);
         self
     }
 

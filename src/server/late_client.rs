@@ -1,6 +1,6 @@
 use std::sync::{Arc, OnceLock};
 
-use crate::error::BoxError;
+use crate::error::{BoxError, NoCluster};
 
 /// Lets Stores be given a client before the flags that say which cluster it is for have been read.
 #[derive(Default)]
@@ -16,7 +16,7 @@ impl LateClient {
         let forward = tower::service_fn(move |request| {
             let client = bound.get().cloned();
             async move {
-                let client = client.ok_or("this server has no cluster: run it with `serve`")?;
+                let client = client.ok_or(NoCluster)?;
                 Ok::<_, BoxError>(client.send(request).await?)
             }
         });

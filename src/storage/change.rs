@@ -71,7 +71,7 @@ pub(super) fn at_revision(object: &Encoded, revision: u64) -> Encoded {
     object.with_resource_version(&compact_str::ToCompactString::to_compact_string(&revision))
 }
 
-/// One step of the storage's history. Revisions have no gaps, since a leap starts a new history.
+/// One step of the storage's history. Only a mirror's revisions have gaps, since a leap starts a new history.
 #[derive(Clone)]
 pub(super) struct Change {
     pub revision: u64,

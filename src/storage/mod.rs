@@ -23,6 +23,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+pub(crate) use cache::Mirror;
 pub(crate) use raw::RawStore;
 use tokio::sync::OnceCell;
 

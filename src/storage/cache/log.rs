@@ -29,6 +29,7 @@ pub(super) struct Log {
     changes: VecDeque<(Change, Instant)>,
     /// The log holds every change after this revision.
     floor: u64,
+    revision: u64,
     bytes: usize,
     /// The last revision forgotten of each resource and of each namespace in it, so that a busy one
     /// does not expire a quiet one. Those that share a bucket only expire sooner than they need.
@@ -37,11 +38,15 @@ pub(super) struct Log {
 
 impl Log {
     pub(super) fn starting_after(floor: u64) -> Self {
-        Self { changes: VecDeque::new(), floor, bytes: 0, forgotten: vec![floor; BUCKETS] }
+        Self { changes: VecDeque::new(), floor, revision: floor, bytes: 0, forgotten: vec![floor; BUCKETS] }
     }
 
     pub(super) fn revision(&self) -> u64 {
-        self.floor + self.changes.len() as u64
+        self.revision
+    }
+
+    pub(super) fn skip_to(&mut self, revision: u64) {
+        self.revision = self.revision.max(revision);
     }
 
     pub(super) fn floor(&self) -> u64 {
@@ -55,17 +60,23 @@ impl Log {
     }
 
     pub(super) fn get(&self, revision: u64) -> Option<&Change> {
-        self.changes.get(revision.checked_sub(self.floor + 1)? as usize).map(|(change, _)| change)
+        self.after(revision.checked_sub(1)?).next().filter(|change| change.revision == revision)
     }
 
     /// The changes that are still held after `revision`, oldest first.
     pub(super) fn after(&self, revision: u64) -> impl Iterator<Item = &Change> {
-        let skipped = revision.clamp(self.floor, self.revision()) - self.floor;
-        self.changes.range(skipped as usize..).map(|(change, _)| change)
+        // Only a mirror's revisions have gaps, and need a search.
+        let skipped = if self.revision - self.floor == self.changes.len() as u64 {
+            (revision.clamp(self.floor, self.revision) - self.floor) as usize
+        } else {
+            self.changes.partition_point(|(change, _)| change.revision <= revision)
+        };
+        self.changes.range(skipped..).map(|(change, _)| change)
     }
 
     pub(super) fn push(&mut self, change: Change, now: Instant) {
-        debug_assert_eq!(change.revision, self.revision() + 1);
+        debug_assert!(change.revision > self.revision);
+        self.revision = change.revision;
         self.bytes += weight(&change);
         self.changes.push_back((change, now));
     }

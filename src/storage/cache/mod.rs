@@ -1,6 +1,7 @@
 //! Every stored object and the recent changes, in memory. It holds only what is durable.
 
 mod log;
+mod mirror;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod replay;
 mod scope;
@@ -14,6 +15,7 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::{sync::Notify, time::Instant};
 
+pub(crate) use self::mirror::Mirror;
 use self::{log::Log, snapshot::Snapshot, watcher::Cursors};
 pub(super) use self::{log::Retention, scope::Scope};
 use super::change::{Change, Write};
@@ -82,9 +84,13 @@ impl Cache {
 
     /// Waits until `revision` has been applied.
     pub(super) async fn reach(&self, revision: u64) {
+        self.until(|| self.revision() >= revision).await;
+    }
+
+    async fn until(&self, condition: impl Fn() -> bool) {
         loop {
             let advanced = self.advanced.notified();
-            if self.revision() >= revision {
+            if condition() {
                 return;
             }
             advanced.await;
@@ -151,6 +157,15 @@ impl Cache {
         };
         let outcomes = writes.iter().map(outcome).collect();
         Plan { changes, outcomes }
+    }
+
+    /// Nothing links the two histories, so every watch expires.
+    fn start_over(&self, new: State) {
+        let mut state = self.state.write();
+        let outdated = std::mem::replace(&mut *state, new);
+        self.cursors.lock().expire();
+        drop((state, outdated));
+        self.advanced.notify_waiters();
     }
 
     /// Shows durable changes to readers and watchers. They follow on from the current revision, or leap.

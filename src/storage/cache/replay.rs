@@ -43,18 +43,14 @@ impl Cache {
         Ok(())
     }
 
-    /// Takes over what was replayed into `loaded`. Nothing links the two histories, so every watch expires.
+    /// Takes over what was replayed into `loaded`.
     pub(in crate::storage) fn replace(&self, loaded: Self) -> Result<(), Damage> {
         let loaded = loaded.state.into_inner();
         // Compaction never reaches the newest change.
         if loaded.log.floor() > FIRST_REVISION && loaded.log.floor() == loaded.log.revision() {
             return Err(Damage::Gap(loaded.log.revision() as i64 + 1));
         }
-        let mut state = self.state.write();
-        let outdated = std::mem::replace(&mut *state, loaded);
-        self.cursors.lock().expire();
-        drop((state, outdated));
-        self.advanced.notify_waiters();
+        self.start_over(loaded);
         Ok(())
     }
 }

@@ -1,0 +1,89 @@
+//! Field selectors whose meaning is given in code.
+
+use futures::{TryStreamExt, future::ready};
+
+use crate::{
+    error::Result,
+    object::{Encoded, Object},
+    selector::FieldSelector,
+    store::List,
+    watch::{Event, Watch},
+};
+
+type Test = Box<dyn Fn(&Encoded) -> Result<bool> + Send + Sync>;
+type Parse = Box<dyn Fn(String) -> Result<Test> + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Fields(Vec<(String, Parse)>);
+
+/// One request's tests, each with the answer that selects an object.
+pub(super) struct Selection(Vec<(Test, bool)>);
+
+impl Fields {
+    pub(super) fn add<T: Object, F: Fn(&T) -> bool + Send + Sync + 'static>(
+        &mut self,
+        field: &str,
+        parse: impl Fn(String) -> Result<F> + Send + Sync + 'static,
+    ) {
+        let erase = |test: F| -> Test { Box::new(move |object| Ok(test(&object.decode()?))) };
+        self.0.push((field.into(), Box::new(move |value| parse(value).map(erase))));
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        self.0.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Requirements on other fields are left to the Delegate.
+    pub(super) fn select(&self, selector: &FieldSelector) -> Result<Selection> {
+        let tests = selector.requirements().iter().filter_map(|requirement| {
+            let (_, parse) = self.0.iter().find(|(name, _)| name == requirement.field())?;
+            Some(parse(requirement.value().into()).map(|test| (test, !requirement.is_negated())))
+        });
+        tests.collect::<Result<_>>().map(Selection)
+    }
+}
+
+impl Selection {
+    pub(super) fn list(self, mut list: List<Encoded>) -> List<Encoded> {
+        if !self.0.is_empty() {
+            let keep = move |object: Result<Encoded>| object.and_then(|object| self.keep(object)).transpose();
+            (list.items, list.meta.len) = (Box::new(list.items.filter_map(keep)), None);
+        }
+        list
+    }
+
+    /// `watch` must say what each updated object was before.
+    pub(super) fn watch(self, watch: Watch<Encoded>) -> Watch<Encoded> {
+        if self.0.is_empty() {
+            return watch;
+        }
+        let mut selected = Watch::from_stream(watch.try_filter_map(move |event| ready(self.translate(event))));
+        selected.knows_old = true;
+        selected
+    }
+
+    fn translate(&self, event: Event<Encoded>) -> Result<Option<Event<Encoded>>> {
+        Ok(match event {
+            Event::Changed { old, new } => match (self.keep(old)?, self.keep(new.clone())?) {
+                (Some(old), Some(new)) => Some(Event::Changed { old, new }),
+                (None, new) => new.map(Event::Added),
+                (Some(old), None) => {
+                    Some(Event::Deleted(old.with_resource_version(new.resource_version().unwrap_or_default())))
+                }
+            },
+            other => match other.object() {
+                Some(object) => self.keep(object.clone())?.and(Some(other)),
+                None => Some(other),
+            },
+        })
+    }
+
+    fn keep(&self, object: Encoded) -> Result<Option<Encoded>> {
+        for (test, wanted) in &self.0 {
+            if test(&object)? != *wanted {
+                return Ok(None);
+            }
+        }
+        Ok(Some(object))
+    }
+}

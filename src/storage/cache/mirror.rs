@@ -1,0 +1,70 @@
+//! A cache of objects that are kept somewhere else, under that place's revisions.
+
+use std::sync::Arc;
+
+use super::{Cache, State};
+use crate::{
+    error::Result,
+    object::Encoded,
+    storage::{
+        RawStore, Storage,
+        change::{Change, at_revision, key_of},
+    },
+};
+
+/// One resource in memory, with one writer. Its revisions only rise, but have gaps.
+pub(crate) struct Mirror {
+    /// For lists and watches; nothing is written through it.
+    pub reader: RawStore,
+    cache: Arc<Cache>,
+    resource: Arc<str>,
+}
+
+impl Mirror {
+    pub(crate) async fn new(resource: &str) -> Result<Self> {
+        let storage = Storage::memory();
+        let cache = storage.for_request().await?.0.clone();
+        Ok(Self { reader: storage.raw(resource), cache, resource: resource.into() })
+    }
+
+    pub(crate) fn revision(&self) -> u64 {
+        self.cache.revision()
+    }
+
+    pub(crate) fn get(&self, namespace: Option<&str>, name: &str) -> Option<Encoded> {
+        self.cache.get(&self.resource, &key_of(namespace, name))
+    }
+
+    /// Starts again from a listing. What happened since the last change is unknown, so every watch expires.
+    pub(crate) fn reset(&self, revision: u64, objects: Vec<Encoded>) {
+        let mut state = State::starting_after(revision);
+        let snapshot = state.resources.entry(self.resource.clone()).or_default();
+        for object in &objects {
+            snapshot.set(&key_of(object.namespace(), object.name()).into(), Some(object));
+        }
+        self.cache.start_over(state);
+    }
+
+    /// Records what a name holds from `revision` on.
+    pub(crate) fn set(&self, revision: u64, namespace: Option<&str>, name: &str, new: Option<Encoded>) {
+        let (old, deleted) = (self.get(namespace, name), new.is_none());
+        let Some(object) = new.or_else(|| old.as_ref().map(|old| at_revision(old, revision))) else {
+            return self.advance(revision);
+        };
+        let (resource, key) = (self.resource.clone(), key_of(namespace, name).into());
+        // Otherwise the gap would be taken for a leap, which ends the history.
+        self.advance(revision - 1);
+        self.cache.apply([Change { revision, resource, key, old, object, deleted }]);
+    }
+
+    /// Records that nothing has changed up to `revision`.
+    pub(crate) fn advance(&self, revision: u64) {
+        self.cache.state.write().log.skip_to(revision);
+        self.cache.advanced.notify_waiters();
+    }
+
+    /// Waits until `condition` holds.
+    pub(crate) async fn until(&self, condition: impl Fn(&Self) -> bool) {
+        self.cache.until(|| condition(self)).await;
+    }
+}
