@@ -38,10 +38,10 @@ mod http;
 mod tls;
 
 mod install;
-mod projection;
 mod server;
 
 mod cli;
+mod projection;
 pub mod testing;
 mod tokens;
 

@@ -73,7 +73,8 @@ impl Entry {
         let names = &mut crd.spec.names;
         (names.kind, names.plural, names.singular) = ("Entry".into(), "entries".into(), None);
         for schema in crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()) {
-            schema.open_api_v3_schema = schema.open_api_v3_schema.take().and_then(|root| root.properties?.remove("spec"));
+            schema.open_api_v3_schema =
+                schema.open_api_v3_schema.take().and_then(|root| root.properties?.remove("spec"));
         }
         Definition::from_crd(&crd)
     }
@@ -92,7 +93,8 @@ impl Entry {
         let content = &mut self.content;
         content.actor.clone_from(&caller.name);
         content.observed.get_or_insert_with(|| MicroTime(Timestamp::now()));
-        let identity = json!([content.r#type, content.severity, content.resource, content.description, content.observed]);
+        let identity =
+            json!([content.r#type, content.severity, content.resource, content.description, content.observed]);
         let hash = digest(&SHA256, identity.to_string().as_bytes());
         self.metadata.name = Some(hash.as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect());
         self

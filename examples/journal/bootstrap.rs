@@ -3,9 +3,7 @@
 use std::{fmt::Debug, time::Duration};
 
 use k8s_openapi::{
-    api::{
-        core::v1::{ConfigMap, Namespace},
-    },
+    api::core::v1::{ConfigMap, Namespace},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{

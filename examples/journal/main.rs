@@ -7,7 +7,10 @@ mod retention;
 mod selectors;
 
 use k8s_openapi::{
-    api::{core::v1::{ConfigMap, Namespace}, rbac::v1::PolicyRule},
+    api::{
+        core::v1::{ConfigMap, Namespace},
+        rbac::v1::PolicyRule,
+    },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::Api;
@@ -54,7 +57,10 @@ async fn main() -> Result<(), ServerError> {
         .needs(policy_rule::<CustomResourceDefinition>(&["get", "create"]))
         .needs(policy_rule::<Namespace>(&["create"]))
         .needs(policy_rule::<ConfigMap>(&["create"]))
-        .needs(PolicyRule { resource_names: Some(vec![bootstrap::CONFIG.into()]), ..policy_rule::<ConfigMap>(&["get"]) })
+        .needs(PolicyRule {
+            resource_names: Some(vec![bootstrap::CONFIG.into()]),
+            ..policy_rule::<ConfigMap>(&["get"])
+        })
         .on_start("crd", bootstrap::crd(client.clone()))
         .on_start("namespace", bootstrap::namespace(client, config_namespace))
         .on_start("config", bootstrap::config(configs.clone()))

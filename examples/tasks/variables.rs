@@ -31,7 +31,9 @@ impl Variables {
         of_task.extend(match task.spec.index.clone() {
             Index::Num(number) => vec![("task.index_num".into(), number.to_string())],
             Index::Key(key) => vec![("task.index_key".into(), key)],
-            Index::Matrix(cell) => cell.into_iter().map(|(axis, at)| (format!("task.index_matrix.{axis}"), at)).collect(),
+            Index::Matrix(cell) => {
+                cell.into_iter().map(|(axis, at)| (format!("task.index_matrix.{axis}"), at)).collect()
+            }
         });
         Self([job.spec.substitutions.clone(), of_job, of_task])
     }

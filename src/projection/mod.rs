@@ -18,6 +18,7 @@ use crate::{
     delegate::{Delegate, Dependency, from_caller},
     error::{Error, Result, ServerError},
     object::{Encoded, Object},
+    server::policy_rule,
     store::Verb,
 };
 
@@ -179,7 +180,7 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
         rights.dedup();
 
         let source = Source::of::<S>(self.client, self.labels);
-        let rule = source.rule(&rights);
+        let rule = policy_rule::<S>(&rights);
         let view = Arc::new(View::new(source, definition.clone(), labels, self.project));
         let (reflector, synced) = Reflector::new(view.clone());
         let fields = self.fields.names();

@@ -1,7 +1,6 @@
 //! Calls to the cluster for the resource behind a projection.
 
 use futures::Stream;
-use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::{
     Resource,
     api::{DeleteParams, GetParams, ListParams, ObjectList, PostParams, WatchEvent, WatchParams},
@@ -34,15 +33,6 @@ impl Source {
 
     pub(super) fn plural(&self) -> &str {
         &self.resource.plural
-    }
-
-    pub(super) fn rule(&self, verbs: &[&str]) -> PolicyRule {
-        PolicyRule {
-            api_groups: Some(vec![self.resource.group.clone()]),
-            resources: Some(vec![self.resource.plural.clone()]),
-            verbs: verbs.iter().map(|&verb| verb.into()).collect(),
-            ..Default::default()
-        }
     }
 
     pub(super) async fn page(&self, continue_token: Option<String>) -> Result<ObjectList<Encoded>, BoxError> {

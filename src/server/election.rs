@@ -16,6 +16,7 @@ use k8s_openapi::{
 use kube::{Api, api::PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::policy_rule;
 use crate::{
     duration,
     error::{BoxError, ServerError, chain},
@@ -91,12 +92,7 @@ impl Election {
     }
 
     pub(super) fn rule() -> PolicyRule {
-        PolicyRule {
-            api_groups: Some(vec!["coordination.k8s.io".into()]),
-            resources: Some(vec!["leases".into()]),
-            verbs: ["get", "create", "update"].map(String::from).into(),
-            ..Default::default()
-        }
+        policy_rule::<Lease>(&["get", "create", "update"])
     }
 
     /// Returns once this replica leads.

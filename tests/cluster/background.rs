@@ -83,7 +83,8 @@ async fn tasks_wait_for_the_gates_and_outlive_their_failures() {
 async fn a_leader_stops_when_it_loses_the_lease_or_cannot_renew_it() {
     let plane = ControlPlane::shared();
     let namespace = plane.namespace();
-    let rights = json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}]);
+    let rights =
+        json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}]);
     plane.grant(SERVER_USER, Some(&namespace), rights);
     let busy = Arc::new(tokio::sync::Mutex::new(()));
     let (held, is_running) = (busy.clone(), || busy.try_lock().is_err());

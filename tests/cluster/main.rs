@@ -4,7 +4,9 @@
 mod support;
 
 mod admission;
+mod background;
 mod differential;
+mod embedded;
 mod harness;
 mod identity;
 mod installed;
@@ -13,4 +15,5 @@ mod manifests;
 mod moving;
 mod notes;
 mod openapi;
+mod projection;
 mod serving_certificate;

@@ -66,7 +66,14 @@ impl Memos {
         let (_server, client) = start(Server::builder().resource(projection.delegate()), &[]).await.unwrap();
         eventually("the cache is filled", || client.code("/readyz") == 200);
         let path = format!("/apis/projection.example.com/v1/namespaces/{namespace}/memos");
-        Self { client, path, sources: format!("/api/v1/namespaces/{namespace}/configmaps"), label: namespace, link, _server }
+        Self {
+            client,
+            path,
+            sources: format!("/api/v1/namespaces/{namespace}/configmaps"),
+            label: namespace,
+            link,
+            _server,
+        }
     }
 
     fn create(&self, name: &str, text: &str) -> Value {
@@ -116,14 +123,17 @@ fn summary(event: Value) -> String {
 async fn writes_keep_the_rest_of_the_source_and_honour_preconditions() {
     let memos = Memos::serve().await;
     let (created, path) = (memos.create("a", "one"), format!("{}/a", memos.path));
-    let source = memos.change_source("a", json!({"data": {"other": "kept"}, "metadata": {"finalizers": ["example.com/hold"]}}));
+    let source =
+        memos.change_source("a", json!({"data": {"other": "kept"}, "metadata": {"finalizers": ["example.com/hold"]}}));
     assert_eq!(memos.client.put(&path, &created).code, 409);
     let patched = memos.client.patch(&path, &json!({"spec": {"text": "two"}})).ok();
     assert_eq!(patched["metadata"]["uid"], created["metadata"]["uid"]);
     assert_eq!(memos.change_source("a", json!({}))["data"], json!({"text": "two", "other": "kept"}));
     assert_eq!(memos.client.get(&memos.path).ok()["items"], json!([patched]));
 
-    let delete = |given: Value| memos.client.send("DELETE", &path, "application/json", json!({"preconditions": given}).to_string());
+    let delete = |given: Value| {
+        memos.client.send("DELETE", &path, "application/json", json!({"preconditions": given}).to_string())
+    };
     assert_eq!(delete(json!({"uid": source["metadata"]["uid"]})).code, 409);
     assert_eq!(delete(json!({"resourceVersion": version(&created)})).code, 409);
     let going = delete(json!({"uid": created["metadata"]["uid"], "resourceVersion": version(&patched)})).ok();
@@ -139,7 +149,8 @@ async fn writes_keep_the_rest_of_the_source_and_honour_preconditions() {
 async fn objects_enter_and_leave_claims_and_selectors() {
     let memos = Memos::serve().await;
     let created = memos.create("a", "x1");
-    let watches = ["", "labelSelector=tier=gold", "fieldSelector=starts=y"].map(|selector| memos.watch(&created, selector));
+    let watches =
+        ["", "labelSelector=tier=gold", "fieldSelector=starts=y"].map(|selector| memos.watch(&created, selector));
     let labels = |labels: Value| json!({"metadata": {"labels": labels}});
     let text = |text: Value| json!({"data": {"text": text}});
     memos.change_source("a", labels(json!({"tier": "gold"})));
@@ -169,7 +180,8 @@ async fn a_broken_watch_resumes_and_a_relist_expires_every_client() {
     let memos = Memos::serve().await;
     let (_, last) = (memos.create("a", "one"), memos.create("b", "one"));
     let (mut watch, first_page) = (memos.watch(&last, ""), memos.client.get(&format!("{}?limit=1", memos.path)).ok());
-    let second_page = format!("{}?limit=1&continue={}", memos.path, first_page["metadata"]["continue"].as_str().unwrap());
+    let second_page =
+        format!("{}?limit=1&continue={}", memos.path, first_page["metadata"]["continue"].as_str().unwrap());
 
     memos.link.send_replace(Link::Down);
     let changed = memos.change_source("b", json!({"data": {"text": "two"}}));

@@ -3,16 +3,34 @@
 use std::{
     io::{Read, Write},
     net::{SocketAddr, TcpStream},
+    path::PathBuf,
     process::Command,
     sync::LazyLock,
 };
 
 use serde_json::{Value, json};
 
-use crate::support::{ControlPlane, Output, PATIENCE, Server, example};
+use crate::support::{ControlPlane, Output, PATIENCE, Server, example, scratch};
 
 /// Apart from the shared one, since its servers and controllers run until the last test has ended.
-pub(crate) static PLANE: LazyLock<ControlPlane> = LazyLock::new(ControlPlane::start);
+pub(crate) static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| {
+    let rule = json!({"level": "Metadata", "verbs": ["list"], "userGroups": ["system:serviceaccounts"]});
+    let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]});
+    ControlPlane::start_with(&[
+        &format!("--audit-policy-file={}", scratch().write("policy.json", policy.to_string()).display()),
+        &format!("--audit-log-path={}", AUDIT_LOG.display()),
+    ])
+});
+
+static AUDIT_LOG: LazyLock<PathBuf> = LazyLock::new(|| scratch().join("audit.log"));
+
+/// How many times an installed example has asked to list `resource`.
+pub(crate) fn lists_by(name: &str, resource: &str) -> usize {
+    let (log, user) = (std::fs::read_to_string(&*AUDIT_LOG).unwrap(), format!("system:serviceaccount:{name}:{name}"));
+    let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let asked = events.filter(|event| event["stage"] == "RequestReceived" && event["user"]["username"] == user);
+    asked.filter(|event| event["objectRef"]["resource"] == resource).count()
+}
 
 /// Applies an example's manifests, which put it in a namespace of its own name.
 pub(crate) fn install(name: &str) {

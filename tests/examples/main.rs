@@ -5,5 +5,7 @@ mod support;
 
 mod actors;
 mod installed;
+mod journal;
 mod reconfigure;
+mod tasks;
 mod whoami;

@@ -85,7 +85,8 @@ impl Journal {
 
     /// The replica that holds the Lease.
     pub(super) fn leader(&self) -> Option<String> {
-        let lease = PLANE.admin.get(&format!("/apis/coordination.k8s.io/v1/namespaces/journal/leases/{}", self.namespace));
+        let lease =
+            PLANE.admin.get(&format!("/apis/coordination.k8s.io/v1/namespaces/journal/leases/{}", self.namespace));
         Some(lease.json()["spec"]["holderIdentity"].as_str()?.split_once('_')?.0.into())
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use self::fixture::{Journal, Registrar, entries, entry};
 use crate::{
     installed::{PLANE, refused},
-    support::{Client, Process, eventually},
+    support::{Client, Process, eventually, note_crd},
 };
 
 const CRD: &str = "crd/records.backing.journal.example.com";
@@ -25,7 +25,9 @@ fn two_replicas_bootstrap_together_and_keep_edits() {
     uninstall_records(&journal);
     let [mut first, second] = std::thread::scope(|scope| {
         let commands = ["first", "second"].map(|name| journal.command(name, &[]));
-        commands.map(|(command, port)| scope.spawn(move || PLANE.start_server(command, port))).map(|it| it.join().unwrap())
+        commands
+            .map(|(command, port)| scope.spawn(move || PLANE.start_server(command, port)))
+            .map(|it| it.join().unwrap())
     });
     let established = "-ojsonpath={.status.conditions[?(@.type=='Established')].status}";
     assert_eq!(journal.run(&["get", CRD, established]).ok(), "True");
@@ -39,6 +41,27 @@ fn two_replicas_bootstrap_together_and_keep_edits() {
     first.restart();
     assert_eq!(config()["domain"], "edited.example.com");
     assert!(shows(&first.admin));
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn a_signal_or_a_failure_ends_the_start_up_hooks() {
+    let mut journal = Journal::new();
+    uninstall_records(&journal);
+    // While another CRD has its kind, the journal's is not Established.
+    let mut rival = note_crd("backing.journal.example.com");
+    rival["spec"]["names"]["kind"] = "Record".into();
+    PLANE.install_crd(&rival);
+    let mut waiting = Process::spawn(&mut journal.command("waiting", &[]).0);
+    waiting.wait_until(|| journal.run(&["get", CRD]).success);
+    waiting.signal("TERM");
+    assert!(waiting.wait().success());
+    journal.run(&["delete", "crd/notes.backing.journal.example.com"]).ok();
+
+    journal.namespace = "Not_A_Name".into();
+    let mut failing = Process::spawn(&mut journal.command("failing", &[]).0);
+    assert!(!failing.wait().success());
+    assert!(failing.log().contains("the start-up hook namespace failed"));
 }
 
 #[test]
@@ -88,7 +111,10 @@ fn an_entry_names_its_creator_and_cannot_be_replayed() {
     let (before, mut forged) = (Timestamp::now(), entry("deployed", "App/shop", None));
     (forged["actor"], forged["details"]) = ("bob".into(), json!({"replicas": [1, {"any": "thing"}]}));
     let created = journal.create(&forged, &["--as=alice"]).json();
-    assert_eq!(json!([created["actor"], created["severity"], created["details"]]), json!(["alice", "info", forged["details"]]));
+    assert_eq!(
+        json!([created["actor"], created["severity"], created["details"]]),
+        json!(["alice", "info", forged["details"]])
+    );
     let observed = created["observed"].as_str().unwrap();
     assert!((before..Timestamp::now()).contains(&observed.parse().unwrap()), "{observed}");
 
@@ -135,7 +161,11 @@ fn selectors_filter_lists_and_watches() {
         ("prefix!=App/", "c"),
         (&format!("prefix={}", &names[2][..12]), "c"),
     ] {
-        assert_eq!(journal.descriptions(&["--chunk-size=1", "--field-selector", selector]).concat(), expected, "{selector}");
+        assert_eq!(
+            journal.descriptions(&["--chunk-size=1", "--field-selector", selector]).concat(),
+            expected,
+            "{selector}"
+        );
     }
     for selector in ["since=yesterday", "until=-1h", "prefix=", "colour=red"] {
         refused(journal.run(&["get", "entries", "--field-selector", selector]), &["(BadRequest)"]);
@@ -158,7 +188,8 @@ fn retention_keeps_the_newest_and_then_only_the_young() {
         PLANE.admin.post(&entries(&namespaces[second % 2]), &entry).ok();
     }
     let deletions = watch.filter(|event| event["type"] == "DELETED").take(7);
-    let mut deleted: Vec<_> = deletions.map(|event| event["object"]["description"].as_str().unwrap().to_owned()).collect();
+    let mut deleted: Vec<_> =
+        deletions.map(|event| event["object"]["description"].as_str().unwrap().to_owned()).collect();
     deleted.sort();
     assert_eq!(deleted, ["10", "11", "12", "13", "14", "15", "16"]);
     assert_eq!(journal.descriptions(&["--all-namespaces"]), ["17", "18", "19", "20", "21"]);
@@ -174,7 +205,8 @@ fn retention_keeps_the_newest_and_then_only_the_young() {
 fn only_the_leader_renews() {
     let (journal, registrar) = (Journal::new(), Registrar::start(2));
     journal.renew_with(&registrar);
-    let election = ["--leader-elect-lease-duration=8s", "--leader-elect-renew-deadline=7s", "--leader-elect-retry-period=300ms"];
+    let election =
+        ["--leader-elect-lease-duration=8s", "--leader-elect-renew-deadline=7s", "--leader-elect-retry-period=300ms"];
     // With a day between its runs, the second and third calls can only be retries.
     let mut first = journal.replica("first", &[&election[..], &["--retry-delay=300ms"]].concat());
     eventually("the first replica leads", || journal.leader().as_deref() == Some("first"));

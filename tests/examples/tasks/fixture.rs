@@ -45,7 +45,8 @@ impl Site {
     }
 
     pub(super) fn job(&self, name: &str, spec: Value) -> Value {
-        let job = json!({"apiVersion": "jobs.example.com/v1", "kind": "TaskJob", "metadata": {"name": name}, "spec": spec});
+        let job =
+            json!({"apiVersion": "jobs.example.com/v1", "kind": "TaskJob", "metadata": {"name": name}, "spec": spec});
         PLANE.admin.post(&format!("/apis/jobs.example.com/v1/namespaces/{}/taskjobs", self.namespace), &job).ok()
     }
 

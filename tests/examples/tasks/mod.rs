@@ -19,7 +19,8 @@ fn creating_a_task_makes_its_pod_with_variables_expanded() {
         "args": ["${greeting}", "${HOME}", "<${option.gone}${task.index_num}>", "${task.index_matrix.os}", "${task.name", "${job.uid}"],
         "env": [{"name": "WHO", "value": "${task.namespace}/${task.name}#${task.retry_index}"}],
     });
-    let template = json!({"spec": {"containers": [container], "initContainers": [{"name": "first", "image": "${tag}"}]}});
+    let template =
+        json!({"spec": {"containers": [container], "initContainers": [{"name": "first", "image": "${tag}"}]}});
     let substitutions = json!({"tag": "v2", "greeting": "hello ${job.namespace}"});
     let job = site.job("greet", json!({"template": template, "substitutions": substitutions}));
     let (uid, namespace) = (&job["metadata"]["uid"], &site.namespace);
@@ -56,7 +57,10 @@ fn repeats_bad_templates_and_callers_without_pod_rights_are_refused() {
     site.job("empty", json!({}));
     site.job("imageless", json!({"template": with_image("".into())}));
     site.job("mistyped", json!({"template": with_image(7.into())}));
-    site.job("huge", json!({"template": with_image("${a}".repeat(2000).into()), "substitutions": {"a": "x".repeat(2000)}}));
+    site.job(
+        "huge",
+        json!({"template": with_image("${a}".repeat(2000).into()), "substitutions": {"a": "x".repeat(2000)}}),
+    );
     for (job, why) in [
         ("missing", "no such TaskJob"),
         ("empty", "has no template"),
@@ -111,9 +115,13 @@ fn results_reasons_and_times_follow_the_pod() {
     let name = site.start("build", 1);
     let waiting = main_container(json!({"waiting": {"reason": "ErrImagePull"}}), json!({}));
     assert_eq!(site.report(&name, json!({"containerStatuses": waiting}))["reason"], "ErrImagePull");
-    let unschedulable = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"}]);
+    let unschedulable =
+        json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"}]);
     let status = site.report(&name, json!({"conditions": unschedulable}));
-    assert_eq!(json!([status["reason"], status["message"], status["finishedAt"]]), json!(["Unschedulable", "full", null]));
+    assert_eq!(
+        json!([status["reason"], status["message"], status["finishedAt"]]),
+        json!(["Unschedulable", "full", null])
+    );
 
     let epoch = "1970-01-01T00:00:00Z";
     let never_ran = main_container(ended("Error", epoch, epoch), json!({}));
