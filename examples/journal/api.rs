@@ -10,7 +10,7 @@ use kube::{
     api::{ObjectMeta, TypeMeta},
 };
 use kube_delegate::{Definition, ServerError, User};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -36,7 +36,13 @@ pub(crate) struct Content {
     pub observed: Option<MicroTime>,
     /// Anything else.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "any_object")]
     pub details: Map<String, Value>,
+}
+
+/// The schema that a map derives would have nested objects pruned.
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, JsonSchema)]

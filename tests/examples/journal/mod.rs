@@ -245,7 +245,7 @@ fn each_replica_has_a_log_level_that_can_be_changed() {
     assert_eq!(server.admin.get(PATH).text(), "info\n");
     assert!(!server.log().contains("DEBUG"));
 
-    server.kubectl().run_with(&["replace", "--raw", PATH, "--validate=false", "-f-"], "debug").ok();
+    server.kubectl().run_with(&["replace", "--raw", PATH, "-f-"], "debug").ok();
     eventually("a task logs at debug level", || server.log().contains("deleting entries"));
     assert_eq!((server.admin.get(PATH).text(), other.admin.get(PATH).text()), ("debug\n".into(), "warn\n".into()));
     assert!(!other.log().contains("INFO"));
