@@ -12,7 +12,7 @@ metadata:
   labels:
     actors.example.com/worker: ""
 spec:
-  schedulerName: stand-in
+  schedulerName: none
   containers:
     - name: worker
       image: none

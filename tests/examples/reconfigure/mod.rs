@@ -42,6 +42,18 @@ fn consensus_restarts_the_leader_last() {
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
+fn replication_goes_by_name_and_min_ready_seconds_holds_it_back() {
+    let (_up, db) = (SERVER_IS_UP.read(), Workload::new("StatefulSet", 11));
+    db.kubectl(&["patch", "statefulset/db", "-p", r#"{"spec": {"minReadySeconds": 3600}}"#]).ok();
+    db.start("grow", json!({"workloadType": "Replication"})).ok();
+    db.reaches("grow", json!({"message": "waiting for db-9"}));
+    let_steps_pass();
+    assert_eq!(db.stopped(), ["db-9"]);
+    db.kubectl(&["delete", "reconfiguration/grow"]).ok();
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
 fn withheld_readiness_halts_a_window_of_two() {
     let (_up, db) = (SERVER_IS_UP.read(), Workload::new("StatefulSet", 4));
     db.inject("db-0", "unready");
