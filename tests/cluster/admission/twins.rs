@@ -11,7 +11,7 @@ use crate::support::{ControlPlane, Reply, Server, binary, eventually, note_crd, 
 
 const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1";
 
-pub struct Twins {
+pub(super) struct Twins {
     pub plane: &'static ControlPlane,
     pub server: Server,
     pub hooks: WebhookServer,
@@ -20,11 +20,11 @@ pub struct Twins {
 }
 
 impl Twins {
-    pub fn start() -> Self {
+    pub(super) fn start() -> Self {
         Self::start_with("Namespaced", &[])
     }
 
-    pub fn start_with(scope: &str, flags: &[&str]) -> Self {
+    pub(super) fn start_with(scope: &str, flags: &[&str]) -> Self {
         let (plane, groups) = (ControlPlane::shared(), [unique_group(), unique_group()]);
         plane.install_crd(&crd(&groups[0], scope));
         let file = format!("--crd={}", scratch().write("crd.json", crd(&groups[1], scope).to_string()).display());
@@ -34,13 +34,13 @@ impl Twins {
     }
 
     /// A rule for everything in both groups, but for `overrides`.
-    pub fn rule(&self, overrides: Value) -> Value {
+    pub(super) fn rule(&self, overrides: Value) -> Value {
         let rule = json!({"apiGroups": self.groups, "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"]});
         merged(rule, &overrides)
     }
 
     /// The webhook at `/name`.
-    pub fn webhook(&self, name: &str, overrides: Value) -> Value {
+    pub(super) fn webhook(&self, name: &str, overrides: Value) -> Value {
         let webhook = json!({
             "name": format!("{name}.example.com"), "rules": [self.rule(json!({}))],
             "sideEffects": "None", "admissionReviewVersions": ["v1"],
@@ -53,14 +53,14 @@ impl Twins {
     }
 
     /// `kind` is `mutating` or `validating`. Gives the configuration's path.
-    pub fn configure(&self, kind: &str, name: &str, webhooks: &[Value]) -> String {
+    pub(super) fn configure(&self, kind: &str, name: &str, webhooks: &[Value]) -> String {
         let path = format!("{CONFIGURATION}/{kind}webhookconfigurations");
         self.plane.admin.post(&path, &json!({"metadata": {"name": name}, "webhooks": webhooks})).ok();
         format!("{path}/{name}")
     }
 
     /// A policy, and a binding that denies, for the objects that have the label `label`.
-    pub fn policy(&self, label: &str, policy: Value, binding: Value) {
+    pub(super) fn policy(&self, label: &str, policy: Value, binding: Value) {
         let name = unique(label);
         let constraints = json!({"resourceRules": [self.rule(json!({}))], "objectSelector": having(label)});
         let policy = merged(json!({"matchConstraints": constraints}), &policy);
@@ -74,7 +74,7 @@ impl Twins {
     }
 
     /// Waits until both servers have seen the configuration so far, by adding one more of each kind.
-    pub fn settle(&self) {
+    pub(super) fn settle(&self) {
         let label = unique("settled");
         for kind in ["mutating", "validating"] {
             let webhook = self.webhook(&format!("{kind}-{label}"), json!({"objectSelector": having(&label)}));
@@ -91,7 +91,7 @@ impl Twins {
     }
 
     /// What `user` and the webhooks saw of a request to `VERSION/notes…` on one side.
-    pub fn send(&self, side: usize, user: &str, method: &str, path: &str, body: &Value) -> Value {
+    pub(super) fn send(&self, side: usize, user: &str, method: &str, path: &str, body: &Value) -> Value {
         let (group, (version, rest)) = (&self.groups[side], path.split_once('/').unwrap());
         let scope = if self.namespace.is_empty() { String::new() } else { format!("namespaces/{}/", self.namespace) };
         let client = if side == 0 { self.plane.client(user) } else { self.server.client(user) };
@@ -116,7 +116,7 @@ impl Twins {
 
     /// Sends a request to both, checks that they did the same, and gives what that was.
     #[track_caller]
-    pub fn same_as(&self, user: &str, method: &str, path: &str, body: &Value) -> Value {
+    pub(super) fn same_as(&self, user: &str, method: &str, path: &str, body: &Value) -> Value {
         let [theirs, ours] = [0, 1].map(|side| self.send(side, user, method, path, body));
         let difference = json_patch::diff(&theirs, &ours);
         assert!(difference.is_empty(), "{method} {path} {body}\nwe differ by {difference}\nfrom {theirs}");
@@ -124,19 +124,19 @@ impl Twins {
     }
 
     #[track_caller]
-    pub fn same(&self, method: &str, path: &str, body: &Value) -> Value {
+    pub(super) fn same(&self, method: &str, path: &str, body: &Value) -> Value {
         self.same_as("admin", method, path, body)
     }
 
     /// `same`, for a dry run of creating `note(labels, spec)`.
     #[track_caller]
-    pub fn try_create(&self, labels: &[&str], spec: Value) -> Value {
+    pub(super) fn try_create(&self, labels: &[&str], spec: Value) -> Value {
         self.same("POST", "v1/notes?dryRun=All", &note(labels, spec))
     }
 
     /// For a refusal whose wording goes on in a library's own words.
     #[track_caller]
-    pub fn both_refuse(&self, labels: &[&str], spec: &Value, code: u16, words: &str) {
+    pub(super) fn both_refuse(&self, labels: &[&str], spec: &Value, code: u16, words: &str) {
         for side in 0..2 {
             let seen = self.send(side, "admin", "POST", "v1/notes?dryRun=All", &note(labels, spec.clone()));
             assert!(seen["code"] == code && message(&seen).contains(words), "side {side}, {spec}: {}", seen["body"]);
@@ -145,22 +145,22 @@ impl Twins {
 }
 
 /// The note `a`, with these labels.
-pub fn note(labels: &[&str], spec: Value) -> Value {
+pub(super) fn note(labels: &[&str], spec: Value) -> Value {
     let mut note = json!({"metadata": {"name": "a"}, "spec": spec});
     labels.iter().for_each(|label| note["metadata"]["labels"][label] = "yes".into());
     note
 }
 
-pub fn having(label: &str) -> Value {
+pub(super) fn having(label: &str) -> Value {
     json!({"matchExpressions": [{"key": label, "operator": "Exists"}]})
 }
 
-pub fn message(seen: &Value) -> &str {
+pub(super) fn message(seen: &Value) -> &str {
     seen["body"]["message"].as_str().unwrap_or_default()
 }
 
 /// The names of the webhooks that were called, in order.
-pub fn called(seen: &Value) -> Vec<&str> {
+pub(super) fn called(seen: &Value) -> Vec<&str> {
     let uris = seen["calls"].as_array().unwrap().iter().map(|call| call["uri"].as_str().unwrap());
     uris.map(|uri| uri[1..].split('?').next().unwrap()).collect()
 }
@@ -205,7 +205,7 @@ fn merged(mut base: Value, overrides: &Value) -> Value {
     base
 }
 
-pub fn crd(group: &str, scope: &str) -> Value {
+pub(super) fn crd(group: &str, scope: &str) -> Value {
     let mut crd = note_crd(group);
     let mut version = crd["spec"]["versions"][0].take();
     let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});

@@ -17,7 +17,7 @@ use crate::support::Pair;
 /// The webhook at `/NAME` warns with its name, and allows. What the object has in `spec.NAME` overrides its response,
 /// with `patch` as plain JSON, and these besides: `review` overrides the AdmissionReview, `http` is a code to fail with,
 /// `padding` is a size to exceed, `hang` never answers, and `meet` answers once a second call has come.
-pub struct WebhookServer {
+pub(super) struct WebhookServer {
     pub port: u16,
     state: Arc<State>,
     _runtime: Runtime,
@@ -30,7 +30,7 @@ struct State {
 }
 
 impl WebhookServer {
-    pub fn start(pair: &Pair) -> Self {
+    pub(super) fn start(pair: &Pair) -> Self {
         let certificate = CertificateDer::from_pem_slice(pair.cert.as_bytes()).unwrap();
         let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
@@ -58,11 +58,11 @@ impl WebhookServer {
     }
 
     /// Each `uri` and `review` since this was last asked.
-    pub fn take_calls(&self) -> Vec<Value> {
+    pub(super) fn take_calls(&self) -> Vec<Value> {
         std::mem::take(&mut self.state.calls.lock())
     }
 
-    pub fn connections(&self) -> usize {
+    pub(super) fn connections(&self) -> usize {
         *self.state.connections.lock()
     }
 }

@@ -1,8 +1,9 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
+use kube_delegate::{Definition, Server, ServerConfig, Storage, kube::api::DynamicObject};
 use serde_json::{Value, json};
 
-use super::twins::{Twins, called, having, message, note};
-use crate::support::{Authority, SERVER_USER, eventually, free_port, unique};
+use super::twins::{Twins, called, crd, having, message, note};
+use crate::support::{Authority, Client, SERVER_USER, binary, eventually, free_port, unique};
 
 fn set(field: &str, value: Value) -> Value {
     json!({"patch": [{"op": "add", "path": format!("/spec/{field}"), "value": value}]})
@@ -61,7 +62,7 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
         (201, json!({"warnings": ["one", "two", "one"]})),
         (500, json!({"uid": "other"})),
         (500, json!({"review": {"response": null}})),
-        (500, json!({"review": {"apiVersion": "admission.k8s.io/v1beta1"}})),
+        (500, json!({"review": {"apiVersion": null, "kind": null}})),
         (500, json!({"patchType": "JSONPatch"})),
         (500, json!({"patch": [], "patchType": null})),
         (500, json!({"http": 500})),
@@ -77,14 +78,20 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
     assert_eq!(defaulted["body"]["spec"]["colour"], "red");
     for (code, spec) in [
         (201, json!({"m": {"patch": []}})),
-        (201, patch(json!({"op": "add", "path": "/unknown", "value": 1}))),
-        (201, patch(json!({"op": "replace", "path": "/metadata/name", "value": "b"}))),
         (400, patch(json!({"op": "replace", "path": "/metadata/namespace", "value": "default"}))),
         (422, json!({"m": set("colour", 7.into())})),
         (500, json!({"v": set("x", 1.into())})),
     ] {
         assert_eq!(twins.try_create(&[], spec.clone())["code"], code, "{spec}");
     }
+    // Here the results agree, though the validating webhook is shown something else.
+    for path in ["/unknown", "/metadata/name"] {
+        let object = note(&[], patch(json!({"op": "add", "path": path, "value": "b"})));
+        let [theirs, ours] = [0, 1].map(|side| twins.send(side, "admin", "POST", "v1/notes?dryRun=All", &object));
+        assert_eq!((&ours["code"], &ours["body"]), (&json!(201), &theirs["body"]), "{path}");
+    }
+    let older = json!({"v": {"review": {"apiVersion": "admission.k8s.io/v1beta1"}}});
+    twins.both_refuse(&[], &older, 500, "failed calling webhook");
     twins.both_refuse(&[], &patch(json!({"op": "remove", "path": "/spec/absent"})), 500, "Internal error");
     twins.both_refuse(&[], &json!({"m": {"patch": {"not": "a list"}}}), 500, "received undecodable patch");
 
@@ -223,4 +230,33 @@ fn services_are_found_and_failures_follow_the_failure_policy() {
     }
     assert_eq!(twins.send(1, "admin", "POST", "v1/notes", &note(&["ignored"], spec))["code"], 201);
     assert!(twins.server.log().contains("failing open"));
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn an_action_is_a_connect() {
+    let twins = Twins::start();
+    let (plane, group, port) = (twins.plane, &twins.groups[1], free_port());
+    let connects = json!({"rules": [twins.rule(json!({"operations": ["CONNECT"], "resources": ["notes/echo"]}))]});
+    twins.configure("mutating", &unique("hooks"), &[twins.webhook("m", connects.clone())]);
+    twins.configure("validating", &unique("hooks"), &[twins.webhook("v", connects)]);
+
+    let definition = Definition::from_crd(&serde_json::from_value(crd(group, "Namespaced")).unwrap()).unwrap();
+    let notes = Storage::memory().delegate_with_definition::<DynamicObject>(definition);
+    let notes = notes.action("echo", |_, _, body: Value| async { Ok(body) });
+    let config = ServerConfig::from_flags(plane.serve_command(binary(), port, &[]).get_args().skip(1)).unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let server = runtime.block_on(Server::builder().resource(notes).start(config)).unwrap();
+    runtime.spawn(server.serve_until(std::future::pending()));
+
+    let admin = Client::new(port, &plane.serving_ca.cert).with_token("admin-token");
+    let path = format!("/apis/{group}/v1/namespaces/{}/notes", twins.namespace);
+    admin.post(&path, &json!({"apiVersion": format!("{group}/v1"), "kind": "Note", "metadata": {"name": "a"}})).ok();
+    let echo = |spec: Value| admin.post(&format!("{path}/a/echo"), &json!({"spec": spec}));
+    assert_eq!(echo(json!({"m": set("x", 1.into())})).ok()["spec"]["x"], 1);
+    let calls = twins.hooks.take_calls();
+    let request = &calls[1]["review"]["request"];
+    let seen = json!([request["operation"], request["subResource"], request["name"], request["object"]["spec"]["x"]]);
+    assert_eq!((calls.len(), seen), (2, json!(["CONNECT", "echo", "a", 1])));
+    assert_eq!(echo(json!({"v": {"allowed": false}})).code, 400);
 }
