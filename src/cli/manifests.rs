@@ -79,15 +79,6 @@ fn repeated_flags(server: &ServerBuilder, matches: &ArgMatches) -> Vec<String> {
     flags
 }
 
-/// A program may well have a `--namespace` of its own. Ours then becomes `--install-namespace`.
-pub(super) fn make_way(manifests: clap::Command, own: &clap::Command) -> clap::Command {
-    manifests.mut_args(|arg| {
-        let taken = own.get_arguments().any(|other| other.get_long() == arg.get_long());
-        let id = arg.get_id().to_string();
-        if taken && id.starts_with("install-") { arg.long(id) } else { arg }
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use clap::Args;

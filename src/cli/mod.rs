@@ -109,7 +109,7 @@ impl ServerBuilder {
     }
 
     fn command(&self) -> clap::Command {
-        let mut command = Cli::command().mut_subcommand("manifests", |it| manifests::make_way(it, &self.own_command()));
+        let mut command = Cli::command().mut_subcommands(|it| make_way(it, &self.own_command()));
         if let Some(add) = self.own_flags.get() {
             command = command.mut_subcommands(|command| {
                 // The doc comment of the program's struct must not become the command's.
@@ -128,6 +128,21 @@ impl ServerBuilder {
             _ => error.into(),
         })
     }
+}
+
+/// A program may well have a `--namespace` or an `--output` of its own. Ours then goes by its id, such as
+/// `--install-namespace`.
+fn make_way(command: clap::Command, own: &clap::Command) -> clap::Command {
+    command.mut_args(|mut arg| {
+        let id = arg.get_id().to_string();
+        if !["install-", "import-", "export-"].iter().any(|prefix| id.starts_with(prefix)) {
+            return arg;
+        }
+        if own.get_arguments().any(|other| other.get_short() == arg.get_short()) {
+            arg = arg.short(None);
+        }
+        if own.get_arguments().any(|other| other.get_long() == arg.get_long()) { arg.long(id) } else { arg }
+    })
 }
 
 /// A signal during start-up abandons it, since a hook may take any time and there is nothing to drain yet.
@@ -162,6 +177,23 @@ fn stop_signal() -> Result<impl Future<Output = ()>, ServerError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_programs_own_flags_keep_their_names() {
+        #[derive(clap::Args)]
+        struct Flags {
+            #[arg(short, long)]
+            output: Option<String>,
+            #[arg(long)]
+            dry_run: bool,
+        }
+        let server = Server::builder();
+        server.own_flags.set(<Flags as clap::Args>::augment_args).unwrap();
+        server.command().debug_assert();
+        for line in ["x export -o wide --export-output json", "x import --dry-run --import-dry-run"] {
+            server.command().try_get_matches_from(line.split(' ')).unwrap();
+        }
+    }
 
     #[test]
     fn every_flag_has_help() {

@@ -11,7 +11,11 @@ use crate::support::{Output, Postgres, binary, note_crd, scratch};
 const OLD: u64 = 5_000_000;
 
 fn run(command: &str, store: &str, args: &[&str]) -> Output {
-    let crd = scratch().write("crd.json", note_crd("storage.example.com").to_string());
+    run_with(&note_crd("storage.example.com"), command, store, args)
+}
+
+fn run_with(crd: &Value, command: &str, store: &str, args: &[&str]) -> Output {
+    let crd = scratch().write("crd.json", crd.to_string());
     Output::of(Command::new(binary()).args([command, "--store", store, "--crd"]).arg(crd).args(args))
 }
 
@@ -95,6 +99,32 @@ fn bad_input_is_refused_before_anything_is_written() {
     says(import("memory", old_note("a", ""), &[]), false, "kept in memory");
     says(import(&store, unknown, &["--lenient"]), true, "1 created");
     says(import(&store, "[]", &["--prune"]), false, "would delete them all");
+}
+
+#[test]
+fn another_version_is_converted_unless_a_field_would_be_lost() {
+    let (store, mut crd) = (sqlite(), note_crd("storage.example.com"));
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let older = json!({"name": "v1beta1", "served": true, "storage": false, "schema": schema});
+    crd["spec"]["versions"].as_array_mut().unwrap().push(older);
+    let import = |note: &Value| {
+        let file = scratch().write("note.json", note.to_string());
+        run_with(&crd, "import", &store, &["--from-file", file.to_str().unwrap()])
+    };
+    let mut note = old_note("a", "");
+    note["apiVersion"] = "storage.example.com/v1beta1".into();
+    says(import(&note), true, "1 created");
+    assert_eq!(exported(&store), unversioned(json!([old_note("a", "")])));
+    note["extra"] = 1.into();
+    says(import(&note), false, "unknown field \"extra\"");
+}
+
+#[test]
+fn the_signing_key_cannot_be_asked_for() {
+    let mut crd = note_crd("internal.delegate.example.com");
+    crd["metadata"]["name"] = "signingkeys.internal.delegate.example.com".into();
+    crd["spec"]["names"] = json!({"kind": "SigningKey", "plural": "signingkeys"});
+    says(run_with(&crd, "export", &sqlite(), &[]), false, "is never copied");
 }
 
 #[test]
