@@ -28,7 +28,7 @@ const AGGREGATED: [(&str, &str); 2] = [
     ("v2beta1", "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList"),
 ];
 
-/// `/version`, `/api`, `/apis`, `/apis/GROUP` and `/apis/GROUP/VERSION`.
+/// `/version`, `/api`, `/api/v1`, `/apis`, `/apis/GROUP` and `/apis/GROUP/VERSION`.
 pub(crate) struct Discovery {
     legacy: HashMap<String, Document>,
     /// By path and version.
@@ -60,6 +60,8 @@ impl Discovery {
         add("/apis".into(), typed("APIGroupList", json!({"groups": listed})));
         // There is no core group, but clients that come straight here ask for it first.
         add("/api".into(), json!({"kind": "APIVersions", "versions": [], "serverAddressByClientCIDRs": []}));
+        // Python's dynamic client reads this whatever `/api` says.
+        add("/api/v1".into(), typed("APIResourceList", json!({"groupVersion": "v1", "resources": []})));
         add("/version".into(), version());
 
         let mut aggregated = Vec::new();

@@ -23,6 +23,7 @@ use super::{
     resources::{Exchange, Resource},
     routes::respond,
     seldom::seldom,
+    self_review,
     stalls::Stalls,
     watch::while_valid,
 };
@@ -45,6 +46,8 @@ pub(crate) struct Access {
     pub authentication: Authentication,
     pub authorizer: Arc<dyn DynAuthorizer>,
     pub options: AuthorizationOptions,
+    /// Whether the authorizer lets every known user do anything.
+    pub unrestricted: bool,
 }
 
 pub(crate) struct Handler {
@@ -132,7 +135,7 @@ impl Handler {
         resource: Option<&Arc<Resource>>,
         record: &mut Record,
     ) -> Result<Answer> {
-        let Access { authentication, authorizer, options } = &self.access;
+        let Access { authentication, authorizer, options, unrestricted } = &self.access;
         let identity = authentication.authenticate(&record.connection.peer, &head.headers).await?;
         record.user = Some(identity.user.clone());
         let user = impersonate(&identity, &head.headers, &**authorizer).await?;
@@ -162,6 +165,9 @@ impl Handler {
         if !is_resource {
             let Ok(response) = Box::pin(self.router.clone().oneshot(Request::from_parts(head, body))).await;
             return Ok(Answer::Routed(response));
+        }
+        if *unrestricted && self_review::is_asked(&head) {
+            return self_review::allow(body).await.map(Answer::Reply);
         }
         let resource = resource.ok_or_else(no_such_path)?;
         if mutating && !(resource.endpoint.built_in && resource.endpoint.actions.is_empty()) {

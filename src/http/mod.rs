@@ -18,6 +18,7 @@ mod request;
 mod resources;
 mod routes;
 mod seldom;
+mod self_review;
 mod stalls;
 mod watch;
 

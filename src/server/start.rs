@@ -154,7 +154,7 @@ impl ServerBuilder {
         Ok(Surroundings {
             address,
             tls,
-            access: Access { authentication, authorizer, options: options.authorization },
+            access: Access { authentication, authorizer, options: options.authorization, unrestricted: false },
             election,
             admission,
         })
@@ -167,6 +167,7 @@ impl ServerBuilder {
         custom.insert(0, standalone.clone());
         let access = Access {
             authentication: Authentication::start(AuthenticationOptions::default(), None, custom).await?,
+            unrestricted: self.authorizer.is_none(),
             authorizer: self.authorizer.take().unwrap_or(standalone),
             options: AuthorizationOptions::default(),
         };

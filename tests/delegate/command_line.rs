@@ -39,3 +39,14 @@ fn dev_keeps_its_credentials_private() {
     eventually("its suggestions", || server.log().contains("get notes\n"));
     assert!(server.log().contains("https://127.0.0.1:"));
 }
+
+#[test]
+fn dev_answers_what_clients_first_ask_of_a_cluster() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    assert_eq!(server.admin.get("/api/v1").ok()["resources"], serde_json::json!([]));
+    let reviews = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    let [known, unknown] = [&server.admin, &server.anonymous]
+        .map(|client| client.send("POST", reviews, "application/vnd.kubernetes.protobuf", "k8s\0"));
+    assert_eq!(known.ok()["status"]["allowed"], true);
+    assert_eq!(unknown.code, 403);
+}
