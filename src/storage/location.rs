@@ -9,7 +9,8 @@ use super::{
 use crate::error::ServerError;
 
 pub(super) enum Location {
-    Memory,
+    /// With the revision to start from.
+    Memory(u64),
     #[cfg(feature = "sqlite")]
     Sqlite(std::path::PathBuf),
     /// A malformed URL is kept as its problem, since a constructor cannot fail.
@@ -18,6 +19,12 @@ pub(super) enum Location {
 }
 
 impl Location {
+    /// Starts from the clock, beyond every version of an earlier run. A client that resumes from one of
+    /// those then gets 410, where it would otherwise wait for that version and miss every change until then.
+    pub(super) fn memory() -> Self {
+        Self::Memory(jiff::Timestamp::now().as_microsecond().max(1).unsigned_abs())
+    }
+
     #[cfg(feature = "postgres")]
     pub(super) fn postgres(url: &str) -> Self {
         let target = super::postgres::Target::parse(url, |name| std::env::var(name).ok());
@@ -27,7 +34,10 @@ impl Location {
     /// Fills `cache` from the database, and returns what keeps the two in step.
     pub(super) async fn open(&self, cache: Arc<Cache>) -> Result<Box<dyn Backend>, ServerError> {
         let backend: Result<Box<dyn Backend>, String> = match self {
-            Self::Memory => Ok(Box::new(Memory::new(cache))),
+            Self::Memory(revision) => {
+                cache.start_after(*revision);
+                Ok(Box::new(Memory::new(cache)))
+            }
             #[cfg(feature = "sqlite")]
             Self::Sqlite(path) => super::sqlite::open(path.clone(), cache).await,
             #[cfg(feature = "postgres")]
@@ -43,7 +53,7 @@ impl FromStr for Location {
     fn from_str(text: &str) -> Result<Self, ServerError> {
         // The text is never quoted back: a mistyped URL still holds its password.
         let problem = match text.split_once(':') {
-            None if text == "memory" => return Ok(Self::Memory),
+            None if text == "memory" => return Ok(Self::memory()),
             Some(("sqlite", "")) => "the store names no file: write sqlite:PATH",
             Some(("sqlite", ":memory:")) => "for a store that is not kept, write memory",
             #[cfg(feature = "sqlite")]
@@ -70,7 +80,7 @@ impl FromStr for Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Memory => f.write_str("memory"),
+            Self::Memory(_) => f.write_str("memory"),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
             #[cfg(feature = "postgres")]

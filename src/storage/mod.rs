@@ -60,7 +60,7 @@ struct Shared {
 impl Storage {
     /// Storage that lasts as long as the process.
     pub fn memory() -> Self {
-        Self::at(Location::Memory, Retention::default())
+        Self::at(Location::memory(), Retention::default())
     }
 
     /// Storage in one SQLite file, which is created if it is missing. One process can use it at a time.
@@ -117,7 +117,7 @@ impl Storage {
 
     /// Whether what is written outlives the process.
     pub(crate) fn is_durable(&self) -> bool {
-        self.0.get().is_some_and(|shared| !matches!(shared.location, Location::Memory))
+        self.0.get().is_some_and(|shared| !matches!(shared.location, Location::Memory(_)))
     }
 
     /// Whether opening it would create a file.

@@ -78,6 +78,11 @@ impl Cache {
         }
     }
 
+    /// For a cache that has not been used yet.
+    pub(super) fn start_after(&self, revision: u64) {
+        *self.state.write() = State::starting_after(revision);
+    }
+
     pub(super) fn revision(&self) -> u64 {
         self.state.read().log.revision()
     }

@@ -23,6 +23,11 @@ fn ctx(namespace: &str) -> Context {
     Context::new(User::new("alice")).in_namespace(namespace)
 }
 
+/// Memory whose first write is revision 2, as in a new database.
+fn counting_from_one() -> Storage {
+    Storage::at(Location::Memory(1), Retention::default())
+}
+
 fn keeping(changes: usize) -> Retention {
     Retention { changes, ..Retention::default() }
 }
@@ -68,7 +73,7 @@ async fn a_key_cannot_be_forged_with_a_slash() {
 
 #[tokio::test]
 async fn a_list_waits_for_a_version_from_the_future() {
-    let (store, all) = (Storage::memory().raw("notes"), ctx(""));
+    let (store, all) = (counting_from_one().raw("notes"), ctx(""));
     assert_eq!(store.list(&all, &at_version(0, false)).await.unwrap().resource_version(), Some("1"));
     for malformed in ["x", "-1", "+1", "1.0", "99999999999999999999"] {
         assert_eq!(store.list(&all, &at_version(malformed, false)).await.unwrap_err().code(), 400);

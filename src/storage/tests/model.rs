@@ -209,6 +209,6 @@ impl Model {
 #[tokio::test]
 async fn memory_matches_the_model() {
     for seed in 0..2 {
-        Model::new(seed).run(&Storage::at(Location::Memory, keeping(HISTORY)), 200).await;
+        Model::new(seed).run(&Storage::at(Location::Memory(1), keeping(HISTORY)), 200).await;
     }
 }

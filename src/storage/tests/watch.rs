@@ -10,7 +10,7 @@ use super::*;
 async fn only_a_watcher_that_misses_a_change_expires() {
     let by_bytes = Retention { bytes: 20_000, ..Retention::default() };
     for retention in [keeping(5), by_bytes, Retention { age: Duration::ZERO, ..Retention::default() }] {
-        let storage = Storage::at(Location::Memory, retention);
+        let storage = Storage::at(Location::Memory(1), retention);
         let (notes, tasks) = (storage.raw("notes"), storage.raw("tasks"));
         let mut stalled = watch_after(&notes, "busy", 1).await.unwrap();
         let mut reading = watch_after(&notes, "busy", 1).await.unwrap();
@@ -33,7 +33,7 @@ async fn only_a_watcher_that_misses_a_change_expires() {
 
 #[tokio::test]
 async fn a_watch_from_the_future_is_silent_until_then() {
-    let store = Storage::memory().raw("notes");
+    let store = counting_from_one().raw("notes");
     let mut watch = watch_after(&store, "", 3).await.unwrap();
     for key in ["w", "x", "y", "z"] {
         store.create(&ctx(""), object(key, &[], 0)).await.unwrap();
