@@ -5,10 +5,12 @@ mod support;
 
 mod admission;
 mod background;
+mod dashboard;
 mod differential;
 mod embedded;
 mod harness;
 mod identity;
+mod inflight;
 mod installed;
 mod kustomization;
 mod manifests;
@@ -17,3 +19,4 @@ mod notes;
 mod openapi;
 mod projection;
 mod serving_certificate;
+mod tokens;

@@ -53,6 +53,11 @@ impl Client {
         Self { port, ca: ca.into(), server_name, identity: None, http1: false, headers: vec![], pool: Arc::default() }
     }
 
+    /// Without TLS, for local tools such as ChromeDriver.
+    pub fn plain(port: u16) -> Self {
+        Self::new(port, "")
+    }
+
     pub fn with_token(&self, token: &str) -> Self {
         self.with_header("authorization", &format!("Bearer {token}"))
     }
@@ -169,7 +174,8 @@ impl Client {
         content_type: &str,
         body: Bytes,
     ) -> Result<legacy::ResponseFuture, BoxError> {
-        let mut request = Request::builder().method(method).uri(format!("https://127.0.0.1:{}{path}", self.port));
+        let scheme = if self.ca.is_empty() { "http" } else { "https" };
+        let mut request = Request::builder().method(method).uri(format!("{scheme}://127.0.0.1:{}{path}", self.port));
         for (name, value) in &self.headers {
             request = request.header(name, value.as_bytes());
         }
@@ -201,7 +207,7 @@ impl Client {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         let name = FixedServerNameResolver::new(self.server_name.clone().try_into().unwrap());
-        let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().with_server_name_resolver(name);
+        let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().with_server_name_resolver(name);
         let https = https.enable_http1();
         let https = if self.http1 { https.wrap_connector(tcp) } else { https.enable_http2().wrap_connector(tcp) };
         legacy::Client::builder(TokioExecutor::new()).build(https)

@@ -36,6 +36,13 @@ impl Kubectl {
         Process::spawn(&mut self.command(args))
     }
 
+    /// Runs `kubectl proxy` on `port`, and waits until it listens.
+    pub fn proxy(&self, port: u16, args: &[&str]) -> Process {
+        let mut proxy = self.spawn(&[&["proxy", &format!("--port={port}")], args].concat());
+        proxy.wait_until(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        proxy
+    }
+
     fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(tool("kubectl"));
         command.arg("--kubeconfig").arg(&self.kubeconfig).arg("--cache-dir").arg(self.cache.path()).args(args);

@@ -27,6 +27,7 @@
 
 #![allow(dead_code, unused_imports, unreachable_pub, reason = "each test binary uses a different part")]
 
+mod browser;
 mod certificates;
 mod client;
 mod control_plane;
@@ -46,6 +47,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use browser::Browser;
 pub use certificates::{Authority, Pair};
 pub use client::{Client, Events, Reply};
 pub use control_plane::{ControlPlane, SERVER_USER};

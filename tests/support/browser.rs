@@ -1,0 +1,96 @@
+use std::{fs, os::unix::fs::MetadataExt, process::Command, time::Instant};
+
+use serde_json::{Value, json};
+
+use super::{Client, PATIENCE, Process, eventually, free_port, scratch};
+
+const FLAGS: &[&str] = &[
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-dev-shm-usage",
+    "--no-first-run",
+    // Nothing leaves loopback.
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+];
+
+/// Headless Chromium with one tab, driven through the `chromedriver` on PATH.
+pub struct Browser {
+    driver: Client,
+    session: String,
+    _process: Process,
+}
+
+impl Browser {
+    pub fn start() -> Self {
+        let (port, profile) = (free_port(), scratch());
+        let mut command = Command::new("chromedriver");
+        let mut process = Process::spawn(command.arg(format!("--port={port}")));
+        let driver = Client::plain(port);
+        process.wait_until(|| driver.code("/status") == 200);
+
+        let folder = format!("--user-data-dir={}", profile.path().display());
+        let mut args = [FLAGS, &[&folder]].concat();
+        // Chromium's sandbox does not start under root.
+        if fs::metadata(profile.path()).unwrap().uid() == 0 {
+            args.push("--no-sandbox");
+        }
+        let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}}}});
+        let id = driver.post("/session", &wanted).ok()["value"]["sessionId"].take();
+        Self { driver, session: format!("/session/{}", id.as_str().unwrap()), _process: process }
+    }
+
+    #[track_caller]
+    pub fn open(&self, url: &str) {
+        self.command("url", json!({"url": url}));
+    }
+
+    /// The value of a JavaScript expression.
+    #[track_caller]
+    pub fn eval(&self, expression: &str) -> Value {
+        self.command("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+    }
+
+    /// Waits until a JavaScript expression has this value.
+    #[track_caller]
+    pub fn expect(&self, expression: &str, expected: Value) {
+        let start = Instant::now();
+        eventually(expression, || {
+            let value = self.eval(expression);
+            assert!(start.elapsed() < PATIENCE / 2, "{expression} is {value}, not {expected}");
+            value == expected
+        });
+    }
+
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        self.command(&format!("element/{}/click", self.element(selector)), json!({}));
+    }
+
+    /// Types `text`, and presses Enter.
+    #[track_caller]
+    pub fn enter(&self, selector: &str, text: &str) {
+        self.command(&format!("element/{}/value", self.element(selector)), json!({"text": format!("{text}\u{e007}")}));
+    }
+
+    #[track_caller]
+    fn element(&self, selector: &str) -> String {
+        let found = self.command("element", json!({"using": "css selector", "value": selector}));
+        found.as_object().unwrap().values().next().unwrap().as_str().unwrap().into()
+    }
+
+    #[track_caller]
+    fn command(&self, name: &str, body: Value) -> Value {
+        self.driver.post(&format!("{}/{name}", self.session), &body).ok()["value"].take()
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let _ = self.driver.try_send("DELETE", &self.session, "", "");
+    }
+}
