@@ -39,7 +39,7 @@ impl ServerBuilder {
     /// [`client`](Self::client) and [`storage`](Self::storage) work and before the server listens.
     /// If one fails, the server does not start.
     ///
-    /// ```
+    /// ```no_run
     /// let server = kube_delegate::Server::builder();
     /// let client = server.client();
     /// let server = server.on_start("reach-cluster", async move {
@@ -79,7 +79,7 @@ impl ServerBuilder {
     /// Runs never overlap, and an error or a panic is only logged. On shutdown or lost leadership a
     /// run is dropped at its next `await`, so write it such that the next run can finish the job.
     ///
-    /// ```
+    /// ```no_run
     /// # use std::time::Duration;
     /// let server = kube_delegate::Server::builder();
     /// let client = server.client();

@@ -99,6 +99,10 @@ impl ServerBuilder {
 
     /// A client for the cluster, with the server's own rights. It can be used once the server has
     /// started under `serve`; under `dev` there is no cluster, and every call fails.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime, as making any `kube::Client` does.
     pub fn client(&self) -> kube::Client {
         self.client.handle()
     }
