@@ -18,10 +18,11 @@ const MAX_WARNING_BYTES: usize = 1024;
 /// Make one by hand to test a Store:
 ///
 /// ```
-/// use kube_delegate::{Context, User};
+/// use kube_delegate::{Attributes, Context, User};
 ///
-/// let ctx = Context::new(User::new("alice")).in_namespace("default");
-/// assert_eq!((ctx.user().name.as_str(), ctx.namespace()), ("alice", Some("default")));
+/// let request = Attributes::new("list", "demo.example.com", "notes").in_namespace("default");
+/// let ctx = Context::new(User::new("alice")).with_request(request);
+/// assert_eq!((ctx.user().name.as_str(), ctx.request().verb(), ctx.namespace()), ("alice", "list", Some("default")));
 /// ```
 #[derive(Clone)]
 pub struct Context {
@@ -58,13 +59,27 @@ pub(crate) enum FieldValidation {
 }
 
 impl Context {
-    /// A context for tests, across all namespaces, in which everything is allowed.
+    /// A context for calling a Store directly: its request is blank, it spans all namespaces, and
+    /// everything is allowed.
     pub fn new(user: User) -> Self {
         Self::for_request(Arc::new(user), Attributes::default(), Arc::new(AllowAll))
     }
 
     pub(crate) fn for_request(user: Arc<User>, attributes: Attributes, authorizer: Arc<dyn DynAuthorizer>) -> Self {
         Self { user, attributes, options: WriteOptions::default(), authorizer, warnings: Arc::default() }
+    }
+
+    /// Sets what [`Context::request`] gives, and with that the namespace.
+    #[must_use]
+    pub fn with_request(self, request: Attributes) -> Self {
+        Self { attributes: request, ..self }
+    }
+
+    /// Sets what [`Context::is_dry_run`] gives, to test a hook. It does not keep a Store from writing.
+    #[must_use]
+    pub fn with_dry_run(mut self, dry_run: bool) -> Self {
+        self.options.dry_run = dry_run;
+        self
     }
 
     /// Sets the namespace.

@@ -56,7 +56,7 @@ pub use k8s_openapi;
 pub use kube;
 pub use object::{Encoded, Object};
 pub use projection::Projection;
-pub use selector::{FieldRequirement, FieldSelector, LabelSelector};
+pub use selector::{FieldRequirement, FieldSelector, LabelOperator, LabelRequirement, LabelSelector};
 pub use server::{Server, ServerBuilder, ServerConfig, policy_rule};
 pub use storage::Storage;
 pub use store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};

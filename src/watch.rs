@@ -4,10 +4,15 @@
 //! use kube_delegate::watch::{self, Event};
 //!
 //! # #[tokio::main] async fn main() {
-//! let (sender, watch) = watch::channel::<String>(16);
+//! # let (_, mut changes) = tokio::sync::mpsc::channel::<kube_delegate::Encoded>(1);
+//! let (sender, watch) = watch::channel(16);
 //! tokio::spawn(async move {
-//!     // `send` fails once the client has gone, which ends this task.
-//!     while sender.send(Event::Bookmark("7".into())).await.is_ok() {}
+//!     while let Some(object) = changes.recv().await {
+//!         // `send` fails once the client has gone.
+//!         if sender.send(Event::Modified(object)).await.is_err() {
+//!             break;
+//!         }
+//!     }
 //! });
 //! # drop(watch); }
 //! ```
@@ -32,7 +37,9 @@ pub enum Event<T> {
     Added(T),
     /// An object was updated.
     Modified(T),
-    /// An object was updated, and the Store knows what it was before.
+    /// An object was updated, and the Store knows what it was before. The built-in storage reports
+    /// every update in this way. Make one with [`Event::changed`].
+    #[non_exhaustive]
     Changed {
         /// The object before the change.
         old: T,
@@ -46,6 +53,11 @@ pub enum Event<T> {
 }
 
 impl<T> Event<T> {
+    /// An update from `old` to `new`.
+    pub fn changed(old: T, new: T) -> Self {
+        Self::Changed { old, new }
+    }
+
     /// The object after the change; `None` for a bookmark.
     pub fn object(&self) -> Option<&T> {
         match self {
@@ -94,10 +106,8 @@ impl<T: Send + 'static> Watch<T> {
         self.try_map(move |object| Ok(convert(object)))
     }
 
-    pub(crate) fn try_map<U: Send + 'static>(
-        self,
-        mut convert: impl FnMut(T) -> Result<U> + Send + 'static,
-    ) -> Watch<U> {
+    /// As [`map`](Self::map), for a conversion that can fail.
+    pub fn try_map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> Result<U> + Send + 'static) -> Watch<U> {
         Watch { events: self.events.map(move |event| event?.try_map(&mut convert)).boxed(), knows_old: self.knows_old }
     }
 

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     auth::{Attributes, Authorizer, Decision, User},
     error::{Error, Result, ServerError},
-    selector::{FieldSelector, LabelSelector, Operator},
+    selector::{FieldSelector, LabelOperator, LabelSelector},
 };
 
 /// Callers choose most of a question. A larger one loses its selectors, and is not remembered if that is too little.
@@ -128,12 +128,12 @@ fn review(user: &User, attributes: &Attributes) -> SubjectAccessReview {
 fn labels(selector: &LabelSelector) -> Option<LabelSelectorAttributes> {
     let requirements = selector.requirements().iter().filter_map(|requirement| {
         let operator = match requirement.operator {
-            Operator::In => "In",
-            Operator::NotIn => "NotIn",
-            Operator::Exists => "Exists",
-            Operator::DoesNotExist => "DoesNotExist",
+            LabelOperator::In => "In",
+            LabelOperator::NotIn => "NotIn",
+            LabelOperator::Exists => "Exists",
+            LabelOperator::DoesNotExist => "DoesNotExist",
             // A review cannot express these. Leaving them out asks for more, never for less.
-            Operator::GreaterThan(_) | Operator::LessThan(_) => return None,
+            LabelOperator::GreaterThan(_) | LabelOperator::LessThan(_) => return None,
         };
         let values = Some(requirement.values.clone());
         Some(LabelSelectorRequirement { key: requirement.key.clone(), operator: operator.into(), values })

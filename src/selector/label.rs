@@ -15,23 +15,43 @@ use crate::{
 /// # Ok::<(), kube_delegate::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct LabelSelector(Vec<Requirement>);
+pub struct LabelSelector(Vec<LabelRequirement>);
 
+/// One term of a [`LabelSelector`].
+///
+/// A Store may hand those that it can to its database, and skip the rest: the Delegate filters again.
+///
+/// ```
+/// use kube_delegate::{LabelOperator, LabelSelector};
+///
+/// let selector: LabelSelector = "tier in (tin, gold), !retired".parse()?;
+/// let indexed = selector.requirements().iter().find(|it| it.key() == "tier" && it.operator() == LabelOperator::In);
+/// assert_eq!(indexed.unwrap().values(), ["gold", "tin"]);
+/// # Ok::<(), kube_delegate::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Requirement {
-    pub key: String,
-    pub operator: Operator,
+pub struct LabelRequirement {
+    pub(crate) key: String,
+    pub(crate) operator: LabelOperator,
     /// Sorted and distinct.
-    pub values: Vec<String>,
+    pub(crate) values: Vec<String>,
 }
 
+/// What a [`LabelRequirement`] asks of its label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Operator {
+#[non_exhaustive]
+pub enum LabelOperator {
+    /// `key in (a, b)` or `key=a`: it has one of the values.
     In,
+    /// `key notin (a, b)` or `key!=a`: it is absent, or has none of the values.
     NotIn,
+    /// `key`: it is present.
     Exists,
+    /// `!key`: it is absent.
     DoesNotExist,
+    /// `key>1`: it is a whole number above this one.
     GreaterThan(i64),
+    /// `key<1`: it is a whole number below this one.
     LessThan(i64),
 }
 
@@ -46,11 +66,11 @@ impl LabelSelector {
         self.matches_with(|key| labels.get(key).map(String::as_str))
     }
 
-    pub(crate) fn from_requirements(parts: impl Iterator<Item = (String, Operator, Vec<String>)>) -> Self {
+    pub(crate) fn from_requirements(parts: impl Iterator<Item = (String, LabelOperator, Vec<String>)>) -> Self {
         let requirements = parts.map(|(key, operator, mut values)| {
             values.sort();
             values.dedup();
-            Requirement { key, operator, values }
+            LabelRequirement { key, operator, values }
         });
         Self(requirements.collect())
     }
@@ -59,22 +79,39 @@ impl LabelSelector {
         self.0.iter().all(|requirement| requirement.matches(label(&requirement.key)))
     }
 
-    pub(crate) fn requirements(&self) -> &[Requirement] {
+    /// The requirements, all of which must hold.
+    pub fn requirements(&self) -> &[LabelRequirement] {
         &self.0
     }
 }
 
-impl Requirement {
-    fn matches(&self, value: Option<&str>) -> bool {
+impl LabelRequirement {
+    /// The label's key.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// What is asked of the label.
+    pub fn operator(&self) -> LabelOperator {
+        self.operator
+    }
+
+    /// The values of `In` and `NotIn`, sorted and distinct. Other operators have none.
+    pub fn values(&self) -> &[String] {
+        &self.values
+    }
+
+    /// Whether an object is selected whose label has this value, or is absent.
+    pub fn matches(&self, value: Option<&str>) -> bool {
         let listed = || value.is_some_and(|value| self.values.binary_search_by(|v| v.as_str().cmp(value)).is_ok());
         let number = || value.and_then(|value| value.parse::<i64>().ok());
         match self.operator {
-            Operator::In => listed(),
-            Operator::NotIn => !listed(),
-            Operator::Exists => value.is_some(),
-            Operator::DoesNotExist => value.is_none(),
-            Operator::GreaterThan(bound) => number().is_some_and(|number| number > bound),
-            Operator::LessThan(bound) => number().is_some_and(|number| number < bound),
+            LabelOperator::In => listed(),
+            LabelOperator::NotIn => !listed(),
+            LabelOperator::Exists => value.is_some(),
+            LabelOperator::DoesNotExist => value.is_none(),
+            LabelOperator::GreaterThan(bound) => number().is_some_and(|number| number > bound),
+            LabelOperator::LessThan(bound) => number().is_some_and(|number| number < bound),
         }
     }
 }
@@ -91,17 +128,17 @@ impl FromStr for LabelSelector {
 
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (n, Requirement { key, operator, values }) in self.0.iter().enumerate() {
+        for (n, LabelRequirement { key, operator, values }) in self.0.iter().enumerate() {
             f.write_str(if n == 0 { "" } else { "," })?;
             match (operator, values.as_slice()) {
-                (Operator::In, [value]) => write!(f, "{key}={value}"),
-                (Operator::NotIn, [value]) => write!(f, "{key}!={value}"),
-                (Operator::In, _) => write!(f, "{key} in ({})", values.join(",")),
-                (Operator::NotIn, _) => write!(f, "{key} notin ({})", values.join(",")),
-                (Operator::Exists, _) => write!(f, "{key}"),
-                (Operator::DoesNotExist, _) => write!(f, "!{key}"),
-                (Operator::GreaterThan(bound), _) => write!(f, "{key}>{bound}"),
-                (Operator::LessThan(bound), _) => write!(f, "{key}<{bound}"),
+                (LabelOperator::In, [value]) => write!(f, "{key}={value}"),
+                (LabelOperator::NotIn, [value]) => write!(f, "{key}!={value}"),
+                (LabelOperator::In, _) => write!(f, "{key} in ({})", values.join(",")),
+                (LabelOperator::NotIn, _) => write!(f, "{key} notin ({})", values.join(",")),
+                (LabelOperator::Exists, _) => write!(f, "{key}"),
+                (LabelOperator::DoesNotExist, _) => write!(f, "!{key}"),
+                (LabelOperator::GreaterThan(bound), _) => write!(f, "{key}>{bound}"),
+                (LabelOperator::LessThan(bound), _) => write!(f, "{key}<{bound}"),
             }?;
         }
         Ok(())
@@ -131,7 +168,7 @@ impl<'a> Iterator for Tokens<'a> {
 struct Parser<'a>(Peekable<Tokens<'a>>);
 
 impl<'a> Parser<'a> {
-    fn selector(&mut self) -> Result<Vec<Requirement>, String> {
+    fn selector(&mut self) -> Result<Vec<LabelRequirement>, String> {
         let mut requirements = Vec::new();
         while self.0.peek().is_some() || !requirements.is_empty() {
             requirements.push(self.requirement()?);
@@ -143,26 +180,26 @@ impl<'a> Parser<'a> {
         Ok(requirements)
     }
 
-    fn requirement(&mut self) -> Result<Requirement, String> {
+    fn requirement(&mut self) -> Result<LabelRequirement, String> {
         let negated = self.0.next_if_eq(&"!").is_some();
         let key = self.word().ok_or_else(|| self.unexpected("identifier"))?;
         if let Some(why) = names::qualified_name(key).first() {
             return Err(format!("key: Invalid value: {key:?}: {why}"));
         }
         let (operator, mut values) = match self.0.next_if(|token| !negated && *token != ",") {
-            None if negated => (Operator::DoesNotExist, Vec::new()),
-            None => (Operator::Exists, Vec::new()),
-            Some("=" | "==") => (Operator::In, vec![self.value()?]),
-            Some("!=") => (Operator::NotIn, vec![self.value()?]),
-            Some("in") => (Operator::In, self.values()?),
-            Some("notin") => (Operator::NotIn, self.values()?),
-            Some(">") => (Operator::GreaterThan(self.number()?), Vec::new()),
-            Some("<") => (Operator::LessThan(self.number()?), Vec::new()),
+            None if negated => (LabelOperator::DoesNotExist, Vec::new()),
+            None => (LabelOperator::Exists, Vec::new()),
+            Some("=" | "==") => (LabelOperator::In, vec![self.value()?]),
+            Some("!=") => (LabelOperator::NotIn, vec![self.value()?]),
+            Some("in") => (LabelOperator::In, self.values()?),
+            Some("notin") => (LabelOperator::NotIn, self.values()?),
+            Some(">") => (LabelOperator::GreaterThan(self.number()?), Vec::new()),
+            Some("<") => (LabelOperator::LessThan(self.number()?), Vec::new()),
             Some(other) => return Err(format!("found '{other}', expected: in, notin, =, ==, !=, gt, lt")),
         };
         values.sort();
         values.dedup();
-        Ok(Requirement { key: key.into(), operator, values })
+        Ok(LabelRequirement { key: key.into(), operator, values })
     }
 
     fn values(&mut self) -> Result<Vec<String>, String> {

@@ -4,8 +4,7 @@ mod field;
 mod label;
 
 pub use field::{FieldRequirement, FieldSelector};
-pub use label::LabelSelector;
-pub(crate) use label::Operator;
+pub use label::{LabelOperator, LabelRequirement, LabelSelector};
 
 use crate::error::{Error, Result};
 

@@ -4,7 +4,8 @@ use kube::core::ObjectList;
 
 use crate::error::Result;
 
-/// The answer to a list. It is lazy: each object is produced as the reply is written.
+/// The answer to a list. If it has a resourceVersion it is lazy: each object is produced as the
+/// reply is written, on one of tokio's threads, so its iterator must not block.
 ///
 /// ```
 /// use kube_delegate::List;
@@ -35,7 +36,20 @@ pub(crate) struct ListMeta {
 impl<T: Send + 'static> List<T> {
     /// These objects, in this order.
     pub fn new(items: impl IntoIterator<Item = T, IntoIter: Send + 'static>) -> Self {
-        Self { items: Box::new(items.into_iter().map(Ok)), meta: ListMeta::default() }
+        Self::from_results(items.into_iter().map(Ok))
+    }
+
+    /// As [`new`](Self::new), for objects that may fail to be produced. The first error fails the
+    /// request, or breaks off the reply if that has begun, so no client takes a part for the whole.
+    ///
+    /// ```
+    /// use kube_delegate::{Encoded, List};
+    ///
+    /// let rows = vec![r#"{"metadata": {"name": "a"}}"#, "damaged"];
+    /// assert!(List::from_results(rows.into_iter().map(Encoded::from_json)).into_vec().is_err());
+    /// ```
+    pub fn from_results(items: impl IntoIterator<Item = Result<T>, IntoIter: Send + 'static>) -> Self {
+        Self { items: Box::new(items.into_iter()), meta: ListMeta::default() }
     }
 
     /// Sets the version of the state that the list shows, from which a watch goes on.
@@ -55,6 +69,11 @@ impl<T: Send + 'static> List<T> {
         self.meta.resource_version.as_deref()
     }
 
+    /// The token for the next page, if [`with_continue_token`](Self::with_continue_token) gave one.
+    pub fn continue_token(&self) -> Option<&str> {
+        self.meta.continue_token.as_deref()
+    }
+
     /// Keeps the objects that `keep` accepts. Paging and the version are unaffected.
     pub fn filter(self, mut keep: impl FnMut(&T) -> bool + Send + 'static) -> Self {
         let items = Box::new(self.items.filter(move |item| item.as_ref().map_or(true, &mut keep)));
@@ -66,7 +85,8 @@ impl<T: Send + 'static> List<T> {
         self.try_map(move |item| Ok(convert(item)))
     }
 
-    pub(crate) fn try_map<U>(self, mut convert: impl FnMut(T) -> Result<U> + Send + 'static) -> List<U> {
+    /// As [`map`](Self::map), for a conversion that can fail.
+    pub fn try_map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> Result<U> + Send + 'static) -> List<U> {
         List { items: Box::new(self.items.map(move |item| convert(item?))), meta: self.meta }
     }
 
@@ -90,6 +110,9 @@ impl<T> fmt::Debug for List<T> {
 }
 
 /// What [`Store::list`](crate::Store::list) can return: a [`List`], a `Vec` or kube's `ObjectList`.
+///
+/// A `Vec` is sorted by namespace and name. An `ObjectList` keeps its order, version and continue
+/// token. Implement this to return a list type of your own.
 #[diagnostic::on_unimplemented(
     message = "`list` cannot return `{Self}`",
     note = "return `List<{T}>`, `Vec<{T}>` or `ObjectList<{T}>`"

@@ -1,6 +1,23 @@
+use kube::api::{ListParams, VersionMatch};
+
 use crate::selector::{FieldSelector, LabelSelector};
 
 /// What a list asks for. The default asks for everything, as it is now.
+///
+/// A Store may ignore any of it. One over another API server can pass it all on:
+///
+/// ```
+/// use kube_delegate::{Context, Error, ListOptions, Result, Store};
+/// use kube_delegate::{k8s_openapi::api::core::v1::Node, kube::api::{Api, ObjectList}};
+///
+/// struct Remote(Api<Node>);
+///
+/// impl Store<Node, ObjectList<Node>> for Remote {
+///     async fn list(&self, _: &Context, options: &ListOptions) -> Result<ObjectList<Node>> {
+///         self.0.list(&options.to_list_params()).await.map_err(Error::from_cluster)
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct ListOptions {
     pub(crate) label_selector: LabelSelector,
@@ -28,6 +45,35 @@ impl ListOptions {
     #[must_use]
     pub fn with_page(self, limit: usize, continue_token: Option<String>) -> Self {
         Self { limit: Some(limit), continue_token, ..self }
+    }
+
+    /// Asks for the state at this version, or a later one.
+    #[must_use]
+    pub fn not_older_than(self, resource_version: impl Into<String>) -> Self {
+        Self { resource_version: Some(resource_version.into()), exact: false, ..self }
+    }
+
+    /// Asks for the state at exactly this version.
+    #[must_use]
+    pub fn exactly_at(self, resource_version: impl Into<String>) -> Self {
+        Self { resource_version: Some(resource_version.into()), exact: true, ..self }
+    }
+
+    /// The same request for kube's client: selectors, version and page.
+    pub fn to_list_params(&self) -> ListParams {
+        ListParams {
+            label_selector: (!self.label_selector.is_empty()).then(|| self.label_selector.to_string()),
+            field_selector: (!self.field_selector.is_empty()).then(|| self.field_selector.to_string()),
+            limit: self.limit.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
+            continue_token: self.continue_token.clone(),
+            resource_version: self.resource_version.clone(),
+            // Left unsaid, a version with a limit would mean exactly that version.
+            version_match: self
+                .resource_version
+                .as_ref()
+                .map(|_| if self.exact { VersionMatch::Exact } else { VersionMatch::NotOlderThan }),
+            ..ListParams::default()
+        }
     }
 
     /// The label selector.
@@ -74,6 +120,12 @@ impl WatchOptions {
     #[must_use]
     pub fn after(self, resource_version: impl Into<String>) -> Self {
         Self { resource_version: Some(resource_version.into()), ..self }
+    }
+
+    /// Sets the label selector.
+    #[must_use]
+    pub fn with_label_selector(self, label_selector: LabelSelector) -> Self {
+        Self { label_selector, ..self }
     }
 
     /// Sets the field selector.

@@ -13,5 +13,6 @@ mod informers;
 mod limits;
 mod naive;
 mod operations;
+mod public_api;
 mod tokens;
 mod versions;

@@ -10,7 +10,7 @@ use crate::{
     admission::Operation,
     definition::Definition,
     error::Result,
-    selector::{LabelSelector, Operator},
+    selector::{LabelOperator, LabelSelector},
 };
 
 /// A policy's or a binding's `MatchResources`, or the same fields of a webhook.
@@ -162,13 +162,13 @@ enum SetOperator {
 
 impl From<Spelled> for Selector {
     fn from(spelled: Spelled) -> Self {
-        let labels = spelled.match_labels.into_iter().map(|(key, value)| (key, Operator::In, vec![value]));
+        let labels = spelled.match_labels.into_iter().map(|(key, value)| (key, LabelOperator::In, vec![value]));
         let expressions = spelled.match_expressions.into_iter().map(|Requirement { key, operator, values }| {
             let operator = match operator {
-                SetOperator::In => Operator::In,
-                SetOperator::NotIn => Operator::NotIn,
-                SetOperator::Exists => Operator::Exists,
-                SetOperator::DoesNotExist => Operator::DoesNotExist,
+                SetOperator::In => LabelOperator::In,
+                SetOperator::NotIn => LabelOperator::NotIn,
+                SetOperator::Exists => LabelOperator::Exists,
+                SetOperator::DoesNotExist => LabelOperator::DoesNotExist,
             };
             (key, operator, values)
         });

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 
 use crate::{
     object::Encoded,
-    selector::{FieldSelector, LabelSelector, Operator},
+    selector::{FieldSelector, LabelOperator, LabelSelector},
     storage::change::Change,
 };
 
@@ -53,7 +53,8 @@ impl Scope {
 
     /// Each label that must have one of some values.
     pub(super) fn required_labels(&self) -> impl Iterator<Item = (&str, &[String])> {
-        let required = self.labels.requirements().iter().filter(|requirement| requirement.operator == Operator::In);
+        let required =
+            self.labels.requirements().iter().filter(|requirement| requirement.operator == LabelOperator::In);
         required.map(|requirement| (requirement.key.as_str(), requirement.values.as_slice()))
     }
 
