@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::error::ServerError;
+
 const UNITS: [(&str, u128); 8] = [
     ("ns", 1),
     ("us", 1_000),
@@ -16,11 +18,16 @@ const UNITS: [(&str, u128); 8] = [
 /// Reads `0`, `300ms`, `1.5h` or `2h45m`. Negative durations are refused.
 ///
 /// It suits a flag: `#[arg(long, value_parser = kube_delegate::parse_duration)]`.
-pub fn parse(text: &str) -> Result<Duration, String> {
+///
+/// ```
+/// assert_eq!(kube_delegate::parse_duration("1m30s")?.as_secs(), 90);
+/// # Ok::<(), kube_delegate::ServerError>(())
+/// ```
+pub fn parse(text: &str) -> Result<Duration, ServerError> {
     let nanoseconds = nanoseconds(text.strip_prefix('+').unwrap_or(text)).filter(|&n| n <= i64::MAX as u128);
     nanoseconds
         .map(|n| Duration::from_nanos(n as u64))
-        .ok_or_else(|| format!("{text:?} is not a duration such as 500ms, 10s or 1h30m"))
+        .ok_or_else(|| ServerError::new(format!("{text:?} is not a duration such as 500ms, 10s or 1h30m")))
 }
 
 fn nanoseconds(mut rest: &str) -> Option<u128> {
@@ -54,7 +61,7 @@ mod tests {
     #[test]
     fn reads_go_syntax() {
         for (text, millis) in [("0", 0), ("0s", 0), ("+10s", 10_000), (".5s", 500), ("1.5h30m", 7_200_000)] {
-            assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
+            assert_eq!(parse(text).unwrap(), Duration::from_millis(millis), "{text}");
         }
         for text in ["", "10", "s", ".s", "-1s", "1d", "1 s", "1.2.3s", "1s5", "9999999999h"] {
             assert!(parse(text).is_err(), "{text}");

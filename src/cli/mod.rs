@@ -65,7 +65,7 @@ impl ServerBuilder {
     /// Logging to standard error is set up too, unless the program has installed a `tracing` subscriber.
     pub async fn run(mut self) -> Result<(), ServerError> {
         let matches = self.matches()?;
-        match Cli::from_arg_matches(&matches)?.command {
+        match Cli::from_arg_matches(&matches).map_err(ServerError::usage)?.command {
             Command::Manifests(command) => command.print(self, &matches),
             Command::Import(command) => command.run(self).await,
             Command::Export(command) => command.run(self).await,
@@ -82,6 +82,7 @@ impl ServerBuilder {
     }
 
     /// Adds the program's own flags to every command, and returns their values. Call it at most once.
+    /// It reads the command line at once, so `--help` ends the process here.
     ///
     /// ```no_run
     /// use kube_delegate::{Server, clap};
@@ -100,7 +101,7 @@ impl ServerBuilder {
     pub fn flags<F: clap::Args>(&self) -> Result<F, ServerError> {
         self.own_flags.set(F::augment_args).map_err(|_| ServerError::new("`flags` can be called only once"))?;
         let matches = self.matches()?;
-        Ok(F::from_arg_matches(matches.subcommand().map_or(&matches, |(_, matches)| matches))?)
+        F::from_arg_matches(matches.subcommand().map_or(&matches, |(_, matches)| matches)).map_err(ServerError::usage)
     }
 
     /// The program's own flags alone.
@@ -125,7 +126,7 @@ impl ServerBuilder {
             ErrorKind::DisplayHelp
             | ErrorKind::DisplayVersion
             | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
-            _ => error.into(),
+            _ => ServerError::usage(error),
         })
     }
 }

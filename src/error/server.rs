@@ -2,7 +2,7 @@ use std::fmt;
 
 use super::{BoxError, chain};
 
-/// Why a server could not start or had to stop: one line that names the cause.
+/// Why a server could not be configured, could not start or had to stop: one line that names the cause.
 ///
 /// `Debug` prints that line too, so `main` can return it.
 pub struct ServerError(String);

@@ -47,7 +47,7 @@ impl ServerConfig {
             #[command(flatten)]
             common: CommonOptions,
         }
-        let Flags { serve, common } = Flags::try_parse_from(flags)?;
+        let Flags { serve, common } = Flags::try_parse_from(flags).map_err(ServerError::usage)?;
         Ok(Self { mode: Mode::Delegated(Box::new(serve)), common })
     }
 }
@@ -56,7 +56,8 @@ impl CommonOptions {
     /// The defaults, with objects in memory whatever the environment says.
     pub(crate) fn in_memory() -> Result<Self, ServerError> {
         let command = <Self as clap::Args>::augment_args(clap::Command::new("defaults").no_binary_name(true));
-        Ok(clap::FromArgMatches::from_arg_matches(&command.try_get_matches_from(["--store=memory"])?)?)
+        let matches = command.try_get_matches_from(["--store=memory"]).map_err(ServerError::usage)?;
+        clap::FromArgMatches::from_arg_matches(&matches).map_err(ServerError::usage)
     }
 }
 
@@ -132,9 +133,9 @@ pub(crate) struct ServeOptions {
     pub election: ElectionOptions,
 }
 
-/// clap's message on one line, without its usage text.
-impl From<clap::Error> for ServerError {
-    fn from(error: clap::Error) -> Self {
+impl ServerError {
+    /// clap's message on one line, without its usage text.
+    pub(crate) fn usage(error: clap::Error) -> Self {
         let text = error.to_string();
         let lines =
             text.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
