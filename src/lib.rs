@@ -1,4 +1,88 @@
-//! Kubernetes aggregated API servers.
+//! Kubernetes [aggregated API servers]. Implement a [`Store`], and a [`Delegate`] turns it into an API
+//! that kubectl, controllers and RBAC treat as they do a built-in one.
+//!
+//! A Store holds data, and the Delegate knows Kubernetes: discovery, OpenAPI, authorization, admission,
+//! validation, selectors, patches, server-side apply, dry runs, finalizers and tables.
+//!
+//! ```no_run
+//! use kube::CustomResource;
+//! use kube_delegate::{Context, Delegate, Result, Server, ServerError, Store};
+//! use schemars::JsonSchema;
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+//! #[kube(group = "demo.example.com", version = "v1", kind = "Greeting")]
+//! #[kube(printcolumn(name = "Text", type_ = "string", json_path = ".spec.text"))]
+//! struct GreetingSpec {
+//!     text: String,
+//! }
+//!
+//! struct Greeter;
+//!
+//! // Discovery lists the verbs that are implemented: here, only `get`.
+//! impl Store<Greeting> for Greeter {
+//!     async fn get(&self, ctx: &Context, name: &str) -> Result<Greeting> {
+//!         let text = format!("hello {name}, from {}", ctx.user().name);
+//!         Ok(Greeting::new(name, GreetingSpec { text }))
+//!     }
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), ServerError> {
+//!     Server::builder().resource(Delegate::new(Greeter)).run().await
+//! }
+//! ```
+//!
+//! That program has a whole command line. `dev` serves on loopback with no cluster and writes a
+//! kubeconfig, with which `kubectl get greeting world` answers. `manifests` prints the YAML that
+//! installs it in a cluster, where it runs as `serve`.
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | Hold or compute objects yourself | [`Store`], with [`Context`], [`Error`], [`List`] and [`watch`] |
+//! | Keep them in memory, SQLite or PostgreSQL | [`Storage`], with [`Stored`] and [`Collection`] |
+//! | Present another resource of the cluster as your own | [`Projection`] |
+//! | Add hooks, columns, actions and conversion | [`Delegate`] |
+//! | Serve a CRD manifest, or several versions | [`Definition`] and [`Encoded`] |
+//! | Add flags, rights, start-up hooks and periodic tasks | [`ServerBuilder`] |
+//! | Run inside a program with its own command line | [`ServerConfig`] and [`Server`] |
+//! | Decide who is calling, and what they may do | [`Authenticator`] and [`Authorizer`] |
+//! | Test with no cluster | [`testing`] |
+//!
+//! # Dependencies and features
+//!
+//! The crates whose types appear in this API are re-exported. The derives name theirs directly, so
+//! depend on them as well. Keep kube's default features off: they add a second TLS provider.
+//!
+//! ```toml
+//! [dependencies]
+//! kube-delegate = "0.1"
+//! kube = { version = "5", default-features = false, features = ["derive"] }
+//! k8s-openapi = "0.29"
+//! schemars = "1"
+//! serde = { version = "1", features = ["derive"] }
+//! serde_json = "1"
+//! tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
+//! ```
+//!
+//! | Feature, on by default | Adds |
+//! |---|---|
+//! | `sqlite` | `Storage::sqlite` and `--store sqlite:PATH`. It compiles SQLite in |
+//! | `postgres` | `Storage::postgres` and `--store postgres://…` |
+//! | `cli` | The `kube-delegate` binary, for which it compiles mimalloc and turns on `k8s-openapi/latest` |
+//!
+//! Your own program has its command line without `cli`, and keeps its own allocator with it. To
+//! build less, or against another Kubernetes version, turn it off. A library should, since
+//! k8s-openapi allows one version in a build:
+//!
+//! ```toml
+//! kube-delegate = { version = "0.1", default-features = false, features = ["sqlite"] }
+//! k8s-openapi = { version = "0.29", features = ["v1_33"] }
+//! ```
+//!
+//! [aggregated API servers]: https://kubernetes.io/docs/concepts/extend-kubernetes/api-extension/apiserver-aggregation/
 
 #![warn(missing_docs)]
 
@@ -56,7 +140,10 @@ pub use k8s_openapi;
 pub use kube;
 pub use object::{Encoded, Object};
 pub use projection::Projection;
+pub use schemars;
 pub use selector::{FieldRequirement, FieldSelector, LabelOperator, LabelRequirement, LabelSelector};
+pub use serde;
+pub use serde_json;
 pub use server::{Server, ServerBuilder, ServerConfig, policy_rule};
 pub use storage::Storage;
 pub use store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};

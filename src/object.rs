@@ -21,8 +21,14 @@ use crate::error::{Error, Result};
 
 /// A type that a [`Store`](crate::Store) can hold: a `CustomResource`, a `DynamicObject`, an
 /// [`Encoded`], or anything else that serializes to a Kubernetes object. It is never implemented by hand.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be served as a Kubernetes object",
+    note = "it must be `Serialize + DeserializeOwned + Send + Sync + 'static`",
+    note = "`#[derive(CustomResource)]` on `NoteSpec` makes such a type, called `Note`"
+)]
 pub trait Object: Serialize + DeserializeOwned + Send + Sync + 'static {}
 
+#[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Object for T {}
 
 /// An object of any kind, held as JSON. Clones share the bytes.

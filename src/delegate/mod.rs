@@ -34,7 +34,7 @@ use crate::{
 /// Serves a [`Store`] as a Kubernetes API. Give it to [`ServerBuilder::resource`](crate::ServerBuilder::resource).
 ///
 /// Hooks and actions are closures that return a future. Each is cloned for every call, so
-/// `move |…| async move { … }` can use whatever it captured.
+/// `move |…| async move { … }` can use whatever it captured. Put what is not `Clone` in an `Arc`.
 ///
 /// ```
 /// use kube_delegate::{Column, Error, Storage};

@@ -38,6 +38,13 @@ use crate::error::{Error, Result, ServerError};
 ///
 /// It is a handle, and clones share the data. Nothing is opened until [`open`](Self::open) or the
 /// first use. It parses from what `--store` takes, and never shows a password.
+/// [`ServerBuilder::storage`](crate::ServerBuilder::storage) gives the one that the flag names.
+///
+/// | To | Call |
+/// |---|---|
+/// | Serve a type with every verb | [`delegate`](Self::delegate) |
+/// | Keep the objects of a Store of your own | [`store`](Self::store) |
+/// | Read and write from actions, hooks and tasks | [`collection`](Self::collection) |
 ///
 /// ```
 /// use kube_delegate::Storage;
@@ -64,13 +71,14 @@ impl Storage {
     }
 
     /// Storage in one SQLite file, which is created if it is missing. One process can use it at a time.
+    /// Needs the `sqlite` feature.
     #[cfg(feature = "sqlite")]
     pub fn sqlite(path: impl Into<std::path::PathBuf>) -> Self {
         Self::at(Location::Sqlite(path.into()), Retention::default())
     }
 
     /// Storage in PostgreSQL, which any number of replicas can share. The URL is read as libpq reads
-    /// it, with `PGPASSWORD`; a malformed one is reported by [`open`](Self::open).
+    /// it, with `PGPASSWORD`; a malformed one is reported by [`open`](Self::open). Needs the `postgres` feature.
     #[cfg(feature = "postgres")]
     pub fn postgres(url: impl AsRef<str>) -> Self {
         Self::at(Location::postgres(url.as_ref()), Retention::default())

@@ -62,10 +62,41 @@ use crate::{
 ///
 /// [`testing::check_store`](crate::testing::check_store) tests a Store against the rest, which is
 /// stated on each method.
+///
+/// # If it does not compile
+///
+/// `list` returns the trait's second parameter, which is [`List<T>`] unless you name another. To
+/// return a `Vec`, implement `Store<Note, Vec<Note>>`, or else `collect` it into a `List`:
+///
+/// ```compile_fail,E0271
+/// # use kube_delegate::{Context, Encoded as Note, ListOptions, Result, Store};
+/// # struct Notes;
+/// impl Store<Note> for Notes {
+///     async fn list(&self, _: &Context, _: &ListOptions) -> Result<Vec<Note>> {
+///         Ok(Vec::new())
+///     }
+/// }
+/// ```
+///
+/// Each method's future must be `Send`, so let go of a `std` lock before an `await`:
+///
+/// ```compile_fail
+/// # use kube_delegate::{Context, Encoded as Note, Result, Store};
+/// struct Notes(std::sync::Mutex<Vec<Note>>);
+///
+/// impl Store<Note> for Notes {
+///     async fn create(&self, _: &Context, note: Note) -> Result<Note> {
+///         let mut notes = self.0.lock().unwrap();
+///         tokio::task::yield_now().await;
+///         notes.push(note.clone());
+///         Ok(note)
+///     }
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a `Store` of `{T}`",
-    label = "this needs `impl Store<{T}> for {Self}`",
-    note = "if `list` returns a `Vec<{T}>`, implement `Store<{T}, Vec<{T}>>`"
+    message = "`{Self}` is not a `Store`",
+    label = "this needs `impl Store<YourKind>`",
+    note = "pass the Store itself or an `Arc` of it, and not a reference or a `Box`"
 )]
 pub trait Store<T, TList = List<T>>: Send + Sync + 'static {
     /// The object called `name` in [`Context::namespace`], or [`Error::not_found`].

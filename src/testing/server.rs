@@ -26,6 +26,7 @@ use crate::{
 /// assert!(api.list(&Default::default()).await?.items.is_empty());
 /// # Ok(()) }
 /// ```
+#[must_use = "dropping a TestServer stops it"]
 pub struct TestServer {
     server: Server,
     standalone: Standalone,
