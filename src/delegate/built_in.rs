@@ -54,6 +54,9 @@ impl Storage {
 /// The built-in storage as a [`Store`] of `T`: atomic, versioned and watchable. It stores what it
 /// is given, and leaves the rest to the Delegate in front of it.
 ///
+/// That includes cutting pages, so for `limit` to work, return its [`List`] through `filter` or `map`,
+/// and do not collect it into another.
+///
 /// ```
 /// use kube_delegate::{Context, List, ListOptions, Result, Store, Stored};
 /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]

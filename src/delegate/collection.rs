@@ -71,7 +71,7 @@ impl<T: Object> Collection<T> {
         }
     }
 
-    /// The objects that `options` select, ordered by namespace and name.
+    /// The objects that `options` select, ordered by namespace and name. A limit gives the first so many.
     pub async fn list(&self, options: &ListOptions) -> Result<Vec<T>> {
         self.call()?.list(options).await?.map(|object| object?.into_object()).collect()
     }

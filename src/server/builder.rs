@@ -98,7 +98,8 @@ impl ServerBuilder {
     }
 
     /// A client for the cluster, with the server's own rights. It can be used once the server has
-    /// started under `serve`; under `dev` there is no cluster, and every call fails.
+    /// started under `serve`; under `dev` there is no cluster, and every call fails. Its default
+    /// namespace is `default`, wherever the server runs.
     ///
     /// # Panics
     ///
