@@ -126,6 +126,8 @@ mod server;
 
 mod cli;
 mod projection;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 pub mod testing;
 mod tokens;
 

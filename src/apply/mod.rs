@@ -62,3 +62,13 @@ fn go_json(value: &Value) -> String {
         false => text,
     })
 }
+
+/// Whatever FieldsV1 parses is written back in a form that means the same.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(fields: &Value) {
+    if let Ok(set) = fields_v1::parse(fields) {
+        let written = fields_v1::encode(&set);
+        let Ok(again) = fields_v1::parse(&written) else { panic!("{written} does not parse") };
+        assert_eq!(fields_v1::encode(&again), written);
+    }
+}

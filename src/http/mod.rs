@@ -3,6 +3,8 @@
 mod accept;
 mod body;
 mod connection;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod handler;
 mod health;
 mod limits;
