@@ -125,9 +125,9 @@ mod install;
 mod server;
 
 mod cli;
-mod projection;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod projection;
 pub mod testing;
 mod tokens;
 
@@ -151,3 +151,8 @@ pub use storage::Storage;
 pub use store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};
 pub use table::Column;
 pub use watch::Watch;
+
+/// The manual's Rust code is compiled with the doctests.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/writing-a-store.md"))]
+struct Manual;

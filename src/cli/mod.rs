@@ -196,11 +196,37 @@ mod tests {
         }
     }
 
+    /// `UPDATE_DOCS=1 cargo test --lib cli` writes the page anew.
     #[test]
-    fn every_flag_has_help() {
-        Cli::command().debug_assert();
-        for flag in Cli::command().get_subcommands().flat_map(clap::Command::get_arguments) {
-            assert!(flag.get_help().is_some(), "{flag}");
+    fn the_manual_lists_every_flag_as_help_does() {
+        const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/flags.md");
+        let mut groups: Vec<(String, String, Vec<&str>)> = Vec::new();
+        let mut cli = Server::builder().command();
+        cli.build();
+        for command in cli.get_subcommands().filter(|command| command.get_name() != "help") {
+            for flag in command.get_arguments().filter(|flag| flag.get_id() != "help") {
+                let help = flag.get_help().expect("every flag has help").to_string();
+                let default = flag.get_default_values().first().filter(|_| flag.get_action().takes_values());
+                let default = default.map(|value| format!(" [default: {}]", value.display())).unwrap_or_default();
+                let heading = flag.get_help_heading().unwrap_or("Other").to_owned();
+                let row = format!("`{flag}` | {}{default}", help.replace('|', "\\|").replace('*', "\\*"));
+                match groups.iter_mut().find(|(_, other, _)| *other == row) {
+                    Some((.., commands)) => commands.push(command.get_name()),
+                    None => groups.push((heading, row, vec![command.get_name()])),
+                }
+            }
         }
+        let written = std::fs::read_to_string(PAGE).unwrap();
+        let mut page = written.split("\n## ").next().unwrap().to_owned();
+        while let Some(heading) = groups.first().map(|(heading, ..)| heading.clone()) {
+            page += &format!("\n## {heading}\n\n| Flag | Meaning | Commands |\n|---|---|---|\n");
+            for (_, row, commands) in groups.extract_if(.., |(other, ..)| *other == heading) {
+                page += &format!("| {row} | {} |\n", commands.join(", "));
+            }
+        }
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(PAGE, &page).unwrap();
+        }
+        assert_eq!(std::fs::read_to_string(PAGE).unwrap(), page);
     }
 }

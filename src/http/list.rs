@@ -57,11 +57,8 @@ pub(super) fn reply(
     let compress = format.gzip && !writer.done;
     let rest =
         std::iter::from_fn(move || (!writer.done).then(|| writer.fill(Vec::with_capacity(CHUNK_BYTES + SLACK_BYTES))));
-    let chunks = futures::stream::iter(std::iter::once(Ok(first)).chain(rest)).then(|chunk| async {
-        // A fast reader would otherwise keep this thread to itself until the end.
-        tokio::task::coop::consume_budget().await;
-        chunk
-    });
+    // This stream yields now and then, so that a fast reader does not keep a thread to itself.
+    let chunks = tokio_stream::iter(std::iter::once(Ok(first)).chain(rest));
     let reply = Reply::new(StatusCode::OK, format.content_type(), Content::Stream(chunks.boxed()));
     Ok(if compress { reply.compressed() } else { reply })
 }
