@@ -31,6 +31,8 @@ pub(crate) struct Identity {
 
 pub(crate) struct Authentication {
     trust: LiveTrust,
+    /// Stands in for the cluster where there is none. Like the cluster's, its users may impersonate.
+    standalone: Option<Arc<dyn DynAuthenticator>>,
     custom: Vec<Arc<dyn DynAuthenticator>>,
     tokens: Option<TokenReviewer>,
     anonymous: Arc<User>,
@@ -46,7 +48,15 @@ impl Authentication {
         let ttl = options.authentication_token_webhook_cache_ttl;
         let tokens = client.clone().map(|client| TokenReviewer { api: Api::all(client), reviews: Reviews::new(), ttl });
         let trust = LiveTrust::start(options, client).await?;
-        Ok(Self { trust, custom, tokens, anonymous: Arc::new(User::anonymous()) })
+        Ok(Self { trust, standalone: None, custom, tokens, anonymous: Arc::new(User::anonymous()) })
+    }
+
+    /// For a server with no cluster.
+    pub(crate) async fn standalone(
+        users: Arc<dyn DynAuthenticator>,
+        custom: Vec<Arc<dyn DynAuthenticator>>,
+    ) -> Result<Self, ServerError> {
+        Ok(Self { standalone: Some(users), ..Self::start(AuthenticationOptions::default(), None, custom).await? })
     }
 
     /// A caller is anonymous only if none of their credentials was rejected.
@@ -58,9 +68,10 @@ impl Authentication {
             Err(rejection) => Some(rejection),
         };
         let credentials = Credentials { headers };
-        for authenticator in &self.custom {
+        let standalone = self.standalone.iter().map(|users| (users, false));
+        for (authenticator, revocable) in standalone.chain(self.custom.iter().map(|custom| (custom, true))) {
             if let Some(user) = authenticator.authenticate_boxed(&credentials).await? {
-                return Ok(Identity { user: Arc::new(user.authenticated()), revocable: true });
+                return Ok(Identity { user: Arc::new(user.authenticated()), revocable });
             }
         }
         match (credentials.bearer_token(), &self.tokens, rejection) {

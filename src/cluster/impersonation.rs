@@ -16,6 +16,8 @@ use crate::{
 
 const VERB: &str = "impersonate";
 const GROUP: &str = "authentication.k8s.io";
+/// Each part goes into a review, which anyone can cause and which outlives its request.
+const MAX_PART_BYTES: usize = 16 * 1024;
 
 /// The user that the request runs as: the caller, or whom they ask to be if they may be every part of it.
 pub(crate) async fn impersonate(
@@ -40,6 +42,9 @@ async fn assume(identity: &Identity, headers: &HeaderMap, authorizer: &dyn DynAu
         return Err(Error::forbidden("these credentials cannot be used to impersonate"));
     }
     for question in questions(&user) {
+        if question.name().len() + question.subresource().len() > MAX_PART_BYTES {
+            return Err(Error::bad_request(format!("an Impersonate header may not exceed {MAX_PART_BYTES} bytes")));
+        }
         let decision = decide(authorizer, &identity.user, &question).await?;
         if !decision.is_allowed() {
             return Err(question.refusal(&identity.user, &decision));
@@ -105,5 +110,7 @@ mod tests {
         assert_eq!(pose(true, &[]).await.unwrap().name, "alice");
         assert_eq!(pose(true, &[("impersonate-user", "alice")]).await.unwrap_err().code(), 403);
         assert_eq!(pose(false, &[("impersonate-group", "dev")]).await.unwrap_err().code(), 400);
+        let huge = "x".repeat(MAX_PART_BYTES + 1);
+        assert_eq!(pose(false, &[("impersonate-user", &huge)]).await.unwrap_err().code(), 400);
     }
 }

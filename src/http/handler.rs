@@ -139,7 +139,7 @@ impl Handler {
         let identity = authentication.authenticate(&record.connection.peer, &head.headers).await?;
         record.user = Some(identity.user.clone());
         let user = impersonate(&identity, &head.headers, &**authorizer).await?;
-        record.user = Some(user.clone());
+        record.impersonator = record.user.replace(user.clone()).filter(|caller| !Arc::ptr_eq(caller, &user));
 
         // Health checks and discovery take no seat: a busy server must not look like a dead one.
         let is_resource = info.attributes.path().is_none();

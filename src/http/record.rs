@@ -37,6 +37,8 @@ pub(super) struct Record {
     /// When the response must have been sent. A watch has none.
     pub deadline: Option<Instant>,
     pub user: Option<Arc<User>>,
+    /// Who really called, if they are posing as `user`.
+    pub impersonator: Option<Arc<User>>,
     pub code: u16,
     /// Why it failed, beyond what the caller was told.
     pub cause: Option<String>,
@@ -57,6 +59,7 @@ impl Record {
             started: Instant::now(),
             deadline: None,
             user: None,
+            impersonator: None,
             code: CLIENT_GONE,
             cause: None,
             seat: None,
@@ -151,6 +154,7 @@ impl Drop for Record {
                     target: "kube_delegate::request",
                     $level,
                     user = self.user.as_ref().map(|user| user.name.as_str()),
+                    impersonator = self.impersonator.as_ref().map(|user| user.name.as_str()),
                     verb = request.verb(),
                     group = non_empty(request.group()),
                     resource = non_empty(request.resource()),

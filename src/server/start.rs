@@ -15,9 +15,7 @@ use super::{Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone,
 use crate::{
     admission::Admission,
     auth::DynAuthorizer,
-    cluster::{
-        self, Authentication, AuthenticationOptions, AuthorizationOptions, ClusterAdmission, DelegatedAuthorizer,
-    },
+    cluster::{self, Authentication, AuthorizationOptions, ClusterAdmission, DelegatedAuthorizer},
     definition::Definition,
     delegate::Registration,
     discovery::{self, Discovery},
@@ -163,11 +161,10 @@ impl ServerBuilder {
     async fn alone(&mut self, standalone: Standalone) -> Result<Surroundings, ServerError> {
         let certificate = ServingCertificate::from_pem(&standalone.serving.cert, &standalone.serving.key)?;
         let (address, standalone) = ((Ipv4Addr::LOCALHOST, standalone.port).into(), Arc::new(standalone));
-        let mut custom = std::mem::take(&mut self.authenticators);
-        custom.insert(0, standalone.clone());
+        let custom = std::mem::take(&mut self.authenticators);
         let access = Access {
-            authentication: Authentication::start(AuthenticationOptions::default(), None, custom).await?,
             unrestricted: self.authorizer.is_none(),
+            authentication: Authentication::standalone(standalone.clone(), custom).await?,
             authorizer: self.authorizer.take().unwrap_or(standalone),
             options: AuthorizationOptions::default(),
         };

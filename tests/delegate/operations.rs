@@ -70,3 +70,11 @@ fn sigterm_ends_watches_cleanly_and_exits_with_zero() {
     watches.iter_mut().for_each(|events| assert_eq!(next(events, 9), ["BOOKMARK "]));
     assert!(server.process.wait().success());
 }
+
+#[test]
+fn the_developer_may_impersonate_and_the_log_names_both() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    server.admin.with_header("impersonate-user", "bob").post(NOTES, &note("a", json!({}))).ok();
+    eventually("the line", || server.log().contains(r#"user="bob" impersonator="developer" verb="create""#));
+    assert_eq!(server.anonymous.with_header("impersonate-user", "bob").code(NOTES), 403);
+}
