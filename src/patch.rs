@@ -4,7 +4,7 @@ use json_patch::{AddOperation, PatchOperation, RemoveOperation, jsonptr::Pointer
 use serde_json::{Map, Value};
 
 use crate::{
-    codec::MAX_DEPTH,
+    codec::{MAX_DEPTH, depth},
     error::{Error, Result},
 };
 
@@ -167,13 +167,6 @@ impl Patcher<'_> {
 
 /// Whether the object stays within the depth limit with `value` at `path`.
 fn fits(value: &Value, path: &PointerBuf) -> Option<()> {
-    fn depth(value: &Value) -> usize {
-        match value {
-            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-            _ => 0,
-        }
-    }
     (path.count() + depth(value) <= MAX_DEPTH).then_some(())
 }
 

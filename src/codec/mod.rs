@@ -11,11 +11,15 @@ use std::fmt::{Display, LowerExp};
 pub(crate) use files::{documents, documents_in};
 use serde_json::Value;
 
-/// How many objects and arrays a request body may nest. It keeps every recursive walk within the stack.
-pub(crate) const MAX_DEPTH: usize = 100;
+/// How many objects and arrays a stored object may nest, its metadata aside.
+pub(crate) const MAX_OBJECT_DEPTH: usize = 100;
+
+/// The same for a request body. It keeps every recursive walk within the stack, and has room for the deepest
+/// object's managedFields, which nest 5 levels further, inside a JSON patch.
+pub(crate) const MAX_DEPTH: usize = MAX_OBJECT_DEPTH + 10;
 
 /// A file may wrap the deepest object in a list, with its managedFields. serde_json stops at 128.
-const MAX_FILE_DEPTH: usize = MAX_DEPTH + 20;
+const MAX_FILE_DEPTH: usize = MAX_DEPTH + 10;
 
 /// kube-apiserver reports no more duplicate fields than this.
 const MAX_DUPLICATES: usize = 100;
@@ -50,6 +54,15 @@ pub(crate) fn go_float(float: impl Display + LowerExp) -> String {
     }
 }
 
-fn too_deep(max: usize) -> String {
+/// How many objects and arrays it nests.
+pub(crate) fn depth(value: &Value) -> usize {
+    match value {
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+pub(crate) fn too_deep(max: usize) -> String {
     format!("exceeded max depth of {max}")
 }

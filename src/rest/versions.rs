@@ -11,6 +11,7 @@ use super::{Call, Endpoint, MAX_BODY_BYTES, fields};
 use crate::{
     admission::Equivalents,
     apply,
+    codec::{self, MAX_OBJECT_DEPTH},
     definition::Version,
     error::{Error, Result},
     object::Encoded,
@@ -67,6 +68,10 @@ impl Endpoint {
     /// A validated object of `version`, ready for the Store.
     pub(super) fn to_stored(&self, object: &Value, version: &Version) -> Result<Encoded> {
         let storage = &self.definition.storage;
+        let mut content = object.as_object().into_iter().flatten().filter(|(key, _)| *key != "metadata");
+        if content.any(|(_, value)| codec::depth(value) >= MAX_OBJECT_DEPTH) {
+            return Err(Error::bad_request(format!("the object {}", codec::too_deep(MAX_OBJECT_DEPTH))));
+        }
         let stored = Encoded::new(&*self.in_version(object, storage)?)?;
         // Patches could otherwise grow an object without end, and past what a PUT can send back. The
         // largest must still have room to be marked for deletion.

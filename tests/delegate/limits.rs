@@ -49,6 +49,32 @@ fn an_object_cannot_be_grown_past_the_size_of_a_body() {
 }
 
 #[test]
+fn the_deepest_object_can_be_read_and_written_back_in_every_form() {
+    let ((mut server, _folder), path) = (dev(&[]), format!("{NOTES}/a"));
+    let nested = |depth: usize| {
+        let mut object = note("a", json!({}));
+        object["spec"] = (1..depth).fold(json!(1), |inner, _| json!({"a": inner}));
+        object
+    };
+    assert_eq!([101, 100].map(|depth| server.admin.post(NOTES, &nested(depth)).code), [400, 201]);
+    assert_eq!(server.admin.patch(&path, &nested(101)).code, 400);
+    server.restart();
+    let admin = &server.admin;
+    admin.apply(&format!("{path}?fieldManager=m"), &nested(100)).ok();
+    let stored = admin.get(&path).ok();
+    let yaml = admin.with_header("accept", "application/yaml");
+    assert_eq!([admin.put(&path, &stored).ok(), admin.patch(&path, &stored).ok()], [stored.clone(), stored.clone()]);
+    assert_eq!(admin.send("PUT", &path, "application/yaml", yaml.get(&path).body).ok(), stored);
+    let replace = json!([{"op": "replace", "path": "", "value": stored}]).to_string();
+    assert_eq!(admin.send("PATCH", &path, "application/json-patch+json", replace).ok(), stored);
+
+    assert_eq!([yaml.code(NOTES), admin.code(&format!("{NOTES}?pretty=true"))], [200; 2]);
+    let table = admin.with_header("accept", "application/json;as=Table;v=v1;g=meta.k8s.io");
+    let event = table.watch(&format!("{NOTES}?watch=true&includeObject=Object")).event();
+    assert_eq!(event["object"]["rows"][0]["object"], stored);
+}
+
+#[test]
 fn watches_past_the_limit_get_429_until_one_ends() {
     let (Server { admin, .. }, _) = &dev(&["--store=memory", "--max-watches=2"]);
     let path = format!("{NOTES}?watch=true");
