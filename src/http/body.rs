@@ -15,8 +15,8 @@ use crate::{
 
 pub(super) async fn read(mut body: Incoming) -> Result<Bytes> {
     if body.size_hint().lower() <= MAX_BODY_BYTES as u64 {
-        match Limited::new(&mut body, MAX_BODY_BYTES).collect().await {
-            Ok(collected) => return Ok(collected.to_bytes()),
+        match gather(Limited::new(&mut body, MAX_BODY_BYTES)).await {
+            Ok(bytes) => return Ok(bytes),
             Err(error) if error.is::<LengthLimitError>() => {}
             Err(error) => return Err(Error::bad_request("the body was cut short").with_source(error)),
         }
@@ -27,6 +27,19 @@ pub(super) async fn read(mut body: Incoming) -> Result<Bytes> {
         while let Some(Ok(_)) = rest.frame().await {}
     }));
     Err(Error::too_large(format!("limit is {MAX_BODY_BYTES}")))
+}
+
+/// Frames are copied as they come: each one that is kept, however short, keeps a whole read buffer.
+async fn gather<B: http_body::Body<Data = Bytes> + Unpin>(mut body: B) -> Result<Bytes, B::Error> {
+    let mut gathered = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let Ok(data) = frame?.into_data() else { continue };
+        if gathered.is_empty() && body.is_end_stream() {
+            return Ok(data);
+        }
+        gathered.extend_from_slice(&data);
+    }
+    Ok(gathered.into())
 }
 
 /// kubectl sends some bodies with no Content-Type.
@@ -59,4 +72,23 @@ fn unsupported(accepted: &str) -> Error {
     let message =
         format!("the body of the request was in an unknown format - accepted media types include: {accepted}");
     Error::new(415, "UnsupportedMediaType", message)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{StreamExt, stream};
+    use http_body::Frame;
+    use http_body_util::StreamBody;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_frame_does_not_keep_its_read_buffer() {
+        let buffer = Bytes::from(vec![b'x'; 8192]);
+        let frames = stream::iter(0..3).map(|n| {
+            assert!(buffer.is_unique());
+            Ok::<_, Error>(Frame::data(buffer.slice(n..=n)))
+        });
+        assert_eq!(gather(StreamBody::new(frames)).await.unwrap(), "xxx");
+    }
 }
