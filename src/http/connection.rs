@@ -41,10 +41,12 @@ pub(super) struct Connection {
     used: AtomicBool,
 }
 
-/// Serves until the handler is told to shut down. Open connections then drain by themselves.
+/// Accepts until the handler is told to shut down. Open connections then drain by themselves, and
+/// this goes on ending the stalled ones until it is dropped.
 pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>, handler: Arc<Handler>) {
     let acceptor = TlsAcceptor::from(tls);
-    let accepting = async {
+    let (shutdown, stalls, handler) = (&handler.shutdown, &handler.stalls, &handler);
+    let accepting = async move {
         while let Ok(seat) = handler.limits.connections.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, _)) => {
@@ -59,7 +61,7 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
             }
         }
     };
-    handler.shutdown.run_until_cancelled(futures::future::join(accepting, handler.stalls.sweep_forever())).await;
+    futures::future::join(shutdown.run_until_cancelled(accepting), stalls.sweep_forever()).await;
 }
 
 async fn connect(socket: TcpStream, acceptor: TlsAcceptor, handler: Arc<Handler>) {

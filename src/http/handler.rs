@@ -100,7 +100,8 @@ impl Handler {
                 record.code = response.status().as_u16();
                 response
             }
-            Answer::Reply(mut reply) => {
+            Answer::Reply(reply) => {
+                let mut reply = reply.paced();
                 record.code = reply.status.as_u16();
                 if let Content::Stream(chunks) = reply.content {
                     let chunks = self.stalls.guard(chunks, record.deadline);

@@ -17,6 +17,8 @@ use crate::{
 
 /// As in Go, nothing smaller is worth compressing.
 const GZIP_THRESHOLD_BYTES: usize = 128 * 1024;
+/// A reply that is larger than this is sent in pieces.
+const PIECE_BYTES: usize = 256 * 1024;
 
 /// An error cuts the response off, so that the client cannot take it for complete.
 pub(super) type Chunks = BoxStream<'static, Result<Bytes>>;
@@ -67,7 +69,7 @@ impl Reply {
 
     pub(super) fn compressed(mut self) -> Self {
         let chunks = match self.content {
-            Content::Whole(bytes) => futures::stream::iter([Ok(bytes)]).boxed(),
+            Content::Whole(bytes) => pieces(bytes),
             Content::Stream(chunks) => chunks,
         };
         let encoder = GzEncoder::new(Vec::new(), Compression::fast());
@@ -84,10 +86,29 @@ impl Reply {
         Self { content: Content::Stream(compressed.boxed()), ..self }
     }
 
+    /// A request ends when its last chunk is taken. Handed over whole, a large reply would wait for
+    /// its client with no seat and no deadline, and a shutdown would not wait for it.
+    pub(super) fn paced(mut self) -> Self {
+        match self.content {
+            Content::Whole(bytes) if bytes.len() > PIECE_BYTES => {
+                self.headers.insert(header::CONTENT_LENGTH, bytes.len().into());
+                Self { content: Content::Stream(pieces(bytes)), ..self }
+            }
+            _ => self,
+        }
+    }
+
     pub(super) fn warn(&mut self, warning: &str) {
         let quoted = warning.replace('\\', "\\\\").replace('"', "\\\"");
         if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
             self.headers.append(header::WARNING, value);
         }
     }
+}
+
+/// They are copies, so that an unread one does not keep the whole.
+fn pieces(bytes: Bytes) -> Chunks {
+    let starts = (0..bytes.len()).step_by(PIECE_BYTES);
+    let piece = move |start: usize| Ok(Bytes::copy_from_slice(&bytes[start..bytes.len().min(start + PIECE_BYTES)]));
+    futures::stream::iter(starts.map(piece)).boxed()
 }

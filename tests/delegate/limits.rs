@@ -113,6 +113,23 @@ fn a_stalled_watcher_is_ended_and_delays_nobody() {
 }
 
 #[test]
+fn an_unread_reply_counts_as_in_flight_and_does_not_hold_up_a_shutdown() {
+    let (mut server, _folder) = dev(&["--store=memory", "--request-timeout=1h"]);
+    let mut big = note("a", json!({}));
+    big["spec"]["text"] = json!("x".repeat(3_000_000));
+    assert_eq!(server.admin.post(NOTES, &big).ok()["spec"], big["spec"]);
+    // The client's window for a stream is 2 MiB.
+    let (runtime, reader) = (tokio::runtime::Runtime::new().unwrap(), server.admin.reconnected());
+    let open = |path: String| runtime.block_on(reader.open("GET", &path, "", Default::default()).unwrap()).unwrap();
+    let _unread = open(format!("{NOTES}/a"));
+    let metrics = server.admin.get("/metrics").text();
+    assert!(metrics.contains(r#"apiserver_current_inflight_requests{request_kind="readOnly"} 1"#), "{metrics}");
+    server.process.signal("TERM");
+    assert!(server.process.wait().success());
+    assert!(server.log().contains("ending a response that its client is not reading"));
+}
+
+#[test]
 fn a_handshake_that_never_ends_is_cut_off() {
     let (server, _folder) = dev(&["--store=memory"]);
     let mut socket = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
