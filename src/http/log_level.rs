@@ -27,8 +27,10 @@ impl LogLevel {
     }
 
     fn allows(&self, metadata: &Metadata<'_>) -> bool {
-        // The PostgreSQL driver's debug lines quote statements' parameters, which are whole objects.
-        let quotes_objects = *metadata.level() > Level::INFO && metadata.target().starts_with("tokio_postgres");
+        // The PostgreSQL driver's debug lines quote statements' parameters, which are whole objects. kube quotes
+        // any answer that it cannot read, which may be a Secret, or a TokenReview with its token.
+        let quotes_objects = *metadata.level() > Level::INFO && metadata.target().starts_with("tokio_postgres")
+            || metadata.target() == "kube_client::client";
         !quotes_objects && self.0.load().would_enable(metadata.target(), metadata.level())
     }
 }
@@ -86,6 +88,27 @@ mod tests {
         for text in ["", "loud", "3", "info,", "=debug", "a=", "a=loud", "a b=info"] {
             assert_eq!(parse(text), None, "{text}");
         }
+    }
+
+    #[tokio::test]
+    async fn an_answer_that_kube_cannot_read_is_not_logged() {
+        use tracing_subscriber::layer::SubscriberExt;
+
+        struct Seen(Arc<parking_lot::Mutex<String>>);
+        impl<S: Subscriber> Layer<S> for Seen {
+            fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+                self.0.lock().push_str(&format!("{event:?}"));
+            }
+        }
+        let (seen, level) = (Arc::default(), LogLevel::new(parse("trace").unwrap()));
+        let _guard =
+            tracing::subscriber::set_default(tracing_subscriber::registry().with(level).with(Seen(Arc::clone(&seen))));
+        let answer =
+            |_| async { Ok::<_, std::convert::Infallible>(Response::new(Body::from(r#"{"token":"hunter2"}"#))) };
+        let client = kube::Client::new(tower::service_fn(answer), "default");
+        let error = client.request::<bool>(http::Request::new(Vec::new())).await.unwrap_err();
+        tracing::warn!(%error, "the call failed");
+        assert!(seen.lock().contains("the call failed") && !seen.lock().contains("hunter2"));
     }
 
     #[test]
