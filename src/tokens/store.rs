@@ -1,4 +1,7 @@
-use super::{signing::Signer, token::Token};
+use super::{
+    signing::{Signer, uid_for},
+    token::Token,
+};
 use crate::{Attributes, Context, Error, List, ListOptions, Result, Store, Stored, Watch, WatchOptions};
 
 pub(super) struct TokenStore {
@@ -26,9 +29,10 @@ impl Store<Token> for TokenStore {
         Ok(self.tokens.list(ctx, options).await?.filter(visible).map(Token::refreshed))
     }
 
-    async fn create(&self, ctx: &Context, token: Token) -> Result<Token> {
+    async fn create(&self, ctx: &Context, mut token: Token) -> Result<Token> {
         // Signed first, so that no Token is stored whose value was never shown.
         let value = self.signer.sign(&token, ctx.user()).await?;
+        token.metadata.uid = Some(uid_for(&value));
         let mut created = self.tokens.create(ctx, token).await?;
         created.status.iter_mut().for_each(|status| status.value = Some(value.clone()));
         Ok(created)
