@@ -4,7 +4,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use axum::{Router, response::Response};
 use futures::{FutureExt, StreamExt};
-use http::{HeaderName, HeaderValue, Request, header, request::Parts};
+use http::{HeaderName, HeaderValue, Method, Request, header, request::Parts};
 use hyper::body::Incoming;
 use tokio::time::timeout_at;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -92,7 +92,7 @@ impl Handler {
         let audit_id = audit_id(&head);
         let span = tracing::info_span!("request", audit_id = audit_id.to_str().unwrap_or_default());
         let mut record = Record::new(self.metrics.clone(), connection, audit_id.clone());
-        let syntax = refusal_syntax(&head);
+        let (syntax, bodiless) = (refusal_syntax(&head), head.method == Method::HEAD);
         let answer = AssertUnwindSafe(self.answer(head, body, &mut record)).catch_unwind().instrument(span).await;
         let answer = answer.unwrap_or_else(|_| Err(Error::internal("the request panicked")));
         let mut response = match answer.unwrap_or_else(|error| Answer::Reply(record.refuse(&error, syntax))) {
@@ -110,6 +110,10 @@ impl Handler {
                 respond(reply)
             }
         };
+        if bodiless {
+            // Over HTTP/2 hyper would send it, which clients take for a broken stream.
+            *response.body_mut() = Default::default();
+        }
         response.headers_mut().insert(AUDIT_ID, audit_id);
         response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));
         response

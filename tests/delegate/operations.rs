@@ -78,3 +78,12 @@ fn the_developer_may_impersonate_and_the_log_names_both() {
     eventually("the line", || server.log().contains(r#"user="bob" impersonator="developer" verb="create""#));
     assert_eq!(server.anonymous.with_header("impersonate-user", "bob").code(NOTES), 403);
 }
+
+#[test]
+fn a_head_gets_no_body() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    for (client, code) in [(&server.admin, 200), (&server.admin.http1(), 200), (&server.anonymous, 403)] {
+        let reply = client.send("HEAD", NOTES, "", "");
+        assert_eq!((reply.code, reply.body.len()), (code, 0));
+    }
+}
