@@ -30,6 +30,7 @@ struct Inner {
     reason: Cow<'static, str>,
     message: String,
     details: Details,
+    continue_token: Option<String>,
     /// The message still lacks the resource and the name.
     needs_subject: bool,
     /// Logged, never sent.
@@ -214,7 +215,15 @@ impl Error {
     /// A Status that is sent exactly as given.
     pub(crate) fn new(code: u16, reason: impl Into<Cow<'static, str>>, message: impl Into<String>) -> Self {
         let (reason, message) = (reason.into(), message.into());
-        Self(Box::new(Inner { code, reason, message, details: Details::default(), needs_subject: false, source: None }))
+        Self(Box::new(Inner {
+            code,
+            reason,
+            message,
+            details: Details::default(),
+            continue_token: None,
+            needs_subject: false,
+            source: None,
+        }))
     }
 
     fn about_subject(code: u16, reason: &'static str, message: impl Into<String>) -> Self {
@@ -250,6 +259,19 @@ impl Error {
 
     pub(crate) fn too_large(message: impl fmt::Display) -> Self {
         Self::new(413, "RequestEntityTooLarge", format!("Request entity too large: {message}"))
+    }
+
+    /// `replacement` goes on from the same key in a newer snapshot.
+    pub(crate) fn continue_expired(replacement: String) -> Self {
+        let mut error = Self::expired(
+            "The provided continue parameter is too old to display a consistent list result. \
+             You can start a new list without the continue parameter, or use the continue token in this \
+             response to retrieve the remainder of the results. Continuing with the provided token results \
+             in an inconsistent list - objects that were created, modified, or deleted between the time \
+             the first chunk was returned and now may show up in the list.",
+        );
+        error.0.continue_token = Some(replacement);
+        error
     }
 
     pub(crate) fn version_too_large(wanted: u64, current: u64) -> Self {
@@ -341,6 +363,9 @@ impl Error {
         });
         if !self.0.reason.is_empty() {
             status["reason"] = self.reason().into();
+        }
+        if let Some(token) = &self.0.continue_token {
+            status["metadata"]["continue"] = token.as_str().into();
         }
         if self.0.details != Details::default() {
             status["details"] = serde_json::json!(self.0.details);

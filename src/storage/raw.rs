@@ -86,20 +86,19 @@ impl Store<Encoded> for RawStore {
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Encoded>> {
         let token = options.continue_token().map(ContinueToken::decode).transpose()?;
         let version = match &token {
-            Some(token) => Some(token.revision),
+            Some(token) => Some(token.revision).filter(|revision| *revision != ContinueToken::LATEST),
             None => parse_version(options.resource_version())?,
         };
         let exactly = version.filter(|revision| *revision > 0 && (token.is_some() || options.is_exact()));
         let scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
-        let (revision, snapshot) = self.cache(version).await?.snapshot(&scope, exactly).ok_or_else(|| {
-            Error::expired(match token {
-                Some(_) => {
-                    "The provided continue parameter is too old to display a consistent list result. \
-                     You can start a new list without the continue parameter."
-                }
-                None => "The resourceVersion for the provided list is too old.",
-            })
-        })?;
+        let Some((revision, snapshot)) = self.cache(version).await?.snapshot(&scope, exactly) else {
+            return Err(match token {
+                Some(token) => Error::continue_expired(
+                    ContinueToken { revision: ContinueToken::LATEST, remaining: None, ..token }.encode(),
+                ),
+                None => Error::expired("The resourceVersion for the provided list is too old."),
+            });
+        };
         let len = match &token {
             _ if scope.has_selectors() => None,
             Some(token) => token.remaining,

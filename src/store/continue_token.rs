@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 /// Where the next page of a resumable list begins. It holds nothing local, so any replica can use it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ContinueToken {
-    /// The snapshot that every page shows.
+    /// The snapshot that every page shows, or [`Self::LATEST`].
     #[serde(rename = "rv")]
     pub revision: u64,
     /// The last key sent: `namespace/name`, or `name` at cluster scope.
@@ -17,6 +17,9 @@ pub(crate) struct ContinueToken {
 }
 
 impl ContinueToken {
+    /// In place of a snapshot that has expired: the list goes on in the newest.
+    pub(crate) const LATEST: u64 = 0;
+
     pub(crate) fn encode(&self) -> String {
         BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(self).to_string())
     }
@@ -24,7 +27,7 @@ impl ContinueToken {
     pub(crate) fn decode(token: &str) -> Result<Self> {
         let json = BASE64_URL_SAFE_NO_PAD.decode(token).ok();
         json.and_then(|json| serde_json::from_slice::<Self>(&json).ok())
-            .filter(|token| token.revision > 0 && !token.after.is_empty())
+            .filter(|token| !token.after.is_empty())
             .ok_or_else(|| Error::bad_request("invalid continue token: continue key is not valid"))
     }
 }

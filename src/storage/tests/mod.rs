@@ -88,6 +88,21 @@ async fn a_list_waits_for_a_version_from_the_future() {
     assert_eq!(store.list(&all, &at_version(u64::MAX, false)).await.unwrap_err().code(), 504);
 }
 
+#[tokio::test]
+async fn an_expired_continue_token_is_replaced_by_one_that_goes_on_from_the_same_key() {
+    let (store, all) = (Storage::at(Location::Memory(1), keeping(1)).raw("notes"), ctx(""));
+    for key in ["b", "c", "a", "d"] {
+        store.create(&all, object(key, &[], 0)).await.unwrap();
+    }
+    let page = |token: &str| ListOptions::default().with_page(10, Some(token.to_owned()));
+    let expired = crate::store::ContinueToken { revision: 3, after: "b".into(), remaining: Some(1) };
+    let status = store.list(&all, &page(&expired.encode())).await.unwrap_err().to_status();
+    assert_eq!(status["code"], 410);
+    let rest = store.list(&all, &page(status["metadata"]["continue"].as_str().unwrap())).await.unwrap();
+    assert_eq!((rest.resource_version(), rest.meta.len), (Some("5"), None));
+    assert_eq!(rest.map(|object| object.name().to_owned()).into_vec().unwrap(), ["c", "d"]);
+}
+
 #[test]
 fn a_store_that_is_refused_is_not_quoted() {
     for text in ["", "sqlite", "sqlite:", "sqlite::memory:", "mysql://a:SECRET@db", "postgres:a:SECRET@db"] {
