@@ -15,6 +15,7 @@ const BUCKETS: usize = 4096;
 #[derive(Clone, Copy, Debug)]
 pub(in crate::storage) struct Retention {
     pub changes: usize,
+    /// Or the size of the stored objects, if that is more.
     pub bytes: usize,
     pub age: Duration,
 }

@@ -188,7 +188,9 @@ impl Cache {
                 cursors.announce(&change, &mut due);
                 state.log.push(change, now);
             }
-            state.log.trim(&self.retention, now);
+            // The more there is to list, the longer a client needs its version, and the more a 410 costs.
+            let bytes = self.retention.bytes.max(state.resources.values().map(Snapshot::bytes).sum());
+            state.log.trim(&Retention { bytes, ..self.retention }, now);
             // An older snapshot would keep objects alive that the log no longer accounts for.
             state.rewound.lock().retain(|Rewound { of: (.., revision), .. }| *revision >= state.log.floor());
         }

@@ -26,9 +26,15 @@ pub(in crate::storage) struct Snapshot {
     labels: OrdSet<(u64, Key)>,
     /// How many objects each namespace has; cluster scope is the empty one.
     namespaces: OrdMap<CompactString, usize>,
+    bytes: usize,
 }
 
 impl Snapshot {
+    /// The size of every object's JSON.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub(super) fn get(&self, key: &str) -> Option<&Encoded> {
         self.objects.get(key)
     }
@@ -43,6 +49,8 @@ impl Snapshot {
             None => self.objects.remove(key),
         };
         let old = old.as_ref();
+        let size = |object: Option<&Encoded>| object.map_or(0, |object| object.json().len());
+        self.bytes = self.bytes + size(new) - size(old);
         let labels = |object| Option::into_iter(object).flat_map(Encoded::labels);
         if !labels(old).eq(labels(new)) {
             for label in labels(old) {

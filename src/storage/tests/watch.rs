@@ -81,3 +81,19 @@ async fn a_write_wakes_only_those_that_it_concerns() {
         assert_eq!(wakes.0.load(Relaxed), *expected, "{options:?}");
     }
 }
+
+#[tokio::test]
+async fn the_history_grows_with_what_is_stored() {
+    let (store, all) =
+        (Storage::at(Location::Memory(1), Retention { bytes: 20_000, ..Retention::default() }).raw("notes"), ctx(""));
+    let objects: Vec<_> = (0..100).map(|n| object(&format!("a/{n}"), &[], 10_000)).collect();
+    for object in &objects {
+        store.create(&all, object.clone()).await.unwrap();
+    }
+    for expected in [Ok(()), Err(410)] {
+        for object in &objects[..90] {
+            store.update(&all, object.clone()).await.unwrap();
+        }
+        assert_eq!(watch_after(&store, "", 101).await.map(drop).map_err(|error| error.code()), expected);
+    }
+}
