@@ -85,12 +85,14 @@ pub struct Watch<T> {
     events: BoxStream<'static, Result<Event<T>>>,
     /// Every update is a `Changed`, so selectors need no memory of what matched before.
     pub(crate) knows_old: bool,
+    /// Tells a version up to which no event is left to take, if there is one.
+    pub(crate) progress: Option<Box<dyn Fn() -> Option<u64> + Send>>,
 }
 
 impl<T: Send + 'static> Watch<T> {
     /// Takes the events from any stream.
     pub fn from_stream(events: impl Stream<Item = Result<Event<T>>> + Send + 'static) -> Self {
-        Self { events: events.boxed(), knows_old: false }
+        Self { events: events.boxed(), knows_old: false, progress: None }
     }
 
     /// Keeps the events of the objects that `keep` accepts, and every bookmark. Use it for what
@@ -108,12 +110,16 @@ impl<T: Send + 'static> Watch<T> {
 
     /// As [`map`](Self::map), for a conversion that can fail.
     pub fn try_map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> Result<U> + Send + 'static) -> Watch<U> {
-        Watch { events: self.events.map(move |event| event?.try_map(&mut convert)).boxed(), knows_old: self.knows_old }
+        Watch {
+            events: self.events.map(move |event| event?.try_map(&mut convert)).boxed(),
+            knows_old: self.knows_old,
+            progress: self.progress,
+        }
     }
 
     /// Ends the watch, as dropping it does. Closing again does nothing.
     pub fn close(&mut self) {
-        self.events = futures::stream::empty().boxed();
+        (self.events, self.progress) = (futures::stream::empty().boxed(), None);
     }
 }
 

@@ -125,7 +125,9 @@ impl Call<'_> {
 impl Watcher {
     /// A bookmark for how far the watch has come, once the initial events are over.
     pub(crate) fn bookmark(&self) -> Option<WatchEvent> {
-        self.progress.clone().map(|version| WatchEvent::Bookmark { version, ends_initial_events: false })
+        let latest = self.changes.progress.as_ref().filter(|_| self.initial.is_none()).and_then(|progress| progress());
+        let version = latest.map(|version| version.to_string()).or_else(|| self.progress.clone())?;
+        Some(WatchEvent::Bookmark { version, ends_initial_events: false })
     }
 
     fn hold(&mut self, page: Page) -> Result<Vec<Encoded>> {

@@ -126,8 +126,10 @@ impl Store<Encoded> for RawStore {
         let scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
         // A watch from a given version needs no particular state: it is silent until that is reached.
         let cache = self.cache(version.and(Some(0))).await?;
-        let mut watch = Watch::from_stream(cache.watch(scope, version.filter(|revision| *revision > 0))?);
-        watch.knows_old = true;
+        let watcher = cache.watch(scope, version.filter(|revision| *revision > 0))?;
+        let progress = watcher.progress();
+        let mut watch = Watch::from_stream(watcher);
+        (watch.knows_old, watch.progress) = (true, Some(progress));
         Ok(watch)
     }
 }

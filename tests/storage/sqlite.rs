@@ -76,3 +76,12 @@ fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     }
     assert_eq!(stored(&serve(&store_at(&folder.join("store.db"))).admin), stored(&server.admin));
 }
+
+#[test]
+fn a_selective_watch_ends_with_a_bookmark_past_the_changes_that_it_skipped() {
+    let server = serve(&store_at(&scratch().join("store.db")));
+    let (start, latest) = (create(&server.admin, "quiet"), create(&server.admin, "busy"));
+    let query = "watch=true&allowWatchBookmarks=true&timeoutSeconds=1&fieldSelector=metadata.name%3Dquiet";
+    let event = server.admin.watch(&format!("{NOTES}?{query}&resourceVersion={start}")).event();
+    assert_eq!((&event["type"], version(&event["object"])), (&json!("BOOKMARK"), latest));
+}

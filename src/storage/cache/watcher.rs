@@ -118,6 +118,17 @@ impl Cache {
     }
 }
 
+impl Watcher {
+    /// Tells the newest revision, whenever this has given every change up to it.
+    pub(in crate::storage) fn progress(&self) -> Box<dyn Fn() -> Option<u64> + Send> {
+        let (cache, cursor) = (self.cache.clone(), self.cursor.clone());
+        Box::new(move || {
+            let state = cache.state.read();
+            Some(state.log.revision()).filter(|revision| *revision > cursor.start && cursor.next.load(Relaxed) == IDLE)
+        })
+    }
+}
+
 fn too_old(revision: u64, horizon: u64) -> Error {
     Error::expired(format!("too old resource version: {revision} ({horizon})"))
 }
