@@ -25,11 +25,13 @@ pub(crate) struct RawStore {
     storage: Storage,
     resource: Arc<str>,
     above: u64,
+    /// Its revisions are given out somewhere else, so a client may know of one before it does.
+    pub(super) is_mirror: bool,
 }
 
 impl RawStore {
     pub(super) fn new(storage: Storage, resource: &str) -> Self {
-        Self { storage, resource: resource.into(), above: 0 }
+        Self { storage, resource: resource.into(), above: 0, is_mirror: false }
     }
 
     /// Writes get revisions above this one. If the storage's counter has to leap there, the history of
@@ -124,9 +126,17 @@ impl Store<Encoded> for RawStore {
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Encoded>> {
         let version = parse_version(options.resource_version())?;
         let scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
-        // A watch from a given version needs no particular state: it is silent until that is reached.
         let cache = self.cache(version.and(Some(0))).await?;
-        let watcher = cache.watch(scope, version.filter(|revision| *revision > 0))?;
+        let is_ahead = || !self.is_mirror && version.is_some_and(|revision| revision > cache.revision());
+        // Another replica may have given the version out.
+        if is_ahead() {
+            self.cache(None).await?;
+        }
+        let is_foreign = is_ahead();
+        let mut watcher = cache.watch(scope, version.filter(|revision| *revision > 0))?;
+        if is_foreign {
+            watcher.expire_soon();
+        }
         let progress = watcher.progress();
         let mut watch = Watch::from_stream(watcher);
         (watch.knows_old, watch.progress) = (true, Some(progress));

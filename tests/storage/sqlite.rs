@@ -85,3 +85,12 @@ fn a_selective_watch_ends_with_a_bookmark_past_the_changes_that_it_skipped() {
     let event = server.admin.watch(&format!("{NOTES}?{query}&resourceVersion={start}")).event();
     assert_eq!((&event["type"], version(&event["object"])), (&json!("BOOKMARK"), latest));
 }
+
+#[test]
+fn a_watch_from_before_a_restore_expires() {
+    let server = serve(&store_at(&scratch().write("store.db", FORMAT_1)));
+    let mut events = watch(&server.admin, 1_000);
+    create(&server.admin, "unseen");
+    let event = events.event();
+    assert_eq!((&event["type"], &event["object"]["code"]), (&json!("ERROR"), &json!(410)));
+}

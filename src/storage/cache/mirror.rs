@@ -24,7 +24,9 @@ impl Mirror {
     pub(crate) async fn new(resource: &str) -> Result<Self> {
         let storage = Storage::memory();
         let cache = storage.for_request().await?.0.clone();
-        Ok(Self { reader: storage.raw(resource), cache, resource: resource.into() })
+        let mut reader = storage.raw(resource);
+        reader.is_mirror = true;
+        Ok(Self { reader, cache, resource: resource.into() })
     }
 
     pub(crate) fn revision(&self) -> u64 {

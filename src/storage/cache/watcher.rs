@@ -27,6 +27,8 @@ use crate::{
 };
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
+/// How long a watch from a version that was never given out is left alone, as kube-apiserver leaves it.
+const FOREIGN_VERSION_WAIT: Duration = Duration::from_secs(10);
 /// A cursor that has been given everything. It has no place in the log, so it cannot fall behind.
 const IDLE: u64 = 0;
 
@@ -97,6 +99,8 @@ pub(in crate::storage) struct Watcher {
     sent: u64,
     bookmarked: u64,
     bookmarks: Interval,
+    /// It expires when its first bookmark is due.
+    foreign: bool,
     ended: bool,
 }
 
@@ -114,11 +118,25 @@ impl Cache {
         drop(state);
         let mut bookmarks = tokio::time::interval_at(Instant::now() + BOOKMARK_PERIOD, BOOKMARK_PERIOD);
         bookmarks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Ok(Watcher { cache: self.clone(), cursor, sent: start, bookmarked: start, bookmarks, ended: false })
+        Ok(Watcher {
+            cache: self.clone(),
+            cursor,
+            sent: start,
+            bookmarked: start,
+            bookmarks,
+            foreign: false,
+            ended: false,
+        })
     }
 }
 
 impl Watcher {
+    /// For a version from another history, as after a restore: the client would miss all until the counter is back there.
+    pub(in crate::storage) fn expire_soon(&mut self) {
+        self.foreign = true;
+        self.bookmarks.reset_after(FOREIGN_VERSION_WAIT);
+    }
+
     /// Tells the newest revision, whenever this has given every change up to it.
     pub(in crate::storage) fn progress(&self) -> Box<dyn Fn() -> Option<u64> + Send> {
         let (cache, cursor) = (self.cache.clone(), self.cursor.clone());
@@ -146,6 +164,11 @@ impl Stream for Watcher {
         cursor.waker.register(cx.waker());
         while cursor.next.load(Relaxed) == IDLE {
             task::ready!(this.bookmarks.poll_tick(cx));
+            if this.foreign {
+                this.ended = true;
+                let message = format!("resource version {} is not from this storage's history", cursor.start);
+                return Poll::Ready(Some(Err(Error::expired(message))));
+            }
             let state = this.cache.state.read();
             if cursor.next.load(Relaxed) == IDLE && state.log.revision() > this.bookmarked {
                 this.bookmarked = state.log.revision();
