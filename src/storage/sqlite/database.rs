@@ -96,8 +96,8 @@ impl Database {
     }
 
     fn try_open(path: &Path, cache: &Cache) -> Result<Self, Refusal> {
-        // SQLite gives some relative names a meaning of their own.
-        let path = std::path::absolute(path)?;
+        // SQLite gives some relative names a meaning of their own, and keeps its log beside a link's target.
+        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let has_log = fs::metadata(log_of(&path)).is_ok_and(|log| log.len() > 0);
         if fs::metadata(&path).map_or(true, |file| file.len() == 0) {
             if has_log {

@@ -162,7 +162,15 @@ async fn the_log_of_a_refused_file_is_left_too() {
     newer.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
     newer.execute_batch("PRAGMA user_version = 2").unwrap();
     drop(newer);
-    assert_refused_untouched(&path, "use a newer kube-delegate").await;
+    let link = path.with_file_name("link-to-store.db");
+    #[cfg(unix)]
+    std::os::unix::fs::symlink(&path, &link).unwrap();
+    let names = [&path, &link].into_iter().filter(|name| name.exists());
+    for name in names.clone() {
+        assert_refused_untouched(name, "use a newer kube-delegate").await;
+    }
     fs::write(&path, "").unwrap();
-    assert_refused_untouched(&path, "damaged").await;
+    for name in names {
+        assert_refused_untouched(name, "damaged").await;
+    }
 }
