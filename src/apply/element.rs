@@ -5,7 +5,7 @@ use std::{cmp::Ordering, fmt};
 use compact_str::{CompactString, format_compact};
 use serde_json::Value;
 
-use super::go_json;
+use crate::codec::go_json;
 
 /// A step, held as its one canonical spelling in FieldsV1: `f:name` for a field, `k:{"name":"a"}` for an
 /// item of a list map, `v:"a"` for an item of a set, and `i:0` for a position, which only clients write.

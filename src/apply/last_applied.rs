@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::{check::check, compare::compare, go_json, prune::claims, set::Set, shape::Shape};
+use super::{check::check, compare::compare, prune::claims, set::Set, shape::Shape};
+use crate::{codec::go_json, metadata::MAX_ANNOTATION_BYTES};
 
 /// The only manager that is treated so.
 pub(super) const MANAGER: &str = "kubectl";
 const ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
-const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
 fn annotation(object: &Value) -> Option<&str> {
     object["metadata"]["annotations"][ANNOTATION].as_str().filter(|text| !text.is_empty())

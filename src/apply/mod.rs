@@ -46,23 +46,6 @@ fn in_version<'a>(versions: &dyn Versions, object: &'a Value, from: &str, to: &s
     if from == to { Ok(Cow::Borrowed(object)) } else { versions.convert(object, to).map(Cow::Owned) }
 }
 
-/// JSON as Go writes it, with sorted keys and HTML's characters escaped, for text that clients compare.
-fn go_json(value: &Value) -> String {
-    let text = match value {
-        Value::Object(_) | Value::Array(_) => {
-            let mut sorted = value.clone();
-            sorted.sort_all_objects();
-            sorted.to_string()
-        }
-        scalar => scalar.to_string(),
-    };
-    let escaped = ['<', '>', '&', '\u{2028}', '\u{2029}'];
-    escaped.into_iter().fold(text, |text, c| match text.contains(c) {
-        true => text.replace(c, &format!("\\u{:04x}", u32::from(c))),
-        false => text,
-    })
-}
-
 /// Whatever FieldsV1 parses is written back in a form that means the same.
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(fields: &Value) {

@@ -66,3 +66,20 @@ pub(crate) fn depth(value: &Value) -> usize {
 pub(crate) fn too_deep(max: usize) -> String {
     format!("exceeded max depth of {max}")
 }
+
+/// JSON as Go writes it, with sorted keys and HTML's characters escaped, for text that clients compare.
+pub(crate) fn go_json(value: &Value) -> String {
+    let text = match value {
+        Value::Object(_) | Value::Array(_) => {
+            let mut sorted = value.clone();
+            sorted.sort_all_objects();
+            sorted.to_string()
+        }
+        scalar => scalar.to_string(),
+    };
+    let escaped = ['<', '>', '&', '\u{2028}', '\u{2029}'];
+    escaped.into_iter().fold(text, |text, c| match text.contains(c) {
+        true => text.replace(c, &format!("\\u{:04x}", u32::from(c))),
+        false => text,
+    })
+}

@@ -9,11 +9,11 @@ use crate::{
     auth::Attributes,
     context::{FieldValidation, WriteOptions},
     error::{Cause, Error, Result, Subject},
+    metadata::MAX_MANAGER_BYTES,
     rest::{Body, Change, WatchStart},
     store::{ListOptions, WatchOptions},
 };
 
-const MAX_FIELD_MANAGER_BYTES: usize = 128;
 const MATCH: &str = "resourceVersionMatch";
 
 pub(super) fn list(query: &Query<'_>, request: &Attributes) -> Result<ListOptions> {
@@ -97,8 +97,8 @@ pub(super) fn write(query: &Query<'_>, headers: &HeaderMap, change: Option<Chang
         None if change == Some(Change::Apply) => {
             causes.push(Cause::required("fieldManager", "is required for apply patch"))
         }
-        Some(manager) if manager.len() > MAX_FIELD_MANAGER_BYTES => {
-            causes.push(Cause::too_long("fieldManager", MAX_FIELD_MANAGER_BYTES))
+        Some(manager) if manager.len() > MAX_MANAGER_BYTES => {
+            causes.push(Cause::too_long("fieldManager", MAX_MANAGER_BYTES))
         }
         Some(manager) if manager.contains(char::is_control) => {
             causes.push(Cause::invalid("fieldManager", manager, "must be printable"))
@@ -189,7 +189,7 @@ fn delete_from_body(body: &Body) -> Result<DeleteOptions> {
 fn manager_from_user_agent(headers: &HeaderMap) -> String {
     let agent = String::from_utf8_lossy(headers.get(header::USER_AGENT).map_or(&[], |agent| agent.as_bytes()));
     let mut manager: String = agent.chars().take_while(|c| *c != '/').filter(|c| !c.is_control()).collect();
-    manager.truncate(manager.floor_char_boundary(MAX_FIELD_MANAGER_BYTES));
+    manager.truncate(manager.floor_char_boundary(MAX_MANAGER_BYTES));
     manager
 }
 

@@ -6,4 +6,4 @@ mod tests;
 mod validate;
 
 pub(crate) use coerce::{coerce, parse_time};
-pub(crate) use validate::{validate, validate_embedded, warnings};
+pub(crate) use validate::{MAX_ANNOTATION_BYTES, MAX_MANAGER_BYTES, validate, validate_embedded, warnings};

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::{error::Cause, names};
 
-const MAX_ANNOTATION_BYTES: usize = 256 << 10;
-const MAX_MANAGER_BYTES: usize = 128;
+pub(crate) const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+pub(crate) const MAX_MANAGER_BYTES: usize = 128;
 const MAX_SUBRESOURCE_BYTES: usize = 256;
 /// So that a huge bad object gets a small refusal.
 const MAX_CAUSES: usize = 1000;

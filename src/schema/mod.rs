@@ -19,4 +19,3 @@ mod values;
 pub(crate) use node::{ListType, Node, Type};
 pub(crate) use pattern::Pattern;
 pub(crate) use uri::Uri;
-pub(crate) use values::go_float;

@@ -11,7 +11,7 @@ use super::{
     path::Path,
     validate::{MAX_CAUSES, Scope},
 };
-use crate::error::Cause;
+use crate::{codec::go_float, error::Cause};
 
 /// Checks `new` against `node`, letting pass whatever is the same in `old`.
 pub(super) fn check(node: &Node, new: &Value, old: Option<&Value>, scope: Scope, causes: &mut Vec<Cause>) {
@@ -243,13 +243,4 @@ fn is_same(allowed: &Value, value: &Value) -> bool {
 fn is_multiple(value: f64, factor: f64) -> bool {
     let times = if factor < 1.0 { 1.0 / factor * value } else { value / factor }.abs();
     times < 2f64.powi(53) && (times.fract() == 0.0 || times.fract() / (times + times.trunc()) < 1e-9 && times >= 1.0)
-}
-
-/// A float as Go's `%v` prints it.
-pub(crate) fn go_float(value: f64) -> String {
-    let scientific = format!("{value:e}");
-    match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
-        Some((digits, power)) if !(-4..6).contains(&power) => format!("{digits}e{power:+03}"),
-        _ => value.to_string(),
-    }
 }

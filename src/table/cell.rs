@@ -76,10 +76,7 @@ fn print(value: &Value) -> String {
     match value {
         Value::Null => "<no value>".into(),
         Value::Number(number) if number.is_f64() => codec::go_float(number.as_f64().unwrap_or_default()),
-        _ => {
-            let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
-            ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(value.to_string(), escape)
-        }
+        _ => codec::go_json(value),
     }
 }
 

@@ -1,7 +1,7 @@
 use super::{Function, or_fail, overloads, read};
 use crate::{
     cel::{Error, Result, cost::Meter, value::Val},
-    schema::go_float,
+    codec::go_float,
 };
 
 pub(super) fn function(name: &str) -> Option<Function> {
