@@ -93,6 +93,7 @@ mod duration;
 mod jsonpath;
 mod names;
 mod object;
+mod timestamp;
 
 mod cel;
 mod metadata;

@@ -2,10 +2,10 @@
 
 use std::mem::take;
 
-use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::{element::Malformed, fields_v1, set::Set};
+use crate::timestamp;
 
 /// Beyond this many Update entries, the oldest are folded into one for each version.
 const MAX_UPDATERS: usize = 10;
@@ -119,7 +119,7 @@ pub(super) fn read_untrusted(managed_fields: Value) -> Result<Vec<Entry>, Malfor
     for entry in &mut entries {
         entry.fields = fields_v1::encode(&fields_v1::parse(&entry.fields)?);
         if !entry.time.is_empty() {
-            entry.time = in_seconds(entry.time.parse().map_err(|_| Malformed)?);
+            entry.time = timestamp::format(entry.time.parse().map_err(|_| Malformed)?);
         }
     }
     Ok(entries)
@@ -150,14 +150,6 @@ pub(super) fn write(mut entries: Vec<Entry>, object: &mut Value) {
     {
         metadata["managedFields"] = entries.into_iter().map(Entry::into_json).collect();
     }
-}
-
-pub(super) fn now() -> String {
-    in_seconds(Timestamp::now())
-}
-
-fn in_seconds(time: Timestamp) -> String {
-    format!("{time:.0}")
 }
 
 /// Keeps the number of Update entries bounded, however many managers write.

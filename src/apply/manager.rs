@@ -16,7 +16,10 @@ use super::{
     set::Set,
     shape::Shape,
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    timestamp,
+};
 
 /// Owns what an object with no managedFields had when it was first applied to.
 const BEFORE_FIRST_APPLY: &str = "before-first-apply";
@@ -85,7 +88,7 @@ impl FieldManager<'_> {
         own.give_up(&removed);
         if !written.is_empty() {
             own.claim(written);
-            own.time = entries::now();
+            own.time = timestamp::now();
         }
         entries.extend(Some(own).filter(|own| !own.is_empty()));
         entries::cap_updaters(entries);
@@ -133,7 +136,7 @@ impl FieldManager<'_> {
         claimed.subtract(&UNOWNED);
         own.claim(claimed);
         if !live.is_some_and(|live| entries::same_content(live, &merged)) {
-            own.time = entries::now();
+            own.time = timestamp::now();
         }
         entries.extend(Some(own).filter(|own| !own.is_empty()));
         if let Some(applied) = by_kubectl {

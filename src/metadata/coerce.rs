@@ -1,5 +1,6 @@
-use jiff::Timestamp;
 use serde_json::{Map, Value};
+
+use crate::timestamp;
 
 /// The Go type of a field, which decides what it accepts and when it is left out.
 #[derive(Clone, Copy)]
@@ -148,24 +149,14 @@ impl Struct {
     }
 }
 
-/// Reads RFC 3339, without the other spellings that ISO 8601 allows.
-pub(crate) fn parse_time(text: &str) -> Option<Timestamp> {
-    let bytes = text.as_bytes();
-    let is_shaped = bytes.len() >= 20
-        && (bytes[4], bytes[10], bytes[16]) == (b'-', b'T', b':')
-        && bytes[17] != b'6'
-        && (text.ends_with('Z') || bytes[bytes.len() - 3] == b':');
-    text.parse().ok().filter(|_| is_shaped)
-}
-
 /// Rewrites a time in UTC and whole seconds. Returns whether it is more than Go's zero time.
 fn normalize_time(text: &mut String) -> Result<bool, String> {
-    let Some(time) = parse_time(text) else {
+    let Some(time) = timestamp::parse(text) else {
         let shown = &text[..text.floor_char_boundary(64)];
         return Err(format!("parsing time {shown:?} as \"2006-01-02T15:04:05Z07:00\": cannot parse it"));
     };
     if text.len() != 20 {
-        *text = time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+        *text = timestamp::format(time);
     }
     Ok(text != "0001-01-01T00:00:00Z")
 }

@@ -5,5 +5,5 @@ mod coerce;
 mod tests;
 mod validate;
 
-pub(crate) use coerce::{coerce, parse_time};
+pub(crate) use coerce::coerce;
 pub(crate) use validate::{MAX_ANNOTATION_BYTES, MAX_MANAGER_BYTES, validate, validate_embedded, warnings};

@@ -4,6 +4,7 @@ use super::{Body, Call, Outcome, Part, fields};
 use crate::{
     error::{Error, Result},
     object::Encoded,
+    timestamp,
 };
 
 /// Go's figures: with 5 characters, 8 tries make a clash unlikely even among a million names.
@@ -66,7 +67,7 @@ impl Call<'_> {
         }
         if !endpoint.store_owns_metadata {
             fields::set(metadata, "uid", uuid::Uuid::new_v4().to_string());
-            fields::set(metadata, "creationTimestamp", fields::now());
+            fields::set(metadata, "creationTimestamp", timestamp::now());
             fields::set(metadata, "generation", 1);
         }
         self.mutate(None, object, part).await?;

@@ -7,6 +7,7 @@ use crate::{
     error::{Error, Result, Subject},
     object::Encoded,
     store::ListOptions,
+    timestamp,
 };
 
 /// The garbage collector's finalizer for each propagation policy.
@@ -113,7 +114,7 @@ impl Call<'_> {
         let metadata = fields::metadata(&mut marked);
         fields::set(metadata, "finalizers", finalizers);
         if !fields::is_deleting(object) {
-            fields::set(metadata, "deletionTimestamp", fields::now());
+            fields::set(metadata, "deletionTimestamp", timestamp::now());
             fields::set(metadata, "deletionGracePeriodSeconds", 0);
             fields::set(metadata, "generation", fields::generation(object).saturating_add(1));
         }

@@ -50,8 +50,3 @@ pub(super) fn copy(from: &Value, to: &mut Value, key: &str) {
         None => map(to).remove(key),
     };
 }
-
-/// The time now, to the second, as Kubernetes writes it.
-pub(super) fn now() -> String {
-    format!("{:.0}", jiff::Timestamp::now())
-}

@@ -4,13 +4,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{codec, definition::CellType};
+use crate::{codec, definition::CellType, timestamp};
 
 /// Stands for an age. The time follows, as microseconds in eight bytes.
 const AGE: u8 = 1;
-
-/// What Go calls no time at all: the first moment of the year 1.
-const ZERO_TIME_SECONDS: i64 = -62_135_596_800;
 
 /// A length of time in seconds, and its letter.
 type Unit = (i64, u8);
@@ -44,8 +41,8 @@ pub(super) fn compile(value: Option<&Value>, r#type: CellType, row: &mut Vec<u8>
         (CellType::Integer, Some(Value::Number(number))) => {
             write_json(&number.as_i64().or(number.as_f64().map(|float| float as i64)), row);
         }
-        (CellType::Date, Some(Value::String(text))) => match parse_time(text) {
-            Some(time) if time.as_second() != ZERO_TIME_SECONDS => {
+        (CellType::Date, Some(Value::String(text))) => match timestamp::parse(text) {
+            Some(time) if time.as_second() != timestamp::ZERO_SECOND => {
                 row.push(AGE);
                 row.extend(time.as_microsecond().to_le_bytes());
             }
@@ -78,17 +75,6 @@ fn print(value: &Value) -> String {
         Value::Number(number) if number.is_f64() => codec::go_float(number.as_f64().unwrap_or_default()),
         _ => codec::go_json(value),
     }
-}
-
-/// RFC 3339 only, where jiff would take much of ISO 8601.
-fn parse_time(text: &str) -> Option<Timestamp> {
-    let strict = match text.as_bytes() {
-        [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', b'0'..=b'5', rest @ ..] => {
-            matches!(rest, [.., b'Z'] | [.., b'+' | b'-', _, _, b':', _, _])
-        }
-        _ => false,
-    };
-    text.parse().ok().filter(|_| strict)
 }
 
 fn write_age(seconds: i64, out: &mut Vec<u8>) {

@@ -7,12 +7,10 @@ use jiff::{
 use super::{Function, or_fail, overloads, read};
 use crate::{
     cel::{Error, Result, cost::Meter, value::Val},
-    metadata,
     schema::format,
+    timestamp,
 };
 
-/// 0001-01-01T00:00:00Z.
-const FIRST_SECOND: i64 = -62_135_596_800;
 /// Looking up a time zone by name may read a file.
 const ZONE_COST: usize = 100;
 
@@ -23,7 +21,7 @@ pub(super) fn function(name: &str) -> Option<Function> {
             [Val::Int(second)] => in_range(Timestamp::from_second(*second).ok())?,
             [Val::String(text)] => {
                 let why = "type conversion error from 'string' to 'google.protobuf.Timestamp'";
-                in_range(Some(or_fail(metadata::parse_time(read(text, meter)?), why)?))?
+                in_range(Some(or_fail(timestamp::parse(read(text, meter)?), why)?))?
             },
         ),
         "duration" => overloads!(meter,
@@ -48,7 +46,7 @@ pub(super) fn function(name: &str) -> Option<Function> {
 }
 
 pub(super) fn in_range<'a>(time: Option<Timestamp>) -> Result<Val<'a>> {
-    or_fail(time.filter(|time| time.as_second() >= FIRST_SECOND).map(Val::Timestamp), "timestamp overflow")
+    or_fail(time.filter(|time| time.as_second() >= timestamp::ZERO_SECOND).map(Val::Timestamp), "timestamp overflow")
 }
 
 /// A field of a timestamp, in UTC or a given zone; or the length of a duration in units of so many nanoseconds.

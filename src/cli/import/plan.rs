@@ -9,7 +9,7 @@ use super::{
     ledger::{Ledger, digest},
     source::{Source, key},
 };
-use crate::{Encoded, Result, ServerError, cli::stored::Resource};
+use crate::{Encoded, Result, ServerError, cli::stored::Resource, timestamp};
 
 /// How many objects a message names.
 const NAMED: usize = 3;
@@ -140,7 +140,7 @@ fn identified(object: Encoded, stored: Option<&Encoded>) -> Result<Encoded> {
     let stored: Value = stored.map(Encoded::decode).transpose()?.unwrap_or_default();
     let fresh: [(_, Value); 3] = [
         ("uid", uuid::Uuid::new_v4().to_string().into()),
-        ("creationTimestamp", format!("{:.0}", jiff::Timestamp::now()).into()),
+        ("creationTimestamp", timestamp::now().into()),
         ("generation", 1.into()),
     ];
     for (field, fresh) in fresh {

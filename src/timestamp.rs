@@ -1,0 +1,43 @@
+//! Times as Kubernetes reads and writes them.
+
+use jiff::Timestamp;
+
+/// What Go calls no time at all: the first second of the year 1.
+pub(crate) const ZERO_SECOND: i64 = -62_135_596_800;
+
+/// RFC 3339 only, where jiff would take much of ISO 8601.
+pub(crate) fn parse(text: &str) -> Option<Timestamp> {
+    let strict = match text.as_bytes() {
+        [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', b'0'..=b'5', rest @ ..] => {
+            matches!(rest, [.., b'Z'] | [.., b'+' | b'-', _, _, b':', _, _])
+        }
+        _ => false,
+    };
+    text.parse().ok().filter(|_| strict)
+}
+
+/// In UTC and whole seconds.
+pub(crate) fn format(time: Timestamp) -> String {
+    format!("{time:.0}")
+}
+
+pub(crate) fn now() -> String {
+    format(Timestamp::now())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_rfc_3339_is_read() {
+        for text in ["1969-12-31T23:59:58Z", "1969-12-31T23:59:58.9Z", "1970-01-01T00:59:58+01:00"] {
+            assert_eq!(parse(text).map(format).as_deref(), Some("1969-12-31T23:59:58Z"), "{text}");
+        }
+        for text in
+            ["2024-01-01 00:00:00Z", "2024-01-01T00:00Z", "2024-01-01T00:00:60Z", "2024-01-01T00:00:00+01:00:00"]
+        {
+            assert_eq!(parse(text), None, "{text}");
+        }
+    }
+}
