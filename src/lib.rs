@@ -94,6 +94,7 @@ mod jsonpath;
 mod names;
 mod object;
 mod timestamp;
+mod tls;
 
 mod cel;
 mod metadata;
@@ -120,7 +121,6 @@ mod openapi;
 
 mod cluster;
 mod http;
-mod tls;
 
 mod install;
 mod server;
