@@ -90,6 +90,7 @@ mod error;
 
 mod codec;
 mod duration;
+mod flags;
 mod jsonpath;
 mod names;
 mod object;

@@ -1,6 +1,6 @@
 use std::{path::PathBuf, time::Duration};
 
-use crate::{Definition, Encoded, ServerBuilder, ServerError, duration, tokens::Tokens};
+use crate::{Definition, Encoded, ServerBuilder, ServerError, duration, flags::ArgExt, tokens::Tokens};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Resources")]
@@ -10,8 +10,7 @@ pub(super) struct ResourceOptions {
     pub crd: Vec<PathBuf>,
 
     /// Serve tokens.delegate.example.com, and accept those Tokens as credentials (always on under dev)
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = false)]
-    #[arg(default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, switch = false)]
     pub tokens: bool,
 
     /// How long a Token lasts if it does not say [default: 24h, or the maximum if that is less]

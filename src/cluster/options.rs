@@ -1,9 +1,11 @@
 use std::{path::PathBuf, time::Duration};
 
-use clap::{ArgAction, builder::BoolishValueParser};
 use http::HeaderName;
 
-use crate::duration;
+use crate::{
+    duration,
+    flags::{self, ArgExt},
+};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Authentication")]
@@ -13,13 +15,11 @@ pub(crate) struct AuthenticationOptions {
     pub authentication_kubeconfig: Option<PathBuf>,
 
     /// Do not read the ConfigMap kube-system/extension-apiserver-authentication; trust only the CA files given here
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = false)]
-    #[arg(default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, switch = false)]
     pub authentication_skip_lookup: bool,
 
     /// Start even if that ConfigMap cannot be read; its CAs are trusted once it can
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = false)]
-    #[arg(default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, switch = false)]
     pub authentication_tolerate_lookup_failure: bool,
 
     /// How long to remember the answer to a TokenReview
@@ -89,19 +89,14 @@ impl AuthorizationOptions {
 
 impl Default for AuthenticationOptions {
     fn default() -> Self {
-        without_flags()
+        flags::parse(&[]).expect("every flag is optional")
     }
 }
 
 impl Default for AuthorizationOptions {
     fn default() -> Self {
-        without_flags()
+        flags::parse(&[]).expect("every flag is optional")
     }
-}
-
-fn without_flags<T: clap::Args>() -> T {
-    let matches = T::augment_args(clap::Command::new("defaults")).get_matches_from(["defaults"]);
-    T::from_arg_matches(&matches).expect("every flag is optional")
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use crate::{
     cluster::{AdmissionOptions, AuthenticationOptions, AuthorizationOptions},
     duration,
     error::ServerError,
+    flags,
     http::LimitOptions,
     install::RegisterOptions,
 };
@@ -55,9 +56,7 @@ impl ServerConfig {
 impl CommonOptions {
     /// The defaults, with objects in memory whatever the environment says.
     pub(crate) fn in_memory() -> Result<Self, ServerError> {
-        let command = <Self as clap::Args>::augment_args(clap::Command::new("defaults").no_binary_name(true));
-        let matches = command.try_get_matches_from(["--store=memory"]).map_err(ServerError::usage)?;
-        clap::FromArgMatches::from_arg_matches(&matches).map_err(ServerError::usage)
+        flags::parse(&["--store=memory"]).map_err(ServerError::usage)
     }
 }
 

@@ -20,6 +20,7 @@ use super::policy_rule;
 use crate::{
     duration,
     error::{BoxError, ServerError, chain},
+    flags::ArgExt,
     install::program_name,
 };
 
@@ -30,8 +31,7 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 #[command(next_help_heading = "Leader election")]
 pub(crate) struct ElectionOptions {
     /// Run periodic tasks, if there are any, only on the replica that holds a Lease
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = true)]
-    #[arg(default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, switch = true)]
     leader_elect: bool,
 
     /// How long the other replicas wait for a silent leader
