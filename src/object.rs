@@ -227,6 +227,10 @@ impl Encoded {
         self.text_at(self.0.head.api_version_at)
     }
 
+    pub(crate) fn key(&self) -> String {
+        key_of(self.namespace(), self.name())
+    }
+
     /// The JSON of `metadata` alone.
     pub(crate) fn metadata_json(&self) -> &str {
         &self.json()[self.0.head.metadata_at.range()]
@@ -358,6 +362,11 @@ impl<'de> Deserialize<'de> for Encoded {
         Self::new(&serde_json::Value::deserialize(deserializer)?)
             .map_err(|error| serde::de::Error::custom(error.hidden_cause().unwrap_or_default()))
     }
+}
+
+/// `namespace/name`, or `name` at cluster scope: the order of a list.
+pub(crate) fn key_of(namespace: Option<&str>, name: &str) -> String {
+    namespace.map_or_else(|| name.to_owned(), |namespace| [namespace, "/", name].concat())
 }
 
 #[cfg(test)]

@@ -74,8 +74,3 @@ impl Filter {
         self.endpoint.present(stored, &self.version)
     }
 }
-
-/// `namespace/name`, or `name` at cluster scope: the order of a list.
-pub(super) fn key(object: &Encoded) -> String {
-    object.namespace().map_or_else(|| object.name().to_owned(), |namespace| [namespace, "/", object.name()].concat())
-}

@@ -2,7 +2,7 @@ use std::iter::Peekable;
 
 use super::{
     Call,
-    filter::{Filter, key},
+    filter::Filter,
     versions::{hash, version_from},
 };
 use crate::{
@@ -82,7 +82,7 @@ impl Page {
             && self.items.peek().is_some()
         {
             let remaining = self.len.map(|len| len.saturating_sub(self.sent as u64));
-            self.meta.continue_token = Some(ContinueToken { revision, after: key(&last), remaining }.encode());
+            self.meta.continue_token = Some(ContinueToken { revision, after: last.key(), remaining }.encode());
             self.meta.remaining = remaining;
         }
         self.meta.clone()
@@ -111,7 +111,7 @@ fn select(items: Items, filter: &Filter, sort: bool) -> Result<Vec<Encoded>> {
         .filter_map(|stored| stored.and_then(|stored| filter.select(stored)).transpose())
         .collect::<Result<Vec<_>>>()?;
     if sort {
-        selected.sort_by_cached_key(key);
+        selected.sort_by_cached_key(Encoded::key);
     }
     Ok(selected)
 }

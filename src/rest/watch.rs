@@ -5,11 +5,7 @@ use std::{
 
 use futures::{Stream, StreamExt};
 
-use super::{
-    Call, Page,
-    filter::{Filter, key},
-    list::too_old,
-};
+use super::{Call, Page, filter::Filter, list::too_old};
 use crate::{
     error::Result,
     object::Encoded,
@@ -132,7 +128,7 @@ impl Watcher {
 
     fn hold(&mut self, page: Page) -> Result<Vec<Encoded>> {
         let objects = page.collect::<Result<Vec<_>>>()?;
-        self.held = Some(objects.iter().map(|object| (key(object), object.clone())).collect());
+        self.held = Some(objects.iter().map(|object| (object.key(), object.clone())).collect());
         Ok(objects)
     }
 
@@ -168,8 +164,8 @@ impl Watcher {
         }
         let selected = self.filter.select(object.clone())?;
         let before = match (&mut self.held, &selected) {
-            (Some(held), Some(selected)) if kind != "DELETED" => held.insert(key(selected), selected.clone()),
-            (Some(held), _) => held.remove(&key(&object)),
+            (Some(held), Some(selected)) if kind != "DELETED" => held.insert(selected.key(), selected.clone()),
+            (Some(held), _) => held.remove(&object.key()),
             (None, _) => None,
         };
         let (before, sure) = match old {

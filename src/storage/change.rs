@@ -4,16 +4,12 @@ use std::sync::Arc;
 
 use crate::{
     error::{Error, Result},
-    object::Encoded,
+    object::{Encoded, key_of},
     watch::Event,
 };
 
 /// `namespace/name`, or `name` at cluster scope. Keys sort as etcd's do.
 pub(super) type Key = Arc<str>;
-
-pub(super) fn key_of(namespace: Option<&str>, name: &str) -> String {
-    namespace.map_or_else(|| name.to_owned(), |namespace| [namespace, "/", name].concat())
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Operation {

@@ -6,12 +6,12 @@ use super::{
     Storage,
     backend::Backend,
     cache::{Cache, Scope},
-    change::{Operation, Write, key_of},
+    change::{Operation, Write},
 };
 use crate::{
     context::Context,
     error::{Error, Result},
-    object::Encoded,
+    object::{Encoded, key_of},
     store::{ContinueToken, List, ListOptions, Store, WatchOptions},
     watch::Watch,
 };

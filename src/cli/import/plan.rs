@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Progress,
     ledger::{Ledger, digest},
-    source::{Source, key},
+    source::Source,
 };
 use crate::{Encoded, Result, ServerError, cli::stored::Resource, timestamp};
 
@@ -55,7 +55,7 @@ impl<'a> Plan<'a> {
         let Source { resource, mut objects, listed, .. } = source;
         let unreadable = |error| resource.unreadable(error);
         let stored = resource.list(None).await?.into_vec().map_err(unreadable)?;
-        let mut stored: BTreeMap<_, _> = stored.into_iter().map(|object| (key(&object), object)).collect();
+        let mut stored: BTreeMap<_, _> = stored.into_iter().map(|object| (object.key(), object)).collect();
         let ledger = Ledger::load(resource).await.map_err(unreadable)?;
         let keys: BTreeSet<String> = objects.keys().chain(ledger.keys()).cloned().collect();
         if policy.prune && !listed && objects.is_empty() && !keys.is_empty() {

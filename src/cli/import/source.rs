@@ -23,11 +23,6 @@ pub(super) struct Source<'a> {
     progress: Progress<'a>,
 }
 
-/// `namespace/name`, or `name` at cluster scope.
-pub(super) fn key(object: &Encoded) -> String {
-    object.namespace().map_or_else(|| object.name().into(), |namespace| format!("{namespace}/{}", object.name()))
-}
-
 impl<'a> Source<'a> {
     pub(super) fn new(resource: &'a Resource, lenient: bool) -> Self {
         let progress = Progress::new(resource, "read".into());
@@ -51,7 +46,7 @@ impl<'a> Source<'a> {
             (object, _) => object,
         };
         self.progress.advance(1);
-        match self.objects.insert(key(&object), object.clone()) {
+        match self.objects.insert(object.key(), object.clone()) {
             Some(other) if other.json() != object.json() => {
                 Err(format!("{subject} has been given before, with other contents; keep one"))
             }

@@ -15,7 +15,7 @@ use kube::{
 use parking_lot::RwLock;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::error::chain;
+use crate::{error::chain, object::key_of};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
@@ -136,8 +136,7 @@ impl<T> State<T> {
 }
 
 fn key(object: &DynamicObject) -> Box<str> {
-    let name = object.metadata.name.as_deref().unwrap_or_default();
-    object.metadata.namespace.as_ref().map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}").into())
+    key_of(object.metadata.namespace.as_deref(), object.metadata.name.as_deref().unwrap_or_default()).into()
 }
 
 fn code(error: &watcher::Error) -> Option<u16> {

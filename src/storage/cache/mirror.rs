@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::{Cache, State};
 use crate::{
     error::Result,
-    object::Encoded,
+    object::{Encoded, key_of},
     storage::{
         RawStore, Storage,
-        change::{Change, at_revision, key_of},
+        change::{Change, at_revision},
     },
 };
 
@@ -42,7 +42,7 @@ impl Mirror {
         let mut state = State::starting_after(revision);
         let snapshot = state.resources.entry(self.resource.clone()).or_default();
         for object in &objects {
-            snapshot.set(&key_of(object.namespace(), object.name()).into(), Some(object));
+            snapshot.set(&object.key().into(), Some(object));
         }
         self.cache.start_over(state);
     }

@@ -7,8 +7,8 @@ use imbl::{OrdMap, OrdSet};
 
 use super::scope::{Scope, fingerprint};
 use crate::{
-    object::Encoded,
-    storage::change::{Key, key_of},
+    object::{Encoded, key_of},
+    storage::change::Key,
 };
 
 /// How many candidates a list takes from the tree at a time.

@@ -4,8 +4,8 @@ use fastrand::Rng;
 
 use super::*;
 use crate::{
+    object::key_of,
     selector::{FieldSelector, LabelSelector},
-    storage::change::key_of,
     store::ContinueToken,
 };
 
