@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    dev::write_private,
+    private_file::write_private,
     stored::{self, Resource, StoredOptions, say},
 };
 use crate::{Encoded, ServerBuilder, ServerError, codec};

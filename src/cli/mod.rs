@@ -5,6 +5,7 @@ mod export;
 mod import;
 mod logging;
 mod manifests;
+mod private_file;
 mod resources;
 mod stored;
 

@@ -27,17 +27,22 @@ impl ResourceOptions {
         Self { tokens: true, ..self }
     }
 
-    pub(super) fn add_to(&self, mut server: ServerBuilder) -> Result<ServerBuilder, ServerError> {
-        for path in &self.crd {
-            for definition in Definition::load(path)? {
-                let delegate = server.storage().delegate_with_definition::<Encoded>(definition);
-                server = server.resource(delegate);
-            }
-        }
+    pub(super) fn add_to(&self, server: ServerBuilder) -> Result<ServerBuilder, ServerError> {
+        let mut server = add_crds(server, &self.crd)?;
         if self.tokens {
             let tokens = Tokens::new(&server.storage(), self.token_default_ttl, self.token_max_ttl)?;
             server = server.authenticator(tokens.authenticator()).resource(tokens.delegate());
         }
         Ok(server)
     }
+}
+
+pub(super) fn add_crds(mut server: ServerBuilder, paths: &[PathBuf]) -> Result<ServerBuilder, ServerError> {
+    for path in paths {
+        for definition in Definition::load(path)? {
+            let delegate = server.storage().delegate_with_definition::<Encoded>(definition);
+            server = server.resource(delegate);
+        }
+    }
+    Ok(server)
 }

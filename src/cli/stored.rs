@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::resources::add_crds;
 use crate::{
-    Context, Definition, Encoded, Error, List, ListOptions, ServerBuilder, ServerError, Storage, Store, User,
-    rest::Endpoint, server::default_store,
+    Context, Encoded, Error, List, ListOptions, ServerBuilder, ServerError, Storage, Store, User, rest::Endpoint,
+    server::default_store,
 };
 
 /// The group of the key that signs Tokens.
@@ -31,13 +32,8 @@ pub(super) struct Resource {
 
 impl StoredOptions {
     /// The program's own resources and those of `--crd`. Nothing is opened yet.
-    pub(super) fn resources(&self, mut server: ServerBuilder) -> Result<Vec<Resource>, ServerError> {
-        for path in &self.crd {
-            for definition in Definition::load(path)? {
-                let delegate = server.storage().delegate_with_definition::<Encoded>(definition);
-                server = server.resource(delegate);
-            }
-        }
+    pub(super) fn resources(&self, server: ServerBuilder) -> Result<Vec<Resource>, ServerError> {
+        let mut server = add_crds(server, &self.crd)?;
         let mut resources: Vec<Resource> = Vec::new();
         for registration in std::mem::take(&mut server.resources) {
             let registration = registration?;
