@@ -45,7 +45,8 @@ static SCALE: LazyLock<Arc<Version>> = LazyLock::new(|| {
 });
 
 pub(crate) fn scale_table() -> Arc<Table> {
-    Arc::new(Table::new(&SCALE, None))
+    static TABLE: LazyLock<Arc<Table>> = LazyLock::new(|| Arc::new(Table::new(&SCALE, None)));
+    TABLE.clone()
 }
 
 impl Call<'_> {
