@@ -35,7 +35,6 @@ impl Call<'_> {
                 fields::set(fields::metadata(new), "managedFields", managed);
             }
             self.ensure_namespace(new)?;
-            self.drop_repeated_owners(new);
         }
         Ok(())
     }
