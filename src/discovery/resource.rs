@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use crate::{
     definition::{Definition, Version},
     error::ServerError,
-    names,
     store::{Verb, Verbs},
 };
 
@@ -100,7 +99,6 @@ impl<'a> Subresource<'a> {
 pub(super) fn check(resources: &[Resource]) -> Result<(), ServerError> {
     let mut owners = HashMap::new();
     for (n, resource) in resources.iter().enumerate() {
-        check_actions(resource)?;
         let this = &resource.definition;
         let names = [&this.plural, &this.singular].into_iter().chain(&this.short_names).map(|name| ("name", name));
         for (what, name) in names.chain([("kind", &this.kind), ("kind", &this.list_kind)]) {
@@ -114,22 +112,6 @@ pub(super) fn check(resources: &[Resource]) -> Result<(), ServerError> {
                 }));
             }
         }
-    }
-    Ok(())
-}
-
-fn check_actions(Resource { definition, actions, .. }: &Resource) -> Result<(), ServerError> {
-    for (n, Action { name, .. }) in actions.iter().enumerate() {
-        let why = if matches!(name.as_str(), "status" | "scale") {
-            "that name is reserved; choose another"
-        } else if actions[..n].iter().any(|other| other.name == *name) {
-            "it is registered twice; rename one"
-        } else if let Some(why) = names::dns_label(&name.to_ascii_lowercase()).pop() {
-            why
-        } else {
-            continue;
-        };
-        return Err(ServerError::new(format!("{} cannot have the action {name:?}: {why}", definition.name())));
     }
     Ok(())
 }

@@ -70,8 +70,4 @@ fn clashing_names_are_refused() {
     ] {
         assert!(beside_notes("demo.example.com", names).unwrap().contains(expected), "{expected}");
     }
-    for names in [&["status"][..], &["a", "a"], &["a/b"], &[""]] {
-        let actions = names.iter().copied().map(action).collect();
-        assert!(Discovery::new(&[Resource { actions, ..resource(&manifest(), &[]) }]).is_err(), "{names:?}");
-    }
 }

@@ -124,11 +124,17 @@ impl Store<Note> for Empty {}
 #[tokio::test]
 async fn what_cannot_be_served_is_refused_at_start() {
     let storage = Storage::memory();
-    let status_action = storage.delegate::<Note>().action("status", |_, note, _: Value| async { Ok(note) });
+    let with_actions = |names: &[&str]| {
+        let add = |notes: Delegate<Note>, name: &&str| notes.action(name, |_, note, _: Value| async { Ok(note) });
+        Server::builder().resource(names.iter().fold(storage.delegate(), add))
+    };
     for (builder, cause) in [
         (Server::builder(), "nothing to serve"),
         (Server::builder().resource(Delegate::new(Empty)), "no verbs"),
-        (Server::builder().resource(status_action), r#"the action "status""#),
+        (with_actions(&["status"]), r#"the action "status""#),
+        (with_actions(&["a", "a"]), r#"the action "a""#),
+        (with_actions(&["a/b"]), r#"the action "a/b""#),
+        (with_actions(&[""]), r#"the action """#),
         (Server::builder().resource(storage.delegate::<Note>()).resource(storage.delegate::<Note>()), "notes"),
     ] {
         let refusal = TestServer::start(builder).await.unwrap_err().to_string();
