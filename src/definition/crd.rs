@@ -112,14 +112,11 @@ fn check_names(spec: &Spec, singular: &str, list_kind: &str, causes: &mut Vec<Ca
     }
 }
 
-/// An RFC 1035 label is an RFC 1123 label that starts with a letter.
 fn check_label(field: &str, label: &str, causes: &mut Vec<Cause>) {
     if label.is_empty() {
         causes.push(Cause::required(field, ""));
-    } else if let Some(why) = names::dns_label(label).first() {
+    } else if let Some(why) = names::dns_1035_label(label).first() {
         causes.push(Cause::invalid(field, label, why));
-    } else if !label.starts_with(|c: char| c.is_ascii_lowercase()) {
-        causes.push(Cause::invalid(field, label, "must start with a letter"));
     }
 }
 

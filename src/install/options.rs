@@ -79,13 +79,10 @@ pub(crate) fn program_name() -> String {
     service_name(&name).unwrap_or_else(|_| "kube-delegate".into())
 }
 
-fn namespace(name: &str) -> Result<String, String> {
-    names::dns_label(name).first().map_or_else(|| Ok(name.into()), |&problem| Err(problem.into()))
+fn namespace(name: &str) -> Result<String, &'static str> {
+    names::dns_label(name).first().map_or_else(|| Ok(name.into()), |&why| Err(why))
 }
 
-fn service_name(name: &str) -> Result<String, String> {
-    if name.starts_with(|c: char| c.is_ascii_digit()) {
-        return Err("a Service's name must start with a letter".into());
-    }
-    namespace(name)
+fn service_name(name: &str) -> Result<String, &'static str> {
+    names::dns_1035_label(name).first().map_or_else(|| Ok(name.into()), |&why| Err(why))
 }

@@ -67,12 +67,7 @@ impl LabelSelector {
     }
 
     pub(crate) fn from_requirements(parts: impl Iterator<Item = (String, LabelOperator, Vec<String>)>) -> Self {
-        let requirements = parts.map(|(key, operator, mut values)| {
-            values.sort();
-            values.dedup();
-            LabelRequirement { key, operator, values }
-        });
-        Self(requirements.collect())
+        Self(parts.map(|(key, operator, values)| LabelRequirement::new(key, operator, values)).collect())
     }
 
     pub(crate) fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
@@ -86,6 +81,12 @@ impl LabelSelector {
 }
 
 impl LabelRequirement {
+    fn new(key: String, operator: LabelOperator, mut values: Vec<String>) -> Self {
+        values.sort();
+        values.dedup();
+        Self { key, operator, values }
+    }
+
     /// The label's key.
     pub fn key(&self) -> &str {
         &self.key
@@ -186,7 +187,7 @@ impl<'a> Parser<'a> {
         if let Some(why) = names::qualified_name(key).first() {
             return Err(format!("key: Invalid value: {key:?}: {why}"));
         }
-        let (operator, mut values) = match self.0.next_if(|token| !negated && *token != ",") {
+        let (operator, values) = match self.0.next_if(|token| !negated && *token != ",") {
             None if negated => (LabelOperator::DoesNotExist, Vec::new()),
             None => (LabelOperator::Exists, Vec::new()),
             Some("=" | "==") => (LabelOperator::In, vec![self.value()?]),
@@ -197,9 +198,7 @@ impl<'a> Parser<'a> {
             Some("<") => (LabelOperator::LessThan(self.number()?), Vec::new()),
             Some(other) => return Err(format!("found '{other}', expected: in, notin, =, ==, !=, gt, lt")),
         };
-        values.sort();
-        values.dedup();
-        Ok(LabelRequirement { key: key.into(), operator, values })
+        Ok(LabelRequirement::new(key.into(), operator, values))
     }
 
     fn values(&mut self) -> Result<Vec<String>, String> {
