@@ -117,15 +117,8 @@ fn wait_for_dev(process: &mut Process, port: u16, kubeconfig: &Path) -> (Client,
 /// An anonymous client and an administrator's, once the kubeconfig is whole.
 fn dev_clients(port: u16, kubeconfig: &Path) -> Option<(Client, Client)> {
     let config: Value = serde_saphyr::from_str(&fs::read_to_string(kubeconfig).ok()?).ok()?;
-    let pem = |section: &Value, key: &str| match section[key].as_str() {
-        Some(file) => fs::read_to_string(kubeconfig.parent()?.join(file)).ok(),
-        None => String::from_utf8(BASE64_STANDARD.decode(section[format!("{key}-data")].as_str()?).ok()?).ok(),
-    };
-    let anonymous = Client::new(port, &pem(&config["clusters"][0]["cluster"], "certificate-authority")?);
-    let user = &config["users"][0]["user"];
-    let admin = match user["token"].as_str() {
-        Some(token) => anonymous.with_token(token),
-        None => anonymous.with_certificate(&pem(user, "client-certificate")?, &pem(user, "client-key")?),
-    };
+    let ca = BASE64_STANDARD.decode(config["clusters"][0]["cluster"]["certificate-authority-data"].as_str()?).ok()?;
+    let anonymous = Client::new(port, str::from_utf8(&ca).ok()?);
+    let admin = anonymous.with_token(config["users"][0]["user"]["token"].as_str()?);
     Some((anonymous, admin))
 }
