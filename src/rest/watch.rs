@@ -162,32 +162,34 @@ impl Watcher {
         if self.held.is_none() && !self.filter.depends_on_content() {
             return Ok(Some(WatchEvent::Object(kind, self.filter.present(object)?)));
         }
+        self.reselect(kind, old, object)
+    }
+
+    /// The event for a client whose selection the change may take `object` into or out of.
+    fn reselect(&mut self, kind: &'static str, old: Option<Encoded>, object: Encoded) -> Result<Option<WatchEvent>> {
         let selected = self.filter.select(object.clone())?;
-        let before = match (&mut self.held, &selected) {
-            (Some(held), Some(selected)) if kind != "DELETED" => held.insert(selected.key(), selected.clone()),
-            (Some(held), _) => held.remove(&object.key()),
-            (None, _) => None,
-        };
+        let held = self.held.as_mut().and_then(|held| match &selected {
+            Some(selected) if kind != "DELETED" => held.insert(selected.key(), selected.clone()),
+            _ => held.remove(&object.key()),
+        });
+        // What the client has, and whether that is known for sure.
         let (before, sure) = match old {
             Some(old) => (self.filter.select(old)?, true),
-            None => (before, self.held.is_some() && self.held_is_exact),
+            None => (held, self.held.is_some() && self.held_is_exact),
         };
-        let gone = |before: Encoded| match object.resource_version() {
-            Some(version) => WatchEvent::Object("DELETED", before.with_resource_version(version)),
-            None => WatchEvent::Object("DELETED", before),
-        };
-        Ok(match (kind, before, selected) {
-            ("DELETED", _, Some(last)) => Some(WatchEvent::Object(kind, last)),
+        let gone = |last: Encoded| object.resource_version().map(|at| last.with_resource_version(at)).unwrap_or(last);
+        let (kind, shown) = match (before, selected) {
+            (_, Some(last)) if kind == "DELETED" => (kind, last),
             // A change that the initial list showed already.
-            (_, Some(before), Some(now)) if sure && before.json() == now.json() => None,
-            ("ADDED", _, Some(now)) if !sure => Some(WatchEvent::Object(kind, now)),
-            (_, None, Some(now)) => Some(WatchEvent::Object("ADDED", now)),
-            (_, Some(_), Some(now)) => Some(WatchEvent::Object("MODIFIED", now)),
-            (_, Some(before), None) => Some(gone(before)),
+            (Some(before), Some(now)) if sure && before.json() == now.json() => return Ok(None),
+            (Some(_), Some(now)) if sure || kind != "ADDED" => ("MODIFIED", now),
+            (_, Some(now)) => ("ADDED", now),
+            (Some(before), None) => ("DELETED", gone(before)),
             // The client may hold it from before the listing. A needless DELETED is harmless, and a missing one is not.
-            ("MODIFIED", None, None) if !sure => Some(gone(self.filter.present(object.clone())?)),
-            (_, None, None) => None,
-        })
+            (None, None) if kind == "MODIFIED" && !sure => ("DELETED", gone(self.filter.present(object.clone())?)),
+            (None, None) => return Ok(None),
+        };
+        Ok(Some(WatchEvent::Object(kind, shown)))
     }
 }
 
