@@ -16,7 +16,6 @@ use crate::{
     admission::Admission,
     auth::DynAuthorizer,
     cluster::{self, Authentication, AuthorizationOptions, ClusterAdmission, DelegatedAuthorizer},
-    definition::Definition,
     delegate::Registration,
     discovery::{self, Discovery},
     error::ServerError,
@@ -121,18 +120,7 @@ impl ServerBuilder {
         // With connections of its own, so that a busy Store cannot cost the Lease.
         let election =
             if self.work.has_tasks() { Election::new(&options.election, connect(&None).await?)? } else { None };
-        let definitions: Vec<_> = parts.described.iter().map(|it| Definition::clone(&it.definition)).collect();
-        let certificate = if options.registration.register {
-            let (registrar, certificate) =
-                Registrar::prepare(&options.registration, client.clone(), &definitions).await?;
-            parts.registrar = Some(registrar);
-            certificate
-        } else {
-            parts.background.spawn(install::warn_of_clashes(client.clone(), definitions).map(Ok));
-            serving_certificate(&options)?
-        };
-        let tls = tls::server_config(certificate.clone(), &options.tls_min_version)?;
-        parts.background.spawn(certificate.follow_files().map(Ok));
+        let tls = start_tls(client, &options, parts).await?;
 
         // Reviews have connections of their own, so that they never queue behind a Store's calls.
         let reviewer = connect(&options.authentication.authentication_kubeconfig).await?;
@@ -195,6 +183,25 @@ impl ServerBuilder {
         }
         Ok(storages)
     }
+}
+
+async fn start_tls(
+    client: kube::Client,
+    options: &ServeOptions,
+    parts: &mut Parts,
+) -> Result<Arc<rustls::ServerConfig>, ServerError> {
+    let definitions: Vec<_> = parts.described.iter().map(|it| it.definition.clone()).collect();
+    let certificate = if options.registration.register {
+        let (registrar, certificate) = Registrar::prepare(&options.registration, client, &definitions).await?;
+        parts.registrar = Some(registrar);
+        certificate
+    } else {
+        parts.background.spawn(install::warn_of_clashes(client, definitions).map(Ok));
+        serving_certificate(options)?
+    };
+    let tls = tls::server_config(certificate.clone(), &options.tls_min_version)?;
+    parts.background.spawn(certificate.follow_files().map(Ok));
+    Ok(tls)
 }
 
 fn start_admission(
