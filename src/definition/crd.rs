@@ -24,10 +24,10 @@ pub(super) fn compile(
     let (spec, names) = (&crd.spec, &crd.spec.names);
     let name = format!("{}.{}", names.plural, spec.group);
     let strategy = spec.conversion.as_ref().map_or("None", |conversion| &conversion.strategy);
-    if strategy == "Webhook" && spec.versions.len() > 1 {
+    if strategy == "Webhook" && spec.versions.iter().any(|version| version.served && !version.storage) {
         return Err(format!(
-            "CustomResourceDefinition {name:?} needs a conversion webhook, which this server does not call; keep only \
-             one version, or set spec.conversion.strategy to None if the versions have the same fields"
+            "CustomResourceDefinition {name:?} needs a conversion webhook, which this server does not call; serve only \
+             the storage version, or set spec.conversion.strategy to None if the versions have the same fields"
         ));
     }
 
@@ -66,7 +66,12 @@ pub(super) fn compile(
     for (version, shape) in versions.iter_mut().zip(&shapes) {
         version.same_schema_as_storage = *shape == shapes[stored[0]];
     }
-    let versions: Vec<_> = versions.into_iter().map(Arc::new).collect();
+    let mut versions: Vec<_> = versions.into_iter().map(Arc::new).collect();
+    let storage = versions[stored[0]].clone();
+    // Nothing can convert the others, so an import must not take them for the same thing under another name.
+    if strategy == "Webhook" {
+        versions = vec![storage.clone()];
+    }
     Ok(Definition {
         group: spec.group.clone(),
         plural: names.plural.clone(),
@@ -76,7 +81,7 @@ pub(super) fn compile(
         short_names: names.short_names.clone().unwrap_or_default(),
         categories: names.categories.clone().unwrap_or_default(),
         namespaced: spec.scope == "Namespaced",
-        storage: versions[stored[0]].clone(),
+        storage,
         versions,
     })
 }

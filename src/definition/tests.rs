@@ -101,6 +101,8 @@ fn a_webhook_is_refused_only_if_it_would_be_called() {
     let mut manifest = manifest();
     manifest["spec"]["conversion"] = json!({"strategy": "Webhook"});
     assert!(define(&manifest).is_ok());
+    add_version(&mut manifest, "v1alpha1")["served"] = false.into();
+    assert_eq!(define(&manifest).unwrap().versions.len(), 1);
     add_version(&mut manifest, "v2");
     assert!(
         define(&manifest).unwrap_err().to_string().contains(r#""notes.demo.example.com" needs a conversion webhook"#)

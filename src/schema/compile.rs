@@ -62,6 +62,8 @@ struct Compiler {
     // Large CRDs repeat a few patterns and rules many times.
     patterns: HashMap<String, Arc<Pattern>>,
     programs: HashMap<String, Arc<Program>>,
+    /// How many `additionalProperties` enclose the schema being read.
+    maps: usize,
 }
 
 impl Compiler {
@@ -100,10 +102,12 @@ impl Compiler {
             Some(other) => self.causes.push(Cause::invalid(properties.to_string(), other, "must be an object")),
             None => {}
         }
+        self.maps += 1;
         node.additional_properties = given(schema, "additionalProperties").map(|schema| match schema {
             Value::Bool(_) => Box::new(Node { nullable: true, ..Node::default() }),
             schema => Box::new(self.node(schema, &Path::Field(path, "additionalProperties"), below)),
         });
+        self.maps -= 1;
         node.items = given(schema, "items").map(|items| Box::new(self.node(items, &Path::Field(path, "items"), below)));
         node.constraints = self.constraints(schema, path);
         node.rules = self.rules(schema, &node, path);
@@ -293,7 +297,8 @@ impl Compiler {
     }
 
     fn check_default(&mut self, node: &Node, path: &Path) {
-        let Some(default) = &node.default else { return };
+        // kube-apiserver checks no default in a map's values, so CRDs in use have bad ones there.
+        let Some(default) = node.default.as_ref().filter(|_| self.maps == 0) else { return };
         let field = path.child("default");
         // The metadata of a resource is pruned as an ObjectMeta, whatever its schema says.
         let unknown = if field.contains("properties[metadata]") { Ok(false) } else { node.has_unknown_fields(default) };

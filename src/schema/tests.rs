@@ -179,6 +179,15 @@ fn bad_schemas_are_refused() {
 }
 
 #[test]
+fn a_bad_default_in_a_map_fails_only_the_objects_that_get_it() {
+    let value = json!({"type": "object", "properties": {"n": {"type": "integer", "default": "x"}}});
+    let node = Node::compile(&root(&json!({"type": "object", "additionalProperties": value}))).unwrap();
+    let mut object = json!({"f": {"a": {}, "b": {"n": 1}}});
+    node.apply_defaults(&mut object);
+    assert_eq!(summary(node.validate(&object, None, &mut Vec::new())), "f.a.n TypeInvalid");
+}
+
+#[test]
 fn formats() {
     let table: [(&str, &[&str], &[&str]); 16] = [
         ("uri", &["http://[::1]:80/a b?c", "/a", "a:b"], &["a", "", "http://a:x", "http://a/%zz", "http://a#b"]),
