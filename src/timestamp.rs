@@ -1,28 +1,33 @@
 //! Times as Kubernetes reads and writes them.
 
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::DateTime, fmt::temporal::Pieces, tz::Offset};
+
+pub(crate) const UNIX_EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 /// What Go calls no time at all: the first second of the year 1.
 pub(crate) const ZERO_SECOND: i64 = -62_135_596_800;
 
-/// RFC 3339 only, where jiff would take much of ISO 8601.
-pub(crate) fn parse(text: &str) -> Option<Timestamp> {
+/// RFC 3339 only, where jiff would take much of ISO 8601. The result is in UTC. It is no `Timestamp`,
+/// whose range ends before 9999-12-31, the usual way to say "never".
+pub(crate) fn parse(text: &str) -> Option<DateTime> {
     let strict = match text.as_bytes() {
         [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', b'0'..=b'5', rest @ ..] => {
             matches!(rest, [.., b'Z'] | [.., b'+' | b'-', _, _, b':', _, _])
         }
         _ => false,
     };
-    text.parse().ok().filter(|_| strict)
+    let pieces = Pieces::parse(text).ok().filter(|_| strict)?;
+    let ahead = pieces.to_numeric_offset()?.duration_since(Offset::UTC);
+    pieces.date().to_datetime(pieces.time()?).checked_sub(ahead).ok()
 }
 
 /// In UTC and whole seconds.
-pub(crate) fn format(time: Timestamp) -> String {
-    format!("{time:.0}")
+pub(crate) fn format(time: DateTime) -> String {
+    format!("{time:.0}Z")
 }
 
 pub(crate) fn now() -> String {
-    format(Timestamp::now())
+    format(Offset::UTC.to_datetime(Timestamp::now()))
 }
 
 #[cfg(test)]

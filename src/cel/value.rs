@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr, ops::Deref, rc::Rc};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE};
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::civil::DateTime;
 use serde_json::Value;
 
 use super::{
@@ -13,7 +13,10 @@ use super::{
     fail,
     library::{Answer, Checks, Quantity, Question},
 };
-use crate::schema::{Node, Type, format};
+use crate::{
+    metadata,
+    schema::{Node, Type, format},
+};
 
 #[derive(Clone)]
 pub(super) enum Val<'a> {
@@ -24,7 +27,8 @@ pub(super) enum Val<'a> {
     Double(f64),
     String(Text<'a>),
     Bytes(Rc<[u8]>),
-    Timestamp(Timestamp),
+    /// In UTC.
+    Timestamp(DateTime),
     /// Nanoseconds.
     Duration(i64),
     List(List<'a>),
@@ -157,10 +161,8 @@ impl<'a> Val<'a> {
         let value = match format {
             // Kubernetes validates the standard alphabet, but decodes this one.
             "byte" => BASE64_URL_SAFE.decode(text).ok().map(|bytes| Self::Bytes(bytes.into())),
-            "date" => {
-                format::date(text).and_then(|date| TimeZone::UTC.to_timestamp(date.into()).ok()).map(Self::Timestamp)
-            }
-            "date-time" => text.parse().ok().map(Self::Timestamp),
+            "date" => format::date(text).map(|date| Self::Timestamp(date.into())),
+            "date-time" => timestamp::parse(&text.to_ascii_uppercase()).map(Self::Timestamp),
             _ => format::duration(text).map(Self::Duration),
         };
         value.map_or_else(|| fail(format!("Invalid {format} formatted string {text:.64}")), Ok)

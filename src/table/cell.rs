@@ -4,7 +4,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{codec, definition::CellType, timestamp};
+use crate::{
+    codec,
+    definition::CellType,
+    timestamp::{self, UNIX_EPOCH},
+};
 
 /// Stands for an age. The time follows, as microseconds in eight bytes.
 const AGE: u8 = 1;
@@ -41,14 +45,16 @@ pub(super) fn compile(value: Option<&Value>, r#type: CellType, row: &mut Vec<u8>
         (CellType::Integer, Some(Value::Number(number))) => {
             write_json(&number.as_i64().or(number.as_f64().map(|float| float as i64)), row);
         }
-        (CellType::Date, Some(Value::String(text))) => match timestamp::parse(text) {
-            Some(time) if time.as_second() != timestamp::ZERO_SECOND => {
-                row.push(AGE);
-                row.extend(time.as_microsecond().to_le_bytes());
+        (CellType::Date, Some(Value::String(text))) => {
+            match timestamp::parse(text).map(|time| time.duration_since(UNIX_EPOCH)) {
+                Some(time) if time.as_secs() != timestamp::ZERO_SECOND => {
+                    row.push(AGE);
+                    row.extend((time.as_micros() as i64).to_le_bytes());
+                }
+                None if !matches!(text.as_str(), "" | "null") => write_json("<invalid>", row),
+                _ => write_json("<unknown>", row),
             }
-            None if !matches!(text.as_str(), "" | "null") => write_json("<invalid>", row),
-            _ => write_json("<unknown>", row),
-        },
+        }
         _ => row.extend(b"null"),
     }
 }

@@ -2,6 +2,7 @@ use super::{Function, or_fail, overloads, read};
 use crate::{
     cel::{Error, Result, cost::Meter, value::Val},
     codec::go_float,
+    timestamp::UNIX_EPOCH,
 };
 
 pub(super) fn function(name: &str) -> Option<Function> {
@@ -18,7 +19,7 @@ pub(super) fn function(name: &str) -> Option<Function> {
             [Uint(value)] => Int(or_fail((*value).try_into().ok(), "integer overflow")?),
             [Double(value)] => Int(or_fail((value.abs() < 2f64.powi(63)).then_some(*value as i64), "integer overflow")?),
             [Val::String(text)] => Int(parse(text, "int", meter)?),
-            [Val::Timestamp(time)] => Int(time.as_nanosecond().div_euclid(1_000_000_000) as i64),
+            [Val::Timestamp(time)] => Int(time.duration_since(UNIX_EPOCH).as_nanos().div_euclid(1_000_000_000) as i64),
         ),
         "uint" => overloads!(meter,
             [Uint(value)] => Uint(*value),
@@ -59,7 +60,7 @@ pub(in crate::cel) fn to_string(value: &Val, meter: &mut Meter) -> Result<String
             meter.bytes(bytes.len())?;
             or_fail(str::from_utf8(bytes).ok(), "invalid UTF-8 in bytes, cannot convert to string")?.to_owned()
         }
-        Val::Timestamp(time) => time.to_string(),
+        Val::Timestamp(time) => format!("{time}Z"),
         Val::Duration(nanos) => format!("{}s", (nanos / 1_000_000_000) as f64 + (nanos % 1_000_000_000) as f64 / 1e9),
         Val::Type(name) => (*name).to_owned(),
         Val::Ip(address) => address.to_string(),

@@ -1,6 +1,6 @@
 use std::rc::Rc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, civil::DateTime};
 
 use super::{Function, or_fail, overloads, time};
 use crate::{
@@ -131,6 +131,6 @@ fn unsigned<'a>(value: Option<u64>) -> Result<Val<'a>> {
     or_fail(value.map(Val::Uint), "unsigned integer overflow")
 }
 
-fn later<'a>(time: Timestamp, by: SignedDuration) -> Result<Val<'a>> {
+fn later<'a>(time: DateTime, by: SignedDuration) -> Result<Val<'a>> {
     time::in_range(time.checked_add(by).ok())
 }

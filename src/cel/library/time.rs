@@ -1,5 +1,5 @@
 use jiff::{
-    Timestamp,
+    SignedDuration, Timestamp,
     civil::DateTime,
     tz::{Offset, TimeZone},
 };
@@ -18,7 +18,7 @@ pub(super) fn function(name: &str) -> Option<Function> {
     Some(match name {
         "timestamp" => overloads!(meter,
             [Val::Timestamp(time)] => Val::Timestamp(*time),
-            [Val::Int(second)] => in_range(Timestamp::from_second(*second).ok())?,
+            [Val::Int(second)] => in_range(timestamp::UNIX_EPOCH.checked_add(SignedDuration::from_secs(*second)).ok())?,
             [Val::String(text)] => {
                 let why = "type conversion error from 'string' to 'google.protobuf.Timestamp'";
                 in_range(Some(or_fail(timestamp::parse(read(text, meter)?), why)?))?
@@ -45,18 +45,20 @@ pub(super) fn function(name: &str) -> Option<Function> {
     })
 }
 
-pub(super) fn in_range<'a>(time: Option<Timestamp>) -> Result<Val<'a>> {
-    or_fail(time.filter(|time| time.as_second() >= timestamp::ZERO_SECOND).map(Val::Timestamp), "timestamp overflow")
+pub(super) fn in_range<'a>(time: Option<DateTime>) -> Result<Val<'a>> {
+    or_fail(time.filter(|time| time.year() >= 1).map(Val::Timestamp), "timestamp overflow")
 }
 
 /// A field of a timestamp, in UTC or a given zone; or the length of a duration in units of so many nanoseconds.
 fn part<'a>(arguments: &[Val], unit: Option<i64>, field: fn(DateTime) -> i16, meter: &mut Meter) -> Result<Val<'a>> {
     Ok(Val::Int(match (arguments, unit) {
         ([Val::Duration(nanos)], Some(unit)) => nanos / unit,
-        ([Val::Timestamp(time)], _) => field(Offset::UTC.to_datetime(*time)).into(),
+        ([Val::Timestamp(time)], _) => field(*time).into(),
         ([Val::Timestamp(time), Val::String(name)], _) => {
             meter.steps(ZONE_COST + name.len())?;
-            field(or_fail(zone(name), &format!("unknown time zone {:.64}", &**name))?.to_datetime(*time)).into()
+            let zone = or_fail(zone(name), &format!("unknown time zone {:.64}", &**name))?;
+            let offset = zone.to_offset(Offset::UTC.to_timestamp(*time).unwrap_or(Timestamp::MAX));
+            field(time.saturating_add(offset.duration_since(Offset::UTC))).into()
         }
         _ => return Err(Error::NoSuchOverload),
     }))
