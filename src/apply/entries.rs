@@ -119,7 +119,7 @@ pub(super) fn read_untrusted(managed_fields: Value) -> Result<Vec<Entry>, Malfor
     for entry in &mut entries {
         entry.fields = fields_v1::encode(&fields_v1::parse(&entry.fields)?);
         if !entry.time.is_empty() {
-            entry.time = timestamp::format(entry.time.parse().map_err(|_| Malformed)?);
+            entry.time = timestamp::format(timestamp::parse(&entry.time).ok_or(Malformed)?);
         }
     }
     Ok(entries)

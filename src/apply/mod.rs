@@ -39,6 +39,11 @@ pub(crate) trait Versions: Sync {
 
     /// Whether the version has the status subresource.
     fn has_status(&self, api_version: &str) -> bool;
+
+    /// Where the replica count is, if the version has the scale subresource.
+    fn replicas_path(&self, _api_version: &str) -> Option<&[String]> {
+        None
+    }
 }
 
 /// `object`, which is in version `from`, in version `to`.

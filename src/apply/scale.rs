@@ -45,31 +45,23 @@ impl Versions for Scale {
 impl FieldManager<'_> {
     /// Records a PUT, merge patch or JSON patch of `/scale`, which turns the Scale `old` into `new`.
     ///
-    /// `object` is the live object, whose count is at `replicas`. Only its managedFields are changed: the
-    /// caller writes the count, and does not call [`Self::update`] as well.
-    pub(crate) fn update_scale(&self, object: &mut Value, replicas: &[impl AsRef<str>], old: &Value, new: &Value) {
-        let (replicas, mut new) = (Set::of_path(replicas), new.clone());
+    /// `object` is the live object. Only its managedFields are changed: the caller writes the count, and does
+    /// not call [`Self::update`] as well.
+    pub(crate) fn update_scale(&self, object: &mut Value, old: &Value, new: &Value) {
+        let mut new = new.clone();
         // A Scale leaves out a count of zero, so scaling to zero removes the field and nobody owns it.
         if let Some(Value::Object(spec)) = new.get_mut("spec") {
             spec.retain(|_, count| count != 0);
         }
-        self.for_scale().update(Some(&with_owners(old, object, &replicas)), &mut new);
-        self.carry_back(&mut new, object, &replicas);
+        self.for_scale().update(Some(&self.with_owners(old, object)), &mut new);
+        self.carry_back(&mut new, object);
     }
 
     /// As [`Self::update_scale`], for an apply. Returns the merged Scale, which has no `spec.replicas` if
     /// the manager gave it up and nobody else owns it.
-    pub(crate) fn apply_scale(
-        &self,
-        object: &mut Value,
-        replicas: &[impl AsRef<str>],
-        old: &Value,
-        patch: Value,
-        force: bool,
-    ) -> Result<Value> {
-        let replicas = Set::of_path(replicas);
-        let mut new = self.for_scale().apply(Some(&with_owners(old, object, &replicas)), patch, force)?;
-        self.carry_back(&mut new, object, &replicas);
+    pub(crate) fn apply_scale(&self, object: &mut Value, old: &Value, patch: Value, force: bool) -> Result<Value> {
+        let mut new = self.for_scale().apply(Some(&self.with_owners(old, object)), patch, force)?;
+        self.carry_back(&mut new, object);
         Ok(new)
     }
 
@@ -77,43 +69,51 @@ impl FieldManager<'_> {
         FieldManager { versions: &Scale, api_version: SCALE_VERSION, subresource: "scale", manager: self.manager }
     }
 
-    fn carry_back(&self, scale: &mut Value, object: &mut Value, replicas: &Set) {
-        let mut owners = owners_of(entries::take_from(scale), &Set::of_path(SCALE_REPLICAS));
+    /// The count, as a manager that wrote in `api_version` names it.
+    fn replicas(&self, api_version: &str) -> Option<Set> {
+        self.versions.replicas_path(api_version).map(Set::of_path)
+    }
+
+    /// The count, if this entry of the object owns it.
+    fn owned_replicas(&self, entry: &Entry) -> Option<Set> {
+        self.replicas(&entry.api_version).filter(|replicas| !entry.shared(replicas).is_empty())
+    }
+
+    fn carry_back(&self, scale: &mut Value, object: &mut Value) {
+        let Some(replicas) = self.replicas(self.api_version) else { return };
+        let mut owners = entries::read(entries::take_from(scale)).unwrap_or_default();
+        owners.retain(|owner| !owner.shared(&Set::of_path(SCALE_REPLICAS)).is_empty());
         let mut entries = entries::read(entries::take_from(object)).unwrap_or_default();
         for owner in &mut owners {
             // kube-apiserver gives an entry made here no time of its own.
             let earlier = entries.iter().find(|entry| entry.id() == owner.id());
             owner.time = earlier.map(|entry| entry.time.clone()).unwrap_or_default();
             owner.api_version = self.api_version.into();
-            owner.fields = fields_v1::encode(replicas);
+            owner.fields = fields_v1::encode(&replicas);
         }
-        for entry in entries.iter_mut().filter(|entry| !entry.shared(replicas).is_empty()) {
+        for entry in &mut entries {
+            let Some(owned) = self.owned_replicas(entry) else { continue };
             match owners.iter().position(|owner| owner.id() == entry.id()) {
                 Some(at) if entry.operation == entries::Operation::Apply => drop(owners.swap_remove(at)),
-                _ => entry.give_up(replicas),
+                _ => entry.give_up(&owned),
             }
         }
         entries.retain(|entry| !entry.is_empty());
         entries.append(&mut owners);
         entries::write(entries, object);
     }
-}
 
-fn owners_of(managed_fields: Value, path: &Set) -> Vec<Entry> {
-    let mut entries = entries::read(managed_fields).unwrap_or_default();
-    entries.retain(|entry| !entry.shared(path).is_empty());
-    entries
-}
-
-/// A copy of `scale` whose count is owned by those who own it in `object`.
-fn with_owners(scale: &Value, object: &Value, replicas: &Set) -> Value {
-    let mut owners = owners_of(entries::of(object).clone(), replicas);
-    for owner in &mut owners {
-        owner.api_version = SCALE_VERSION.into();
-        owner.fields = fields_v1::encode(&Set::of_path(SCALE_REPLICAS));
+    /// A copy of `scale` whose count is owned by those who own it in `object`.
+    fn with_owners(&self, scale: &Value, object: &Value) -> Value {
+        let mut owners = entries::read(entries::of(object).clone()).unwrap_or_default();
+        owners.retain(|entry| self.owned_replicas(entry).is_some());
+        for owner in &mut owners {
+            owner.api_version = SCALE_VERSION.into();
+            owner.fields = fields_v1::encode(&Set::of_path(SCALE_REPLICAS));
+        }
+        let mut scale = scale.clone();
+        entries::take_from(&mut scale);
+        entries::write(owners, &mut scale);
+        scale
     }
-    let mut scale = scale.clone();
-    entries::take_from(&mut scale);
-    entries::write(owners, &mut scale);
-    scale
 }

@@ -1,5 +1,7 @@
 //! What needs no cluster, and what comparing with one cannot show. `tests/cluster/differential` covers the rest.
 
+use std::sync::LazyLock;
+
 use serde_json::json;
 
 use super::{shape::built_in, *};
@@ -46,6 +48,12 @@ impl Versions for Rigs {
 
     fn has_status(&self, _: &str) -> bool {
         false
+    }
+
+    fn replicas_path(&self, api_version: &str) -> Option<&[String]> {
+        static PATHS: LazyLock<[[String; 2]; 2]> =
+            LazyLock::new(|| ["size", "count"].map(|name| ["spec".into(), name.into()]));
+        Some(&PATHS[usize::from(api_version == "a/v2")])
     }
 }
 
@@ -125,12 +133,12 @@ fn an_apply_to_the_scale_conflicts_forces_and_gives_up() {
     let scale =
         |spec| json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": {"name": "a"}, "spec": spec});
     let [one, two] = [1, 2].map(|replicas| scale(json!({"replicas": replicas})));
-    let (scaler, path) = (rigs.by("scaler", "a/v1"), ["spec", "size"]);
+    let scaler = rigs.by("scaler", "a/v2");
 
-    assert_eq!(scaler.apply_scale(&mut live, &path, &one, two.clone(), false).unwrap_err().code(), 409);
-    assert_eq!(scaler.apply_scale(&mut live, &path, &one, two.clone(), true).unwrap(), two);
-    assert_eq!(owners(&live), ["one: .spec.note", "scaler: .spec.size"]);
-    assert!(scaler.apply_scale(&mut live, &path, &two, scale(json!({})), false).unwrap()["spec"]["replicas"].is_null());
+    assert_eq!(scaler.apply_scale(&mut live, &one, two.clone(), false).unwrap_err().code(), 409);
+    assert_eq!(scaler.apply_scale(&mut live, &one, two.clone(), true).unwrap(), two);
+    assert_eq!(owners(&live), ["one: .spec.note", "scaler: .spec.count"]);
+    assert!(scaler.apply_scale(&mut live, &two, scale(json!({})), false).unwrap()["spec"]["replicas"].is_null());
     assert_eq!(owners(&live), ["one: .spec.note"]);
 }
 

@@ -135,7 +135,9 @@ fn legacy_resources(served: Served<'_>) -> Vec<Value> {
     let entry = |name: &str, singular: &str, verbs| json!({"name": name, "singularName": singular, "namespaced": namespaced, "kind": kind, "verbs": verb_names(verbs)});
     let mut main = with_aliases(entry(plural, &definition.singular, served.resource.verbs), definition);
     let stored_as = digest(&SHA256, format!("{}/{kind}", definition.storage.api_version).as_bytes());
-    main["storageVersionHash"] = BASE64_STANDARD.encode(&stored_as.as_ref()[..8]).into();
+    if definition.storage.served {
+        main["storageVersionHash"] = BASE64_STANDARD.encode(&stored_as.as_ref()[..8]).into();
+    }
     let mut entries = vec![main];
     for (subresource, verbs) in served.subresources() {
         let mut entry = entry(&format!("{plural}/{}", subresource.name()), "", verbs);

@@ -19,7 +19,7 @@ use super::{
     query::Query,
     record::Record,
     reply::{Chunks, Content, Reply},
-    request::{RequestInfo, no_such_path},
+    request::RequestInfo,
     resources::{Exchange, Resource},
     routes::respond,
     seldom::seldom,
@@ -174,7 +174,7 @@ impl Handler {
         if *unrestricted && self_review::is_asked(&head) {
             return self_review::allow(body).await.map(Answer::Reply);
         }
-        let resource = resource.ok_or_else(no_such_path)?;
+        let resource = resource.ok_or_else(|| self.resources.not_found(ctx.request()))?;
         if mutating && !(resource.endpoint.built_in && resource.endpoint.actions.is_empty()) {
             return self.detached(resource.clone(), head, body, verb, ctx, record).await.map(Answer::Reply);
         }

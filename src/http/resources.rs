@@ -50,14 +50,26 @@ impl Resources {
 
     /// The resource, if it has the subresource too.
     pub(super) fn find(&self, request: &Attributes) -> Option<&Arc<Resource>> {
-        let same =
-            |r: &&Arc<Resource>| r.version.name == request.version && r.endpoint.definition.group == request.group;
-        self.0.get(request.resource())?.iter().find(same).filter(|resource| match request.subresource() {
+        self.parent(request).filter(|resource| match request.subresource() {
             "" => true,
             "status" => resource.version.status,
             "scale" => resource.version.scale.is_some(),
             action => resource.endpoint.action(action).is_some(),
         })
+    }
+
+    /// For a request that [`Self::find`] has nothing for. kube-apiserver blames a missing subresource on the object.
+    pub(super) fn not_found(&self, request: &Attributes) -> Error {
+        match self.parent(request) {
+            Some(parent) => Error::not_found().about(parent.endpoint.definition.subject(request.name())),
+            None => no_such_path(),
+        }
+    }
+
+    fn parent(&self, request: &Attributes) -> Option<&Arc<Resource>> {
+        let same =
+            |r: &&Arc<Resource>| r.version.name == request.version && r.endpoint.definition.group == request.group;
+        self.0.get(request.resource())?.iter().find(same)
     }
 }
 

@@ -9,6 +9,12 @@ use super::{
 };
 use crate::discovery::Served;
 
+// `kubectl explain` prints these.
+const ABOUT_METADATA: &str = "Standard object's metadata. More info: \
+    https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#metadata";
+const ABOUT_LIST_METADATA: &str = "Standard list metadata. More info: \
+    https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds";
+
 /// In reverse-DNS form: `com.example.shop.v1.Widget`. A slash here stops Argo CD for the whole cluster.
 pub(super) fn name(served: Served<'_>, kind: &str) -> String {
     let group = served.resource.definition.group.rsplit('.');
@@ -79,13 +85,13 @@ fn spell_out_int_or_string(schema: &mut Map<String, Value>) {
 
 fn add_standard_properties(schema: &mut Map<String, Value>) {
     if let Value::Object(properties) = schema.entry("properties").or_insert(json!({})) {
-        properties.extend(meta::standard_properties::<ObjectMeta>("Standard object's metadata."));
+        properties.extend(meta::standard_properties::<ObjectMeta>(ABOUT_METADATA));
     }
 }
 
 fn list(served: Served<'_>) -> Value {
     let definition = &served.resource.definition;
-    let mut properties = Map::from_iter(meta::standard_properties::<ListMeta>("Standard list metadata."));
+    let mut properties = Map::from_iter(meta::standard_properties::<ListMeta>(ABOUT_LIST_METADATA));
     let item = reference(&name(served, &definition.kind));
     let items = json!({"description": format!("List of {}.", definition.plural), "type": "array", "items": item});
     properties.insert("items".into(), items);

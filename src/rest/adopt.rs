@@ -30,7 +30,8 @@ impl Endpoint {
         if let Some(cause) = metadata::validate(&object["metadata"], None, self.definition.namespaced).first() {
             return Err(cause.to_string());
         }
-        let causes = if validate { given.schema.validate(&object, None, &mut Vec::new()) } else { Vec::new() };
+        let causes =
+            if validate { given.schema.validate(&object, None, Vec::new(), &mut Vec::new()) } else { Vec::new() };
         if given.view != storage.view {
             if self.convert.is_some() {
                 object = self.convert(object, storage).map_err(|error| error.to_string())?;

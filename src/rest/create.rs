@@ -3,7 +3,6 @@ use serde_json::Value;
 use super::{Body, Call, Outcome, Part, fields};
 use crate::{
     error::{Error, Result},
-    object::Encoded,
     timestamp,
 };
 
@@ -56,10 +55,9 @@ impl Call<'_> {
     /// Stamps and checks an object that has been through mutating admission.
     pub(super) async fn prepare_new(self, object: &mut Value, part: Part) -> Result<()> {
         let endpoint = self.endpoint;
-        if self.version.status && part != Part::Whole {
+        let drops_status = self.version.status && part != Part::Whole;
+        if drops_status {
             fields::set(object, "status", Value::Null);
-            // Kubernetes defaults an object as it reads it back, so a default status appears at once.
-            self.version.schema.apply_defaults(object);
         }
         let metadata = fields::metadata(object);
         for key in SERVER_OWNED {
@@ -72,7 +70,12 @@ impl Call<'_> {
         }
         self.mutate(None, object, part).await?;
         self.validate(None, object, part).await?;
-        self.approve(None, object).await
+        self.approve(None, object).await?;
+        // Kubernetes defaults an object as it reads it back, so a default status appears at once, but unchecked.
+        if drops_status {
+            self.version.schema.apply_defaults(object);
+        }
+        Ok(())
     }
 
     /// Stores a prepared object.
@@ -85,7 +88,7 @@ impl Call<'_> {
             return Err(Error::already_exists());
         }
         if self.ctx.is_dry_run() {
-            return Encoded::new(object).map(Outcome::Created);
+            return endpoint.as_if_stored(object, self.version).map(Outcome::Created);
         }
         if fields::meta(object, "resourceVersion").parse::<u64>().is_ok_and(|version| version > 0) {
             return Err(Error::new(500, "", "resourceVersion should not be set on objects to be created"));

@@ -125,10 +125,10 @@ impl Call<'_> {
             causes.retain(|cause| cause.field != "metadata.name");
         }
         let mut warnings = Vec::new();
-        causes.extend(match (part, old) {
-            (Part::Status, Some(old)) => self.version.schema.validate_status(new, old, &mut warnings),
-            _ => self.version.schema.validate(new, old, &mut warnings),
-        });
+        let mut causes = match (part, old) {
+            (Part::Status, Some(old)) => self.version.schema.validate_status(new, old, causes, &mut warnings),
+            _ => self.version.schema.validate(new, old, causes, &mut warnings),
+        };
         warnings.into_iter().for_each(|warning| self.ctx.warn(warning));
         causes.extend(self.version.scale.iter().flat_map(|paths| super::scale::causes(paths, new, part)));
         causes

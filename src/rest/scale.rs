@@ -75,7 +75,7 @@ impl Call<'_> {
             Change::Replace => body.parse().and_then(|parsed| self.tidy_scale(parsed)).map_err(Error::bad_request)?,
             Change::Apply => {
                 let patch = self.apply_patch(body, API_VERSION)?;
-                manager.apply_scale(&mut object, &paths.spec_replicas, &old, patch, self.ctx.options.force)?
+                manager.apply_scale(&mut object, &old, patch, self.ctx.options.force)?
             }
             _ => self.tidy_scale(patched(&old, change, body)?).map_err(|why| invalid_patch(&why))?,
         };
@@ -83,7 +83,7 @@ impl Call<'_> {
         check_name(&new, name)?;
         check_uid(&new, &old)?;
         if change != Change::Apply {
-            manager.update_scale(&mut object, &paths.spec_replicas, &old, &new);
+            manager.update_scale(&mut object, &old, &new);
         }
 
         let review =
@@ -154,19 +154,25 @@ fn scale(object: &Value, paths: &ScalePaths) -> Value {
 /// Whatever the schema says, the fields that a Scale shows must fit one.
 pub(super) fn causes(paths: &ScalePaths, object: &Value, part: Part) -> Vec<Cause> {
     let counts = [&paths.spec_replicas, &paths.status_replicas].into_iter().skip(usize::from(part == Part::Status));
-    let mut causes: Vec<_> = counts
-        .map(|path| (path, at(object, path)))
-        .filter(|(_, count)| {
-            !count.is_null() && !count.as_i64().is_some_and(|count| (0..=i32::MAX.into()).contains(&count))
-        })
-        .map(|(path, count)| Cause::invalid(dotted(path), count, "should be a non-negative 32-bit integer"))
-        .collect();
-    if let Some(path) =
-        paths.label_selector.as_ref().filter(|path| !matches!(at(object, path), Value::Null | Value::String(_)))
-    {
-        causes.push(Cause::invalid(dotted(path), at(object, path), "should be a string"));
-    }
+    let is_count = |count: &Value| count.as_i64().is_some_and(|count| (0..=i32::MAX.into()).contains(&count));
+    let mut causes: Vec<_> =
+        counts.filter_map(|path| misfit(object, path, is_count, "should be a non-negative 32-bit integer")).collect();
+    causes.extend(
+        paths.label_selector.as_ref().and_then(|path| misfit(object, path, Value::is_string, "should be a string")),
+    );
     causes
+}
+
+/// A field may be absent, but not because what should hold it is no object.
+fn misfit(object: &Value, path: &[String], fits: fn(&Value) -> bool, demand: &str) -> Option<Cause> {
+    let mut value = object;
+    for key in path {
+        if !value.is_object() {
+            return Some(Cause::invalid(dotted(path), value, "should be inside an object"));
+        }
+        value = value.get(key).filter(|value| !value.is_null())?;
+    }
+    (!fits(value)).then(|| Cause::invalid(dotted(path), value, demand))
 }
 
 fn at<'a>(object: &'a Value, path: &[String]) -> &'a Value {

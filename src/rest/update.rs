@@ -192,7 +192,6 @@ impl Call<'_> {
             fields::copy(new, &mut kept, "status");
             fields::copy(&new["metadata"], fields::metadata(&mut kept), "managedFields");
             *new = kept;
-            self.version.schema.apply_defaults(new);
         } else if part == Part::Main && self.version.status {
             fields::copy(old, new, "status");
         }
@@ -236,7 +235,7 @@ impl Call<'_> {
         // Writing an object back is how it moves to a new storage version.
         let unchanged = new == live.value && live.stored.api_version() == endpoint.definition.storage.api_version;
         if self.ctx.is_dry_run() {
-            return Ok(Some(Outcome::Kept(Encoded::new(&new)?)));
+            return Ok(Some(Outcome::Kept(endpoint.as_if_stored(&new, self.version)?)));
         }
         let written = if finalized {
             endpoint.backend.delete(self.ctx, live.stored.clone()).await.and_then(|_| Encoded::new(&new))

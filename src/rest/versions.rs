@@ -85,6 +85,14 @@ impl Endpoint {
         Ok(stored)
     }
 
+    /// The answer to a dry run, which has lost and gained what it would have in the storage version.
+    pub(super) fn as_if_stored(&self, object: &Value, version: &Version) -> Result<Encoded> {
+        let storage = &self.definition.storage;
+        let Cow::Owned(mut stored) = self.in_version(object, storage)? else { return Encoded::new(object) };
+        storage.schema.apply_defaults(&mut stored);
+        Encoded::new(&self.convert(stored, version)?)
+    }
+
     pub(super) fn in_version<'a>(&self, object: &'a Value, version: &Version) -> Result<Cow<'a, Value>> {
         if object["apiVersion"] == version.api_version {
             return Ok(Cow::Borrowed(object));
@@ -153,6 +161,10 @@ impl apply::Versions for Endpoint {
 
     fn has_status(&self, api_version: &str) -> bool {
         self.version_of(api_version).is_some_and(|version| version.status)
+    }
+
+    fn replicas_path(&self, api_version: &str) -> Option<&[String]> {
+        Some(&self.version_of(api_version)?.scale.as_ref()?.spec_replicas)
     }
 }
 

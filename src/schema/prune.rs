@@ -22,6 +22,11 @@ impl Node {
         Ok(())
     }
 
+    /// A null with a default is replaced later.
+    fn keeps_null(&self) -> bool {
+        self.nullable || self.default.is_some()
+    }
+
     /// Whether pruning would drop a field of this value, which is not the root.
     pub(super) fn has_unknown_fields(&self, value: &Value) -> Result<bool, String> {
         let mut pruner = Pruner::default();
@@ -43,12 +48,14 @@ impl Pruner {
         match value {
             Value::Object(fields) => {
                 if node.resource && !matches!(path, Path::Root) {
+                    // Coercion would turn a null into an empty ObjectMeta.
+                    fields.retain(|name, value| !value.is_null() || node.member(name).is_none_or(Node::keeps_null));
                     coerce_resource(fields, path, &mut self.unknown_metadata)?;
                 }
                 let mut result = Ok(());
                 fields.retain(|name, value| match node.member(name) {
                     _ if node.resource && matches!(name.as_str(), "apiVersion" | "kind" | "metadata") => true,
-                    Some(member) if value.is_null() => member.nullable || member.default.is_some(),
+                    Some(member) if value.is_null() => member.keeps_null(),
                     Some(member) => {
                         if result.is_ok() {
                             result = self.prune(member, value, &Path::Field(path, name), false);

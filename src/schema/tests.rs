@@ -17,7 +17,8 @@ fn summary(causes: Vec<Cause>) -> String {
 
 fn check(schema: &Value, new: &Value, old: Option<&Value>) -> (String, Vec<String>) {
     let (node, mut warnings) = (Node::compile(&root(schema)).unwrap(), Vec::new());
-    let causes = node.validate(&json!({"f": new}), old.map(|old| json!({"f": old})).as_ref(), &mut warnings);
+    let causes =
+        node.validate(&json!({"f": new}), old.map(|old| json!({"f": old})).as_ref(), Vec::new(), &mut warnings);
     (summary(causes), warnings)
 }
 
@@ -127,7 +128,8 @@ fn updates_may_keep_what_they_do_not_change() {
 fn a_status_write_checks_only_the_status() {
     let small = json!({"type": "object", "properties": {"n": {"type": "integer", "maximum": 5}}});
     let node = Node::compile(&json!({"type": "object", "properties": {"spec": small, "status": small}})).unwrap();
-    let causes = node.validate_status(&json!({"spec": {"n": 9}, "status": {"n": 9}}), &json!({}), &mut Vec::new());
+    let causes =
+        node.validate_status(&json!({"spec": {"n": 9}, "status": {"n": 9}}), &json!({}), Vec::new(), &mut Vec::new());
     assert_eq!(summary(causes), "status.n Invalid");
 }
 
@@ -142,7 +144,8 @@ fn rules_word_their_refusals() {
     ]);
     for row in rows(&table) {
         let schema = json!({"type": "object", "additionalProperties": {"type": "integer"}, "x-kubernetes-validations": [row[0]]});
-        let causes = Node::compile(&root(&schema)).unwrap().validate(&json!({"f": {"k": 1}}), None, &mut Vec::new());
+        let causes =
+            Node::compile(&root(&schema)).unwrap().validate(&json!({"f": {"k": 1}}), None, Vec::new(), &mut Vec::new());
         assert_eq!(causes[0].to_string(), row[1]);
     }
 }
@@ -184,7 +187,7 @@ fn a_bad_default_in_a_map_fails_only_the_objects_that_get_it() {
     let node = Node::compile(&root(&json!({"type": "object", "additionalProperties": value}))).unwrap();
     let mut object = json!({"f": {"a": {}, "b": {"n": 1}}});
     node.apply_defaults(&mut object);
-    assert_eq!(summary(node.validate(&object, None, &mut Vec::new())), "f.a.n TypeInvalid");
+    assert_eq!(summary(node.validate(&object, None, Vec::new(), &mut Vec::new())), "f.a.n TypeInvalid");
 }
 
 #[test]

@@ -22,9 +22,14 @@ pub(super) enum Scope {
 
 impl Node {
     /// What is wrong with a pruned and defaulted object. An update may keep an invalid value that it does not change;
-    /// if that value breaks a rule, there is a warning.
-    pub(crate) fn validate(&self, new: &Value, old: Option<&Value>, warnings: &mut Vec<String>) -> Vec<Cause> {
-        let mut causes = Vec::new();
+    /// if that value breaks a rule, there is a warning. `causes` is what is wrong with its metadata.
+    pub(crate) fn validate(
+        &self,
+        new: &Value,
+        old: Option<&Value>,
+        mut causes: Vec<Cause>,
+        warnings: &mut Vec<String>,
+    ) -> Vec<Cause> {
         values::check(self, new, old, Scope::Object, &mut causes);
         self.visit(new, &Path::Root, |node| node.contains.resources, &mut |node, value, path| {
             if let (true, Value::Object(fields), false) = (node.resource, value, matches!(path, Path::Root)) {
@@ -35,8 +40,13 @@ impl Node {
     }
 
     /// What is wrong with a write to `/status`.
-    pub(crate) fn validate_status(&self, new: &Value, old: &Value, warnings: &mut Vec<String>) -> Vec<Cause> {
-        let mut causes = Vec::new();
+    pub(crate) fn validate_status(
+        &self,
+        new: &Value,
+        old: &Value,
+        mut causes: Vec<Cause>,
+        warnings: &mut Vec<String>,
+    ) -> Vec<Cause> {
         if let Some((node, status)) = self.properties.get("status").zip(new.get("status")) {
             values::check(node, status, old.get("status"), Scope::Status, &mut causes);
         }

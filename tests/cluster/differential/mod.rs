@@ -4,6 +4,7 @@
 
 mod crd;
 mod requests;
+mod shapes;
 mod values;
 
 use std::ops::Range;
