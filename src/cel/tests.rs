@@ -62,6 +62,7 @@ fn the_schema_types_values() {
         self.t.getHours() == 2 && self.t.getHours('+02:00') == 4 && self.t.getDayOfWeek() == 4 && int(self.t) == 1577930400
         timestamp('9999-12-31T23:59:59Z') > self.t && string(timestamp(253402300799)) == '9999-12-31T23:59:59Z'
         timestamp('9999-12-31T12:00:00.5-02:00').getHours('+01:00') == 15 && int(timestamp('1969-12-31T23:59:59.5Z')) == -1
+        string(timestamp('2020-01-01T01:00:00.123456789123+01:00')) == '2020-01-01T00:00:00.123456789Z'
         self.x__dash__y__dot__z == 1 && self.__namespace__ == self.namespace && self.m['a-b'] == 1 && !has(self.m.a__dash__b)
         !has(self.nothing) && !self.?nothing.hasValue()
         self.set == ['b', 'a'] && ['b', 'a'] != self.set && self.set + ['a', 'c'] == ['c', 'b', 'a'] && self.l != [1, 2, 3]

@@ -162,7 +162,7 @@ impl<'a> Val<'a> {
             // Kubernetes validates the standard alphabet, but decodes this one.
             "byte" => BASE64_URL_SAFE.decode(text).ok().map(|bytes| Self::Bytes(bytes.into())),
             "date" => format::date(text).map(|date| Self::Timestamp(date.into())),
-            "date-time" => timestamp::parse(&text.to_ascii_uppercase()).map(Self::Timestamp),
+            "date-time" => timestamp::parse(text).map(Self::Timestamp),
             _ => format::duration(text).map(Self::Duration),
         };
         value.map_or_else(|| fail(format!("Invalid {format} formatted string {text:.64}")), Ok)
