@@ -21,7 +21,8 @@ pub(crate) fn parse(text: &str) -> Option<DateTime> {
     // Go drops digits past the nanoseconds, and jiff refuses them.
     let bytes = text.as_bytes();
     let digits = bytes.iter().skip(20).take_while(|c| c.is_ascii_digit()).count();
-    let short = if digits > 9 { Cow::Owned([&bytes[..29], &bytes[20 + digits..]].concat()) } else { Cow::Borrowed(bytes) };
+    let short =
+        if digits > 9 { Cow::Owned([&bytes[..29], &bytes[20 + digits..]].concat()) } else { Cow::Borrowed(bytes) };
     let pieces = Pieces::parse(&short).ok().filter(|_| strict)?;
     let ahead = pieces.to_numeric_offset()?.duration_since(Offset::UTC);
     pieces.date().to_datetime(pieces.time()?).checked_sub(ahead).ok()

@@ -14,8 +14,8 @@ use super::{
     library::{Answer, Checks, Quantity, Question},
 };
 use crate::{
-    metadata,
     schema::{Node, Type, format},
+    timestamp,
 };
 
 #[derive(Clone)]

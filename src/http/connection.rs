@@ -2,7 +2,7 @@
 
 use std::{
     convert::Infallible,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -17,12 +17,12 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::TcpListener,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Handler, seldom::seldom, stalls};
+use super::{Handler, seldom::seldom, socket::Socket, stalls};
 use crate::cluster::Peer;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,7 +50,9 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
         while let Ok(seat) = handler.limits.connections.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, _)) => {
-                    let connection = connect(socket, acceptor.clone(), handler.clone()).map(|()| drop(seat));
+                    // Each async layer around a future makes room for it again, so the large ones are boxed.
+                    let connection =
+                        Box::pin(connect(Socket::new(socket), acceptor.clone(), handler.clone())).map(|()| drop(seat));
                     handler.spawn(stalls::sender(connection));
                 }
                 Err(error) => {
@@ -64,10 +66,9 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
     futures::future::join(shutdown.run_until_cancelled(accepting), stalls.sweep_forever()).await;
 }
 
-async fn connect(socket: TcpStream, acceptor: TlsAcceptor, handler: Arc<Handler>) {
-    // Without this, a watch event can wait for the acknowledgement of the one before.
-    let _ = socket.set_nodelay(true);
-    let stream = match handler.shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket))).await {
+async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>) {
+    let handshake = Box::pin(acceptor.accept(socket));
+    let stream = match handler.shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await {
         Some(Ok(Ok(stream))) => stream,
         Some(Ok(Err(error))) => return tracing::debug!(%error, "the TLS handshake failed"),
         _ => return,
@@ -84,21 +85,32 @@ async fn connect(socket: TcpStream, acceptor: TlsAcceptor, handler: Arc<Handler>
         let mut builder = http2::Builder::new(Streams);
         builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
         builder.max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(MAX_STREAMS);
-        drive(builder.serve_connection(io, service), http2::Connection::graceful_shutdown, &connection, &handler).await;
+        drive(
+            Box::pin(builder.serve_connection(io, service)),
+            http2::Connection::graceful_shutdown,
+            &connection,
+            &handler,
+        )
+        .await;
     } else {
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
         builder.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS);
-        drive(builder.serve_connection(io, service), http1::Connection::graceful_shutdown, &connection, &handler).await;
+        drive(
+            Box::pin(builder.serve_connection(io, service)),
+            http1::Connection::graceful_shutdown,
+            &connection,
+            &handler,
+        )
+        .await;
     }
 }
 
 /// Runs a connection until its client closes it, it has been idle too long, or the server shuts down.
-async fn drive<C>(serving: C, close: fn(Pin<&mut C>), connection: &Arc<Connection>, handler: &Handler)
+async fn drive<C>(mut serving: Pin<Box<C>>, close: fn(Pin<&mut C>), connection: &Arc<Connection>, handler: &Handler)
 where
     C: Future<Output = hyper::Result<()>>,
 {
-    let mut serving = pin!(serving);
     let ended = tokio::select! {
         biased;
         ended = &mut serving => ended,

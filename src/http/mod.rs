@@ -21,6 +21,7 @@ mod resources;
 mod routes;
 mod seldom;
 mod self_review;
+mod socket;
 mod stalls;
 mod watch;
 

@@ -2,7 +2,8 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use futures::StreamExt;
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
 use http::{HeaderValue, Method, header, request::Parts};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tracing::Level;
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     auth::{Attributes, User},
-    error::Error,
+    error::{Error, Result},
     object::non_empty,
     rest::Syntax,
     store::Verb,
@@ -130,7 +131,7 @@ impl Record {
     }
 
     /// Keeps the request in progress until its last chunk has gone.
-    pub(super) fn follow(mut self, chunks: Chunks) -> Chunks {
+    pub(super) fn follow(mut self, chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Chunks {
         let followed = AssertUnwindSafe(chunks).catch_unwind().map(move |chunk| {
             let chunk = chunk.unwrap_or_else(|_| Err(Error::internal("the Store's list panicked")));
             chunk.inspect_err(|error| self.cut_off(error))

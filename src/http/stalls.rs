@@ -11,14 +11,16 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures::{
-    FutureExt, StreamExt,
+    FutureExt, Stream, StreamExt,
     future::{AbortHandle, abortable},
 };
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::reply::Chunks;
+use crate::error::Result;
 
 /// A chunk that nobody has taken after this many sweeps, one a second, ends its response.
 const MAX_UNREAD_SWEEPS: u32 = 10;
@@ -40,21 +42,24 @@ struct Progress {
     /// 0 while the response waits for us, and counts up from 1 while we wait for the client.
     unread_for: AtomicU32,
     deadline: Option<Instant>,
-    sender: AbortHandle,
+    sender: Option<AbortHandle>,
 }
 
 impl Stalls {
     /// Watches over a streamed response, which must also be over by `deadline`.
-    pub(super) fn guard(&self, mut chunks: Chunks, deadline: Option<Instant>) -> Chunks {
-        let Ok(sender) = SENDER.try_with(AbortHandle::clone) else { return chunks };
-        let progress = Arc::new(Progress { unread_for: 1.into(), deadline, sender });
+    pub(super) fn guard(
+        &self,
+        mut chunks: Chunks,
+        deadline: Option<Instant>,
+    ) -> impl Stream<Item = Result<Bytes>> + use<> {
+        let progress =
+            Arc::new(Progress { unread_for: 1.into(), deadline, sender: SENDER.try_with(AbortHandle::clone).ok() });
         self.0.lock().push(Arc::downgrade(&progress));
-        let guarded = futures::stream::poll_fn(move |cx| {
+        futures::stream::poll_fn(move |cx| {
             let chunk = chunks.poll_next_unpin(cx);
             progress.unread_for.store(chunk.is_ready().into(), Relaxed);
             chunk
-        });
-        guarded.boxed()
+        })
     }
 
     pub(super) async fn sweep_forever(&self) {
@@ -66,7 +71,7 @@ impl Stalls {
                 let unread_for = progress.unread_for.fetch_update(Relaxed, Relaxed, |n| (n > 0).then(|| n + 1));
                 if unread_for.is_ok_and(|n| n > MAX_UNREAD_SWEEPS) || progress.deadline.is_some_and(|at| at < now) {
                     tracing::info!("ending a response that its client is not reading");
-                    progress.sender.abort();
+                    progress.sender.iter().for_each(AbortHandle::abort);
                 }
                 true
             });

@@ -1,8 +1,9 @@
 use std::sync::Arc;
 
 use rustls::{
-    DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
+    CipherSuite, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
     client::danger::HandshakeSignatureValid,
+    crypto::CryptoProvider,
     crypto::{self, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, UnixTime},
     server::danger::{ClientCertVerified, ClientCertVerifier},
@@ -11,6 +12,12 @@ use rustls::{
 
 use super::{ServingCertificate, provider};
 use crate::error::ServerError;
+
+const CHEAPEST: [CipherSuite; 3] = [
+    CipherSuite::TLS13_AES_128_GCM_SHA256,
+    CipherSuite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,
+    CipherSuite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
+];
 
 /// Offers HTTP/2 and HTTP/1.1. `min_version` is one of Go's names.
 pub(crate) fn server_config(
@@ -26,11 +33,17 @@ pub(crate) fn server_config(
             )));
         }
     };
-    let mut config = ServerConfig::builder_with_provider(provider())
+    // Go's favourites too, and the cheapest where the CPU has instructions for AES and SHA-256.
+    let mut preferring = CryptoProvider::clone(&provider());
+    preferring.cipher_suites.sort_by_key(|suite| !CHEAPEST.contains(&suite.suite()));
+    let mut config = ServerConfig::builder_with_provider(Arc::new(preferring))
         .with_protocol_versions(versions)
         .map_err(|error| ServerError::caused_by("cannot set up TLS", error))?
         .with_client_cert_verifier(Arc::new(AnyClient(provider().signature_verification_algorithms)))
         .with_cert_resolver(Arc::new(certificate));
+    config.ignore_client_order = true;
+    // Kubernetes' clients keep their connections rather than resume sessions.
+    config.send_tls13_tickets = 0;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }
