@@ -1,14 +1,14 @@
 //! What stands for a database: a process that holds settings. For each line of new ones that it
 //! reads, it writes a line with its process ID and all that it has.
 
-use std::{collections::BTreeMap, process::Stdio};
+use std::{
+    collections::BTreeMap,
+    io::{BufRead, BufReader, Write},
+    process::{self, Command, Stdio},
+};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    process::{self, Command},
-};
 
 use crate::rpc::Result;
 
@@ -32,20 +32,27 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    pub(crate) async fn spawn(settings: &Settings) -> Result<Self> {
+    pub(crate) fn spawn(settings: &Settings) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        let process = command.arg("child").stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-        let container_id = format!("process://{}", process.id().unwrap_or_default());
+        let process = command.arg("child").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let container_id = format!("process://{}", process.id());
         let mut child = Self { container_id, started: Timestamp::now(), process };
-        child.update(settings).await.map(|_| child)
+        child.update(settings).map(|_| child)
     }
 
-    /// Gives the child's report.
-    pub(crate) async fn update(&mut self, settings: &Settings) -> Result<Value> {
+    /// Gives the child's report. It answers at once, so blocking for it does no harm.
+    pub(crate) fn update(&mut self, settings: &Settings) -> Result<Value> {
         let (input, output) = self.process.stdin.as_mut().zip(self.process.stdout.as_mut()).ok_or("it has no pipes")?;
-        input.write_all(format!("{}\n", json!(settings)).as_bytes()).await?;
+        input.write_all(format!("{}\n", json!(settings)).as_bytes())?;
         let mut report = String::new();
-        BufReader::new(output).read_line(&mut report).await?;
+        BufReader::new(output).read_line(&mut report)?;
         Ok(serde_json::from_str(&report)?)
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // It may have ended by itself.
+        let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }

@@ -90,9 +90,9 @@ impl Service for Sidecar {
         let mut state = self.state.lock().await;
         let pod = self.pods.get(&self.name).await?;
         match path {
-            "/report" => return state.child.update(&Settings::new()).await,
+            "/report" => return state.child.update(&Settings::new()),
             _ if fault(&pod) == "refuse" => return Err("the sidecar was told to refuse".into()),
-            "/params" => drop(state.child.update(&serde_json::from_slice::<Params>(body)?.parameters).await?),
+            "/params" => drop(state.child.update(&serde_json::from_slice::<Params>(body)?.parameters)?),
             // A repeated call names a container that has gone already, and does nothing.
             "/stop" if !serde_json::from_slice::<Stop>(body)?.container_ids.contains(&state.child.container_id) => {}
             "/stop" => {
@@ -115,5 +115,5 @@ fn fault(pod: &Pod) -> &str {
 async fn spawn(config_maps: &Api<ConfigMap>, pod: &Pod) -> Result<Child> {
     let volumes = pod.spec.as_ref().and_then(|spec| spec.volumes.as_deref()).unwrap_or_default();
     let source = volumes.iter().find_map(|volume| volume.config_map.as_ref()).ok_or("it has no ConfigMap volume")?;
-    Child::spawn(&config_maps.get(&source.name).await?.data.unwrap_or_default()).await
+    Child::spawn(&config_maps.get(&source.name).await?.data.unwrap_or_default())
 }
