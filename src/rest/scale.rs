@@ -109,7 +109,10 @@ impl Call<'_> {
         if !fields::meta(&new, "resourceVersion").is_empty() {
             fields::copy(&new["metadata"], fields::metadata(&mut object), "resourceVersion");
         }
-        self.version.schema.apply_defaults(&mut object);
+        // The count may have brought its parents into being. Only the storage version's defaults reach those.
+        if self.version.view == self.endpoint.definition.storage.view {
+            self.version.schema.apply_defaults(&mut object);
+        }
         self.prepare(&live.value, &mut object, Part::Main).await?;
         if let Some(admission) = self.admission {
             admission.validate(review, Some(&scale(&object, paths))).await?;

@@ -9,7 +9,7 @@ fn crd(group: &str) -> Value {
     let integer = json!({"type": "integer"});
     let version = |name: &str, replicas: &str| {
         let mut spec = json!({"type": "object", "properties": {
-            "size": integer, "count": integer,
+            "size": integer, "count": integer, "fresh": integer,
             "free": {"x-kubernetes-preserve-unknown-fields": true},
             "until": {"type": "string", "format": "date-time", "x-kubernetes-validations": [
                 {"rule": "self > timestamp('2020-01-01T00:00:00Z')"},
