@@ -18,6 +18,7 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     net::TcpListener,
+    task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
@@ -42,18 +43,18 @@ pub(super) struct Connection {
 }
 
 /// Accepts until the handler is told to shut down. Open connections then drain by themselves, and
-/// this goes on ending the stalled ones until it is dropped.
+/// this goes on ending the stalled ones. Dropping it cuts off those that are left.
 pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>, handler: Arc<Handler>) {
-    let acceptor = TlsAcceptor::from(tls);
-    let (shutdown, stalls, handler) = (&handler.shutdown, &handler.stalls, &handler);
-    let accepting = async move {
+    let (acceptor, mut open) = (TlsAcceptor::from(tls), JoinSet::new());
+    let accepting = async {
+        let listener = listener;
         while let Ok(seat) = handler.limits.connections.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, _)) => {
-                    // Each async layer around a future makes room for it again, so the large ones are boxed.
-                    let connection =
-                        Box::pin(connect(Socket::new(socket), acceptor.clone(), handler.clone())).map(|()| drop(seat));
-                    handler.spawn(stalls::sender(connection));
+                    while open.try_join_next().is_some() {}
+                    let connection = connect(Socket::new(socket), acceptor.clone(), handler.clone());
+                    let connection = handler.tasks.track_future(connection.map(|()| drop(seat)));
+                    stalls::spawn_sender(connection, |task| open.spawn(task));
                 }
                 Err(error) => {
                     // Usually there are no file descriptors left, which trying again at once would not mend.
@@ -63,10 +64,11 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
             }
         }
     };
-    futures::future::join(shutdown.run_until_cancelled(accepting), stalls.sweep_forever()).await;
+    futures::future::join(handler.shutdown.run_until_cancelled(accepting), handler.stalls.sweep_forever()).await;
 }
 
 async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>) {
+    // Each async layer around a future makes room for it again, so the large ones are boxed.
     let handshake = Box::pin(acceptor.accept(socket));
     let stream = match handler.shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await {
         Some(Ok(Ok(stream))) => stream,
@@ -144,6 +146,6 @@ struct Streams;
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
     fn execute(&self, stream: F) {
-        tokio::spawn(stalls::sender(stream));
+        stalls::spawn_sender(stream, |task| tokio::spawn(task).abort_handle());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use axum::{Router, response::Response};
+use axum::{Router, body::Body, response::Response};
 use futures::{FutureExt, StreamExt};
 use http::{HeaderName, HeaderValue, Method, Request, header, request::Parts};
 use hyper::body::Incoming;
@@ -21,8 +21,6 @@ use super::{
     reply::{Chunks, Content, Reply},
     request::RequestInfo,
     resources::{Exchange, Resource},
-    routes::respond,
-    seldom::seldom,
     self_review,
     stalls::Stalls,
     watch::while_valid,
@@ -60,7 +58,7 @@ pub(crate) struct Handler {
     pub metrics: Arc<Metrics>,
     /// Stops the accept loop, ends watches and closes connections as they fall idle.
     pub shutdown: CancellationToken,
-    /// Cuts off whatever has not drained.
+    /// Cuts off the writes that have not finished by the end of a shutdown.
     pub abort: CancellationToken,
     /// Connections, and writes that have outlived theirs.
     pub tasks: TaskTracker,
@@ -73,20 +71,6 @@ enum Answer {
 }
 
 impl Handler {
-    pub(super) fn spawn<T: Send + 'static>(
-        &self,
-        task: impl Future<Output = T> + Send + 'static,
-    ) -> tokio::task::JoinHandle<Option<T>> {
-        let aborted = seldom(self.abort.clone().cancelled_owned());
-        self.tasks.spawn(async {
-            tokio::select! {
-                biased;
-                () = aborted => None,
-                done = task => Some(done),
-            }
-        })
-    }
-
     pub(super) async fn handle(self: Arc<Self>, request: Request<Incoming>, connection: Arc<Connection>) -> Response {
         let (head, body) = request.into_parts();
         let audit_id = audit_id(&head);
@@ -101,13 +85,11 @@ impl Handler {
                 response
             }
             Answer::Reply(reply) => {
-                let mut reply = reply.paced();
                 record.code = reply.status.as_u16();
-                if let Content::Stream(chunks) = reply.content {
+                reply.paced().into_response(|chunks| {
                     let chunks = self.stalls.guard(chunks, record.deadline);
-                    reply.content = Content::Stream(record.follow(chunks));
-                }
-                respond(reply)
+                    Body::from_stream(record.follow(chunks))
+                })
             }
         };
         if bodiless {
@@ -205,7 +187,8 @@ impl Handler {
             let reply = handler.exchange(&resource, &head, body, &Query::new(&head.uri), verb, ctx, &mut cause).await;
             (reply, cause)
         };
-        let written = self.spawn(timeout_at(deadline, Box::pin(write)).in_current_span()).await;
+        let write = self.abort.clone().run_until_cancelled_owned(timeout_at(deadline, Box::pin(write)));
+        let written = self.tasks.spawn(write.in_current_span()).await;
         let written = written.map_err(|_| Error::internal("the Store panicked"))?;
         let (reply, cause) = written.and_then(Result::ok).ok_or_else(timed_out)?;
         record.cause = cause;

@@ -14,7 +14,7 @@ use super::{
     limits::Load,
     metrics::{InFlight, Labels, Name},
     query::Query,
-    reply::{Chunks, Reply},
+    reply::Reply,
     request::RequestInfo,
     resources::Resource,
 };
@@ -131,12 +131,11 @@ impl Record {
     }
 
     /// Keeps the request in progress until its last chunk has gone.
-    pub(super) fn follow(mut self, chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Chunks {
-        let followed = AssertUnwindSafe(chunks).catch_unwind().map(move |chunk| {
+    pub(super) fn follow(mut self, chunks: impl Stream<Item = Result<Bytes>>) -> impl Stream<Item = Result<Bytes>> {
+        AssertUnwindSafe(chunks).catch_unwind().map(move |chunk| {
             let chunk = chunk.unwrap_or_else(|_| Err(Error::internal("the Store's list panicked")));
             chunk.inspect_err(|error| self.cut_off(error))
-        });
-        followed.boxed()
+        })
     }
 
     fn cut_off(&mut self, error: &Error) {

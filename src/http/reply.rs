@@ -2,10 +2,11 @@
 
 use std::io::Write;
 
+use axum::body::Body;
 use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
 use futures::{StreamExt, stream::BoxStream};
-use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use serde_json::Value;
 
 use super::accept::Format;
@@ -96,6 +97,15 @@ impl Reply {
             }
             _ => self,
         }
+    }
+
+    pub(super) fn into_response(self, stream: impl FnOnce(Chunks) -> Body) -> Response<Body> {
+        let mut response = Response::new(match self.content {
+            Content::Whole(bytes) => Body::from(bytes),
+            Content::Stream(chunks) => stream(chunks),
+        });
+        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers);
+        response
     }
 
     pub(super) fn warn(&mut self, warning: &str) {

@@ -101,11 +101,6 @@ pub(super) fn refuse(error: &Error) -> Response {
     respond(Reply::refusal(error, Syntax::Json))
 }
 
-pub(super) fn respond(Reply { status, headers, content }: Reply) -> Response {
-    let mut response = Response::new(match content {
-        Content::Whole(bytes) => Body::from(bytes),
-        Content::Stream(chunks) => Body::from_stream(chunks),
-    });
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    response
+pub(super) fn respond(reply: Reply) -> Response {
+    reply.into_response(Body::from_stream)
 }

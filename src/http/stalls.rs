@@ -5,19 +5,19 @@
 
 use std::{
     sync::{
-        Arc, Weak,
+        Arc, OnceLock, Weak,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use bytes::Bytes;
-use futures::{
-    FutureExt, Stream, StreamExt,
-    future::{AbortHandle, abortable},
-};
+use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{
+    task::{AbortHandle, futures::TaskLocalFuture},
+    time::Instant,
+};
 
 use super::reply::Chunks;
 use crate::error::Result;
@@ -25,14 +25,17 @@ use crate::error::Result;
 /// A chunk that nobody has taken after this many sweeps, one a second, ends its response.
 const MAX_UNREAD_SWEEPS: u32 = 10;
 
+/// The task that sends a response: an HTTP/1 connection, or an HTTP/2 stream.
+type Sender = Arc<OnceLock<AbortHandle>>;
+
 tokio::task_local! {
-    static SENDER: AbortHandle;
+    static SENDER: Sender;
 }
 
-/// Wraps the task that sends a response: an HTTP/1 connection, or an HTTP/2 stream.
-pub(super) fn sender<F: Future>(task: F) -> impl Future<Output = ()> {
-    let (task, handle) = abortable(task);
-    SENDER.scope(handle, task.map(drop))
+/// Starts a task with `spawn`, so that its responses can end it.
+pub(super) fn spawn_sender<F: Future>(task: F, spawn: impl FnOnce(TaskLocalFuture<Sender, F>) -> AbortHandle) {
+    let sender = Sender::default();
+    sender.get_or_init(|| spawn(SENDER.scope(sender.clone(), task)));
 }
 
 #[derive(Default)]
@@ -42,7 +45,7 @@ struct Progress {
     /// 0 while the response waits for us, and counts up from 1 while we wait for the client.
     unread_for: AtomicU32,
     deadline: Option<Instant>,
-    sender: Option<AbortHandle>,
+    sender: Sender,
 }
 
 impl Stalls {
@@ -53,7 +56,7 @@ impl Stalls {
         deadline: Option<Instant>,
     ) -> impl Stream<Item = Result<Bytes>> + use<> {
         let progress =
-            Arc::new(Progress { unread_for: 1.into(), deadline, sender: SENDER.try_with(AbortHandle::clone).ok() });
+            Arc::new(Progress { unread_for: 1.into(), deadline, sender: SENDER.try_get().unwrap_or_default() });
         self.0.lock().push(Arc::downgrade(&progress));
         futures::stream::poll_fn(move |cx| {
             let chunk = chunks.poll_next_unpin(cx);
@@ -71,7 +74,7 @@ impl Stalls {
                 let unread_for = progress.unread_for.fetch_update(Relaxed, Relaxed, |n| (n > 0).then(|| n + 1));
                 if unread_for.is_ok_and(|n| n > MAX_UNREAD_SWEEPS) || progress.deadline.is_some_and(|at| at < now) {
                     tracing::info!("ending a response that its client is not reading");
-                    progress.sender.iter().for_each(AbortHandle::abort);
+                    progress.sender.get().into_iter().for_each(AbortHandle::abort);
                 }
                 true
             });

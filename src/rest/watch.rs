@@ -3,6 +3,7 @@ use std::{
     task::{self, Poll, ready},
 };
 
+use compact_str::CompactString;
 use futures::{Stream, StreamExt};
 
 use super::{Call, Page, filter::Filter, list::too_old};
@@ -45,7 +46,7 @@ pub(crate) struct Watcher {
     /// `held` is known to be what the client has. Otherwise it is a listing made since.
     held_is_exact: bool,
     /// Everything up to here has been sent or passed over.
-    progress: Option<String>,
+    progress: Option<CompactString>,
 }
 
 impl Call<'_> {
@@ -98,7 +99,7 @@ impl Call<'_> {
         if !versioned || !watcher.changes.knows_old && watcher.filter.depends_on_content() {
             page = Page::of(watcher.hold(page)?, meta);
         }
-        (watcher.initial, watcher.progress) = if resumes { (None, asked) } else { (Some(page), None) };
+        (watcher.initial, watcher.progress) = if resumes { (None, asked.map(Into::into)) } else { (Some(page), None) };
         Ok(())
     }
 
@@ -122,7 +123,7 @@ impl Watcher {
     /// A bookmark for how far the watch has come, once the initial events are over.
     pub(crate) fn bookmark(&self) -> Option<WatchEvent> {
         let latest = self.changes.progress.as_ref().filter(|_| self.initial.is_none()).and_then(|progress| progress());
-        let version = latest.map(|version| version.to_string()).or_else(|| self.progress.clone())?;
+        let version = latest.map(|version| version.to_string()).or_else(|| self.progress.clone().map(Into::into))?;
         Some(WatchEvent::Bookmark { version, ends_initial_events: false })
     }
 
@@ -138,7 +139,7 @@ impl Watcher {
             return Some(object.map(|object| WatchEvent::Object("ADDED", object)));
         }
         let version = page.meta().resource_version;
-        (self.initial, self.progress) = (None, Some(version.clone()));
+        (self.initial, self.progress) = (None, Some(version.as_str().into()));
         self.marks_end.then_some(Ok(WatchEvent::Bookmark { version, ends_initial_events: true }))
     }
 
@@ -149,12 +150,12 @@ impl Watcher {
             Event::Changed { old, new } => ("MODIFIED", Some(old), new),
             Event::Deleted(object) => ("DELETED", None, object),
             Event::Bookmark(version) => {
-                self.progress = Some(version);
+                self.progress = Some(version.into());
                 return Ok(self.bookmark());
             }
         };
         if let Some(version) = object.resource_version() {
-            version.clone_into(self.progress.get_or_insert_default());
+            self.progress = Some(version.into());
         }
         if !self.filter.covers(&object) {
             return Ok(None);

@@ -55,14 +55,14 @@ impl Mirror {
         };
         let (resource, key) = (self.resource.clone(), key_of(namespace, name).into());
         // Otherwise the gap would be taken for a leap, which ends the history.
-        self.advance(revision - 1);
+        self.cache.state.write().log.skip_to(revision - 1);
         self.cache.apply([Change { revision, resource, key, old, object, deleted }]);
     }
 
     /// Records that nothing has changed up to `revision`.
     pub(crate) fn advance(&self, revision: u64) {
         self.cache.state.write().log.skip_to(revision);
-        self.cache.advanced.notify_waiters();
+        self.cache.apply([]);
     }
 
     /// Waits until `condition` holds.

@@ -178,7 +178,7 @@ impl Cache {
         let (now, mut due) = (Instant::now(), Vec::new());
         {
             let mut state = self.state.write();
-            let cursors = self.cursors.lock();
+            let mut cursors = self.cursors.lock();
             for change in changes {
                 if change.revision > state.log.revision() + 1 {
                     state.log = Log::starting_after(change.revision - 1);
@@ -188,6 +188,7 @@ impl Cache {
                 cursors.announce(&change, &mut due);
                 state.log.push(change, now);
             }
+            cursors.offer_bookmarks(now, &mut due);
             // The more there is to list, the longer a client needs its version, and the more a 410 costs.
             let bytes = self.retention.bytes.max(state.resources.values().map(Snapshot::bytes).sum());
             state.log.trim(&Retention { bytes, ..self.retention }, now);

@@ -1,10 +1,11 @@
 //! Watches: cursors into the shared log.
 
 use std::{
+    collections::BTreeMap,
     pin::Pin,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     task::{self, Poll},
     time::Duration,
@@ -12,7 +13,7 @@ use std::{
 
 use foldhash::HashMap;
 use futures::{Stream, task::AtomicWaker};
-use tokio::time::{Instant, Interval, MissedTickBehavior};
+use tokio::time::{Instant, Sleep};
 
 use super::{
     Cache,
@@ -37,6 +38,7 @@ pub(super) struct Cursor {
     start: u64,
     /// The revision of the next change that concerns it. The lock on the cache's state orders access.
     next: AtomicU64,
+    bookmark_due: AtomicBool,
     waker: AtomicWaker,
 }
 
@@ -51,17 +53,21 @@ impl Cursor {
     }
 }
 
-/// Every open watch, by topic and then by address.
+/// Every open watch.
 #[derive(Default)]
-pub(super) struct Cursors(HashMap<u64, HashMap<usize, Arc<Cursor>>>);
+pub(super) struct Cursors {
+    /// By topic, and then by address: woken in that order, their memory is read in order too.
+    topics: HashMap<u64, BTreeMap<usize, Arc<Cursor>>>,
+    next_bookmarks: Option<Instant>,
+}
 
 impl Cursors {
     /// Points the idle cursors that `change` concerns at it, and adds them to `due`.
     pub(super) fn announce(&self, change: &Change, due: &mut Vec<Arc<Cursor>>) {
-        if self.0.is_empty() {
+        if self.topics.is_empty() {
             return;
         }
-        for cursor in topics(change).filter_map(|topic| self.0.get(&topic)).flat_map(HashMap::values) {
+        for cursor in topics(change).filter_map(|topic| self.topics.get(&topic)).flat_map(BTreeMap::values) {
             if cursor.next.load(Relaxed) == IDLE && change.revision > cursor.start && cursor.scope.concerns(change) {
                 cursor.next.store(change.revision, Relaxed);
                 due.push(cursor.clone());
@@ -69,24 +75,37 @@ impl Cursors {
         }
     }
 
+    /// Once in a period, adds every cursor to `due` for a bookmark. Only a new revision makes one
+    /// worth sending, so this is called with those, and no watch needs a timer.
+    pub(super) fn offer_bookmarks(&mut self, now: Instant, due: &mut Vec<Arc<Cursor>>) {
+        if now < *self.next_bookmarks.get_or_insert(now + BOOKMARK_PERIOD) {
+            return;
+        }
+        self.next_bookmarks = Some(now + BOOKMARK_PERIOD);
+        for cursor in self.topics.values().flat_map(BTreeMap::values) {
+            cursor.bookmark_due.store(true, Relaxed);
+            due.push(cursor.clone());
+        }
+    }
+
     /// Points every cursor at the first revision, which no log holds.
     pub(super) fn expire(&self) {
-        for cursor in self.0.values().flat_map(HashMap::values) {
+        for cursor in self.topics.values().flat_map(BTreeMap::values) {
             cursor.next.store(super::FIRST_REVISION, Relaxed);
             cursor.wake();
         }
     }
 
     fn insert(&mut self, cursor: &Arc<Cursor>) {
-        self.0.entry(cursor.scope.topic()).or_default().insert(Arc::as_ptr(cursor).addr(), cursor.clone());
+        self.topics.entry(cursor.scope.topic()).or_default().insert(Arc::as_ptr(cursor).addr(), cursor.clone());
     }
 
     fn remove(&mut self, cursor: &Arc<Cursor>) {
         let topic = cursor.scope.topic();
-        if let Some(cursors) = self.0.get_mut(&topic) {
+        if let Some(cursors) = self.topics.get_mut(&topic) {
             cursors.remove(&Arc::as_ptr(cursor).addr());
             if cursors.is_empty() {
-                self.0.remove(&topic);
+                self.topics.remove(&topic);
             }
         }
     }
@@ -95,12 +114,10 @@ impl Cursors {
 pub(in crate::storage) struct Watcher {
     cache: Arc<Cache>,
     cursor: Arc<Cursor>,
-    /// The revision of the last change sent.
+    /// The revision of the last change or bookmark sent.
     sent: u64,
-    bookmarked: u64,
-    bookmarks: Interval,
-    /// It expires when its first bookmark is due.
-    foreign: bool,
+    /// For a watch from another history.
+    expiry: Option<Pin<Box<Sleep>>>,
     ended: bool,
 }
 
@@ -112,29 +129,19 @@ impl Cache {
         if start < horizon {
             return Err(too_old(start, horizon));
         }
-        let cursor = Arc::new(Cursor { scope, start, next: IDLE.into(), waker: AtomicWaker::new() });
+        let cursor =
+            Arc::new(Cursor { scope, start, next: IDLE.into(), bookmark_due: false.into(), waker: AtomicWaker::new() });
         cursor.seek(&state.log, start);
         self.cursors.lock().insert(&cursor);
         drop(state);
-        let mut bookmarks = tokio::time::interval_at(Instant::now() + BOOKMARK_PERIOD, BOOKMARK_PERIOD);
-        bookmarks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Ok(Watcher {
-            cache: self.clone(),
-            cursor,
-            sent: start,
-            bookmarked: start,
-            bookmarks,
-            foreign: false,
-            ended: false,
-        })
+        Ok(Watcher { cache: self.clone(), cursor, sent: start, expiry: None, ended: false })
     }
 }
 
 impl Watcher {
     /// For a version from another history, as after a restore: the client would miss all until the counter is back there.
     pub(in crate::storage) fn expire_soon(&mut self) {
-        self.foreign = true;
-        self.bookmarks.reset_after(FOREIGN_VERSION_WAIT);
+        self.expiry = Some(Box::pin(tokio::time::sleep(FOREIGN_VERSION_WAIT)));
     }
 
     /// Tells the newest revision, whenever this has given every change up to it.
@@ -163,16 +170,19 @@ impl Stream for Watcher {
         // An idle watch takes no lock. Registering first means that a change cannot slip past unannounced.
         cursor.waker.register(cx.waker());
         while cursor.next.load(Relaxed) == IDLE {
-            task::ready!(this.bookmarks.poll_tick(cx));
-            if this.foreign {
+            if let Some(expiry) = &mut this.expiry {
+                task::ready!(expiry.as_mut().poll(cx));
                 this.ended = true;
                 let message = format!("resource version {} is not from this storage's history", cursor.start);
                 return Poll::Ready(Some(Err(Error::expired(message))));
             }
+            if !cursor.bookmark_due.swap(false, Relaxed) {
+                return Poll::Pending;
+            }
             let state = this.cache.state.read();
-            if cursor.next.load(Relaxed) == IDLE && state.log.revision() > this.bookmarked {
-                this.bookmarked = state.log.revision();
-                return Poll::Ready(Some(Ok(Event::Bookmark(this.bookmarked.to_string()))));
+            if cursor.next.load(Relaxed) == IDLE && state.log.revision() > this.sent {
+                this.sent = state.log.revision();
+                return Poll::Ready(Some(Ok(Event::Bookmark(this.sent.to_string()))));
             }
         }
         let state = this.cache.state.read();
@@ -205,18 +215,23 @@ mod tests {
     };
 
     #[tokio::test]
-    async fn a_bookmark_is_sent_only_when_the_revision_has_moved() {
+    async fn a_quiet_watch_gets_a_bookmark_once_in_a_period() {
         let cache = Arc::new(Cache::new(Retention::default()));
         let mut watcher =
             cache.watch(Scope::new(&"quiet".into(), None, &<_>::default(), &<_>::default()), None).unwrap();
-        let write = Write::new("busy".into(), Operation::Create, object("a/x", &[], 0)).unwrap();
-        cache.apply(cache.plan(&[write]).changes);
+        let create = |name| {
+            let write = Write::new("busy".into(), Operation::Create, object(name, &[], 0)).unwrap();
+            cache.apply(cache.plan(&[write]).changes);
+        };
+        create("a/x");
         assert!(watcher.next().now_or_never().is_none());
 
-        watcher.bookmarks = tokio::time::interval(Duration::from_millis(1));
-        assert!(matches!(watcher.next().await, Some(Ok(Event::Bookmark(version))) if version == "2"));
-        assert!(tokio::time::timeout(Duration::from_millis(20), watcher.next()).await.is_err());
+        cache.cursors.lock().next_bookmarks = Some(Instant::now());
+        create("a/y");
+        assert!(matches!(watcher.next().await, Some(Ok(Event::Bookmark(version))) if version == "3"));
+        create("a/z");
+        assert!(watcher.next().now_or_never().is_none());
         drop(watcher);
-        assert!(cache.cursors.lock().0.is_empty());
+        assert!(cache.cursors.lock().topics.is_empty());
     }
 }
