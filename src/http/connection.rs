@@ -23,7 +23,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Handler, seldom::seldom, socket::Socket, stalls};
+use super::{Handler, corked::Corked, seldom::seldom, socket::Socket, stalls};
 use crate::cluster::Peer;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -82,29 +82,24 @@ async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>) {
         connection.used.store(true, Relaxed);
         Box::pin(handler.clone().handle(request, connection.clone()).map(Ok::<_, Infallible>))
     });
-    let io = TokioIo::new(stream);
     if is_http2 {
         let mut builder = http2::Builder::new(Streams);
         builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
         builder.max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(MAX_STREAMS);
-        drive(
-            Box::pin(builder.serve_connection(io, service)),
-            http2::Connection::graceful_shutdown,
-            &connection,
-            &handler,
-        )
-        .await;
+        let stream = Corked::new(stream);
+        let serving = Box::pin(builder.serve_connection(TokioIo::new(stream.clone()), service));
+        let serving = drive(serving, http2::Connection::graceful_shutdown, &connection, &handler);
+        if let Err(error) = Box::pin(stream.flushing(serving)).await {
+            tracing::debug!(%error, "a connection broke");
+        }
     } else {
+        // The client spoke last in the handshake, and speaks next.
+        stream.get_ref().0.acknowledge();
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
         builder.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS);
-        drive(
-            Box::pin(builder.serve_connection(io, service)),
-            http1::Connection::graceful_shutdown,
-            &connection,
-            &handler,
-        )
-        .await;
+        let serving = Box::pin(builder.serve_connection(TokioIo::new(stream), service));
+        drive(serving, http1::Connection::graceful_shutdown, &connection, &handler).await;
     }
 }
 

@@ -3,6 +3,8 @@
 mod accept;
 mod body;
 mod connection;
+mod corked;
+mod events;
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
 mod handler;

@@ -19,6 +19,12 @@ impl Socket {
         let _ = stream.set_nodelay(true);
         Self(stream)
     }
+
+    /// Acknowledges what has arrived. A client without `TCP_NODELAY` holds back its next write until then.
+    pub(super) fn acknowledge(&self) {
+        #[cfg(target_os = "linux")]
+        let _ = self.0.set_quickack(true);
+    }
 }
 
 impl AsyncRead for Socket {

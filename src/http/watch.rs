@@ -1,4 +1,4 @@
-//! A watch on the wire: one event a line, with bookmarks, until its time is up.
+//! A watch on the wire: its events and bookmarks, until its time is up.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -14,7 +14,8 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    render::{Renderer, push},
+    events::Events,
+    render::Renderer,
     reply::Chunks,
     seldom::{Seldom, seldom},
 };
@@ -74,13 +75,13 @@ impl WatchStream {
     }
 
     /// Writes every event that is ready.
-    fn fill(&mut self, cx: &mut task::Context<'_>, out: &mut Vec<u8>) -> Result<()> {
+    fn fill(&mut self, cx: &mut task::Context<'_>, out: &mut Events) -> Result<()> {
         let (mut bookmark_due, mut ending) = (false, false);
         while !ending && let Poll::Ready(over) = self.pause.poll_unpin(cx) {
             (bookmark_due, ending) = (true, over);
             self.pause = pause(self.deadline, self.shutdown.clone());
         }
-        while out.len() < BATCH_BYTES
+        while out.written_bytes() < BATCH_BYTES
             && !self.done
             && let Poll::Ready(event) = self.watcher.poll_next_unpin(cx)
         {
@@ -96,7 +97,7 @@ impl WatchStream {
         }
     }
 
-    fn write(&mut self, event: WatchEvent, out: &mut Vec<u8>) -> Result<()> {
+    fn write(&mut self, event: WatchEvent, out: &mut Events) -> Result<()> {
         let (kind, object) = match event {
             WatchEvent::Object(kind, object) => (kind, object),
             WatchEvent::Bookmark { .. } if !self.allow_bookmarks => return Ok(()),
@@ -111,10 +112,7 @@ impl WatchStream {
                 )
             }
         };
-        out.reserve(object.json().len() + 64);
-        push(out, [r#"{"type":""#, kind, r#"","object":"#]);
-        self.renderer.write_alone(&object, !self.columns_sent, out)?;
-        push(out, ["}\n"]);
+        out.add(kind, object, &self.renderer, !self.columns_sent)?;
         self.columns_sent = true;
         Ok(())
     }
@@ -130,23 +128,20 @@ impl Stream for WatchStream {
     type Item = Result<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
-        let mut out = Vec::new();
+        let mut out = Events::default();
         if !self.done {
             let filled = catch_unwind(AssertUnwindSafe(|| self.fill(cx, &mut out)));
             if let Err(error) = filled.unwrap_or_else(|_| Err(Error::internal("the Store's watch panicked"))) {
                 if let Some(cause) = error.hidden_cause() {
                     tracing::error!(kind = self.kind, cause, "a watch failed");
                 }
-                // The event that was being written is taken back.
-                out.truncate(memchr::memrchr(b'\n', &out).map_or(0, |end| end + 1));
-                push(&mut out, [&json!({ "type": "ERROR", "object": error.to_status() }).to_string(), "\n"]);
+                out.add_error(&error);
                 self.done = true;
             }
         }
-        match (out.is_empty(), self.done) {
-            (false, _) => Poll::Ready(Some(Ok(out.into()))),
-            (true, true) => Poll::Ready(None),
-            (true, false) => Poll::Pending,
+        match out.into_bytes() {
+            None if !self.done => Poll::Pending,
+            lines => Poll::Ready(lines.map(Ok)),
         }
     }
 }
