@@ -47,6 +47,7 @@ pub(super) struct Connection {
 pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>, handler: Arc<Handler>) {
     let (acceptor, mut open) = (TlsAcceptor::from(tls), JoinSet::new());
     let accepting = async {
+        // Moved in, so that it closes as soon as this stops.
         let listener = listener;
         while let Ok(seat) = handler.limits.connections.clone().acquire_owned().await {
             match listener.accept().await {
