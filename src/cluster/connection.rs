@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use crate::error::ServerError;
 
@@ -8,7 +8,12 @@ use crate::error::ServerError;
 /// `~/.kube/config`, which would hand a developer's own rights to a server by accident.
 pub(crate) async fn connect(kubeconfig: Option<&Path>) -> Result<kube::Config, ServerError> {
     if let Some(path) = kubeconfig {
-        let unusable = |error| ServerError::caused_by(format!("cannot use the kubeconfig {}", path.display()), error);
+        let unusable = |error| match error {
+            KubeconfigError::ReadConfig(error, _) => {
+                ServerError::unreadable(format!("the kubeconfig {}", path.display()), &error)
+            }
+            error => ServerError::caused_by(format!("cannot use the kubeconfig {}", path.display()), error),
+        };
         let file = Kubeconfig::read_from(path).map_err(unusable)?;
         return kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(unusable);
     }

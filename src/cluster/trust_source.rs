@@ -158,5 +158,5 @@ impl Sources {
 async fn read(flag: &str, path: Option<&Path>) -> Result<Option<Vec<u8>>, ServerError> {
     let Some(path) = path else { return Ok(None) };
     let bytes = tokio::fs::read(path).await;
-    bytes.map(Some).map_err(|error| ServerError::caused_by(format!("cannot read {flag}={}", path.display()), error))
+    bytes.map(Some).map_err(|error| ServerError::unreadable(format!("{flag}={}", path.display()), &error))
 }

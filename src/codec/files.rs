@@ -14,7 +14,7 @@ use crate::error::ServerError;
 ///
 /// Empty documents are left out, and a list gives its items. As with kubectl, subfolders are not read.
 pub(crate) fn documents(path: &Path) -> Result<Vec<(String, Value)>, ServerError> {
-    let unreadable = |path: &Path, error| ServerError::caused_by(format!("cannot read {}", path.display()), error);
+    let unreadable = |path: &Path, error| ServerError::unreadable(path.display(), &error);
     let files =
         if path.is_dir() { manifests(path).map_err(|error| unreadable(path, error))? } else { vec![path.into()] };
     let mut objects = Vec::new();

@@ -194,5 +194,6 @@ fn a_broken_file_is_named_with_its_line() {
         let message = documents(&folder.path().join(name)).unwrap_err().to_string();
         assert!(message.contains(name) && message.contains("line 3"), "{message}");
     }
-    assert!(documents(&folder.path().join("absent")).unwrap_err().to_string().starts_with("cannot read"));
+    let absent = documents(&folder.path().join("absent")).unwrap_err().to_string();
+    assert!(absent.starts_with("cannot read") && absent.contains("; correct the path"), "{absent}");
 }

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, io};
 
 use super::{BoxError, chain};
 
@@ -16,6 +16,17 @@ impl ServerError {
     /// An error that says what was being done, followed by every cause.
     pub fn caused_by(doing: impl fmt::Display, cause: impl Into<BoxError>) -> Self {
         Self(format!("{doing}: {}", chain(&*cause.into())))
+    }
+
+    /// For a file that the user named.
+    pub(crate) fn unreadable(file: impl fmt::Display, error: &io::Error) -> Self {
+        let cure = match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => "; correct the path, or put the file there",
+            io::ErrorKind::IsADirectory => "; name a file in it",
+            io::ErrorKind::PermissionDenied => "; let the user that this runs as read it",
+            _ => "",
+        };
+        Self(format!("cannot read {file}: {error}{cure}"))
     }
 }
 

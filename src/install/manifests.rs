@@ -114,8 +114,7 @@ fn certificate(
 
 fn read_bundle(path: &Path) -> Result<String, ServerError> {
     let flag = format!("--ca-bundle-file={}", path.display());
-    let pem =
-        std::fs::read_to_string(path).map_err(|error| ServerError::caused_by(format!("cannot read {flag}"), error))?;
+    let pem = std::fs::read_to_string(path).map_err(|error| ServerError::unreadable(&flag, &error))?;
     if pem.contains("PRIVATE KEY") {
         return Err(ServerError::new(format!("{flag} holds a private key, which would be published; remove it")));
     }

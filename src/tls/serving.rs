@@ -80,7 +80,7 @@ impl ResolvesServerCert for ServingCertificate {
 fn load(cert: &Path, key: &Path) -> Result<CertifiedKey, ServerError> {
     let (cert_flag, key_flag) =
         (format!("--tls-cert-file={}", cert.display()), format!("--tls-private-key-file={}", key.display()));
-    let read = |path, flag| std::fs::read(path).map_err(|e| ServerError::caused_by(format!("cannot read {flag}"), e));
+    let read = |path, flag| std::fs::read(path).map_err(|error| ServerError::unreadable(flag, &error));
     parse(&read(cert, &cert_flag)?, &read(key, &key_flag)?).map_err(|error| {
         ServerError::caused_by(format!("{cert_flag} and {key_flag} must be a PEM certificate and its key"), error)
     })

@@ -34,7 +34,7 @@ fn documents(path: &Path) -> Result<Vec<(String, Value)>, ServerError> {
     } else {
         std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
     };
-    read.map_err(|error| ServerError::caused_by(format!("cannot read {}", name.display()), error))?;
+    read.map_err(|error| ServerError::unreadable(name.display(), &error))?;
     if bytes.trim_ascii().is_empty() { Err(empty()) } else { codec::documents_in(name, &bytes) }
 }
 
