@@ -14,6 +14,8 @@ use crate::{
     object::Encoded,
 };
 
+const END_OF_LINE: &str = "}\n";
+
 /// A type of event, and its object.
 type Plain = (&'static str, Encoded);
 
@@ -46,9 +48,9 @@ impl Events {
             return Ok(());
         }
         let lines = self.lines();
-        push(lines, [r#"{"type":""#, kind, r#"","object":"#]);
+        open_line(kind, &object, lines);
         renderer.write_alone(&object, with_columns, lines)?;
-        push(lines, ["}\n"]);
+        push(lines, [END_OF_LINE]);
         Ok(())
     }
 
@@ -80,7 +82,16 @@ impl Events {
 }
 
 fn line((kind, object): &Plain) -> Vec<u8> {
-    [r#"{"type":""#, kind, r#"","object":"#, object.json(), "}\n"].concat().into_bytes()
+    let mut line = Vec::new();
+    open_line(kind, object, &mut line);
+    push(&mut line, [object.json(), END_OF_LINE]);
+    line
+}
+
+/// Writes what comes before `object`, and makes room for it.
+fn open_line(kind: &str, object: &Encoded, out: &mut Vec<u8>) {
+    out.reserve(object.json().len() + 64);
+    push(out, [r#"{"type":""#, kind, r#"","object":"#]);
 }
 
 #[cfg(test)]

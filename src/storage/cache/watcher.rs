@@ -82,7 +82,7 @@ impl Cursors {
             return;
         }
         self.next_bookmarks = Some(now + BOOKMARK_PERIOD);
-        for cursor in self.topics.values().flat_map(BTreeMap::values) {
+        for cursor in self.all() {
             cursor.bookmark_due.store(true, Relaxed);
             due.push(cursor.clone());
         }
@@ -90,10 +90,14 @@ impl Cursors {
 
     /// Points every cursor at the first revision, which no log holds.
     pub(super) fn expire(&self) {
-        for cursor in self.topics.values().flat_map(BTreeMap::values) {
+        for cursor in self.all() {
             cursor.next.store(super::FIRST_REVISION, Relaxed);
             cursor.wake();
         }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Arc<Cursor>> {
+        self.topics.values().flat_map(BTreeMap::values)
     }
 
     fn insert(&mut self, cursor: &Arc<Cursor>) {
@@ -215,7 +219,7 @@ mod tests {
     };
 
     #[tokio::test]
-    async fn a_quiet_watch_gets_a_bookmark_once_in_a_period() {
+    async fn a_bookmark_is_sent_once_in_a_period_and_only_when_the_revision_has_moved() {
         let cache = Arc::new(Cache::new(Retention::default()));
         let mut watcher =
             cache.watch(Scope::new(&"quiet".into(), None, &<_>::default(), &<_>::default()), None).unwrap();
@@ -229,6 +233,9 @@ mod tests {
         cache.cursors.lock().next_bookmarks = Some(Instant::now());
         create("a/y");
         assert!(matches!(watcher.next().await, Some(Ok(Event::Bookmark(version))) if version == "3"));
+        cache.cursors.lock().next_bookmarks = Some(Instant::now());
+        cache.apply([]);
+        assert!(watcher.next().now_or_never().is_none());
         create("a/z");
         assert!(watcher.next().now_or_never().is_none());
         drop(watcher);
