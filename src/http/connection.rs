@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    io,
     pin::Pin,
     sync::{
         Arc,
@@ -11,6 +12,8 @@ use std::{
 };
 
 use futures::FutureExt;
+use http::{Request, Version};
+use http_body_util::Either;
 use hyper::{
     server::conn::{http1, http2},
     service::service_fn,
@@ -23,7 +26,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Handler, corked::Corked, seldom::seldom, socket::Socket, stalls};
+use super::{Handler, corked::Corked, relay::Relay, seldom::seldom, socket::Socket, stalls};
 use crate::cluster::Peer;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,6 +38,8 @@ const MAX_HEADER_BYTES: u32 = 1024 * 1024;
 /// The front proxy sends one header for each of the user's groups.
 const MAX_HEADERS: usize = 2048;
 const MAX_STREAMS: u32 = 1000;
+
+type Tls = tokio_rustls::server::TlsStream<Socket>;
 
 /// Held by the connection and by each of its requests until the response has been sent.
 pub(super) struct Connection {
@@ -79,29 +84,47 @@ async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>) {
     let session = stream.get_ref().1;
     let is_http2 = session.alpn_protocol() == Some(b"h2");
     let connection = Arc::new(Connection { peer: Peer::new(session.peer_certificates()), used: false.into() });
+    let ended = if is_http2 {
+        Box::pin(serve_http2(Corked::new(stream), &connection, &handler)).await
+    } else {
+        // The client spoke last in the handshake, and speaks next.
+        stream.get_ref().0.acknowledge();
+        let stream = Relay::new(stream);
+        stream.relaying(serve_http1(&stream, &connection, &handler)).await
+    };
+    if let Err(error) = ended {
+        tracing::debug!(%error, "a connection broke");
+    }
+}
+
+async fn serve_http2(stream: Corked<Tls>, connection: &Arc<Connection>, handler: &Arc<Handler>) -> io::Result<()> {
     let service = service_fn(|request| {
         connection.used.store(true, Relaxed);
         Box::pin(handler.clone().handle(request, connection.clone()).map(Ok::<_, Infallible>))
     });
-    if is_http2 {
-        let mut builder = http2::Builder::new(Streams);
-        builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
-        builder.max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(MAX_STREAMS);
-        let stream = Corked::new(stream);
-        let serving = Box::pin(builder.serve_connection(TokioIo::new(stream.clone()), service));
-        let serving = drive(serving, http2::Connection::graceful_shutdown, &connection, &handler);
-        if let Err(error) = Box::pin(stream.flushing(serving)).await {
-            tracing::debug!(%error, "a connection broke");
-        }
-    } else {
-        // The client spoke last in the handshake, and speaks next.
-        stream.get_ref().0.acknowledge();
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-        builder.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS);
-        let serving = Box::pin(builder.serve_connection(TokioIo::new(stream), service));
-        drive(serving, http1::Connection::graceful_shutdown, &connection, &handler).await;
-    }
+    let mut builder = http2::Builder::new(Streams);
+    builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
+    builder.max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(MAX_STREAMS);
+    let serving = Box::pin(builder.serve_connection(TokioIo::new(stream.clone()), service));
+    stream.flushing(drive(serving, http2::Connection::graceful_shutdown, connection, handler)).await
+}
+
+async fn serve_http1(stream: &Relay<Tls>, connection: &Arc<Connection>, handler: &Arc<Handler>) {
+    let service = service_fn(|request: Request<_>| {
+        connection.used.store(true, Relaxed);
+        let chunked = request.version() == Version::HTTP_11;
+        Box::pin(handler.clone().handle(request, connection.clone()).map(move |response| {
+            Ok::<_, Infallible>(response.map(|body| match body {
+                Either::Right(events) if chunked && events.record.is_watch() => Either::Left(stream.stand_in(events)),
+                other => other,
+            }))
+        }))
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    builder.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS);
+    let serving = Box::pin(builder.serve_connection(TokioIo::new(stream), service));
+    drive(serving, http1::Connection::graceful_shutdown, connection, handler).await;
 }
 
 /// Runs a connection until its client closes it, it has been idle too long, or the server shuts down.

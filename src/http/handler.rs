@@ -5,6 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use axum::{Router, body::Body, response::Response};
 use futures::{FutureExt, StreamExt};
 use http::{HeaderName, HeaderValue, Method, Request, header, request::Parts};
+use http_body_util::Either;
 use hyper::body::Incoming;
 use tokio::time::timeout_at;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -23,6 +24,7 @@ use super::{
     resources::{Exchange, Resource},
     self_review,
     stalls::Stalls,
+    streamed::Streamed,
     watch::while_valid,
 };
 use crate::{
@@ -71,7 +73,11 @@ enum Answer {
 }
 
 impl Handler {
-    pub(super) async fn handle(self: Arc<Self>, request: Request<Incoming>, connection: Arc<Connection>) -> Response {
+    pub(super) async fn handle(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        connection: Arc<Connection>,
+    ) -> Response<Either<Body, Streamed>> {
         let (head, body) = request.into_parts();
         let audit_id = audit_id(&head);
         let span = tracing::info_span!("request", audit_id = audit_id.to_str().unwrap_or_default());
@@ -82,19 +88,19 @@ impl Handler {
         let mut response = match answer.unwrap_or_else(|error| Answer::Reply(record.refuse(&error, syntax))) {
             Answer::Routed(response) => {
                 record.code = response.status().as_u16();
-                response
+                response.map(Either::Left)
             }
             Answer::Reply(reply) => {
                 record.code = reply.status.as_u16();
-                reply.paced().into_response(|chunks| {
-                    let chunks = self.stalls.guard(chunks, record.deadline);
-                    Body::from_stream(record.follow(chunks))
+                reply.paced().into_response(|content| match content {
+                    Content::Whole(bytes) => Either::Left(bytes.into()),
+                    Content::Stream(chunks) => Either::Right(Streamed::new(chunks, record, &self.stalls)),
                 })
             }
         };
         if bodiless {
             // Over HTTP/2 hyper would send it, which clients take for a broken stream.
-            *response.body_mut() = Default::default();
+            *response.body_mut() = Either::Left(Body::empty());
         }
         response.headers_mut().insert(AUDIT_ID, audit_id);
         response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));

@@ -16,6 +16,7 @@ mod metrics;
 mod options;
 mod query;
 mod record;
+mod relay;
 mod render;
 mod reply;
 mod request;
@@ -25,6 +26,7 @@ mod seldom;
 mod self_review;
 mod socket;
 mod stalls;
+mod streamed;
 mod watch;
 
 pub(crate) use connection::serve;

@@ -1,9 +1,7 @@
 //! What is known about a request in progress. Dropping it ends the request: it is counted and logged.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::sync::Arc;
 
-use bytes::Bytes;
-use futures::{Stream, StreamExt};
 use http::{HeaderValue, Method, header, request::Parts};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tracing::Level;
@@ -20,7 +18,7 @@ use super::{
 };
 use crate::{
     auth::{Attributes, User},
-    error::{Error, Result},
+    error::Error,
     object::non_empty,
     rest::Syntax,
     store::Verb,
@@ -130,16 +128,8 @@ impl Record {
         Reply::refusal(error, syntax)
     }
 
-    /// Keeps the request in progress until its last chunk has gone.
-    pub(super) fn follow(mut self, chunks: impl Stream<Item = Result<Bytes>>) -> impl Stream<Item = Result<Bytes>> {
-        AssertUnwindSafe(chunks).catch_unwind().map(move |chunk| {
-            let chunk = chunk.unwrap_or_else(|_| Err(Error::internal("the Store's list panicked")));
-            chunk.inspect_err(|error| self.cut_off(error))
-        })
-    }
-
-    fn cut_off(&mut self, error: &Error) {
-        (self.code, self.cause) = (error.code(), error.hidden_cause());
+    pub(super) fn is_watch(&self) -> bool {
+        self.labels.verb == "WATCH"
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use axum::body::Body;
 use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
 use futures::{StreamExt, stream::BoxStream};
@@ -99,11 +98,8 @@ impl Reply {
         }
     }
 
-    pub(super) fn into_response(self, stream: impl FnOnce(Chunks) -> Body) -> Response<Body> {
-        let mut response = Response::new(match self.content {
-            Content::Whole(bytes) => Body::from(bytes),
-            Content::Stream(chunks) => stream(chunks),
-        });
+    pub(super) fn into_response<B>(self, body: impl FnOnce(Content) -> B) -> Response<B> {
+        let mut response = Response::new(body(self.content));
         (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers);
         response
     }

@@ -102,5 +102,8 @@ pub(super) fn refuse(error: &Error) -> Response {
 }
 
 pub(super) fn respond(reply: Reply) -> Response {
-    reply.into_response(Body::from_stream)
+    reply.into_response(|content| match content {
+        Content::Whole(bytes) => Body::from(bytes),
+        Content::Stream(chunks) => Body::from_stream(chunks),
+    })
 }

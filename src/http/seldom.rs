@@ -36,10 +36,12 @@ impl<F: Future> Future for Seldom<F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        if self.alarm.as_ref().is_some_and(|alarm| !alarm.rung.load(SeqCst) && alarm.task.will_wake(cx.waker())) {
-            return Poll::Pending;
-        }
-        let alarm = self.alarm.insert(Arc::new(Alarm { rung: false.into(), task: cx.waker().clone() }));
+        let alarm = match self.alarm.as_ref().filter(|alarm| alarm.task.will_wake(cx.waker())) {
+            Some(alarm) if !alarm.rung.load(SeqCst) => return Poll::Pending,
+            Some(alarm) => alarm,
+            None => self.alarm.insert(Arc::new(Alarm { rung: false.into(), task: cx.waker().clone() })),
+        };
+        alarm.rung.swap(false, SeqCst);
         let waker = Waker::from(alarm.clone());
         self.future.as_mut().poll(&mut Context::from_waker(&waker))
     }

@@ -11,16 +11,11 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::{
     task::{AbortHandle, futures::TaskLocalFuture},
     time::Instant,
 };
-
-use super::reply::Chunks;
-use crate::error::Result;
 
 /// A chunk that nobody has taken after this many sweeps, one a second, ends its response.
 const MAX_UNREAD_SWEEPS: u32 = 10;
@@ -48,21 +43,35 @@ struct Progress {
     sender: Sender,
 }
 
+/// Through which a response says whom it is waiting for. At first that is its client.
+pub(super) struct Guard {
+    progress: Arc<Progress>,
+    /// Saves a visit to `progress` for each watch event.
+    waits_for_client: bool,
+}
+
+impl Guard {
+    /// The client has taken all that there was.
+    pub(super) fn progress(&mut self) {
+        if std::mem::take(&mut self.waits_for_client) {
+            self.progress.unread_for.store(0, Relaxed);
+        }
+    }
+
+    pub(super) fn wait_for_client(&mut self) {
+        if !std::mem::replace(&mut self.waits_for_client, true) {
+            self.progress.unread_for.store(1, Relaxed);
+        }
+    }
+}
+
 impl Stalls {
     /// Watches over a streamed response, which must also be over by `deadline`.
-    pub(super) fn guard(
-        &self,
-        mut chunks: Chunks,
-        deadline: Option<Instant>,
-    ) -> impl Stream<Item = Result<Bytes>> + use<> {
+    pub(super) fn guard(&self, deadline: Option<Instant>) -> Guard {
         let progress =
             Arc::new(Progress { unread_for: 1.into(), deadline, sender: SENDER.try_get().unwrap_or_default() });
         self.0.lock().push(Arc::downgrade(&progress));
-        futures::stream::poll_fn(move |cx| {
-            let chunk = chunks.poll_next_unpin(cx);
-            progress.unread_for.store(chunk.is_ready().into(), Relaxed);
-            chunk
-        })
+        Guard { progress, waits_for_client: true }
     }
 
     pub(super) async fn sweep_forever(&self) {

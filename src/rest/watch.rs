@@ -38,7 +38,7 @@ pub(crate) enum WatchEvent {
 /// A Store's changes as one client sees them.
 pub(crate) struct Watcher {
     filter: Filter,
-    initial: Option<Page>,
+    initial: Option<Box<Page>>,
     marks_end: bool,
     changes: Watch<Encoded>,
     /// What the client holds, by key, for a Store whose events do not say what an object was before.
@@ -99,7 +99,8 @@ impl Call<'_> {
         if !versioned || !watcher.changes.knows_old && watcher.filter.depends_on_content() {
             page = Page::of(watcher.hold(page)?, meta);
         }
-        (watcher.initial, watcher.progress) = if resumes { (None, asked.map(Into::into)) } else { (Some(page), None) };
+        (watcher.initial, watcher.progress) =
+            if resumes { (None, asked.map(Into::into)) } else { (Some(page.into()), None) };
         Ok(())
     }
 
