@@ -26,7 +26,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Handler, corked::Corked, relay::Relay, seldom::seldom, socket::Socket, stalls};
+use super::{Handler, corked::Corked, relay::Relay, seldom::seldom, socket::Socket, stalls::Sender};
 use crate::cluster::Peer;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -58,9 +58,9 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
             match listener.accept().await {
                 Ok((socket, _)) => {
                     while open.try_join_next().is_some() {}
-                    let connection = connect(Socket::new(socket), acceptor.clone(), handler.clone());
-                    let connection = handler.tasks.track_future(connection.map(|()| drop(seat)));
-                    stalls::spawn_sender(connection, |task| open.spawn(task));
+                    let held = (seat, handler.tasks.token());
+                    let (socket, acceptor, handler) = (Socket::new(socket), acceptor.clone(), handler.clone());
+                    Sender::start(|sender| open.spawn(connect(socket, acceptor, handler, sender, held)));
                 }
                 Err(error) => {
                     // Usually there are no file descriptors left, which trying again at once would not mend.
@@ -73,7 +73,7 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
     futures::future::join(handler.shutdown.run_until_cancelled(accepting), handler.stalls.sweep_forever()).await;
 }
 
-async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>) {
+async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>, sender: Sender, _held: impl Sized) {
     // Each async layer around a future makes room for it again, so the large ones are boxed.
     let handshake = Box::pin(acceptor.accept(socket));
     let stream = match handler.shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await {
@@ -90,7 +90,7 @@ async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>) {
         // The client spoke last in the handshake, and speaks next.
         stream.get_ref().0.acknowledge();
         let stream = Relay::new(stream);
-        stream.relaying(serve_http1(&stream, &connection, &handler)).await
+        stream.relaying(sender.scope(serve_http1(&stream, &connection, &handler))).await
     };
     if let Err(error) = ended {
         tracing::debug!(%error, "a connection broke");
@@ -165,6 +165,6 @@ struct Streams;
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
     fn execute(&self, stream: F) {
-        stalls::spawn_sender(stream, |task| tokio::spawn(task).abort_handle());
+        Sender::start(|sender| tokio::spawn(sender.scope(stream)).abort_handle());
     }
 }

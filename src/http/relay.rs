@@ -37,6 +37,8 @@ pub(super) struct Relay<S> {
 struct Shared<S> {
     stream: S,
     current: Option<Leg>,
+    /// A read has failed.
+    broken: bool,
 }
 
 /// The part of a response that is written here.
@@ -51,7 +53,7 @@ struct Leg {
 
 impl<S: AsyncWrite + Unpin> Relay<S> {
     pub(super) fn new(stream: S) -> Self {
-        Self { shared: Mutex::new(Shared { stream, current: None }), next: Arc::default() }
+        Self { shared: Mutex::new(Shared { stream, current: None, broken: false }), next: Arc::default() }
     }
 
     /// What to give hyper in place of `body`, for a response that it will send as chunked.
@@ -71,7 +73,7 @@ impl<S: AsyncWrite + Unpin> Relay<S> {
             if connection.poll_unpin(cx).is_ready() {
                 return Poll::Ready(Ok(()));
             }
-            let Shared { stream, current } = &mut *self.shared.lock();
+            let Shared { stream, current, .. } = &mut *self.shared.lock();
             if let Some(leg) = current
                 && let Poll::Ready(failure) = leg.send(stream, cx)?
                 && let (Some(leg), Some(error)) = (current.take(), failure)
@@ -130,7 +132,10 @@ fn framed(chunk: &[u8]) -> io::Result<Vec<u8>> {
 
 impl<S: AsyncRead + Unpin> AsyncRead for &Relay<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.shared.lock().stream).poll_read(cx, buffer)
+        let mut shared = self.shared.lock();
+        let read = Pin::new(&mut shared.stream).poll_read(cx, buffer);
+        shared.broken |= matches!(read, Poll::Ready(Err(_)));
+        read
     }
 }
 
@@ -153,7 +158,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for &Relay<S> {
 
     /// hyper flushes only when it has written all that it holds, so a waiting body can now follow its head.
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Shared { stream, current } = &mut *self.shared.lock();
+        let Shared { stream, current, .. } = &mut *self.shared.lock();
         if current.is_none() {
             *current = self.next.lock().take();
         }
@@ -161,6 +166,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for &Relay<S> {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.shared.lock().stream).poll_shutdown(cx)
+        let Shared { stream, broken, .. } = &mut *self.shared.lock();
+        // It is no use saying goodbye to a client that has hung up.
+        if *broken { Pin::new(stream).poll_flush(cx) } else { Pin::new(stream).poll_shutdown(cx) }
     }
 }

@@ -25,6 +25,18 @@ impl Socket {
         #[cfg(target_os = "linux")]
         let _ = self.0.set_quickack(true);
     }
+
+    /// There is nearly always room, and trying costs less than asking tokio first. `None` if there was none.
+    #[cfg(target_os = "linux")]
+    fn send_at_once(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Option<Result<usize>>> {
+        tokio::task::coop::poll_proceed(cx).map(|turn| {
+            turn.made_progress();
+            match rustix::net::send(&self.0, bytes, rustix::net::SendFlags::NOSIGNAL) {
+                Err(rustix::io::Errno::AGAIN) => None,
+                sent => Some(sent.map_err(Into::into)),
+            }
+        })
+    }
 }
 
 impl AsyncRead for Socket {
@@ -35,6 +47,10 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize>> {
+        #[cfg(target_os = "linux")]
+        if let Some(sent) = std::task::ready!(self.send_at_once(cx, bytes)) {
+            return Poll::Ready(sent);
+        }
         Pin::new(&mut self.0).poll_write(cx, bytes)
     }
 

@@ -21,16 +21,24 @@ use tokio::{
 const MAX_UNREAD_SWEEPS: u32 = 10;
 
 /// The task that sends a response: an HTTP/1 connection, or an HTTP/2 stream.
-type Sender = Arc<OnceLock<AbortHandle>>;
+#[derive(Clone, Default)]
+pub(super) struct Sender(Arc<OnceLock<AbortHandle>>);
 
 tokio::task_local! {
     static SENDER: Sender;
 }
 
-/// Starts a task with `spawn`, so that its responses can end it.
-pub(super) fn spawn_sender<F: Future>(task: F, spawn: impl FnOnce(TaskLocalFuture<Sender, F>) -> AbortHandle) {
-    let sender = Sender::default();
-    sender.get_or_init(|| spawn(SENDER.scope(sender.clone(), task)));
+impl Sender {
+    /// Starts a task with `spawn`, so that its responses can end it.
+    pub(super) fn start(spawn: impl FnOnce(Self) -> AbortHandle) {
+        let sender = Self::default();
+        sender.0.get_or_init(|| spawn(sender.clone()));
+    }
+
+    /// Runs the part of the task that makes the responses.
+    pub(super) fn scope<F: Future>(self, responding: F) -> TaskLocalFuture<Self, F> {
+        SENDER.scope(self, responding)
+    }
 }
 
 #[derive(Default)]
@@ -83,7 +91,7 @@ impl Stalls {
                 let unread_for = progress.unread_for.fetch_update(Relaxed, Relaxed, |n| (n > 0).then(|| n + 1));
                 if unread_for.is_ok_and(|n| n > MAX_UNREAD_SWEEPS) || progress.deadline.is_some_and(|at| at < now) {
                     tracing::info!("ending a response that its client is not reading");
-                    progress.sender.get().into_iter().for_each(AbortHandle::abort);
+                    progress.sender.0.get().into_iter().for_each(AbortHandle::abort);
                 }
                 true
             });

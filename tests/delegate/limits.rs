@@ -99,17 +99,18 @@ fn a_stalled_watcher_is_ended_and_delays_nobody() {
     let mut reading = admin.watch(&path);
     let api = Api::<Note>::all(running.server.client());
     let stalled = running.runtime.block_on(api.watch(&WatchParams::default(), "0")).unwrap().boxed();
-    assert_eq!(open_watches(admin), 2);
+    let stalled_http1 = admin.pipeline(&[format!("{path} HTTP/1.1")]);
+    eventually("the watches to open", || open_watches(admin) == 3);
     for n in 0..24 {
         let mut big = note(&format!("n{n}"), json!({}));
         big["spec"]["text"] = json!("x".repeat(1 << 20));
         assert_eq!(admin.post(NOTES, &big).code, 201);
         assert_eq!(next(&mut reading, 1), [format!("ADDED n{n}")]);
     }
-    eventually("the stalled watch to end", || open_watches(admin) == 1);
+    eventually("the stalled watches to end", || open_watches(admin) == 1);
     admin.delete(&format!("{NOTES}/n0")).ok();
     assert_eq!(next(&mut reading, 1), ["DELETED n0"]);
-    drop(stalled);
+    drop((stalled, stalled_http1));
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod faults;
 mod fixtures;
 mod formats;
 mod hooks;
+mod http1;
 mod informers;
 mod limits;
 mod naive;

@@ -1,4 +1,6 @@
 use std::{
+    io::{Read, Write},
+    net::TcpStream,
     sync::{Arc, LazyLock, OnceLock, mpsc},
     time::Duration,
 };
@@ -60,6 +62,11 @@ impl Client {
 
     pub fn with_token(&self, token: &str) -> Self {
         self.with_header("authorization", &format!("Bearer {token}"))
+    }
+
+    /// Without the headers that were added.
+    pub fn anonymous(&self) -> Self {
+        Self { headers: Vec::new(), ..self.clone() }
     }
 
     /// Adds a header to every request. A Content-Type given here overrides each method's own.
@@ -186,7 +193,19 @@ impl Client {
         Ok(self.pool.get_or_init(|| self.connect()).request(request))
     }
 
-    fn connect(&self) -> Pool {
+    /// Sends a GET for each `target HTTP/version` down a new connection, and leaves the replies to be read as bytes.
+    pub fn pipeline(&self, targets: &[String]) -> impl Read + use<> {
+        let socket = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let session = rustls::ClientConnection::new(self.tls().into(), self.server_name.clone().try_into().unwrap());
+        let mut stream = rustls::StreamOwned::new(session.unwrap(), socket);
+        let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let requests = targets.iter().map(|target| format!("GET {target}\r\nHost: localhost\r\n{headers}\r\n"));
+        stream.write_all(requests.collect::<String>().as_bytes()).unwrap();
+        stream
+    }
+
+    fn tls(&self) -> rustls::ClientConfig {
         let certificates =
             |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).map(Result::unwrap).collect::<Vec<_>>();
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -194,7 +213,7 @@ impl Client {
         roots.add_parsable_certificates(certificates(&self.ca));
         let tls = rustls::ClientConfig::builder_with_provider(provider.clone());
         let tls = tls.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
-        let tls = match &self.identity {
+        match &self.identity {
             Some((cert, key)) => {
                 let key =
                     provider.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap());
@@ -202,12 +221,16 @@ impl Client {
                 tls.with_client_cert_resolver(Arc::new(rustls::sign::SingleCertAndKey::from(identity)))
             }
             None => tls.with_no_client_auth(),
-        };
+        }
+    }
+
+    fn connect(&self) -> Pool {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         let name = FixedServerNameResolver::new(self.server_name.clone().try_into().unwrap());
-        let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().with_server_name_resolver(name);
+        let https =
+            HttpsConnectorBuilder::new().with_tls_config(self.tls()).https_or_http().with_server_name_resolver(name);
         let https = https.enable_http1();
         let https = if self.http1 { https.wrap_connector(tcp) } else { https.enable_http2().wrap_connector(tcp) };
         legacy::Client::builder(TokioExecutor::new()).build(https)
