@@ -15,7 +15,10 @@ use rustls::{
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::{error::BoxError, tls};
+use crate::{
+    error::{BoxError, ServerError},
+    tls,
+};
 
 /// The `sslrootcert` that means the operating system's authorities.
 const SYSTEM: &str = "system";
@@ -81,7 +84,8 @@ impl Tls {
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &self.identity {
             Some((cert, key)) => {
-                let key = PrivateKeyDer::from_pem_file(key).map_err(|error| format!("cannot read {key}: {error}"))?;
+                let key = PrivateKeyDer::from_pem_slice(&read(key.as_ref())?)
+                    .map_err(|_| format!("{key} holds no private key: name a file with an unencrypted one in PEM"))?;
                 builder.with_client_auth_cert(certificates_in(cert.as_ref())?, key)?
             }
             None => builder.with_no_client_auth(),
@@ -108,8 +112,11 @@ impl Tls {
 }
 
 fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>, BoxError> {
-    let certificates = std::fs::read(path).map_err(BoxError::from).and_then(|pem| tls::certificates(&pem));
-    certificates.map_err(|error| format!("cannot read {}: {error}", path.display()).into())
+    tls::certificates(&read(path)?).map_err(|error| format!("cannot read {}: {error}", path.display()).into())
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, ServerError> {
+    std::fs::read(path).map_err(|error| ServerError::unreadable(path.display(), &error))
 }
 
 #[derive(Debug)]
