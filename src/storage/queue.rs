@@ -92,12 +92,13 @@ pub(super) struct Batch {
 
 impl Batch {
     /// If the commit failed, so does every write: even a refusal may rest on a change that was not made.
-    pub(super) fn answer(self, committed: Result<Vec<Result<Encoded>>>) {
+    /// Tells whether any caller was still there.
+    pub(super) fn answer(self, committed: Result<Vec<Result<Encoded>>>) -> bool {
         let outcomes = committed.unwrap_or_else(|error| vec![Err(error); self.replies.len()]);
-        for (reply, outcome) in self.replies.into_iter().zip(outcomes) {
-            // A caller that has gone needs no answer.
-            let _ = reply.send(outcome);
-        }
+        self.replies
+            .into_iter()
+            .zip(outcomes)
+            .fold(false, |heard, (reply, outcome)| reply.send(outcome).is_ok() || heard)
     }
 }
 

@@ -132,7 +132,7 @@ impl Replica {
             return Ok(());
         }
         match session.commit(&batch.writes, &self.cache).await {
-            Ok(outcomes) => batch.answer(Ok(outcomes)),
+            Ok(outcomes) => _ = batch.answer(Ok(outcomes)),
             Err(Failure::DiskFull) => {
                 batch.answer(Err(queue::disk_full()));
                 session.connection.run("ROLLBACK").await?;
@@ -151,7 +151,9 @@ impl Replica {
         loop {
             tokio::select! {
                 session = &mut resumed => return Some(session),
-                message = self.inbox.receiver.recv() => self.inbox.batch(message?).answer(Err(Error::unavailable(DOWN))),
+                message = self.inbox.receiver.recv() => {
+                    self.inbox.batch(message?).answer(Err(Error::unavailable(DOWN)));
+                }
                 Some(reader) = self.readers.recv() => drop(reader),
             }
         }

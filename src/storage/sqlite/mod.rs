@@ -1,5 +1,6 @@
 //! The SQLite backend: one thread owns the file and commits writes in batches.
 
+mod committed;
 mod database;
 
 use std::{
@@ -16,7 +17,10 @@ use futures::future::BoxFuture;
 use rusqlite::ErrorCode;
 use tokio::sync::oneshot;
 
-use self::database::Database;
+use self::{
+    committed::{ApplyOnDrop, Committed},
+    database::Database,
+};
 use super::{
     backend::Backend,
     cache::Cache,
@@ -38,34 +42,40 @@ struct Sqlite {
     queue: Queue,
     thread: Thread,
     awaited: Arc<AtomicUsize>,
+    committed: Arc<Committed>,
 }
 
 pub(super) async fn open(path: PathBuf, cache: Arc<Cache>) -> Result<Box<dyn Backend>, String> {
     let ((queue, inbox), (report, opened)) = (queue::channel(), oneshot::channel());
     let awaited = Arc::new(AtomicUsize::new(usize::MAX));
+    let committed = Arc::new(Committed::new(cache.clone()));
     let run = {
-        let awaited = awaited.clone();
+        let (awaited, committed) = (awaited.clone(), committed.clone());
         // If nobody hears the report, the queue has been dropped too, and the writer ends at once.
         move || match Database::open(&path, &cache) {
             Ok(database) => {
                 let _ = report.send(Ok(()));
-                Writer { database, inbox, cache, awaited, written: 0 }.run();
+                Writer { database, inbox, cache, committed, awaited, written: 0 }.run();
             }
             Err(problem) => drop(report.send(Err(problem))),
         }
     };
     let thread = thread::Builder::new().name("sqlite".into()).spawn(run).map_err(|error| error.to_string())?;
     opened.await.map_err(|_| "its thread ended")??;
-    Ok(Box::new(Sqlite { queue, thread: thread.thread().clone(), awaited }))
+    Ok(Box::new(Sqlite { queue, thread: thread.thread().clone(), awaited, committed }))
 }
 
 impl Backend for Sqlite {
     fn write(&self, write: Write) -> BoxFuture<'_, Result<Encoded>> {
-        Box::pin(self.queue.submit(write, |queued| {
-            if queued >= self.awaited.load(SeqCst) {
-                self.thread.unpark();
-            }
-        }))
+        Box::pin(async move {
+            let _apply = ApplyOnDrop(&self.committed);
+            let wake = |queued| {
+                if queued >= self.awaited.load(SeqCst) {
+                    self.thread.unpark();
+                }
+            };
+            self.queue.submit(write, wake).await
+        })
     }
 
     fn health(&self) -> Result<(), String> {
@@ -82,6 +92,7 @@ struct Writer {
     database: Database,
     inbox: Inbox,
     cache: Arc<Cache>,
+    committed: Arc<Committed>,
     /// While it lingers, the length of queue at which to wake this thread.
     awaited: Arc<AtomicUsize>,
     /// Bytes since the last compaction.
@@ -94,25 +105,31 @@ impl Writer {
             let batch = self.inbox.batch(first);
             let committed = self.commit(&batch.writes);
             let writers = batch.writes.len() + self.inbox.receiver.len();
-            batch.answer(committed);
+            if !batch.answer(committed) {
+                self.committed.apply();
+            }
             self.compact();
             self.linger(writers);
         }
+        self.committed.apply();
     }
 
     fn commit(&mut self, writes: &[Write]) -> Result<Vec<Result<Encoded>>> {
+        // The last batch's writers may not have run yet.
+        self.committed.apply();
         let plan = self.cache.plan(writes);
         if !plan.changes.is_empty() {
             self.database.append(&plan.changes, self.cache.revision()).map_err(refusal)?;
             self.written += plan.changes.iter().map(|change| change.object.json().len()).sum::<usize>();
-            self.cache.apply(plan.changes);
+            self.committed.add(plan.changes);
         }
         Ok(plan.outcomes)
     }
 
     /// One step, which covers more revisions than a batch adds, so it keeps up without holding up writes.
     fn compact(&mut self) {
-        let behind = self.cache.floor() - self.database.compacted();
+        // After a leap, the file is ahead until the changes are applied.
+        let behind = self.cache.floor().saturating_sub(self.database.compacted());
         if behind >= COMPACTION_REVISIONS || (behind > 0 && self.written >= COMPACTION_BYTES) {
             self.written = 0;
             if let Err(error) = self.database.compact(behind.min(2 * COMPACTION_REVISIONS)) {
