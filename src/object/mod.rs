@@ -1,22 +1,22 @@
 //! An object as JSON, encoded once and shared by every reader.
 
+mod head;
+mod write;
+
 use std::{
     any::Any,
     borrow::Cow,
-    collections::BTreeMap,
     fmt,
-    ops::Range,
     sync::{
         Arc, LazyLock, OnceLock,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
 };
 
-use compact_str::CompactString;
 use memchr::memmem::Finder;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
-use serde_json::value::RawValue;
 
+use self::head::{Flaw, Head, Span};
 use crate::error::{Error, Result};
 
 /// A type that a [`Store`](crate::Store) can hold: a `CustomResource`, a `DynamicObject`, an
@@ -53,47 +53,6 @@ struct Inner {
     memos: [OnceLock<(View, Box<[u8]>)>; 2],
 }
 
-/// What requests need without parsing the object again.
-#[derive(Clone)]
-struct Head {
-    name: CompactString,
-    namespace: CompactString,
-    resource_version: CompactString,
-    labels: Box<[(CompactString, CompactString)]>,
-    api_version_at: Span,
-    metadata_at: Span,
-    resource_version_at: Span,
-    uid_at: Span,
-}
-
-/// Where a JSON value lies in the text; empty if the field is absent.
-#[derive(Clone, Copy, Default)]
-struct Span(u32, u32);
-
-impl Span {
-    fn of(value: Option<&RawValue>, json: &str) -> Self {
-        value.map_or_else(Self::default, |value| {
-            let start = (value.get().as_ptr().addr() - json.as_ptr().addr()) as u32;
-            Self(start, start + value.get().len() as u32)
-        })
-    }
-
-    fn range(self) -> Range<usize> {
-        self.0 as usize..self.1 as usize
-    }
-
-    fn is_empty(self) -> bool {
-        self.0 == self.1
-    }
-
-    /// Follows a change of length by `growth` in the text that ended at `end`.
-    fn shift(&mut self, end: u32, growth: i32) {
-        for edge in [&mut self.0, &mut self.1].into_iter().filter(|edge| **edge >= end) {
-            *edge = edge.wrapping_add_signed(growth);
-        }
-    }
-}
-
 /// One served version of one resource. What is derived from an object holds for one view only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct View(u32);
@@ -115,22 +74,23 @@ pub(crate) enum Memo {
 impl Encoded {
     /// Encodes an object. It must have `metadata`.
     pub fn new(object: &(impl Serialize + ?Sized)) -> Result<Self> {
-        let mut json = Vec::with_capacity(2048);
-        serde_json::to_writer(&mut json, object).map_err(Error::internal)?;
+        let (json, layout) = write::to_json(object).map_err(Error::internal)?;
         // serde_json gives this key a meaning of its own, so such an object could never be read back, or deleted.
         static RESERVED_KEY: LazyLock<Finder<'_>> =
             LazyLock::new(|| Finder::new(r#""$serde_json::private::RawValue":"#));
         if RESERVED_KEY.find(&json).is_some() {
             return Err(Error::bad_request("the field name $serde_json::private::RawValue is reserved"));
         }
-        Self::from_json(std::str::from_utf8(&json).map_err(Error::internal)?)
+        let json = std::str::from_utf8(&json).map_err(Error::internal)?;
+        let Some(layout) = layout else { return Self::from_json(json) };
+        Ok(Self::assemble(json.into(), Head::at(&layout, json).map_err(not_an_object)?, 0))
     }
 
     /// Takes JSON text as it is. It must be an object with `metadata`.
     pub fn from_json(json: &str) -> Result<Self> {
         // A watch sends one event a line. In valid JSON a newline is only ever white space.
         let json: Box<str> = if json.contains('\n') { json.replace('\n', " ").into() } else { json.into() };
-        let head = Head::read(&json).map_err(|error| Error::internal(format!("not a Kubernetes object: {error}")))?;
+        let head = Head::read(&json).map_err(not_an_object)?;
         Ok(Self::assemble(json, head, 0))
     }
 
@@ -277,52 +237,8 @@ pub(crate) fn cast<A: 'static, B: 'static>(value: A) -> Result<B, A> {
     }
 }
 
-impl Head {
-    fn read(json: &str) -> Result<Self, Cow<'static, str>> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Top<'a> {
-            #[serde(borrow)]
-            api_version: Option<&'a RawValue>,
-            metadata: &'a RawValue,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Metadata<'a> {
-            name: Option<CompactString>,
-            namespace: Option<CompactString>,
-            labels: Option<BTreeMap<CompactString, CompactString>>,
-            #[serde(borrow)]
-            uid: Option<&'a RawValue>,
-            #[serde(borrow, default, deserialize_with = "even_null")]
-            resource_version: Option<&'a RawValue>,
-        }
-        fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
-            Deserialize::deserialize(from).map(Some)
-        }
-
-        let malformed = |error: serde_json::Error| format!("malformed or missing metadata ({:?})", error.classify());
-        if json.len() > i32::MAX as usize {
-            return Err("it is too large".into());
-        }
-        let top: Top<'_> = serde_json::from_str(json).map_err(malformed)?;
-        if !json.trim_start().starts_with('{') || !top.metadata.get().starts_with('{') {
-            return Err("it and its metadata must be JSON objects".into());
-        }
-        let metadata: Metadata<'_> = serde_json::from_str(top.metadata.get()).map_err(malformed)?;
-        let version: Option<CompactString> =
-            serde_json::from_str(metadata.resource_version.map_or("null", RawValue::get)).map_err(malformed)?;
-        Ok(Self {
-            name: metadata.name.unwrap_or_default(),
-            namespace: metadata.namespace.unwrap_or_default(),
-            resource_version: version.unwrap_or_default(),
-            labels: metadata.labels.into_iter().flatten().collect(),
-            api_version_at: Span::of(top.api_version, json),
-            metadata_at: Span::of(Some(top.metadata), json),
-            resource_version_at: Span::of(metadata.resource_version, json),
-            uid_at: Span::of(metadata.uid, json),
-        })
-    }
+fn not_an_object(flaw: Flaw) -> Error {
+    Error::internal(format!("not a Kubernetes object: {flaw}"))
 }
 
 pub(crate) fn non_empty(text: &str) -> Option<&str> {
