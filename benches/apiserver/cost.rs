@@ -9,7 +9,7 @@ use crate::{
     target::{Kind, Target, cached},
 };
 
-const KINDS: [Kind; 4] = [Kind::Native, Kind::Sqlite, Kind::Postgres, Kind::Typed];
+const KINDS: [Kind; 5] = [Kind::Native, Kind::Sqlite, Kind::Postgres, Kind::Typed, Kind::TypedShared];
 const WATCHERS: usize = 200;
 const EVENTS: usize = 100;
 

@@ -13,13 +13,30 @@ mod order;
 mod target;
 mod typed_store;
 
-use kube_delegate::{Delegate, Server, ServerError};
+use std::sync::Arc;
+
+use kube_delegate::{Definition, Delegate, Server, ServerError};
+
+use self::{order::Order, typed_store::Orders};
+
+#[derive(clap::Args)]
+struct Flags {
+    /// Hold each object in an Arc
+    #[arg(long)]
+    shared: bool,
+}
 
 fn main() -> Result<(), ServerError> {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     // The server with a hand-written Store is this same program.
     if arguments.first().is_some_and(|command| command == "serve") {
-        let server = Server::builder().resource(Delegate::new(typed_store::Orders::default()));
+        let server = Server::builder();
+        let server = match server.flags()? {
+            Flags { shared: true } => {
+                server.resource(Delegate::with_definition(Definition::of::<Order>()?, Orders::<Arc<Order>>::new()))
+            }
+            Flags { shared: false } => server.resource(Delegate::new(Orders::<Order>::new())),
+        };
         return tokio::runtime::Runtime::new().expect("a runtime").block_on(server.run());
     }
     let parts: [(&str, fn()); 3] = [("cost", cost::run), ("aggregator", aggregator::run), ("growth", growth::run)];

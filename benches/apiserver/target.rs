@@ -19,6 +19,7 @@ pub(crate) enum Kind {
     Sqlite,
     Postgres,
     Typed,
+    TypedShared,
 }
 
 pub(crate) struct Target {
@@ -36,7 +37,8 @@ impl Kind {
             Self::Native => "kube-apiserver + etcd",
             Self::Sqlite => "SQLite",
             Self::Postgres => "PostgreSQL",
-            Self::Typed => "typed Store",
+            Self::Typed => "Store of structs",
+            Self::TypedShared => "Store of `Arc`s",
         }
     }
 }
@@ -61,6 +63,7 @@ impl Target {
         let server = match kind {
             Kind::Native => None,
             Kind::Typed => Some(plane.serve(std::env::current_exe().unwrap(), &[])),
+            Kind::TypedShared => Some(plane.serve(std::env::current_exe().unwrap(), &["--shared"])),
             _ => Some(plane.serve(
                 binary(),
                 &["--store", &store, "--crd", folder.write("crd.json", crd.to_string()).to_str().unwrap()],
