@@ -38,7 +38,9 @@ fn they_are_all_that_a_server_needs() {
     plane.client("alice").post(&notes.path, &notes.note("a", "hello")).ok();
     let direct = installed.as_aggregator(installed.port, &api_service).unwrap();
     assert_eq!(["alice-token", "bob-token"].map(|token| direct.with_token(token).code(&notes.path)), [200, 403]);
-    assert!(!pod.log().contains("WARN"), "{}", pod.log());
+    // The first probe may come before the server is ready.
+    let log = pod.log();
+    assert!(!log.lines().any(|line| line.contains("WARN") && !line.contains("readyz")), "{log}");
 }
 
 #[test]
