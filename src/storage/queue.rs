@@ -95,10 +95,11 @@ impl Batch {
     /// Tells whether any caller was still there.
     pub(super) fn answer(self, committed: Result<Vec<Result<Encoded>>>) -> bool {
         let outcomes = committed.unwrap_or_else(|error| vec![Err(error); self.replies.len()]);
-        self.replies
-            .into_iter()
-            .zip(outcomes)
-            .fold(false, |heard, (reply, outcome)| reply.send(outcome).is_ok() || heard)
+        let mut heard = false;
+        for (reply, outcome) in self.replies.into_iter().zip(outcomes) {
+            heard |= reply.send(outcome).is_ok();
+        }
+        heard
     }
 }
 
