@@ -44,6 +44,7 @@ async fn sslmode_means_what_it_does_to_libpq() {
         (right, format!("sslmode=verify-full&sslrootcert={ours}"), None),
         (right, format!("sslmode=verify-full&sslrootcert={}", serving.cert_file.display()), None),
         (right, "sslrootcert=system".into(), Some("UnknownIssuer")),
+        (right, "sslmode=verify-full&sslrootcert=missing.crt".into(), Some("cannot read missing.crt")),
         (right, "sslmode=verify-full&sslrootcert=missing.crt".into(), Some("correct the path")),
         (right, "user=certified".into(), Some("client certificate")),
         (right, format!("user=certified&{identity}"), None),

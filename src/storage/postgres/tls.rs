@@ -84,6 +84,7 @@ impl Tls {
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &self.identity {
             Some((cert, key)) => {
+                // The parser's own error can quote a line of the key.
                 let key = PrivateKeyDer::from_pem_slice(&read(key.as_ref())?)
                     .map_err(|_| format!("{key} holds no private key: name a file with an unencrypted one in PEM"))?;
                 builder.with_client_auth_cert(certificates_in(cert.as_ref())?, key)?
