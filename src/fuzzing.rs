@@ -6,7 +6,12 @@ use std::{fmt::Debug, str::FromStr};
 
 use serde_json::json;
 
-use crate::{FieldSelector, LabelSelector, apply, cel, codec, http, store::ContinueToken};
+use crate::{
+    FieldSelector, LabelSelector,
+    api::store::ContinueToken,
+    http,
+    semantics::{apply, cel, codec},
+};
 
 pub fn path(text: &str) {
     http::fuzz::path(text);

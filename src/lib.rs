@@ -86,39 +86,18 @@
 
 #![warn(missing_docs)]
 
-mod error;
+// The layers, from the bottom up. Each imports only from those before it.
+mod base;
 
-mod codec;
-mod duration;
-mod flags;
-mod jsonpath;
-mod names;
-mod object;
-mod timestamp;
-mod tls;
+mod semantics;
 
-mod cel;
-mod metadata;
-mod schema;
+mod api;
 
-mod apply;
-mod auth;
-mod definition;
-mod selector;
-pub mod watch;
-
-mod admission;
-mod context;
-mod patch;
-mod store;
-mod table;
-
+mod describe;
 mod rest;
 mod storage;
 
 mod delegate;
-mod discovery;
-mod openapi;
 
 mod cluster;
 mod http;
@@ -133,26 +112,26 @@ mod projection;
 pub mod testing;
 mod tokens;
 
-pub use auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
+pub use api::auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
+pub use api::context::Context;
+pub use api::definition::Definition;
+pub use api::store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};
+pub use api::table::Column;
+pub use api::watch::{self, Watch};
+pub use base::duration::parse as parse_duration;
+pub use base::error::{BoxError, Error, Result, ServerError};
+pub use base::object::{Encoded, Object};
 pub use clap;
-pub use context::Context;
-pub use definition::Definition;
 pub use delegate::{Collection, Delegate, Stored};
-pub use duration::parse as parse_duration;
-pub use error::{BoxError, Error, Result, ServerError};
 pub use k8s_openapi;
 pub use kube;
-pub use object::{Encoded, Object};
 pub use projection::Projection;
 pub use schemars;
-pub use selector::{FieldRequirement, FieldSelector, LabelOperator, LabelRequirement, LabelSelector};
+pub use semantics::selector::{FieldRequirement, FieldSelector, LabelOperator, LabelRequirement, LabelSelector};
 pub use serde;
 pub use serde_json;
 pub use server::{Server, ServerBuilder, ServerConfig, policy_rule};
 pub use storage::Storage;
-pub use store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};
-pub use table::Column;
-pub use watch::Watch;
 
 /// The manual's Rust code is compiled with the doctests.
 #[cfg(doctest)]

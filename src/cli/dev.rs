@@ -6,7 +6,8 @@ use std::{
 
 use super::private_file::write_private;
 use crate::{
-    Server, ServerBuilder, ServerConfig, ServerError, User, Verb, codec,
+    Server, ServerBuilder, ServerConfig, ServerError, User, Verb,
+    semantics::codec,
     server::{CommonOptions, Mode, Standalone, default_store},
 };
 

@@ -9,7 +9,7 @@ use super::{
     private_file::write_private,
     stored::{self, Resource, StoredOptions, say},
 };
-use crate::{Encoded, ServerBuilder, ServerError, codec};
+use crate::{Encoded, ServerBuilder, ServerError, semantics::codec};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Output")]

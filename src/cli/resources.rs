@@ -1,6 +1,10 @@
 use std::{path::PathBuf, time::Duration};
 
-use crate::{Definition, Encoded, ServerBuilder, ServerError, duration, flags::ArgExt, tokens::Tokens};
+use crate::{
+    Definition, Encoded, ServerBuilder, ServerError,
+    base::{duration, flags::ArgExt},
+    tokens::Tokens,
+};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Resources")]

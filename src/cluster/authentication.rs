@@ -14,8 +14,8 @@ use super::{
     trust_source::LiveTrust,
 };
 use crate::{
-    auth::{Credentials, DynAuthenticator, User},
-    error::{Error, Result, ServerError},
+    api::auth::{Credentials, DynAuthenticator, User},
+    base::error::{Error, Result, ServerError},
 };
 
 /// A review can outlive its request, so what it holds is bounded. Real tokens are far shorter.

@@ -16,9 +16,9 @@ use super::{
     reviews::{Reviews, submit},
 };
 use crate::{
-    auth::{Attributes, Authorizer, Decision, User},
-    error::{Error, Result, ServerError},
-    selector::{FieldSelector, LabelOperator, LabelSelector},
+    api::auth::{Attributes, Authorizer, Decision, User},
+    base::error::{Error, Result, ServerError},
+    semantics::selector::{FieldSelector, LabelOperator, LabelSelector},
 };
 
 /// Callers choose most of a question. A larger one loses its selectors, and is not remembered if that is too little.

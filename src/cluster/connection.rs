@@ -2,7 +2,7 @@ use std::path::Path;
 
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use crate::error::ServerError;
+use crate::base::error::ServerError;
 
 /// The cluster in the file, or else the one whose pod this is. It is never the one in
 /// `~/.kube/config`, which would hand a developer's own rights to a server by accident.

@@ -9,9 +9,11 @@ use super::{
     trust::{read_extra, text},
 };
 use crate::{
-    auth::{Attributes, DynAuthorizer, User, decide},
-    error::{Error, Result},
-    names,
+    api::auth::{Attributes, DynAuthorizer, User, decide},
+    base::{
+        error::{Error, Result},
+        names,
+    },
 };
 
 const VERB: &str = "impersonate";
@@ -90,7 +92,7 @@ fn service_account(user: &str) -> Option<(&str, &str)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::auth::AllowAll;
+    use crate::api::auth::AllowAll;
 
     async fn pose(revocable: bool, headers: &[(&'static str, &str)]) -> Result<Arc<User>> {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();

@@ -2,7 +2,7 @@ use std::{path::PathBuf, time::Duration};
 
 use http::HeaderName;
 
-use crate::{
+use crate::base::{
     duration,
     flags::{self, ArgExt},
 };

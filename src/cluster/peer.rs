@@ -9,8 +9,8 @@ use x509_parser::{asn1_rs::oid, x509::AttributeTypeAndValue};
 
 use super::trust::Trust;
 use crate::{
-    auth::User,
-    error::{BoxError, chain},
+    api::auth::User,
+    base::error::{BoxError, chain},
 };
 
 /// The other end of one connection.
@@ -104,7 +104,7 @@ mod tests {
     use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose as Purpose, Issuer, KeyPair};
 
     use super::*;
-    use crate::{cluster::trust::Roots, tls::Authority};
+    use crate::{base::tls::Authority, cluster::trust::Roots};
 
     fn trusting(authority: &Authority) -> Arc<Trust> {
         Arc::new(Trust { clients: Some(Roots::parse(authority.cert_pem().as_bytes()).unwrap()), front_proxy: None })

@@ -17,7 +17,7 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
 
-use crate::error::{BoxError, Error, Result};
+use crate::base::error::{BoxError, Error, Result};
 
 const MAX_ANSWERS: usize = 8192;
 const MAX_PENDING: usize = 2048;

@@ -10,7 +10,10 @@ use rustls::{
 };
 
 use super::AuthenticationOptions;
-use crate::{auth::User, error::BoxError, tls};
+use crate::{
+    api::auth::User,
+    base::{error::BoxError, tls},
+};
 
 /// One state of the trust configuration. A change makes a new one.
 #[derive(Default)]

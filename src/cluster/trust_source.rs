@@ -16,7 +16,7 @@ use super::{
     AuthenticationOptions,
     trust::{FrontProxy, Roots, Trust},
 };
-use crate::error::{BoxError, ServerError, chain};
+use crate::base::error::{BoxError, ServerError, chain};
 
 const CONFIG_MAP: &str = "the ConfigMap kube-system/extension-apiserver-authentication";
 /// The stock Role covers only this name, so a list or watch must select it.

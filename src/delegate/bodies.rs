@@ -5,8 +5,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    error::{Error, Result},
-    openapi::schema_of,
+    base::error::{Error, Result},
+    describe::openapi::schema_of,
 };
 
 pub(super) fn decode<T: DeserializeOwned + JsonSchema>(body: Value) -> Result<T> {

@@ -6,14 +6,18 @@ use kube::CustomResourceExt;
 
 use super::{Delegate, erased::Erased};
 use crate::{
-    context::Context,
-    definition::Definition,
-    error::{Result, ServerError},
-    object::{Encoded, Object},
+    api::{
+        context::Context,
+        definition::Definition,
+        store::{List, ListOptions, Store, Verb, WatchOptions},
+        watch::Watch,
+    },
+    base::{
+        error::{Result, ServerError},
+        object::{Encoded, Object},
+    },
     rest::Endpoint,
     storage::{RawStore, Storage},
-    store::{List, ListOptions, Store, Verb, WatchOptions},
-    watch::Watch,
 };
 
 impl Storage {

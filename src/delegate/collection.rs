@@ -4,14 +4,18 @@ use kube::CustomResourceExt;
 use parking_lot::Mutex;
 
 use crate::{
-    auth::User,
-    context::{Context, FieldValidation},
-    definition::Definition,
-    error::{Error, Result},
-    object::{Encoded, Object},
+    api::{
+        auth::User,
+        context::{Context, FieldValidation},
+        definition::Definition,
+        store::ListOptions,
+    },
+    base::{
+        error::{Error, Result},
+        object::{Encoded, Object},
+    },
     rest::{Body, Call, Change, Endpoint, Outcome, Part, Syntax},
     storage::Storage,
-    store::ListOptions,
 };
 
 /// The field manager of the server's own writes.

@@ -3,12 +3,16 @@ use std::marker::PhantomData;
 use futures::future::BoxFuture;
 
 use crate::{
-    context::Context,
-    error::{Error, Result},
-    object::{Encoded, Object, cast},
+    api::{
+        context::Context,
+        store::{IntoList, List, ListOptions, Store, WatchOptions},
+        watch::Watch,
+    },
+    base::{
+        error::{Error, Result},
+        object::{Encoded, Object, cast},
+    },
     rest::Backend,
-    store::{IntoList, List, ListOptions, Store, WatchOptions},
-    watch::Watch,
 };
 
 /// A Store of `T` as a Store of [`Encoded`]. If `T` is `Encoded` already, nothing is converted.

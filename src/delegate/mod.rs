@@ -20,15 +20,19 @@ use serde_json::Value;
 
 use self::erased::{Erased, fit};
 use crate::{
-    context::Context,
-    definition::Definition,
-    discovery,
-    error::{BoxError, Error, Result, ServerError},
-    object::{Encoded, Object},
+    api::{
+        context::Context,
+        definition::Definition,
+        store::{IntoList, List, Store, Verb, Verbs},
+        table::{Column, Computed},
+    },
+    base::{
+        error::{BoxError, Error, Result, ServerError},
+        object::{Encoded, Object},
+    },
+    describe::discovery,
     rest::{Action, Endpoint, Hook},
     storage::Storage,
-    store::{IntoList, List, Store, Verb, Verbs},
-    table::{Column, Computed},
 };
 
 /// Serves a [`Store`] as a Kubernetes API. Give it to [`ServerBuilder::resource`](crate::ServerBuilder::resource).

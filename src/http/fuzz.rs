@@ -1,5 +1,5 @@
-use super::{accept, query::Query, request::RequestInfo};
-use crate::{rest::Syntax, store::Verb};
+use super::request::{accept, info::RequestInfo, options, query::Query};
+use crate::{api::store::Verb, rest::Syntax};
 
 /// The first line is the method, and the rest the URI.
 pub(crate) fn path(text: &str) {
@@ -8,13 +8,13 @@ pub(crate) fn path(text: &str) {
     let query = Query::new(&uri);
     let RequestInfo { attributes, verb, fault: None } = RequestInfo::parse(&method, uri.path(), &query) else { return };
     for part in [attributes.namespace(), attributes.name()] {
-        assert!(crate::names::path_segment(part).is_empty());
+        assert!(crate::base::names::path_segment(part).is_empty());
     }
     assert!(verb.is_none() || attributes.path().is_none());
     if matches!(verb, Some(Verb::List | Verb::Watch)) && !attributes.name().is_empty() {
         assert_eq!(attributes.field_selector().required_value("metadata.name"), Some(attributes.name()));
     }
-    let _ = (super::options::list(&query, &attributes), super::options::watch(&query, &attributes));
+    let _ = (options::list(&query, &attributes), options::watch(&query, &attributes));
 }
 
 pub(crate) fn accept(text: &str) {

@@ -9,7 +9,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::limits::Load;
+use super::pipeline::limits::Load;
 
 /// kube-apiserver's, so that its dashboards work, with a few below its smallest.
 const DURATION_BUCKETS: [f64; 26] = [
@@ -19,7 +19,7 @@ const DURATION_BUCKETS: [f64; 26] = [
 
 /// A label's value. It is always a name that the server serves, never a caller's own text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Name(pub CompactString);
+pub(crate) struct Name(pub CompactString);
 
 impl EncodeLabelValue for Name {
     fn encode(&self, encoder: &mut LabelValueEncoder<'_>) -> fmt::Result {
@@ -28,7 +28,7 @@ impl EncodeLabelValue for Name {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, EncodeLabelSet)]
-pub(super) struct Labels {
+pub(crate) struct Labels {
     pub component: &'static str,
     pub group: Name,
     pub resource: Name,
@@ -54,7 +54,7 @@ pub(crate) struct Metrics {
 }
 
 /// Counts one request as in flight until it is dropped.
-pub(super) struct InFlight(Gauge);
+pub(crate) struct InFlight(Gauge);
 
 impl Drop for InFlight {
     fn drop(&mut self) {
@@ -83,7 +83,7 @@ impl Metrics {
         metrics
     }
 
-    pub(super) fn begin(&self, load: Load, labels: &Labels) -> InFlight {
+    pub(crate) fn begin(&self, load: Load, labels: &Labels) -> InFlight {
         let gauge = match load {
             Load::Watch => self.long_running.get_or_create_owned(labels),
             _ => self.in_flight[load as usize].clone(),
@@ -92,14 +92,14 @@ impl Metrics {
         InFlight(gauge)
     }
 
-    pub(super) fn record(&self, labels: Labels, dry_run: bool, code: u16, took: Duration) {
+    pub(crate) fn record(&self, labels: Labels, dry_run: bool, code: u16, took: Duration) {
         let labels = ([("code", code)], ([("dry_run", if dry_run { "All" } else { "" })], labels));
         self.durations.get_or_create(&labels.1).observe(took.as_secs_f64());
         self.requests.get_or_create(&labels).inc();
     }
 
     /// OpenMetrics text.
-    pub(super) fn encode(&self) -> Result<String, fmt::Error> {
+    pub(crate) fn encode(&self) -> Result<String, fmt::Error> {
         for (resource, count) in (self.count_stored)() {
             self.stored.get_or_create(&[("resource", resource)]).set(count as i64);
         }

@@ -1,39 +1,20 @@
-//! From a TLS connection to a verb and back: routes, negotiation, limits and metrics.
+//! From a TLS connection to a verb and back. Start reading at [`pipeline`].
 
-mod accept;
-mod body;
-mod connection;
-mod corked;
-mod events;
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
-mod handler;
-mod health;
-mod limits;
-mod list;
-mod log_level;
 mod metrics;
-mod options;
-mod query;
-mod record;
-mod relay;
+mod pipeline;
 mod render;
-mod reply;
 mod request;
-mod resources;
 mod routes;
-mod seldom;
-mod self_review;
-mod socket;
-mod stalls;
-mod streamed;
-mod watch;
+mod transport;
+mod verbs;
 
-pub(crate) use connection::serve;
-pub(crate) use handler::{Access, Handler};
-pub(crate) use health::Health;
-pub(crate) use limits::{LimitOptions, Limits};
-pub(crate) use log_level::LogLevel;
 pub(crate) use metrics::Metrics;
-pub(crate) use resources::Resources;
-pub(crate) use routes::router;
+pub(crate) use pipeline::{
+    Access, Handler,
+    limits::{LimitOptions, Limits},
+};
+pub(crate) use routes::{health::Health, log_level::LogLevel, router};
+pub(crate) use transport::connection::serve;
+pub(crate) use verbs::Resources;

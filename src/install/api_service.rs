@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::definition::Definition;
+use crate::api::definition::Definition;
 
 pub(super) const SERVICE_PORT: u16 = 443;
 

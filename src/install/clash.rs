@@ -6,7 +6,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{Api, ResourceExt, api::ListParams};
 
 use super::api_service::GroupVersion;
-use crate::{definition::Definition, error::chain};
+use crate::{api::definition::Definition, base::error::chain};
 
 /// Describes the first CRD in the cluster that serves one of `served`.
 pub(super) async fn find_clash(client: &kube::Client, served: &BTreeSet<GroupVersion>) -> kube::Result<Option<String>> {

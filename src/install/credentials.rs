@@ -12,7 +12,7 @@ use rustls::{
     pki_types::{ServerName, UnixTime},
 };
 
-use crate::{
+use crate::base::{
     error::{BoxError, ServerError},
     tls::{self, Authority, Pair, ServingCertificate},
 };

@@ -12,10 +12,12 @@ use super::{
     rbac, workload,
 };
 use crate::{
-    codec::yaml,
-    definition::Definition,
-    error::ServerError,
-    tls::{self, Authority},
+    api::definition::Definition,
+    base::{
+        error::ServerError,
+        tls::{self, Authority},
+    },
+    semantics::codec::yaml,
 };
 
 /// `kubectl apply` copies each object into an annotation, which may be no larger than this.

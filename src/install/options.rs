@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use crate::names;
+use crate::base::names;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Installation")]

@@ -27,9 +27,11 @@ use super::{
     options::program_name,
 };
 use crate::{
-    definition::Definition,
-    error::{ServerError, chain},
-    tls::ServingCertificate,
+    api::definition::Definition,
+    base::{
+        error::{ServerError, chain},
+        tls::ServingCertificate,
+    },
 };
 
 const MANAGER: &str = "kube-delegate";

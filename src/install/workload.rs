@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use super::{Installation, ManifestOptions, Persistence, api_service::Service};
-use crate::{codec, error::ServerError};
+use crate::{base::error::ServerError, semantics::codec};
 
 const CONTAINER_PORT: u16 = 8443;
 const USER: u32 = 65532;

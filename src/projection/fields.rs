@@ -3,11 +3,15 @@
 use futures::{TryStreamExt, future::ready};
 
 use crate::{
-    error::Result,
-    object::{Encoded, Object},
-    selector::FieldSelector,
-    store::List,
-    watch::{Event, Watch},
+    api::{
+        store::List,
+        watch::{Event, Watch},
+    },
+    base::{
+        error::Result,
+        object::{Encoded, Object},
+    },
+    semantics::selector::FieldSelector,
 };
 
 type Test = Box<dyn Fn(&Encoded) -> Result<bool> + Send + Sync>;

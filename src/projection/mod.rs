@@ -13,13 +13,13 @@ use kube::{CustomResourceExt, Resource, core::NamespaceResourceScope};
 
 use self::{fields::Fields, reflector::Reflector, source::Source, store::Projected, view::View};
 use crate::{
-    context::Context,
-    definition::Definition,
+    api::{context::Context, definition::Definition, store::Verb},
+    base::{
+        error::{Error, Result, ServerError},
+        object::{Encoded, Object},
+    },
     delegate::{Delegate, Dependency, from_caller},
-    error::{Error, Result, ServerError},
-    object::{Encoded, Object},
     server::policy_rule,
-    store::Verb,
 };
 
 /// Serves objects of the cluster's resource `S` as objects of type `T`, which are stored nowhere.

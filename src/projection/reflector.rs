@@ -14,7 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{source::WATCH_SECONDS, view::View};
 use crate::{
-    error::{BoxError, Error, NoCluster, Result, chain},
+    base::error::{BoxError, Error, NoCluster, Result, chain},
     storage::Mirror,
 };
 

@@ -9,7 +9,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{
+use crate::base::{
     error::{BoxError, Error, Result},
     names,
     object::Encoded,

@@ -7,12 +7,16 @@ use kube::api::{DeleteParams, Preconditions, PropagationPolicy};
 
 use super::{fields::Fields, reflector::Reflector, view::View};
 use crate::{
-    context::Context,
-    error::{Error, Result},
-    object::Encoded,
+    api::{
+        context::Context,
+        store::{List, ListOptions, Store, WatchOptions},
+        watch::Watch,
+    },
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
     storage::Mirror,
-    store::{List, ListOptions, Store, WatchOptions},
-    watch::Watch,
 };
 
 /// Given the caller's object.

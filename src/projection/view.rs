@@ -7,10 +7,12 @@ use uuid::Uuid;
 
 use super::source::Source;
 use crate::{
-    definition::Definition,
-    error::{Error, Result},
-    object::Encoded,
-    selector::LabelSelector,
+    api::definition::Definition,
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
+    semantics::selector::LabelSelector,
 };
 
 pub(super) type Project = Box<dyn Fn(&Encoded) -> Result<Option<Value>> + Send + Sync>;

@@ -2,8 +2,8 @@ use serde_json::Value;
 
 use super::{Action, Body, Call, decode::report};
 use crate::{
-    admission::Operation,
-    error::{Error, Result},
+    api::admission::Operation,
+    base::error::{Error, Result},
 };
 
 impl Call<'_> {

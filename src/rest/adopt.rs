@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Endpoint, fields};
-use crate::{metadata, object::Encoded};
+use crate::{base::object::Encoded, semantics::metadata};
 
 /// What can be wrong with an object that could be stored all the same.
 pub(crate) enum Unfit {

@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use super::{Body, Call, Outcome, Part, fields};
-use crate::{
+use crate::base::{
     error::{Error, Result},
     timestamp,
 };

@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use super::{Call, fields};
 use crate::{
-    codec::{self, Parsed},
-    context::{Context, FieldValidation},
-    error::{Error, Result},
+    api::context::{Context, FieldValidation},
+    base::error::{Error, Result},
+    semantics::codec::{self, Parsed},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

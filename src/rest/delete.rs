@@ -3,11 +3,12 @@ use serde_json::Value;
 
 use super::{Call, Outcome, Page, fields, unless_overtaken, update::check_precondition};
 use crate::{
-    admission::Operation,
-    error::{Error, Result, Subject},
-    object::Encoded,
-    store::ListOptions,
-    timestamp,
+    api::{admission::Operation, store::ListOptions},
+    base::{
+        error::{Error, Result, Subject},
+        object::Encoded,
+        timestamp,
+    },
 };
 
 /// The garbage collector's finalizer for each propagation policy.

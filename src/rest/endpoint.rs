@@ -3,12 +3,13 @@ use serde_json::Value;
 
 use super::locks::Locks;
 use crate::{
-    context::Context,
-    definition::Definition,
-    error::Result,
-    object::Encoded,
-    store::{List, ListOptions, Verb, Verbs, WatchOptions},
-    watch::Watch,
+    api::{
+        context::Context,
+        definition::Definition,
+        store::{List, ListOptions, Verb, Verbs, WatchOptions},
+        watch::Watch,
+    },
+    base::{error::Result, object::Encoded},
 };
 
 /// A [`Store`](crate::Store) with its types erased.
@@ -108,7 +109,7 @@ impl Endpoint {
         for (n, Action { name, .. }) in self.actions.iter().enumerate() {
             let taken =
                 matches!(&**name, "status" | "scale") || self.actions[..n].iter().any(|other| other.name == *name);
-            if taken || !crate::names::dns_label(name).is_empty() {
+            if taken || !crate::base::names::dns_label(name).is_empty() {
                 return Err(format!("the action {name:?} needs a lower-case name that no other subresource has"));
             }
         }

@@ -4,10 +4,12 @@ use compact_str::CompactString;
 
 use super::{Call, Endpoint};
 use crate::{
-    definition::Version,
-    error::{Error, Result},
-    object::Encoded,
-    selector::{FieldRequirement, FieldSelector, LabelSelector},
+    api::definition::Version,
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
+    semantics::selector::{FieldRequirement, FieldSelector, LabelSelector},
 };
 
 /// What a list or a watch selects. It is applied to whatever the Store returns, trusted or not.

@@ -6,9 +6,11 @@ use super::{
     versions::{hash, version_from},
 };
 use crate::{
-    error::{Error, Result},
-    object::Encoded,
-    store::{ContinueToken, List, ListOptions},
+    api::store::{ContinueToken, List, ListOptions},
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
 };
 
 type Items = Box<dyn Iterator<Item = Result<Encoded>> + Send>;

@@ -27,12 +27,16 @@ pub(crate) use update::{Change, Part};
 pub(crate) use watch::{WatchEvent, WatchStart, Watcher};
 
 use crate::{
-    admission::Admission,
-    context::Context,
-    definition::Version,
-    error::{Error, Result},
-    object::Encoded,
-    store::{ListOptions, Verb},
+    api::{
+        admission::Admission,
+        context::Context,
+        definition::Version,
+        store::{ListOptions, Verb},
+    },
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
 };
 
 /// One authorized request to one version of one resource.

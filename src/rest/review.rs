@@ -7,10 +7,12 @@ use serde_json::Value;
 
 use super::{Call, Part, fields, versions::prune};
 use crate::{
-    admission::{Operation, Review},
-    apply,
-    error::{Cause, Error, Result, Subject},
-    metadata, names,
+    api::admission::{Operation, Review},
+    base::{
+        error::{Cause, Error, Result, Subject},
+        names,
+    },
+    semantics::{apply, metadata},
 };
 
 impl Call<'_> {

@@ -11,12 +11,16 @@ use super::{
     update::{check_uid, invalid_patch, patched},
 };
 use crate::{
-    admission::{Operation, Review},
-    codec::Parsed,
-    definition::{Definition, ScalePaths, Version},
-    error::{Cause, Error, Result},
-    object::Encoded,
-    table::Table,
+    api::{
+        admission::{Operation, Review},
+        definition::{Definition, ScalePaths, Version},
+        table::Table,
+    },
+    base::{
+        error::{Cause, Error, Result},
+        object::Encoded,
+    },
+    semantics::codec::Parsed,
 };
 
 const API_VERSION: &str = "autoscaling/v1";

@@ -6,15 +6,16 @@ use super::{
     fields, unless_overtaken,
 };
 use crate::{
-    apply::{self, FieldManager},
-    auth::Attributes,
-    codec::Parsed,
-    definition::Version,
-    error::{Cause, Error, Result, Subject},
-    metadata,
-    object::{Encoded, non_empty},
-    patch,
-    store::Verb,
+    api::{auth::Attributes, definition::Version, store::Verb},
+    base::{
+        error::{Cause, Error, Result, Subject},
+        object::{Encoded, non_empty},
+    },
+    semantics::{
+        apply::{self, FieldManager},
+        codec::Parsed,
+        metadata, patch,
+    },
 };
 
 /// What a write may change.

@@ -9,13 +9,16 @@ use serde_json::Value;
 
 use super::{Call, Endpoint, MAX_BODY_BYTES, fields};
 use crate::{
-    admission::Equivalents,
-    apply,
-    codec::{self, MAX_OBJECT_DEPTH},
-    definition::Version,
-    error::{Error, Result},
-    object::Encoded,
-    schema::Node,
+    api::{admission::Equivalents, definition::Version},
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
+    semantics::{
+        apply,
+        codec::{self, MAX_OBJECT_DEPTH},
+        schema::Node,
+    },
 };
 
 impl Endpoint {

@@ -8,10 +8,11 @@ use futures::{Stream, StreamExt};
 
 use super::{Call, Page, filter::Filter, list::too_old};
 use crate::{
-    error::Result,
-    object::Encoded,
-    store::{List, ListOptions, Verb, WatchOptions},
-    watch::{Event, Watch},
+    api::{
+        store::{List, ListOptions, Verb, WatchOptions},
+        watch::{Event, Watch},
+    },
+    base::{error::Result, object::Encoded},
 };
 
 /// After this many events that the client does not see, other tasks get a turn.

@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use super::{ServerBuilder, election::Election};
 use crate::{
-    error::{BoxError, ServerError, chain},
+    base::error::{BoxError, ServerError, chain},
     http::Health,
 };
 

@@ -7,13 +7,14 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use super::{background::Work, late_client::LateClient};
 use crate::{
-    auth::{Authenticator, Authorizer, DynAuthenticator, DynAuthorizer},
+    api::{
+        auth::{Authenticator, Authorizer, DynAuthenticator, DynAuthorizer},
+        store::IntoList,
+    },
+    base::{error::ServerError, object::Object},
     delegate::{Delegate, Dependency, Registration},
-    error::ServerError,
     http::LogLevel,
-    object::Object,
     storage::Storage,
-    store::IntoList,
 };
 
 /// Says what a server serves. [`run`](Self::run) then gives the program its commands and flags.

@@ -6,10 +6,8 @@ use clap::Parser;
 
 use super::{Standalone, election::ElectionOptions};
 use crate::{
+    base::{duration, error::ServerError, flags},
     cluster::{AdmissionOptions, AuthenticationOptions, AuthorizationOptions},
-    duration,
-    error::ServerError,
-    flags,
     http::LimitOptions,
     install::RegisterOptions,
 };

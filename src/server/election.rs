@@ -18,9 +18,11 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::policy_rule;
 use crate::{
-    duration,
-    error::{BoxError, ServerError, chain},
-    flags::ArgExt,
+    base::{
+        duration,
+        error::{BoxError, ServerError, chain},
+        flags::ArgExt,
+    },
     install::program_name,
 };
 

@@ -1,6 +1,6 @@
 use std::sync::{Arc, OnceLock};
 
-use crate::error::{BoxError, NoCluster};
+use crate::base::error::{BoxError, NoCluster};
 
 /// Lets Stores be given a client before the flags that say which cluster it is for have been read.
 #[derive(Default)]

@@ -18,7 +18,7 @@ pub(crate) use start::default_store;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::{error::ServerError, http::Handler, storage::Storage};
+use crate::{base::error::ServerError, http::Handler, storage::Storage};
 
 /// A running server. Dropping it stops it at once, without draining.
 ///

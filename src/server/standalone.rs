@@ -8,9 +8,11 @@ use parking_lot::RwLock;
 use serde_json::{Value, json};
 
 use crate::{
-    auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User},
-    error::{Result, ServerError},
-    tls::{Authority, Pair},
+    api::auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User},
+    base::{
+        error::{Result, ServerError},
+        tls::{Authority, Pair},
+    },
 };
 
 /// A certificate made for this run, and the users who have been given a token. Clones share the users.

@@ -13,17 +13,20 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone, election::Election};
 use crate::{
-    admission::Admission,
-    auth::DynAuthorizer,
+    api::{admission::Admission, auth::DynAuthorizer},
+    base::{
+        error::ServerError,
+        tls::{self, Authority, ServingCertificate},
+    },
     cluster::{self, Authentication, AuthorizationOptions, ClusterAdmission, DelegatedAuthorizer},
     delegate::Registration,
-    discovery::{self, Discovery},
-    error::ServerError,
+    describe::{
+        discovery::{self, Discovery},
+        openapi::OpenApi,
+    },
     http::{self, Access, Handler, Health, Limits, LogLevel, Metrics, Resources},
     install::{self, Registrar},
-    openapi::OpenApi,
     storage::Storage,
-    tls::{self, Authority, ServingCertificate},
 };
 
 /// What depends on whether there is a cluster.

@@ -6,7 +6,7 @@ use futures::future::{BoxFuture, ready};
 use parking_lot::Mutex;
 
 use super::{cache::Cache, change::Write};
-use crate::{error::Result, object::Encoded};
+use crate::base::{error::Result, object::Encoded};
 
 /// The only writer of a [`Cache`].
 pub(super) trait Backend: Send + Sync {

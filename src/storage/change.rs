@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use crate::{
-    error::{Error, Result},
-    object::{Encoded, key_of},
-    watch::Event,
+    api::watch::Event,
+    base::{
+        error::{Error, Result},
+        object::{Encoded, key_of},
+    },
 };
 
 /// `namespace/name`, or `name` at cluster scope. Keys sort as etcd's do.

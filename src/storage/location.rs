@@ -6,7 +6,7 @@ use super::{
     backend::{Backend, Memory},
     cache::Cache,
 };
-use crate::error::ServerError;
+use crate::base::error::ServerError;
 
 pub(super) enum Location {
     /// With the revision to start from.

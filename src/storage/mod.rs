@@ -32,7 +32,7 @@ use self::{
     cache::{Cache, Retention},
     location::Location,
 };
-use crate::error::{Error, Result, ServerError};
+use crate::base::error::{Error, Result, ServerError};
 
 /// Ready-made storage for any number of resources: in memory, in SQLite or in PostgreSQL.
 ///

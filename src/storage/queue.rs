@@ -4,7 +4,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::change::Write;
-use crate::{
+use crate::base::{
     error::{Error, Result},
     object::Encoded,
 };

@@ -9,11 +9,15 @@ use super::{
     change::{Operation, Write},
 };
 use crate::{
-    context::Context,
-    error::{Error, Result},
-    object::{Encoded, key_of},
-    store::{ContinueToken, List, ListOptions, Store, WatchOptions},
-    watch::Watch,
+    api::{
+        context::Context,
+        store::{ContinueToken, List, ListOptions, Store, WatchOptions},
+        watch::Watch,
+    },
+    base::{
+        error::{Error, Result},
+        object::{Encoded, key_of},
+    },
 };
 
 /// How long a list waits for a version that has not been reached, as in kube-apiserver.

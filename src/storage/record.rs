@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::change::{Change, at_revision};
-use crate::object::Encoded;
+use crate::base::object::Encoded;
 
 pub(super) struct Record<'a> {
     pub revision: i64,

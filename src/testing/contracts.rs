@@ -12,7 +12,7 @@ use kube::{
 use serde_json::json;
 
 use super::{NAMESPACES, TestServer, Violation, fresh_name};
-use crate::{Delegate, IntoList, Object, Server, Verb, store::Verbs};
+use crate::{Delegate, IntoList, Object, Server, Verb, api::store::Verbs};
 
 /// How long an event may take to arrive. Only a Store that loses one waits this long.
 const PATIENCE: Duration = Duration::from_secs(10);

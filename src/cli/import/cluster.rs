@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::source::Source;
-use crate::{ServerError, cli::stored::say, cluster, definition::Version, error::chain};
+use crate::{ServerError, api::definition::Version, base::error::chain, cli::stored::say, cluster};
 
 const PAGE_SIZE: u32 = 500;
 /// Longer than kube-apiserver gives a request.

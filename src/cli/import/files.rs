@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::source::Source;
-use crate::{ServerError, cli::stored::say, codec};
+use crate::{ServerError, cli::stored::say, semantics::codec};
 
 pub(super) fn read(paths: &[PathBuf], sources: &mut [Source<'_>]) -> Result<(), ServerError> {
     for path in paths {

@@ -102,7 +102,7 @@ async fn carry_out(Plan { resource, steps, mut ledger, .. }: Plan<'_>, floor: u6
     failure.map_or(saved, Err).map_err(|(what, error)| {
         let cause = match error.code() {
             404 | 409 => "something else wrote it meanwhile".to_owned(),
-            _ => crate::error::chain(&error),
+            _ => crate::base::error::chain(&error),
         };
         ServerError::new(format!("{}: cannot write {what}: {cause}; run the import again to finish it", resource.name))
     })

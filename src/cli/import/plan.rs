@@ -9,7 +9,7 @@ use super::{
     ledger::{Ledger, digest},
     source::Source,
 };
-use crate::{Encoded, Result, ServerError, cli::stored::Resource, timestamp};
+use crate::{Encoded, Result, ServerError, base::timestamp, cli::stored::Resource};
 
 /// How many objects a message names.
 const NAMED: usize = 3;

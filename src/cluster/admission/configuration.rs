@@ -19,7 +19,7 @@ use super::{
     policy::{Binding, BoundPolicy, Policy},
     webhook::{self, Webhook},
 };
-use crate::definition::Definition;
+use crate::api::definition::Definition;
 
 /// Only what concerns the served resources, in the order of the names of its objects.
 pub(super) struct Configuration {

@@ -10,8 +10,8 @@ use super::{
     webhook::{Invocation, Webhook},
 };
 use crate::{
-    error::{Error, Result},
-    patch::json_patch,
+    base::error::{Error, Result},
+    semantics::patch::json_patch,
 };
 
 #[derive(Clone, Copy, PartialEq)]

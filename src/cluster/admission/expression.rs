@@ -7,9 +7,11 @@ use serde_json::Value;
 
 use super::request::{Request, Versioned};
 use crate::{
-    auth::{Attributes, User},
-    cel::{self, Answer, Checks, Env, Program, Question},
-    context::Context,
+    api::{
+        auth::{Attributes, User},
+        context::Context,
+    },
+    semantics::cel::{self, Answer, Checks, Env, Program, Question},
 };
 
 const VARIABLES: [&str; 7] = ["object", "oldObject", "request", "params", "namespaceObject", "authorizer", "variables"];

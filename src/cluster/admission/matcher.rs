@@ -7,10 +7,9 @@ use serde_json::Value;
 
 use super::request::Request;
 use crate::{
-    admission::Operation,
-    definition::Definition,
-    error::Result,
-    selector::{LabelOperator, LabelSelector},
+    api::{admission::Operation, definition::Definition},
+    base::error::Result,
+    semantics::selector::{LabelOperator, LabelSelector},
 };
 
 /// A policy's or a binding's `MatchResources`, or the same fields of a webhook.

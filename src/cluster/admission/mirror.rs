@@ -15,7 +15,7 @@ use kube::{
 use parking_lot::RwLock;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{error::chain, object::key_of};
+use crate::base::{error::chain, object::key_of};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);

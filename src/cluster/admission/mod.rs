@@ -28,9 +28,11 @@ use self::{
     webhook::Webhook,
 };
 use crate::{
-    admission::{Admission, Review},
-    definition::Definition,
-    error::{Result, ServerError},
+    api::{
+        admission::{Admission, Review},
+        definition::Definition,
+    },
+    base::error::{Result, ServerError},
 };
 
 /// How long a write waits for the configuration to load, as in Go.

@@ -17,9 +17,11 @@ use super::{
     request::Request,
 };
 use crate::{
-    admission::Operation,
-    error::{Cause, Error, Result, Subject},
-    names,
+    api::admission::Operation,
+    base::{
+        error::{Cause, Error, Result, Subject},
+        names,
+    },
 };
 
 pub(super) struct Namespaces {

@@ -1,6 +1,6 @@
 use clap::ValueEnum;
 
-use crate::error::ServerError;
+use crate::base::error::ServerError;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Admission")]

@@ -12,8 +12,8 @@ use super::{
     request::Request,
 };
 use crate::{
-    cel::{Checks, Env},
-    error::{Cause, Result},
+    base::error::{Cause, Result},
+    semantics::cel::{Checks, Env},
 };
 
 const MAX_MESSAGE_BYTES: usize = 5 * 1024;

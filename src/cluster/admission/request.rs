@@ -6,9 +6,11 @@ use serde_json::{Value, json};
 
 use super::namespaces::Namespaces;
 use crate::{
-    admission::{Operation, Review},
-    auth::Attributes,
-    error::{Error, Result, Subject},
+    api::{
+        admission::{Operation, Review},
+        auth::Attributes,
+    },
+    base::error::{Error, Result, Subject},
 };
 
 #[derive(Clone, Copy)]

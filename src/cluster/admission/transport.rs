@@ -26,7 +26,7 @@ use rustls::RootCertStore;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
+use crate::base::{
     error::{BoxError, chain},
     tls,
 };

@@ -12,8 +12,8 @@ use super::{
     transport::{ClientConfig, Transport},
 };
 use crate::{
-    codec,
-    error::{Error, Result, chain},
+    base::error::{Error, Result, chain},
+    semantics::codec,
 };
 
 const KIND: &str = "AdmissionReview";

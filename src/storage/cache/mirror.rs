@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::{Cache, State};
 use crate::{
-    error::Result,
-    object::{Encoded, key_of},
+    base::{
+        error::Result,
+        object::{Encoded, key_of},
+    },
     storage::{
         RawStore, Storage,
         change::{Change, at_revision},

@@ -19,7 +19,7 @@ pub(crate) use self::mirror::Mirror;
 use self::{log::Log, snapshot::Snapshot, watcher::Cursors};
 pub(super) use self::{log::Retention, scope::Scope};
 use super::change::{Change, Write};
-use crate::{error::Result, object::Encoded};
+use crate::base::{error::Result, object::Encoded};
 
 /// The revision of an empty storage. Zero would mean "any version" to a client.
 const FIRST_REVISION: u64 = 1;

@@ -5,8 +5,8 @@ use std::{hash::BuildHasher, sync::Arc};
 use compact_str::CompactString;
 
 use crate::{
-    object::Encoded,
-    selector::{FieldSelector, LabelOperator, LabelSelector},
+    base::object::Encoded,
+    semantics::selector::{FieldSelector, LabelOperator, LabelSelector},
     storage::change::Change,
 };
 

@@ -7,7 +7,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::scope::{Scope, fingerprint};
 use crate::{
-    object::{Encoded, key_of},
+    base::object::{Encoded, key_of},
     storage::change::Key,
 };
 

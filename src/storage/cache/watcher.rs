@@ -21,10 +21,12 @@ use super::{
     scope::{Scope, topics},
 };
 use crate::{
-    error::{Error, Result},
-    object::Encoded,
+    api::watch::Event,
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
     storage::change::Change,
-    watch::Event,
 };
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);

@@ -14,7 +14,7 @@ use tokio_postgres::{AsyncMessage, Client, error::SqlState};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Target;
-use crate::{error::chain, storage::record::Damage};
+use crate::{base::error::chain, storage::record::Damage};
 
 /// A connection that takes longer than this to answer is given up.
 const DEADLINE: Duration = Duration::from_secs(10);

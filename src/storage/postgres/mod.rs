@@ -28,7 +28,7 @@ use super::{
     change::Write,
     queue::{self, Batch, Inbox, Queue},
 };
-use crate::{
+use crate::base::{
     error::{Error, Result},
     object::Encoded,
 };

@@ -13,8 +13,7 @@ use super::{
     connection::{Connection, Failure, timed},
 };
 use crate::{
-    error::Result,
-    object::Encoded,
+    base::{error::Result, object::Encoded},
     storage::{
         cache::{Cache, Plan},
         change::{Change, Write},

@@ -9,7 +9,7 @@ use tokio_postgres::{
 };
 
 use super::tls::Tls;
-use crate::error::chain;
+use crate::base::error::chain;
 
 /// For each host, so that one that does not answer leaves time for the next.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);

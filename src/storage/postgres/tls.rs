@@ -15,7 +15,7 @@ use rustls::{
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::{
+use crate::base::{
     error::{BoxError, ServerError},
     tls,
 };

@@ -27,7 +27,7 @@ use super::{
     change::Write,
     queue::{self, Inbox, Queue},
 };
-use crate::{
+use crate::base::{
     error::{Error, Result},
     object::Encoded,
 };

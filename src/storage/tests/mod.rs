@@ -9,7 +9,7 @@ use futures::{FutureExt, StreamExt};
 use serde_json::json;
 
 use super::*;
-use crate::{Context, Encoded, ListOptions, Store, User, Watch, WatchOptions, watch::Event};
+use crate::{Context, Encoded, ListOptions, Store, User, Watch, WatchOptions, api::watch::Event};
 
 /// `key` is `namespace/name` or `name`.
 pub(super) fn object(key: &str, labels: &[(&str, &str)], size: usize) -> Encoded {
@@ -95,7 +95,7 @@ async fn an_expired_continue_token_is_replaced_by_one_that_goes_on_from_the_same
         store.create(&all, object(key, &[], 0)).await.unwrap();
     }
     let page = |token: &str| ListOptions::default().with_page(10, Some(token.to_owned()));
-    let expired = crate::store::ContinueToken { revision: 3, after: "b".into(), remaining: Some(1) };
+    let expired = crate::api::store::ContinueToken { revision: 3, after: "b".into(), remaining: Some(1) };
     let status = store.list(&all, &page(&expired.encode())).await.unwrap_err().to_status();
     assert_eq!(status["code"], 410);
     let rest = store.list(&all, &page(status["metadata"]["continue"].as_str().unwrap())).await.unwrap();

@@ -4,9 +4,9 @@ use fastrand::Rng;
 
 use super::*;
 use crate::{
-    object::key_of,
-    selector::{FieldSelector, LabelSelector},
-    store::ContinueToken,
+    api::store::ContinueToken,
+    base::object::key_of,
+    semantics::selector::{FieldSelector, LabelSelector},
 };
 
 const RESOURCES: [&str; 3] = ["notes", "tasks", "nodes"];

@@ -1,0 +1,63 @@
+//! The point at which the cluster's policy sees a write.
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use crate::{api::context::Context, base::error::Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Create,
+    Update,
+    Delete,
+    /// An action subresource.
+    Connect,
+}
+
+impl Operation {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+        }
+    }
+}
+
+/// A write under review. The user, resource, subresource, namespace, options and warnings are in `ctx`.
+#[derive(Clone, Copy)]
+pub(crate) struct Review<'a> {
+    pub ctx: &'a Context,
+    pub operation: Operation,
+    /// Empty while a name has yet to be generated.
+    pub name: &'a str,
+    /// The apiVersion and kind of the objects under review, which for `/scale` are `autoscaling/v1` and `Scale`.
+    pub api_version: &'a str,
+    pub kind: &'a str,
+    pub old: Option<&'a Value>,
+    pub versions: &'a dyn Equivalents,
+}
+
+/// The other versions of the resource under review, for `matchPolicy: Equivalent`.
+pub(crate) trait Equivalents: Sync {
+    /// The names of the served versions that have this subresource, which may be empty.
+    fn served(&self, subresource: &str) -> Vec<&str>;
+
+    /// `object` in another served version. What is not of the resource's own kind comes back unchanged.
+    fn convert(&self, object: &Value, version: &str) -> Result<Value>;
+
+    /// Applies the schema's defaults, as Kubernetes does after each webhook's patch.
+    fn apply_defaults(&self, object: &mut Value);
+}
+
+pub(crate) trait Admission: Send + Sync {
+    /// Whether `mutate` might change the object. If not, the caller need keep nothing to undo it with.
+    fn may_mutate(&self, review: Review<'_>) -> bool;
+
+    /// Runs before validation, and returns whether it changed `object`, which is `None` for a delete.
+    fn mutate<'a>(&'a self, review: Review<'a>, object: Option<&'a mut Value>) -> BoxFuture<'a, Result<bool>>;
+
+    /// Runs last, on the object as it would be stored.
+    fn validate<'a>(&'a self, review: Review<'a>, object: Option<&'a Value>) -> BoxFuture<'a, Result<()>>;
+}

@@ -1,0 +1,9 @@
+//! What a Store's author sees, and the point where the cluster's policy is called.
+
+pub(crate) mod admission;
+pub(crate) mod auth;
+pub(crate) mod context;
+pub(crate) mod definition;
+pub(crate) mod store;
+pub(crate) mod table;
+pub mod watch;

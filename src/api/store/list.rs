@@ -1,0 +1,146 @@
+use std::fmt;
+
+use kube::core::ObjectList;
+
+use crate::base::error::Result;
+
+/// The answer to a list. If it has a resourceVersion it is lazy: each object is produced as the
+/// reply is written, on one of tokio's threads, so its iterator must not block.
+///
+/// ```
+/// use kube_delegate::List;
+///
+/// let list = List::new(1..=4).with_resource_version("12").filter(|n| n % 2 == 0);
+/// assert_eq!(list.into_vec()?, [2, 4]);
+/// # Ok::<(), kube_delegate::Error>(())
+/// ```
+#[must_use]
+pub struct List<T> {
+    pub(crate) items: Box<dyn Iterator<Item = Result<T>> + Send>,
+    pub(crate) meta: ListMeta,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ListMeta {
+    pub resource_version: Option<String>,
+    pub continue_token: Option<String>,
+    /// The items run to the end of a snapshot, in key order, and the Store resumes from a
+    /// [`ContinueToken`](super::ContinueToken). The Delegate cuts the pages, after its own filtering.
+    pub resumable: bool,
+    /// How many items there are, if that is known without producing them.
+    pub len: Option<u64>,
+    /// The items are in no useful order, so the Delegate sorts them.
+    pub unordered: bool,
+}
+
+impl<T: Send + 'static> List<T> {
+    /// These objects, in this order.
+    pub fn new(items: impl IntoIterator<Item = T, IntoIter: Send + 'static>) -> Self {
+        Self::from_results(items.into_iter().map(Ok))
+    }
+
+    /// As [`new`](Self::new), for objects that may fail to be produced. The first error fails the
+    /// request, or breaks off the reply if that has begun, so no client takes a part for the whole.
+    ///
+    /// ```
+    /// use kube_delegate::{Encoded, List};
+    ///
+    /// let rows = vec![r#"{"metadata": {"name": "a"}}"#, "damaged"];
+    /// assert!(List::from_results(rows.into_iter().map(Encoded::from_json)).into_vec().is_err());
+    /// ```
+    pub fn from_results(items: impl IntoIterator<Item = Result<T>, IntoIter: Send + 'static>) -> Self {
+        Self { items: Box::new(items.into_iter()), meta: ListMeta::default() }
+    }
+
+    /// Sets the version of the state that the list shows, from which a watch goes on.
+    pub fn with_resource_version(mut self, version: impl Into<String>) -> Self {
+        self.meta.resource_version = Some(version.into());
+        self
+    }
+
+    /// Says that there are more pages. The token comes back in the next [`ListOptions`](crate::ListOptions).
+    pub fn with_continue_token(mut self, token: impl Into<String>) -> Self {
+        self.meta.continue_token = Some(token.into());
+        self
+    }
+
+    /// The version of the state that the list shows.
+    pub fn resource_version(&self) -> Option<&str> {
+        self.meta.resource_version.as_deref()
+    }
+
+    /// The token for the next page, if [`with_continue_token`](Self::with_continue_token) gave one.
+    pub fn continue_token(&self) -> Option<&str> {
+        self.meta.continue_token.as_deref()
+    }
+
+    /// Keeps the objects that `keep` accepts. Paging and the version are unaffected.
+    pub fn filter(self, mut keep: impl FnMut(&T) -> bool + Send + 'static) -> Self {
+        let items = Box::new(self.items.filter(move |item| item.as_ref().map_or(true, &mut keep)));
+        Self { items, meta: ListMeta { len: None, ..self.meta } }
+    }
+
+    /// Converts each object, which must keep its name.
+    pub fn map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> U + Send + 'static) -> List<U> {
+        self.try_map(move |item| Ok(convert(item)))
+    }
+
+    /// As [`map`](Self::map), for a conversion that can fail.
+    pub fn try_map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> Result<U> + Send + 'static) -> List<U> {
+        List { items: Box::new(self.items.map(move |item| convert(item?))), meta: self.meta }
+    }
+
+    /// Produces every object now.
+    pub fn into_vec(self) -> Result<Vec<T>> {
+        self.items.collect()
+    }
+}
+
+/// Collects at once. The reply is sorted by namespace and name.
+impl<T: Send + 'static> FromIterator<T> for List<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Vec::from_iter(items).into_list()
+    }
+}
+
+impl<T> fmt::Debug for List<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("List").field("resource_version", &self.meta.resource_version).finish_non_exhaustive()
+    }
+}
+
+/// What [`Store::list`](crate::Store::list) can return: a [`List`], a `Vec` or kube's `ObjectList`.
+///
+/// A `Vec` is sorted by namespace and name. An `ObjectList` keeps its order, version and continue
+/// token. Implement this to return a list type of your own.
+#[diagnostic::on_unimplemented(
+    message = "`list` cannot return `{Self}`",
+    note = "return `List<{T}>`, `Vec<{T}>` or `ObjectList<{T}>`"
+)]
+pub trait IntoList<T>: Send + 'static {
+    /// The same objects as a [`List`].
+    fn into_list(self) -> List<T>;
+}
+
+impl<T: 'static> IntoList<T> for List<T> {
+    fn into_list(self) -> Self {
+        self
+    }
+}
+
+impl<T: Send + 'static> IntoList<T> for Vec<T> {
+    fn into_list(self) -> List<T> {
+        let mut list = List::new(self);
+        list.meta.unordered = true;
+        list
+    }
+}
+
+impl<T: Clone + Send + 'static> IntoList<T> for ObjectList<T> {
+    fn into_list(self) -> List<T> {
+        let mut list = List::new(self.items);
+        list.meta.resource_version = self.metadata.resource_version.filter(|version| !version.is_empty());
+        list.meta.continue_token = self.metadata.continue_.filter(|token| !token.is_empty());
+        list
+    }
+}

@@ -1,0 +1,124 @@
+//! The columns and cells that `kubectl get` shows.
+
+mod cell;
+mod column;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use column::Column;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{
+    api::definition::{CellType, Heading, Version, metadata_description},
+    base::{
+        error::{Error, Result},
+        object::{Encoded, Memo, View},
+    },
+    semantics::jsonpath::{JsonPath, Projection},
+};
+
+/// In a cached row, stands where the computed cells go. JSON text has no control characters.
+const COMPUTED: u8 = 2;
+
+/// Gives one cell for each of its columns.
+pub(crate) type Cells = Arc<dyn Fn(&Encoded) -> Result<Vec<Value>> + Send + Sync>;
+
+/// Columns whose cells come from code. They are never cached.
+#[derive(Clone)]
+pub(crate) struct Computed {
+    pub columns: Vec<Column>,
+    pub cells: Cells,
+}
+
+/// Turns the objects of one version into rows.
+pub(crate) struct Table {
+    view: View,
+    definitions: String,
+    columns: Vec<(JsonPath, CellType)>,
+    projection: Projection,
+    /// How many of `columns` come before the computed ones.
+    leading: usize,
+    computed: Option<Computed>,
+}
+
+impl Table {
+    pub(crate) fn new(version: &Version, computed: Option<Computed>) -> Self {
+        let own = &version.columns;
+        let leading = own.len() - usize::from(own.last().is_some_and(|last| last.shows_creation()));
+        let name = Heading {
+            format: "name".into(),
+            description: metadata_description("name"),
+            ..Heading::new("Name", CellType::String)
+        };
+        let headings: Vec<_> = std::iter::once(&name)
+            .chain(own[..leading].iter().map(|column| &column.heading))
+            .chain(computed.iter().flat_map(|computed| &computed.columns).map(|column| &column.0))
+            .chain(own[leading..].iter().map(|column| &column.heading))
+            .collect();
+        Self {
+            view: version.view,
+            definitions: serde_json::to_string(&headings).expect("headings are only strings and numbers"),
+            columns: own.iter().map(|column| (column.path.clone(), column.heading.r#type)).collect(),
+            projection: Projection::new(own.iter().map(|column| &column.path)),
+            leading,
+            computed,
+        }
+    }
+
+    /// The JSON array for `columnDefinitions`.
+    pub(crate) fn definitions(&self) -> &str {
+        &self.definitions
+    }
+
+    /// Appends the JSON array for a row's `cells`. After an error, `out` may end in part of one.
+    pub(crate) fn write_cells(&self, object: &Encoded, now: Timestamp, out: &mut Vec<u8>) -> Result<()> {
+        let row = object.memo(Memo::TableCells, self.view, || self.row(object));
+        let mut rest = &*row;
+        loop {
+            rest = match cell::render(rest, now, out) {
+                [COMPUTED, rest @ ..] => rest,
+                _ => return Ok(()),
+            };
+            if let Some(computed) = &self.computed {
+                cell::render(&computed.row(object)?, now, out);
+            }
+        }
+    }
+
+    /// The JSON array, but for what changes from one request to the next.
+    fn row(&self, object: &Encoded) -> Vec<u8> {
+        let (root, mut row) = (self.projection.read(object.json()), Vec::with_capacity(128));
+        let compile = |columns: &[(JsonPath, CellType)], row: &mut Vec<u8>| {
+            for (path, r#type) in columns {
+                cell::compile(path.first(&root), *r#type, row);
+            }
+        };
+        row.push(b'[');
+        cell::write_json(object.name(), &mut row);
+        compile(&self.columns[..self.leading], &mut row);
+        row.push(COMPUTED);
+        compile(&self.columns[self.leading..], &mut row);
+        row.push(b']');
+        row
+    }
+}
+
+impl Computed {
+    fn row(&self, object: &Encoded) -> Result<Vec<u8>> {
+        let (cells, mut row) = ((self.cells)(object)?, Vec::new());
+        if cells.len() != self.columns.len() {
+            return Err(Error::internal(format!(
+                "{} cells were computed for {} columns",
+                cells.len(),
+                self.columns.len()
+            )));
+        }
+        for (value, column) in cells.iter().zip(&self.columns) {
+            cell::compile(Some(value).filter(|value| !value.is_null()), column.0.r#type, &mut row);
+        }
+        Ok(row)
+    }
+}

@@ -1,0 +1,9 @@
+//! What every layer uses: errors, encoded objects, names, times, flags and certificates.
+
+pub(crate) mod duration;
+pub(crate) mod error;
+pub(crate) mod flags;
+pub(crate) mod names;
+pub(crate) mod object;
+pub(crate) mod timestamp;
+pub(crate) mod tls;

@@ -1,0 +1,339 @@
+//! An object as JSON, encoded once and shared by every reader.
+
+mod head;
+mod write;
+
+use std::{
+    any::Any,
+    borrow::Cow,
+    fmt,
+    sync::{
+        Arc, LazyLock, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+
+use memchr::memmem::Finder;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
+
+use self::head::{Flaw, Head, Span};
+use crate::base::error::{Error, Result};
+
+/// A type that a [`Store`](crate::Store) can hold: a `CustomResource`, a `DynamicObject`, an
+/// [`Encoded`], or anything else that serializes to a Kubernetes object. It is never implemented by hand.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be served as a Kubernetes object",
+    note = "it must be `Serialize + DeserializeOwned + Send + Sync + 'static`",
+    note = "`#[derive(CustomResource)]` on `NoteSpec` makes such a type, called `Note`"
+)]
+pub trait Object: Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Object for T {}
+
+/// An object of any kind, held as JSON. Clones share the bytes.
+///
+/// A `Store<Encoded>` is the fastest kind: what it returns is sent without being encoded again.
+///
+/// ```
+/// use kube_delegate::Encoded;
+///
+/// let object = Encoded::new(&serde_json::json!({"metadata": {"name": "a", "labels": {"tier": "gold"}}}))?;
+/// assert_eq!((object.name(), object.label("tier")), ("a", Some("gold")));
+/// assert_eq!(object.with_resource_version("7").resource_version(), Some("7"));
+/// # Ok::<(), kube_delegate::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Encoded(Arc<Inner>);
+
+struct Inner {
+    json: Box<str>,
+    head: Head,
+    conforms_to: AtomicU32,
+    memos: [OnceLock<(View, Box<[u8]>)>; 2],
+}
+
+/// One served version of one resource. What is derived from an object holds for one view only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct View(u32);
+
+impl View {
+    pub(crate) fn unique() -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+/// Something derived from an object that is worth keeping with it.
+#[derive(Clone, Copy)]
+pub(crate) enum Memo {
+    TableCells,
+    SelectableFields,
+}
+
+impl Encoded {
+    /// Encodes an object. It must have `metadata`.
+    pub fn new(object: &(impl Serialize + ?Sized)) -> Result<Self> {
+        let (json, layout) = write::to_json(object).map_err(Error::internal)?;
+        // serde_json gives this key a meaning of its own, so such an object could never be read back, or deleted.
+        static RESERVED_KEY: LazyLock<Finder<'_>> =
+            LazyLock::new(|| Finder::new(r#""$serde_json::private::RawValue":"#));
+        if RESERVED_KEY.find(&json).is_some() {
+            return Err(Error::bad_request("the field name $serde_json::private::RawValue is reserved"));
+        }
+        let json = std::str::from_utf8(&json).map_err(Error::internal)?;
+        let Some(layout) = layout else { return Self::from_json(json) };
+        Ok(Self::assemble(json.into(), Head::at(&layout, json).map_err(not_an_object)?, 0))
+    }
+
+    /// Takes JSON text as it is. It must be an object with `metadata`.
+    pub fn from_json(json: &str) -> Result<Self> {
+        // A watch sends one event a line. In valid JSON a newline is only ever white space.
+        let json: Box<str> = if json.contains('\n') { json.replace('\n', " ").into() } else { json.into() };
+        let head = Head::read(&json).map_err(not_an_object)?;
+        Ok(Self::assemble(json, head, 0))
+    }
+
+    fn assemble(json: Box<str>, head: Head, conforms_to: u32) -> Self {
+        Self(Arc::new(Inner { json, head, conforms_to: conforms_to.into(), memos: Default::default() }))
+    }
+
+    /// Parses the object as a `T`.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        self.try_decode().map_err(|error| {
+            // serde's message may quote the content, which must not reach a log.
+            let (name, wanted) = (self.name(), std::any::type_name::<T>());
+            Error::internal(format!("{name:?} does not fit {wanted}, at byte {}", error.column()))
+        })
+    }
+
+    pub(crate) fn try_decode<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self.json())
+    }
+
+    /// The JSON text, on one line.
+    pub fn json(&self) -> &str {
+        &self.0.json
+    }
+
+    /// `metadata.name`, or the empty string.
+    pub fn name(&self) -> &str {
+        &self.0.head.name
+    }
+
+    /// `metadata.namespace`.
+    pub fn namespace(&self) -> Option<&str> {
+        non_empty(&self.0.head.namespace)
+    }
+
+    /// `metadata.resourceVersion`.
+    pub fn resource_version(&self) -> Option<&str> {
+        non_empty(&self.0.head.resource_version)
+    }
+
+    /// `metadata.uid`.
+    pub fn uid(&self) -> Option<&str> {
+        non_empty(self.text_at(self.0.head.uid_at))
+    }
+
+    /// The value of one label.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        let labels = &self.0.head.labels;
+        labels.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok().map(|at| labels[at].1.as_str())
+    }
+
+    /// Every label, ordered by key.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.head.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// A copy at another resourceVersion, made without parsing.
+    #[must_use]
+    pub fn with_resource_version(&self, version: &str) -> Self {
+        let (mut head, quoted) = (self.0.head.clone(), quote(version));
+        head.resource_version = version.into();
+        let json = if head.resource_version_at.is_empty() {
+            const KEY: &str = "\"resourceVersion\":";
+            let bare = self.metadata_json()[1..].trim_start().starts_with('}');
+            // Just inside the brace, so that no other field's span begins here.
+            let brace = Span(head.metadata_at.0, head.metadata_at.0 + 1);
+            let json = self.splice(&mut head, brace, &["{", KEY, &quoted, if bare { "" } else { "," }].concat());
+            let start = brace.1 + KEY.len() as u32;
+            head.resource_version_at = Span(start, start + quoted.len() as u32);
+            json
+        } else {
+            let at = head.resource_version_at;
+            self.splice(&mut head, at, &quoted)
+        };
+        Self::assemble(json, head, self.0.conforms_to.load(Relaxed))
+    }
+
+    /// A copy under another apiVersion, made without parsing. `None` if the object has no apiVersion.
+    pub(crate) fn with_api_version(&self, api_version: &str) -> Option<Self> {
+        let mut head = self.0.head.clone();
+        let at = head.api_version_at;
+        (!at.is_empty()).then(|| Self::assemble(self.splice(&mut head, at, &quote(api_version)), head, 0))
+    }
+
+    fn splice(&self, head: &mut Head, at: Span, text: &str) -> Box<str> {
+        let growth = text.len() as i32 - at.range().len() as i32;
+        for span in [&mut head.api_version_at, &mut head.metadata_at, &mut head.resource_version_at, &mut head.uid_at] {
+            span.shift(at.1, growth);
+        }
+        [&self.json()[..at.range().start], text, &self.json()[at.range().end..]].concat().into()
+    }
+
+    pub(crate) fn api_version(&self) -> &str {
+        self.text_at(self.0.head.api_version_at)
+    }
+
+    pub(crate) fn key(&self) -> String {
+        key_of(self.namespace(), self.name())
+    }
+
+    /// The JSON of `metadata` alone.
+    pub(crate) fn metadata_json(&self) -> &str {
+        &self.json()[self.0.head.metadata_at.range()]
+    }
+
+    fn text_at(&self, span: Span) -> &str {
+        self.json()[span.range()].trim_matches('"')
+    }
+
+    /// Whether the object is known to be pruned and defaulted for `view`.
+    pub(crate) fn conforms_to(&self, view: View) -> bool {
+        self.0.conforms_to.load(Relaxed) == view.0
+    }
+
+    pub(crate) fn set_conforms_to(&self, view: View) {
+        self.0.conforms_to.store(view.0, Relaxed);
+    }
+
+    /// What `derive` gives, computed once for the first view that asks.
+    pub(crate) fn memo(&self, memo: Memo, view: View, derive: impl Fn() -> Vec<u8>) -> Cow<'_, [u8]> {
+        match self.0.memos[memo as usize].get_or_init(|| (view, derive().into())) {
+            (owner, bytes) if *owner == view => Cow::Borrowed(bytes),
+            _ => Cow::Owned(derive()),
+        }
+    }
+
+    /// Encodes `object`, unless it is an `Encoded` already.
+    pub(crate) fn from_object<T: Object>(object: T) -> Result<Self> {
+        cast(object).or_else(|object| Self::new(&object))
+    }
+
+    /// Decodes to a `T`, unless that is `Encoded` itself.
+    pub(crate) fn into_object<T: Object>(self) -> Result<T> {
+        cast(self).or_else(|encoded: Self| encoded.decode())
+    }
+}
+
+/// `value` as a `B`, if that is what it is.
+pub(crate) fn cast<A: 'static, B: 'static>(value: A) -> Result<B, A> {
+    let mut slot = Some(value);
+    match (&mut slot as &mut dyn Any).downcast_mut::<Option<B>>().and_then(Option::take) {
+        Some(same) => Ok(same),
+        None => Err(slot.expect("only a successful downcast empties the slot")),
+    }
+}
+
+fn not_an_object(flaw: Flaw) -> Error {
+    Error::internal(format!("not a Kubernetes object: {flaw}"))
+}
+
+pub(crate) fn non_empty(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
+
+/// `text` as a JSON string.
+pub(crate) fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+impl AsRef<[u8]> for Encoded {
+    fn as_ref(&self) -> &[u8] {
+        self.json().as_bytes()
+    }
+}
+
+/// Shows which object this is, never its content.
+impl fmt::Debug for Encoded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Encoded")
+            .field("namespace", &self.namespace())
+            .field("name", &self.name())
+            .field("resource_version", &self.resource_version())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Serialize for Encoded {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.try_decode::<serde_json::Value>().map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Encoded {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(&serde_json::Value::deserialize(deserializer)?)
+            .map_err(|error| serde::de::Error::custom(error.hidden_cause().unwrap_or_default()))
+    }
+}
+
+/// `namespace/name`, or `name` at cluster scope: the order of a list.
+pub(crate) fn key_of(namespace: Option<&str>, name: &str) -> String {
+    namespace.map_or_else(|| name.to_owned(), |namespace| [namespace, "/", name].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn splicing_matches_editing() {
+        let shapes = [
+            r#"{"apiVersion":"a/v1","metadata":{}}"#,
+            r#"{"metadata":{ },"apiVersion":"a/v1"}"#,
+            "{\"apiVersion\":\"a/v1\",\n\"metadata\":{\"uid\":\"u\",\"resourceVersion\":null,\"name\":\"n\"}}",
+            r#"{"spec":{"metadata":1},"metadata":{"resourceVersion":"123","uid":"u"},"apiVersion":"a/v1"}"#,
+            r#"{"apiVersion":"a/v1","metadata":{"uid":"u","labels":{"b":"2","a":"1"}},"z":"é"}"#,
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for shape in shapes {
+            let mut object = Encoded::from_json(shape).unwrap();
+            let mut expected: Value = serde_json::from_str(shape).unwrap();
+            for _ in 0..50 {
+                let text = "9".repeat(random.usize(1..30));
+                if random.bool() {
+                    object = object.with_resource_version(&text);
+                    expected["metadata"]["resourceVersion"] = json!(text);
+                } else {
+                    object = object.with_api_version(&text).unwrap();
+                    expected["apiVersion"] = json!(text);
+                }
+                assert_eq!(object.decode::<Value>().unwrap(), expected);
+                assert_eq!(serde_json::from_str::<Value>(object.metadata_json()).unwrap(), expected["metadata"]);
+                assert_eq!(object.api_version(), expected["apiVersion"]);
+                assert_eq!(object.uid(), expected["metadata"]["uid"].as_str());
+                assert_eq!(object.resource_version(), expected["metadata"]["resourceVersion"].as_str());
+                assert!(!object.json().contains('\n'));
+            }
+        }
+    }
+
+    #[test]
+    fn what_could_not_be_decoded_is_not_encoded() {
+        const KEY: &str = "$serde_json::private::RawValue";
+        assert_eq!(Encoded::new(&json!({"metadata": {}, "spec": {KEY: "x"}})).unwrap_err().code(), 400);
+        assert!(Encoded::new(&json!({"metadata": {}, "spec": json!({KEY: "x"}).to_string()})).is_ok());
+    }
+
+    #[test]
+    fn only_objects_with_metadata_are_taken() {
+        for json in ["", "[]", r#"["v1",{}]"#, "{}", r#"{"metadata":[]}"#, r#"{"metadata":{"labels":{"a":1}}}"#] {
+            assert!(Encoded::from_json(json).is_err(), "{json}");
+        }
+    }
+}

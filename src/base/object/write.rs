@@ -1,0 +1,213 @@
+//! Writes an object as JSON and notes where its fields go, which costs far less than parsing the result.
+
+use std::{
+    cell::Cell,
+    io::{Result, Write},
+};
+
+use serde::Serialize;
+use serde_json::ser::Formatter;
+
+use super::head::{Layout, MAX_BYTES, Span};
+
+/// The members of the object, and of its `metadata`.
+const NOTED_DEPTH: usize = 2;
+
+/// Has no layout for anything unusual, which must then be parsed to be judged.
+pub(super) fn to_json(object: &(impl Serialize + ?Sized)) -> serde_json::Result<(Vec<u8>, Option<Layout>)> {
+    let length = Cell::new(0);
+    let mut output = Output { json: Vec::with_capacity(2048), length: &length };
+    let members = Vec::with_capacity(24);
+    let mut notes = Notes { length: &length, depth: 0, open: Default::default(), members, has_raw_value: false };
+    object.serialize(&mut serde_json::Serializer::with_formatter(&mut output, &mut notes))?;
+    let layout = notes.layout(&output.json);
+    Ok((output.json, layout))
+}
+
+struct Output<'a> {
+    json: Vec<u8>,
+    /// A formatter cannot ask its writer.
+    length: &'a Cell<u32>,
+}
+
+impl Write for Output<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> Result<()> {
+        self.json.extend_from_slice(bytes);
+        self.length.set(self.json.len() as u32);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+struct Notes<'a> {
+    length: &'a Cell<u32>,
+    /// How many objects are open.
+    depth: usize,
+    /// The member that is being written at each depth.
+    open: [Member; NOTED_DEPTH],
+    members: Vec<Member>,
+    /// Text that was copied in unseen.
+    has_raw_value: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Member {
+    depth: usize,
+    key: Span,
+    end: u32,
+}
+
+impl Member {
+    fn key<'a>(&self, json: &'a [u8]) -> &'a [u8] {
+        &json[self.key.range()]
+    }
+
+    fn value(&self) -> Span {
+        Span(self.key.1 + 1, self.end)
+    }
+}
+
+impl Notes<'_> {
+    #[inline]
+    fn note(&mut self, edit: impl FnOnce(&mut Member, u32)) -> Option<Member> {
+        let member = self.open.get_mut(self.depth.wrapping_sub(1))?;
+        edit(member, self.length.get());
+        Some(Member { depth: self.depth, ..*member })
+    }
+
+    fn layout(&self, json: &[u8]) -> Option<Layout> {
+        if self.has_raw_value || json.len() > MAX_BYTES || !json.starts_with(b"{") {
+            return None;
+        }
+        let metadata = self.members.iter().find(|it| it.depth == 1 && it.key(json) == br#""metadata""#)?.value();
+        let mut layout = Layout::default();
+        for member in &self.members {
+            let in_metadata = metadata.range().contains(&(member.key.0 as usize));
+            let field = match (member.depth, in_metadata, member.key(json)) {
+                (1, _, br#""apiVersion""#) => &mut layout.api_version,
+                (1, _, br#""metadata""#) => &mut layout.metadata,
+                (_, true, br#""name""#) => &mut layout.name,
+                (_, true, br#""namespace""#) => &mut layout.namespace,
+                (_, true, br#""labels""#) => &mut layout.labels,
+                (_, true, br#""uid""#) => &mut layout.uid,
+                (_, true, br#""resourceVersion""#) => &mut layout.resource_version,
+                _ => continue,
+            };
+            if !field.is_empty() || &json[member.value().range()] == b"null" {
+                return None;
+            }
+            *field = member.value();
+        }
+        json[metadata.range()].starts_with(b"{").then_some(layout)
+    }
+}
+
+impl Formatter for &mut Notes<'_> {
+    #[inline]
+    fn begin_object<W: ?Sized + Write>(&mut self, writer: &mut W) -> Result<()> {
+        self.depth += 1;
+        writer.write_all(b"{")
+    }
+
+    #[inline]
+    fn end_object<W: ?Sized + Write>(&mut self, writer: &mut W) -> Result<()> {
+        self.depth -= 1;
+        writer.write_all(b"}")
+    }
+
+    #[inline]
+    fn begin_object_key<W: ?Sized + Write>(&mut self, writer: &mut W, first: bool) -> Result<()> {
+        if !first {
+            writer.write_all(b",")?;
+        }
+        self.note(|member, at| member.key.0 = at);
+        Ok(())
+    }
+
+    #[inline]
+    fn begin_object_value<W: ?Sized + Write>(&mut self, writer: &mut W) -> Result<()> {
+        self.note(|member, at| member.key.1 = at);
+        writer.write_all(b":")
+    }
+
+    #[inline]
+    fn end_object_value<W: ?Sized + Write>(&mut self, _: &mut W) -> Result<()> {
+        let member = self.note(|member, at| member.end = at);
+        self.members.extend(member);
+        Ok(())
+    }
+
+    fn write_raw_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, fragment: &str) -> Result<()> {
+        self.has_raw_value = true;
+        writer.write_all(fragment.as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+    use serde::Serializer;
+    use serde_json::{Value, json, value::RawValue};
+
+    use super::*;
+    use crate::base::object::head::Head;
+
+    /// Unlike a `Value`, it can repeat a key, keep any order and hold raw text.
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Node {
+        Plain(Value),
+        Raw(Box<RawValue>),
+        Array(Vec<Node>),
+        Object(#[serde(serialize_with = "as_map")] Vec<(&'static str, Node)>),
+    }
+
+    fn as_map<S: Serializer>(members: &[(&str, Node)], serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.collect_map(members.iter().map(|(key, value)| (key, value)))
+    }
+
+    fn object(random: &mut Rng, depth: u32) -> Node {
+        let keys = ["apiVersion", "metadata", "name", "namespace", "labels", "uid", "resourceVersion", "spec", "\"é"];
+        let mut keys: Vec<_> = keys.into_iter().chain(["name"]).filter(|_| random.u32(..=depth.max(1)) == 0).collect();
+        random.shuffle(&mut keys);
+        Node::Object(keys.into_iter().map(|key| (key, value(random, key, depth + 1))).collect())
+    }
+
+    fn value(random: &mut Rng, key: &str, depth: u32) -> Node {
+        match (random.u8(..60), key) {
+            (0, _) => Node::Plain(Value::Null),
+            (1, _) => Node::Plain(json!(7)),
+            (2, _) => Node::Raw(RawValue::from_string("{\"name\":\n\"raw\"}".into()).unwrap()),
+            (3, _) => Node::Array(vec![object(random, depth)]),
+            (_, "metadata" | "spec") if depth < 4 => object(random, depth),
+            (_, "labels") => Node::Plain(json!({ "name": "label", "a\"": "" })),
+            _ => Node::Plain(json!(["a", "", "}\",\"name\":\"é\n"][random.usize(..3)])),
+        }
+    }
+
+    #[test]
+    fn what_is_noted_is_what_would_be_parsed() {
+        let (mut random, mut noted) = (Rng::with_seed(1), 0);
+        for _ in 0..5000 {
+            let object = value(&mut random, "spec", 0);
+            let (json, layout) = to_json(&object).unwrap();
+            let json = String::from_utf8(json).unwrap();
+            assert_eq!(json, serde_json::to_string(&object).unwrap());
+            if let Some(layout) = layout {
+                noted += 1;
+                assert_eq!(Head::at(&layout, &json), Head::read(&json), "{json}");
+                assert!(!json.contains('\n'));
+            }
+        }
+        assert!(noted > 1000, "{noted}");
+    }
+}

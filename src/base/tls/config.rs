@@ -1,0 +1,95 @@
+use std::sync::Arc;
+
+use rustls::{
+    CipherSuite, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
+    client::danger::HandshakeSignatureValid,
+    crypto::CryptoProvider,
+    crypto::{self, WebPkiSupportedAlgorithms},
+    pki_types::{CertificateDer, UnixTime},
+    server::danger::{ClientCertVerified, ClientCertVerifier},
+    version::{TLS12, TLS13},
+};
+
+use super::{ServingCertificate, provider};
+use crate::base::error::ServerError;
+
+const CHEAPEST: [CipherSuite; 3] = [
+    CipherSuite::TLS13_AES_128_GCM_SHA256,
+    CipherSuite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,
+    CipherSuite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
+];
+
+/// Offers HTTP/2 and HTTP/1.1. `min_version` is one of Go's names.
+pub(crate) fn server_config(
+    certificate: ServingCertificate,
+    min_version: &str,
+) -> Result<Arc<ServerConfig>, ServerError> {
+    let versions: &[_] = match min_version {
+        "VersionTLS12" => &[&TLS13, &TLS12],
+        "VersionTLS13" => &[&TLS13],
+        other => {
+            return Err(ServerError::new(format!(
+                "--tls-min-version={other} is not supported: use VersionTLS12 or VersionTLS13"
+            )));
+        }
+    };
+    // Go's favourites too, and the cheapest where the CPU has instructions for AES and SHA-256.
+    let mut preferring = CryptoProvider::clone(&provider());
+    preferring.cipher_suites.sort_by_key(|suite| !CHEAPEST.contains(&suite.suite()));
+    let mut config = ServerConfig::builder_with_provider(Arc::new(preferring))
+        .with_protocol_versions(versions)
+        .map_err(|error| ServerError::caused_by("cannot set up TLS", error))?
+        .with_client_cert_verifier(Arc::new(AnyClient(provider().signature_verification_algorithms)))
+        .with_cert_resolver(Arc::new(certificate));
+    config.ignore_client_order = true;
+    // Kubernetes' clients keep their connections rather than resume sessions.
+    config.send_tls13_tickets = 0;
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Arc::new(config))
+}
+
+/// The handshake only proves that the client holds its certificate's key. Who issued the
+/// certificate is judged with each request, because trust can change while a connection is open.
+#[derive(Debug)]
+struct AnyClient(WebPkiSupportedAlgorithms);
+
+impl ClientCertVerifier for AnyClient {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}

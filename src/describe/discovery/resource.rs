@@ -1,0 +1,119 @@
+//! What is served, as discovery and OpenAPI need to know it.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        definition::{Definition, Version},
+        store::{Verb, Verbs},
+    },
+    base::error::ServerError,
+};
+
+/// A registered resource.
+#[derive(Clone, Debug)]
+pub(crate) struct Resource {
+    pub definition: Definition,
+    pub verbs: Verbs,
+    pub actions: Vec<Action>,
+}
+
+/// A POST subresource, with the OpenAPI schemas of its bodies.
+#[derive(Clone, Debug)]
+pub(crate) struct Action {
+    pub name: String,
+    pub request: Value,
+    pub response: Value,
+}
+
+/// One served version of a resource.
+#[derive(Clone, Copy)]
+pub(crate) struct Served<'a> {
+    pub resource: &'a Resource,
+    pub version: &'a Version,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Subresource<'a> {
+    Status,
+    Scale,
+    Action(&'a Action),
+}
+
+/// The resources of one version of a group, by name.
+pub(crate) struct GroupVersion<'a> {
+    pub version: &'a str,
+    pub resources: Vec<Served<'a>>,
+}
+
+/// Every group, with its versions from the most preferred down.
+pub(crate) fn groups(resources: &[Resource]) -> BTreeMap<&str, Vec<GroupVersion<'_>>> {
+    let mut all: Vec<_> = resources
+        .iter()
+        .flat_map(|resource| resource.definition.served().map(move |version| Served { resource, version }))
+        .collect();
+    all.sort_by_key(|Served { resource, version }| {
+        (Reverse(kube::core::Version::parse(&version.name).priority()), &version.name, &resource.definition.plural)
+    });
+    let mut groups = BTreeMap::<_, Vec<GroupVersion<'_>>>::new();
+    for served in all {
+        let versions = groups.entry(served.resource.definition.group()).or_default();
+        match versions.last_mut().filter(|last| last.version == served.version.name) {
+            Some(last) => last.resources.push(served),
+            None => versions.push(GroupVersion { version: &served.version.name, resources: vec![served] }),
+        }
+    }
+    groups
+}
+
+impl<'a> Served<'a> {
+    pub(crate) fn group_version_kind(self, kind: &str) -> Value {
+        json!({"group": self.resource.definition.group, "version": self.version.name, "kind": kind})
+    }
+
+    /// Each with its verbs, of which it has at least one.
+    pub(crate) fn subresources(self) -> impl Iterator<Item = (Subresource<'a>, Verbs)> {
+        let allowed = [Verb::Get, Verb::Patch, Verb::Update].into_iter().filter(|v| self.resource.verbs.contains(*v));
+        let allowed: Verbs = allowed.collect();
+        let standard = [(Subresource::Status, self.version.status), (Subresource::Scale, self.version.scale.is_some())];
+        let standard = standard.into_iter().filter(move |(_, on)| *on && allowed.iter().next().is_some());
+        let actions = self.resource.actions.iter().map(|a| (Subresource::Action(a), Verbs::from_iter([Verb::Create])));
+        standard.map(move |(subresource, _)| (subresource, allowed)).chain(actions)
+    }
+}
+
+impl<'a> Subresource<'a> {
+    pub(crate) fn name(self) -> &'a str {
+        match self {
+            Self::Status => "status",
+            Self::Scale => "scale",
+            Self::Action(action) => &action.name,
+        }
+    }
+}
+
+/// Refuses what clients could not tell apart.
+pub(super) fn check(resources: &[Resource]) -> Result<(), ServerError> {
+    let mut owners = HashMap::new();
+    for (n, resource) in resources.iter().enumerate() {
+        let this = &resource.definition;
+        let names = [&this.plural, &this.singular].into_iter().chain(&this.short_names).map(|name| ("name", name));
+        for (what, name) in names.chain([("kind", &this.kind), ("kind", &this.list_kind)]) {
+            let owner = *owners.entry((&this.group, what, name)).or_insert(n);
+            let (this, other) = (this.name(), resources[owner].definition.name());
+            if owner != n {
+                return Err(ServerError::new(if this == other {
+                    format!("{this} is registered twice; register it once, with all its versions in one definition")
+                } else {
+                    format!("{other} and {this} both have the {what} {name:?}; rename one")
+                }));
+            }
+        }
+    }
+    Ok(())
+}

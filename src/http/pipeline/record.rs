@@ -1,0 +1,166 @@
+//! What is known about a request in progress. Dropping it ends the request: it is counted and logged.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Method, header, request::Parts};
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+use tracing::Level;
+
+use super::limits::Load;
+use crate::{
+    api::{
+        auth::{Attributes, User},
+        store::Verb,
+    },
+    base::{error::Error, object::non_empty},
+    http::{
+        Metrics,
+        metrics::{InFlight, Labels, Name},
+        render::reply::Reply,
+        request::{info::RequestInfo, query::Query},
+        transport::connection::Connection,
+        verbs::Resource,
+    },
+    rest::Syntax,
+};
+
+/// The code of a request whose client went before there was an answer.
+const CLIENT_GONE: u16 = 499;
+/// These paths are told apart in metrics. Any other could be the caller's invention.
+const KNOWN_PATHS: [&str; 8] =
+    ["/apis", "/healthz", "/livez", "/readyz", "/metrics", "/version", "/openapi/v2", "/openapi/v3"];
+
+pub(crate) struct Record {
+    pub connection: Arc<Connection>,
+    pub started: Instant,
+    /// When the response must have been sent. A watch has none.
+    pub deadline: Option<Instant>,
+    pub user: Option<Arc<User>>,
+    /// Who really called, if they are posing as `user`.
+    pub impersonator: Option<Arc<User>>,
+    pub code: u16,
+    /// Why it failed, beyond what the caller was told.
+    pub cause: Option<String>,
+    pub seat: Option<OwnedSemaphorePermit>,
+    metrics: Arc<Metrics>,
+    audit_id: HeaderValue,
+    request: Attributes,
+    labels: Labels,
+    mutating: bool,
+    dry_run: bool,
+    in_flight: Option<InFlight>,
+}
+
+impl Record {
+    pub(crate) fn new(metrics: Arc<Metrics>, connection: Arc<Connection>, audit_id: HeaderValue) -> Self {
+        Self {
+            connection,
+            started: Instant::now(),
+            deadline: None,
+            user: None,
+            impersonator: None,
+            code: CLIENT_GONE,
+            cause: None,
+            seat: None,
+            metrics,
+            audit_id,
+            request: Attributes::default(),
+            labels: Labels::default(),
+            mutating: false,
+            dry_run: false,
+            in_flight: None,
+        }
+    }
+
+    pub(crate) fn describe(
+        &mut self,
+        head: &Parts,
+        query: &Query<'_>,
+        info: &RequestInfo,
+        resource: Option<&Resource>,
+    ) {
+        let request = &info.attributes;
+        let applies = || {
+            head.headers.get(header::CONTENT_TYPE).is_some_and(|t| t.as_bytes().starts_with(b"application/apply-patch"))
+        };
+        let verb = match (info.verb, &head.method) {
+            (Some(Verb::List), _) => "LIST",
+            (Some(Verb::Watch), _) => "WATCH",
+            (_, &Method::GET) => "GET",
+            (_, &Method::POST) => "POST",
+            (_, &Method::PUT) => "PUT",
+            (_, &Method::PATCH) if applies() => "APPLY",
+            (_, &Method::PATCH) => "PATCH",
+            (_, &Method::DELETE) => "DELETE",
+            _ => "other",
+        };
+        self.labels = match resource {
+            Some(_) => Labels {
+                component: "apiserver",
+                group: Name(request.group.clone()),
+                resource: Name(request.resource.clone()),
+                scope: match (request.name(), request.namespace()) {
+                    _ if info.verb == Some(Verb::Create) => "resource",
+                    ("", "") => "cluster",
+                    ("", _) => "namespace",
+                    _ => "resource",
+                },
+                subresource: Name(request.subresource.clone()),
+                verb,
+                version: Name(request.version.clone()),
+            },
+            None => {
+                let path = request.path().filter(|path| KNOWN_PATHS.contains(path));
+                Labels { subresource: Name(path.unwrap_or_default().into()), verb, ..Labels::default() }
+            }
+        };
+        self.request = request.clone();
+        self.mutating = info.is_mutating();
+        self.dry_run = self.mutating && query.get("dryRun").is_some();
+    }
+
+    pub(crate) fn begin(&mut self, load: Load, seat: Option<OwnedSemaphorePermit>) {
+        (self.in_flight, self.seat) = (Some(self.metrics.begin(load, &self.labels)), seat);
+    }
+
+    pub(crate) fn refuse(&mut self, error: &Error, syntax: Syntax) -> Reply {
+        self.cause = error.hidden_cause();
+        Reply::refusal(error, syntax)
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let took = self.started.elapsed();
+        self.metrics.record(std::mem::take(&mut self.labels), self.dry_run, self.code, took);
+        let request = &self.request;
+        macro_rules! log {
+            ($level:expr) => {
+                tracing::event!(
+                    target: "kube_delegate::request",
+                    $level,
+                    user = self.user.as_ref().map(|user| user.name.as_str()),
+                    impersonator = self.impersonator.as_ref().map(|user| user.name.as_str()),
+                    verb = request.verb(),
+                    group = non_empty(request.group()),
+                    resource = non_empty(request.resource()),
+                    subresource = non_empty(request.subresource()),
+                    namespace = non_empty(request.namespace()),
+                    name = non_empty(request.name()),
+                    path = request.path(),
+                    code = self.code,
+                    latency_us = took.as_micros() as u64,
+                    audit_id = self.audit_id.to_str().ok(),
+                    cause = self.cause.as_deref(),
+                )
+            };
+        }
+        match self.code {
+            500.. => log!(Level::WARN),
+            404 if !self.mutating => log!(Level::DEBUG),
+            400.. => log!(Level::INFO),
+            _ if self.mutating => log!(Level::INFO),
+            _ => log!(Level::DEBUG),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The accept loop. It is our own so that requests can see their connection's client certificate.
+
+use std::{
+    convert::Infallible,
+    io,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures::FutureExt;
+use hyper::{
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::TcpListener,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::{corked::Corked, on_wake::poll_on_wake, socket::Socket, stalls::Sender};
+use crate::{cluster::Peer, http::Handler};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(32);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+/// How long an idle client has to acknowledge that the connection is closing.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_HEADER_BYTES: u32 = 1024 * 1024;
+/// The front proxy sends one header for each of the user's groups.
+const MAX_HEADERS: usize = 2048;
+const MAX_STREAMS: u32 = 1000;
+
+type Tls = tokio_rustls::server::TlsStream<Socket>;
+
+/// Held by the connection and by each of its requests until the response has been sent.
+pub(crate) struct Connection {
+    pub peer: Peer,
+    used: AtomicBool,
+}
+
+/// Accepts until the handler is told to shut down. Open connections then drain by themselves, and
+/// this goes on ending the stalled ones. Dropping it cuts off those that are left.
+pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>, handler: Arc<Handler>) {
+    let (acceptor, mut open) = (TlsAcceptor::from(tls), JoinSet::new());
+    let accepting = async {
+        // Moved in, so that it closes as soon as this stops.
+        let listener = listener;
+        while let Ok(seat) = handler.limits.connections.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((socket, _)) => {
+                    while open.try_join_next().is_some() {}
+                    let held = (seat, handler.tasks.token());
+                    let (socket, acceptor, handler) = (Socket::new(socket), acceptor.clone(), handler.clone());
+                    Sender::start(|sender| open.spawn(connect(socket, acceptor, handler, sender, held)));
+                }
+                Err(error) => {
+                    // Usually there are no file descriptors left, which trying again at once would not mend.
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    };
+    futures::future::join(handler.shutdown.run_until_cancelled(accepting), handler.stalls.sweep_forever()).await;
+}
+
+async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>, sender: Sender, _held: impl Sized) {
+    // Each async layer around a future makes room for it again, so the large ones are boxed.
+    let handshake = Box::pin(acceptor.accept(socket));
+    let stream = match handler.shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await {
+        Some(Ok(Ok(stream))) => stream,
+        Some(Ok(Err(error))) => return tracing::debug!(%error, "the TLS handshake failed"),
+        _ => return,
+    };
+    let session = stream.get_ref().1;
+    let is_http2 = session.alpn_protocol() == Some(b"h2");
+    let connection = Arc::new(Connection { peer: Peer::new(session.peer_certificates()), used: false.into() });
+    let ended = if is_http2 {
+        Box::pin(serve_http2(Corked::new(stream), &connection, &handler)).await
+    } else {
+        // The client spoke last in the handshake, and speaks next.
+        stream.get_ref().0.acknowledge();
+        sender.scope(serve_http1(stream, &connection, &handler)).await;
+        Ok(())
+    };
+    if let Err(error) = ended {
+        tracing::debug!(%error, "a connection broke");
+    }
+}
+
+async fn serve_http2(stream: Corked<Tls>, connection: &Arc<Connection>, handler: &Arc<Handler>) -> io::Result<()> {
+    let service = service_fn(|request| {
+        connection.used.store(true, Relaxed);
+        Box::pin(handler.clone().handle(request, connection.clone()).map(Ok::<_, Infallible>))
+    });
+    let mut builder = http2::Builder::new(Streams);
+    builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
+    builder.max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(MAX_STREAMS);
+    let serving = Box::pin(builder.serve_connection(TokioIo::new(stream.clone()), service));
+    stream.flushing(drive(serving, http2::Connection::graceful_shutdown, connection, handler)).await
+}
+
+async fn serve_http1(stream: Tls, connection: &Arc<Connection>, handler: &Arc<Handler>) {
+    let service = service_fn(|request| {
+        connection.used.store(true, Relaxed);
+        Box::pin(handler.clone().handle(request, connection.clone()).map(Ok::<_, Infallible>))
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    builder.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS);
+    let serving = Box::pin(builder.serve_connection(TokioIo::new(stream), service));
+    drive(serving, http1::Connection::graceful_shutdown, connection, handler).await;
+}
+
+/// Runs a connection until its client closes it, it has been idle too long, or the server shuts down.
+async fn drive<C>(mut serving: Pin<Box<C>>, close: fn(Pin<&mut C>), connection: &Arc<Connection>, handler: &Handler)
+where
+    C: Future<Output = hyper::Result<()>>,
+{
+    let ended = tokio::select! {
+        biased;
+        ended = &mut serving => ended,
+        _ = poll_on_wake(handler.shutdown.run_until_cancelled(idle(connection, HEADER_TIMEOUT, IDLE_TIMEOUT))) => {
+            close(serving.as_mut());
+            tokio::select! {
+                ended = serving => ended,
+                () = idle(connection, CLOSE_TIMEOUT, CLOSE_TIMEOUT) => Ok(()),
+            }
+        }
+    };
+    if let Err(error) = ended {
+        tracing::debug!(%error, "a connection ended abruptly");
+    }
+}
+
+/// Returns after a whole period with no request begun or in progress.
+async fn idle(connection: &Arc<Connection>, first_period: Duration, period: Duration) {
+    let is_busy = || Arc::strong_count(connection) > 1;
+    let mut was_busy = is_busy();
+    sleep(first_period).await;
+    while connection.used.swap(false, Relaxed) || was_busy || is_busy() {
+        was_busy = is_busy();
+        sleep(period).await;
+    }
+}
+
+/// Runs the streams of an HTTP/2 connection.
+#[derive(Clone)]
+struct Streams;
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
+    fn execute(&self, stream: F) {
+        Sender::start(|sender| tokio::spawn(sender.scope(stream)).abort_handle());
+    }
+}

@@ -1,0 +1,52 @@
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use futures::StreamExt;
+use http_body::Frame;
+
+use super::stalls::{Guard, Stalls};
+use crate::{
+    base::error::{Error, Result},
+    http::{pipeline::record::Record, render::reply::Chunks},
+};
+
+/// A body that is produced as it is sent. Its request is in progress until it is dropped.
+pub(crate) struct Streamed {
+    chunks: Chunks,
+    guard: Guard,
+    record: Box<Record>,
+}
+
+impl Streamed {
+    pub(crate) fn new(chunks: Chunks, record: Record, stalls: &Stalls) -> Self {
+        Self { chunks, guard: stalls.guard(record.deadline), record: Box::new(record) }
+    }
+
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
+        let chunk = catch_unwind(AssertUnwindSafe(|| self.chunks.poll_next_unpin(cx)))
+            .unwrap_or_else(|_| Poll::Ready(Some(Err(Error::internal("the Store's list panicked")))));
+        if let Poll::Ready(Some(Err(error))) = &chunk {
+            (self.record.code, self.record.cause) = (error.code(), error.hidden_cause());
+        }
+        chunk
+    }
+}
+
+impl http_body::Body for Streamed {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>>>> {
+        let chunk = self.poll_chunk(cx);
+        // hyper asks again only once it has room, so any chunk may be the one that is left unread.
+        self.guard.progress();
+        if chunk.is_ready() {
+            self.guard.wait_for_client();
+        }
+        chunk.map_ok(Frame::data)
+    }
+}

@@ -1,0 +1,256 @@
+//! From an authorized request for a resource to its verb, and from the result to a reply.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use http::{StatusCode, request::Parts};
+use hyper::body::Incoming;
+use serde_json::json;
+
+use super::{
+    Handler,
+    render::{
+        list,
+        object::Renderer,
+        reply::{Content, Reply},
+        watch::WatchStream,
+    },
+    request::{
+        accept::{Form, Format},
+        body,
+        info::no_such_path,
+        options,
+        query::Query,
+    },
+};
+use crate::{
+    api::{
+        auth::Attributes,
+        context::Context,
+        definition::Version,
+        store::Verb,
+        table::{Computed, Table},
+    },
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
+    rest::{Body, Call, Change, Endpoint, Outcome, Page, Part, Syntax},
+};
+
+/// Every served version of every resource, by plural name.
+#[derive(Default)]
+pub(crate) struct Resources(foldhash::HashMap<String, Vec<Arc<Resource>>>);
+
+pub(crate) struct Resource {
+    pub endpoint: Arc<Endpoint>,
+    pub version: Arc<Version>,
+    table: Arc<Table>,
+}
+
+impl Resources {
+    pub(crate) fn add(&mut self, endpoint: &Arc<Endpoint>, computed: Option<&Computed>) {
+        for version in endpoint.definition.served() {
+            let computed = computed.map(|computed| in_storage_version(computed, endpoint));
+            let table = Arc::new(Table::new(version, computed));
+            let resource = Resource { endpoint: endpoint.clone(), version: version.clone(), table };
+            self.0.entry(endpoint.definition.plural.clone()).or_default().push(Arc::new(resource));
+        }
+    }
+
+    /// The resource, if it has the subresource too.
+    pub(crate) fn find(&self, request: &Attributes) -> Option<&Arc<Resource>> {
+        self.parent(request).filter(|resource| match request.subresource() {
+            "" => true,
+            "status" => resource.version.status,
+            "scale" => resource.version.scale.is_some(),
+            action => resource.endpoint.action(action).is_some(),
+        })
+    }
+
+    /// For a request that [`Self::find`] has nothing for. kube-apiserver blames a missing subresource on the object.
+    pub(crate) fn not_found(&self, request: &Attributes) -> Error {
+        match self.parent(request) {
+            Some(parent) => Error::not_found().about(parent.endpoint.definition.subject(request.name())),
+            None => no_such_path(),
+        }
+    }
+
+    fn parent(&self, request: &Attributes) -> Option<&Arc<Resource>> {
+        let same =
+            |r: &&Arc<Resource>| r.version.name == request.version && r.endpoint.definition.group == request.group;
+        self.0.get(request.resource())?.iter().find(same)
+    }
+}
+
+/// Columns computed in code are given the Store's own type, whichever version is shown.
+fn in_storage_version(computed: &Computed, endpoint: &Arc<Endpoint>) -> Computed {
+    let (cells, endpoint) = (computed.cells.clone(), endpoint.clone());
+    let cells = move |object: &Encoded| cells(&endpoint.present(object.clone(), &endpoint.definition.storage)?);
+    Computed { columns: computed.columns.clone(), cells: Arc::new(cells) }
+}
+
+/// One request on its way to a resource.
+pub(crate) struct Exchange<'a> {
+    pub handler: &'a Handler,
+    pub resource: &'a Resource,
+    pub head: &'a Parts,
+    pub query: &'a Query<'a>,
+    pub ctx: &'a mut Context,
+}
+
+impl Exchange<'_> {
+    pub(crate) async fn serve(self, verb: Option<Verb>, body: Incoming) -> Result<Reply> {
+        let verb = self.check_route(verb)?;
+        let many = matches!(verb, Verb::List | Verb::DeleteCollection);
+        let format = Format::negotiate(&self.head.headers, self.query, |syntax, form| match form {
+            _ if syntax == Syntax::Yaml && verb == Verb::Watch => false,
+            Form::Object => true,
+            _ if self.resource.endpoint.action(self.ctx.request().subresource()).is_some() => false,
+            Form::Table(..) => true,
+            Form::Metadata(_) => !many,
+            Form::MetadataList(_) => many,
+            Form::Discovery(_) => false,
+        })?;
+        // Boxed, so that a get does not pay for moving the other verbs' large futures about.
+        match verb {
+            Verb::Get => self.get(format).await,
+            Verb::List => Box::pin(self.list(format)).await,
+            Verb::Watch => Box::pin(self.watch(format)).await,
+            Verb::Create => Box::pin(self.create(format, body)).await,
+            Verb::Update | Verb::Patch => Box::pin(self.update(verb, format, body)).await,
+            Verb::Delete | Verb::DeleteCollection => Box::pin(self.delete(verb, format, body)).await,
+        }
+    }
+
+    /// 404 for a path that does not exist, and 405 for a verb that it does not have.
+    fn check_route(&self, verb: Option<Verb>) -> Result<Verb> {
+        let (request, endpoint) = (self.ctx.request(), &self.resource.endpoint);
+        let across_namespaces = matches!(verb, Some(Verb::List | Verb::Watch));
+        if endpoint.definition.namespaced != self.ctx.namespace().is_some()
+            && !(endpoint.definition.namespaced && across_namespaces)
+        {
+            return Err(no_such_path());
+        }
+        let named = !request.name().is_empty();
+        if !named
+            && verb.is_some_and(|verb| matches!(verb, Verb::Update | Verb::Patch) && endpoint.verbs.contains(verb))
+        {
+            return Err(Error::bad_request("name must be provided"));
+        }
+        let served = |verb: &Verb| match (request.subresource(), verb) {
+            ("", Verb::Create) => !named && endpoint.verbs.contains(*verb),
+            ("" | "status" | "scale", Verb::Get | Verb::Update | Verb::Patch) => endpoint.verbs.contains(*verb),
+            ("", _) => endpoint.verbs.contains(*verb),
+            ("status" | "scale", _) => false,
+            (_, _) => *verb == Verb::Create,
+        };
+        verb.filter(served)
+            .ok_or_else(|| Error::unsupported_verb(request.verb()).about(endpoint.definition.subject("")))
+    }
+
+    fn call(&self) -> Call<'_> {
+        let Resource { endpoint, version, .. } = self.resource;
+        Call { endpoint, version, ctx: self.ctx, admission: self.handler.admission.as_deref() }
+    }
+
+    async fn get(self, format: Format) -> Result<Reply> {
+        let (call, name) = (self.call(), self.ctx.request().name());
+        let object = call.get(name, self.query.text("resourceVersion")).await?;
+        let object = if self.is_scale() { call.scale_of(&object)? } else { object };
+        self.object(StatusCode::OK, object, format)
+    }
+
+    async fn list(self, format: Format) -> Result<Reply> {
+        let page = self.call().list(&options::list(self.query, self.ctx.request())?).await?;
+        self.page(page, format)
+    }
+
+    async fn watch(self, format: Format) -> Result<Reply> {
+        let (options, start) = options::watch(self.query, self.ctx.request())?;
+        let timeout = self.handler.limits.watch_timeout(self.query)?;
+        let watcher = self.call().watch(options, start).await?;
+        let kind = (&*self.resource.version.api_version, &*self.resource.endpoint.definition.kind);
+        let (bookmarks, shutdown) =
+            (self.query.flag("allowWatchBookmarks") == Some(true), self.handler.shutdown.clone());
+        let events = WatchStream::new(watcher, self.renderer(format), kind, bookmarks, timeout, shutdown);
+        Ok(Reply::new(StatusCode::OK, "application/json", Content::Stream(events.boxed())))
+    }
+
+    async fn create(self, format: Format, body: Incoming) -> Result<Reply> {
+        let body = Body { syntax: body::syntax(&self.head.headers)?, bytes: body::read(body).await? };
+        self.ctx.options = options::write(self.query, &self.head.headers, None)?;
+        let (call, request) = (self.call(), self.ctx.request());
+        match call.endpoint.action(request.subresource()) {
+            Some(action) => Reply::value(StatusCode::CREATED, &call.act(request.name(), action, &body).await?, format),
+            None => self.outcome(call.create(&body, Part::Main).await?, format),
+        }
+    }
+
+    async fn update(self, verb: Verb, format: Format, body: Incoming) -> Result<Reply> {
+        let headers = &self.head.headers;
+        let (change, syntax) =
+            if verb == Verb::Patch { body::patch_type(headers)? } else { (Change::Replace, body::syntax(headers)?) };
+        let body = Body { syntax, bytes: body::read(body).await? };
+        self.ctx.options = options::write(self.query, headers, Some(change))?;
+        let (call, request) = (self.call(), self.ctx.request());
+        let outcome = match request.subresource() {
+            "scale" => call.update_scale(request.name(), change, &body).await?,
+            "status" => call.update(request.name(), Part::Status, change, &body).await?,
+            _ => call.update(request.name(), Part::Main, change, &body).await?,
+        };
+        self.outcome(outcome, format)
+    }
+
+    async fn delete(self, verb: Verb, format: Format, body: Incoming) -> Result<Reply> {
+        let bytes = body::read(body).await?;
+        let syntax = if bytes.is_empty() { Syntax::Json } else { body::syntax(&self.head.headers)? };
+        self.ctx.options = options::delete(self.query, &Body { syntax, bytes })?;
+        let (call, request) = (self.call(), self.ctx.request());
+        if verb == Verb::DeleteCollection {
+            return self.page(call.delete_collection(options::list(self.query, request)?).await?, format);
+        }
+        match call.delete(request.name()).await? {
+            // Only the oldest way of asking for a cascade is answered with 202.
+            Outcome::Kept(object) if self.ctx.options.given.get("orphanDependents") == Some(&false.into()) => {
+                self.object(StatusCode::ACCEPTED, object, format)
+            }
+            outcome => self.outcome(outcome, format),
+        }
+    }
+
+    fn outcome(&self, outcome: Outcome, format: Format) -> Result<Reply> {
+        match outcome {
+            Outcome::Created(object) => self.object(StatusCode::CREATED, object, format),
+            Outcome::Kept(object) => self.object(StatusCode::OK, object, format),
+            Outcome::Deleted(object) => {
+                let request = self.ctx.request();
+                let mut details =
+                    json!({ "name": request.name(), "group": request.group(), "kind": request.resource() });
+                if let Some(uid) = object.uid() {
+                    details["uid"] = uid.into();
+                }
+                let status = json!({ "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details });
+                Reply::value(StatusCode::OK, &status, format)
+            }
+        }
+    }
+
+    fn object(&self, status: StatusCode, object: Encoded, format: Format) -> Result<Reply> {
+        Reply::document(status, self.renderer(format).document(object)?, format)
+    }
+
+    fn page(&self, page: Page, format: Format) -> Result<Reply> {
+        let Resource { endpoint, version, .. } = self.resource;
+        list::reply(page, &version.api_version, &endpoint.definition.list_kind, self.renderer(format), format)
+    }
+
+    fn renderer(&self, format: Format) -> Renderer {
+        let table = if self.is_scale() { crate::rest::scale_table() } else { self.resource.table.clone() };
+        Renderer { form: format.form, table }
+    }
+
+    fn is_scale(&self) -> bool {
+        self.ctx.request().subresource() == "scale"
+    }
+}
