@@ -1,5 +1,6 @@
 //! What every layer uses: errors, encoded objects, names, times, flags and certificates.
 
+pub(crate) mod counters;
 pub(crate) mod duration;
 pub(crate) mod error;
 pub(crate) mod flags;

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{ExponentialBuilder, Retryable};
 use foldhash::{HashMap, fast::RandomState};
 use futures::{
     FutureExt,
@@ -17,13 +18,21 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
 
-use crate::base::error::{BoxError, Error, Result};
+use crate::base::{
+    counters::REVIEW_FAILURES,
+    error::{BoxError, Error, Result},
+};
 
 const MAX_ANSWERS: usize = 8192;
 const MAX_PENDING: usize = 2048;
 const MAX_CONCURRENT: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(10);
-const ATTEMPTS: u32 = 5;
+/// Five attempts, with Go's first pause and growth. With the most jitter they still fit in [`TIMEOUT`].
+const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_factor(1.5)
+    .with_jitter()
+    .with_max_times(4);
 
 /// Answers of type `A` to questions of type `Q`.
 ///
@@ -119,21 +128,16 @@ where
     }
 }
 
-/// Posts a review, trying again after the failures that Go tries again after, and at its pace.
+/// Posts a review, trying again after the failures that Go tries again after.
 pub(super) async fn submit<K>(api: &Api<K>, review: &K) -> kube::Result<K>
 where
-    K: Clone + Debug + Serialize + DeserializeOwned,
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
 {
-    let (mut attempt, mut pause) = (1, Duration::from_millis(500));
-    loop {
-        match api.create(&PostParams::default(), review).await {
-            Err(error) if attempt < ATTEMPTS && is_transient(&error) => {
-                tokio::time::sleep(pause.mul_f64(1.0 + fastrand::f64() * 0.2)).await;
-                (attempt, pause) = (attempt + 1, pause.mul_f64(1.5));
-            }
-            outcome => return outcome,
-        }
-    }
+    let attempt = || async {
+        let answer = api.create(&PostParams::default(), review).await;
+        answer.inspect_err(|_| REVIEW_FAILURES.add([&K::kind(&())]))
+    };
+    attempt.retry(BACK_OFF).when(is_transient).await
 }
 
 fn is_transient(error: &kube::Error) -> bool {

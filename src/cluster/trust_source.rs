@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -22,8 +23,14 @@ const CONFIG_MAP: &str = "the ConfigMap kube-system/extension-apiserver-authenti
 /// The stock Role covers only this name, so a list or watch must select it.
 const SELECTOR: &str = "metadata.name=extension-apiserver-authentication";
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
-/// Between readings of the files, and between attempts to reach the cluster.
+/// Between readings of the files.
 const PAUSE: Duration = Duration::from_secs(1);
+/// Between attempts to reach the cluster. It stays short, since the files are not read meanwhile.
+const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(2))
+    .with_jitter()
+    .without_max_times();
 
 /// The current [`Trust`], which follows its sources until this is dropped.
 pub(super) struct LiveTrust {
@@ -95,15 +102,17 @@ async fn follow(
         None => stream::pending().boxed(),
     };
     let mut complaint = String::new();
+    let mut pauses = BACK_OFF.build();
     loop {
         let before = sources.clone();
         let mut outcome = match tokio::time::timeout(PAUSE, config_maps.next()).await {
             Ok(Some(Ok(config_map))) => {
                 sources.config_map = config_map.data.unwrap_or_default();
+                pauses = BACK_OFF.build();
                 Ok(())
             }
             Ok(Some(Err(error))) => {
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(pauses.next().unwrap_or(PAUSE)).await;
                 Err(ServerError::caused_by(format!("cannot watch {CONFIG_MAP}"), error))
             }
             Ok(None) => return,

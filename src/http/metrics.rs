@@ -10,6 +10,7 @@ use prometheus_client::{
 };
 
 use super::pipeline::limits::Load;
+use crate::base::counters;
 
 /// kube-apiserver's, so that its dashboards work, with a few below its smallest.
 const DURATION_BUCKETS: [f64; 26] = [
@@ -66,7 +67,7 @@ impl Metrics {
     pub(crate) fn new(count_stored: impl Fn() -> Vec<(String, usize)> + Send + Sync + 'static) -> Self {
         let in_flight = Family::<[(&'static str, &'static str); 1], Gauge>::default();
         let mut metrics = Self {
-            registry: Registry::with_prefix("apiserver"),
+            registry: Registry::default(),
             requests: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(DURATION_BUCKETS)),
             in_flight: ["readOnly", "mutating"].map(|kind| in_flight.get_or_create_owned(&[("request_kind", kind)])),
@@ -74,7 +75,8 @@ impl Metrics {
             stored: Family::default(),
             count_stored: Box::new(count_stored),
         };
-        let registry = &mut metrics.registry;
+        counters::register(metrics.registry.sub_registry_with_prefix("kube_delegate"));
+        let registry = metrics.registry.sub_registry_with_prefix("apiserver");
         registry.register("request", "Requests that have ended", metrics.requests.clone());
         registry.register("request_duration_seconds", "How long requests took", metrics.durations.clone());
         registry.register("current_inflight_requests", "Requests in progress, watches aside", in_flight);

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::TryStreamExt;
 use kube::api::WatchEvent;
 use parking_lot::Mutex;
@@ -18,8 +19,14 @@ use crate::{
     storage::Mirror,
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Jitter can double a pause, so the longest is 5 s.
+const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_millis(2500))
+    .with_jitter()
+    .without_max_times();
+/// After a watch that lasted this long, the pauses start again from the shortest.
+const STEADY: Duration = Duration::from_secs(5);
 /// A call that takes longer than this is on a dead connection.
 const CALL_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 /// How long the cache goes on being served while the source cannot be watched.
@@ -76,7 +83,8 @@ impl Reflector {
 impl Shared {
     /// Returns only if trying again is hopeless.
     async fn run(&self) -> BoxError {
-        let (mut pause, mut current) = (FIRST_PAUSE, None);
+        let mut pauses = BACK_OFF.build();
+        let mut current = None;
         loop {
             let began = Instant::now();
             if let Err(error) = self.step(&mut current).await {
@@ -86,8 +94,10 @@ impl Shared {
                 self.failing_since.lock().get_or_insert_with(Instant::now);
                 tracing::warn!(resource = self.view.source.plural(), error = chain(&*error), "cannot follow; retrying");
             }
-            pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
-            sleep(pause.mul_f64(1.0 - fastrand::f64() / 2.0)).await;
+            if began.elapsed() > STEADY {
+                pauses = BACK_OFF.build();
+            }
+            sleep(pauses.next().unwrap_or(STEADY)).await;
         }
     }
 

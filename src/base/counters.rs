@@ -1,0 +1,46 @@
+//! Failures that the lower layers count, and `/metrics` shows. Each count is of the whole process.
+
+use std::sync::LazyLock;
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family},
+    registry::Registry,
+};
+
+/// `operation` is a fixed word, such as `read` or `write`.
+pub(crate) static DATABASE_ERRORS: Count<1> =
+    Count::new("database_errors", "Calls to the database that failed", ["operation"]);
+
+/// `kind` is `TokenReview` or `SubjectAccessReview`.
+pub(crate) static REVIEW_FAILURES: Count<1> =
+    Count::new("review_failures", "Attempts to ask the cluster about a caller that failed", ["kind"]);
+
+/// Adds every count to what `/metrics` shows.
+pub(crate) fn register(registry: &mut Registry) {
+    DATABASE_ERRORS.register(registry);
+    REVIEW_FAILURES.register(registry);
+}
+
+/// A counter with `N` labels.
+pub(crate) struct Count<const N: usize> {
+    name: &'static str,
+    help: &'static str,
+    labels: [&'static str; N],
+    counters: LazyLock<Family<Vec<(&'static str, String)>, Counter>>,
+}
+
+impl<const N: usize> Count<N> {
+    const fn new(name: &'static str, help: &'static str, labels: [&'static str; N]) -> Self {
+        Self { name, help, labels, counters: LazyLock::new(Family::default) }
+    }
+
+    /// Counts one. Values are kept for good and shown unescaped, so they must be words of our own.
+    pub(crate) fn add(&self, values: [&str; N]) {
+        let labels = self.labels.into_iter().zip(values.map(String::from)).collect();
+        self.counters.get_or_create(&labels).inc();
+    }
+
+    fn register(&self, registry: &mut Registry) {
+        registry.register(self.name, self.help, Family::clone(&self.counters));
+    }
+}
