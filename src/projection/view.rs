@@ -45,7 +45,7 @@ impl View {
     }
 
     pub(super) fn has_labels(&self, source: &Encoded) -> bool {
-        self.labels.matches_with(|key| source.label(key))
+        self.labels.selects(source)
     }
 
     /// `None` if it is not claimed. So is one that breaks the mapping, since that must not stop all the others.

@@ -1,9 +1,14 @@
-use std::{collections::BTreeMap, fmt, iter::Peekable, str::FromStr};
+use std::{collections::BTreeMap, fmt, iter::Peekable, str::FromStr, sync::Arc};
 
+use super::label_index::LabelIndex;
 use crate::base::{
     error::{Error, Result},
     names,
+    object::Encoded,
 };
+
+/// Up to this many requirements, trying each is quicker than an index.
+const FEW: usize = 8;
 
 /// A parsed label selector. The default selects everything; `Display` gives the query form.
 ///
@@ -15,7 +20,10 @@ use crate::base::{
 /// # Ok::<(), kube_delegate::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct LabelSelector(Vec<LabelRequirement>);
+pub struct LabelSelector {
+    requirements: Vec<LabelRequirement>,
+    index: Option<Arc<LabelIndex>>,
+}
 
 /// One term of a [`LabelSelector`].
 ///
@@ -56,27 +64,44 @@ pub enum LabelOperator {
 }
 
 impl LabelSelector {
+    fn new(requirements: Vec<LabelRequirement>) -> Self {
+        let index = (requirements.len() > FEW).then(|| Arc::new(LabelIndex::new(&requirements)));
+        Self { requirements, index }
+    }
+
     /// Whether it selects everything.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.requirements.is_empty()
     }
 
     /// Whether an object with these labels is selected.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.matches_with(|key| labels.get(key).map(String::as_str))
+        match &self.index {
+            Some(index) => index.matches(labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))),
+            None => self.matches_with(|key| labels.get(key).map(String::as_str)),
+        }
+    }
+
+    /// Whether the object is selected. A long selector takes no longer than a short one.
+    pub(crate) fn selects(&self, object: &Encoded) -> bool {
+        match &self.index {
+            Some(index) => index.matches(object.labels()),
+            None => self.matches_with(|key| object.label(key)),
+        }
     }
 
     pub(crate) fn from_requirements(parts: impl Iterator<Item = (String, LabelOperator, Vec<String>)>) -> Self {
-        Self(parts.map(|(key, operator, values)| LabelRequirement::new(key, operator, values)).collect())
+        Self::new(parts.map(|(key, operator, values)| LabelRequirement::new(key, operator, values)).collect())
     }
 
+    /// Tries every requirement in turn, so it is not for a selector that a caller wrote.
     pub(crate) fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.0.iter().all(|requirement| requirement.matches(label(&requirement.key)))
+        self.requirements.iter().all(|requirement| requirement.matches(label(&requirement.key)))
     }
 
     /// The requirements, all of which must hold.
     pub fn requirements(&self) -> &[LabelRequirement] {
-        &self.0
+        &self.requirements
     }
 }
 
@@ -123,13 +148,16 @@ impl FromStr for LabelSelector {
     fn from_str(text: &str) -> Result<Self> {
         super::check_size(text)?;
         let mut parser = Parser(Tokens(text).peekable());
-        parser.selector().map(Self).map_err(|why| Error::bad_request(format!("unable to parse requirement: {why}")))
+        parser
+            .selector()
+            .map(Self::new)
+            .map_err(|why| Error::bad_request(format!("unable to parse requirement: {why}")))
     }
 }
 
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (n, LabelRequirement { key, operator, values }) in self.0.iter().enumerate() {
+        for (n, LabelRequirement { key, operator, values }) in self.requirements.iter().enumerate() {
             f.write_str(if n == 0 { "" } else { "," })?;
             match (operator, values.as_slice()) {
                 (LabelOperator::In, [value]) => write!(f, "{key}={value}"),

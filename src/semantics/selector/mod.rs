@@ -2,6 +2,7 @@
 
 mod field;
 mod label;
+mod label_index;
 
 pub use field::{FieldRequirement, FieldSelector};
 pub use label::{LabelOperator, LabelRequirement, LabelSelector};

@@ -1,8 +1,10 @@
 //! Merge patch (RFC 7386) and JSON patch (RFC 6902), as kube-apiserver reads them.
 
-use json_patch::{AddOperation, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
+mod draft;
+
 use serde_json::{Map, Value};
 
+use self::draft::Draft;
 use crate::{
     base::error::{Error, Result},
     semantics::codec::{MAX_DEPTH, depth},
@@ -60,114 +62,93 @@ pub(crate) fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
             operations.len()
         )));
     }
-    let mut patcher = Patcher { object, allowance: MAX_COPIED_BYTES };
+    let mut patcher = Patcher { object: Draft::Whole(object.take()), allowance: MAX_COPIED_BYTES };
     let done = operations.into_iter().try_for_each(|operation| patcher.run(operation?));
+    *object = patcher.object.into_value();
     done.ok_or_else(|| Error::new(422, "Invalid", "the server rejected our request due to an error in our request"))
 }
 
 /// Each step gives `None` if it fails: kube-apiserver does not say why.
-struct Patcher<'a> {
-    object: &'a mut Value,
+struct Patcher {
+    object: Draft,
     allowance: usize,
 }
 
-impl Patcher<'_> {
+impl Patcher {
     fn run(&mut self, mut operation: Map<String, Value>) -> Option<()> {
         let value = operation.remove("value").unwrap_or_default();
         let text = |key| operation.get(key).and_then(Value::as_str);
         let path = text("path")?;
         match text("op")? {
-            "test" if path.is_empty() => (*self.object == value).then_some(()),
-            "test" => (*self.read(&self.locate(path, false)?)? == value).then_some(()),
-            "replace" if path.is_empty() => value.is_object().then(|| *self.object = value),
+            "test" if path.is_empty() => self.object.equals(&value).then_some(()),
+            "test" => self.read(path)?.equals(&value).then_some(()),
+            "replace" if path.is_empty() => value.is_object().then(|| self.object = Draft::Whole(value)),
             "replace" => {
-                let path = self.locate(path, false)?;
-                self.read(&path)?;
-                fits(&value, &path)?;
-                match path.resolve_mut(self.object) {
-                    Ok(place) => *place = value,
-                    Err(_) => self.add(path, value)?,
-                }
-                Some(())
+                fits(&value, path)?;
+                let (parent, step) = self.parent(path)?;
+                parent.replace(step, Draft::Whole(value))
             }
             "add" => {
-                let path = self.locate(path, true)?;
-                fits(&value, &path)?;
-                self.add(path, value)
+                fits(&value, path)?;
+                self.add(path, Draft::Whole(value))
             }
-            "remove" => self.remove(self.locate(path, false)?).map(drop),
+            "remove" => self.remove(path).map(drop),
             "copy" => {
-                let value = self.read(&self.locate(text("from")?, false)?)?.clone();
-                let path = self.locate(path, true)?;
-                self.charge(&value, &path)?;
-                self.add(path, value)
+                let value = self.read(text("from")?)?.clone().into_value();
+                self.charge(&value, path)?;
+                self.add(path, Draft::Whole(value))
             }
             "move" => {
-                let from = self.locate(text("from")?, false)?;
-                let depth = from.count();
-                let value = self.remove(from)?;
-                let path = self.locate(path, true)?;
-                if path.count() > depth {
-                    self.charge(&value, &path)?;
+                let from = text("from")?;
+                let moved = self.remove(from)?;
+                if steps_in(path) <= steps_in(from) {
+                    return self.add(path, moved);
                 }
-                self.add(path, value)
+                let value = moved.into_value();
+                self.charge(&value, path)?;
+                self.add(path, Draft::Whole(value))
             }
             _ => None,
         }
     }
 
-    /// The strict form of a path whose parent exists. kube-apiserver ignores what precedes the first
-    /// slash, and takes any integer as an index, counting a negative one from the end.
-    fn locate(&self, path: &str, inserting: bool) -> Option<PointerBuf> {
-        let (mut strict, mut here) = (PointerBuf::new(), Some(&*self.object));
-        let mut steps = path.split_once('/')?.1.split('/').peekable();
-        while let Some(step) = steps.next() {
-            here = match here? {
-                Value::Object(fields) => {
-                    let name = step.replace("~1", "/").replace("~0", "~");
-                    strict.push_back(name.as_str());
-                    fields.get(&name)
-                }
-                Value::Array(items) => {
-                    let appending = inserting && steps.peek().is_none();
-                    let index: isize = if appending && step == "-" { -1 } else { step.parse().ok()? };
-                    let end = if index < 0 { items.len() + usize::from(appending) } else { 0 };
-                    let index = end.checked_add_signed(index)?;
-                    strict.push_back(index);
-                    items.get(index)
-                }
-                _ => return None,
-            };
-        }
-        Some(strict)
+    /// What holds the value at `path`, and the last step. kube-apiserver ignores what precedes the first slash.
+    fn parent<'p>(&mut self, path: &'p str) -> Option<(&mut Draft, &'p str)> {
+        let mut steps = path.split_once('/')?.1.split('/');
+        let last = steps.next_back()?;
+        let parent = steps.try_fold(&mut self.object, Draft::child)?;
+        Some((parent, last))
     }
 
-    /// A field that is missing reads as null; an item that is missing is an error.
-    fn read(&self, path: &PointerBuf) -> Option<&Value> {
-        let in_object = || path.parent()?.resolve(&*self.object).ok()?.is_object().then_some(&Value::Null);
-        path.resolve(&*self.object).ok().or_else(in_object)
+    fn read(&mut self, path: &str) -> Option<&Draft> {
+        let (parent, step) = self.parent(path)?;
+        parent.read(step)
     }
 
-    fn add(&mut self, path: PointerBuf, value: Value) -> Option<()> {
-        json_patch::patch_unsafe(self.object, &[PatchOperation::Add(AddOperation { path, value })]).ok()
+    fn add(&mut self, path: &str, value: Draft) -> Option<()> {
+        let (parent, step) = self.parent(path)?;
+        parent.add(step, value)
     }
 
-    fn remove(&mut self, path: PointerBuf) -> Option<Value> {
-        let value = path.resolve_mut(self.object).ok()?.take();
-        json_patch::patch_unsafe(self.object, &[PatchOperation::Remove(RemoveOperation { path })]).ok()?;
-        Some(value)
+    fn remove(&mut self, path: &str) -> Option<Draft> {
+        let (parent, step) = self.parent(path)?;
+        parent.remove(step)
     }
 
     /// A short patch can name a large value many times, so both the growth and the measuring have a bound.
-    fn charge(&mut self, value: &Value, path: &PointerBuf) -> Option<()> {
+    fn charge(&mut self, value: &Value, path: &str) -> Option<()> {
         self.allowance = self.allowance.checked_sub(value.to_string().len())?;
         fits(value, path)
     }
 }
 
+fn steps_in(path: &str) -> usize {
+    path.matches('/').count()
+}
+
 /// Whether the object stays within the depth limit with `value` at `path`.
-fn fits(value: &Value, path: &PointerBuf) -> Option<()> {
-    (path.count() + depth(value) <= MAX_DEPTH).then_some(())
+fn fits(value: &Value, path: &str) -> Option<()> {
+    (steps_in(path) + depth(value) <= MAX_DEPTH).then_some(())
 }
 
 #[cfg(test)]
@@ -211,6 +192,36 @@ mod tests {
         for (op, path) in failing.into_iter().chain([("remove", "/list/-3"), ("test", "/list"), ("swap", "/list")]) {
             assert_eq!(patched(json!([{"op": op, "path": path, "value": 1}])), Err(422), "{op} {path}");
         }
+    }
+
+    #[test]
+    fn edits_of_long_lists_agree_with_another_implementation() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let original = json!({"a": (0..3000).collect::<Vec<_>>(), "b": [[1, 2], {"c": 3}]});
+        let mut expected = original.clone();
+        let mut operations = Vec::new();
+        for n in 0..5000 {
+            let mut place = || {
+                let length = expected["a"].as_array().unwrap().len();
+                // Near the ends, whole chunks are emptied.
+                let index = random.choice([0, 0, length - 2, n % (length - 1)]).unwrap();
+                format!("/a/{index}")
+            };
+            let operation = match n % 7 {
+                0 => json!({"op": "add", "path": place(), "value": n}),
+                1 => json!({"op": "move", "from": place(), "path": place()}),
+                2 => json!({"op": "replace", "path": place(), "value": [n]}),
+                3 => json!({"op": "copy", "from": "/b/1", "path": place()}),
+                _ => json!({"op": "remove", "path": place()}),
+            };
+            let theirs: json_patch::PatchOperation = serde_json::from_value(operation.clone()).unwrap();
+            json_patch::patch(&mut expected, &[theirs]).unwrap();
+            operations.push(operation);
+        }
+        operations.push(json!({"op": "test", "path": "", "value": expected}));
+        let mut ours = original;
+        json_patch(&mut ours, operations.into()).unwrap();
+        assert_eq!(ours, expected);
     }
 
     #[test]
