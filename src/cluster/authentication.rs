@@ -82,6 +82,12 @@ impl Authentication {
         }
     }
 
+    /// Whether the connection carries many users' requests, as kube-apiserver's does.
+    pub(crate) fn is_front_proxy(&self, peer: &Peer) -> bool {
+        let verdict = peer.verdict(&self.trust.current.load(), UnixTime::now);
+        verdict.as_ref().is_some_and(|verdict| verdict.is_front_proxy)
+    }
+
     fn by_certificate(&self, peer: &Peer, headers: &HeaderMap) -> Result<Option<Arc<User>>, String> {
         let trust = self.trust.current.load();
         let verdict = peer.verdict(&trust, UnixTime::now);

@@ -36,6 +36,8 @@ const MAX_HEADER_BYTES: u32 = 1024 * 1024;
 /// The front proxy sends one header for each of the user's groups.
 const MAX_HEADERS: usize = 2048;
 const MAX_STREAMS: u32 = 1000;
+/// How much of a body may arrive before its request reads it, as in kube-apiserver.
+const STREAM_WINDOW_BYTES: u32 = 256 * 1024;
 
 type Tls = tokio_rustls::server::TlsStream<Socket>;
 
@@ -56,9 +58,10 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
             match listener.accept().await {
                 Ok((socket, _)) => {
                     while open.try_join_next().is_some() {}
-                    let held = (seat, handler.tasks.token());
-                    let (socket, acceptor, handler) = (Socket::new(socket), acceptor.clone(), handler.clone());
-                    Sender::start(|sender| open.spawn(connect(socket, acceptor, handler, sender, held)));
+                    Sender::start(|sender| {
+                        let serving = connect(Socket::new(socket, seat), acceptor.clone(), handler.clone(), sender);
+                        open.spawn(handler.tasks.track_future(serving))
+                    });
                 }
                 Err(error) => {
                     // Usually there are no file descriptors left, which trying again at once would not mend.
@@ -71,7 +74,7 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
     futures::future::join(handler.shutdown.run_until_cancelled(accepting), handler.stalls.sweep_forever()).await;
 }
 
-async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>, sender: Sender, _held: impl Sized) {
+async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>, sender: Sender) {
     // Each async layer around a future makes room for it again, so the large ones are boxed.
     let handshake = Box::pin(acceptor.accept(socket));
     let stream = match handler.shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await {
@@ -103,6 +106,16 @@ async fn serve_http2(stream: Corked<Tls>, connection: &Arc<Connection>, handler:
     let mut builder = http2::Builder::new(Streams);
     builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
     builder.max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(MAX_STREAMS);
+    // Every stream has a window to itself, so a request that waits its turn holds up no other's body.
+    builder.initial_stream_window_size(STREAM_WINDOW_BYTES);
+    builder.initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS);
+    if handler.access.authentication.is_front_proxy(&connection.peer) {
+        // hyper closes a connection on which many streams are reset. On this one, that would let any client
+        // end everyone's requests, by cancelling its own or by sending what HTTP/2 cannot carry.
+        builder.max_pending_accept_reset_streams(usize::MAX).max_local_error_reset_streams(None);
+    } else {
+        builder.max_pending_accept_reset_streams(MAX_STREAMS as usize);
+    }
     let serving = Box::pin(builder.serve_connection(TokioIo::new(stream.clone()), service));
     stream.flushing(drive(serving, http2::Connection::graceful_shutdown, connection, handler)).await
 }
@@ -114,9 +127,10 @@ async fn serve_http1(stream: Tls, connection: &Arc<Connection>, handler: &Arc<Ha
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    builder.max_buf_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS);
-    let serving = Box::pin(builder.serve_connection(TokioIo::new(stream), service));
-    drive(serving, http1::Connection::graceful_shutdown, connection, handler).await;
+    builder.max_header_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS);
+    builder.max_buf_size(MAX_HEADER_BYTES as usize);
+    let serving = Box::pin(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
+    drive(serving, http1::UpgradeableConnection::graceful_shutdown, connection, handler).await;
 }
 
 /// Runs a connection until its client closes it, it has been idle too long, or the server shuts down.
