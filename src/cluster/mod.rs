@@ -7,6 +7,7 @@ mod connection;
 mod impersonation;
 mod options;
 mod peer;
+mod proxy;
 mod reviews;
 mod trust;
 mod trust_source;

@@ -1,10 +1,11 @@
 use std::{path::PathBuf, time::Duration};
 
-use http::HeaderName;
+use http::{HeaderName, header::InvalidHeaderName};
 
 use crate::base::{
     duration,
     flags::{self, ArgExt},
+    object::non_empty,
 };
 
 #[derive(clap::Args, Clone, Debug)]
@@ -36,24 +37,41 @@ pub(crate) struct AuthenticationOptions {
     pub requestheader_client_ca_file: Option<PathBuf>,
 
     /// Common Names that a front proxy may have [default: any]
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "requestheader_client_ca_file")]
-    pub requestheader_allowed_names: Vec<String>,
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    requestheader_allowed_names: Vec<String>,
 
     /// Headers that hold the user's name; the first with a value counts
-    #[arg(long, value_name = "HEADERS", value_delimiter = ',', default_value = "x-remote-user")]
-    pub requestheader_username_headers: Vec<HeaderName>,
+    #[arg(long, value_name = "HEADERS", value_parser = header, value_delimiter = ',', default_value = "x-remote-user")]
+    pub requestheader_username_headers: Vec<HeaderOrNone>,
 
     /// Headers that hold the user's uid; the first with a value counts
-    #[arg(long, value_name = "HEADERS", value_delimiter = ',')]
-    pub requestheader_uid_headers: Vec<HeaderName>,
+    #[arg(long, value_name = "HEADERS", value_parser = header, value_delimiter = ',')]
+    pub requestheader_uid_headers: Vec<HeaderOrNone>,
 
     /// Headers that hold the user's groups
-    #[arg(long, value_name = "HEADERS", value_delimiter = ',', default_value = "x-remote-group")]
-    pub requestheader_group_headers: Vec<HeaderName>,
+    #[arg(long, value_name = "HEADERS", value_parser = header, value_delimiter = ',', default_value = "x-remote-group")]
+    pub requestheader_group_headers: Vec<HeaderOrNone>,
 
     /// Prefixes of headers that hold the user's extra values
-    #[arg(long, value_name = "PREFIXES", value_delimiter = ',', default_value = "x-remote-extra-")]
-    pub requestheader_extra_headers_prefix: Vec<HeaderName>,
+    #[arg(long, value_name = "PREFIXES", value_parser = header, value_delimiter = ',', default_value = "x-remote-extra-")]
+    pub requestheader_extra_headers_prefix: Vec<HeaderOrNone>,
+}
+
+/// `None` comes from a flag with nothing after its `=`, which in Go is an empty list.
+type HeaderOrNone = Option<HeaderName>;
+
+fn header(name: &str) -> Result<HeaderOrNone, InvalidHeaderName> {
+    non_empty(name.trim()).map(str::parse).transpose()
+}
+
+impl AuthenticationOptions {
+    /// None means that any is allowed.
+    pub(super) fn allowed_front_proxies(&self) -> &[String] {
+        match self.requestheader_allowed_names.as_slice() {
+            [only] if only.is_empty() => &[],
+            names => names,
+        }
+    }
 }
 
 #[derive(clap::Args, Clone, Debug)]

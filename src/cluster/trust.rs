@@ -52,13 +52,14 @@ pub(super) struct FrontProxy {
 
 impl FrontProxy {
     pub(super) fn from_flags(roots: Roots, options: &AuthenticationOptions) -> Self {
+        let headers = |names: &[Option<HeaderName>]| names.iter().flatten().cloned().collect();
         Self {
             roots,
-            allowed_names: options.requestheader_allowed_names.clone(),
-            username: options.requestheader_username_headers.clone(),
-            uid: options.requestheader_uid_headers.clone(),
-            group: options.requestheader_group_headers.clone(),
-            extra_prefix: options.requestheader_extra_headers_prefix.clone(),
+            allowed_names: options.allowed_front_proxies().to_vec(),
+            username: headers(&options.requestheader_username_headers),
+            uid: headers(&options.requestheader_uid_headers),
+            group: headers(&options.requestheader_group_headers),
+            extra_prefix: headers(&options.requestheader_extra_headers_prefix),
         }
     }
 
