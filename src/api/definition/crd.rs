@@ -141,7 +141,7 @@ fn version(spec: &Spec, n: usize, default_column: fn() -> PrinterColumn, all_cau
     let version = Version {
         name: given.name.clone(),
         api_version: format!("{}/{}", spec.group, given.name),
-        view: View::unique(),
+        view: View::new(&[&spec.group, &given.name, &spec.names.kind, &open_api.to_string()]),
         served: given.served,
         warning: warning(spec, given, &mut causes),
         open_api,

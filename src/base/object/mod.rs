@@ -9,10 +9,11 @@ use std::{
     fmt,
     sync::{
         Arc, LazyLock, OnceLock,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
 };
 
+use aws_lc_rs::digest::{Context, SHA256};
 use memchr::memmem::Finder;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
@@ -49,19 +50,36 @@ pub struct Encoded(Arc<Inner>);
 struct Inner {
     json: Box<str>,
     head: Head,
-    conforms_to: AtomicU32,
+    /// The `schema` of a [`View`], or zero.
+    conforms_to: AtomicU64,
     memos: [OnceLock<(View, Box<[u8]>)>; 2],
 }
 
 /// One served version of one resource. What is derived from an object holds for one view only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct View(u32);
+pub(crate) struct View {
+    id: u32,
+    /// The same in every process for the same schema, so that a database can keep it with an object.
+    schema: u64,
+}
 
 impl View {
-    pub(crate) fn unique() -> Self {
+    /// A view unlike any other. `schema` is all that decides how its objects are pruned and defaulted.
+    pub(crate) fn new(schema: &[&str]) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(1);
-        Self(NEXT.fetch_add(1, Relaxed))
+        Self { id: NEXT.fetch_add(1, Relaxed), schema: lasting_hash(schema) }
     }
+}
+
+/// A hash that is stored in databases, and so must stay the same in every release.
+pub(crate) fn lasting_hash(parts: &[&str]) -> u64 {
+    let mut hash = Context::new(&SHA256);
+    for part in parts {
+        hash.update(part.as_bytes());
+        // UTF-8 never has this byte.
+        hash.update(&[0xFF]);
+    }
+    hash.finish().as_ref()[..8].iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
 /// Something derived from an object that is worth keeping with it.
@@ -94,7 +112,7 @@ impl Encoded {
         Ok(Self::assemble(json, head, 0))
     }
 
-    fn assemble(json: Box<str>, head: Head, conforms_to: u32) -> Self {
+    fn assemble(json: Box<str>, head: Head, conforms_to: u64) -> Self {
         Self(Arc::new(Inner { json, head, conforms_to: conforms_to.into(), memos: Default::default() }))
     }
 
@@ -202,11 +220,11 @@ impl Encoded {
 
     /// Whether the object is known to be pruned and defaulted for `view`.
     pub(crate) fn conforms_to(&self, view: View) -> bool {
-        self.0.conforms_to.load(Relaxed) == view.0
+        self.0.conforms_to.load(Relaxed) == view.schema
     }
 
     pub(crate) fn set_conforms_to(&self, view: View) {
-        self.0.conforms_to.store(view.0, Relaxed);
+        self.0.conforms_to.store(view.schema, Relaxed);
     }
 
     /// What `derive` gives, computed once for the first view that asks.
