@@ -97,6 +97,7 @@ mod describe;
 mod rest;
 mod storage;
 
+mod catalogue;
 mod delegate;
 
 mod cluster;
@@ -115,7 +116,7 @@ mod tokens;
 pub use api::auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
 pub use api::context::Context;
 pub use api::definition::Definition;
-pub use api::store::{IntoList, List, ListOptions, Store, Verb, WatchOptions};
+pub use api::store::{Capability, IntoList, List, ListOptions, Store, Verb, WatchOptions};
 pub use api::table::Column;
 pub use api::watch::{self, Watch};
 pub use base::duration::parse as parse_duration;

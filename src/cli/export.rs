@@ -39,6 +39,7 @@ impl ExportCommand {
             return Err(ServerError::new(format!("{storage} does not exist: pass the --store that the server has")));
         }
         let objects = snapshot(&resources).await;
+        stored::name_the_rest(&resources);
         stored::close(&resources).await;
         let objects = objects?;
 
@@ -73,12 +74,15 @@ async fn snapshot(resources: &[Resource]) -> Result<Vec<Vec<Encoded>>, ServerErr
         let revision = earlier.and_then(|(_, list)| list.resource_version()).map(str::to_owned);
         lists.push(resource.list(revision).await?);
     }
-    let present = |(resource, list): (&Resource, crate::List<Encoded>)| {
+    let mut all = Vec::new();
+    for (resource, list) in resources.iter().zip(lists) {
         let endpoint = &resource.endpoint;
-        let objects = list.items.map(|object| endpoint.present(object?, &endpoint.definition.storage));
-        objects.collect::<crate::Result<_>>().map_err(|error| resource.unreadable(error))
-    };
-    resources.iter().zip(lists).map(present).collect()
+        let mut objects = list.try_collect().await.map_err(|error| resource.unreadable(error))?;
+        let presented = endpoint.present_all(objects.iter_mut().collect(), &endpoint.definition.storage).await;
+        presented.map_err(|error| resource.unreadable(error))?;
+        all.push(objects);
+    }
+    Ok(all)
 }
 
 fn write<'a>(out: impl Write, format: Format, objects: impl Iterator<Item = &'a Encoded>) -> io::Result<()> {

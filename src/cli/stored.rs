@@ -1,11 +1,14 @@
 //! What `import` and `export` work on: the resources that are in built-in storage.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use super::resources::add_crds;
 use crate::{
-    Context, Encoded, Error, List, ListOptions, ServerBuilder, ServerError, Storage, Store, User, rest::Endpoint,
-    server::default_store,
+    Context, Encoded, Error, List, ListOptions, ServerBuilder, ServerError, Storage, Store, User,
+    delegate::Registration, rest::Endpoint, server::default_store,
 };
 
 /// The group of the key that signs Tokens.
@@ -31,20 +34,31 @@ pub(super) struct Resource {
 }
 
 impl StoredOptions {
-    /// The program's own resources and those of `--crd`. Nothing is opened yet.
+    /// The program's own resources and those of `--crd`, with those that its Stores wrap. Nothing is opened yet.
     pub(super) fn resources(&self, server: ServerBuilder) -> Result<Vec<Resource>, ServerError> {
         let mut server = add_crds(server, &self.crd)?;
+        let registrations = std::mem::take(&mut server.resources).into_iter().collect::<Result<Vec<_>, _>>()?;
+        let wrapped: Vec<_> = registrations.iter().flat_map(|it| it.wrapped.clone()).collect();
         let mut resources: Vec<Resource> = Vec::new();
-        for registration in std::mem::take(&mut server.resources) {
-            let registration = registration?;
-            let (name, endpoint) = (registration.endpoint.definition.name(), registration.endpoint);
+        for Registration { endpoint, storage, .. } in registrations {
+            let name = endpoint.definition.name();
             if endpoint.definition.group == INTERNAL_GROUP {
                 return Err(ServerError::new(format!("{name} is the server's own, and is never copied: leave it out")));
             }
             if resources.iter().any(|other| other.name == name) {
                 return Err(ServerError::new(format!("{name} is defined twice: give it to --crd once")));
             }
-            resources.extend(registration.storage.map(|storage| Resource { name, endpoint, storage }));
+            match storage.or_else(|| wrapped.iter().find(|it| it.name == name).map(|it| it.storage.clone())) {
+                Some(storage) => resources.push(Resource { name, endpoint, storage }),
+                None => say(format_args!("{name}: left out, as its Store is not known to keep it in built-in storage")),
+            }
+        }
+        // A Store may keep its data as another kind, which is not served.
+        for wrapped in wrapped {
+            if !resources.iter().any(|other| other.name == wrapped.name) {
+                let endpoint = wrapped.storage.endpoint((wrapped.definition)()?);
+                resources.push(Resource { name: wrapped.name.into(), endpoint, storage: wrapped.storage.clone() });
+            }
         }
         if resources.is_empty() {
             return Err(ServerError::new(
@@ -71,6 +85,17 @@ impl Resource {
 
     pub(super) fn unreadable(&self, error: Error) -> ServerError {
         ServerError::caused_by(format!("cannot read {} from {}", self.name, self.storage), error)
+    }
+}
+
+/// Names what the storages hold besides `resources`, so that nobody takes a part for the whole.
+pub(super) fn name_the_rest(resources: &[Resource]) {
+    let counts: BTreeMap<_, _> = resources.iter().flat_map(|resource| resource.storage.counts()).collect();
+    for (name, count) in counts {
+        let is_copied = resources.iter().any(|resource| resource.name == name);
+        if count > 0 && !is_copied && !name.ends_with(INTERNAL_GROUP) {
+            say(format_args!("{name}: {count} in the store, but not exported: give its CRD to --crd"));
+        }
     }
 }
 

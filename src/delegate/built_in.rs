@@ -1,15 +1,19 @@
 //! The built-in storage as a Delegate, and as a Store to build on.
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, sync::Arc};
 
 use kube::CustomResourceExt;
 
-use super::{Delegate, erased::Erased};
+use super::{
+    Delegate,
+    erased::Erased,
+    wrapped::{Handle, Wrapped},
+};
 use crate::{
     api::{
         context::Context,
         definition::Definition,
-        store::{List, ListOptions, Store, Verb, WatchOptions},
+        store::{Capability, List, ListOptions, Store, Verb, WatchOptions},
         watch::Watch,
     },
     base::{
@@ -19,6 +23,10 @@ use crate::{
     rest::Endpoint,
     storage::{RawStore, Storage},
 };
+
+/// What the built-in storage guarantees of any type that is kept in it.
+const GUARANTEES: [Capability; 4] =
+    [Capability::Atomic, Capability::CancelSafe, Capability::Versioned, Capability::DeletesAtOnce];
 
 impl Storage {
     /// Serves `T` from this storage, with every verb.
@@ -42,16 +50,17 @@ impl Storage {
         }
     }
 
-    pub(super) fn endpoint(&self, definition: Definition) -> Endpoint {
+    pub(crate) fn endpoint(&self, definition: Definition) -> Endpoint {
         let backend = Box::new(Erased::new(self.raw(&definition.name())));
         let mut endpoint = Endpoint::new(definition, backend, Verb::ALL.into_iter().collect());
-        (endpoint.built_in, endpoint.create_on_update) = (true, false);
+        endpoint.capabilities = [&GUARANTEES[..], &[Capability::KeepsOldSchemas]].concat();
+        endpoint.create_on_update = false;
         endpoint
     }
 
     /// This storage's objects of type `T`, as a [`Store`] that a hand-written one can forward to.
     pub fn store<T: Object + CustomResourceExt>(&self) -> Stored<T> {
-        Stored { raw: self.raw(T::crd_name()), object: PhantomData }
+        Stored { raw: self.raw(T::crd_name()), note: Wrapped::note::<T>(self, Handle::Stored), object: PhantomData }
     }
 }
 
@@ -60,6 +69,9 @@ impl Storage {
 ///
 /// That includes cutting pages, so for `limit` to work, return its [`List`] through `filter` or `map`,
 /// and do not collect it into another.
+///
+/// The server finds it inside your Store: its storage is opened, closed and counted in readiness, and
+/// its objects are exported and imported.
 ///
 /// ```
 /// use kube_delegate::{Context, List, ListOptions, Result, Store, Stored};
@@ -78,6 +90,7 @@ impl Storage {
 /// ```
 pub struct Stored<T> {
     raw: RawStore,
+    note: Arc<Wrapped>,
     object: PhantomData<fn() -> T>,
 }
 
@@ -105,11 +118,15 @@ impl<T: Object> Store<T> for Stored<T> {
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<T>> {
         Ok(self.raw.watch(ctx, options).await?.try_map(Encoded::into_object))
     }
+
+    fn capabilities(&self) -> &[Capability] {
+        &GUARANTEES
+    }
 }
 
 impl<T> Clone for Stored<T> {
     fn clone(&self) -> Self {
-        Self { raw: self.raw.clone(), object: PhantomData }
+        Self { raw: self.raw.clone(), note: self.note.clone(), object: PhantomData }
     }
 }
 

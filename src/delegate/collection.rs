@@ -3,6 +3,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 use kube::CustomResourceExt;
 use parking_lot::Mutex;
 
+use super::wrapped::{Handle, Wrapped};
 use crate::{
     api::{
         auth::User,
@@ -28,7 +29,7 @@ impl Storage {
             Definition::of::<T>().map(|definition| Arc::new(self.endpoint(definition))).map_err(Error::internal);
         let mut ctx = Context::new(User::new(MANAGER));
         (ctx.options.field_manager, ctx.options.field_validation) = (MANAGER.into(), FieldValidation::Ignore);
-        Collection { endpoint, ctx, object: PhantomData }
+        Collection { endpoint, ctx, note: Wrapped::note::<T>(self, Handle::Collection), object: PhantomData }
     }
 }
 
@@ -51,6 +52,7 @@ impl Storage {
 pub struct Collection<T> {
     endpoint: Result<Arc<Endpoint>>,
     ctx: Context,
+    note: Arc<Wrapped>,
     object: PhantomData<fn() -> T>,
 }
 
@@ -77,7 +79,8 @@ impl<T: Object> Collection<T> {
 
     /// The objects that `options` select, ordered by namespace and name. A limit gives the first so many.
     pub async fn list(&self, options: &ListOptions) -> Result<Vec<T>> {
-        self.call()?.list(options).await?.map(|object| object?.into_object()).collect()
+        let objects = self.call()?.list(options).await?.collect_objects().await?;
+        objects.into_iter().map(Encoded::into_object).collect()
     }
 
     /// Creates an object, or returns [`Error::already_exists`].
@@ -144,7 +147,7 @@ fn written<T: Object>(call: Call<'_>, name: &str, outcome: Result<Outcome>) -> R
 
 impl<T> Clone for Collection<T> {
     fn clone(&self) -> Self {
-        Self { endpoint: self.endpoint.clone(), ctx: self.ctx.clone(), object: PhantomData }
+        Self { endpoint: self.endpoint.clone(), ctx: self.ctx.clone(), note: self.note.clone(), object: PhantomData }
     }
 }
 

@@ -4,6 +4,7 @@ mod bodies;
 mod built_in;
 mod collection;
 mod erased;
+mod wrapped;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+pub(crate) use wrapped::Wrapped;
 
 use self::erased::{Erased, fit};
 use crate::{
@@ -30,6 +32,7 @@ use crate::{
         error::{BoxError, Error, Result, ServerError},
         object::{Encoded, Object},
     },
+    catalogue::Entry,
     describe::discovery,
     rest::{Action, Endpoint, Hook},
     storage::Storage,
@@ -69,11 +72,24 @@ type Cell<T> = Box<dyn Fn(&T) -> Value + Send + Sync>;
 /// A Delegate with its types erased.
 pub(crate) struct Registration {
     pub endpoint: Endpoint,
-    pub actions: Vec<discovery::Action>,
+    pub actions: Vec<discovery::ActionSchema>,
     pub computed: Option<Computed>,
-    /// What the server must open before it serves this.
+    /// Where the objects are, if the Store is the built-in storage or has said that it wraps it.
     pub storage: Option<Storage>,
+    /// What else of the built-in storage the Store was found to hold.
+    pub wrapped: Vec<Arc<Wrapped>>,
     pub dependency: Option<Dependency>,
+}
+
+impl Registration {
+    /// What the server must open before it serves this, check for readiness, and close.
+    pub(crate) fn storages(&self) -> impl Iterator<Item = &Storage> {
+        self.storage.iter().chain(self.wrapped.iter().map(|wrapped| &wrapped.storage))
+    }
+
+    pub(crate) fn into_entry(self) -> Entry {
+        Entry { endpoint: Arc::new(self.endpoint), actions: self.actions, computed: self.computed, in_open_api: true }
+    }
 }
 
 /// What a Store over another resource asks of its server.
@@ -99,7 +115,13 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
 
     fn over<S: Store<T, TList>>(definition: Result<Definition, ServerError>, store: S) -> Self {
         let verbs = Verbs::of::<T, TList, S>();
-        Self::around(definition.map(|definition| Endpoint::new(definition, Box::new(Erased::new(store)), verbs)), None)
+        let endpoint = definition.map(|definition| {
+            let capabilities = store.capabilities().to_vec();
+            let mut endpoint = Endpoint::new(definition, Box::new(Erased::new(store)), verbs);
+            endpoint.capabilities = capabilities;
+            endpoint
+        });
+        Self::around(endpoint, None).configure(|it| it.wrapped = Wrapped::take_for(&it.endpoint.definition.name()))
     }
 
     /// Over a Store of encoded objects that fit `T`.
@@ -119,6 +141,7 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
             actions: Vec::new(),
             computed: None,
             storage,
+            wrapped: Vec::new(),
             dependency: None,
         });
         Self { registration, columns: Vec::new(), list: PhantomData }
@@ -141,6 +164,15 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     /// objects that it creates. This suits a Store whose objects live somewhere else.
     pub fn store_owns_metadata(self) -> Self {
         self.configure(|it| it.endpoint.store_owns_metadata = true)
+    }
+
+    /// Says that the Store keeps this resource's objects in `storage`. The server then opens and closes
+    /// it and counts it in readiness, and `export` and `import` copy the objects.
+    ///
+    /// A Store that holds a [`Stored`] or a [`Collection`] needs this only if another task made it. One
+    /// that holds the `Storage` itself always does.
+    pub fn backed_by(self, storage: &Storage) -> Self {
+        self.configure(|it| it.storage = Some(storage.clone()))
     }
 
     /// Accepts `field` in field selectors and leaves its meaning to the Store, which must apply it in
@@ -190,7 +222,11 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     /// Converts between the versions of the [`Definition`]. `convert` is given an object and the
     /// apiVersion wanted. Without it, only `apiVersion` changes and unknown fields are pruned.
     pub fn convert(self, convert: impl Fn(Value, &str) -> Result<Value> + Send + Sync + 'static) -> Self {
-        self.configure(|it| it.endpoint.convert = Some(Box::new(convert)))
+        let convert_each = move |objects: Vec<Value>, api_version: &str| {
+            let converted: Result<Vec<_>> = objects.into_iter().map(|object| convert(object, api_version)).collect();
+            std::future::ready(converted).boxed()
+        };
+        self.configure(|it| it.endpoint.converter = Some(Box::new(convert_each)))
     }
 
     /// Adds an action: a POST to `RESOURCE/NAME/ACTION`, authorized as `create` on that subresource.
@@ -229,7 +265,7 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
         };
         self.configure(|it| {
             it.endpoint.actions.push(Action { name: name.into(), handler: Box::new(handler) });
-            it.actions.push(discovery::Action {
+            it.actions.push(discovery::ActionSchema {
                 name: name.into(),
                 request: bodies::schema::<Request>(),
                 response: bodies::schema::<Response>(),

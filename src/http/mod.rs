@@ -17,4 +17,3 @@ pub(crate) use pipeline::{
 };
 pub(crate) use routes::{health::Health, log_level::LogLevel, router};
 pub(crate) use transport::connection::serve;
-pub(crate) use verbs::Resources;

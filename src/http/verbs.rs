@@ -1,7 +1,5 @@
 //! From an authorized request for a resource to its verb, and from the result to a reply.
 
-use std::sync::Arc;
-
 use futures::StreamExt;
 use http::{StatusCode, request::Parts};
 use hyper::body::Incoming;
@@ -24,78 +22,21 @@ use super::{
     },
 };
 use crate::{
-    api::{
-        auth::Attributes,
-        context::Context,
-        definition::Version,
-        store::Verb,
-        table::{Computed, Table},
-    },
+    api::{context::Context, store::Verb},
     base::{
         error::{Error, Result},
         object::Encoded,
     },
-    rest::{Body, Call, Change, Endpoint, Outcome, Page, Part, Syntax},
+    catalogue::ServedResource,
+    rest::{Body, Call, Change, Outcome, Page, Part, Syntax},
 };
-
-/// Every served version of every resource, by plural name.
-#[derive(Default)]
-pub(crate) struct Resources(foldhash::HashMap<String, Vec<Arc<Resource>>>);
-
-pub(crate) struct Resource {
-    pub endpoint: Arc<Endpoint>,
-    pub version: Arc<Version>,
-    table: Arc<Table>,
-}
-
-impl Resources {
-    pub(crate) fn add(&mut self, endpoint: &Arc<Endpoint>, computed: Option<&Computed>) {
-        for version in endpoint.definition.served() {
-            let computed = computed.map(|computed| in_storage_version(computed, endpoint));
-            let table = Arc::new(Table::new(version, computed));
-            let resource = Resource { endpoint: endpoint.clone(), version: version.clone(), table };
-            self.0.entry(endpoint.definition.plural.clone()).or_default().push(Arc::new(resource));
-        }
-    }
-
-    /// The resource, if it has the subresource too.
-    pub(crate) fn find(&self, request: &Attributes) -> Option<&Arc<Resource>> {
-        self.parent(request).filter(|resource| match request.subresource() {
-            "" => true,
-            "status" => resource.version.status,
-            "scale" => resource.version.scale.is_some(),
-            action => resource.endpoint.action(action).is_some(),
-        })
-    }
-
-    /// For a request that [`Self::find`] has nothing for. kube-apiserver blames a missing subresource on the object.
-    pub(crate) fn not_found(&self, request: &Attributes) -> Error {
-        match self.parent(request) {
-            Some(parent) => Error::not_found().about(parent.endpoint.definition.subject(request.name())),
-            None => no_such_path(),
-        }
-    }
-
-    fn parent(&self, request: &Attributes) -> Option<&Arc<Resource>> {
-        let same =
-            |r: &&Arc<Resource>| r.version.name == request.version && r.endpoint.definition.group == request.group;
-        self.0.get(request.resource())?.iter().find(same)
-    }
-}
-
-/// Columns computed in code are given the Store's own type, whichever version is shown.
-fn in_storage_version(computed: &Computed, endpoint: &Arc<Endpoint>) -> Computed {
-    let (cells, endpoint) = (computed.cells.clone(), endpoint.clone());
-    let cells = move |object: &Encoded| cells(&endpoint.present(object.clone(), &endpoint.definition.storage)?);
-    Computed { columns: computed.columns.clone(), cells: Arc::new(cells) }
-}
 
 /// One request on its way to a resource.
 pub(crate) struct Exchange<'a> {
     pub handler: &'a Handler,
-    pub resource: &'a Resource,
+    pub resource: &'a ServedResource,
     pub head: &'a Parts,
-    pub query: &'a Query<'a>,
+    pub query: &'a Query,
     pub ctx: &'a mut Context,
 }
 
@@ -150,7 +91,7 @@ impl Exchange<'_> {
     }
 
     fn call(&self) -> Call<'_> {
-        let Resource { endpoint, version, .. } = self.resource;
+        let ServedResource { endpoint, version, .. } = self.resource;
         Call { endpoint, version, ctx: self.ctx, admission: self.handler.admission.as_deref() }
     }
 
@@ -163,7 +104,7 @@ impl Exchange<'_> {
 
     async fn list(self, format: Format) -> Result<Reply> {
         let page = self.call().list(&options::list(self.query, self.ctx.request())?).await?;
-        self.page(page, format)
+        self.page(page, format).await
     }
 
     async fn watch(self, format: Format) -> Result<Reply> {
@@ -171,9 +112,9 @@ impl Exchange<'_> {
         let timeout = self.handler.limits.watch_timeout(self.query)?;
         let watcher = self.call().watch(options, start).await?;
         let kind = (&*self.resource.version.api_version, &*self.resource.endpoint.definition.kind);
-        let (bookmarks, shutdown) =
-            (self.query.flag("allowWatchBookmarks") == Some(true), self.handler.shutdown.clone());
-        let events = WatchStream::new(watcher, self.renderer(format), kind, bookmarks, timeout, shutdown);
+        let bookmarks = self.query.flag("allowWatchBookmarks") == Some(true);
+        let retired = self.resource.retired.clone();
+        let events = WatchStream::new(watcher, self.renderer(format), kind, bookmarks, timeout, retired);
         Ok(Reply::new(StatusCode::OK, "application/json", Content::Stream(events.boxed())))
     }
 
@@ -208,7 +149,7 @@ impl Exchange<'_> {
         self.ctx.options = options::delete(self.query, &Body { syntax, bytes })?;
         let (call, request) = (self.call(), self.ctx.request());
         if verb == Verb::DeleteCollection {
-            return self.page(call.delete_collection(options::list(self.query, request)?).await?, format);
+            return self.page(call.delete_collection(options::list(self.query, request)?).await?, format).await;
         }
         match call.delete(request.name()).await? {
             // Only the oldest way of asking for a cascade is answered with 202.
@@ -240,9 +181,9 @@ impl Exchange<'_> {
         Reply::document(status, self.renderer(format).document(object)?, format)
     }
 
-    fn page(&self, page: Page, format: Format) -> Result<Reply> {
-        let Resource { endpoint, version, .. } = self.resource;
-        list::reply(page, &version.api_version, &endpoint.definition.list_kind, self.renderer(format), format)
+    async fn page(&self, page: Page, format: Format) -> Result<Reply> {
+        let ServedResource { endpoint, version, .. } = self.resource;
+        list::reply(page, &version.api_version, &endpoint.definition.list_kind, self.renderer(format), format).await
     }
 
     fn renderer(&self, format: Format) -> Renderer {

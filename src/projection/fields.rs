@@ -48,12 +48,8 @@ impl Fields {
 }
 
 impl Selection {
-    pub(super) fn list(self, mut list: List<Encoded>) -> List<Encoded> {
-        if !self.0.is_empty() {
-            let keep = move |object: Result<Encoded>| object.and_then(|object| self.keep(object)).transpose();
-            (list.items, list.meta.len) = (Box::new(list.items.filter_map(keep)), None);
-        }
-        list
+    pub(super) fn list(self, list: List<Encoded>) -> List<Encoded> {
+        if self.0.is_empty() { list } else { list.try_filter(move |object| Ok(self.keep(object.clone())?.is_some())) }
     }
 
     /// `watch` must say what each updated object was before.

@@ -20,8 +20,8 @@ impl Call<'_> {
             parsed.value
         };
         let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
-        self.admit_whole(self.review(Operation::Connect, name, None), Some(&mut request)).await?;
-        let object = self.endpoint.present(stored, &self.endpoint.definition.storage)?;
+        self.admit_unstored(self.review(Operation::Connect, name, None), Some(&mut request)).await?;
+        let object = self.endpoint.present(stored, &self.endpoint.definition.storage).await?;
         (action.handler)(self.ctx, object, request).await
     }
 }

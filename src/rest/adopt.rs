@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Endpoint, fields};
+use super::{Endpoint, fields, without_waiting};
 use crate::{base::object::Encoded, semantics::metadata};
 
 /// What can be wrong with an object that could be stored all the same.
@@ -33,8 +33,8 @@ impl Endpoint {
         let causes =
             if validate { given.schema.validate(&object, None, Vec::new(), &mut Vec::new()) } else { Vec::new() };
         if given.view != storage.view {
-            if self.convert.is_some() {
-                object = self.convert(object, storage).map_err(|error| error.to_string())?;
+            if self.converter.is_some() {
+                object = without_waiting(self.convert(object, storage)).map_err(|error| error.to_string())?;
             } else {
                 fields::set(&mut object, "apiVersion", &*storage.api_version);
                 storage.schema.prune(&mut object, &mut unknown)?;
@@ -42,7 +42,7 @@ impl Endpoint {
             storage.schema.apply_defaults(&mut object);
         }
         let invalid = causes.first().map(|cause| Unfit::Invalid(cause.to_string()));
-        let stored = self.to_stored(&object, storage).map_err(|error| error.to_string())?;
+        let stored = without_waiting(self.to_stored(&object, storage)).map_err(|error| error.to_string())?;
         Ok((stored, unknown.into_iter().next().map(Unfit::UnknownField).or(invalid)))
     }
 }

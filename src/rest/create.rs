@@ -1,9 +1,12 @@
 use serde_json::Value;
 
 use super::{Body, Call, Outcome, Part, fields};
-use crate::base::{
-    error::{Error, Result},
-    timestamp,
+use crate::{
+    api::store::Capability,
+    base::{
+        error::{Error, Result},
+        timestamp,
+    },
 };
 
 /// Go's figures: with 5 characters, 8 tries make a clash unlikely even among a million names.
@@ -24,8 +27,8 @@ impl Call<'_> {
         for key in SERVER_OWNED {
             fields::set(fields::metadata(&mut object), key, Value::Null);
         }
-        self.record_update(None, &mut object, part);
-        if let Err(error) = self.admit(None, &mut object).await {
+        self.record_update(None, &mut object, part).await;
+        if let Err(error) = self.mutating_admission(None, &mut object).await {
             return Err(self.about(fields::meta(&object, "name"), error));
         }
         let generates = fields::meta(&object, "name").is_empty() && !fields::meta(&object, "generateName").is_empty();
@@ -37,8 +40,8 @@ impl Call<'_> {
             }
             attempts_left -= 1;
             let name = fields::meta(&object, "name").to_owned();
-            // The built-in storage is atomic, and nameless requests have nothing to collide over.
-            let needs_turn = !self.endpoint.built_in && !name.is_empty() && self.endpoint.can_find();
+            // An atomic Store settles races itself, and nameless requests have nothing to collide over.
+            let needs_turn = !self.endpoint.has(Capability::Atomic) && !name.is_empty() && self.endpoint.can_find();
             let _turn =
                 if needs_turn { Some(self.endpoint.locks.lock(self.ctx.namespace(), &name).await) } else { None };
             self.prepare_new(&mut object, part).await.map_err(|error| self.about(&name, error))?;
@@ -68,9 +71,9 @@ impl Call<'_> {
             fields::set(metadata, "creationTimestamp", timestamp::now());
             fields::set(metadata, "generation", 1);
         }
-        self.mutate(None, object, part).await?;
+        self.run_mutate_hooks(None, object, part).await?;
         self.validate(None, object, part).await?;
-        self.approve(None, object).await?;
+        self.validating_admission(None, object).await?;
         // Kubernetes defaults an object as it reads it back, so a default status appears at once, but unchecked.
         if drops_status {
             self.version.schema.apply_defaults(object);
@@ -83,19 +86,20 @@ impl Call<'_> {
         let endpoint = self.endpoint;
 
         let name = fields::meta(object, "name");
-        let looks_first = self.ctx.is_dry_run() || endpoint.needs_plain_name() && !endpoint.built_in;
+        let looks_first = self.ctx.is_dry_run() || endpoint.needs_plain_name() && !endpoint.has(Capability::Atomic);
         if looks_first && !name.is_empty() && endpoint.can_find() && self.find_anywhere(name).await?.is_some() {
             return Err(Error::already_exists());
         }
         if self.ctx.is_dry_run() {
-            return endpoint.as_if_stored(object, self.version).map(Outcome::Created);
+            return endpoint.as_if_stored(object, self.version).await.map(Outcome::Created);
         }
         if fields::meta(object, "resourceVersion").parse::<u64>().is_ok_and(|version| version > 0) {
             return Err(Error::new(500, "", "resourceVersion should not be set on objects to be created"));
         }
         fields::set(fields::metadata(object), "resourceVersion", Value::Null);
-        let created = endpoint.backend.create(self.ctx, endpoint.to_stored(object, self.version)?).await?;
-        self.present(created).map(Outcome::Created)
+        let stored = endpoint.to_stored(object, self.version).await?;
+        let created = endpoint.backend.create(self.ctx, stored).await?;
+        self.present(created).await.map(Outcome::Created)
     }
 
     async fn explain_clash(self, name: &str, error: Error) -> Error {

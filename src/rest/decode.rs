@@ -42,11 +42,11 @@ impl Call<'_> {
             ))
         };
         let parsed = body.parse().map_err(refuse)?;
-        check_type(&parsed.value, &self.version.api_version).and_then(|()| self.tidy(parsed)).map_err(refuse)
+        check_type(&parsed.value, &self.version.api_version).and_then(|()| self.normalize(parsed)).map_err(refuse)
     }
 
     /// Prunes and defaults, and deals with what was unknown or repeated as `fieldValidation` says.
-    pub(super) fn tidy(self, Parsed { mut value, duplicates }: Parsed) -> Result<Value, String> {
+    pub(super) fn normalize(self, Parsed { mut value, duplicates }: Parsed) -> Result<Value, String> {
         check_object(&value)?;
         let mut unknown = Vec::new();
         self.version.schema.prune(&mut value, &mut unknown)?;

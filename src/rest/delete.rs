@@ -3,7 +3,10 @@ use serde_json::Value;
 
 use super::{Call, Outcome, Page, fields, unless_overtaken, update::check_precondition};
 use crate::{
-    api::{admission::Operation, store::ListOptions},
+    api::{
+        admission::Operation,
+        store::{Capability, ListOptions},
+    },
     base::{
         error::{Error, Result, Subject},
         object::Encoded,
@@ -28,10 +31,8 @@ impl Call<'_> {
         let mut selected = Vec::new();
         let meta = loop {
             let mut page = self.list(&options).await?;
-            for object in &mut page {
-                selected.push(object?);
-            }
-            let meta = page.meta();
+            selected.extend(page.collect_objects().await?);
+            let meta = page.meta().clone();
             // With no limit the caller means everything, even if the Store prefers pages.
             match &meta.continue_token {
                 Some(token) if options.limit.is_none() && options.continue_token.as_ref() != Some(token) => {
@@ -59,22 +60,20 @@ impl Call<'_> {
     async fn try_delete(self, name: &str) -> Result<Option<Outcome>> {
         let live = self.live(name).await?.ok_or_else(Error::not_found)?;
         self.check_preconditions(&live.value)?;
-        for hook in &self.endpoint.delete_validators {
-            hook(self.ctx, None, &*self.endpoint.in_version(&live.value, &self.endpoint.definition.storage)?).await?;
-        }
-        self.admit_whole(self.review(Operation::Delete, name, Some(&live.value)), None).await?;
+        self.run_delete_hooks(&live.value).await?;
+        self.admit_unstored(self.review(Operation::Delete, name, Some(&live.value)), None).await?;
 
         if let Some(marked) = self.marked_for_deletion(&live.value)? {
             return self.commit(&live, marked).await;
         }
         if self.ctx.is_dry_run() {
-            return self.present(live.stored).map(|object| Some(Outcome::Deleted(object)));
+            return self.present(live.stored).await.map(|object| Some(Outcome::Deleted(object)));
         }
         let Some(last) = unless_overtaken(self.endpoint.backend.delete(self.ctx, live.stored).await)? else {
             return Ok(None);
         };
-        let lingers = !self.endpoint.built_in && fields::is_deleting(&last.decode()?);
-        let last: Encoded = self.present(last)?;
+        let lingers = !self.endpoint.has(Capability::DeletesAtOnce) && fields::is_deleting(&last.decode()?);
+        let last: Encoded = self.present(last).await?;
         Ok(Some(if lingers { Outcome::Kept(last) } else { Outcome::Deleted(last) }))
     }
 

@@ -1,12 +1,14 @@
+use std::sync::atomic::AtomicBool;
+
 use futures::future::BoxFuture;
 use serde_json::Value;
 
-use super::locks::Locks;
+use super::{Converter, locks::Locks};
 use crate::{
     api::{
         context::Context,
         definition::Definition,
-        store::{List, ListOptions, Verb, Verbs, WatchOptions},
+        store::{Capability, List, ListOptions, Verb, Verbs, WatchOptions},
         watch::Watch,
     },
     base::{error::Result, object::Encoded},
@@ -25,9 +27,6 @@ pub(crate) trait Backend: Send + Sync {
 /// Given the old object and the new, both in the storage version.
 pub(crate) type Hook<R> = Box<dyn Fn(&Context, Option<&Value>, &Value) -> BoxFuture<'static, Result<R>> + Send + Sync>;
 
-/// Given an object and the apiVersion wanted.
-pub(crate) type Convert = Box<dyn Fn(Value, &str) -> Result<Value> + Send + Sync>;
-
 /// Given the object and the request's body.
 pub(crate) type Handler = Box<dyn Fn(&Context, Encoded, Value) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
 
@@ -44,8 +43,9 @@ pub(crate) struct Endpoint {
     pub store_verbs: Verbs,
     /// What is served.
     pub verbs: Verbs,
-    /// The Store is the built-in storage: atomic, and holding what was written under earlier schemas.
-    pub built_in: bool,
+    pub capabilities: Vec<Capability>,
+    /// Whether the Store's latest list carried a version. Most Stores that keep versions do not declare it.
+    pub(super) listed_with_version: AtomicBool,
     pub store_owns_metadata: bool,
     pub create_on_update: bool,
     /// Field selectors that the Store evaluates.
@@ -54,7 +54,7 @@ pub(crate) struct Endpoint {
     pub validators: Vec<Hook<()>>,
     /// Given the object that is to go as the new one.
     pub delete_validators: Vec<Hook<()>>,
-    pub convert: Option<Convert>,
+    pub converter: Option<Converter>,
     pub actions: Vec<Action>,
     pub(super) locks: Locks,
 }
@@ -66,17 +66,22 @@ impl Endpoint {
             backend,
             store_verbs: verbs,
             verbs,
-            built_in: false,
+            capabilities: Vec::new(),
+            listed_with_version: AtomicBool::new(false),
             store_owns_metadata: false,
             create_on_update: true,
             store_fields: Vec::new(),
             mutators: Vec::new(),
             validators: Vec::new(),
             delete_validators: Vec::new(),
-            convert: None,
+            converter: None,
             actions: Vec::new(),
             locks: Locks::default(),
         }
+    }
+
+    pub(crate) fn has(&self, capability: Capability) -> bool {
+        self.capabilities.contains(&capability)
     }
 
     pub(crate) fn action(&self, name: &str) -> Option<&Action> {

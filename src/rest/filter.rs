@@ -12,6 +12,9 @@ use crate::{
     semantics::selector::{FieldRequirement, FieldSelector, LabelSelector},
 };
 
+/// After this many objects that the client does not see, other tasks get a turn.
+pub(super) const MAX_SKIPPED: usize = 512;
+
 /// What a list or a watch selects. It is applied to whatever the Store returns, trusted or not.
 #[derive(Clone)]
 pub(super) struct Filter {
@@ -63,9 +66,14 @@ impl Filter {
             })
     }
 
+    /// All that can be told before the object is in the client's version.
+    pub(super) fn may_select(&self, stored: &Encoded) -> bool {
+        self.covers(stored) && self.labels.matches_with(|key| stored.label(key))
+    }
+
     /// The object as the client sees it, if it is selected.
     pub(super) fn select(&self, stored: Encoded) -> Result<Option<Encoded>> {
-        if !self.covers(&stored) || !self.labels.matches_with(|key| stored.label(key)) {
+        if !self.may_select(&stored) {
             return Ok(None);
         }
         let object = self.present(stored)?;
@@ -73,6 +81,15 @@ impl Filter {
     }
 
     pub(super) fn present(&self, stored: Encoded) -> Result<Encoded> {
-        self.endpoint.present(stored, &self.version)
+        if self.converts_in_batches() { Ok(stored) } else { self.endpoint.present_unconverted(stored, &self.version) }
+    }
+
+    /// If so, objects have been through [`present_all`](Self::present_all) before they come here.
+    pub(super) fn converts_in_batches(&self) -> bool {
+        self.endpoint.converter.is_some()
+    }
+
+    pub(super) async fn present_all(&self, objects: Vec<&mut Encoded>) -> Result<()> {
+        self.endpoint.present_all(objects, &self.version).await
     }
 }

@@ -1,31 +1,33 @@
-use std::iter::Peekable;
+//! A list, filtered and cut into pages.
+
+use std::{
+    pin::Pin,
+    sync::atomic::Ordering::Relaxed,
+    task::{self, Poll, ready},
+};
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::{
     Call,
-    filter::Filter,
+    filter::{Filter, MAX_SKIPPED},
     versions::{hash, version_from},
 };
 use crate::{
-    api::store::{ContinueToken, List, ListOptions},
+    api::store::{ContinueToken, Items, List, ListOptions},
     base::{
         error::{Error, Result},
         object::Encoded,
     },
 };
 
-type Items = Box<dyn Iterator<Item = Result<Encoded>> + Send>;
-
-/// One page of a list, produced as it is sent. Its metadata is complete once the items are exhausted.
+/// One page of a list, produced as it is sent. Its metadata is complete once the stream has ended.
 pub(crate) struct Page {
-    items: Peekable<Items>,
+    items: Items<Encoded>,
+    /// `None` if the items have been selected already.
     filter: Option<Filter>,
     meta: PageMeta,
-    /// The snapshot and the page size, if the page is cut here.
-    cut: Option<(u64, usize)>,
-    sent: usize,
-    last: Option<Encoded>,
-    /// How many items there were in all, if that is known.
-    len: Option<u64>,
+    state: State,
 }
 
 #[derive(Clone, Default)]
@@ -35,87 +37,139 @@ pub(crate) struct PageMeta {
     pub remaining: Option<u64>,
 }
 
+enum State {
+    /// The page has all the items: there is no limit, or the Store has applied it.
+    Unlimited,
+    /// The page has room for this many more.
+    Filling {
+        room: usize,
+        next: ContinueToken,
+    },
+    /// The token is given only if another item follows.
+    Full {
+        next: ContinueToken,
+    },
+    Ended,
+}
+
 impl Call<'_> {
     pub(crate) async fn list(self, options: &ListOptions) -> Result<Page> {
         let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
+        Page::new(self.list_from_store(options).await?, filter, options).await
+    }
+
+    pub(super) async fn list_from_store(self, options: &ListOptions) -> Result<List<Encoded>> {
         let list = self.endpoint.backend.list(self.ctx, options).await?;
-        Page::new(list, filter, options)
+        self.endpoint.listed_with_version.store(list.meta.resource_version.is_some(), Relaxed);
+        Ok(list)
     }
 }
 
 impl Page {
-    pub(super) fn new(List { mut items, meta }: List<Encoded>, filter: Filter, options: &ListOptions) -> Result<Self> {
-        let Some(resource_version) = meta.resource_version else {
-            let selected = select(items, &filter, meta.unordered)?;
-            let resource_version = state_version(&selected);
-            if options.exact && options.resource_version() != Some(&resource_version) {
-                return Err(too_old());
-            }
-            return Ok(Self::of(
-                selected,
-                PageMeta { resource_version, continue_token: meta.continue_token, remaining: None },
-            ));
+    pub(super) async fn new(list: List<Encoded>, filter: Filter, options: &ListOptions) -> Result<Self> {
+        let List { items, meta } = list;
+        let mut page = Self {
+            items: filter.convert_items(items),
+            filter: Some(filter),
+            meta: PageMeta { continue_token: meta.continue_token, ..PageMeta::default() },
+            state: State::Unlimited,
         };
-        check_version(&resource_version, options)?;
-        let mut filter = Some(filter);
-        if let Some(filter) = filter.take_if(|_| meta.unordered) {
-            items = Box::new(select(items, &filter, true)?.into_iter().map(Ok));
+        let Some(version) = meta.resource_version else {
+            return page.with_made_up_version(meta.unordered, options).await;
+        };
+        check_version(&version, options)?;
+        if meta.unordered {
+            page = Self::of(page.collect_in_order(true).await?, page.meta);
         }
-        let selects = !options.label_selector.is_empty() || !options.field_selector.is_empty();
-        Ok(Self {
-            items: items.peekable(),
-            filter,
-            cut: resource_version.parse().ok().zip(options.limit).filter(|_| meta.resumable),
-            meta: PageMeta { resource_version, continue_token: meta.continue_token, remaining: None },
-            sent: 0,
-            last: None,
-            len: meta.len.filter(|_| !selects),
-        })
+        if meta.resumable
+            && let Some(room) = options.limit
+            && let Ok(revision) = version.parse()
+        {
+            // Kubernetes gives no count for a list with a selector.
+            let selects = !options.label_selector.is_empty() || !options.field_selector.is_empty();
+            let remaining = meta.len.filter(|_| !selects).map(|len| len.saturating_sub(room as u64));
+            page.state = State::Filling { room, next: ContinueToken { revision, after: String::new(), remaining } };
+        }
+        page.meta.resource_version = version;
+        Ok(page)
     }
 
     /// Objects that have been selected already.
     pub(super) fn of(objects: Vec<Encoded>, meta: PageMeta) -> Self {
-        let items: Items = Box::new(objects.into_iter().map(Ok));
-        Self { items: items.peekable(), filter: None, meta, cut: None, sent: 0, last: None, len: None }
+        Self { items: stream::iter(objects).map(Ok).boxed(), filter: None, meta, state: State::Unlimited }
     }
 
-    pub(crate) fn meta(&mut self) -> PageMeta {
-        if let (Some((revision, _)), Some(last)) = (self.cut, self.last.take())
-            && self.items.peek().is_some()
-        {
-            let remaining = self.len.map(|len| len.saturating_sub(self.sent as u64));
-            self.meta.continue_token = Some(ContinueToken { revision, after: last.key(), remaining }.encode());
-            self.meta.remaining = remaining;
+    pub(crate) fn meta(&self) -> &PageMeta {
+        &self.meta
+    }
+
+    pub(crate) async fn collect_objects(&mut self) -> Result<Vec<Encoded>> {
+        self.try_collect().await
+    }
+
+    async fn collect_in_order(&mut self, needs_sorting: bool) -> Result<Vec<Encoded>> {
+        let mut objects = self.collect_objects().await?;
+        if needs_sorting {
+            objects.sort_by_cached_key(Encoded::key);
         }
-        self.meta.clone()
+        Ok(objects)
+    }
+
+    /// For a Store whose list has no version. It takes every object to make one up.
+    async fn with_made_up_version(mut self, needs_sorting: bool, options: &ListOptions) -> Result<Self> {
+        let objects = self.collect_in_order(needs_sorting).await?;
+        self.meta.resource_version = state_version(&objects);
+        if options.exact && options.resource_version() != Some(&self.meta.resource_version) {
+            return Err(too_old());
+        }
+        Ok(Self::of(objects, self.meta))
+    }
+
+    fn poll_selected(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Result<Encoded>>> {
+        let Some(filter) = &self.filter else { return self.items.poll_next_unpin(cx) };
+        for _ in 0..MAX_SKIPPED {
+            let Some(stored) = ready!(self.items.poll_next_unpin(cx)?) else { return Poll::Ready(None) };
+            if let Some(object) = filter.select(stored)? {
+                return Poll::Ready(Some(Ok(object)));
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn count(&mut self, object: &Encoded) {
+        let State::Filling { room, next } = &mut self.state else { return };
+        *room = room.saturating_sub(1);
+        if *room == 0 {
+            self.state = State::Full { next: ContinueToken { after: object.key(), ..*next } };
+        }
     }
 }
 
-impl Iterator for Page {
+impl Stream for Page {
     type Item = Result<Encoded>;
 
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.last.is_some() {
-            return None;
+    fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
+        let page = self.get_mut();
+        match &page.state {
+            State::Unlimited | State::Filling { .. } => {
+                if let Some(object) = ready!(page.poll_selected(cx)?) {
+                    page.count(&object);
+                    return Poll::Ready(Some(Ok(object)));
+                }
+            }
+            State::Full { next } => {
+                // A damaged item counts too: it is for the next page to report.
+                if ready!(page.items.poll_next_unpin(cx)).is_some() {
+                    page.meta.continue_token = Some(next.encode());
+                    page.meta.remaining = next.remaining;
+                }
+            }
+            State::Ended => {}
         }
-        let Some(filter) = &self.filter else { return self.items.next() };
-        let object = self.items.find_map(|stored| stored.and_then(|stored| filter.select(stored)).transpose())?;
-        self.sent += 1;
-        if self.cut.is_some_and(|(_, limit)| self.sent >= limit) {
-            self.last = object.as_ref().ok().cloned();
-        }
-        Some(object)
+        page.state = State::Ended;
+        Poll::Ready(None)
     }
-}
-
-fn select(items: Items, filter: &Filter, sort: bool) -> Result<Vec<Encoded>> {
-    let mut selected = items
-        .filter_map(|stored| stored.and_then(|stored| filter.select(stored)).transpose())
-        .collect::<Result<Vec<_>>>()?;
-    if sort {
-        selected.sort_by_cached_key(Encoded::key);
-    }
-    Ok(selected)
 }
 
 /// Catches a Store that ignored the version asked for.

@@ -1,26 +1,33 @@
 //! The verbs, as kube-apiserver performs them on a custom resource: no HTTP and no generics.
 
 mod action;
+mod admit;
 mod adopt;
+mod batches;
+mod convert;
 mod create;
 mod decode;
 mod delete;
 mod endpoint;
 mod fields;
 mod filter;
+mod hooks;
 mod list;
 mod locks;
-mod review;
 mod scale;
 mod update;
+mod validate;
 mod versions;
 mod watch;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use adopt::Unfit;
+use backon::{BackoffBuilder, ExponentialBuilder};
+pub(crate) use convert::{Converter, without_waiting};
 pub(crate) use decode::{Body, Syntax};
 pub(crate) use endpoint::{Action, Backend, Endpoint, Hook};
+use futures::TryStreamExt;
 pub(crate) use list::Page;
 pub(crate) use scale::scale_table;
 pub(crate) use update::{Change, Part};
@@ -31,7 +38,7 @@ use crate::{
         admission::Admission,
         context::Context,
         definition::Version,
-        store::{ListOptions, Verb},
+        store::{Capability, ListOptions, Verb},
     },
     base::{
         error::{Error, Result},
@@ -66,16 +73,17 @@ impl Outcome {
 pub(crate) const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
 
 /// How often a write reads again after losing a race with another replica, or with the Store's other writers.
-const MAX_ATTEMPTS: u32 = 30;
+const MAX_ATTEMPTS: usize = 30;
 
 impl Call<'_> {
     /// The object, at least as new as `not_older_than`.
     pub(crate) async fn get(self, name: &str, not_older_than: Option<&str>) -> Result<Encoded> {
-        let stored = match not_older_than.filter(|version| self.endpoint.built_in && *version != "0") {
+        let stored = match not_older_than.filter(|version| self.endpoint.has(Capability::Versioned) && *version != "0")
+        {
             Some(version) => self.find_in_list(name, Some(version)).await?,
             None => self.find(name).await?,
         };
-        self.present(stored.ok_or_else(Error::not_found)?)
+        self.present(stored.ok_or_else(Error::not_found)?).await
     }
 
     /// The object as the Store holds it.
@@ -100,11 +108,16 @@ impl Call<'_> {
         options.field_selector.require("metadata.name", name);
         let wanted = |object: &Encoded| object.name() == name && object.namespace() == self.ctx.namespace();
         let mut list = self.endpoint.backend.list(self.ctx, &options).await?;
-        list.items.find(|item| item.as_ref().map_or(true, wanted)).transpose()
+        while let Some(object) = list.items.try_next().await? {
+            if wanted(&object) {
+                return Ok(Some(object));
+            }
+        }
+        Ok(None)
     }
 
-    fn present(self, stored: Encoded) -> Result<Encoded> {
-        self.endpoint.present(stored, self.version)
+    async fn present(self, stored: Encoded) -> Result<Encoded> {
+        self.endpoint.present(stored, self.version).await
     }
 
     /// Names the object in a refusal.
@@ -118,10 +131,17 @@ impl Call<'_> {
         F: Future<Output = Result<Option<T>>>,
     {
         let _turn = self.endpoint.locks.lock(self.ctx.namespace(), name).await;
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(1))
+            .with_max_delay(Duration::from_millis(20))
+            .with_factor(1.3)
+            .with_jitter()
+            .without_max_times()
+            .build();
         for failures in 0..MAX_ATTEMPTS {
+            // One lost race is common, and says nothing of the next.
             if failures > 1 {
-                let pause = fastrand::u64(..=u64::from(failures) * 2);
-                tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
+                tokio::time::sleep(pauses.next().unwrap_or_default()).await;
             }
             if let Some(done) = attempt().await? {
                 return Ok(done);

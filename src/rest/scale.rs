@@ -76,18 +76,20 @@ impl Call<'_> {
         let (old, mut object) = (scale(&live.value, paths), live.value.clone());
         let manager = self.field_manager(Part::Main);
         let mut new = match change {
-            Change::Replace => body.parse().and_then(|parsed| self.tidy_scale(parsed)).map_err(Error::bad_request)?,
+            Change::Replace => {
+                body.parse().and_then(|parsed| self.normalize_scale(parsed)).map_err(Error::bad_request)?
+            }
             Change::Apply => {
                 let patch = self.apply_patch(body, API_VERSION)?;
-                manager.apply_scale(&mut object, &old, patch, self.ctx.options.force)?
+                manager.apply_scale(&mut object, &old, patch, self.ctx.options.force).await?
             }
-            _ => self.tidy_scale(patched(&old, change, body)?).map_err(|why| invalid_patch(&why))?,
+            _ => self.normalize_scale(patched(&old, change, body)?).map_err(|why| invalid_patch(&why))?,
         };
         self.ensure_namespace(&mut new)?;
         check_name(&new, name)?;
         check_uid(&new, &old)?;
         if change != Change::Apply {
-            manager.update_scale(&mut object, &old, &new);
+            manager.update_scale(&mut object, &old, &new).await;
         }
 
         let review =
@@ -95,7 +97,7 @@ impl Call<'_> {
         if let Some(admission) = self.admission
             && admission.mutate(review, Some(&mut new)).await?
         {
-            new = self.tidy_scale(Parsed { value: new, duplicates: Vec::new() }).map_err(Error::internal_shown)?;
+            new = self.normalize_scale(Parsed { value: new, duplicates: Vec::new() }).map_err(Error::internal_shown)?;
         }
         let replicas = new["spec"]["replicas"].as_i64();
         if replicas.is_none() && change != Change::Replace && at(&live.value, &paths.spec_replicas).is_null() {
@@ -124,7 +126,7 @@ impl Call<'_> {
         self.commit(&live, object).await
     }
 
-    fn tidy_scale(self, Parsed { mut value, duplicates }: Parsed) -> Result<Value, String> {
+    fn normalize_scale(self, Parsed { mut value, duplicates }: Parsed) -> Result<Value, String> {
         for (key, default) in [("apiVersion", API_VERSION), ("kind", KIND)] {
             value.as_object_mut().map(|scale| scale.entry(key).or_insert(default.into()));
         }

@@ -6,7 +6,11 @@ use super::{
     fields, unless_overtaken,
 };
 use crate::{
-    api::{auth::Attributes, definition::Version, store::Verb},
+    api::{
+        auth::Attributes,
+        definition::Version,
+        store::{Capability, Verb},
+    },
     base::{
         error::{Cause, Error, Result, Subject},
         object::{Encoded, non_empty},
@@ -37,8 +41,8 @@ pub(crate) enum Change {
     Apply,
 }
 
-/// Every other change is tidied as it is decoded. What an apply merged is validated as it stands, so that a
-/// null is refused rather than dropped, and is tidied in these two steps.
+/// Every other change is normalized as it is decoded. What an apply merged is validated as it stands, so
+/// that a null is refused rather than dropped, and is normalized in these two steps.
 impl Change {
     fn coerce_metadata(self, new: &mut Value) -> Result<()> {
         if self == Self::Apply {
@@ -72,8 +76,8 @@ impl Call<'_> {
         let attempt = || async {
             let live = self.live(name).await?.ok_or_else(Error::not_found)?;
             let edited = Parsed { value: edit(Encoded::new(&live.value)?)?, duplicates: Vec::new() };
-            let mut new = self.tidy(edited).map_err(Error::bad_request)?;
-            self.record_update(Some(&live.value), &mut new, Part::Whole);
+            let mut new = self.normalize(edited).map_err(Error::bad_request)?;
+            self.record_update(Some(&live.value), &mut new, Part::Whole).await;
             self.prepare(&live.value, &mut new, Part::Whole).await?;
             self.commit(&live, new).await
         };
@@ -91,28 +95,30 @@ impl Call<'_> {
                 new
             }
             (Some(new), None) if may_create && self.endpoint.create_on_update => new,
-            (None, _) if change == Change::Apply && (old.is_some() || may_create) => self.applied(old, body, part)?,
-            (None, Some(old)) => self.tidy(patched(old, change, body)?).map_err(|why| invalid_patch(&why))?,
+            (None, _) if change == Change::Apply && (old.is_some() || may_create) => {
+                self.applied(old, body, part).await?
+            }
+            (None, Some(old)) => self.normalize(patched(old, change, body)?).map_err(|why| invalid_patch(&why))?,
             _ => return Err(Error::not_found()),
         };
         self.ensure_namespace(&mut new)?;
         check_name(&new, name)?;
         if change != Change::Apply {
-            self.record_update(old, &mut new, part);
+            self.record_update(old, &mut new, part).await;
         }
         let Some(live) = &live else { return self.create_instead(name, new, change).await };
-        self.admit(old, &mut new).await?;
+        self.mutating_admission(old, &mut new).await?;
         self.reconcile(&live.value, &mut new, part).await?;
         change.coerce_metadata(&mut new)?;
         self.validate(old, &new, part).await?;
-        self.approve(old, &new).await?;
+        self.validating_admission(old, &new).await?;
         change.prune(&mut new, self.version)?;
         self.commit(live, new).await
     }
 
     pub(super) async fn live(self, name: &str) -> Result<Option<Live>> {
         let Some(stored) = self.find(name).await? else { return Ok(None) };
-        let mut value = self.endpoint.to_value(&stored, self.version)?;
+        let mut value = self.endpoint.to_value(&stored, self.version).await?;
         self.ensure_namespace(&mut value)?;
         Ok(Some(Live { stored, value }))
     }
@@ -123,9 +129,9 @@ impl Call<'_> {
         check_name(&object, name).map(|()| object)
     }
 
-    fn applied(self, old: Option<&Value>, body: &Body, part: Part) -> Result<Value> {
+    async fn applied(self, old: Option<&Value>, body: &Body, part: Part) -> Result<Value> {
         let patch = self.apply_patch(body, &self.version.api_version)?;
-        let mut object = self.field_manager(part).apply(old, patch, self.ctx.options.force)?;
+        let mut object = self.field_manager(part).apply(old, patch, self.ctx.options.force).await?;
         self.version.schema.apply_defaults(&mut object);
         Ok(object)
     }
@@ -150,14 +156,16 @@ impl Call<'_> {
             .require(&Attributes { verb: "create".into(), name: name.into(), ..self.ctx.attributes.clone() })
             .await?;
         fields::set(fields::metadata(&mut new), "resourceVersion", Value::Null);
-        self.admit(None, &mut new).await?;
+        self.mutating_admission(None, &mut new).await?;
         check_name(&new, name)?;
         change.coerce_metadata(&mut new)?;
         self.prepare_new(&mut new, Part::Main).await?;
         change.prune(&mut new, self.version)?;
         match self.insert(&mut new).await {
-            // Another replica created it meanwhile. Any other Store may be hiding someone else's object.
-            Err(error) if error.is_already_exists() && self.endpoint.built_in => Ok(None),
+            Err(error) if error.is_already_exists() && self.endpoint.has(Capability::Atomic) => {
+                // Another replica created it meanwhile, unless the Store is hiding someone else's object.
+                if self.find(name).await?.is_some() { Ok(None) } else { Err(error) }
+            }
             created => created.map(Some),
         }
     }
@@ -172,10 +180,10 @@ impl Call<'_> {
     }
 
     /// Notes in `managedFields` who changed what.
-    pub(super) fn record_update(self, old: Option<&Value>, new: &mut Value, part: Part) {
+    pub(super) async fn record_update(self, old: Option<&Value>, new: &mut Value, part: Part) {
         // A review has no next write to conflict with.
         if self.endpoint.can_find() {
-            self.field_manager(part).update(old, new);
+            self.field_manager(part).update(old, new).await;
         }
     }
 
@@ -197,7 +205,7 @@ impl Call<'_> {
             fields::copy(old, new, "status");
         }
         keep_system_metadata(old, new);
-        self.mutate(Some(old), new, part).await?;
+        self.run_mutate_hooks(Some(old), new, part).await?;
         if !self.endpoint.store_owns_metadata && self.changes_generation(old, new) {
             fields::set(fields::metadata(new), "generation", fields::generation(old).saturating_add(1));
         }
@@ -236,17 +244,20 @@ impl Call<'_> {
         // Writing an object back is how it moves to a new storage version.
         let unchanged = new == live.value && live.stored.api_version() == endpoint.definition.storage.api_version;
         if self.ctx.is_dry_run() {
-            return Ok(Some(Outcome::Kept(endpoint.as_if_stored(&new, self.version)?)));
+            return Ok(Some(Outcome::Kept(endpoint.as_if_stored(&new, self.version).await?)));
         }
         let written = if finalized {
             endpoint.backend.delete(self.ctx, live.stored.clone()).await.and_then(|_| Encoded::new(&new))
         } else if unchanged {
-            self.present(live.stored.clone())
+            self.present(live.stored.clone()).await
         } else {
             // The Store gets its own version back, or none, rather than the one made up for it.
             fields::set(fields::metadata(&mut new), "resourceVersion", live.stored.resource_version());
-            let updated = endpoint.backend.update(self.ctx, endpoint.to_stored(&new, self.version)?).await;
-            updated.and_then(|updated| self.present(updated))
+            let stored = endpoint.to_stored(&new, self.version).await?;
+            match endpoint.backend.update(self.ctx, stored).await {
+                Ok(updated) => self.present(updated).await,
+                failed => failed,
+            }
         };
         unless_overtaken(written.map(Outcome::Kept))
     }

@@ -13,18 +13,15 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone, election::Election};
 use crate::{
-    api::{admission::Admission, auth::DynAuthorizer},
+    api::{admission::Admission, auth::DynAuthorizer, definition::Definition},
     base::{
         error::ServerError,
         tls::{self, Authority, ServingCertificate},
     },
+    catalogue::Catalogue,
     cluster::{self, Authentication, AuthorizationOptions, ClusterAdmission, DelegatedAuthorizer},
     delegate::Registration,
-    describe::{
-        discovery::{self, Discovery},
-        openapi::OpenApi,
-    },
-    http::{self, Access, Handler, Health, Limits, LogLevel, Metrics, Resources},
+    http::{self, Access, Handler, Health, Limits, LogLevel, Metrics},
     install::{self, Registrar},
     storage::Storage,
 };
@@ -40,7 +37,7 @@ struct Surroundings {
 
 /// What the parts of a server add to as it is put together.
 struct Parts {
-    described: Vec<discovery::Resource>,
+    definitions: Vec<Definition>,
     readiness: Health,
     background: JoinSet<Result<(), ServerError>>,
     registrar: Option<Registrar>,
@@ -50,17 +47,21 @@ impl ServerBuilder {
     /// Starts serving, for a program with a command line and logging of its own.
     pub async fn start(mut self, config: ServerConfig) -> Result<Server, ServerError> {
         let registrations = self.take_resources()?;
-        let described: Vec<_> = registrations.iter().map(describe).collect();
-        let discovery = Discovery::new(&described)?;
+        let definitions = registrations.iter().map(|it| it.endpoint.definition.clone()).collect();
+        let used: Vec<Storage> = registrations.iter().flat_map(Registration::storages).cloned().collect();
+        let shutdown = CancellationToken::new();
+        let catalogue = Arc::new(Catalogue::new(shutdown.clone())?);
+        catalogue.replace(registrations.into_iter().map(|it| Arc::new(it.into_entry())).collect())?;
+
         let mut parts =
-            Parts { described, readiness: Health::new("readyz"), background: JoinSet::new(), registrar: None };
+            Parts { definitions, readiness: Health::new("readyz"), background: JoinSet::new(), registrar: None };
         let Surroundings { address, tls, access, admission, election } = match config.mode {
             Mode::Delegated(options) => self.behind_cluster(*options, &mut parts).await?,
             Mode::Standalone(standalone) => self.alone(standalone).await?,
         };
-        let Parts { described, mut readiness, mut background, registrar } = parts;
+        let Parts { definitions, mut readiness, mut background, registrar } = parts;
 
-        let storages = self.open_storages(config.common.store.as_deref(), &registrations).await?;
+        let storages = self.open_storages(config.common.store.as_deref(), &used).await?;
         self.work.run_hooks().await?;
         let (checked, counted) = (storages.clone(), storages.clone());
         if !storages.is_empty() {
@@ -75,18 +76,14 @@ impl ServerBuilder {
         let periodic = self.work.start(limit, election, &mut readiness, &mut background, stopping.clone());
         let debug = self.log_level.map(LogLevel::router).unwrap_or_default();
 
-        let mut resources = Resources::default();
-        for Registration { endpoint, computed, .. } in registrations {
-            resources.add(&Arc::new(endpoint), computed.as_ref());
-        }
         let handler = Arc::new(Handler {
             access,
             admission,
-            resources,
-            router: http::router(discovery, OpenApi::new(&described), readiness, metrics.clone()).merge(debug),
+            catalogue: catalogue.clone(),
+            router: http::router(catalogue, readiness, metrics.clone()).merge(debug),
             limits: Limits::new(config.common.limits),
             metrics,
-            shutdown: CancellationToken::new(),
+            shutdown,
             abort: CancellationToken::new(),
             tasks: TaskTracker::new(),
             stalls: Default::default(),
@@ -98,7 +95,7 @@ impl ServerBuilder {
         }
         // Tracked, so that a shutdown waits for the Lease to be released.
         handler.tasks.spawn(periodic);
-        let names: Vec<_> = described.iter().map(|resource| resource.definition.name()).collect();
+        let names: Vec<_> = definitions.iter().map(Definition::name).collect();
         tracing::info!(%address, resources = names.join(","), "serving");
         Ok(Server {
             address,
@@ -168,17 +165,13 @@ impl ServerBuilder {
         })
     }
 
-    async fn open_storages(
-        &self,
-        url: Option<&str>,
-        registrations: &[Registration],
-    ) -> Result<Vec<Storage>, ServerError> {
+    async fn open_storages(&self, url: Option<&str>, used: &[Storage]) -> Result<Vec<Storage>, ServerError> {
         let chosen = url.map(str::parse::<Storage>).transpose()?;
         if let Some(deferred) = self.storage.get() {
             deferred.bind(&chosen.map_or_else(|| default_store(Path::new("")).parse(), Ok)?);
         }
         let mut storages: Vec<Storage> = Vec::new();
-        for storage in self.storage.get().into_iter().chain(registrations.iter().filter_map(|it| it.storage.as_ref())) {
+        for storage in self.storage.get().into_iter().chain(used) {
             if !storages.iter().any(|other| other.is(storage)) {
                 storage.open().await?;
                 storages.push(storage.clone());
@@ -193,7 +186,7 @@ async fn start_tls(
     options: &ServeOptions,
     parts: &mut Parts,
 ) -> Result<Arc<rustls::ServerConfig>, ServerError> {
-    let definitions: Vec<_> = parts.described.iter().map(|it| it.definition.clone()).collect();
+    let definitions = parts.definitions.clone();
     let certificate = if options.registration.register {
         let (registrar, certificate) = Registrar::prepare(&options.registration, client, &definitions).await?;
         parts.registrar = Some(registrar);
@@ -212,7 +205,7 @@ fn start_admission(
     options: &ServeOptions,
     parts: &mut Parts,
 ) -> Result<Option<Arc<dyn Admission>>, ServerError> {
-    let served = parts.described.iter().map(|resource| resource.definition.clone()).collect();
+    let served = parts.definitions.clone();
     let Some((admission, following)) = ClusterAdmission::start(client, &options.admission, served)? else {
         return Ok(None);
     };
@@ -225,10 +218,6 @@ fn start_admission(
 /// Never memory, even in a build without SQLite: losing data has to be asked for.
 pub(crate) fn default_store(folder: &Path) -> String {
     format!("sqlite:{}", folder.join("kube-delegate.db").display())
-}
-
-fn describe(Registration { endpoint, actions, .. }: &Registration) -> discovery::Resource {
-    discovery::Resource { definition: endpoint.definition.clone(), verbs: endpoint.verbs, actions: actions.clone() }
 }
 
 fn serving_certificate(options: &ServeOptions) -> Result<ServingCertificate, ServerError> {

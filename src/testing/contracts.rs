@@ -1,7 +1,5 @@
 //! A Store's contracts, as a client of its Delegate sees them.
 
-use std::time::Duration;
-
 use futures::{StreamExt, future::try_join_all, stream::BoxStream};
 use kube::{
     Api, ResourceExt,
@@ -11,11 +9,9 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{NAMESPACES, TestServer, Violation, fresh_name};
-use crate::{Delegate, IntoList, Object, Server, Verb, api::store::Verbs};
+use super::{NAMESPACES, PATIENCE, TestServer, Violation, capabilities, fresh_name};
+use crate::{Capability, Delegate, IntoList, Object, Server, Verb, api::store::Verbs};
 
-/// How long an event may take to arrive. Only a Store that loses one waits this long.
-const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_PAGES: usize = 10_000;
 
 type Events = BoxStream<'static, kube::Result<WatchEvent<DynamicObject>>>;
@@ -29,8 +25,16 @@ struct Subject {
     sample: DynamicObject,
 }
 
-pub(super) async fn check<T: Object, TList: IntoList<T>>(delegate: Delegate<T, TList>, sample: &T) -> Checked {
+/// `also` is tested as if the Store declared it.
+pub(super) async fn check<T: Object, TList: IntoList<T>>(
+    delegate: Delegate<T, TList>,
+    sample: &T,
+    also: Option<Capability>,
+) -> Checked {
     let builder = Server::builder().resource(delegate);
+    for registration in builder.resources.iter().flatten() {
+        capabilities::check(&registration.endpoint, &json!(sample), also).await?;
+    }
     let served =
         builder.resources.iter().flatten().map(|it| (it.endpoint.definition.clone(), it.endpoint.verbs)).next();
     let server = TestServer::start(builder).await.map_err(Violation::during("starting a server"))?;

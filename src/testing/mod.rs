@@ -13,17 +13,19 @@
 //! ```
 
 mod atomicity;
+mod capabilities;
 mod contracts;
 mod server;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, time::Duration};
 
 use kube::CustomResourceExt;
 pub use server::TestServer;
 
-use crate::{Delegate, IntoList, Object, Store};
+use crate::{Capability, Delegate, IntoList, Object, Store};
 
 /// Serves `store` and checks, as a client, every contract that applies to the verbs that it has.
+/// Each [`Capability`] that it declares is tested too.
 ///
 /// `sample` is an object that the Store accepts. Copies of it are created under other names, in
 /// the namespaces `conformance-a` and `conformance-b`, have their labels changed, and are deleted again.
@@ -40,7 +42,7 @@ pub async fn check_delegate<T: Object, TList: IntoList<T>>(
     delegate: Delegate<T, TList>,
     sample: T,
 ) -> Result<(), Violation> {
-    contracts::check(delegate, &sample).await
+    contracts::check(delegate, &sample, None).await
 }
 
 /// As [`check_store`], for a Store whose data others write to as well, such as other replicas. It
@@ -50,9 +52,7 @@ where
     T: Object + CustomResourceExt,
     TList: IntoList<T>,
 {
-    let store = Arc::new(store);
-    atomicity::check(&*store, &sample).await?;
-    check_store(store, sample).await
+    contracts::check(Delegate::new(store), &sample, Some(Capability::Atomic)).await
 }
 
 /// The first contract that a Store was seen to break. `Debug` prints the message, so a test can return it.
@@ -83,6 +83,8 @@ impl fmt::Debug for Violation {
 
 impl std::error::Error for Violation {}
 
+/// How long an event may take to arrive. Only a Store that loses one waits this long.
+const PATIENCE: Duration = Duration::from_secs(10);
 const NAMESPACES: [&str; 2] = ["conformance-a", "conformance-b"];
 
 /// A name that nothing in the Store has yet.

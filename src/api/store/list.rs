@@ -1,11 +1,16 @@
 use std::fmt;
 
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use kube::core::ObjectList;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::base::error::Result;
 
+pub(crate) type Items<T> = BoxStream<'static, Result<T>>;
+
 /// The answer to a list. If it has a resourceVersion it is lazy: each object is produced as the
-/// reply is written, on one of tokio's threads, so its iterator must not block.
+/// reply is written, on one of tokio's threads, so its iterator must not block. For objects that have to
+/// be waited for, use [`from_stream`](Self::from_stream).
 ///
 /// ```
 /// use kube_delegate::List;
@@ -16,7 +21,7 @@ use crate::base::error::Result;
 /// ```
 #[must_use]
 pub struct List<T> {
-    pub(crate) items: Box<dyn Iterator<Item = Result<T>> + Send>,
+    pub(crate) items: Items<T>,
     pub(crate) meta: ListMeta,
 }
 
@@ -49,7 +54,26 @@ impl<T: Send + 'static> List<T> {
     /// assert!(List::from_results(rows.into_iter().map(Encoded::from_json)).into_vec().is_err());
     /// ```
     pub fn from_results(items: impl IntoIterator<Item = Result<T>, IntoIter: Send + 'static>) -> Self {
-        Self { items: Box::new(items.into_iter()), meta: ListMeta::default() }
+        Self::from_stream(futures::stream::iter(items))
+    }
+
+    /// As [`from_results`](Self::from_results), for objects that arrive over time, such as the rows of a query.
+    ///
+    /// With a [version](Self::with_resource_version), the stream is read only as fast as the client
+    /// reads, and is dropped if the client goes. Without one, it is read to its end first.
+    ///
+    /// ```
+    /// use futures::{FutureExt, StreamExt, stream};
+    /// use kube_delegate::List;
+    ///
+    /// # #[tokio::main] async fn main() -> kube_delegate::Result<()> {
+    /// let rows = stream::iter(1..=3).then(|row| async move { Ok(row) });
+    /// let list = List::from_stream(rows).with_resource_version("12");
+    /// assert_eq!(list.try_collect().await?, [1, 2, 3]);
+    /// # Ok(()) }
+    /// ```
+    pub fn from_stream(items: impl Stream<Item = Result<T>> + Send + 'static) -> Self {
+        Self { items: items.boxed(), meta: ListMeta::default() }
     }
 
     /// Sets the version of the state that the list shows, from which a watch goes on.
@@ -76,8 +100,12 @@ impl<T: Send + 'static> List<T> {
 
     /// Keeps the objects that `keep` accepts. Paging and the version are unaffected.
     pub fn filter(self, mut keep: impl FnMut(&T) -> bool + Send + 'static) -> Self {
-        let items = Box::new(self.items.filter(move |item| item.as_ref().map_or(true, &mut keep)));
-        Self { items, meta: ListMeta { len: None, ..self.meta } }
+        self.try_filter(move |item| Ok(keep(item)))
+    }
+
+    pub(crate) fn try_filter(self, mut keep: impl FnMut(&T) -> Result<bool> + Send + 'static) -> Self {
+        let kept = self.items.try_filter_map(move |item| ready(keep(&item).map(|kept| kept.then_some(item))));
+        Self { items: kept.boxed(), meta: ListMeta { len: None, ..self.meta } }
     }
 
     /// Converts each object, which must keep its name.
@@ -87,12 +115,27 @@ impl<T: Send + 'static> List<T> {
 
     /// As [`map`](Self::map), for a conversion that can fail.
     pub fn try_map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> Result<U> + Send + 'static) -> List<U> {
-        List { items: Box::new(self.items.map(move |item| convert(item?))), meta: self.meta }
+        List { items: self.items.map(move |item| convert(item?)).boxed(), meta: self.meta }
     }
 
-    /// Produces every object now.
+    /// Waits for every object.
+    pub async fn try_collect(self) -> Result<Vec<T>> {
+        self.items.try_collect().await
+    }
+
+    /// Produces every object now, blocking the thread if some have to be waited for. In async code
+    /// prefer [`try_collect`](Self::try_collect): a [stream](Self::from_stream) that needs this thread would never end.
     pub fn into_vec(self) -> Result<Vec<T>> {
-        self.items.collect()
+        // A task's budget is only renewed when it yields, which this cannot do.
+        let mut collecting = std::pin::pin!(tokio::task::coop::unconstrained(self.try_collect()));
+        if let Some(objects) = collecting.as_mut().now_or_never() {
+            return objects;
+        }
+        let wait = || futures_executor::block_on(collecting);
+        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
+            _ => wait(),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The trait that holds the data, and what it is given and returns.
 
+mod capability;
 mod continue_token;
 mod list;
 mod options;
@@ -7,7 +8,9 @@ mod verbs;
 
 use std::{marker::PhantomData, pin::Pin, sync::Arc, task};
 
+pub use capability::Capability;
 pub(crate) use continue_token::ContinueToken;
+pub(crate) use list::Items;
 pub use list::{IntoList, List};
 pub use options::{ListOptions, WatchOptions};
 pub use verbs::Verb;
@@ -140,6 +143,25 @@ pub trait Store<T, TList = List<T>>: Send + Sync + 'static {
         let _ = (ctx, options);
         Unsupported(PhantomData)
     }
+
+    /// What this Store guarantees beyond the above. It is asked once, when the Delegate is made.
+    ///
+    /// ```
+    /// use kube_delegate::{Capability, Store, Stored};
+    /// # use kube_delegate::Encoded as Note;
+    ///
+    /// struct Audited(Stored<Note>);
+    ///
+    /// impl Store<Note> for Audited {
+    ///     // Not `CancelSafe`: a write here has a second step.
+    ///     fn capabilities(&self) -> &[Capability] {
+    ///         &[Capability::Atomic, Capability::Versioned]
+    ///     }
+    /// }
+    /// ```
+    fn capabilities(&self) -> &[Capability] {
+        &[]
+    }
 }
 
 /// The future of every default method. [`Verbs::of`] recognizes a missing verb by this type.
@@ -177,5 +199,9 @@ impl<T, TList, S: Store<T, TList>> Store<T, TList> for Arc<S> {
 
     fn watch(&self, ctx: &Context, options: &WatchOptions) -> impl Future<Output = Result<Watch<T>>> + Send {
         S::watch(self, ctx, options)
+    }
+
+    fn capabilities(&self) -> &[Capability] {
+        S::capabilities(self)
     }
 }

@@ -20,12 +20,12 @@ use crate::{
 pub(crate) struct Resource {
     pub definition: Definition,
     pub verbs: Verbs,
-    pub actions: Vec<Action>,
+    pub actions: Vec<ActionSchema>,
 }
 
 /// A POST subresource, with the OpenAPI schemas of its bodies.
 #[derive(Clone, Debug)]
-pub(crate) struct Action {
+pub(crate) struct ActionSchema {
     pub name: String,
     pub request: Value,
     pub response: Value,
@@ -42,7 +42,7 @@ pub(crate) struct Served<'a> {
 pub(crate) enum Subresource<'a> {
     Status,
     Scale,
-    Action(&'a Action),
+    Action(&'a ActionSchema),
 }
 
 /// The resources of one version of a group, by name.

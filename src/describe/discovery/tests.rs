@@ -5,8 +5,8 @@ fn resource(manifest: &Value, verbs: &[Verb]) -> Resource {
     Resource { definition: define(manifest).unwrap(), verbs: verbs.iter().copied().collect(), actions: Vec::new() }
 }
 
-fn action(name: &str) -> Action {
-    Action { name: name.into(), request: json!({}), response: json!({}) }
+fn action(name: &str) -> ActionSchema {
+    ActionSchema { name: name.into(), request: json!({}), response: json!({}) }
 }
 
 fn get(discovery: &Discovery, path: &str, aggregated: Option<&str>) -> Value {

@@ -25,10 +25,10 @@ const PATCH_TYPES: &[&str] =
 pub(super) struct Path {
     pub template: String,
     pub parameters: Vec<Parameter>,
-    pub operations: Vec<Operation>,
+    pub operations: Vec<PathOperation>,
 }
 
-pub(super) struct Operation {
+pub(super) struct PathOperation {
     pub method: &'static str,
     /// The fields that both versions spell alike.
     pub common: Value,
@@ -140,7 +140,7 @@ fn path(served: Served<'_>, target: Target<'_>, verbs: Verbs) -> Path {
     Path { template, parameters, operations: verbs.iter().map(|verb| operation(served, target, verb)).collect() }
 }
 
-fn operation(served: Served<'_>, target: Target<'_>, verb: Verb) -> Operation {
+fn operation(served: Served<'_>, target: Target<'_>, verb: Verb) -> PathOperation {
     let definition = &served.resource.definition;
     let kind = |kind: &str| reference(&kinds::name(served, kind));
     let (request, response) = match target {
@@ -163,7 +163,7 @@ fn operation(served: Served<'_>, target: Target<'_>, verb: Verb) -> Operation {
     };
     let mut parameters = parameters.concat();
     parameters.sort_by_key(|parameter| parameter.0);
-    Operation { method, common: common(served, target, verb), parameters, body, codes, response }
+    PathOperation { method, common: common(served, target, verb), parameters, body, codes, response }
 }
 
 /// Generated clients name their methods and classes after `operationId` and `tags`.

@@ -6,7 +6,7 @@ use crate::{
         definition::tests::{add_version, define, manifest},
         store::Verb,
     },
-    describe::discovery::Action,
+    describe::discovery::ActionSchema,
 };
 
 const V3: &str = "/openapi/v3/apis/demo.example.com/v1";
@@ -21,7 +21,7 @@ struct Tree {
     anything: Value,
 }
 
-fn open_api(manifest: &Value, verbs: &[Verb], actions: Vec<Action>) -> OpenApi {
+fn open_api(manifest: &Value, verbs: &[Verb], actions: Vec<ActionSchema>) -> OpenApi {
     OpenApi::new(&[Resource { definition: define(manifest).unwrap(), verbs: verbs.iter().copied().collect(), actions }])
 }
 
@@ -41,7 +41,7 @@ fn everything() -> OpenApi {
     let scale = json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"});
     manifest["spec"]["versions"][0]["subresources"] = json!({"status": {}, "scale": scale});
     add_version(&mut manifest, "v2");
-    let action = Action { name: "re-plant".into(), request: schema_of::<Tree>(), response: schema_of::<()>() };
+    let action = ActionSchema { name: "re-plant".into(), request: schema_of::<Tree>(), response: schema_of::<()>() };
     open_api(&manifest, &Verb::ALL, vec![action])
 }
 

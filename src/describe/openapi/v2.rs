@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     kinds, meta,
-    paths::{OBJECT_TYPES, Operation, Parameter, paths},
+    paths::{OBJECT_TYPES, Parameter, PathOperation, paths},
     schema::{
         EMBEDDED_RESOURCE, GROUP_VERSION_KIND, PRESERVE_UNKNOWN_FIELDS, REFERENCE_PREFIX, is_common_keyword, is_set,
         visit,
@@ -31,7 +31,7 @@ pub(super) fn document(resources: &[Served<'_>]) -> Value {
     json!({"swagger": "2.0", "info": super::info(), "paths": items, "definitions": definitions})
 }
 
-fn write(operation: Operation) -> Value {
+fn write(operation: PathOperation) -> Value {
     let (mut written, mut parameters) = (operation.common, parameters(&operation.parameters));
     written["schemes"] = json!(["https"]);
     written["produces"] = json!(OBJECT_TYPES);

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     kinds, meta,
-    paths::{OBJECT_TYPES, Operation, Parameter, paths},
+    paths::{OBJECT_TYPES, Parameter, PathOperation, paths},
 };
 use crate::{api::store::Verb, describe::discovery::Served};
 
@@ -37,7 +37,7 @@ pub(super) fn document(resources: &[Served<'_>]) -> Value {
     json!({"openapi": "3.0.0", "info": super::info(), "paths": items, "components": {"schemas": schemas}})
 }
 
-fn write(operation: Operation, schemas: &mut Map<String, Value>) -> Value {
+fn write(operation: PathOperation, schemas: &mut Map<String, Value>) -> Value {
     let mut content = |media_types: &[&str], schema: &Value| -> Value {
         meta::collect(schema, schemas);
         media_types.iter().map(|media_type| (*media_type, json!({"schema": schema}))).collect()

@@ -4,12 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::record::Record;
 use crate::{
+    api::{auth::User, store::Verb},
     base::{
         duration,
         error::{Error, Result},
     },
-    http::request::query::Query,
+    http::request::{Request, query::Query},
 };
 
 #[derive(clap::Args, Clone, Debug)]
@@ -66,7 +68,25 @@ impl Limits {
         }
     }
 
-    pub(crate) fn take_seat(&self, load: Load) -> Result<OwnedSemaphorePermit> {
+    /// Takes a seat among the requests in flight, which `record` holds until the response has been sent.
+    pub(super) fn limit(&self, request: &Request, user: &User, record: &mut Record) -> Result<()> {
+        // Health checks and discovery take none: a busy server must not look like a dead one.
+        if request.info.attributes.path().is_some() {
+            return Ok(());
+        }
+        let load = match request.info.verb {
+            Some(Verb::Watch) => Load::Watch,
+            _ if request.info.is_mutating() => Load::Write,
+            _ => Load::Read,
+        };
+        // As in Go, an administrator can always get through to repair things.
+        let is_exempt = load != Load::Watch && user.in_group("system:masters");
+        let seat = if is_exempt { None } else { Some(self.take_seat(load)?) };
+        record.begin(load, seat);
+        Ok(())
+    }
+
+    fn take_seat(&self, load: Load) -> Result<OwnedSemaphorePermit> {
         let seat = self.seats[load as usize].clone().try_acquire_owned();
         seat.map_err(|_| Error::too_many_requests("Too many requests, please try again later."))
     }
@@ -76,7 +96,7 @@ impl Limits {
     }
 
     /// The caller's `timeout` can only shorten the server's.
-    pub(crate) fn request_timeout(&self, query: &Query<'_>) -> Result<Duration> {
+    pub(crate) fn request_timeout(&self, query: &Query) -> Result<Duration> {
         let asked = query.text("timeout").map(duration::parse).transpose();
         let asked =
             asked.map_err(|why| Error::bad_request(format!("invalid timeout specified in the request URL: {why}")))?;
@@ -86,7 +106,7 @@ impl Limits {
     }
 
     /// The default is spread out, so that clients that began together do not all come back together.
-    pub(crate) fn watch_timeout(&self, query: &Query<'_>) -> Result<Duration> {
+    pub(crate) fn watch_timeout(&self, query: &Query) -> Result<Duration> {
         let least = u64::from(self.options.min_request_timeout);
         let asked = query.number("timeoutSeconds")?.filter(|seconds| *seconds > 0);
         Ok(Duration::from_secs(asked.map_or_else(|| fastrand::u64(least..2 * least), i64::unsigned_abs)))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Method, header, request::Parts};
+use http::{HeaderValue, Method, header};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tracing::Level;
 
@@ -13,13 +13,13 @@ use crate::{
         store::Verb,
     },
     base::{error::Error, object::non_empty},
+    catalogue::Resources,
     http::{
         Metrics,
         metrics::{InFlight, Labels, Name},
         render::reply::Reply,
-        request::{info::RequestInfo, query::Query},
+        request::Request,
         transport::connection::Connection,
-        verbs::Resource,
     },
     rest::Syntax,
 };
@@ -72,13 +72,8 @@ impl Record {
         }
     }
 
-    pub(crate) fn describe(
-        &mut self,
-        head: &Parts,
-        query: &Query<'_>,
-        info: &RequestInfo,
-        resource: Option<&Resource>,
-    ) {
+    pub(crate) fn describe(&mut self, request: &Request, resources: &Resources) {
+        let Request { head, query, info } = request;
         let request = &info.attributes;
         let applies = || {
             head.headers.get(header::CONTENT_TYPE).is_some_and(|t| t.as_bytes().starts_with(b"application/apply-patch"))
@@ -94,7 +89,7 @@ impl Record {
             (_, &Method::DELETE) => "DELETE",
             _ => "other",
         };
-        self.labels = match resource {
+        self.labels = match resources.find(request) {
             Some(_) => Labels {
                 component: "apiserver",
                 group: Name(request.group.clone()),

@@ -1,7 +1,7 @@
 //! A list, written a chunk at a time so that its size costs no memory.
 
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ const CHUNK_BYTES: usize = 128 * 1024;
 /// Room for the object that goes past the end of a chunk, which is seldom larger.
 const SLACK_BYTES: usize = 16 * 1024;
 
-pub(crate) fn reply(
+pub(crate) async fn reply(
     page: Page,
     api_version: &str,
     list_kind: &str,
@@ -52,15 +52,21 @@ pub(crate) fn reply(
     let mut writer =
         Writer { page, renderer, syntax: format.syntax, now: jiff::Timestamp::now(), empty: true, done: false };
     // The first chunk is written before the headers, so that a short list that fails gets its Status.
-    let first = writer.fill(head)?;
+    let first = writer.fill(head).await?;
     if writer.done && format.syntax == Syntax::Json {
         return Reply::document(StatusCode::OK, first, format);
     }
     let compress = format.gzip && !writer.done;
-    let rest =
-        std::iter::from_fn(move || (!writer.done).then(|| writer.fill(Vec::with_capacity(CHUNK_BYTES + SLACK_BYTES))));
-    // This stream yields now and then, so that a fast reader does not keep a thread to itself.
-    let chunks = tokio_stream::iter(std::iter::once(Ok(first)).chain(rest));
+    let rest = stream::try_unfold(writer, |mut writer| async {
+        if writer.done {
+            return Ok(None);
+        }
+        // A fast reader must not keep a thread to itself.
+        tokio::task::yield_now().await;
+        let chunk = writer.fill(Vec::with_capacity(CHUNK_BYTES + SLACK_BYTES)).await?;
+        Ok(Some((chunk, writer)))
+    });
+    let chunks = stream::iter([Ok(first)]).chain(rest);
     let reply = Reply::new(StatusCode::OK, format.content_type(), Content::Stream(chunks.boxed()));
     Ok(if compress { reply.compressed() } else { reply })
 }
@@ -75,9 +81,9 @@ struct Writer {
 }
 
 impl Writer {
-    fn fill(&mut self, mut out: Vec<u8>) -> Result<Bytes> {
+    async fn fill(&mut self, mut out: Vec<u8>) -> Result<Bytes> {
         while out.len() < CHUNK_BYTES {
-            let Some(object) = self.page.next().transpose()? else {
+            let Some(object) = self.page.next().await.transpose()? else {
                 self.finish(&mut out);
                 break;
             };
@@ -96,7 +102,7 @@ impl Writer {
 
     /// The metadata comes last, since only the end of the page tells whether another follows.
     fn finish(&mut self, out: &mut Vec<u8>) {
-        let page = self.page.meta();
+        let page = self.page.meta().clone();
         let mut metadata = json!({ "resourceVersion": page.resource_version });
         if page.continue_token.is_some() || self.renderer.form == Form::Object {
             metadata["continue"] = page.continue_token.unwrap_or_default().into();

@@ -97,7 +97,7 @@ impl WatchStream {
 
     fn write(&mut self, event: WatchEvent, out: &mut Events) -> Result<()> {
         let (kind, object) = match event {
-            WatchEvent::Object(kind, object) => (kind, object),
+            WatchEvent::Object(kind, object) => (kind.as_str(), object),
             WatchEvent::Bookmark { .. } if !self.allow_bookmarks => return Ok(()),
             WatchEvent::Bookmark { version, ends_initial_events } => {
                 let mut metadata = json!({ "resourceVersion": version });

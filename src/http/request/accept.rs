@@ -44,7 +44,7 @@ impl Format {
     /// The client's favourite among the formats that `offered` accepts.
     pub(crate) fn negotiate(
         headers: &HeaderMap,
-        query: &Query<'_>,
+        query: &Query,
         offered: impl Fn(Syntax, Form) -> bool,
     ) -> Result<Self> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();

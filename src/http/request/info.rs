@@ -21,7 +21,7 @@ pub(crate) struct RequestInfo {
 }
 
 impl RequestInfo {
-    pub(crate) fn parse(method: &Method, path: &str, query: &Query<'_>) -> Self {
+    pub(crate) fn parse(method: &Method, path: &str, query: &Query) -> Self {
         let path = percent_decode_str(path).decode_utf8_lossy();
         let segments: Vec<&str> = path.trim_matches('/').splitn(10, '/').collect();
         let (group, version, rest) = match segments.as_slice() {
@@ -69,7 +69,7 @@ impl RequestInfo {
     }
 }
 
-fn verb(method: &Method, watching: bool, named: bool, query: &Query<'_>) -> Option<Verb> {
+fn verb(method: &Method, watching: bool, named: bool, query: &Query) -> Option<Verb> {
     Some(match *method {
         Method::GET | Method::HEAD if watching || !named && query.flag("watch") == Some(true) => Verb::Watch,
         _ if watching => return None,
@@ -85,7 +85,7 @@ fn verb(method: &Method, watching: bool, named: bool, query: &Query<'_>) -> Opti
 }
 
 /// A list or watch of one name is authorized as that name, so the two must never disagree.
-fn add_selectors(attributes: &mut Attributes, query: &Query<'_>) -> Result<()> {
+fn add_selectors(attributes: &mut Attributes, query: &Query) -> Result<()> {
     if let Some(text) = query.text("fieldSelector") {
         attributes.field_selector = text.parse()?;
     }

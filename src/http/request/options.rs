@@ -18,7 +18,7 @@ use crate::{
 
 const MATCH: &str = "resourceVersionMatch";
 
-pub(crate) fn list(query: &Query<'_>, request: &Attributes) -> Result<ListOptions> {
+pub(crate) fn list(query: &Query, request: &Attributes) -> Result<ListOptions> {
     let limit = query.number("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
     query.number("timeoutSeconds")?;
     let (version, matching, token) = (query.text("resourceVersion"), query.text(MATCH), query.text("continue"));
@@ -53,7 +53,7 @@ pub(crate) fn list(query: &Query<'_>, request: &Attributes) -> Result<ListOption
     })
 }
 
-pub(crate) fn watch(query: &Query<'_>, request: &Attributes) -> Result<(WatchOptions, WatchStart)> {
+pub(crate) fn watch(query: &Query, request: &Attributes) -> Result<(WatchOptions, WatchStart)> {
     let version = query.text("resourceVersion");
     let (matching, initial) = match (query.text(MATCH), query.flag("sendInitialEvents"), version) {
         // A watch from no particular version has always begun with the objects that exist.
@@ -89,7 +89,7 @@ pub(crate) fn watch(query: &Query<'_>, request: &Attributes) -> Result<(WatchOpt
 }
 
 /// The options of a create (no `change`), an update or a patch.
-pub(crate) fn write(query: &Query<'_>, headers: &HeaderMap, change: Option<Change>) -> Result<WriteOptions> {
+pub(crate) fn write(query: &Query, headers: &HeaderMap, change: Option<Change>) -> Result<WriteOptions> {
     let (manager, validation) = (query.text("fieldManager"), query.text("fieldValidation"));
     let dry_run: Vec<&str> = query.all("dryRun").collect();
     let patches = matches!(change, Some(Change::MergePatch | Change::JsonPatch));
@@ -135,7 +135,7 @@ pub(crate) fn write(query: &Query<'_>, headers: &HeaderMap, change: Option<Chang
 }
 
 /// As in Go, a body replaces the query's options altogether.
-pub(crate) fn delete(query: &Query<'_>, body: &Body) -> Result<WriteOptions> {
+pub(crate) fn delete(query: &Query, body: &Body) -> Result<WriteOptions> {
     let options = if body.bytes.is_empty() { delete_from_query(query)? } else { delete_from_body(body)? };
     let (policy, dry_run) = (options.propagation_policy.as_deref(), options.dry_run.as_deref().unwrap_or_default());
     let mut causes = Vec::new();
@@ -165,7 +165,7 @@ pub(crate) fn delete(query: &Query<'_>, body: &Body) -> Result<WriteOptions> {
     })
 }
 
-fn delete_from_query(query: &Query<'_>) -> Result<DeleteOptions> {
+fn delete_from_query(query: &Query) -> Result<DeleteOptions> {
     let text = |name| query.get(name).map(String::from);
     let preconditions = Preconditions { uid: text("uid"), resource_version: None };
     Ok(DeleteOptions {

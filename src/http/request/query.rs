@@ -1,13 +1,14 @@
-use std::borrow::Cow;
+use compact_str::CompactString;
 
 use crate::base::error::{Error, Result};
 
 /// A query string, read as Go reads one: the first value of a name counts.
-pub(crate) struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+pub(crate) struct Query(Vec<(CompactString, CompactString)>);
 
-impl<'a> Query<'a> {
-    pub(crate) fn new(uri: &'a http::Uri) -> Self {
-        Self(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect())
+impl Query {
+    pub(crate) fn new(uri: &http::Uri) -> Self {
+        let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+        Self(pairs.map(|(name, value)| (name.into(), value.into())).collect())
     }
 
     pub(crate) fn all(&self, name: &str) -> impl Iterator<Item = &str> {

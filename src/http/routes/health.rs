@@ -26,7 +26,7 @@ impl Health {
     }
 
     /// Anyone may ask, so the reasons go to the log.
-    pub(crate) fn report(&self, query: &Query<'_>) -> (StatusCode, String) {
+    pub(crate) fn report(&self, query: &Query) -> (StatusCode, String) {
         let (mut lines, mut healthy) = (String::new(), true);
         for (name, probe) in &self.checks {
             let excluded = query.all("exclude").any(|excluded| excluded == name);

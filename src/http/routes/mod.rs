@@ -24,21 +24,9 @@ use super::{
         query::Query,
     },
 };
-use crate::{
-    base::error::Error,
-    describe::{
-        discovery::{Discovery, Document},
-        openapi::OpenApi,
-    },
-    rest::Syntax,
-};
+use crate::{base::error::Error, catalogue::Catalogue, describe::discovery::Document, rest::Syntax};
 
-struct Documents {
-    discovery: Discovery,
-    open_api: OpenApi,
-}
-
-pub(crate) fn router(discovery: Discovery, open_api: OpenApi, readiness: Health, metrics: Arc<Metrics>) -> Router {
+pub(crate) fn router(catalogue: Arc<Catalogue>, readiness: Health, metrics: Arc<Metrics>) -> Router {
     let mut router = Router::new().route("/metrics", get(scrape).with_state(metrics));
     for (path, health) in
         [("/healthz", Health::new("healthz")), ("/livez", Health::new("livez")), ("/readyz", readiness)]
@@ -48,7 +36,7 @@ pub(crate) fn router(discovery: Discovery, open_api: OpenApi, readiness: Health,
         router = router.route(path, get(all_checks).with_state(health));
     }
     router
-        .fallback_service(get(document).with_state(Arc::new(Documents { discovery, open_api })))
+        .fallback_service(get(document).with_state(catalogue))
         .method_not_allowed_fallback(async || refuse(&Error::method_not_allowed()))
 }
 
@@ -75,7 +63,8 @@ async fn scrape(State(metrics): State<Arc<Metrics>>, headers: HeaderMap) -> Resp
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
 }
 
-async fn document(State(documents): State<Arc<Documents>>, uri: Uri, headers: HeaderMap) -> Response {
+async fn document(State(catalogue): State<Arc<Catalogue>>, uri: Uri, headers: HeaderMap) -> Response {
+    let documents = catalogue.current();
     let path = uri.path().trim_end_matches('/');
     let offered = |syntax, form| match form {
         Form::Object => syntax == Syntax::Json || !path.starts_with("/openapi"),

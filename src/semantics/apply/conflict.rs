@@ -1,7 +1,7 @@
 //! The refusal of an apply that would change fields of other managers.
 
 use super::{
-    entries::{Entry, Operation},
+    entries::{Entry, OperationType},
     set::Set,
 };
 use crate::base::error::{Cause, Error};
@@ -33,7 +33,7 @@ fn describe(entry: &Entry) -> String {
     if !entry.subresource.is_empty() {
         text += &format!(" with subresource {:?}", entry.subresource);
     }
-    if entry.operation == Operation::Update {
+    if entry.operation == OperationType::Update {
         text += &format!(" using {}", entry.api_version);
     }
     text

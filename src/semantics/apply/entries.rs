@@ -12,7 +12,7 @@ const MAX_UPDATERS: usize = 10;
 const FOLDED_MANAGER: &str = "ancient-changes";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Operation {
+pub(super) enum OperationType {
     Apply,
     Update,
 }
@@ -20,7 +20,7 @@ pub(super) enum Operation {
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub manager: String,
-    pub operation: Operation,
+    pub operation: OperationType,
     pub api_version: String,
     pub subresource: String,
     /// In UTC and whole seconds, so that text order is time order. May be empty.
@@ -32,8 +32,8 @@ pub(super) struct Entry {
 impl Entry {
     /// What makes two entries the same one. A manager has one Apply entry, but an Update entry for each version.
     /// It sorts as in kube-apiserver, with a subresource's entry before the object's own.
-    pub(super) fn id(&self) -> (&str, Operation, &str, bool, &str) {
-        let version = if self.operation == Operation::Update { &self.api_version } else { "" };
+    pub(super) fn id(&self) -> (&str, OperationType, &str, bool, &str) {
+        let version = if self.operation == OperationType::Update { &self.api_version } else { "" };
         (&self.manager, self.operation, version, self.subresource.is_empty(), &self.subresource)
     }
 
@@ -73,8 +73,8 @@ impl Entry {
             Some(_) => Err(Malformed),
         };
         let operation = match text("operation")?.as_str() {
-            "Apply" => Operation::Apply,
-            "Update" => Operation::Update,
+            "Apply" => OperationType::Apply,
+            "Update" => OperationType::Update,
             _ => return Err(Malformed),
         };
         let api_version = text("apiVersion")?;
@@ -86,7 +86,7 @@ impl Entry {
     }
 
     fn into_json(self) -> Value {
-        let operation = if self.operation == Operation::Apply { "Apply" } else { "Update" };
+        let operation = if self.operation == OperationType::Apply { "Apply" } else { "Update" };
         let mut entry = Map::new();
         entry.insert("apiVersion".into(), self.api_version.into());
         entry.insert("fieldsType".into(), "FieldsV1".into());
@@ -154,7 +154,7 @@ pub(super) fn write(mut entries: Vec<Entry>, object: &mut Value) {
 
 /// Keeps the number of Update entries bounded, however many managers write.
 pub(super) fn cap_updaters(entries: &mut Vec<Entry>) {
-    let updaters = entries.iter().filter(|entry| entry.operation == Operation::Update).count();
+    let updaters = entries.iter().filter(|entry| entry.operation == OperationType::Update).count();
     let mut excess = updaters.saturating_sub(MAX_UPDATERS);
     if excess == 0 {
         return;
@@ -162,7 +162,7 @@ pub(super) fn cap_updaters(entries: &mut Vec<Entry>) {
     entries.sort_by(|a, b| (&a.time, a.id()).cmp(&(&b.time, b.id())));
     // The oldest entries of each version, by position. Folding begins with a version's second.
     let mut oldest = std::collections::BTreeMap::<String, Vec<usize>>::new();
-    for (at, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.operation == Operation::Update) {
+    for (at, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.operation == OperationType::Update) {
         if excess > 0 {
             let group = oldest.entry(entry.api_version.clone()).or_default();
             excess -= usize::from(!group.is_empty());
@@ -171,7 +171,7 @@ pub(super) fn cap_updaters(entries: &mut Vec<Entry>) {
     }
     for (version, mut group) in oldest {
         let [_, .., newest] = group[..] else { continue };
-        let id = (FOLDED_MANAGER, Operation::Update, version.as_str(), true, "");
+        let id = (FOLDED_MANAGER, OperationType::Update, version.as_str(), true, "");
         if let Some(folded) = entries.iter().position(|entry| entry.id() == id).filter(|at| !group.contains(at)) {
             group[0] = folded;
         }

@@ -9,7 +9,7 @@ use super::{
     check::check,
     compare::{Changes, compare},
     conflict,
-    entries::{self, Entry, Operation},
+    entries::{self, Entry, OperationType},
     fields_v1, in_version, last_applied,
     merge::merge,
     prune::{claims, prune},
@@ -51,10 +51,10 @@ impl FieldManager<'_> {
     ///
     /// Call it before resetting what this subresource may not change. It never refuses a write: an object
     /// whose fields cannot be tracked is left with no managedFields.
-    pub(crate) fn update(&self, live: Option<&Value>, new: &mut Value) {
+    pub(crate) async fn update(&self, live: Option<&Value>, new: &mut Value) {
         let mut entries = self.starting_entries(live.map_or(&Value::Null, entries::of), entries::take_from(new));
         // Once its managedFields are cleared, an object is not tracked until the next apply.
-        if (live.is_none() || !entries.is_empty()) && self.record_update(live, new, &mut entries).is_ok() {
+        if (live.is_none() || !entries.is_empty()) && self.record_update(live, new, &mut entries).await.is_ok() {
             entries::write(entries, new);
         }
     }
@@ -75,10 +75,10 @@ impl FieldManager<'_> {
         entries::read(stored.clone()).unwrap_or_default()
     }
 
-    fn record_update(&self, live: Option<&Value>, new: &Value, entries: &mut Vec<Entry>) -> Result<()> {
+    async fn record_update(&self, live: Option<&Value>, new: &Value, entries: &mut Vec<Entry>) -> Result<()> {
         self.follow_schema(entries);
-        let mut changes = self.changes(live, new, entries)?;
-        let mut own = self.entry(Operation::Update);
+        let mut changes = self.changes(live, new, entries).await?;
+        let mut own = self.entry(OperationType::Update);
         if let Some(at) = entries.iter().position(|entry| entry.id() == own.id()) {
             own = entries.swap_remove(at);
         }
@@ -97,13 +97,13 @@ impl FieldManager<'_> {
 
     /// Merges `patch` into `live`, or into nothing if the apply creates the object. The result has its
     /// managedFields, and is not yet defaulted.
-    pub(crate) fn apply(&self, live: Option<&Value>, patch: Value, force: bool) -> Result<Value> {
+    pub(crate) async fn apply(&self, live: Option<&Value>, patch: Value, force: bool) -> Result<Value> {
         let shape = self.shape(self.api_version)?;
         self.check_patch(live, &patch, shape)?;
         let mut merged = live.cloned().unwrap_or_default();
         let mut entries = entries::read(entries::take_from(&mut merged)).unwrap_or_default();
         if entries.is_empty() && live.is_some() {
-            Self { manager: BEFORE_FIRST_APPLY, ..*self }.record_update(None, &merged, &mut entries)?;
+            Self { manager: BEFORE_FIRST_APPLY, ..*self }.record_update(None, &merged, &mut entries).await?;
         }
         self.follow_schema(&mut entries);
 
@@ -112,21 +112,21 @@ impl FieldManager<'_> {
         let by_kubectl = (self.manager == last_applied::MANAGER).then(|| patch.clone());
         merge(&mut merged, patch, shape);
 
-        let mut own = self.entry(Operation::Apply);
+        let mut own = self.entry(OperationType::Apply);
         if let Some(at) = entries.iter().position(|entry| entry.id() == own.id()) {
             let last = entries.swap_remove(at);
             // Nothing can be pruned if all that was claimed still is, which is the usual case.
             if last.api_version != self.api_version || !fields_v1::is_subset(&last.fields, &claimed) {
                 let mut owned = BTreeMap::from([(self.api_version, vec![claimed.clone()])]);
                 entries.iter().for_each(|entry| owned.entry(&entry.api_version).or_default().push(entry.set()));
-                merged = prune(self.versions, self.api_version, merged, (&last.api_version, last.set()), owned)?;
+                merged = prune(self.versions, self.api_version, merged, (&last.api_version, last.set()), owned).await?;
             } else {
                 own.fields = last.fields;
             }
             own.time = last.time;
         }
 
-        let changes = self.changes(live, &merged, &entries)?;
+        let changes = self.changes(live, &merged, &entries).await?;
         if !force {
             let heir = live.filter(|_| by_kubectl.is_some());
             let inherited = heir.and_then(|live| last_applied::unchanged(live, self.api_version, shape));
@@ -164,7 +164,7 @@ impl FieldManager<'_> {
     }
 
     /// This manager's entry, owning nothing.
-    fn entry(&self, operation: Operation) -> Entry {
+    fn entry(&self, operation: OperationType) -> Entry {
         Entry {
             manager: if self.manager.is_empty() { "unknown" } else { self.manager }.into(),
             operation,
@@ -197,14 +197,19 @@ impl FieldManager<'_> {
         });
     }
 
-    fn changes(&self, old: Option<&Value>, new: &Value, entries: &[Entry]) -> Result<ChangesByVersion> {
+    async fn changes(&self, old: Option<&Value>, new: &Value, entries: &[Entry]) -> Result<ChangesByVersion> {
         let mut by_version = ChangesByVersion::new();
-        for version in std::iter::once(self.api_version).chain(entries.iter().map(|entry| &*entry.api_version)) {
+        let mut versions = vec![self.api_version];
+        versions.extend(entries.iter().map(|entry| &*entry.api_version));
+        for version in versions {
             if by_version.contains_key(version) {
                 continue;
             }
-            let convert = |object| in_version(self.versions, object, self.api_version, version);
-            let (old, new) = (old.map(convert).transpose()?, convert(new)?);
+            let old = match old {
+                Some(old) => Some(in_version(self.versions, old, self.api_version, version).await?),
+                None => None,
+            };
+            let new = in_version(self.versions, new, self.api_version, version).await?;
             // A field that only one version declares must not stop the others from being tracked.
             let mut changes = compare(old.as_deref(), Some(&new), self.shape(version)?.opened())
                 .map_err(|problem| unmergeable(format!("failed to compare objects: {problem}")))?;

@@ -23,6 +23,7 @@ mod tests;
 use std::borrow::Cow;
 
 pub(crate) use entries::{ignore_timestamp_changes, is_valid};
+use futures::future::BoxFuture;
 pub(crate) use manager::FieldManager;
 use serde_json::Value;
 
@@ -35,7 +36,7 @@ pub(crate) trait Versions: Sync {
 
     /// The object as it is in another version. Versions that differ only in name must not prune it: an apply
     /// takes the object to an earlier manager's version and back.
-    fn convert(&self, object: &Value, api_version: &str) -> Result<Value>;
+    fn convert<'a>(&'a self, object: &'a Value, api_version: &'a str) -> BoxFuture<'a, Result<Value>>;
 
     /// Whether the version has the status subresource.
     fn has_status(&self, api_version: &str) -> bool;
@@ -47,8 +48,8 @@ pub(crate) trait Versions: Sync {
 }
 
 /// `object`, which is in version `from`, in version `to`.
-fn in_version<'a>(versions: &dyn Versions, object: &'a Value, from: &str, to: &str) -> Result<Cow<'a, Value>> {
-    if from == to { Ok(Cow::Borrowed(object)) } else { versions.convert(object, to).map(Cow::Owned) }
+async fn in_version<'a>(versions: &dyn Versions, object: &'a Value, from: &str, to: &str) -> Result<Cow<'a, Value>> {
+    if from == to { Ok(Cow::Borrowed(object)) } else { versions.convert(object, to).await.map(Cow::Owned) }
 }
 
 /// Whatever FieldsV1 parses is written back in a form that means the same.

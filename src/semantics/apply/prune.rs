@@ -74,7 +74,7 @@ fn without(value: &Value, set: &Set, shape: Shape<'_>) -> Value {
 
 /// `merged`, which is in `api_version`, without what only `last` accounts for. `last` is the manager's
 /// previous claim and the version that it was made in; `owned` has everyone's present claims, by version.
-pub(super) fn prune(
+pub(super) async fn prune(
     versions: &dyn Versions,
     api_version: &str,
     merged: Value,
@@ -83,23 +83,23 @@ pub(super) fn prune(
 ) -> Result<Value> {
     let Some(last_shape) = versions.schema(last_version).map(Shape::of) else { return Ok(merged) };
     let last = with_parents(last, last_shape);
-    let whole = in_version(versions, &merged, api_version, last_version)?;
+    let whole = in_version(versions, &merged, api_version, last_version).await?;
 
     // Take out all that was last applied, then put back what has an owner, one version at a time.
     let (mut kept, mut kept_version) = (without(&whole, &last, last_shape), last_version);
     for (version, sets) in owned.remove_entry(last_version).into_iter().chain(owned) {
         let Some(shape) = versions.schema(version).map(Shape::of) else { continue };
-        let whole = in_version(versions, &merged, api_version, version)?;
+        let whole = in_version(versions, &merged, api_version, version).await?;
         let mut unowned = present(&whole, shape);
-        unowned.subtract(&present(&*in_version(versions, &kept, kept_version, version)?, shape));
+        unowned.subtract(&present(&*in_version(versions, &kept, kept_version, version).await?, shape));
         unowned.subtract(&with_parents(Set::union(sets), shape));
         (kept, kept_version) = (without(&whole, &unowned, shape), version);
     }
 
     // What nobody ever claimed, such as a default, stays for as long as its parent does.
     let mut dropped = present(&whole, last_shape);
-    dropped.subtract(&present(&*in_version(versions, &kept, kept_version, last_version)?, last_shape));
+    dropped.subtract(&present(&*in_version(versions, &kept, kept_version, last_version).await?, last_shape));
     dropped.intersect(&last);
     let pruned = without(&whole, &dropped, last_shape);
-    if last_version == api_version { Ok(pruned) } else { versions.convert(&pruned, api_version) }
+    if last_version == api_version { Ok(pruned) } else { versions.convert(&pruned, api_version).await }
 }

@@ -5,6 +5,7 @@
 
 use std::sync::LazyLock;
 
+use futures::future::{BoxFuture, ready};
 use serde_json::{Value, json};
 
 use super::{
@@ -33,8 +34,8 @@ impl Versions for Scale {
         Some(&SCHEMA)
     }
 
-    fn convert(&self, object: &Value, _: &str) -> Result<Value> {
-        Ok(object.clone())
+    fn convert<'a>(&'a self, object: &'a Value, _: &str) -> BoxFuture<'a, Result<Value>> {
+        Box::pin(ready(Ok(object.clone())))
     }
 
     fn has_status(&self, _: &str) -> bool {
@@ -47,20 +48,26 @@ impl FieldManager<'_> {
     ///
     /// `object` is the live object. Only its managedFields are changed: the caller writes the count, and does
     /// not call [`Self::update`] as well.
-    pub(crate) fn update_scale(&self, object: &mut Value, old: &Value, new: &Value) {
+    pub(crate) async fn update_scale(&self, object: &mut Value, old: &Value, new: &Value) {
         let mut new = new.clone();
         // A Scale leaves out a count of zero, so scaling to zero removes the field and nobody owns it.
         if let Some(Value::Object(spec)) = new.get_mut("spec") {
             spec.retain(|_, count| count != 0);
         }
-        self.for_scale().update(Some(&self.with_owners(old, object)), &mut new);
+        self.for_scale().update(Some(&self.with_owners(old, object)), &mut new).await;
         self.carry_back(&mut new, object);
     }
 
     /// As [`Self::update_scale`], for an apply. Returns the merged Scale, which has no `spec.replicas` if
     /// the manager gave it up and nobody else owns it.
-    pub(crate) fn apply_scale(&self, object: &mut Value, old: &Value, patch: Value, force: bool) -> Result<Value> {
-        let mut new = self.for_scale().apply(Some(&self.with_owners(old, object)), patch, force)?;
+    pub(crate) async fn apply_scale(
+        &self,
+        object: &mut Value,
+        old: &Value,
+        patch: Value,
+        force: bool,
+    ) -> Result<Value> {
+        let mut new = self.for_scale().apply(Some(&self.with_owners(old, object)), patch, force).await?;
         self.carry_back(&mut new, object);
         Ok(new)
     }
@@ -94,7 +101,7 @@ impl FieldManager<'_> {
         for entry in &mut entries {
             let Some(owned) = self.owned_replicas(entry) else { continue };
             match owners.iter().position(|owner| owner.id() == entry.id()) {
-                Some(at) if entry.operation == entries::Operation::Apply => drop(owners.swap_remove(at)),
+                Some(at) if entry.operation == entries::OperationType::Apply => drop(owners.swap_remove(at)),
                 _ => entry.give_up(&owned),
             }
         }

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use futures::{FutureExt, future::ready};
 use serde_json::json;
 
 use super::{shape::built_in, *};
@@ -27,7 +28,7 @@ impl Rigs {
     }
 
     fn apply(&self, manager: &str, live: Option<&Value>, spec: Value) -> Result<Value> {
-        self.by(manager, "a/v1").apply(live, rig("a/v1", spec), false)
+        self.by(manager, "a/v1").apply(live, rig("a/v1", spec), false).now_or_never().unwrap()
     }
 }
 
@@ -36,14 +37,14 @@ impl Versions for Rigs {
         ["a/v1", "a/v2"].iter().position(|known| *known == api_version).map(|at| &self.0[at])
     }
 
-    fn convert(&self, object: &Value, api_version: &str) -> Result<Value> {
+    fn convert<'a>(&'a self, object: &'a Value, api_version: &'a str) -> BoxFuture<'a, Result<Value>> {
         let (from, to) = if api_version == "a/v2" { ("size", "count") } else { ("count", "size") };
         let mut object = object.clone();
         object["apiVersion"] = api_version.into();
         if let Some(size) = object["spec"].as_object_mut().and_then(|spec| spec.remove(from)) {
             object["spec"][to] = size;
         }
-        Ok(object)
+        ready(Ok(object)).boxed()
     }
 
     fn has_status(&self, _: &str) -> bool {
@@ -92,11 +93,21 @@ fn applied_items_take_their_order_and_others_keep_their_place() {
 fn ownership_follows_a_field_that_a_version_renames() {
     let rigs = Rigs::new("granular");
     let live = rigs.apply("one", None, json!({"size": 1, "note": "n"})).unwrap();
-    let live = rigs.convert(&live, "a/v2").unwrap();
-    let refusal = rigs.by("two", "a/v2").apply(Some(&live), rig("a/v2", json!({"count": 2})), false).unwrap_err();
+    let live = rigs.convert(&live, "a/v2").now_or_never().unwrap().unwrap();
+    let refusal = rigs
+        .by("two", "a/v2")
+        .apply(Some(&live), rig("a/v2", json!({"count": 2})), false)
+        .now_or_never()
+        .unwrap()
+        .unwrap_err();
     assert!(refusal.to_string().ends_with(r#"with "one": .spec.size"#), "{refusal}");
 
-    let moved = rigs.by("one", "a/v2").apply(Some(&live), rig("a/v2", json!({"count": 1})), false).unwrap();
+    let moved = rigs
+        .by("one", "a/v2")
+        .apply(Some(&live), rig("a/v2", json!({"count": 1})), false)
+        .now_or_never()
+        .unwrap()
+        .unwrap();
     assert_eq!(moved["spec"], json!({"count": 1}));
     assert_eq!(owners(&moved), ["one: .spec.count"]);
 }
@@ -117,7 +128,7 @@ fn updaters_are_capped_and_nothing_loses_its_owner() {
     for n in 10..40 {
         let mut new = live.clone().unwrap_or_else(|| rig("a/v1", json!({})));
         new["spec"]["selector"][n.to_string()] = "x".into();
-        rigs.by(&format!("writer-{n}"), "a/v1").update(live.as_ref(), &mut new);
+        rigs.by(&format!("writer-{n}"), "a/v1").update(live.as_ref(), &mut new).now_or_never().unwrap();
         live = Some(new);
     }
     let live = live.unwrap();
@@ -135,10 +146,13 @@ fn an_apply_to_the_scale_conflicts_forces_and_gives_up() {
     let [one, two] = [1, 2].map(|replicas| scale(json!({"replicas": replicas})));
     let scaler = rigs.by("scaler", "a/v2");
 
-    assert_eq!(scaler.apply_scale(&mut live, &one, two.clone(), false).unwrap_err().code(), 409);
-    assert_eq!(scaler.apply_scale(&mut live, &one, two.clone(), true).unwrap(), two);
+    assert_eq!(
+        scaler.apply_scale(&mut live, &one, two.clone(), false).now_or_never().unwrap().unwrap_err().code(),
+        409
+    );
+    assert_eq!(scaler.apply_scale(&mut live, &one, two.clone(), true).now_or_never().unwrap().unwrap(), two);
     assert_eq!(owners(&live), ["one: .spec.note", "scaler: .spec.count"]);
-    assert!(scaler.apply_scale(&mut live, &two, scale(json!({})), false).unwrap()["spec"]["replicas"].is_null());
+    assert!(scaler.apply_scale(&mut live, &two, scale(json!({})), false).now_or_never().unwrap().unwrap()["spec"]["replicas"].is_null());
     assert_eq!(owners(&live), ["one: .spec.note"]);
 }
 

@@ -11,22 +11,22 @@ use crate::semantics::codec::{MAX_DUPLICATES, Parsed, too_deep};
 /// Aliases may add as much to a document as a whole request body may hold.
 const MAX_ALIASED_BYTES: usize = 3 << 20;
 
-/// Each mend means reading the text again, so there is a limit both to their number and to the reading.
-const MAX_MENDS: usize = 64;
+/// Each repair means reading the text again, so there is a limit both to their number and to the reading.
+const MAX_REPAIRS: usize = 64;
 const MAX_REREAD_BYTES: usize = 8 << 20;
 
 /// Up to `limit` documents, each with the line on which it starts.
 pub(super) fn documents(text: &str, max_depth: usize, limit: usize) -> Result<Vec<(usize, Parsed)>, String> {
-    let (mut text, mut mends) = (Cow::Borrowed(text), 0);
+    let (mut text, mut repairs) = (Cow::Borrowed(text), 0);
     loop {
         let mut reader = Reader::new(&text, max_depth);
         let read: Result<_, _> = std::iter::from_fn(|| reader.document().transpose()).take(limit).collect();
-        let Some((range, replacement)) = reader.syntax_error.take().and_then(|error| mend(&error, &text)) else {
+        let Some((range, replacement)) = reader.syntax_error.take().and_then(|error| repair(&error, &text)) else {
             return read;
         };
         drop(reader);
-        mends += 1;
-        if mends > MAX_MENDS || mends * text.len() > MAX_REREAD_BYTES {
+        repairs += 1;
+        if repairs > MAX_REPAIRS || repairs * text.len() > MAX_REREAD_BYTES {
             return read;
         }
         text.to_mut().replace_range(range, replacement);
@@ -34,7 +34,7 @@ pub(super) fn documents(text: &str, max_depth: usize, limit: usize) -> Result<Ve
 }
 
 /// How to spell what Kubernetes accepts and YAML 1.2 does not: `[cat, -]` and `"text"#comment`.
-fn mend(error: &ScanError, text: &str) -> Option<(Range<usize>, &'static str)> {
+fn repair(error: &ScanError, text: &str) -> Option<(Range<usize>, &'static str)> {
     let at = error.marker().byte_offset()?;
     match (error.kind(), text.as_bytes().get(at)?) {
         (ErrorKind::PlainScalarStartsWithDashFlowIndicator, b'-') => Some((at..at + 1, "'-'")),

@@ -1,0 +1,105 @@
+//! What is served: the resources, their discovery and their OpenAPI documents.
+//!
+//! They are replaced together, so no request sees a resource that discovery does not have, or the reverse.
+
+mod resources;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+pub(crate) use resources::{Resources, ServedResource};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    api::table::Computed,
+    base::error::ServerError,
+    describe::{
+        discovery::{self, ActionSchema, Discovery},
+        openapi::OpenApi,
+    },
+    rest::Endpoint,
+};
+
+/// One resource, with all its versions.
+pub(crate) struct Entry {
+    pub endpoint: Arc<Endpoint>,
+    pub actions: Vec<ActionSchema>,
+    pub computed: Option<Computed>,
+    /// Off where the cluster publishes the same paths from a CRD: two copies break its `/openapi/v2`.
+    pub in_open_api: bool,
+}
+
+impl Entry {
+    fn describe(&self) -> discovery::Resource {
+        discovery::Resource {
+            definition: self.endpoint.definition.clone(),
+            verbs: self.endpoint.verbs,
+            actions: self.actions.clone(),
+        }
+    }
+}
+
+/// The catalogue at one moment. A request keeps the one that it began with.
+pub(crate) struct Snapshot {
+    pub resources: Resources,
+    pub discovery: Discovery,
+    pub open_api: OpenApi,
+}
+
+pub(crate) struct Catalogue {
+    current: ArcSwap<Snapshot>,
+    /// Each with the token that ends its watches. The lock lets one replacement run at a time.
+    entries: Mutex<Vec<(Arc<Entry>, CancellationToken)>>,
+    shutdown: CancellationToken,
+}
+
+impl Catalogue {
+    /// An empty one. `shutdown` ends the watches of every resource.
+    pub(crate) fn new(shutdown: CancellationToken) -> Result<Self, ServerError> {
+        Ok(Self { current: ArcSwap::from_pointee(Snapshot::of(&[])?), entries: Mutex::default(), shutdown })
+    }
+
+    pub(crate) fn current(&self) -> Arc<Snapshot> {
+        self.current.load_full()
+    }
+
+    /// Serves `entries` from now on, or changes nothing if their names clash.
+    ///
+    /// An entry that was there before keeps its watches. Those of any other end cleanly, as they do
+    /// when a CRD changes, and their clients resume them on the new definition.
+    pub(crate) fn replace(&self, entries: Vec<Arc<Entry>>) -> Result<(), ServerError> {
+        let mut served = self.entries.lock();
+        let with_token = |entry: Arc<Entry>| {
+            let earlier = served.iter().find(|(other, _)| Arc::ptr_eq(other, &entry));
+            earlier.cloned().unwrap_or_else(|| (entry, self.shutdown.child_token()))
+        };
+        let next: Vec<_> = entries.into_iter().map(with_token).collect();
+        self.current.store(Arc::new(Snapshot::of(&next)?));
+        for (entry, retired) in served.iter() {
+            if !next.iter().any(|(other, _)| Arc::ptr_eq(other, entry)) {
+                retired.cancel();
+            }
+        }
+        *served = next;
+        Ok(())
+    }
+}
+
+impl Snapshot {
+    fn of(entries: &[(Arc<Entry>, CancellationToken)]) -> Result<Self, ServerError> {
+        let mut resources = Resources::default();
+        let mut described = Vec::new();
+        let mut published = Vec::new();
+        for (entry, retired) in entries {
+            resources.add(entry, retired);
+            described.push(entry.describe());
+            if entry.in_open_api {
+                published.push(entry.describe());
+            }
+        }
+        Ok(Self { resources, discovery: Discovery::new(&described)?, open_api: OpenApi::new(&published) })
+    }
+}

@@ -1,0 +1,71 @@
+//! Finds the resource that a request names.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::Entry;
+use crate::{
+    api::{
+        auth::Attributes,
+        definition::Version,
+        table::{Computed, Table},
+    },
+    base::object::Encoded,
+    rest::{Endpoint, without_waiting},
+};
+
+/// Every served version of every resource, by plural name.
+#[derive(Default)]
+pub(crate) struct Resources(foldhash::HashMap<String, Vec<Arc<ServedResource>>>);
+
+/// One version of one resource.
+pub(crate) struct ServedResource {
+    pub endpoint: Arc<Endpoint>,
+    pub version: Arc<Version>,
+    pub table: Arc<Table>,
+    /// Fires when it is replaced or removed, or the server shuts down.
+    pub retired: CancellationToken,
+}
+
+impl Resources {
+    pub(super) fn add(&mut self, entry: &Entry, retired: &CancellationToken) {
+        let endpoint = &entry.endpoint;
+        for version in endpoint.definition.served() {
+            let computed = entry.computed.as_ref().map(|computed| in_storage_version(computed, endpoint));
+            let resource = ServedResource {
+                endpoint: endpoint.clone(),
+                version: version.clone(),
+                table: Arc::new(Table::new(version, computed)),
+                retired: retired.clone(),
+            };
+            self.0.entry(endpoint.definition.plural.clone()).or_default().push(Arc::new(resource));
+        }
+    }
+
+    /// The resource, if it has the subresource too.
+    pub(crate) fn find(&self, request: &Attributes) -> Option<&Arc<ServedResource>> {
+        self.parent(request).filter(|resource| match request.subresource() {
+            "" => true,
+            "status" => resource.version.status,
+            "scale" => resource.version.scale.is_some(),
+            action => resource.endpoint.action(action).is_some(),
+        })
+    }
+
+    /// The resource, whatever the subresource.
+    pub(crate) fn parent(&self, request: &Attributes) -> Option<&Arc<ServedResource>> {
+        let mut same_name = self.0.get(request.resource())?.iter();
+        same_name.find(|it| it.version.name == request.version && it.endpoint.definition.group == request.group)
+    }
+}
+
+/// Columns computed in code are given the Store's own type, whichever version is shown.
+fn in_storage_version(computed: &Computed, endpoint: &Arc<Endpoint>) -> Computed {
+    let cells = computed.cells.clone();
+    let endpoint = endpoint.clone();
+    let cells = move |object: &Encoded| {
+        cells(&without_waiting(endpoint.present(object.clone(), &endpoint.definition.storage))?)
+    };
+    Computed { columns: computed.columns.clone(), cells: Arc::new(cells) }
+}

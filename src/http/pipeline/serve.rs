@@ -1,0 +1,140 @@
+//! Runs what the route names, in the task where that is safe.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use hyper::body::Incoming;
+use tokio::time::timeout_at;
+use tower::ServiceExt;
+use tracing::Instrument;
+
+use super::{Answer, Handler, access::Caller, record::Record, route::Route, timed_out};
+use crate::{
+    api::{
+        context::Context,
+        store::{Capability, Verb},
+    },
+    base::error::{Error, Result},
+    catalogue::ServedResource,
+    http::{
+        render::{
+            reply::{Chunks, Content, Reply},
+            watch::while_valid,
+        },
+        request::{Request, refusal_syntax},
+        routes::self_review,
+        transport::connection::Connection,
+        verbs::Exchange,
+    },
+};
+
+/// A request that may go ahead.
+pub(super) struct Authorized {
+    pub request: Request,
+    pub body: Incoming,
+    pub caller: Caller,
+    pub ctx: Context,
+}
+
+/// The result of a verb.
+struct Performed {
+    reply: Reply,
+    /// Why it failed, beyond what the caller is told.
+    hidden_cause: Option<String>,
+}
+
+impl Handler {
+    pub(super) async fn serve(self: &Arc<Self>, route: Route, call: Authorized, record: &mut Record) -> Result<Answer> {
+        match route {
+            Route::NonResource => {
+                let request = http::Request::from_parts(call.request.head, call.body);
+                let Ok(response) = Box::pin(self.router.clone().oneshot(request)).await;
+                Ok(Answer::Routed(response))
+            }
+            Route::SelfReview => self_review::allow(call.body).await.map(Answer::Reply),
+            Route::Resource(resource) => self.serve_resource(resource, call, record).await.map(Answer::Reply),
+        }
+    }
+
+    async fn serve_resource(
+        self: &Arc<Self>,
+        resource: Arc<ServedResource>,
+        call: Authorized,
+        record: &mut Record,
+    ) -> Result<Reply> {
+        let is_revocable_watch = call.caller.revocable && call.request.info.verb == Some(Verb::Watch);
+        let credentials = is_revocable_watch.then(|| call.request.head.headers.clone());
+        // An action is the program's code, whatever its Store guarantees.
+        let is_action = resource.endpoint.action(call.ctx.request().subresource()).is_some();
+        let may_be_dropped = resource.endpoint.has(Capability::CancelSafe) && !is_action;
+
+        let Performed { mut reply, hidden_cause } = if call.request.info.is_mutating() && !may_be_dropped {
+            self.perform_to_the_end(resource, call, record).await?
+        } else {
+            self.perform(&resource, call).await
+        };
+        record.cause = hidden_cause;
+        if let Some(headers) = credentials
+            && let Content::Stream(events) = reply.content
+        {
+            reply.content = Content::Stream(self.while_authenticated(events, headers, record.connection.clone()));
+        }
+        Ok(reply)
+    }
+
+    /// Gives a write a task of its own, so that it is not dropped halfway if the client goes.
+    async fn perform_to_the_end(
+        self: &Arc<Self>,
+        resource: Arc<ServedResource>,
+        call: Authorized,
+        record: &mut Record,
+    ) -> Result<Performed> {
+        let handler = self.clone();
+        let seat = record.seat.take();
+        let write = Box::pin(async move {
+            let _seat = seat;
+            handler.perform(&resource, call).await
+        });
+        let write = timeout_at(record.started + self.limits.max_request_time(), write);
+        let write = self.abort.clone().run_until_cancelled_owned(write);
+        match self.tasks.spawn(write.in_current_span()).await {
+            Ok(Some(Ok(performed))) => Ok(performed),
+            Ok(_) => Err(timed_out()),
+            Err(_) => Err(Error::internal("the Store panicked")),
+        }
+    }
+
+    /// A refusal is made into a reply here, since it carries warnings too.
+    async fn perform(&self, resource: &ServedResource, call: Authorized) -> Performed {
+        let Authorized { request, body, mut ctx, .. } = call;
+        let exchange = Exchange { handler: self, resource, head: &request.head, query: &request.query, ctx: &mut ctx };
+        let mut performed = match exchange.serve(request.info.verb, body).await {
+            Ok(reply) => Performed { reply, hidden_cause: None },
+            Err(error) => {
+                let hidden_cause = error.hidden_cause();
+                let error = error.about(resource.endpoint.definition.subject(ctx.request().name()));
+                Performed { reply: Reply::refusal(&error, refusal_syntax(&request.head)), hidden_cause }
+            }
+        };
+        for warning in resource.version.warning.iter().chain(&ctx.warnings()) {
+            performed.reply.warn(warning);
+        }
+        performed
+    }
+
+    fn while_authenticated(
+        self: &Arc<Self>,
+        events: Chunks,
+        headers: HeaderMap,
+        connection: Arc<Connection>,
+    ) -> Chunks {
+        let handler = self.clone();
+        let headers = Arc::new(headers);
+        while_valid(events, move || {
+            let handler = handler.clone();
+            let headers = headers.clone();
+            let connection = connection.clone();
+            async move { handler.access.still_accepts(&connection, &headers).await }
+        })
+    }
+}

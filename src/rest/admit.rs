@@ -1,0 +1,76 @@
+//! The cluster's say in a write: namespace lifecycle, webhooks, policies and quota.
+//!
+//! The order of the phases is Kubernetes':
+//! <https://kubernetes.io/docs/reference/access-authn-authz/admission-controllers/#admission-control-phases>
+
+use std::collections::HashSet;
+
+use compact_str::CompactString;
+use serde_json::Value;
+
+use super::{Call, convert::prune, fields};
+use crate::{
+    api::admission::{Operation, Review},
+    base::error::Result,
+    semantics::apply,
+};
+
+impl Call<'_> {
+    pub(super) fn review<'a>(&'a self, operation: Operation, name: &'a str, old: Option<&'a Value>) -> Review<'a> {
+        let (api_version, kind) = (&self.version.api_version, &self.endpoint.definition.kind);
+        Review { ctx: self.ctx, operation, name, api_version, kind, old, versions: self }
+    }
+
+    /// For a create or an update.
+    pub(super) async fn mutating_admission(self, old: Option<&Value>, new: &mut Value) -> Result<()> {
+        self.drop_repeated_owners(new);
+        let Some(admission) = self.admission else { return Ok(()) };
+        let name = CompactString::from(fields::meta(new, "name"));
+        let review = self.review(operation(old), &name, old);
+        let managed = if admission.may_mutate(review) { new["metadata"]["managedFields"].clone() } else { Value::Null };
+        if admission.mutate(review, Some(new)).await? {
+            prune(new, self.version)?;
+            self.drop_repeated_owners(new);
+            self.version.schema.apply_defaults(new);
+            if new["metadata"].get("managedFields").is_some_and(|changed| !apply::is_valid(changed)) {
+                self.ctx.warn(".metadata.managedFields was in an invalid state after admission; the change was undone");
+                fields::set(fields::metadata(new), "managedFields", managed);
+            }
+            self.ensure_namespace(new)?;
+        }
+        Ok(())
+    }
+
+    /// Only exact repeats go: two references that share no more than a uid both stay.
+    fn drop_repeated_owners(self, object: &mut Value) {
+        let owners = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("ownerReferences"));
+        let Some(owners) = owners.and_then(Value::as_array_mut).filter(|owners| owners.len() > 1) else { return };
+        let (mut seen, mut repeated) = (HashSet::new(), Vec::new());
+        owners.retain(|owner| {
+            let first = seen.insert(owner.clone());
+            repeated.extend(owner["uid"].as_str().filter(|_| !first).map(str::to_owned));
+            first
+        });
+        if !repeated.is_empty() {
+            let uids = repeated.join(", ");
+            self.ctx.warn(format!(".metadata.ownerReferences contains duplicate entries, which were dropped: {uids}"));
+        }
+    }
+
+    /// Both phases of admission, for a request that stores no new object.
+    pub(super) async fn admit_unstored(self, review: Review<'_>, mut object: Option<&mut Value>) -> Result<()> {
+        let Some(admission) = self.admission else { return Ok(()) };
+        admission.mutate(review, object.as_deref_mut()).await?;
+        admission.validate(review, object.as_deref()).await
+    }
+
+    /// For a create or an update.
+    pub(super) async fn validating_admission(self, old: Option<&Value>, new: &Value) -> Result<()> {
+        let Some(admission) = self.admission else { return Ok(()) };
+        admission.validate(self.review(operation(old), fields::meta(new, "name"), old), Some(new)).await
+    }
+}
+
+fn operation(old: Option<&Value>) -> Operation {
+    if old.is_some() { Operation::Update } else { Operation::Create }
+}

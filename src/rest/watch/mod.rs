@@ -1,0 +1,128 @@
+//! A Store's changes as one client sees them.
+//!
+//! The rules are at <https://kubernetes.io/docs/reference/using-api/api-concepts/#semantics-for-watch>.
+
+mod selection;
+mod start;
+
+use std::{
+    pin::Pin,
+    task::{self, Poll, ready},
+};
+
+use compact_str::CompactString;
+use futures::{Stream, StreamExt};
+
+use self::selection::Selection;
+use super::{Page, filter::MAX_SKIPPED};
+use crate::{
+    api::watch::{Event, Watch},
+    base::{error::Result, object::Encoded},
+};
+
+/// What comes before the changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WatchStart {
+    Nothing,
+    Objects,
+    /// The objects, then the bookmark that informers wait for.
+    ObjectsAndBookmark,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EventType {
+    Added,
+    Modified,
+    Deleted,
+}
+
+impl EventType {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Added => "ADDED",
+            Self::Modified => "MODIFIED",
+            Self::Deleted => "DELETED",
+        }
+    }
+}
+
+pub(crate) enum WatchEvent {
+    Object(EventType, Encoded),
+    Bookmark { version: String, ends_initial_events: bool },
+}
+
+pub(crate) struct Watcher {
+    /// What is left of the objects that existed at the start.
+    initial: Option<Box<InitialEvents>>,
+    changes: Watch<Encoded>,
+    selection: Selection,
+    /// Everything up to here has been sent or passed over.
+    progress: Option<CompactString>,
+}
+
+struct InitialEvents {
+    objects: Page,
+    ends_with_bookmark: bool,
+}
+
+impl Watcher {
+    /// A bookmark for how far the watch has come, once the initial events are over.
+    pub(crate) fn bookmark(&self) -> Option<WatchEvent> {
+        if self.initial.is_some() {
+            return None;
+        }
+        let from_store = self.changes.progress.as_ref().and_then(|progress| progress());
+        let version = match from_store {
+            Some(version) => version.to_string(),
+            None => self.progress.clone()?.into(),
+        };
+        Some(WatchEvent::Bookmark { version, ends_initial_events: false })
+    }
+
+    /// `None` once there are no more.
+    fn poll_initial(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Result<WatchEvent>>> {
+        let Some(initial) = &mut self.initial else { return Poll::Ready(None) };
+        if let Some(object) = ready!(initial.objects.poll_next_unpin(cx)?) {
+            return Poll::Ready(Some(Ok(WatchEvent::Object(EventType::Added, object))));
+        }
+        let version = initial.objects.meta().resource_version.clone();
+        let ends_with_bookmark = initial.ends_with_bookmark;
+        self.initial = None;
+        self.progress = Some(version.as_str().into());
+        Poll::Ready(ends_with_bookmark.then_some(Ok(WatchEvent::Bookmark { version, ends_initial_events: true })))
+    }
+
+    fn translate(&mut self, event: Event<Encoded>) -> Result<Option<WatchEvent>> {
+        if let Some(version) = event.object().and_then(Encoded::resource_version) {
+            self.progress = Some(version.into());
+        }
+        match event {
+            Event::Added(object) => self.selection.event_for(EventType::Added, None, object),
+            Event::Modified(object) => self.selection.event_for(EventType::Modified, None, object),
+            Event::Changed { old, new } => self.selection.event_for(EventType::Modified, Some(old), new),
+            Event::Deleted(object) => self.selection.event_for(EventType::Deleted, None, object),
+            Event::Bookmark(version) => {
+                self.progress = Some(version.into());
+                Ok(self.bookmark())
+            }
+        }
+    }
+}
+
+impl Stream for Watcher {
+    type Item = Result<WatchEvent>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Some(event) = ready!(self.poll_initial(cx)) {
+            return Poll::Ready(Some(event));
+        }
+        for _ in 0..MAX_SKIPPED {
+            let Some(event) = ready!(self.changes.poll_next_unpin(cx)?) else { return Poll::Ready(None) };
+            if let Some(event) = self.translate(event)? {
+                return Poll::Ready(Some(Ok(event)));
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
