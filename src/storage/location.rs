@@ -31,6 +31,14 @@ impl Location {
         Self::Postgres(target.map(Box::new).map_err(|problem| format!("the PostgreSQL URL is not valid: {problem}")))
     }
 
+    #[cfg(feature = "postgres")]
+    fn checked(self) -> Result<Self, ServerError> {
+        match self {
+            Self::Postgres(Err(problem)) => Err(ServerError::new(problem)),
+            location => Ok(location),
+        }
+    }
+
     /// Fills `cache` from the database, and returns what keeps the two in step.
     pub(super) async fn open(&self, cache: Arc<Cache>) -> Result<Box<dyn Backend>, ServerError> {
         let backend: Result<Box<dyn Backend>, String> = match self {
@@ -51,22 +59,25 @@ impl FromStr for Location {
     type Err = ServerError;
 
     fn from_str(text: &str) -> Result<Self, ServerError> {
+        // A Secret that was made from a file brings the file's byte order mark and final newline.
+        let trimmed = text.trim_start_matches('\u{FEFF}').trim_ascii();
         // The text is never quoted back: a mistyped URL still holds its password.
-        let problem = match text.split_once(':') {
-            None if text == "memory" => return Ok(Self::memory()),
+        let problem = match trimmed.split_once(':') {
+            #[cfg(feature = "postgres")]
+            _ if super::postgres::Target::has_keywords(trimmed) => return Self::postgres(trimmed).checked(),
+            None if trimmed == "memory" => return Ok(Self::memory()),
             Some(("sqlite", "")) => "the store names no file: write sqlite:PATH",
             Some(("sqlite", ":memory:")) => "for a store that is not kept, write memory",
             #[cfg(feature = "sqlite")]
-            Some(("sqlite", path)) => return Ok(Self::Sqlite(path.into())),
+            Some(("sqlite", path)) => {
+                // A file whose name does end in a space or a newline keeps its data.
+                let exact = text.strip_prefix("sqlite:").filter(|exact| std::path::Path::new(exact).exists());
+                return Ok(Self::Sqlite(exact.unwrap_or(path).into()));
+            }
             #[cfg(not(feature = "sqlite"))]
             Some(("sqlite", _)) => "this build has no SQLite: turn on kube-delegate's feature `sqlite`",
             #[cfg(feature = "postgres")]
-            Some(("postgres" | "postgresql", _)) => {
-                return match Self::postgres(text) {
-                    Self::Postgres(Err(problem)) => Err(ServerError::new(problem)),
-                    location => Ok(location),
-                };
-            }
+            Some(("postgres" | "postgresql", _)) => return Self::postgres(trimmed).checked(),
             #[cfg(not(feature = "postgres"))]
             Some(("postgres" | "postgresql", _)) => {
                 "this build has no PostgreSQL: turn on kube-delegate's feature `postgres`"

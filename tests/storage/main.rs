@@ -6,6 +6,7 @@ mod support;
 mod growth;
 mod import;
 mod postgres;
+mod postgres_setups;
 mod postgres_tls;
 mod relay;
 mod replicas;

@@ -48,6 +48,9 @@ async fn sslmode_means_what_it_does_to_libpq() {
         (right, "sslmode=verify-full&sslrootcert=missing.crt".into(), Some("correct the path")),
         (right, "user=certified".into(), Some("client certificate")),
         (right, format!("user=certified&{identity}"), None),
+        (right, format!("user=certified&{identity}&sslcertmode=disable"), Some("client certificate")),
+        (right, "ssl=true&ssl_min_protocol_version=TLSv1.3".into(), None),
+        (right, "requiressl=1&ssl_max_protocol_version=TLSv1.2&sslsni=0".into(), None),
     ] {
         let url = format!("postgres://postgres@{host}:{}/postgres?hostaddr=127.0.0.1&{query}", postgres.port);
         assert_opens(&url, refused_for).await;
@@ -64,11 +67,14 @@ fn no_password_is_logged() {
     let port = postgres.port;
     let url = |credentials: &str, database: &str| format!("postgres://{credentials}@127.0.0.1:{port}/{database}");
 
+    let passfile = scratch().write("pgpass", format!("127.0.0.1:{port}:*:app:right-secret\r\n"));
     let mut logs = Vec::new();
     for (url, env, expected) in [
         (url("app:wrong-secret", "postgres"), &[][..], "password authentication failed"),
         (url("app", "postgres?password=wrong-secret"), &[], "password authentication failed"),
         (url("app", "missing"), &[("PGPASSWORD", "right-secret")], "does not exist"),
+        (url("app", "missing"), &[("PGPASSWORD", "right-secret\n")], "createdb"),
+        (url("app", "missing"), &[("PGPASSFILE", passfile.to_str().unwrap())], "createdb"),
         (url("app:right-secret", "postgres?colour=blue"), &[], "colour"),
         (url("app:right@secret", "postgres"), &[], "%40"),
     ] {

@@ -72,6 +72,18 @@ impl Postgres {
         path
     }
 
+    /// Runs PgBouncer in front of it with these settings, and gives what `url` becomes.
+    pub fn pooler(&self, url: &str, settings: &str) -> (Process, String) {
+        let port = free_port();
+        let databases = format!("[databases]\n* = host=127.0.0.1 port={} user=postgres", self.port);
+        let listen = format!("listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any");
+        let file = self.write(&unique("pooler"), &format!("{databases}\n[pgbouncer]\n{listen}\n{settings}\n"));
+        let program = std::env::var("PGBOUNCER").unwrap_or("/usr/sbin/pgbouncer".into());
+        let mut process = Process::spawn(self.command(&program).arg(file));
+        process.wait_until(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        (process, url.replace(&format!(":{}/", self.port), &format!(":{port}/")))
+    }
+
     /// Stops it as a crash would: connections drop, and the next start runs recovery.
     pub fn stop(&mut self) {
         if let Some(mut process) = self.process.take() {
@@ -93,7 +105,8 @@ impl Postgres {
         format!("postgres://postgres@127.0.0.1:{}/{database}", self.port)
     }
 
-    fn command(&self, program: &str) -> Command {
+    /// One of PostgreSQL's programs, such as `pg_dump`, run in the data folder as its owner.
+    pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(binaries().join(program));
         command.current_dir(self.data.path()).env("HOME", self.data.path());
         if let Some(owner) = self.owner {

@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 use tokio_postgres::{AsyncMessage, Client, error::SqlState};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Target;
-use crate::{base::error::chain, storage::record::Damage};
+use super::{Target, target::describe};
+use crate::storage::record::Damage;
 
 /// A connection that takes longer than this to answer is given up.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -44,9 +44,7 @@ impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.as_db_error() {
             Some(error) if *error.code() == SqlState::DISK_FULL => Self::DiskFull,
-            // Without its detail, which may quote a row.
-            Some(error) => Self::Other(error.message().into()),
-            None => Self::Other(chain(&error)),
+            _ => Self::Other(describe(&error)),
         }
     }
 }
@@ -77,8 +75,7 @@ impl News {
 
 impl Connection {
     pub(super) async fn open(target: &Target) -> Result<Self, Failure> {
-        let connector = target.tls.connector().map_err(|error| Failure::Other(chain(&*error)))?;
-        let (client, mut socket) = timed(target.config.connect(connector)).await?;
+        let (client, mut socket) = target.connect().await.map_err(Failure::Other)?;
         let news = Arc::new(News::default());
         let heard = news.clone();
         let driver = tokio::spawn(async move {

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme, SupportedProtocolVersion,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -11,10 +11,15 @@ use rustls::{
     crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
+    version::{TLS12, TLS13},
 };
-use tokio_postgres::config::SslMode;
+use tokio_postgres::{
+    Config,
+    config::{SslMode, SslNegotiation},
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::target::Parameters;
 use crate::base::{
     error::{BoxError, ServerError},
     tls,
@@ -32,54 +37,71 @@ enum Mode {
     VerifyFull,
 }
 
+/// The minor numbers of the versions of TLS that libpq has names for. Only 1.2 and 1.3 are spoken.
+const VERSIONS: [(&str, u8); 4] = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
+
 #[derive(Clone)]
 pub(super) struct Tls {
     mode: Mode,
+    negotiation: SslNegotiation,
     roots: Option<String>,
     /// The files of a client certificate and its key.
     identity: Option<(String, String)>,
+    versions: Vec<&'static SupportedProtocolVersion>,
+    sends_name: bool,
 }
 
 impl Tls {
-    pub(super) const PARAMETERS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
-
-    pub(super) fn new(parameter: impl Fn(&str) -> Option<String>) -> Result<Self, &'static str> {
-        let [mode, roots, cert, key] = Self::PARAMETERS.map(parameter);
-        let system = roots.as_deref() == Some(SYSTEM);
-        let mode = match mode.as_deref() {
-            None if system => Mode::VerifyFull,
-            Some("verify-full") => Mode::VerifyFull,
-            _ if system => return Err("sslrootcert=system needs sslmode=verify-full"),
-            Some("verify-ca") => Mode::VerifyCa,
-            Some("require") => Mode::Require,
-            None | Some("prefer" | "allow") => Mode::Prefer,
-            Some("disable") => Mode::Disable,
-            Some(_) => return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full"),
+    pub(super) fn new(parameters: &Parameters) -> Result<Self, String> {
+        let roots = parameters.get("sslrootcert").map(str::to_owned);
+        let modes = [
+            ("disable", Mode::Disable),
+            ("allow", Mode::Prefer),
+            ("prefer", Mode::Prefer),
+            ("require", Mode::Require),
+            ("verify-ca", Mode::VerifyCa),
+            ("verify-full", Mode::VerifyFull),
+        ];
+        let mode = match (parameters.choice("sslmode", &modes)?, roots.as_deref()) {
+            (None | Some(Mode::VerifyFull), Some(SYSTEM)) => Mode::VerifyFull,
+            (Some(_), Some(SYSTEM)) => return Err("sslrootcert=system needs sslmode=verify-full".into()),
+            (mode, _) => mode.unwrap_or(Mode::Prefer),
         };
-        if cert.is_some() != key.is_some() {
-            return Err("give sslcert and sslkey together");
+        let negotiations = [("postgres", SslNegotiation::Postgres), ("direct", SslNegotiation::Direct)];
+        let negotiation = parameters.choice("sslnegotiation", &negotiations)?.unwrap_or(SslNegotiation::Postgres);
+        if negotiation == SslNegotiation::Direct && mode == Mode::Prefer {
+            return Err("sslnegotiation=direct needs sslmode=require, verify-ca or verify-full".into());
         }
-        Ok(Self { mode, roots, identity: cert.zip(key) })
+        let may_identify = parameters.choice("sslcertmode", &[("allow", true), ("disable", false)])?;
+        let identity = match (parameters.get("sslcert"), parameters.get("sslkey")) {
+            _ if may_identify == Some(false) => None,
+            (Some(cert), Some(key)) => Some((cert.to_owned(), key.to_owned())),
+            (None, None) => None,
+            _ => return Err("give sslcert and sslkey together".into()),
+        };
+        let sends_name = parameters.choice("sslsni", &[("0", false), ("1", true)])?.unwrap_or(true);
+        Ok(Self { mode, negotiation, roots, identity, versions: versions(parameters)?, sends_name })
     }
 
     /// A Unix socket never has TLS.
-    pub(super) fn negotiation(&self, over_network: bool) -> SslMode {
-        match self.mode {
+    pub(super) fn configure(&self, config: &mut Config, over_network: bool) {
+        config.ssl_negotiation(self.negotiation).ssl_mode(match self.mode {
             Mode::Prefer if over_network => SslMode::Prefer,
             Mode::Require | Mode::VerifyCa | Mode::VerifyFull if over_network => SslMode::Require,
             _ => SslMode::Disable,
-        }
+        });
     }
 
     /// Reads the files anew, so that each connection uses the certificates of the day.
     pub(super) fn connector(&self) -> Result<MakeRustlsConnect, BoxError> {
-        let (provider, trusted) = (tls::provider(), self.trusted()?);
+        let provider = tls::provider();
+        let trusted = self.trusted()?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().flatten().cloned());
         let algorithms = provider.signature_verification_algorithms;
         let verifier = Verifier { trusted, roots, check_name: self.mode == Mode::VerifyFull, algorithms };
         let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
+            .with_protocol_versions(&self.versions)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &self.identity {
@@ -91,6 +113,7 @@ impl Tls {
             }
             None => builder.with_no_client_auth(),
         };
+        config.enable_sni = self.sends_name;
         config.alpn_protocols = vec![b"postgresql".into()];
         Ok(MakeRustlsConnect::new(config))
     }
@@ -110,6 +133,17 @@ impl Tls {
             },
         }
     }
+}
+
+fn versions(parameters: &Parameters) -> Result<Vec<&'static SupportedProtocolVersion>, String> {
+    let oldest = parameters.choice("ssl_min_protocol_version", &VERSIONS)?.unwrap_or(0);
+    let newest = parameters.choice("ssl_max_protocol_version", &VERSIONS)?.unwrap_or(u8::MAX);
+    let allowed = [(2, &TLS12), (3, &TLS13)].into_iter().filter(|(minor, _)| (oldest..=newest).contains(minor));
+    let versions: Vec<_> = allowed.map(|(_, version)| version).collect();
+    if versions.is_empty() {
+        return Err("ssl_min_protocol_version and ssl_max_protocol_version must allow TLSv1.2 or TLSv1.3".into());
+    }
+    Ok(versions)
 }
 
 fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>, BoxError> {
