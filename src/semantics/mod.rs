@@ -8,3 +8,4 @@ pub(crate) mod metadata;
 pub(crate) mod patch;
 pub(crate) mod schema;
 pub(crate) mod selector;
+pub(crate) mod text;

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use kube::{
     Api,
@@ -17,8 +18,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::base::{error::chain, object::key_of};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// The pauses between attempts to read the cluster. They stay short, since writes may be waiting.
+pub(super) const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_max_delay(Duration::from_secs(2))
+    .with_jitter()
+    .without_max_times();
 
 /// By `name`, or by `namespace/name`.
 pub(super) type Objects<T> = BTreeMap<Box<str>, T>;
@@ -50,7 +55,9 @@ impl<T: Send + Sync + 'static> Mirror<T> {
         let (api, shared) = (Api::<DynamicObject>::all_with(client.clone(), resource), state.clone());
         let task = tokio::spawn(async move {
             let watch = || watcher(api.clone(), watcher::Config::default()).boxed();
-            let (mut events, mut listed, mut backoff) = (watch(), Objects::new(), Backoff::new());
+            let mut events = watch();
+            let mut listed = Objects::new();
+            let mut pauses = BACKOFF.build();
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Init) => listed.clear(),
@@ -65,6 +72,7 @@ impl<T: Send + Sync + 'static> Mirror<T> {
                     Ok(Event::Apply(object)) => {
                         let (key, kept) = (key(&object), digest(object));
                         shared.write().set(key, kept);
+                        pauses = BACKOFF.build();
                         changed();
                     }
                     Ok(Event::Delete(object)) => {
@@ -78,7 +86,7 @@ impl<T: Send + Sync + 'static> Mirror<T> {
                         if code(&error) == Some(403) {
                             events = watch();
                         }
-                        backoff.pause().await;
+                        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
                     }
                 }
             }
@@ -147,24 +155,6 @@ fn code(error: &watcher::Error) -> Option<u16> {
         | WatchFailed(kube::Error::Api(status))
         | WatchError(status) => Some(status.code),
         _ => None,
-    }
-}
-
-/// Pauses that grow while failures follow each other closely. They stay short, since writes may be waiting.
-pub(super) struct Backoff {
-    next: Duration,
-    last: Instant,
-}
-
-impl Backoff {
-    pub(super) fn new() -> Self {
-        Self { next: FIRST_PAUSE, last: Instant::now() }
-    }
-
-    pub(super) async fn pause(&mut self) {
-        let pause = if self.last.elapsed() > 10 * LONGEST_PAUSE { FIRST_PAUSE } else { self.next };
-        tokio::time::sleep(pause.mul_f32(1.0 + fastrand::f32() / 4.0)).await;
-        *self = Self { next: (pause * 2).min(LONGEST_PAUSE), last: Instant::now() };
     }
 }
 

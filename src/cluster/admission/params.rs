@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use backon::Retryable;
 use kube::{
     api::{DynamicObject, GroupVersionKind, TypeMeta},
     discovery::{Scope, pinned_kind},
@@ -16,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     matcher::Selector,
-    mirror::{Backoff, Mirror, Objects, wait_until},
+    mirror::{BACKOFF, Mirror, Objects, wait_until},
 };
 
 /// How long a write waits for a new kind of params to load, as in Go.
@@ -81,20 +82,17 @@ impl Params {
 
 /// The kind's CRD may be installed after the policy.
 async fn discover(client: kube::Client, kind: GroupVersionKind, discovery: Arc<Discovery>) {
-    let mut backoff = Backoff::new();
-    let (resource, capabilities) = loop {
-        match pinned_kind(&client, &kind).await {
-            Ok(found) => break found,
-            Err(error) if discovery.failed.set(()).is_ok() => {
-                let (api_version, kind) = (kind.api_version(), &kind.kind);
-                tracing::warn!(
-                    "cannot find {kind} in {api_version}, a policy's paramKind, and will try again: {error}"
-                );
-            }
-            Err(_) => {}
+    let complain = |error: &kube::Error, _| {
+        if discovery.failed.set(()).is_ok() {
+            let api_version = kind.api_version();
+            tracing::warn!(
+                "cannot find {} in {api_version}, a policy's paramKind, and will try again: {error}",
+                kind.kind
+            );
         }
-        backoff.pause().await;
     };
+    let find = || pinned_kind(&client, &kind);
+    let Ok((resource, capabilities)) = find.retry(BACKOFF).notify(complain).await else { return };
     let types = TypeMeta { api_version: kind.api_version(), kind: kind.kind.clone() };
     let digest = move |mut object: DynamicObject| {
         (object.types, object.metadata.managed_fields) = (Some(types.clone()), None);

@@ -1,5 +1,5 @@
 use super::library::{Function, Search};
-use crate::semantics::schema::Pattern;
+use crate::semantics::text::Pattern;
 
 #[derive(Debug)]
 pub(super) enum Expr {

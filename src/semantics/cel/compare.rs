@@ -5,12 +5,11 @@ use std::{cmp::Ordering, hash::BuildHasher};
 use foldhash::{HashMap, fast::FixedState};
 
 use super::{
-    Error, Result,
+    Error, ListIdentity, Result,
     cost::Meter,
     fail,
     value::{List, Val},
 };
-use crate::semantics::schema::ListType;
 
 pub(super) fn equal(left: &Val, right: &Val, meter: &mut Meter) -> Result<bool> {
     meter.bytes(1)?;
@@ -45,7 +44,7 @@ fn equal_lists(left: &List, right: &List, meter: &mut Meter) -> Result<bool> {
         if equal(&left.get(index, meter)?, &right.get(index, meter)?, meter)? {
             continue;
         }
-        if left.node().is_none_or(|node| node.list_type == ListType::Atomic) {
+        if left.schema().is_none_or(|schema| schema.list_identity() == ListIdentity::Position) {
             return Ok(false);
         }
         let items = Set::of(left, meter)?;

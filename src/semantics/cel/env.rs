@@ -1,12 +1,12 @@
 use serde_json::Value;
 
 use super::{
-    Checks, Error, Program, Result,
+    Checks, Error, Program, Result, Schema,
     cost::Meter,
     fail,
     value::{List, Map, Val},
 };
-use crate::semantics::schema::{Node, Pattern};
+use crate::semantics::text::Pattern;
 
 /// How tall the expressions that wait on each other's `variables` may be together, and the values that they build.
 const MAX_HEIGHT: usize = 300;
@@ -24,8 +24,8 @@ pub(crate) struct Env<'a> {
 
 #[derive(Clone, Copy)]
 enum Binding<'a> {
-    Json(&'a Value, Option<&'a Node>),
-    Optional(Option<&'a Value>, Option<&'a Node>),
+    Json(&'a Value, Option<&'a dyn Schema>),
+    Optional(Option<&'a Value>, Option<&'a dyn Schema>),
     Authorizer(&'a Checks),
 }
 
@@ -45,12 +45,17 @@ impl<'a> Env<'a> {
     }
 
     /// Sets or replaces a variable. A schema gives numbers, times, bytes, sets and property names their meaning.
-    pub(crate) fn bind(&mut self, name: &'static str, value: &'a Value, schema: Option<&'a Node>) {
+    pub(crate) fn bind(&mut self, name: &'static str, value: &'a Value, schema: Option<&'a dyn Schema>) {
         self.set(name, Binding::Json(value, schema));
     }
 
     /// Sets a variable of CEL's optional type.
-    pub(crate) fn bind_optional(&mut self, name: &'static str, value: Option<&'a Value>, schema: Option<&'a Node>) {
+    pub(crate) fn bind_optional(
+        &mut self,
+        name: &'static str,
+        value: Option<&'a Value>,
+        schema: Option<&'a dyn Schema>,
+    ) {
         self.set(name, Binding::Optional(value, schema));
     }
 
@@ -101,9 +106,9 @@ impl<'a> Env<'a> {
     pub(super) fn global(&mut self, name: &str) -> Result<Val<'a>> {
         self.meter.steps(1)?;
         match self.globals.iter().find(|(known, _)| *known == name).map(|(_, binding)| *binding) {
-            Some(Binding::Json(value, node)) => Val::json(value, node, &mut self.meter),
-            Some(Binding::Optional(value, node)) => {
-                value.map(|value| Val::json(value, node, &mut self.meter)).transpose().map(Val::optional)
+            Some(Binding::Json(value, schema)) => Val::json(value, schema, &mut self.meter),
+            Some(Binding::Optional(value, schema)) => {
+                value.map(|value| Val::json(value, schema, &mut self.meter)).transpose().map(Val::optional)
             }
             Some(Binding::Authorizer(checks)) => Ok(Val::Authorizer(checks, Default::default())),
             None if name == "variables" => Ok(Val::Variables),

@@ -5,7 +5,7 @@ use super::{
     library::{self, MAX_ARGUMENTS, Search},
     value::{Entries, Val},
 };
-use crate::semantics::schema::Pattern;
+use crate::semantics::text::Pattern;
 
 const LIST_COST: usize = 10;
 const MAP_COST: usize = 30;

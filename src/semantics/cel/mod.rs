@@ -12,6 +12,7 @@ mod eval;
 mod lexer;
 mod library;
 mod parser;
+mod schema;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -20,6 +21,7 @@ use std::fmt;
 
 pub(crate) use env::Env;
 pub(crate) use library::{Answer, Checks, Question};
+pub(crate) use schema::{ListIdentity, Schema};
 
 /// A compiled expression.
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use super::{
     library::{self, Search},
     value::TYPE_NAMES,
 };
-use crate::semantics::schema::Pattern;
+use crate::semantics::text::Pattern;
 
 // Both are Kubernetes' limits. The second also bounds the stack, here and in evaluation.
 const MAX_CHARACTERS: usize = 100_000;

@@ -7,16 +7,13 @@ use jiff::civil::DateTime;
 use serde_json::Value;
 
 use super::{
-    Error, Result,
+    Error, Result, Schema,
     ast::{Field, Literal},
     cost::Meter,
     fail,
     library::{Answer, Checks, Quantity, Question},
 };
-use crate::{
-    base::timestamp,
-    semantics::schema::{Node, Type, format},
-};
+use crate::{base::timestamp, semantics::text::format};
 
 #[derive(Clone)]
 pub(super) enum Val<'a> {
@@ -77,14 +74,14 @@ pub(super) enum Text<'a> {
 /// Each kind carries the list's schema, if it has one: sets and map lists ignore order.
 #[derive(Clone)]
 pub(super) enum List<'a> {
-    Json(&'a [Value], Option<&'a Node>),
-    Built(Rc<Vec<Val<'a>>>, Option<&'a Node>),
+    Json(&'a [Value], Option<&'a dyn Schema>),
+    Built(Rc<Vec<Val<'a>>>, Option<&'a dyn Schema>),
 }
 
 /// A map or an object.
 #[derive(Clone)]
 pub(super) enum Map<'a> {
-    Json(&'a serde_json::Map<String, Value>, Option<&'a Node>),
+    Json(&'a serde_json::Map<String, Value>, Option<&'a dyn Schema>),
     Built(Rc<Entries<'a>>),
 }
 
@@ -139,20 +136,20 @@ impl<'a> Val<'a> {
         })
     }
 
-    pub(super) fn json(value: &'a Value, node: Option<&'a Node>, meter: &mut Meter) -> Result<Self> {
+    pub(super) fn json(value: &'a Value, schema: Option<&'a dyn Schema>, meter: &mut Meter) -> Result<Self> {
         Ok(match value {
             Value::Null => Self::Null,
             Value::Bool(value) => Self::Bool(*value),
             Value::Number(number) => match number.as_i64() {
-                Some(value) if node.is_none_or(|node| node.r#type != Some(Type::Number)) => Self::Int(value),
+                Some(value) if !schema.is_some_and(Schema::is_double) => Self::Int(value),
                 _ => Self::Double(number.as_f64().unwrap_or_default()),
             },
-            Value::String(text) => match node.and_then(Node::format) {
+            Value::String(text) => match schema.and_then(Schema::string_format) {
                 Some(format @ ("byte" | "date" | "date-time" | "duration")) => Self::formatted(text, format, meter)?,
                 _ => Self::String(Text::Borrowed(text)),
             },
-            Value::Array(items) => Self::List(List::Json(items, node)),
-            Value::Object(fields) => Self::Map(Map::Json(fields, node)),
+            Value::Array(items) => Self::List(List::Json(items, schema)),
+            Value::Object(fields) => Self::Map(Map::Json(fields, schema)),
         })
     }
 
@@ -229,15 +226,15 @@ impl<'a> List<'a> {
         }
     }
 
-    pub(super) fn node(&self) -> Option<&'a Node> {
-        let (Self::Json(_, node) | Self::Built(_, node)) = self;
-        *node
+    pub(super) fn schema(&self) -> Option<&'a dyn Schema> {
+        let (Self::Json(_, schema) | Self::Built(_, schema)) = self;
+        *schema
     }
 
     pub(super) fn get(&self, index: usize, meter: &mut Meter) -> Result<Val<'a>> {
         let item = match self {
-            Self::Json(items, node) => {
-                items.get(index).map(|item| Val::json(item, node.and_then(|node| node.items.as_deref()), meter))
+            Self::Json(items, schema) => {
+                items.get(index).map(|item| Val::json(item, schema.and_then(Schema::item), meter))
             }
             Self::Built(items, _) => items.get(index).cloned().map(Ok),
         };
@@ -261,7 +258,7 @@ impl<'a> Map<'a> {
     /// `map.field`. An object's property is spelled with escapes, and is absent if it is null.
     pub(super) fn field(&self, field: &Field, meter: &mut Meter) -> Result<Option<Val<'a>>> {
         match self {
-            Self::Json(_, Some(node)) if !node.properties.is_empty() => {
+            Self::Json(_, Some(schema)) if schema.has_properties() => {
                 Ok(self.named(&field.property, meter)?.filter(|value| !matches!(value, Val::Null)))
             }
             _ => self.named(&field.name, meter),
@@ -271,9 +268,9 @@ impl<'a> Map<'a> {
     pub(super) fn named(&self, name: &str, meter: &mut Meter) -> Result<Option<Val<'a>>> {
         meter.skim(name)?;
         match self {
-            Self::Json(fields, node) => fields
+            Self::Json(fields, schema) => fields
                 .get(name)
-                .map(|value| Val::json(value, node.and_then(|node| node.member(name)), meter))
+                .map(|value| Val::json(value, schema.and_then(|schema| schema.field(name)), meter))
                 .transpose(),
             Self::Built(entries) => Ok(entries.get(&Key::String(name.into())).map(|(_, value)| value.clone())),
         }

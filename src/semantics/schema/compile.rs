@@ -9,17 +9,19 @@ use serde_json::Value;
 use super::{
     ListType, Node, Type,
     constraints::{Constraints, Format, Limit, Size},
-    format,
     node::Contains,
     path::Path,
-    pattern::Pattern,
     rules::{self, Declaration, Rule},
     validate::Scope,
     values,
 };
 use crate::{
     base::error::Cause,
-    semantics::{cel::Program, codec},
+    semantics::{
+        cel::Program,
+        codec,
+        text::{Pattern, format},
+    },
 };
 
 const UNSUPPORTED: [&str; 7] =

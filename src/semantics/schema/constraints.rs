@@ -2,7 +2,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Node, pattern::Pattern};
+use super::Node;
+use crate::semantics::text::Pattern;
 
 /// What a node demands of a value, beyond its type.
 #[derive(Debug, Default)]

@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{constraints::Constraints, rules::Rule};
+use crate::semantics::cel::{self, ListIdentity};
 
 /// One node of a structural schema.
 #[derive(Debug, Default)]
@@ -47,6 +48,36 @@ impl Node {
 
     pub(super) fn children(&self) -> impl Iterator<Item = &Node> {
         self.properties.values().chain(self.additional_properties.as_deref()).chain(self.items.as_deref())
+    }
+}
+
+impl cel::Schema for Node {
+    fn is_double(&self) -> bool {
+        self.r#type == Some(Type::Number)
+    }
+
+    fn string_format(&self) -> Option<&str> {
+        self.format()
+    }
+
+    fn has_properties(&self) -> bool {
+        !self.properties.is_empty()
+    }
+
+    fn field(&self, name: &str) -> Option<&dyn cel::Schema> {
+        Some(self.member(name)?)
+    }
+
+    fn item(&self) -> Option<&dyn cel::Schema> {
+        Some(self.items.as_deref()?)
+    }
+
+    fn list_identity(&self) -> ListIdentity<'_> {
+        match &self.list_type {
+            ListType::Atomic => ListIdentity::Position,
+            ListType::Set => ListIdentity::Value,
+            ListType::Map(keys) => ListIdentity::Keys(keys),
+        }
     }
 }
 

@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Node, Pattern, format::checker};
-use crate::base::error::Cause;
+use super::Node;
+use crate::{
+    base::error::Cause,
+    semantics::text::{Pattern, format::checker},
+};
 
 fn root(field: &Value) -> Value {
     json!({"type": "object", "properties": {"f": field}})

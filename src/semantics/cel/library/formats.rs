@@ -3,7 +3,7 @@
 use super::{Function, overloads, read};
 use crate::{
     base::names::{self, mask_trailing_dash},
-    semantics::{cel::value::Val, schema::format},
+    semantics::{cel::value::Val, text::format},
 };
 
 macro_rules! named_formats {

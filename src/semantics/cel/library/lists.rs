@@ -1,15 +1,12 @@
 use std::cmp::Ordering;
 
 use super::{Function, operators::add, overloads};
-use crate::semantics::{
-    cel::{
-        Result,
-        compare::{Set, order},
-        cost::Meter,
-        fail,
-        value::{List, Val},
-    },
-    schema::Type,
+use crate::semantics::cel::{
+    Result, Schema,
+    compare::{Set, order},
+    cost::Meter,
+    fail,
+    value::{List, Val},
 };
 
 pub(super) fn function(name: &str) -> Option<Function> {
@@ -52,9 +49,9 @@ fn is_sorted(items: &[Val], meter: &mut Meter) -> Result<bool> {
 
 fn sum<'a>(list: &List<'a>, meter: &mut Meter) -> Result<Val<'a>> {
     let mut items = list.to_vec(meter)?.into_iter();
-    let first = items.next().unwrap_or_else(|| match list.node().and_then(|node| node.items.as_deref()) {
-        Some(item) if item.r#type == Some(Type::Number) => Val::Double(0.0),
-        Some(item) if item.format() == Some("duration") => Val::Duration(0),
+    let first = items.next().unwrap_or_else(|| match list.schema().and_then(Schema::item) {
+        Some(item) if item.is_double() => Val::Double(0.0),
+        Some(item) if item.string_format() == Some("duration") => Val::Duration(0),
         _ => Val::Int(0),
     });
     items.try_fold(first, |sum, item| add(&[sum, item], meter))

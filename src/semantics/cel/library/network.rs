@@ -10,7 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use super::{Function, or_fail, overloads, read};
 use crate::semantics::{
     cel::{Result, cost::Meter, fail, value::Val},
-    schema::Uri,
+    text::Uri,
 };
 
 /// What Go escapes in a path.

@@ -3,15 +3,12 @@ use std::rc::Rc;
 use jiff::{SignedDuration, civil::DateTime};
 
 use super::{Function, or_fail, overloads, time};
-use crate::semantics::{
-    cel::{
-        Result,
-        compare::{Set, equal, order},
-        cost::Meter,
-        fail,
-        value::{List, Val},
-    },
-    schema::ListType,
+use crate::semantics::cel::{
+    ListIdentity, Result, Schema,
+    compare::{Set, equal, order},
+    cost::Meter,
+    fail,
+    value::{List, Val},
 };
 
 pub(super) fn function(name: &str) -> Option<Function> {
@@ -77,7 +74,7 @@ pub(super) fn add<'a>(arguments: &[Val<'a>], meter: &mut Meter) -> Result<Val<'a
         [Timestamp(a), Duration(b)] | [Duration(b), Timestamp(a)] => later(*a, SignedDuration::from_nanos(*b))?,
         [Val::String(a), Val::String(b)] => meter.bytes(a.len() + b.len()).map(|()| Val::string([&**a, b].concat()))?,
         [Bytes(a), Bytes(b)] => meter.bytes(a.len() + b.len()).map(|()| Bytes([&**a, b].concat().into()))?,
-        [Val::List(a), Val::List(b)] => Val::List(List::Built(Rc::new(concatenate(a, b, meter)?), a.node())),
+        [Val::List(a), Val::List(b)] => Val::List(List::Built(Rc::new(concatenate(a, b, meter)?), a.schema())),
     );
     add(arguments, meter)
 }
@@ -86,10 +83,10 @@ pub(super) fn add<'a>(arguments: &[Val<'a>], meter: &mut Meter) -> Result<Val<'a
 fn concatenate<'a>(left: &List<'a>, right: &List<'a>, meter: &mut Meter) -> Result<Vec<Val<'a>>> {
     let mut items = left.to_vec(meter)?;
     items.append(&mut right.to_vec(meter)?);
-    let keys = match left.node().map(|node| &node.list_type) {
-        None | Some(ListType::Atomic) => return Ok(items),
-        Some(ListType::Set) => None,
-        Some(ListType::Map(keys)) => Some(keys),
+    let keys = match left.schema().map(Schema::list_identity) {
+        None | Some(ListIdentity::Position) => return Ok(items),
+        Some(ListIdentity::Value) => None,
+        Some(ListIdentity::Keys(keys)) => Some(keys),
     };
     let (mut identities, mut merged) = (Set::default(), Vec::new());
     for item in items {

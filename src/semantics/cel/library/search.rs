@@ -3,7 +3,7 @@
 use super::strings::limit;
 use crate::semantics::{
     cel::{Error, Result, cost::Meter, value::Val},
-    schema::Pattern,
+    text::Pattern,
 };
 
 /// The sizes at which a pattern that is not a constant is tried, each with what compiling that much costs.

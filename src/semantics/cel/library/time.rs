@@ -9,7 +9,7 @@ use crate::{
     base::timestamp,
     semantics::{
         cel::{Error, Result, cost::Meter, value::Val},
-        schema::format,
+        text::format,
     },
 };
 
