@@ -11,6 +11,7 @@ mod proxy;
 mod reviews;
 mod trust;
 mod trust_source;
+mod webhook;
 
 pub(crate) use admission::{AdmissionOptions, ClusterAdmission};
 pub(crate) use authentication::{Authentication, Identity};
@@ -19,3 +20,4 @@ pub(crate) use connection::{client, connect};
 pub(crate) use impersonation::impersonate;
 pub(crate) use options::{AuthenticationOptions, AuthorizationOptions};
 pub(crate) use peer::Peer;
+pub(crate) use webhook::metrics::register as register_webhook_metrics;

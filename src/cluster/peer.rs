@@ -10,7 +10,10 @@ use x509_parser::{asn1_rs::oid, x509::AttributeTypeAndValue};
 use super::trust::Trust;
 use crate::{
     api::auth::User,
-    base::error::{BoxError, chain},
+    base::{
+        error::{BoxError, chain},
+        tls::{Purpose, Roots},
+    },
 };
 
 /// The other end of one connection.
@@ -53,18 +56,18 @@ impl Peer {
     }
 
     fn judge(&self, trust: &Arc<Trust>, now: UnixTime) -> Verdict {
-        let until = self.next_change(now.as_secs());
+        let until = self.next_change(trust, now.as_secs());
         let mut verdict = Verdict { is_front_proxy: false, user: None, rejection: None, trust: trust.clone(), until };
         let mut rejections = Vec::new();
         if let Some(proxy) = &trust.front_proxy {
-            match proxy.roots.verify(&self.chain, now).and_then(|()| subject(&self.chain[0])) {
+            match proxy.roots.verify(&self.chain, now, Purpose::Client).and_then(|()| subject(&self.chain[0])) {
                 Ok(subject) if proxy.allows(&subject.name) => verdict.is_front_proxy = true,
                 Ok(subject) => rejections.push(format!("as a front proxy: {:?} is not an allowed name", subject.name)),
                 Err(error) => rejections.push(format!("as a front proxy: {}", chain(&*error))),
             }
         }
         if let Some(roots) = &trust.clients {
-            match roots.verify(&self.chain, now).and_then(|()| subject(&self.chain[0])) {
+            match roots.verify(&self.chain, now, Purpose::Client).and_then(|()| subject(&self.chain[0])) {
                 Ok(user) => verdict.user = (!user.name.is_empty()).then(|| Arc::new(user.authenticated())),
                 Err(error) => rejections.push(format!("as a user: {}", chain(&*error))),
             }
@@ -74,9 +77,10 @@ impl Peer {
         verdict
     }
 
-    /// The last second before a certificate in the chain starts or stops being valid.
-    fn next_change(&self, now: u64) -> u64 {
-        let parsed = self.chain.iter().filter_map(|der| x509_parser::parse_x509_certificate(der).ok());
+    /// The last second before a root, or a certificate in the chain, starts or stops being valid.
+    fn next_change(&self, trust: &Trust, now: u64) -> u64 {
+        let certificates = self.chain.iter().chain(trust.roots().flat_map(Roots::certificates));
+        let parsed = certificates.filter_map(|der| x509_parser::parse_x509_certificate(der).ok());
         let edges =
             parsed.flat_map(|(_, c)| [c.validity().not_before.timestamp() - 1, c.validity().not_after.timestamp()]);
         edges.filter_map(|edge| u64::try_from(edge).ok()).filter(|&edge| edge >= now).min().unwrap_or(u64::MAX)
@@ -101,13 +105,23 @@ fn subject(der: &CertificateDer<'_>) -> Result<User, BoxError> {
 mod tests {
     use std::time::Duration;
 
-    use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose as Purpose, Issuer, KeyPair};
+    use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose as Purpose, KeyPair};
 
     use super::*;
-    use crate::{base::tls::Authority, cluster::trust::Roots};
+
+    type Authority = rcgen::CertifiedIssuer<'static, KeyPair>;
+
+    /// It is valid from the epoch to the start of `last_year`.
+    fn authority(last_year: i32) -> Authority {
+        let mut params = CertificateParams::default();
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        params.not_before = rcgen::date_time_ymd(1970, 1, 1);
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        Authority::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+    }
 
     fn trusting(authority: &Authority) -> Arc<Trust> {
-        Arc::new(Trust { clients: Some(Roots::parse(authority.cert_pem().as_bytes()).unwrap()), front_proxy: None })
+        Arc::new(Trust { clients: Some(Roots::from_pem(authority.pem().as_bytes()).unwrap()), front_proxy: None })
     }
 
     fn user(peer: &Peer, trust: &Arc<Trust>, day: u64) -> Option<Arc<User>> {
@@ -125,28 +139,36 @@ mod tests {
         // rcgen keeps one value for each name that it has for an attribute.
         params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 10]), "ops");
         params.distinguished_name.push(DnType::CustomDnType(vec![1, 3, 6, 1, 4, 1, 57683, 2]), "7");
-        let issuer = Issuer::from_ca_cert_pem(authority.cert_pem(), KeyPair::from_pem(&authority.key_pem()).unwrap());
-        let certificate = params.signed_by(&KeyPair::generate().unwrap(), &issuer.unwrap()).unwrap();
+        let certificate = params.signed_by(&KeyPair::generate().unwrap(), authority).unwrap();
         Peer::new(Some(&[certificate.into()]))
     }
 
     #[test]
     fn a_verdict_lasts_until_trust_or_validity_changes() {
-        let authority = Authority::generate("ca").unwrap();
+        let authority = authority(2000);
         let (trust, peer) = (trusting(&authority), alice(&authority, Purpose::ClientAuth));
         assert_eq!(user(&peer, &trust, 364), None);
         let alice = user(&peer, &trust, 365).unwrap();
         assert_eq!([&alice.name, &alice.uid], ["alice", "7"]);
         assert_eq!(alice.groups, ["dev", "ops", "system:authenticated"]);
         assert!(Arc::ptr_eq(&alice, &user(&peer, &trust, 700).unwrap()));
-        assert_eq!(user(&peer, &trusting(&Authority::generate("ca").unwrap()), 700), None);
+        assert_eq!(user(&peer, &trusting(&self::authority(2000)), 700), None);
         assert_eq!(user(&peer, &trust, 700), Some(alice));
         assert_eq!(user(&peer, &trust, 731), None);
     }
 
     #[test]
+    fn a_verdict_ends_with_the_root() {
+        let authority = authority(1971);
+        let trust = trusting(&authority);
+        let peer = alice(&authority, Purpose::ClientAuth);
+        assert!(user(&peer, &trust, 365).is_some());
+        assert_eq!(user(&peer, &trust, 366), None);
+    }
+
+    #[test]
     fn a_serving_certificate_is_no_user() {
-        let authority = Authority::generate("ca").unwrap();
+        let authority = authority(2000);
         assert_eq!(user(&alice(&authority, Purpose::ServerAuth), &trusting(&authority), 400), None);
     }
 }

@@ -1,18 +1,13 @@
 //! Whose certificates are believed, and which headers a front proxy speaks in.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use rustls::{
-    RootCertStore,
-    pki_types::{CertificateDer, UnixTime},
-    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
-};
 
 use super::AuthenticationOptions;
 use crate::{
     api::auth::User,
-    base::{error::BoxError, tls},
+    base::{error::BoxError, tls::Roots},
 };
 
 /// One state of the trust configuration. A change makes a new one.
@@ -22,22 +17,9 @@ pub(super) struct Trust {
     pub front_proxy: Option<FrontProxy>,
 }
 
-pub(super) struct Roots(Arc<dyn ClientCertVerifier>);
-
-impl Roots {
-    pub(super) fn parse(pem: &[u8]) -> Result<Self, BoxError> {
-        let mut roots = RootCertStore::empty();
-        for certificate in tls::certificates(pem)? {
-            roots.add(certificate)?;
-        }
-        Ok(Self(WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider()).build()?))
-    }
-
-    /// Checks issuer, dates and that the certificate is meant for clients.
-    pub(super) fn verify(&self, chain: &[CertificateDer<'_>], now: UnixTime) -> Result<(), BoxError> {
-        let (leaf, intermediates) = chain.split_first().ok_or("there is no certificate")?;
-        self.0.verify_client_cert(leaf, intermediates, now)?;
-        Ok(())
+impl Trust {
+    pub(super) fn roots(&self) -> impl Iterator<Item = &Roots> {
+        self.clients.iter().chain(self.front_proxy.iter().map(|proxy| &proxy.roots))
     }
 }
 

@@ -15,9 +15,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     AuthenticationOptions,
-    trust::{FrontProxy, Roots, Trust},
+    trust::{FrontProxy, Trust},
 };
-use crate::base::error::{BoxError, ServerError, chain};
+use crate::base::{
+    error::{BoxError, ServerError, chain},
+    tls::Roots,
+};
 
 const CONFIG_MAP: &str = "the ConfigMap kube-system/extension-apiserver-authentication";
 /// The stock Role covers only this name, so a list or watch must select it.
@@ -160,7 +163,7 @@ impl Sources {
     /// Each flag is named after the ConfigMap key that it overrides.
     fn roots(&self, key: &str, file: Option<&[u8]>) -> Result<Option<Roots>, ServerError> {
         let published = self.config_map.get(key).map(String::as_bytes).filter(|pem| !pem.is_empty());
-        file.or(published).map(Roots::parse).transpose().map_err(|error| {
+        file.or(published).map(Roots::from_pem).transpose().map_err(|error| {
             let source = if file.is_some() { format!("--{key}") } else { format!("{key} in {CONFIG_MAP}") };
             ServerError::caused_by(format!("{source} must hold CA certificates in PEM"), error)
         })

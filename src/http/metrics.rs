@@ -77,6 +77,7 @@ impl Metrics {
         };
         counters::register(metrics.registry.sub_registry_with_prefix("kube_delegate"));
         let registry = metrics.registry.sub_registry_with_prefix("apiserver");
+        crate::cluster::register_webhook_metrics(registry);
         registry.register("request", "Requests that have ended", metrics.requests.clone());
         registry.register("request_duration_seconds", "How long requests took", metrics.durations.clone());
         registry.register("current_inflight_requests", "Requests in progress, watches aside", in_flight);

@@ -4,13 +4,15 @@ use rustls::{
     CipherSuite, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
     client::danger::HandshakeSignatureValid,
     crypto::CryptoProvider,
-    crypto::{self, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, UnixTime},
     server::danger::{ClientCertVerified, ClientCertVerifier},
     version::{TLS12, TLS13},
 };
 
-use super::{ServingCertificate, provider};
+use super::{
+    ServingCertificate, provider,
+    verify::{verify_tls12_signature, verify_tls13_signature},
+};
 use crate::base::error::ServerError;
 
 const CHEAPEST: [CipherSuite; 3] = [
@@ -39,7 +41,7 @@ pub(crate) fn server_config(
     let mut config = ServerConfig::builder_with_provider(Arc::new(preferring))
         .with_protocol_versions(versions)
         .map_err(|error| ServerError::caused_by("cannot set up TLS", error))?
-        .with_client_cert_verifier(Arc::new(AnyClient(provider().signature_verification_algorithms)))
+        .with_client_cert_verifier(Arc::new(AnyClient))
         .with_cert_resolver(Arc::new(certificate));
     config.ignore_client_order = true;
     // Kubernetes' clients keep their connections rather than resume sessions.
@@ -51,7 +53,7 @@ pub(crate) fn server_config(
 /// The handshake only proves that the client holds its certificate's key. Who issued the
 /// certificate is judged with each request, because trust can change while a connection is open.
 #[derive(Debug)]
-struct AnyClient(WebPkiSupportedAlgorithms);
+struct AnyClient;
 
 impl ClientCertVerifier for AnyClient {
     fn client_auth_mandatory(&self) -> bool {
@@ -77,7 +79,7 @@ impl ClientCertVerifier for AnyClient {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+        verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -86,10 +88,10 @@ impl ClientCertVerifier for AnyClient {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+        verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+        provider().signature_verification_algorithms.supported_schemes()
     }
 }

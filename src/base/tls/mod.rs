@@ -1,8 +1,9 @@
-//! The server's side of TLS, and certificates of our own making.
+//! The server's side of TLS, certificates of our own making, and the verification of other people's.
 
 mod authority;
 mod config;
 mod serving;
+mod verify;
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,6 +14,7 @@ use rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 pub(crate) use serving::ServingCertificate;
+pub(crate) use verify::{Purpose, Roots};
 
 use crate::base::error::BoxError;
 

@@ -10,7 +10,6 @@ mod options;
 mod params;
 mod policy;
 mod request;
-mod transport;
 mod webhook;
 
 use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};

@@ -98,7 +98,7 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
     twins.same("POST", "v1/notes", &note(&[], json!({"m": set("x", 1.into())})));
     assert!(message(&twins.same("DELETE", "v1/notes/a", &json!({}))).contains("attempted to modify the object"));
 
-    let flood = twins.send(1, "admin", "POST", "v1/notes", &note(&[], json!({"v": {"padding": 9_000_000}})));
+    let flood = twins.send(1, "admin", "POST", "v1/notes", &note(&[], json!({"v": {"padding": 17_000_000}})));
     assert!(message(&flood).contains("length limit exceeded"), "{flood}");
 }
 
