@@ -7,6 +7,7 @@ mod pipeline;
 mod render;
 mod request;
 mod routes;
+mod streams;
 mod transport;
 mod verbs;
 

@@ -195,12 +195,21 @@ impl Client {
 
     /// Sends a GET for each `target HTTP/version` down a new connection, and leaves the replies to be read as bytes.
     pub fn pipeline(&self, targets: &[String]) -> impl Read + use<> {
+        self.write_heads(targets.iter().map(|target| format!("GET {target}")).collect())
+    }
+
+    /// Sends the head of a request down a new HTTP/1.1 connection, and leaves the rest to the caller.
+    pub fn begin(&self, method: &str, path: &str) -> impl Read + Write + Send + use<> {
+        self.write_heads(vec![format!("{method} {path} HTTP/1.1")])
+    }
+
+    fn write_heads(&self, first_lines: Vec<String>) -> impl Read + Write + Send + use<> {
         let socket = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let session = rustls::ClientConnection::new(self.tls().into(), self.server_name.clone().try_into().unwrap());
         let mut stream = rustls::StreamOwned::new(session.unwrap(), socket);
         let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let requests = targets.iter().map(|target| format!("GET {target}\r\nHost: localhost\r\n{headers}\r\n"));
+        let requests = first_lines.iter().map(|line| format!("{line}\r\nHost: localhost\r\n{headers}\r\n"));
         stream.write_all(requests.collect::<String>().as_bytes()).unwrap();
         stream
     }

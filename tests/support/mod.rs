@@ -37,6 +37,7 @@ mod process;
 mod registration;
 mod scratch;
 mod server;
+mod websocket;
 
 use std::{
     net::TcpListener,
@@ -58,6 +59,7 @@ pub use registration::{API_SERVICES, Registered};
 pub use scratch::{Scratch, scratch};
 use serde_json::{Value, json};
 pub use server::{Server, binary, example};
+pub use websocket::WebSocket;
 
 /// How long to wait for what must happen. Only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(90);

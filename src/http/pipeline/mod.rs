@@ -36,6 +36,7 @@ use super::{
     Metrics,
     render::reply::{Content, Reply},
     request::{Request, refusal_syntax},
+    streams::handshake::move_token_to_authorization,
     transport::{connection::Connection, stalls::Stalls, streamed::Streamed},
 };
 use crate::{
@@ -60,7 +61,7 @@ pub(crate) struct Handler {
     pub shutdown: CancellationToken,
     /// Cuts off the writes that have not finished by the end of a shutdown.
     pub abort: CancellationToken,
-    /// Connections, and writes that have outlived theirs.
+    /// Connections, upgraded or not, and writes that have outlived theirs.
     pub tasks: TaskTracker,
     pub stalls: Stalls,
 }
@@ -101,10 +102,12 @@ impl Handler {
         response
     }
 
-    async fn pipeline(self: &Arc<Self>, head: Parts, body: Incoming, record: &mut Record) -> Result<Answer> {
+    async fn pipeline(self: &Arc<Self>, mut head: Parts, body: Incoming, record: &mut Record) -> Result<Answer> {
+        let token_moved = move_token_to_authorization(&mut head.headers);
         let catalogue = self.catalogue.current();
         let request = Request::identify(head);
         record.describe(&request, &catalogue.resources);
+        token_moved?;
 
         let deadline = record.started + self.limits.request_timeout(&request.query)?;
         // A watch has this long to begin, and then a timeout of its own.
@@ -120,15 +123,19 @@ impl Handler {
         timeout_at(deadline, steps).await.unwrap_or_else(|_| Err(timed_out()))
     }
 
-    /// The request is recorded when `record` is dropped: here, or when a streamed body ends.
+    /// The request is recorded when `record` is dropped: here, or when a streamed body or an upgraded connection ends.
     fn respond(&self, answer: Answer, mut record: Record) -> Response<Either<Body, Streamed>> {
         match answer {
             Answer::Routed(response) => {
                 record.code = response.status().as_u16();
                 response.map(Either::Left)
             }
-            Answer::Reply(reply) => {
+            Answer::Reply(mut reply) => {
                 record.code = reply.status.as_u16();
+                if let Some(session) = reply.upgraded.take() {
+                    self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(session.map(|()| drop(record))));
+                    return reply.into_response(|_| Either::Left(Body::empty()));
+                }
                 reply.paced().into_response(|content| match content {
                     Content::Whole(bytes) => Either::Left(bytes.into()),
                     Content::Stream(chunks) => Either::Right(Streamed::new(chunks, record, &self.stalls)),

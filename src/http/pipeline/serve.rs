@@ -23,6 +23,7 @@ use crate::{
         },
         request::{Request, refusal_syntax},
         routes::self_review,
+        streams::{handshake::is_websocket, watch::over_websocket},
         transport::connection::Connection,
         verbs::Exchange,
     },
@@ -62,8 +63,10 @@ impl Handler {
         call: Authorized,
         record: &mut Record,
     ) -> Result<Reply> {
-        let is_revocable_watch = call.caller.revocable && call.request.info.verb == Some(Verb::Watch);
-        let credentials = is_revocable_watch.then(|| call.request.head.headers.clone());
+        let is_watch = call.request.info.verb == Some(Verb::Watch);
+        let head = &call.request.head;
+        let credentials = (is_watch && call.caller.revocable).then(|| head.headers.clone());
+        let handshake = (is_watch && is_websocket(&head.headers)).then(|| Box::new(head.clone()));
         // An action is the program's code, whatever its Store guarantees.
         let is_action = resource.endpoint.action(call.ctx.request().subresource()).is_some();
         let may_be_dropped = resource.endpoint.has(Capability::CancelSafe) && !is_action;
@@ -79,7 +82,10 @@ impl Handler {
         {
             reply.content = Content::Stream(self.while_authenticated(events, headers, record.connection.clone()));
         }
-        Ok(reply)
+        match handshake {
+            Some(head) => over_websocket(&head, reply),
+            None => Ok(reply),
+        }
     }
 
     /// Gives a write a task of its own, so that it is not dropped halfway if the client goes.

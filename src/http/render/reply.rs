@@ -4,7 +4,7 @@ use std::io::Write;
 
 use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
-use futures::{StreamExt, stream::BoxStream};
+use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use serde_json::Value;
 
@@ -32,13 +32,21 @@ pub(crate) struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub content: Content,
+    /// What takes over the connection after a 101.
+    pub upgraded: Option<BoxFuture<'static, ()>>,
 }
 
 impl Reply {
     pub(crate) fn new(status: StatusCode, content_type: &'static str, content: Content) -> Self {
         let mut headers = HeaderMap::with_capacity(6);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        Self { status, headers, content }
+        Self { status, headers, content, upgraded: None }
+    }
+
+    /// A 101, after which `session` has the connection.
+    pub(crate) fn switching(headers: HeaderMap, session: BoxFuture<'static, ()>) -> Self {
+        let content = Content::Whole(Bytes::new());
+        Self { status: StatusCode::SWITCHING_PROTOCOLS, headers, content, upgraded: Some(session) }
     }
 
     /// One JSON document, in the syntax that was asked for.

@@ -6,6 +6,7 @@ mod crd;
 mod requests;
 mod shapes;
 mod values;
+mod websocket;
 
 use std::ops::Range;
 
