@@ -1,9 +1,9 @@
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use crate::{
     Definition, Encoded, ServerBuilder, ServerError,
-    base::{duration, flags::ArgExt},
-    tokens::Tokens,
+    base::flags::ArgExt,
+    tokens::{self, TokenOptions},
 };
 
 #[derive(clap::Args, Clone, Debug)]
@@ -17,13 +17,8 @@ pub(super) struct ResourceOptions {
     #[arg(long, switch = false)]
     pub tokens: bool,
 
-    /// How long a Token lasts if it does not say [default: 24h, or the maximum if that is less]
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
-    pub token_default_ttl: Option<Duration>,
-
-    /// The longest that a Token may last [default: 2160h]
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
-    pub token_max_ttl: Option<Duration>,
+    #[command(flatten)]
+    pub token: TokenOptions,
 }
 
 impl ResourceOptions {
@@ -34,8 +29,7 @@ impl ResourceOptions {
     pub(super) fn add_to(&self, server: ServerBuilder) -> Result<ServerBuilder, ServerError> {
         let mut server = add_crds(server, &self.crd)?;
         if self.tokens {
-            let tokens = Tokens::new(&server.storage(), self.token_default_ttl, self.token_max_ttl)?;
-            server = server.authenticator(tokens.authenticator()).resource(tokens.delegate());
+            server = tokens::add_to(server, &self.token)?;
         }
         Ok(server)
     }

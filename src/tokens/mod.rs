@@ -1,51 +1,43 @@
-//! The Token API: credentials that users make for themselves. It uses only the public API, and is
-//! the reference for a hand-written Store.
+//! The Token API: credentials that users make for themselves. Its Store is the reference for a hand-written one.
 
+mod bearers;
+mod expiry;
+mod options;
+mod quota;
 mod signing;
 mod store;
 mod token;
 
-use std::time::Duration;
+use kube::CustomResourceExt;
+pub(crate) use options::TokenOptions;
+use tokio_util::sync::CancellationToken;
 
-use self::{
-    signing::{Bearers, Signer},
-    store::TokenStore,
-    token::{Lifetimes, Token},
-};
-use crate::{Authenticator, Delegate, ServerError, Storage};
+use self::{bearers::Bearers, expiry::Expiry, quota::Quota, signing::Signer, store::TokenStore, token::Token};
+use crate::{Delegate, ServerBuilder, ServerError};
 
-const DEFAULT_TTL: Duration = Duration::from_hours(24);
-const MAX_TTL: Duration = Duration::from_hours(90 * 24);
+/// Serves Tokens from the server's storage, and accepts them as credentials.
+pub(crate) fn add_to(server: ServerBuilder, options: &TokenOptions) -> Result<ServerBuilder, ServerError> {
+    let lifetimes = options.lifetimes()?;
+    let storage = server.storage();
+    let signer = Signer::new(&storage);
+    let encoded = storage.raw(Token::crd_name());
 
-pub(crate) struct Tokens {
-    storage: Storage,
-    signer: Signer,
-    lifetimes: Lifetimes,
-}
+    let stopped = CancellationToken::new();
+    let store = TokenStore {
+        tokens: storage.store(),
+        signer: signer.clone(),
+        quota: Quota::new(encoded.clone(), options),
+        _stops_expiry: stopped.clone().drop_guard(),
+    };
+    let delegate = Delegate::new(store)
+        .create_on_update(false)
+        .mutate(move |ctx, old, new: Token| async move { new.settled(&ctx, old, lifetimes) });
 
-impl Tokens {
-    pub(crate) fn new(
-        storage: &Storage,
-        default_ttl: Option<Duration>,
-        max_ttl: Option<Duration>,
-    ) -> Result<Self, ServerError> {
-        let max = max_ttl.unwrap_or(MAX_TTL);
-        let seconds = |ttl: Duration| i64::try_from(ttl.as_secs()).unwrap_or(i64::MAX);
-        let lifetimes = Lifetimes { default: seconds(default_ttl.unwrap_or(DEFAULT_TTL.min(max))), max: seconds(max) };
-        if !(1..=lifetimes.max).contains(&lifetimes.default) {
-            return Err(ServerError::new("--token-default-ttl must be at least 1s, and no more than --token-max-ttl"));
-        }
-        Ok(Self { storage: storage.clone(), signer: Signer::new(storage), lifetimes })
-    }
-
-    pub(crate) fn authenticator(&self) -> impl Authenticator {
-        Bearers { signer: self.signer.clone(), tokens: self.storage.store() }
-    }
-
-    pub(crate) fn delegate(&self) -> Delegate<Token> {
-        let lifetimes = self.lifetimes;
-        Delegate::new(TokenStore { tokens: self.storage.store(), signer: self.signer.clone() })
-            .create_on_update(false)
-            .mutate(move |ctx, old, new| async move { new.settled(&ctx, old, lifetimes) })
-    }
+    // Every replica does this. A periodic task would need a Lease, which an installation may have no right to.
+    let expiry = Expiry::new(&storage, options.token_keep_expired);
+    let start_expiry = async {
+        tokio::spawn(stopped.run_until_cancelled_owned(expiry.run()));
+        Ok(())
+    };
+    Ok(server.authenticator(Bearers::new(signer, encoded)).resource(delegate).on_start("token-expiry", start_expiry))
 }

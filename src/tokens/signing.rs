@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::token::{BEARER_EXTRA, Token};
-use crate::{Authenticator, Collection, Context, Credentials, Error, Result, Storage, Store, Stored, User};
+use super::token::Token;
+use crate::{Collection, Error, Result, Storage, User};
 
 /// The key's name in the storage, and its id in a JWT, which tells our tokens from the cluster's.
 const KEY_ID: &str = "kube-delegate-tokens-1";
@@ -25,12 +25,12 @@ struct SigningKeySpec {
 }
 
 #[derive(Deserialize, Serialize)]
-struct Claims {
+pub(super) struct Claims {
     /// Random, and kept nowhere else.
     jti: String,
     exp: i64,
-    token: String,
-    maker: User,
+    pub token: String,
+    pub maker: User,
 }
 
 #[derive(Clone)]
@@ -53,7 +53,7 @@ impl Signer {
         jsonwebtoken::encode(&header, &claims, &self.key().await?.0).map_err(Error::internal)
     }
 
-    async fn verify(&self, value: &str) -> Result<Claims> {
+    pub(super) async fn verify(&self, value: &str) -> Result<Claims> {
         let decoded = jsonwebtoken::decode(value, &self.key().await?.1, &Validation::new(Algorithm::HS256));
         decoded.map(|data| data.claims).map_err(|_| Error::unauthorized())
     }
@@ -86,47 +86,7 @@ pub(super) fn uid_for(value: &str) -> String {
     uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
 }
 
-/// Recognizes those who come with a Token's value. The Token is read every time, so that it ends at once.
-pub(super) struct Bearers {
-    pub signer: Signer,
-    pub tokens: Stored<Token>,
-}
-
-impl Authenticator for Bearers {
-    async fn authenticate(&self, credentials: &Credentials<'_>) -> Result<Option<User>> {
-        let is_ours =
-            |value: &&str| jsonwebtoken::decode_header(value).is_ok_and(|header| header.kid.as_deref() == Some(KEY_ID));
-        let Some(value) = credentials.bearer_token().filter(is_ours) else { return Ok(None) };
-        let Claims { token: name, mut maker, .. } = Box::pin(self.signer.verify(value)).await?;
-        let found = self.tokens.get(&Context::new(User::default()), &name).await;
-        let token = found.map_err(|error| if error.is_not_found() { Error::unauthorized() } else { error })?;
-        if token.uid() != Some(uid_for(value)) || !token.works() {
-            return Err(Error::unauthorized());
-        }
-        maker.extra.insert(BEARER_EXTRA.into(), vec![name]);
-        Ok(Some(maker))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::tokens::{Tokens, store::TokenStore};
-
-    #[tokio::test]
-    async fn the_key_and_a_stored_token_do_not_make_a_value() {
-        let storage = Storage::memory();
-        let tokens = Tokens::new(&storage, None, None).unwrap();
-        let (ctx, bearers) = (Context::new(User::new("alice")), tokens.authenticator());
-        let store = TokenStore { tokens: storage.store(), signer: tokens.signer.clone() };
-        let token = Token::new("a", Default::default()).settled(&ctx, None, tokens.lifetimes).unwrap();
-        let real = store.create(&ctx, token).await.unwrap().status.unwrap().value.unwrap();
-        let stored = store.get(&ctx, "a").await.unwrap();
-        let forged = tokens.signer.sign(&stored, &User::new("alice").with_group("system:masters")).await.unwrap();
-        for (value, works) in [(real, true), (forged, false)] {
-            let headers =
-                [(http::header::AUTHORIZATION, format!("Bearer {value}").parse().unwrap())].into_iter().collect();
-            assert_eq!(bearers.authenticate(&Credentials { headers: &headers }).await.is_ok(), works);
-        }
-    }
+/// Whether the value claims to be a Token's. It may be forged.
+pub(super) fn is_ours(value: &str) -> bool {
+    jsonwebtoken::decode_header(value).is_ok_and(|header| header.kid.as_deref() == Some(KEY_ID))
 }

@@ -1,4 +1,7 @@
+use tokio_util::sync::DropGuard;
+
 use super::{
+    quota::Quota,
     signing::{Signer, uid_for},
     token::Token,
 };
@@ -7,6 +10,8 @@ use crate::{Attributes, Context, Error, List, ListOptions, Result, Store, Stored
 pub(super) struct TokenStore {
     pub tokens: Stored<Token>,
     pub signer: Signer,
+    pub quota: Quota,
+    pub _stops_expiry: DropGuard,
 }
 
 /// Which Tokens exist, as far as the caller is concerned: their own, or all of them for someone who
@@ -30,16 +35,17 @@ impl Store<Token> for TokenStore {
     }
 
     async fn create(&self, ctx: &Context, mut token: Token) -> Result<Token> {
+        let _turn = self.quota.reserve(ctx).await?;
         // Signed first, so that no Token is stored whose value was never shown.
         let value = self.signer.sign(&token, ctx.user()).await?;
         token.metadata.uid = Some(uid_for(&value));
-        let mut created = self.tokens.create(ctx, token).await?;
+        let mut created = self.tokens.create(ctx, token.with_bounded_managed_fields()).await?;
         created.status.iter_mut().for_each(|status| status.value = Some(value.clone()));
         Ok(created)
     }
 
     async fn update(&self, ctx: &Context, token: Token) -> Result<Token> {
-        self.tokens.update(ctx, token).await
+        self.tokens.update(ctx, token.with_bounded_managed_fields()).await
     }
 
     async fn delete(&self, ctx: &Context, token: Token) -> Result<Token> {

@@ -1,5 +1,5 @@
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,9 @@ use crate::{Context, Error, Result};
 
 /// In the `extra` of a caller who came with a Token. Its value is the Token's name.
 pub(super) const BEARER_EXTRA: &str = "delegate.example.com/token";
+
+/// For the metadata, and again for its managedFields. The schema bounds the rest.
+const MAX_METADATA_BYTES: usize = 16 * 1024;
 
 /// What the Token is for, and how long it lasts.
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -62,6 +65,11 @@ impl Token {
         if ctx.user().extra.contains_key(BEARER_EXTRA) {
             return Err(Error::forbidden("a Token cannot create or change Tokens"));
         }
+        // One that is larger already can still be disabled, and lose its finalizers.
+        let allowed = old.as_ref().map_or(0, Self::metadata_bytes).max(MAX_METADATA_BYTES);
+        if self.metadata_bytes() > allowed {
+            return Err(Error::invalid("metadata", format!("a Token's may take {MAX_METADATA_BYTES} bytes of JSON")));
+        }
         let earlier = old.as_ref().and_then(|old| old.spec.ttl_seconds);
         let (ttl, max) =
             (self.spec.ttl_seconds.or(earlier).unwrap_or(lifetimes.default), earlier.unwrap_or(lifetimes.max));
@@ -81,7 +89,17 @@ impl Token {
         Ok(self.refreshed())
     }
 
-    /// Expiry is computed on reading, so nothing has to run at that moment.
+    fn metadata_bytes(&self) -> usize {
+        json_bytes(&ObjectMeta { managed_fields: None, ..self.metadata.clone() })
+    }
+
+    /// kube-apiserver too drops managedFields rather than refuse an object that they make too large.
+    pub(super) fn with_bounded_managed_fields(mut self) -> Self {
+        self.metadata.managed_fields.take_if(|entries| json_bytes(entries) > MAX_METADATA_BYTES);
+        self
+    }
+
+    /// Expiry is computed on reading too, since the write that marks it comes a moment late.
     pub(super) fn refreshed(mut self) -> Self {
         if let Some(status) = &mut self.status {
             status.expired = status.expires_at.0 <= Timestamp::now();
@@ -94,9 +112,12 @@ impl Token {
     }
 
     /// A finalizer can keep a deleted Token on show, but not at work.
-    pub(super) fn works(self) -> bool {
-        self.spec.enabled == Some(true)
-            && self.metadata.deletion_timestamp.is_none()
-            && self.refreshed().status.is_some_and(|status| !status.expired)
+    pub(super) fn works_until(&self) -> Option<Timestamp> {
+        let is_in_force = self.spec.enabled == Some(true) && self.metadata.deletion_timestamp.is_none();
+        self.status.as_ref().filter(|_| is_in_force).map(|status| status.expires_at.0)
     }
+}
+
+fn json_bytes(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(usize::MAX, |json| json.len())
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    fixtures::NOTES,
+    fixtures::{NOTES, next},
     limits::dev,
     support::{Client, Server, eventually},
 };
@@ -48,7 +48,8 @@ fn the_value_is_shown_once_and_survives_a_restart() {
 
 #[test]
 fn the_lifetime_has_a_default_and_a_maximum_and_only_shrinks() {
-    let (server, _folder) = dev(&["--store=memory", "--token-default-ttl=1h", "--token-max-ttl=2h"]);
+    let (server, _folder) =
+        dev(&["--store=memory", "--token-default-ttl=1h", "--token-max-ttl=2h", "--token-keep-expired=1h"]);
     assert_eq!([0, 7201].map(|ttl| server.admin.post(TOKENS, &token("a", json!({"ttlSeconds": ttl}))).code), [422; 2]);
     let (bearer, _) = issue(&server, &token("a", json!({})));
     let path = format!("{TOKENS}/a");
@@ -98,4 +99,61 @@ fn a_token_cannot_make_or_change_tokens() {
     ] {
         assert_eq!(reply.code, 403, "{}", reply.text());
     }
+}
+
+#[test]
+fn expiry_is_an_event_and_then_the_token_is_deleted() {
+    let (mut server, _folder) = dev(&["--token-keep-expired=0s"]);
+    issue(&server, &token("lasting", json!({})));
+    issue(&server, &token("older", json!({"ttlSeconds": 2})));
+    server.restart();
+    eventually("a Token from before the restart goes", || server.admin.code(&format!("{TOKENS}/older")) == 404);
+
+    let mut events = server.admin.watch(&format!("{TOKENS}?watch=true"));
+    assert_eq!(next(&mut events, 1), ["ADDED lasting"]);
+    issue(&server, &token("a", json!({"ttlSeconds": 3})));
+    assert_eq!(next(&mut events, 1), ["ADDED a"]);
+    let marked = events.event();
+    assert_eq!((&marked["type"], &marked["object"]["status"]["expired"]), (&json!("MODIFIED"), &json!(true)));
+    assert_eq!(next(&mut events, 1), ["DELETED a"]);
+    assert_eq!(server.admin.get(&format!("{TOKENS}/lasting")).ok()["status"]["expired"], false);
+}
+
+#[test]
+fn tokens_are_bounded_in_number() {
+    let (server, _folder) = dev(&["--store=memory", "--token-max-per-user=3", "--token-max-total=4"]);
+    let create = |user: &str, name: &str| {
+        server.admin.with_header("impersonate-user", user).post(TOKENS, &token(name, json!({}))).code
+    };
+    let mut codes = std::thread::scope(|scope| {
+        let racing = ["a", "b", "c", "d", "e", "f"].map(|name| scope.spawn(move || create("alice", name)));
+        racing.map(|thread| thread.join().unwrap())
+    });
+    codes.sort();
+    assert_eq!(codes, [201, 201, 201, 403, 403, 403]);
+    assert_eq!([create("bob", "g"), create("bob", "h")], [201, 403]);
+    server.admin.delete(&format!("{TOKENS}/g")).ok();
+    assert_eq!([create("alice", "h"), create("bob", "h")], [403, 201]);
+}
+
+#[test]
+fn no_part_of_a_token_can_be_made_large() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    let path = format!("{TOKENS}/a");
+    issue(&server, &token("a", json!({})));
+    let many: serde_json::Map<_, _> = (0..3000).map(|n| (format!("key-{n}"), json!(""))).collect();
+    let finalizers: Vec<_> = many.keys().map(|key| format!("example.com/{key}")).collect();
+    for metadata in [json!({"labels": many}), json!({"annotations": many}), json!({"finalizers": finalizers})] {
+        let mut large = token("b", json!({}));
+        json_patch::merge(&mut large["metadata"], &metadata);
+        assert_eq!(server.admin.post(TOKENS, &large).code, 422);
+        assert_eq!(server.admin.patch(&path, &json!({"metadata": metadata})).code, 422);
+    }
+    let fields: serde_json::Map<_, _> = many.keys().map(|key| (format!("f:{key}"), json!({}))).collect();
+    let entry = json!({
+        "manager": "m", "operation": "Apply", "apiVersion": "delegate.example.com/v1",
+        "fieldsType": "FieldsV1", "fieldsV1": fields,
+    });
+    server.admin.patch(&path, &json!({"metadata": {"managedFields": [entry]}})).ok();
+    assert!(server.admin.get(&path).body.len() < 1000);
 }
