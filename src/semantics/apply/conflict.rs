@@ -12,8 +12,14 @@ const MAX_LISTED: usize = 1000;
 /// Each entry comes with the paths that it would lose.
 pub(super) fn refusal(mut conflicts: Vec<(&Entry, Set)>) -> Error {
     conflicts.sort_by(|a, b| a.0.id().cmp(&b.0.id()));
-    let conflicts: Vec<_> = conflicts.iter().map(|(entry, set)| (describe(entry), set.paths())).collect();
-    let count: usize = conflicts.iter().map(|(_, paths)| paths.len()).sum();
+    let count: usize = conflicts.iter().map(|(_, set)| set.count()).sum();
+    let mut room = MAX_LISTED;
+    let list = |(entry, set): &(&Entry, Set)| {
+        let paths = set.first_paths(room);
+        room -= paths.len();
+        (describe(entry), paths)
+    };
+    let conflicts: Vec<_> = conflicts.iter().take(MAX_LISTED).map(list).collect();
     let message = if let ([(owner, paths)], 1) = (conflicts.as_slice(), count) {
         format!("Apply failed with 1 conflict: conflict with {owner}: {}", paths[0])
     } else {

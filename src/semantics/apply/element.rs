@@ -1,6 +1,6 @@
 //! One step of a field path.
 
-use std::{cmp::Ordering, fmt};
+use std::fmt;
 
 use compact_str::{CompactString, format_compact};
 use serde_json::Value;
@@ -73,12 +73,9 @@ impl Element {
     }
 
     /// The order in which kube-apiserver lists steps in a message: numbers by size, not by spelling.
-    pub(super) fn cmp_for_display(&self, other: &Self) -> Ordering {
-        let rank = |element: &Self| {
-            let parts = element.parts().into_iter();
-            parts.map(|(name, v)| (name, v.as_f64(), v.as_str().map(str::to_owned), v.as_bool())).collect::<Vec<_>>()
-        };
-        rank(self).partial_cmp(&rank(other)).unwrap_or(Ordering::Equal).then_with(|| self.cmp(other))
+    pub(super) fn display_rank(&self) -> impl PartialOrd {
+        let parts = self.parts().into_iter();
+        parts.map(|(name, v)| (name, v.as_f64(), v.as_str().map(str::to_owned), v.as_bool())).collect::<Vec<_>>()
     }
 
     /// The names and values that pick a list item. A set's item has one value, with no name.

@@ -1,6 +1,11 @@
 //! Sets of field paths.
 
+use std::cmp::Ordering;
+
 use super::element::Element;
+
+/// A longer step is cut, or each path below it would repeat it in full.
+const MAX_SHOWN_STEP: usize = 512;
 
 /// A set of paths, as a tree. Owning a path says nothing about the paths below it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -86,14 +91,34 @@ impl Set {
         self.children.retain(|(element, _)| !element.field_name().is_some_and(|name| names.contains(&name)));
     }
 
-    /// Every path, such as `.spec.parts[name="a"].count`. At each level, those that end there come first.
+    /// How many paths there are below this one.
+    pub(super) fn count(&self) -> usize {
+        self.children.iter().map(|(_, child)| usize::from(child.member) + child.count()).sum()
+    }
+
+    /// The first `limit` paths, such as `.spec.parts[name="a"].count`. At each level, those that end there come first.
+    pub(super) fn first_paths(&self, limit: usize) -> Vec<String> {
+        let mut paths = Vec::new();
+        self.add_paths("", limit, &mut paths);
+        paths
+    }
+
+    #[cfg(test)]
     pub(super) fn paths(&self) -> Vec<String> {
-        let mut children: Vec<_> = self.children.iter().collect();
-        children.sort_by(|a, b| a.0.cmp_for_display(&b.0));
-        let here = children.iter().filter(|(_, child)| child.member).map(|(element, _)| element.to_string());
-        let below = children
-            .iter()
-            .flat_map(|(element, child)| child.paths().into_iter().map(move |rest| format!("{element}{rest}")));
-        here.chain(below).collect()
+        self.first_paths(usize::MAX)
+    }
+
+    fn add_paths(&self, prefix: &str, limit: usize, paths: &mut Vec<String>) {
+        let mut children: Vec<_> =
+            self.children.iter().map(|(step, child)| (step.display_rank(), step, child)).collect();
+        children.sort_by(|a, b| a.0.partial_cmp(&b.0).unwrap_or(Ordering::Equal).then_with(|| a.1.cmp(b.1)));
+        let path_to = |step: &Element| format!("{prefix}{:.MAX_SHOWN_STEP$}", step.to_string());
+        let ending = children.iter().filter(|(.., child)| child.member);
+        paths.extend(ending.take(limit - paths.len()).map(|(_, step, _)| path_to(step)));
+        for (_, step, child) in &children {
+            if paths.len() < limit && !child.children.is_empty() {
+                child.add_paths(&path_to(step), limit, paths);
+            }
+        }
     }
 }
