@@ -8,3 +8,4 @@ pub(crate) mod names;
 pub(crate) mod object;
 pub(crate) mod timestamp;
 pub(crate) mod tls;
+pub(crate) mod work;

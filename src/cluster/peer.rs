@@ -19,6 +19,7 @@ use crate::{
 /// The other end of one connection.
 pub(crate) struct Peer {
     chain: Vec<CertificateDer<'static>>,
+    expiry: Option<i64>,
     verdict: ArcSwapOption<Verdict>,
 }
 
@@ -37,7 +38,9 @@ impl Peer {
     /// `certificates` is the chain from a finished handshake.
     pub(crate) fn new(certificates: Option<&[CertificateDer<'_>]>) -> Self {
         let chain = certificates.unwrap_or_default().iter().map(|der| der.clone().into_owned()).collect();
-        Self { chain, verdict: ArcSwapOption::empty() }
+        let leaf = certificates.and_then(|chain| x509_parser::parse_x509_certificate(chain.first()?).ok());
+        let expiry = leaf.map(|(_, leaf)| leaf.validity().not_after.timestamp());
+        Self { chain, expiry, verdict: ArcSwapOption::empty() }
     }
 
     /// `None` if there is no certificate. The chain is verified again only when the answer can differ.
@@ -53,6 +56,12 @@ impl Peer {
         let verdict = Some(Arc::new(self.judge(trust, now)));
         self.verdict.store(verdict.clone());
         Guard::from_inner(verdict)
+    }
+
+    /// When the certificate that has let requests in expires, in seconds since the epoch.
+    pub(crate) fn accepted_until(&self) -> Option<i64> {
+        let verdict = self.verdict.load();
+        self.expiry.filter(|_| verdict.as_ref().is_some_and(|it| it.is_front_proxy || it.user.is_some()))
     }
 
     fn judge(&self, trust: &Arc<Trust>, now: UnixTime) -> Verdict {

@@ -17,4 +17,4 @@ pub(crate) use pipeline::{
     limits::{LimitOptions, Limits},
 };
 pub(crate) use routes::{health::Health, log_level::LogLevel, router};
-pub(crate) use transport::connection::serve;
+pub(crate) use transport::{connection::serve, listener::listen};

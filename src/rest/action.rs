@@ -1,9 +1,12 @@
 use serde_json::Value;
 
-use super::{Action, Body, Call, decode::report};
+use super::{Action, Body, Call, Change, decode::report};
 use crate::{
     api::admission::Operation,
-    base::error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        work,
+    },
 };
 
 impl Call<'_> {
@@ -12,6 +15,7 @@ impl Call<'_> {
         if self.ctx.is_dry_run() {
             return Err(Error::bad_request("dryRun is not supported on an action"));
         }
+        let _room = self.room_for(None, body.weight(Change::Replace)).await?;
         let mut request = if body.bytes.trim_ascii().is_empty() {
             Value::Object(serde_json::Map::new())
         } else {
@@ -22,6 +26,7 @@ impl Call<'_> {
         let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
         self.admit_unstored(self.review(Operation::Connect, name, None), Some(&mut request)).await?;
         let object = self.endpoint.present(stored, &self.endpoint.definition.storage).await?;
+        work::commit()?;
         (action.handler)(self.ctx, object, request).await
     }
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Call, convert::prune, fields};
 use crate::{
     api::admission::{Operation, Review},
-    base::error::Result,
+    base::{error::Result, work::excused},
     semantics::apply,
 };
 
@@ -28,7 +28,7 @@ impl Call<'_> {
         let name = CompactString::from(fields::meta(new, "name"));
         let review = self.review(operation(old), &name, old);
         let managed = if admission.may_mutate(review) { new["metadata"]["managedFields"].clone() } else { Value::Null };
-        if admission.mutate(review, Some(new)).await? {
+        if excused(admission.mutate(review, Some(new))).await? {
             prune(new, self.version)?;
             self.drop_repeated_owners(new);
             self.version.schema.apply_defaults(new);
@@ -60,14 +60,15 @@ impl Call<'_> {
     /// Both phases of admission, for a request that stores no new object.
     pub(super) async fn admit_unstored(self, review: Review<'_>, mut object: Option<&mut Value>) -> Result<()> {
         let Some(admission) = self.admission else { return Ok(()) };
-        admission.mutate(review, object.as_deref_mut()).await?;
-        admission.validate(review, object.as_deref()).await
+        excused(admission.mutate(review, object.as_deref_mut())).await?;
+        excused(admission.validate(review, object.as_deref())).await
     }
 
     /// For a create or an update.
     pub(super) async fn validating_admission(self, old: Option<&Value>, new: &Value) -> Result<()> {
         let Some(admission) = self.admission else { return Ok(()) };
-        admission.validate(self.review(operation(old), fields::meta(new, "name"), old), Some(new)).await
+        let review = self.review(operation(old), fields::meta(new, "name"), old);
+        excused(admission.validate(review, Some(new))).await
     }
 }
 

@@ -1,11 +1,11 @@
 use serde_json::Value;
 
-use super::{Body, Call, Outcome, Part, fields};
+use super::{Body, Call, Change, Outcome, Part, fields};
 use crate::{
     api::store::Capability,
     base::{
         error::{Error, Result},
-        timestamp,
+        timestamp, work,
     },
 };
 
@@ -22,6 +22,7 @@ const SERVER_OWNED: [&str; 5] =
 impl Call<'_> {
     /// Creates the object in `body`. `part` is [`Part::Main`] unless the server itself is writing.
     pub(crate) async fn create(self, body: &Body, part: Part) -> Result<Outcome> {
+        let _room = self.room_for(None, body.weight(Change::Replace)).await?;
         let mut object = self.decode(body)?;
         self.ensure_namespace(&mut object)?;
         for key in SERVER_OWNED {
@@ -98,6 +99,7 @@ impl Call<'_> {
         }
         fields::set(fields::metadata(object), "resourceVersion", Value::Null);
         let stored = endpoint.to_stored(object, self.version).await?;
+        work::commit()?;
         let created = endpoint.backend.create(self.ctx, stored).await?;
         self.present(created).await.map(Outcome::Created)
     }

@@ -6,7 +6,10 @@ use serde_json::Value;
 use super::{Call, fields};
 use crate::{
     api::context::{Context, FieldValidation},
-    base::error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        work::aside_if_large,
+    },
     semantics::codec::{self, Parsed},
 };
 
@@ -24,10 +27,10 @@ pub(crate) struct Body {
 
 impl Body {
     pub(crate) fn parse(&self) -> Result<Parsed, String> {
-        match self.syntax {
+        aside_if_large(self.bytes.len(), || match self.syntax {
             Syntax::Json => codec::json::parse(&self.bytes),
             Syntax::Yaml => codec::yaml::parse(&self.bytes),
-        }
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     base::{
         error::{Error, Result, Subject},
         object::Encoded,
-        timestamp,
+        timestamp, work,
     },
 };
 
@@ -48,6 +48,8 @@ impl Call<'_> {
         };
         let at_once = if selected.len() > BATCH { BATCH } else { 1 };
         let deletes = futures::stream::iter(selected.clone()).map(|object| async move {
+            // A Store in memory never waits, and the deadline could not otherwise end this.
+            tokio::task::yield_now().await;
             match self.delete(object.name()).await {
                 Err(error) if !error.is_not_found() => Err(error),
                 _ => Ok(()),
@@ -58,7 +60,8 @@ impl Call<'_> {
     }
 
     async fn try_delete(self, name: &str) -> Result<Option<Outcome>> {
-        let live = self.live(name).await?.ok_or_else(Error::not_found)?;
+        let (_room, live) = self.live(name, 0).await?;
+        let live = live.ok_or_else(Error::not_found)?;
         self.check_preconditions(&live.value)?;
         self.run_delete_hooks(&live.value).await?;
         self.admit_unstored(self.review(Operation::Delete, name, Some(&live.value)), None).await?;
@@ -69,6 +72,7 @@ impl Call<'_> {
         if self.ctx.is_dry_run() {
             return self.present(live.stored).await.map(|object| Some(Outcome::Deleted(object)));
         }
+        work::commit()?;
         let Some(last) = unless_overtaken(self.endpoint.backend.delete(self.ctx, live.stored).await)? else {
             return Ok(None);
         };

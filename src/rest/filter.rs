@@ -68,7 +68,7 @@ impl Filter {
 
     /// All that can be told before the object is in the client's version.
     pub(super) fn may_select(&self, stored: &Encoded) -> bool {
-        self.covers(stored) && self.labels.matches_with(|key| stored.label(key))
+        self.covers(stored) && self.labels.selects(stored)
     }
 
     /// The object as the client sees it, if it is selected.

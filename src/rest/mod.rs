@@ -14,6 +14,7 @@ mod filter;
 mod hooks;
 mod list;
 mod locks;
+mod room;
 mod scale;
 mod update;
 mod validate;

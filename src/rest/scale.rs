@@ -72,7 +72,8 @@ impl Call<'_> {
 
     async fn try_update_scale(self, name: &str, change: Change, body: &Body) -> Result<Option<Outcome>> {
         let paths = self.scale_paths()?;
-        let live = self.live(name).await?.ok_or_else(Error::not_found)?;
+        let (_room, live) = self.live(name, body.weight(change)).await?;
+        let live = live.ok_or_else(Error::not_found)?;
         let (old, mut object) = (scale(&live.value, paths), live.value.clone());
         let manager = self.field_manager(Part::Main);
         let mut new = match change {

@@ -14,6 +14,7 @@ use crate::{
     base::{
         error::{Cause, Error, Result, Subject},
         object::{Encoded, non_empty},
+        work::{self, Room},
     },
     semantics::{
         apply::{self, FieldManager},
@@ -74,7 +75,8 @@ impl Call<'_> {
     /// The server's own read-modify-write. `edit` runs again whenever someone else writes first.
     pub(crate) async fn modify(self, name: &str, edit: &(dyn Fn(Encoded) -> Result<Value> + Sync)) -> Result<Outcome> {
         let attempt = || async {
-            let live = self.live(name).await?.ok_or_else(Error::not_found)?;
+            let (_room, live) = self.live(name, 0).await?;
+            let live = live.ok_or_else(Error::not_found)?;
             let edited = Parsed { value: edit(Encoded::new(&live.value)?)?, duplicates: Vec::new() };
             let mut new = self.normalize(edited).map_err(Error::bad_request)?;
             self.record_update(Some(&live.value), &mut new, Part::Whole).await;
@@ -85,8 +87,8 @@ impl Call<'_> {
     }
 
     async fn try_update(self, name: &str, part: Part, change: Change, body: &Body) -> Result<Option<Outcome>> {
+        let (_room, live) = self.live(name, body.weight(change)).await?;
         let replacement = (change == Change::Replace).then(|| self.replacement(name, body)).transpose()?;
-        let live = self.live(name).await?;
         let old = live.as_ref().map(|live| &live.value);
         let may_create = part == Part::Main && self.endpoint.verbs.contains(Verb::Create);
         let mut new = match (replacement, old) {
@@ -116,11 +118,14 @@ impl Call<'_> {
         self.commit(live, new).await
     }
 
-    pub(super) async fn live(self, name: &str) -> Result<Option<Live>> {
-        let Some(stored) = self.find(name).await? else { return Ok(None) };
+    /// The object if there is one, and room in memory for it and a body of this weight.
+    pub(super) async fn live(self, name: &str, body_weight: usize) -> Result<(Room, Option<Live>)> {
+        let stored = self.find(name).await?;
+        let room = self.room_for(stored.as_ref(), body_weight).await?;
+        let Some(stored) = stored else { return Ok((room, None)) };
         let mut value = self.endpoint.to_value(&stored, self.version).await?;
         self.ensure_namespace(&mut value)?;
-        Ok(Some(Live { stored, value }))
+        Ok((room, Some(Live { stored, value })))
     }
 
     fn replacement(self, name: &str, body: &Body) -> Result<Value> {
@@ -246,6 +251,7 @@ impl Call<'_> {
         if self.ctx.is_dry_run() {
             return Ok(Some(Outcome::Kept(endpoint.as_if_stored(&new, self.version).await?)));
         }
+        work::commit()?;
         let written = if finalized {
             endpoint.backend.delete(self.ctx, live.stored.clone()).await.and_then(|_| Encoded::new(&new))
         } else if unchanged {

@@ -29,6 +29,7 @@ use crate::{
 /// What depends on whether there is a cluster.
 struct Surroundings {
     address: SocketAddr,
+    certificate: ServingCertificate,
     tls: Arc<rustls::ServerConfig>,
     access: Access,
     admission: Option<Arc<dyn Admission>>,
@@ -55,7 +56,7 @@ impl ServerBuilder {
 
         let mut parts =
             Parts { definitions, readiness: Health::new("readyz"), background: JoinSet::new(), registrar: None };
-        let Surroundings { address, tls, access, admission, election } = match config.mode {
+        let Surroundings { address, certificate, tls, access, admission, election } = match config.mode {
             Mode::Delegated(options) => self.behind_cluster(*options, &mut parts).await?,
             Mode::Standalone(standalone) => self.alone(standalone).await?,
         };
@@ -67,7 +68,7 @@ impl ServerBuilder {
         if !storages.is_empty() {
             readiness.add("storage", move || checked.iter().try_for_each(Storage::health));
         }
-        let metrics = Arc::new(Metrics::new(move || counted.iter().flat_map(Storage::counts).collect()));
+        let metrics = Arc::new(Metrics::new(certificate, move || counted.iter().flat_map(Storage::counts).collect()));
         let stopping = CancellationToken::new();
         let stopped = stopping.clone();
         readiness.add("shutdown", move || if stopped.is_cancelled() { Err("shutting down".into()) } else { Ok(()) });
@@ -88,7 +89,7 @@ impl ServerBuilder {
             tasks: TaskTracker::new(),
             stalls: Default::default(),
         });
-        let (listener, address) = listen(address).await?;
+        let (listener, address) = listen(address)?;
         background.spawn(http::serve(listener, tls, handler.clone()).map(Ok));
         if let Some(registrar) = registrar {
             background.spawn(registrar.run());
@@ -120,7 +121,8 @@ impl ServerBuilder {
         // With connections of its own, so that a busy Store cannot cost the Lease.
         let election =
             if self.work.has_tasks() { Election::new(&options.election, connect(&None).await?)? } else { None };
-        let tls = start_tls(client, &options, parts).await?;
+        let certificate = follow_certificate(client, &options, parts).await?;
+        let tls = tls::server_config(certificate.clone(), &options.tls_min_version)?;
 
         // Reviews have connections of their own, so that they never queue behind a Store's calls.
         let reviewer = connect(&options.authentication.authentication_kubeconfig).await?;
@@ -139,6 +141,7 @@ impl ServerBuilder {
         let address = (options.bind_address, options.secure_port).into();
         Ok(Surroundings {
             address,
+            certificate,
             tls,
             access: Access { authentication, authorizer, options: options.authorization, unrestricted: false },
             election,
@@ -158,7 +161,8 @@ impl ServerBuilder {
         };
         Ok(Surroundings {
             address,
-            tls: tls::server_config(certificate, "VersionTLS12")?,
+            tls: tls::server_config(certificate.clone(), "VersionTLS12")?,
+            certificate,
             access,
             admission: None,
             election: None,
@@ -181,11 +185,11 @@ impl ServerBuilder {
     }
 }
 
-async fn start_tls(
+async fn follow_certificate(
     client: kube::Client,
     options: &ServeOptions,
     parts: &mut Parts,
-) -> Result<Arc<rustls::ServerConfig>, ServerError> {
+) -> Result<ServingCertificate, ServerError> {
     let definitions = parts.definitions.clone();
     let certificate = if options.registration.register {
         let (registrar, certificate) = Registrar::prepare(&options.registration, client, &definitions).await?;
@@ -195,9 +199,8 @@ async fn start_tls(
         parts.background.spawn(install::warn_of_clashes(client, definitions).map(Ok));
         serving_certificate(options)?
     };
-    let tls = tls::server_config(certificate.clone(), &options.tls_min_version)?;
-    parts.background.spawn(certificate.follow_files().map(Ok));
-    Ok(tls)
+    parts.background.spawn(certificate.clone().follow_files().map(Ok));
+    Ok(certificate)
 }
 
 fn start_admission(
@@ -232,9 +235,10 @@ fn serving_certificate(options: &ServeOptions) -> Result<ServingCertificate, Ser
     ServingCertificate::from_pem(pair.cert, pair.key)
 }
 
-async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), ServerError> {
-    let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
-    bound.map(|(address, listener)| (listener, address)).map_err(|error| {
+/// Gives the address as it was asked for, with the port that was chosen.
+fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), ServerError> {
+    let bound = http::listen(address).and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
+    bound.map(|(port, listener)| (listener, SocketAddr::new(address.ip(), port))).map_err(|error| {
         let cure = match error.kind() {
             ErrorKind::AddrInUse => "stop what is using the port, or choose another with --secure-port",
             ErrorKind::PermissionDenied => "choose a port above 1023 with --secure-port",

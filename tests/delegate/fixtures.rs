@@ -128,7 +128,10 @@ impl Running {
     }
 
     pub(crate) fn start(builder: ServerBuilder) -> Self {
-        let runtime = Runtime::new().unwrap();
+        Self::on(Runtime::new().unwrap(), builder)
+    }
+
+    pub(crate) fn on(runtime: Runtime, builder: ServerBuilder) -> Self {
         let server = runtime.block_on(TestServer::start(builder)).unwrap();
         Self { admin: client(&server, User::new("admin").with_group("system:masters")), server, runtime }
     }

@@ -139,3 +139,38 @@ fn a_handshake_that_never_ends_is_cut_off() {
     assert_eq!(server.admin.code("/readyz"), 200);
     assert_eq!(socket.read(&mut [0]).unwrap(), 0);
 }
+
+#[test]
+fn headers_may_take_a_mebibyte_and_no_more() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    for client in [server.admin.clone(), server.admin.http1()] {
+        let code = |bytes: usize| client.reconnected().with_header("x-padding", &"x".repeat(bytes)).code("/livez");
+        assert_eq!(code(1_000_000), 200);
+        // The connection may close before the client has read its refusal.
+        for bytes in [1_050_000, 1_500_000] {
+            assert!(matches!(code(bytes), 431 | 0), "{bytes}");
+        }
+    }
+}
+
+#[test]
+fn the_soft_limit_on_open_files_is_raised_and_watches_leave_some_under_the_hard_one() {
+    let program = scratch().write("limited", format!("#!/bin/sh\nexec prlimit --nofile=40:128 {:?} \"$@\"", binary()));
+    std::fs::set_permissions(&program, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    let server = Server::dev(program, &["--store=memory"]);
+    let mut open = Vec::new();
+    let status = loop {
+        let mut watch = server.admin.begin("GET", "/apis/delegate.example.com/v1/tokens?watch=true");
+        let mut status = [0; 12];
+        watch.read_exact(&mut status).unwrap();
+        open.push(watch);
+        if !status.ends_with(b"200") {
+            break status;
+        }
+    };
+    assert_eq!(&status, b"HTTP/1.1 429");
+    assert!(open.len() > 80, "{}", open.len());
+    for _ in 0..10 {
+        assert_eq!(server.anonymous.http1().code("/livez"), 200);
+    }
+}

@@ -13,6 +13,7 @@ mod http1;
 mod informers;
 mod limits;
 mod naive;
+mod neighbours;
 mod operations;
 mod public_api;
 mod tokens;

@@ -24,10 +24,20 @@ fn metrics_are_authorized_and_their_labels_bounded() {
         &format!("apiserver_request_duration_seconds_count{{{labels}}} 1"),
         r#"apiserver_current_inflight_requests{request_kind="mutating"} 0"#,
         r#"apiserver_storage_objects{resource="notes.test.example.com"} 1"#,
+        r#"apiserver_resource_objects{group="test.example.com",resource="notes"} 1"#,
+        &format!("apiserver_request_sli_duration_seconds_count{{{}}} 1", labels.replace(r#"dry_run="","#, "")),
+        "# TYPE process_cpu_seconds_total counter",
     ] {
         assert!(metrics.lines().any(|other| other == line), "{line} is not in {metrics}");
     }
     assert!(!metrics.contains("invented"));
+
+    let value = |name: &str| -> f64 {
+        metrics.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).expect(name)
+    };
+    assert!((1e6..1e9).contains(&value("process_resident_memory_bytes")));
+    let expiry = value("kube_delegate_serving_certificate_expiration_timestamp_seconds");
+    assert_eq!(((expiry - value("process_start_time_seconds")) / 86_400.0).round(), 365.0);
 }
 
 #[test]

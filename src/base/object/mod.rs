@@ -18,7 +18,10 @@ use memchr::memmem::Finder;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
 use self::head::{Flaw, Head, Span};
-use crate::base::error::{Error, Result};
+use crate::base::{
+    error::{Error, Result},
+    work::aside_if_large,
+};
 
 /// A type that a [`Store`](crate::Store) can hold: a `CustomResource`, a `DynamicObject`, an
 /// [`Encoded`], or anything else that serializes to a Kubernetes object. It is never implemented by hand.
@@ -126,7 +129,7 @@ impl Encoded {
     }
 
     pub(crate) fn try_decode<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_str(self.json())
+        aside_if_large(self.json().len(), || serde_json::from_str(self.json()))
     }
 
     /// The JSON text, on one line.
@@ -229,9 +232,12 @@ impl Encoded {
 
     /// What `derive` gives, computed once for the first view that asks.
     pub(crate) fn memo(&self, memo: Memo, view: View, derive: impl Fn() -> Vec<u8>) -> Cow<'_, [u8]> {
-        match self.0.memos[memo as usize].get_or_init(|| (view, derive().into())) {
+        let slot = &self.0.memos[memo as usize];
+        let length = self.json().len();
+        // Waiting for another thread's `derive` takes as long as running it.
+        match slot.get().unwrap_or_else(|| aside_if_large(length, || slot.get_or_init(|| (view, derive().into())))) {
             (owner, bytes) if *owner == view => Cow::Borrowed(bytes),
-            _ => Cow::Owned(derive()),
+            _ => Cow::Owned(aside_if_large(length, derive)),
         }
     }
 

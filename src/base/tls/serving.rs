@@ -42,6 +42,13 @@ impl ServingCertificate {
         Ok(())
     }
 
+    /// When the first certificate of its chain to expire does so, in seconds since the epoch.
+    pub(crate) fn expiry(&self) -> Option<i64> {
+        let current = self.current.load();
+        let chain = current.cert.iter().filter_map(|der| x509_parser::parse_x509_certificate(der).ok());
+        chain.map(|(_, certificate)| certificate.validity().not_after.timestamp()).min()
+    }
+
     /// Takes up each new pair in the files, forever. It ends at once if there are no files.
     pub(crate) async fn follow_files(self) {
         let Some(files) = &self.files else { return };

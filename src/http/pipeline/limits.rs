@@ -2,17 +2,27 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use http::Version;
+use tokio::sync::Semaphore;
 
-use super::record::Record;
+use super::{record::Record, seats::Seats};
 use crate::{
     api::{auth::User, store::Verb},
     base::{
         duration,
         error::{Error, Result},
+        work::Workload,
     },
-    http::request::{Request, query::Query},
+    http::{
+        request::{Request, query::Query},
+        transport::listener::make_room_for_connections,
+    },
 };
+
+/// A watch keeps its parsed selectors and tries them on every event, so it takes a seat more for this much query.
+const QUERY_BYTES_PER_SEAT: usize = 512;
+/// Once no more than one connection in this many is free, the rest are kept for brief requests.
+const SPARE_CONNECTIONS: usize = 16;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Limits")]
@@ -33,6 +43,10 @@ pub(crate) struct LimitOptions {
     #[arg(long, value_name = "N", default_value_t = 200)]
     max_mutating_requests_inflight: u32,
 
+    /// Large writes wait while those in flight would take more memory than this; 0 is no limit
+    #[arg(long, value_name = "MiB", default_value_t = 512)]
+    max_mutating_memory_inflight: u32,
+
     /// Open watches beyond this many get 429; 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 20_000)]
     max_watches: u32,
@@ -52,18 +66,23 @@ pub(crate) enum Load {
 pub(crate) struct Limits {
     options: LimitOptions,
     /// By [`Load`].
-    seats: [Arc<Semaphore>; 3],
+    seats: [Arc<Seats>; 3],
+    workload: Workload,
+    spare_connections: usize,
     pub(crate) connections: Arc<Semaphore>,
 }
 
 impl Limits {
     pub(crate) fn new(options: LimitOptions) -> Self {
-        let seats =
-            |limit: u32| Arc::new(Semaphore::new(if limit == 0 { Semaphore::MAX_PERMITS } else { limit as usize }));
+        let or_unlimited = |limit: u32| if limit == 0 { usize::MAX } else { limit as usize };
+        let connections = or_unlimited(options.max_connections).min(make_room_for_connections());
+        let connections = connections.min(Semaphore::MAX_PERMITS);
+        let seats = [options.max_requests_inflight, options.max_mutating_requests_inflight, options.max_watches];
         Self {
-            seats: [options.max_requests_inflight, options.max_mutating_requests_inflight, options.max_watches]
-                .map(seats),
-            connections: seats(options.max_connections),
+            seats: seats.map(Seats::new),
+            workload: Workload::new(or_unlimited(options.max_mutating_memory_inflight).saturating_mul(1 << 20)),
+            spare_connections: connections / SPARE_CONNECTIONS,
+            connections: Arc::new(Semaphore::new(connections)),
             options,
         }
     }
@@ -79,16 +98,27 @@ impl Limits {
             _ if request.info.is_mutating() => Load::Write,
             _ => Load::Read,
         };
-        // As in Go, an administrator can always get through to repair things.
-        let is_exempt = load != Load::Watch && user.in_group("system:masters");
-        let seat = if is_exempt { None } else { Some(self.take_seat(load)?) };
-        record.begin(load, seat);
+        let is_administrator = user.in_group("system:masters");
+        let seats = &self.seats[load as usize];
+        let seat = match load {
+            // As in Go, an administrator can always get through to repair things.
+            Load::Read | Load::Write if is_administrator => None,
+            Load::Read | Load::Write => Some(seats.take(&user.name, 1, false)?),
+            Load::Watch if self.needs_connection_back(request.head.version) => {
+                return Err(Error::too_many_requests("Too many connections, please try again later."));
+            }
+            Load::Watch => {
+                let wanted = 1 + request.head.uri.query().map_or(0, str::len) / QUERY_BYTES_PER_SEAT;
+                Some(seats.take(&user.name, wanted, is_administrator)?)
+            }
+        };
+        record.begin(load, seat, self.workload.begin(&user.name, record.deadline));
         Ok(())
     }
 
-    fn take_seat(&self, load: Load) -> Result<OwnedSemaphorePermit> {
-        let seat = self.seats[load as usize].clone().try_acquire_owned();
-        seat.map_err(|_| Error::too_many_requests("Too many requests, please try again later."))
+    /// Whether a request has a connection to itself, when so few are left that a health check may find none.
+    pub(super) fn needs_connection_back(&self, version: Version) -> bool {
+        version < Version::HTTP_2 && self.connections.available_permits() < self.spare_connections
     }
 
     pub(crate) fn max_request_time(&self) -> Duration {

@@ -17,6 +17,7 @@ mod access;
 pub(super) mod limits;
 pub(super) mod record;
 mod route;
+mod seats;
 mod serve;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
@@ -41,7 +42,10 @@ use super::{
 };
 use crate::{
     api::{admission::Admission, store::Verb},
-    base::error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        work::timed_out,
+    },
     catalogue::Catalogue,
 };
 
@@ -83,6 +87,7 @@ impl Handler {
         let audit_id = audit_id(&head);
         let syntax = refusal_syntax(&head);
         let is_head = head.method == Method::HEAD;
+        let version = head.version;
         let span = tracing::info_span!("request", audit_id = audit_id.to_str().unwrap_or_default());
         let mut record = Record::new(self.metrics.clone(), connection, audit_id.clone());
 
@@ -96,6 +101,9 @@ impl Handler {
         if is_head {
             // Over HTTP/2 hyper would send the body, which clients take for a broken stream.
             *response.body_mut() = Either::Left(Body::empty());
+        }
+        if self.limits.needs_connection_back(version) {
+            response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
         }
         response.headers_mut().insert(AUDIT_ID, audit_id);
         response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));
@@ -118,7 +126,7 @@ impl Handler {
             self.limits.limit(&request, &caller.user, record)?;
             let ctx = self.access.authorize(&request, &caller).await?;
             let route = self.route(&request, &catalogue.resources)?;
-            self.serve(route, Authorized { request, body, caller, ctx }, record).await
+            self.serve(route, Authorized { request, body, caller, ctx, work: record.work.clone() }, record).await
         };
         timeout_at(deadline, steps).await.unwrap_or_else(|_| Err(timed_out()))
     }
@@ -152,8 +160,4 @@ fn audit_id(head: &Parts) -> HeaderValue {
         let mut buffer = uuid::Uuid::encode_buffer();
         HeaderValue::from_str(uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer)).expect("a UUID is ASCII")
     })
-}
-
-fn timed_out() -> Error {
-    Error::timeout("Timeout: request did not complete within the allotted timeout")
 }

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, Method, header};
-use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+use tokio::time::Instant;
 use tracing::Level;
 
-use super::limits::Load;
+use super::{limits::Load, seats::Seat};
 use crate::{
     api::{
         auth::{Attributes, User},
         store::Verb,
     },
-    base::{error::Error, object::non_empty},
+    base::{error::Error, object::non_empty, work::Work},
     catalogue::Resources,
     http::{
         Metrics,
@@ -41,7 +41,9 @@ pub(crate) struct Record {
     pub code: u16,
     /// Why it failed, beyond what the caller was told.
     pub cause: Option<String>,
-    pub seat: Option<OwnedSemaphorePermit>,
+    pub seat: Option<Seat>,
+    /// Only a request for a resource has it.
+    pub work: Option<Arc<Work>>,
     metrics: Arc<Metrics>,
     audit_id: HeaderValue,
     request: Attributes,
@@ -62,6 +64,7 @@ impl Record {
             code: CLIENT_GONE,
             cause: None,
             seat: None,
+            work: None,
             metrics,
             audit_id,
             request: Attributes::default(),
@@ -114,8 +117,10 @@ impl Record {
         self.dry_run = self.mutating && query.get("dryRun").is_some();
     }
 
-    pub(crate) fn begin(&mut self, load: Load, seat: Option<OwnedSemaphorePermit>) {
-        (self.in_flight, self.seat) = (Some(self.metrics.begin(load, &self.labels)), seat);
+    pub(crate) fn begin(&mut self, load: Load, seat: Option<Seat>, work: Arc<Work>) {
+        self.in_flight = Some(self.metrics.begin(load, &self.labels));
+        self.seat = seat;
+        self.work = Some(work);
     }
 
     pub(crate) fn refuse(&mut self, error: &Error, syntax: Syntax) -> Reply {
@@ -127,7 +132,12 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         let took = self.started.elapsed();
+        let excused = self.work.as_ref().map(|work| work.excused_time()).unwrap_or_default();
+        self.metrics.record_service_level(&self.labels, took.saturating_sub(excused));
         self.metrics.record(std::mem::take(&mut self.labels), self.dry_run, self.code, took);
+        if let Some(expiry) = self.connection.peer.accepted_until() {
+            self.metrics.record_client_certificate(expiry);
+        }
         let request = &self.request;
         macro_rules! log {
             ($level:expr) => {

@@ -1,6 +1,6 @@
 //! Runs what the route names, in the task where that is safe.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use http::HeaderMap;
 use hyper::body::Incoming;
@@ -8,13 +8,16 @@ use tokio::time::timeout_at;
 use tower::ServiceExt;
 use tracing::Instrument;
 
-use super::{Answer, Handler, access::Caller, record::Record, route::Route, timed_out};
+use super::{Answer, Handler, access::Caller, record::Record, route::Route};
 use crate::{
     api::{
         context::Context,
         store::{Capability, Verb},
     },
-    base::error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        work::{self, Work, timed_out},
+    },
     catalogue::ServedResource,
     http::{
         render::{
@@ -35,6 +38,7 @@ pub(super) struct Authorized {
     pub body: Incoming,
     pub caller: Caller,
     pub ctx: Context,
+    pub work: Option<Arc<Work>>,
 }
 
 /// The result of a verb.
@@ -112,9 +116,10 @@ impl Handler {
 
     /// A refusal is made into a reply here, since it carries warnings too.
     async fn perform(&self, resource: &ServedResource, call: Authorized) -> Performed {
-        let Authorized { request, body, mut ctx, .. } = call;
+        let Authorized { request, body, mut ctx, work, .. } = call;
         let exchange = Exchange { handler: self, resource, head: &request.head, query: &request.query, ctx: &mut ctx };
-        let mut performed = match exchange.serve(request.info.verb, body).await {
+        let served = work::run(work, pin!(exchange.serve(request.info.verb, body))).await;
+        let mut performed = match served {
             Ok(reply) => Performed { reply, hidden_cause: None },
             Err(error) => {
                 let hidden_cause = error.hidden_cause();

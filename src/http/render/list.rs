@@ -13,6 +13,7 @@ use crate::{
     base::{
         error::{Error, Result},
         object::quote,
+        work::aside_if_large,
     },
     http::request::accept::{Form, Format},
     rest::{Page, Syntax},
@@ -94,7 +95,8 @@ impl Writer {
             } else {
                 let mut item = Vec::new();
                 self.renderer.write_item(&object, self.now, &mut item)?;
-                push(&mut out, [if first { "\n" } else { "" }, &codec::yaml::to_string(&json!([parse(&item)?]))]);
+                let as_yaml = || parse(&item).map(|item| codec::yaml::to_string(&Value::Array(vec![item])));
+                push(&mut out, [if first { "\n" } else { "" }, &aside_if_large(item.len(), as_yaml)?]);
             }
         }
         Ok(out.into())

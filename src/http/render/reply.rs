@@ -9,7 +9,10 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use serde_json::Value;
 
 use crate::{
-    base::error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        work::aside_if_large,
+    },
     http::request::accept::Format,
     rest::Syntax,
     semantics::codec,
@@ -51,10 +54,14 @@ impl Reply {
 
     /// One JSON document, in the syntax that was asked for.
     pub(crate) fn document(status: StatusCode, json: Bytes, format: Format) -> Result<Self> {
-        let parse = || serde_json::from_slice::<Value>(&json).map_err(Error::internal);
+        let rewrite = |write: fn(&Value) -> String| {
+            aside_if_large(json.len(), || {
+                serde_json::from_slice(&json).map(|value| write(&value)).map_err(Error::internal)
+            })
+        };
         let bytes = match format.syntax {
-            Syntax::Yaml => codec::yaml::to_string(&parse()?).into(),
-            Syntax::Json if format.pretty => format!("{:#}\n", parse()?).into(),
+            Syntax::Yaml => rewrite(codec::yaml::to_string)?.into(),
+            Syntax::Json if format.pretty => rewrite(|value| format!("{value:#}\n"))?.into(),
             Syntax::Json => json,
         };
         let compress = format.gzip && bytes.len() > GZIP_THRESHOLD_BYTES;

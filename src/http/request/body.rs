@@ -4,42 +4,71 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, header};
-use http_body::Body as _;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 
 use crate::{
-    base::error::{Error, Result},
+    base::{
+        error::{BoxError, Error, Result},
+        work::{self, Room},
+    },
     rest::{Change, MAX_BODY_BYTES, Syntax},
 };
 
-pub(crate) async fn read(mut body: Incoming) -> Result<Bytes> {
-    if body.size_hint().lower() <= MAX_BODY_BYTES as u64 {
-        match gather(Limited::new(&mut body, MAX_BODY_BYTES)).await {
-            Ok(bytes) => return Ok(bytes),
-            Err(error) if error.is::<LengthLimitError>() => {}
-            Err(error) => return Err(Error::bad_request("the body was cut short").with_source(error)),
-        }
+/// A body no longer than this is read without waiting for room.
+const SMALL_BODY_BYTES: usize = 64 * 1024;
+
+/// A body that holds its room in memory for as long as it is kept.
+struct Held {
+    bytes: Vec<u8>,
+    room: Option<Room>,
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
+}
+
+pub(crate) async fn read(mut body: Incoming) -> Result<Bytes> {
+    let refusal = match gather(&mut body, MAX_BODY_BYTES).await {
+        Ok(bytes) => return Ok(bytes),
+        Err(refusal) => refusal,
+    };
     // Closing on a client that is still sending can cost it the refusal, so a little more is thrown away.
     tokio::spawn(tokio::time::timeout(Duration::from_secs(2), async move {
         let mut rest = Limited::new(body, 4 * MAX_BODY_BYTES);
         while let Some(Ok(_)) = rest.frame().await {}
     }));
-    Err(Error::too_large(format!("limit is {MAX_BODY_BYTES}")))
+    Err(refusal)
 }
 
 /// Frames are copied as they come: each one that is kept, however short, keeps a whole read buffer.
-async fn gather<B: http_body::Body<Data = Bytes> + Unpin>(mut body: B) -> Result<Bytes, B::Error> {
-    let mut gathered = Vec::new();
+async fn gather<B>(body: &mut B, limit: usize) -> Result<Bytes>
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
+    let too_large = || Error::too_large(format!("limit is {limit}"));
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let expected = body.size_hint().exact().map_or(limit, |declared| declared as usize);
+    let mut held = Held { bytes: Vec::new(), room: None };
     while let Some(frame) = body.frame().await {
-        let Ok(data) = frame?.into_data() else { continue };
-        if gathered.is_empty() && body.is_end_stream() {
+        let frame = frame.map_err(|error| Error::bad_request("the body was cut short").with_source(error.into()))?;
+        let Ok(data) = frame.into_data() else { continue };
+        let length = held.bytes.len() + data.len();
+        if length > limit {
+            return Err(too_large());
+        }
+        if length > SMALL_BODY_BYTES && held.room.is_none() {
+            held.room = Some(Box::pin(work::room_for_body(expected)).await?);
+        } else if held.bytes.is_empty() && body.is_end_stream() {
             return Ok(data);
         }
-        gathered.extend_from_slice(&data);
+        held.bytes.extend_from_slice(&data);
     }
-    Ok(gathered.into())
+    Ok(Bytes::from_owner(held))
 }
 
 /// kubectl sends some bodies with no Content-Type.
@@ -89,6 +118,6 @@ mod tests {
             assert!(buffer.is_unique());
             Ok::<_, Error>(Frame::data(buffer.slice(n..=n)))
         });
-        assert_eq!(gather(StreamBody::new(frames)).await.unwrap(), "xxx");
+        assert_eq!(gather(&mut StreamBody::new(frames), 3).await.unwrap(), "xxx");
     }
 }

@@ -58,8 +58,7 @@ async fn scrape(State(metrics): State<Arc<Metrics>>, headers: HeaderMap) -> Resp
         return ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
             .into_response();
     }
-    // The older format differs only in naming a counter with its suffix, and in having no end mark.
-    let text = text.replace(" apiserver_request ", " apiserver_request_total ").replace("# EOF\n", "");
+    let text = super::metrics::in_older_format(&text);
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
 }
 

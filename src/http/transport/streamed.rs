@@ -10,7 +10,10 @@ use http_body::Frame;
 
 use super::stalls::{Guard, Stalls};
 use crate::{
-    base::error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        work::Pacer,
+    },
     http::{pipeline::record::Record, render::reply::Chunks},
 };
 
@@ -18,16 +21,22 @@ use crate::{
 pub(crate) struct Streamed {
     chunks: Chunks,
     guard: Guard,
+    pacer: Option<Pacer>,
     record: Box<Record>,
 }
 
 impl Streamed {
     pub(crate) fn new(chunks: Chunks, record: Record, stalls: &Stalls) -> Self {
-        Self { chunks, guard: stalls.guard(record.deadline), record: Box::new(record) }
+        let pacer = record.work.clone().map(Pacer::new);
+        Self { chunks, pacer, guard: stalls.guard(record.deadline), record: Box::new(record) }
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
-        let chunk = catch_unwind(AssertUnwindSafe(|| self.chunks.poll_next_unpin(cx)))
+        let poll = || match &mut self.pacer {
+            Some(pacer) => pacer.poll(cx, |cx| self.chunks.poll_next_unpin(cx)),
+            None => self.chunks.poll_next_unpin(cx),
+        };
+        let chunk = catch_unwind(AssertUnwindSafe(poll))
             .unwrap_or_else(|_| Poll::Ready(Some(Err(Error::internal("the Store's list panicked")))));
         if let Poll::Ready(Some(Err(error))) = &chunk {
             (self.record.code, self.record.cause) = (error.code(), error.hidden_cause());
