@@ -2,14 +2,16 @@
 
 use std::{
     io::{self, BufWriter, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
-use super::{
-    private_file::write_private,
-    stored::{self, Resource, StoredOptions, say},
-};
-use crate::{Encoded, ServerBuilder, ServerError, semantics::codec};
+use futures::TryStreamExt;
+
+use super::stored::{self, Output, StoredOptions, StoredResource, say};
+use crate::{Encoded, List, ServerBuilder, ServerError, semantics::codec};
+
+/// Ends an export that failed midway. No parser takes it, so what came before cannot pass for the whole.
+const CUT_SHORT: &[u8] = b"\n--- [ \"this export failed, and is not complete\n";
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Output")]
@@ -35,73 +37,101 @@ enum Format {
 impl ExportCommand {
     pub(super) async fn run(self, server: ServerBuilder) -> Result<(), ServerError> {
         let resources = self.stored.resources(server)?;
-        if let Some(Resource { storage, .. }) = resources.iter().find(|resource| resource.storage.is_missing()) {
-            return Err(ServerError::new(format!("{storage} does not exist: pass the --store that the server has")));
-        }
-        let objects = snapshot(&resources).await;
-        stored::name_the_rest(&resources);
-        stored::close(&resources).await;
-        let objects = objects?;
-
-        let file = self.to_file.filter(|path| path.as_os_str() != "-");
-        let named_json = file.as_ref().is_some_and(|path| path.extension().is_some_and(|it| it == "json"));
-        let format = self.output.unwrap_or(if named_json { Format::Json } else { Format::Yaml });
-        let all = || objects.iter().flatten();
-        match &file {
-            // A device or a pipe is written to, and never replaced.
-            Some(path) if path.exists() && !path.is_file() => {
-                std::fs::File::create(path).and_then(|file| write(file, format, all()))
+        for StoredResource { storage, .. } in &resources {
+            if storage.is_missing() {
+                return Err(ServerError::new(format!(
+                    "{storage} does not exist: pass the --store that the server has"
+                )));
             }
-            Some(path) => write_private(path, |file| write(&*file, format, all()).and_then(|()| file.sync_all())),
-            None => write(io::stdout().lock(), format, all()),
         }
-        .map_err(|error| {
-            let target = file.map_or("standard output".into(), |path| path.display().to_string());
-            ServerError::caused_by(format!("cannot write the export to {target} (choose another --to-file)"), error)
-        })?;
-        for (resource, objects) in resources.iter().zip(&objects) {
-            say(format_args!("{}: {} exported", resource.name, objects.len()));
+        let exported = self.export(&resources).await;
+        stored::close(&resources).await;
+        exported
+    }
+
+    async fn export(&self, resources: &[StoredResource]) -> Result<(), ServerError> {
+        let path = self.to_file.as_deref().unwrap_or(Path::new("-"));
+        let is_named_json = path.extension().is_some_and(|extension| extension == "json");
+        let format = self.output.unwrap_or(if is_named_json { Format::Json } else { Format::Yaml });
+        let unwritable = |error: io::Error| {
+            let doing = format!("cannot write the export to {} (choose another --to-file)", Output::name(path));
+            ServerError::caused_by(doing, error)
+        };
+
+        let lists = snapshot(resources).await?;
+        stored::name_the_rest(resources);
+        let mut writer = Writer::new(Output::create(path).map_err(unwritable)?, format);
+        let mut counts = Vec::new();
+        for (resource, mut list) in resources.iter().zip(lists) {
+            let before = writer.count;
+            while let Some(object) = next(resource, &mut list).await.inspect_err(|_| writer.spoil())? {
+                writer.add(&object).map_err(unwritable)?;
+            }
+            counts.push(writer.count - before);
+        }
+        writer.finish().map_err(unwritable)?;
+        for (resource, count) in resources.iter().zip(counts) {
+            say(format_args!("{}: {count} exported", resource.name));
         }
         Ok(())
     }
 }
 
-/// Each resource's objects in its storage version, as they all were at one revision.
-async fn snapshot(resources: &[Resource]) -> Result<Vec<Vec<Encoded>>, ServerError> {
-    let mut lists: Vec<crate::List<Encoded>> = Vec::new();
+/// A list of each resource, all at one revision. Their objects are read only as they are asked for.
+async fn snapshot(resources: &[StoredResource]) -> Result<Vec<List<Encoded>>, ServerError> {
+    let mut lists: Vec<List<Encoded>> = Vec::new();
     for resource in resources {
         let earlier = resources.iter().zip(&lists).find(|(other, _)| other.storage.is(&resource.storage));
         let revision = earlier.and_then(|(_, list)| list.resource_version()).map(str::to_owned);
         lists.push(resource.list(revision).await?);
     }
-    let mut all = Vec::new();
-    for (resource, list) in resources.iter().zip(lists) {
-        let endpoint = &resource.endpoint;
-        let mut objects = list.try_collect().await.map_err(|error| resource.unreadable(error))?;
-        let presented = endpoint.present_all(objects.iter_mut().collect(), &endpoint.definition.storage).await;
-        presented.map_err(|error| resource.unreadable(error))?;
-        all.push(objects);
-    }
-    Ok(all)
+    Ok(lists)
 }
 
-fn write<'a>(out: impl Write, format: Format, objects: impl Iterator<Item = &'a Encoded>) -> io::Result<()> {
-    let (mut out, mut objects) = (BufWriter::with_capacity(1 << 16, out), objects.peekable());
-    match format {
-        // With no objects this is a List too, since an empty file looks like an export that failed.
-        Format::Yaml if objects.peek().is_none() => out.write_all(b"apiVersion: v1\nitems: []\nkind: List\n")?,
-        Format::Yaml => {
-            for object in objects {
-                write!(out, "---\n{}", codec::yaml::to_string(&object.try_decode()?))?;
-            }
-        }
-        Format::Json => {
-            out.write_all(br#"{"apiVersion":"v1","kind":"List","items":["#)?;
-            for (n, object) in objects.enumerate() {
-                write!(out, "{}\n{}", if n == 0 { "" } else { "," }, object.json())?;
-            }
-            out.write_all(b"\n]}\n")?;
+/// The next object, in its resource's storage version.
+async fn next(resource: &StoredResource, list: &mut List<Encoded>) -> Result<Option<Encoded>, ServerError> {
+    let endpoint = &resource.endpoint;
+    let mut object = list.items.try_next().await.map_err(|error| resource.unreadable(error))?;
+    let presented = endpoint.present_all(object.iter_mut().collect(), &endpoint.definition.storage).await;
+    presented.map_err(|error| resource.unreadable(error))?;
+    Ok(object)
+}
+
+struct Writer {
+    out: BufWriter<Output>,
+    format: Format,
+    count: usize,
+}
+
+impl Writer {
+    const JSON_START: &str = r#"{"apiVersion":"v1","kind":"List","items":["#;
+
+    fn new(output: Output, format: Format) -> Self {
+        Self { out: BufWriter::with_capacity(1 << 16, output), format, count: 0 }
+    }
+
+    fn add(&mut self, object: &Encoded) -> io::Result<()> {
+        self.count += 1;
+        match self.format {
+            Format::Yaml => write!(self.out, "---\n{}", codec::yaml::to_string(&object.try_decode()?)),
+            Format::Json if self.count == 1 => write!(self.out, "{}\n{}", Self::JSON_START, object.json()),
+            Format::Json => write!(self.out, ",\n{}", object.json()),
         }
     }
-    out.flush()
+
+    fn spoil(&mut self) {
+        // The command is failing already, for a reason that it will give.
+        let _ = self.out.write_all(CUT_SHORT).and_then(|()| self.out.flush());
+    }
+
+    fn finish(mut self) -> io::Result<()> {
+        match (self.format, self.count) {
+            // With no objects this is a List too, since an empty file looks like an export that failed.
+            (Format::Yaml, 0) => self.out.write_all(b"apiVersion: v1\nitems: []\nkind: List\n")?,
+            (Format::Yaml, _) => {}
+            (Format::Json, 0) => write!(self.out, "{}\n]}}\n", Self::JSON_START)?,
+            (Format::Json, _) => self.out.write_all(b"\n]}\n")?,
+        }
+        self.out.into_inner()?.finish()
+    }
 }

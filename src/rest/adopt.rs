@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Endpoint, fields, without_waiting};
+use super::{Endpoint, fields};
 use crate::{base::object::Encoded, semantics::metadata};
 
 /// What can be wrong with an object that could be stored all the same.
@@ -15,7 +15,7 @@ pub(crate) enum Unfit {
 
 impl Endpoint {
     /// An object of any version as the Store would hold it, with no resourceVersion. No hook runs.
-    pub(crate) fn adopt(&self, mut object: Value, validate: bool) -> Result<(Encoded, Option<Unfit>), String> {
+    pub(crate) async fn import(&self, mut object: Value, validate: bool) -> Result<(Encoded, Option<Unfit>), String> {
         let storage = &*self.definition.storage;
         let api_version = object["apiVersion"].as_str().unwrap_or_default();
         let given = self.version_of(api_version).ok_or_else(|| {
@@ -34,7 +34,7 @@ impl Endpoint {
             if validate { given.schema.validate(&object, None, Vec::new(), &mut Vec::new()) } else { Vec::new() };
         if given.view != storage.view {
             if self.converter.is_some() {
-                object = without_waiting(self.convert(object, storage)).map_err(|error| error.to_string())?;
+                object = self.convert(object, storage).await.map_err(|error| error.to_string())?;
             } else {
                 fields::set(&mut object, "apiVersion", &*storage.api_version);
                 storage.schema.prune(&mut object, &mut unknown)?;
@@ -42,7 +42,7 @@ impl Endpoint {
             storage.schema.apply_defaults(&mut object);
         }
         let invalid = causes.first().map(|cause| Unfit::Invalid(cause.to_string()));
-        let stored = without_waiting(self.to_stored(&object, storage)).map_err(|error| error.to_string())?;
+        let stored = self.to_stored(&object, storage).await.map_err(|error| error.to_string())?;
         Ok((stored, unknown.into_iter().next().map(Unfit::UnknownField).or(invalid)))
     }
 }

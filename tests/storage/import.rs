@@ -10,7 +10,7 @@ use crate::support::{Output, Postgres, binary, note_crd, scratch};
 /// The version that the notes had where they come from.
 const OLD: u64 = 5_000_000;
 
-fn run(command: &str, store: &str, args: &[&str]) -> Output {
+pub(crate) fn run(command: &str, store: &str, args: &[&str]) -> Output {
     run_with(&note_crd("storage.example.com"), command, store, args)
 }
 
@@ -19,19 +19,19 @@ fn run_with(crd: &Value, command: &str, store: &str, args: &[&str]) -> Output {
     Output::of(Command::new(binary()).args([command, "--store", store, "--crd"]).arg(crd).args(args))
 }
 
-fn import(store: &str, text: impl ToString, args: &[&str]) -> Output {
+pub(crate) fn import(store: &str, text: impl ToString, args: &[&str]) -> Output {
     let file = scratch().write("notes.yaml", text.to_string());
     run("import", store, &[&["--from-file", file.to_str().unwrap()], args].concat())
 }
 
 #[track_caller]
-fn says(output: Output, success: bool, expected: &str) {
+pub(crate) fn says(output: Output, success: bool, expected: &str) {
     let last = output.stderr.lines().last().unwrap_or_default();
     assert!(output.success == success && last.contains(expected), "{output:?}");
 }
 
 /// The stored notes, without their versions.
-fn exported(store: &str) -> Value {
+pub(crate) fn exported(store: &str) -> Value {
     unversioned(run("export", store, &["-o", "json"]).json()["items"].take())
 }
 
@@ -42,7 +42,7 @@ fn unversioned(mut notes: Value) -> Value {
     notes
 }
 
-fn old_note(name: &str, text: &str) -> Value {
+pub(crate) fn old_note(name: &str, text: &str) -> Value {
     let mut note = note(name, json!({"text": text}));
     note["metadata"] = json!({
         "name": name, "namespace": "default", "uid": format!("uid-{name}"), "resourceVersion": OLD.to_string(),
@@ -51,7 +51,7 @@ fn old_note(name: &str, text: &str) -> Value {
     note
 }
 
-fn sqlite() -> String {
+pub(crate) fn sqlite() -> String {
     format!("sqlite:{}", scratch().join("store.db").display())
 }
 

@@ -5,6 +5,7 @@ mod support;
 
 mod growth;
 mod import;
+mod import_large;
 mod linearizability;
 mod postgres;
 mod postgres_setups;

@@ -1,15 +1,20 @@
 //! Objects from the CRDs of a cluster.
 
-use std::{path::Path, time::Duration};
+use std::{
+    fs::File,
+    io::{BufReader, Seek},
+    path::Path,
+    time::Duration,
+};
 
+use futures::io::AllowStdIo;
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ListMeta, kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::{Client, api::ListParams, core::Request};
+use kube::{Client, api::ListParams, config::Kubeconfig, core::Request};
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::source::Source;
+use super::{files::Parser, left_out::LeftOut, source::Source, spool};
 use crate::{ServerError, api::definition::Version, base::error::chain, cli::stored::say, cluster};
 
 const PAGE_SIZE: u32 = 500;
@@ -17,39 +22,84 @@ const PAGE_SIZE: u32 = 500;
 const TIMEOUT: Duration = Duration::from_secs(70);
 const MAX_RESTARTS: usize = 3;
 
+/// Without its items, which may come to hundreds of megabytes.
 #[derive(Deserialize)]
 struct Page {
     metadata: ListMeta,
-    items: Vec<Value>,
 }
 
-pub(super) async fn read(kubeconfig: Option<&Path>, sources: &mut [Source<'_>]) -> Result<(), ServerError> {
-    if kubeconfig.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
-        return Err(ServerError::new("there is nothing to import from: pass --kubeconfig or --from-file"));
+pub(super) async fn read(
+    kubeconfig: Option<&Path>,
+    context: Option<&str>,
+    source: &mut Source<'_>,
+) -> Result<(), ServerError> {
+    let config = connect(kubeconfig, context).await?;
+    let url = config.cluster_url.clone();
+    let client = cluster::client(config)?;
+    for (index, resource) in source.resources.iter().enumerate() {
+        let failed = |why| ServerError::new(format!("cannot import {} from {url}: {why}", resource.name));
+        read_resource(&client, index, source).await.map_err(failed)?;
     }
-    let config = cluster::connect(kubeconfig).await?;
-    let (url, client) = (config.cluster_url.clone(), cluster::client(config)?);
-    for source in sources {
-        let failed = format!("cannot import {} from {url}", source.resource.name);
-        read_resource(&client, source).await.map_err(|why| ServerError::new(format!("{failed}: {why}")))?;
-    }
+    name_left_out(&client, LeftOut::new(source.resources)).await;
     Ok(())
 }
 
+/// kubectl's own kubeconfig is read only for a context that is asked for by name.
+async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<kube::Config, ServerError> {
+    let Some(context) = context else {
+        if kubeconfig.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
+            return Err(ServerError::new(
+                "there is nothing to import from: pass --kubeconfig, --context or --from-file",
+            ));
+        }
+        return cluster::connect(kubeconfig).await;
+    };
+    let unusable = format!("cannot use the context {context:?}");
+    let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    let mut file = file.map_err(|error| ServerError::caused_by(&unusable, error))?;
+    let names: Vec<_> = file.contexts.iter().map(|named| named.name.as_str()).collect();
+    if !names.contains(&context) {
+        return Err(ServerError::new(format!("{unusable}: the kubeconfig has only {names:?}")));
+    }
+    file.current_context = Some(context.into());
+    cluster::current_context(file).map_err(|error| ServerError::caused_by(unusable, error))
+}
+
+/// Asks discovery, which every user may read.
+async fn name_left_out(client: &Client, mut left_out: LeftOut<'_>) {
+    for api_version in left_out.group_versions() {
+        let group = api_version.split('/').next().unwrap_or_default();
+        let why = match answer(client.list_api_group_resources(api_version)).await {
+            Ok(Ok(served)) => {
+                for resource in served.resources.iter().filter(|resource| !resource.name.contains('/')) {
+                    left_out.saw(&format!("{}.{group}", resource.name), api_version);
+                }
+                continue;
+            }
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => continue,
+            Ok(Err(error)) => chain(&error),
+            Err(why) => why,
+        };
+        say(format_args!("warning: cannot tell whether {api_version} has CRDs that are left out: {why}"));
+    }
+    left_out.report();
+}
+
 /// Reads the storage version, or another if the cluster does not serve that.
-async fn read_resource(client: &Client, source: &mut Source<'_>) -> Result<(), String> {
-    let definition = &source.resource.endpoint.definition;
+async fn read_resource(client: &Client, index: usize, source: &mut Source<'_>) -> Result<(), String> {
+    let resources = source.resources;
+    let definition = &resources[index].endpoint.definition;
     let others = definition.versions.iter().filter(|version| version.view != definition.storage.view);
     for version in [&definition.storage].into_iter().chain(others) {
         let api_service = format!("{}.{}", version.name, definition.group);
         // Asked again afterwards, since the APIService may have been switched between two pages.
         if is_local(client, &api_service).await?
-            && list(client, version, source).await?
+            && list(client, version, index, source).await?
             && is_local(client, &api_service).await?
         {
             return Ok(());
         }
-        source.objects.clear();
+        source.forget(index);
     }
     Err("no CRD there serves it; check --kubeconfig, and the versions in --crd".into())
 }
@@ -69,35 +119,54 @@ async fn is_local(client: &Client, name: &str) -> Result<bool, String> {
 }
 
 /// Whether the resource is served in this version.
-async fn list(client: &Client, version: &Version, source: &mut Source<'_>) -> Result<bool, String> {
-    let resource = source.resource;
+async fn list(client: &Client, version: &Version, index: usize, source: &mut Source<'_>) -> Result<bool, String> {
+    let resources = source.resources;
+    let resource = &resources[index];
     let request = Request::new(format!("/apis/{}/{}", version.api_version, resource.endpoint.definition.plural));
-    let (mut params, mut restarts) = (ListParams::default().limit(PAGE_SIZE), 0);
-    source.listed = true;
+    let mut params = ListParams::default().limit(PAGE_SIZE);
+    let mut restarts = 0;
     loop {
-        let page = client.request::<Page>(request.list(&params).map_err(|error| chain(&error))?);
-        let page = match answer(page).await? {
-            Ok(page) => page,
+        let page = client.request_stream(request.list(&params).map_err(|error| chain(&error))?);
+        let body = match answer(page).await? {
+            Ok(body) => body,
             Err(kube::Error::Api(status)) if status.code == 404 => return Ok(false),
             Err(kube::Error::Api(status)) if status.code == 410 && restarts < MAX_RESTARTS => {
                 // The refusal may bring a token that goes on from the same name, at the current version.
                 params.continue_token = status.metadata.and_then(|it| it.continue_).filter(|token| !token.is_empty());
                 restarts += 1;
                 if params.continue_token.is_none() {
-                    source.objects.clear();
+                    source.forget(index);
                 }
                 say(format_args!("{}: the list expired; going on from the cluster's current state", resource.name));
                 continue;
             }
             Err(error) => return Err(explain(error)),
         };
-        source.saw_version(page.metadata.resource_version.as_deref());
-        page.items.into_iter().try_for_each(|object| source.add(object))?;
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        let file = tempfile::tempfile().map_err(|error| spool::failed(error).to_string())?;
+        let saved = answer(futures::io::copy_buf(body, &mut AllowStdIo::new(&file))).await?;
+        saved.map_err(|error| format!("cannot save a page of the list: {}", chain(&error)))?;
+
+        let metadata = list_metadata(&file).map_err(|error| format!("its answer is not a list: {error}"))?;
+        source.saw_version(metadata.resource_version.as_deref());
+        add_items(file, index, source).await.map_err(|error| error.to_string())?;
+        params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(true);
         }
     }
+}
+
+fn list_metadata(mut page: &File) -> std::io::Result<ListMeta> {
+    page.rewind()?;
+    Ok(serde_json::from_reader::<_, Page>(BufReader::new(page))?.metadata)
+}
+
+async fn add_items(page: File, index: usize, source: &mut Source<'_>) -> Result<(), ServerError> {
+    let mut parser = Parser::start(Path::new("its answer"), page);
+    while let Some((_, object)) = parser.next().await {
+        source.add(index, "its list".into(), object).await?;
+    }
+    parser.finish().map(drop)
 }
 
 async fn answer<T>(request: impl Future<Output = T>) -> Result<T, String> {
@@ -118,10 +187,10 @@ fn explain(error: kube::Error) -> String {
 mod tests {
     use std::convert::Infallible;
 
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
-    use crate::{Definition, Storage, cli::stored::Resource};
+    use crate::{Definition, Storage, cli::stored::StoredResource};
 
     #[derive(kube::CustomResource, Clone, Debug, Deserialize, serde::Serialize, schemars::JsonSchema)]
     #[kube(group = "demo.example.com", version = "v1", kind = "Note")]
@@ -139,15 +208,17 @@ mod tests {
         });
         let (storage, definition) = (Storage::memory(), Definition::of::<Note>().unwrap());
         let endpoint = storage.delegate::<Note>().into_registration().unwrap().endpoint;
-        let resource = Resource { name: definition.name(), endpoint, storage };
-        let mut source = Source::new(&resource, false);
-        read_resource(&Client::new(service, "default"), &mut source).await?;
-        Ok(source.objects.into_keys().collect())
+        let resource = StoredResource { name: definition.name(), endpoint, storage };
+        let mut source = Source::new(std::slice::from_ref(&resource), true, false).unwrap();
+        read_resource(&Client::new(service, "default"), 0, &mut source).await?;
+        let sorted = source.sort().unwrap();
+        let mut objects = sorted.objects(0);
+        Ok(std::iter::from_fn(|| objects.next().unwrap()).map(|object| object.key()).collect())
     }
 
     fn page(name: &str, token: &str) -> Value {
         let note = json!({"apiVersion": "demo.example.com/v1", "kind": "Note", "metadata": {"name": name}});
-        json!({"metadata": {"continue": token}, "items": [note]})
+        json!({"kind": "NoteList", "metadata": {"continue": token}, "items": [note]})
     }
 
     fn api_service(spec: Value) -> (&'static str, Value) {

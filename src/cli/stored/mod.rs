@@ -1,10 +1,13 @@
 //! What `import` and `export` work on: the resources that are in built-in storage.
 
+mod output;
+
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
+pub(super) use self::output::Output;
 use super::resources::add_crds;
 use crate::{
     Context, Encoded, Error, List, ListOptions, ServerBuilder, ServerError, Storage, Store, User,
@@ -13,6 +16,9 @@ use crate::{
 
 /// The group of the key that signs Tokens.
 const INTERNAL_GROUP: &str = "internal.delegate.example.com";
+
+/// Where `import` keeps its records. No CRD has a name without a dot, so this is never served.
+pub(super) const LEDGERS: &str = "imports";
 
 /// Not `Debug`, since the store's URL may hold a password.
 #[derive(clap::Args, Clone)]
@@ -27,7 +33,7 @@ pub(super) struct StoredOptions {
     crd: Vec<PathBuf>,
 }
 
-pub(super) struct Resource {
+pub(super) struct StoredResource {
     pub name: String,
     pub endpoint: Endpoint,
     pub storage: Storage,
@@ -35,11 +41,12 @@ pub(super) struct Resource {
 
 impl StoredOptions {
     /// The program's own resources and those of `--crd`, with those that its Stores wrap. Nothing is opened yet.
-    pub(super) fn resources(&self, server: ServerBuilder) -> Result<Vec<Resource>, ServerError> {
+    pub(super) fn resources(&self, server: ServerBuilder) -> Result<Vec<StoredResource>, ServerError> {
+        show_warnings();
         let mut server = add_crds(server, &self.crd)?;
         let registrations = std::mem::take(&mut server.resources).into_iter().collect::<Result<Vec<_>, _>>()?;
         let wrapped: Vec<_> = registrations.iter().flat_map(|it| it.wrapped.clone()).collect();
-        let mut resources: Vec<Resource> = Vec::new();
+        let mut resources: Vec<StoredResource> = Vec::new();
         for Registration { endpoint, storage, .. } in registrations {
             let name = endpoint.definition.name();
             if endpoint.definition.group == INTERNAL_GROUP {
@@ -49,7 +56,7 @@ impl StoredOptions {
                 return Err(ServerError::new(format!("{name} is defined twice: give it to --crd once")));
             }
             match storage.or_else(|| wrapped.iter().find(|it| it.name == name).map(|it| it.storage.clone())) {
-                Some(storage) => resources.push(Resource { name, endpoint, storage }),
+                Some(storage) => resources.push(StoredResource { name, endpoint, storage }),
                 None => say(format_args!("{name}: left out, as its Store is not known to keep it in built-in storage")),
             }
         }
@@ -57,7 +64,11 @@ impl StoredOptions {
         for wrapped in wrapped {
             if !resources.iter().any(|other| other.name == wrapped.name) {
                 let endpoint = wrapped.storage.endpoint((wrapped.definition)()?);
-                resources.push(Resource { name: wrapped.name.into(), endpoint, storage: wrapped.storage.clone() });
+                resources.push(StoredResource {
+                    name: wrapped.name.into(),
+                    endpoint,
+                    storage: wrapped.storage.clone(),
+                });
             }
         }
         if resources.is_empty() {
@@ -67,7 +78,7 @@ impl StoredOptions {
         }
         server.storage().bind(&self.store.clone().unwrap_or_else(|| default_store(Path::new(""))).parse()?);
         match resources.iter().find(|resource| !resource.storage.is_durable()) {
-            Some(Resource { name, .. }) => Err(ServerError::new(format!(
+            Some(StoredResource { name, .. }) => Err(ServerError::new(format!(
                 "{name} is kept in memory, which no other process shares: use sqlite:PATH or postgres://…"
             ))),
             None => Ok(resources),
@@ -75,7 +86,7 @@ impl StoredOptions {
     }
 }
 
-impl Resource {
+impl StoredResource {
     /// Its objects as they are stored: now, or at exactly one version.
     pub(super) async fn list(&self, at: Option<String>) -> Result<List<Encoded>, ServerError> {
         self.storage.open().await?;
@@ -88,12 +99,18 @@ impl Resource {
     }
 }
 
+/// Such as that the tables are in another schema than the first. A program's own subscriber stays.
+fn show_warnings() {
+    let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).without_time();
+    let _ = lines.with_target(false).with_max_level(tracing::Level::WARN).try_init();
+}
+
 /// Names what the storages hold besides `resources`, so that nobody takes a part for the whole.
-pub(super) fn name_the_rest(resources: &[Resource]) {
+pub(super) fn name_the_rest(resources: &[StoredResource]) {
     let counts: BTreeMap<_, _> = resources.iter().flat_map(|resource| resource.storage.counts()).collect();
     for (name, count) in counts {
         let is_copied = resources.iter().any(|resource| resource.name == name);
-        if count > 0 && !is_copied && !name.ends_with(INTERNAL_GROUP) {
+        if count > 0 && !is_copied && name != LEDGERS && !name.ends_with(INTERNAL_GROUP) {
             say(format_args!("{name}: {count} in the store, but not exported: give its CRD to --crd"));
         }
     }
@@ -105,7 +122,7 @@ pub(super) fn everywhere() -> Context {
 }
 
 /// Leaves each SQLite file whole, with no `-wal` beside it.
-pub(super) async fn close(resources: &[Resource]) {
+pub(super) async fn close(resources: &[StoredResource]) {
     for resource in resources {
         resource.storage.close().await;
     }

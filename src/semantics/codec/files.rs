@@ -1,32 +1,49 @@
 //! Manifest files and folders, as people save them.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
+use flate2::read::MultiGzDecoder;
 use serde_json::Value;
 
 use super::{json, yaml};
 use crate::base::error::ServerError;
 
+const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
+const MAX_UNPACKED_BYTES: u64 = 64 << 20;
+
 /// Every object in a file, or in a folder's `.yaml`, `.yml` and `.json` files, with its place: `a.yaml, line 7`.
 ///
 /// Empty documents are left out, and a list gives its items. As with kubectl, subfolders are not read.
+/// A file may be compressed with gzip.
 pub(crate) fn documents(path: &Path) -> Result<Vec<(String, Value)>, ServerError> {
     let unreadable = |path: &Path, error| ServerError::unreadable(path.display(), &error);
     let files =
         if path.is_dir() { manifests(path).map_err(|error| unreadable(path, error))? } else { vec![path.into()] };
     let mut objects = Vec::new();
     for file in files {
-        let bytes = fs::read(&file).map_err(|error| unreadable(&file, error))?;
+        let bytes = fs::read(&file).and_then(unpacked).map_err(|error| unreadable(&file, error))?;
         objects.append(&mut documents_in(&file, &bytes)?);
     }
     Ok(objects)
 }
 
+fn unpacked(bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+    if !bytes.starts_with(GZIP_MAGIC) {
+        return Ok(bytes);
+    }
+    let mut text = Vec::new();
+    if MultiGzDecoder::new(&bytes[..]).take(MAX_UNPACKED_BYTES).read_to_end(&mut text)? as u64 == MAX_UNPACKED_BYTES {
+        return Err(io::Error::other(format!("it unpacks to {} MiB or more", MAX_UNPACKED_BYTES >> 20)));
+    }
+    Ok(text)
+}
+
 /// As [`documents`], for the contents of one file.
-pub(crate) fn documents_in(file: &Path, bytes: &[u8]) -> Result<Vec<(String, Value)>, ServerError> {
+pub(super) fn documents_in(file: &Path, bytes: &[u8]) -> Result<Vec<(String, Value)>, ServerError> {
     let mut objects = Vec::new();
     for (line, value) in read(file, bytes).map_err(|why| ServerError::new(format!("{}: {why}", file.display())))? {
         flatten(format!("{}, line {line}", file.display()), value, &mut objects);
@@ -34,7 +51,8 @@ pub(crate) fn documents_in(file: &Path, bytes: &[u8]) -> Result<Vec<(String, Val
     Ok(objects)
 }
 
-fn manifests(folder: &Path) -> io::Result<Vec<PathBuf>> {
+/// The files of a folder that [`documents`] reads, in order.
+pub(crate) fn manifests(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
@@ -52,7 +70,7 @@ fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
-fn read(file: &Path, bytes: &[u8]) -> Result<Vec<(usize, Value)>, String> {
+pub(super) fn read(file: &Path, bytes: &[u8]) -> Result<Vec<(usize, Value)>, String> {
     let mut text = yaml::decode(bytes)?;
     // Files joined with `cat` each bring their own byte order mark.
     if text.contains("\n\u{FEFF}") {
@@ -67,26 +85,43 @@ fn read(file: &Path, bytes: &[u8]) -> Result<Vec<(usize, Value)>, String> {
     })
 }
 
-fn flatten(place: String, mut value: Value, objects: &mut Vec<(String, Value)>) {
-    let item_kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
-    // An object whose own kind ends in List has a name, which no list has.
-    let wraps = item_kind.is_some() && value["metadata"]["name"].as_str().is_none_or(str::is_empty);
-    let api_version = value["apiVersion"].clone();
+/// What a list says of its items. A server leaves the type out of a typed list's items.
+#[derive(Default)]
+pub(super) struct ItemType {
+    /// Empty for a `List`, whose items can be anything.
+    kind: String,
+    api_version: Value,
+}
+
+impl ItemType {
+    /// `None` if this is not a list.
+    pub(super) fn of_list(list: &Value) -> Option<Self> {
+        let kind = list["kind"].as_str()?.strip_suffix("List")?;
+        // An object whose own kind ends in List has a name, which no list has.
+        let has_name = list["metadata"]["name"].as_str().is_some_and(|name| !name.is_empty());
+        let has_items = list.get("items").is_some_and(|items| items.is_array() || items.is_null());
+        (has_items && !has_name).then(|| Self { kind: kind.into(), api_version: list["apiVersion"].clone() })
+    }
+
+    pub(super) fn fill(&self, item: &mut Value) {
+        if let Some(fields) = item.as_object_mut().filter(|_| !self.kind.is_empty()) {
+            fields.entry("kind").or_insert_with(|| self.kind.as_str().into());
+            fields.entry("apiVersion").or_insert_with(|| self.api_version.clone());
+        }
+    }
+}
+
+pub(super) fn flatten(place: String, mut value: Value, objects: &mut Vec<(String, Value)>) {
+    let item_type = ItemType::of_list(&value);
     let items = match value {
         Value::Null => Vec::new(),
         Value::Array(items) => items,
-        _ if wraps && value.get("items").is_some_and(|items| items.is_array() || items.is_null()) => {
-            value["items"].as_array_mut().map(std::mem::take).unwrap_or_default()
-        }
+        _ if item_type.is_some() => value["items"].as_array_mut().map(std::mem::take).unwrap_or_default(),
         _ => return objects.push((place, value)),
     };
+    let item_type = item_type.unwrap_or_default();
     for (n, mut item) in items.into_iter().enumerate() {
-        // A server leaves the type out of a typed list's items.
-        if let (Some(fields), Some(kind)) = (item.as_object_mut(), item_kind.as_deref().filter(|kind| !kind.is_empty()))
-        {
-            fields.entry("kind").or_insert_with(|| kind.into());
-            fields.entry("apiVersion").or_insert_with(|| api_version.clone());
-        }
+        item_type.fill(&mut item);
         flatten(format!("{place}, item {}", n + 1), item, objects);
     }
 }

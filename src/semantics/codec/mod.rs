@@ -2,13 +2,15 @@
 
 mod files;
 pub(crate) mod json;
+mod large;
 #[cfg(test)]
 mod tests;
 pub(crate) mod yaml;
 
 use std::fmt::{Display, LowerExp};
 
-pub(crate) use files::{documents, documents_in};
+pub(crate) use files::{documents, manifests};
+pub(crate) use large::{Section, each_object};
 use serde_json::Value;
 
 /// How many objects and arrays a stored object may nest, its metadata aside.

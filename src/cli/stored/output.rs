@@ -1,0 +1,64 @@
+//! Where `export` and `backup` write.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+
+pub(in crate::cli) enum Output {
+    /// Standard output, a pipe or a device, which is written to and never replaced.
+    Stream(Box<dyn Write + Send>),
+    /// A file that only its owner can read. It takes the place of `path` once it is whole.
+    Draft { draft: NamedTempFile, path: PathBuf },
+}
+
+impl Output {
+    /// `-` is standard output.
+    pub(in crate::cli) fn create(path: &Path) -> io::Result<Self> {
+        if path.as_os_str() == "-" {
+            return Ok(Self::Stream(Box::new(io::stdout())));
+        }
+        if path.exists() && !path.is_file() {
+            return Ok(Self::Stream(Box::new(File::create(path)?)));
+        }
+        let path = std::path::absolute(path)?;
+        let draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(path.parent().unwrap_or(&path))?;
+        Ok(Self::Draft { draft, path })
+    }
+
+    /// What to call `path` in a message.
+    pub(in crate::cli) fn name(path: &Path) -> String {
+        if path.as_os_str() == "-" { "standard output".into() } else { path.display().to_string() }
+    }
+
+    /// Without this, a draft is removed and its path is left as it was.
+    pub(in crate::cli) fn finish(self) -> io::Result<()> {
+        match self {
+            Self::Stream(mut stream) => stream.flush(),
+            Self::Draft { draft, path } => {
+                draft.as_file().sync_all()?;
+                draft.persist(path)?;
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Stream(stream) => stream.write(bytes),
+            Self::Draft { draft, .. } => draft.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        match self {
+            Self::Stream(stream) => stream.flush(),
+            Self::Draft { draft, .. } => draft.flush(),
+        }
+    }
+}
