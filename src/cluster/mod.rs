@@ -16,7 +16,7 @@ mod webhook;
 pub(crate) use admission::{AdmissionOptions, ClusterAdmission};
 pub(crate) use authentication::{Authentication, Identity};
 pub(crate) use authorization::DelegatedAuthorizer;
-pub(crate) use connection::{client, connect};
+pub(crate) use connection::{client, connect, current_context};
 pub(crate) use impersonation::impersonate;
 pub(crate) use options::{AuthenticationOptions, AuthorizationOptions};
 pub(crate) use peer::Peer;
