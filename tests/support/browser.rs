@@ -18,7 +18,7 @@ const FLAGS: &[&str] = &[
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
 
-/// Headless Chromium with one tab, driven through the `chromedriver` on PATH.
+/// Headless Chromium, driven through the `chromedriver` on PATH.
 pub struct Browser {
     driver: Client,
     session: String,
@@ -49,6 +49,34 @@ impl Browser {
         self.command("url", json!({"url": url}));
     }
 
+    /// Opens another window, so that the earlier ones stay in view, and drives that one from now on.
+    #[track_caller]
+    pub fn open_window(&self, url: &str) {
+        let window = self.command("window/new", json!({"type": "window"}));
+        self.command("window", json!({"handle": window["handle"]}));
+        self.open(url);
+    }
+
+    /// Calls `visit` with each window as the one that is driven.
+    #[track_caller]
+    pub fn each_window(&self, mut visit: impl FnMut()) {
+        let handles = self.driver.get(&format!("{}/window/handles", self.session)).ok();
+        for handle in handles["value"].as_array().unwrap() {
+            self.command("window", json!({"handle": handle}));
+            visit();
+        }
+    }
+
+    #[track_caller]
+    pub fn back(&self) {
+        self.command("back", json!({}));
+    }
+
+    #[track_caller]
+    pub fn reload(&self) {
+        self.command("refresh", json!({}));
+    }
+
     /// The value of a JavaScript expression.
     #[track_caller]
     pub fn eval(&self, expression: &str) -> Value {
@@ -71,10 +99,14 @@ impl Browser {
         self.command(&format!("element/{}/click", self.element(selector)), json!({}));
     }
 
-    /// Types `text`, and presses Enter.
+    /// Types `text` over what the field holds, and presses Enter.
     #[track_caller]
     pub fn enter(&self, selector: &str, text: &str) {
-        self.command(&format!("element/{}/value", self.element(selector)), json!({"text": format!("{text}\u{e007}")}));
+        // https://w3c.github.io/webdriver/#keyboard-actions
+        const SELECT_ALL_AND_ERASE: &str = "\u{e009}a\u{e000}\u{e003}";
+        const ENTER: char = '\u{e007}';
+        let keys = format!("{SELECT_ALL_AND_ERASE}{text}{ENTER}");
+        self.command(&format!("element/{}/value", self.element(selector)), json!({"text": keys}));
     }
 
     #[track_caller]

@@ -1,0 +1,64 @@
+// Requests to the Kubernetes API, and its refusals.
+
+/** @typedef {{code: number, message?: string}} Status */
+
+/** A connection can die without a word, so no request may take longer than the server would allow it. */
+export const REQUEST_LIMIT_MS = 60_000;
+
+/** An answer other than success. */
+export class StatusError extends Error {
+  /** @type {number} */
+  code;
+  /** @type {string} */
+  reason;
+
+  /**
+   * @param {Status} status
+   * @param {string} reason
+   */
+  constructor(status, reason = "") {
+    super(status.message);
+    this.code = status.code;
+    this.reason = reason;
+  }
+}
+
+/** @type {(error: unknown, code: number) => boolean} */
+export function hasCode(error, code) {
+  return error instanceof StatusError && error.code === code;
+}
+
+/** @type {(path: string, accept: string, signal: AbortSignal) => Promise<Response>} */
+export async function get(path, accept, signal) {
+  const response = await fetch(path, {
+    headers: { accept },
+    cache: "no-store",
+    signal: AbortSignal.any([signal, AbortSignal.timeout(REQUEST_LIMIT_MS)]),
+  });
+  if (response.ok) return response;
+  throw new StatusError({ code: response.status, message: messageIn(await response.text()) }, response.statusText);
+}
+
+/** @type {(body: string) => string} */
+function messageIn(body) {
+  try {
+    return JSON.parse(body).message ?? body;
+  } catch {
+    // The proxy and the aggregator answer in plain text.
+    return body.trim();
+  }
+}
+
+/**
+ * As `JSON.parse`, except that an integer which a number cannot hold becomes a `bigint`.
+ * @template T
+ * @param {string} text
+ * @returns {T}
+ */
+export function parseExactly(text) {
+  /** @type {(key: string, value: unknown, context?: {source?: string}) => unknown} */
+  const revive = (_key, value, { source = "" } = {}) =>
+    !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
+  // A reviver is slow, and such an integer has at least 16 digits.
+  return /[:,[]\s*-?\d{16}/.test(text) ? JSON.parse(text, revive) : JSON.parse(text);
+}

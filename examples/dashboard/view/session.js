@@ -1,0 +1,222 @@
+// Shows one collection until the user chooses another, and starts again after every failure.
+
+import { collectionPath, discover, findResource, fullName, isNamespaceName, namespaces } from "../api/discovery.js";
+import { follow } from "../api/follow.js";
+import { hasCode } from "../api/request.js";
+import { choose } from "./address.js";
+import { offerNamespaces, offerResources } from "./controls.js";
+import { find, setText } from "./dom.js";
+import { Rows } from "./rows.js";
+import { explain, forgetRows, NO_ANSWER, reportCurrent, reportLoading, reportStale } from "./status.js";
+import { drawTable } from "./table.js";
+import { drawYaml } from "./yaml.js";
+
+/**
+ * @import {Resource} from "../api/discovery.js"
+ * @import {Listener} from "../api/follow.js"
+ * @import {Problem} from "./status.js"
+ * @typedef {{resource: string, namespace: string, labels: string}} Wanted
+ */
+
+const FIRST_PAUSE_MS = 250;
+const LONGEST_PAUSE_MS = 5000;
+const POLL_MS = 10_000;
+/** After waiting this long for an answer, the rows are taken to be stale. */
+const PATIENCE_MS = 4000;
+/** A burst of events is drawn at once. */
+const DRAW_DELAY_MS = 100;
+
+export class Session {
+  #stopped = new AbortController();
+  #wanted;
+  /** @type {Resource | undefined} */
+  #resource;
+  /** @type {Rows | undefined} */
+  #rows;
+  /** Whether those rows are a list that is still arriving. */
+  #partial = false;
+  /** Whether the namespace is known not to exist. */
+  #noSuchNamespace = false;
+  #drawTimer = 0;
+  #patienceTimer = 0;
+
+  /** @param {Wanted} wanted */
+  constructor(wanted) {
+    this.#wanted = wanted;
+    this.#clear();
+    reportStale("Connecting");
+    this.#run();
+  }
+
+  stop() {
+    this.#stopped.abort();
+    clearTimeout(this.#drawTimer);
+    clearTimeout(this.#patienceTimer);
+  }
+
+  draw() {
+    clearTimeout(this.#drawTimer);
+    this.#drawTimer = 0;
+    const resource = this.#resource;
+    document.title = resource ? `${resource.kind} · kube-delegate` : "kube-delegate";
+    setText(find("#kind", HTMLElement), resource?.kind ?? "Resources");
+    setText(find("#version", HTMLElement), resource ? `${resource.group}/${resource.version}` : "");
+    const missing = this.#noSuchNamespace && this.#rows?.size === 0;
+    setText(find("#hint", HTMLElement), missing ? `The namespace "${this.#wanted.namespace}" was not found.` : "");
+    drawTable(this.#rows);
+    drawYaml(resource, this.#rows);
+  }
+
+  #drawSoon() {
+    if (!document.hidden) this.#drawTimer ||= setTimeout(() => this.draw(), DRAW_DELAY_MS);
+  }
+
+  #clear() {
+    this.#rows = undefined;
+    this.#partial = false;
+    forgetRows();
+    this.draw();
+  }
+
+  /** Says so if the server stays silent. */
+  #expectAnswer() {
+    clearTimeout(this.#patienceTimer);
+    if (this.#stopped.signal.aborted) return;
+    this.#patienceTimer = setTimeout(() => reportStale("Not answering", NO_ANSWER), PATIENCE_MS);
+  }
+
+  async #run() {
+    const { signal } = this.#stopped;
+    let pause = FIRST_PAUSE_MS;
+    while (!signal.aborted) {
+      const start = Date.now();
+      let longest = LONGEST_PAUSE_MS;
+      try {
+        if ((await this.#attempt(signal)) === "polling") {
+          // However long the list, most of the time is spent idle.
+          longest = Math.max(POLL_MS, 10 * (Date.now() - start));
+          pause = Math.max(2 * pause, Date.now() - start);
+        } else if (Date.now() - start > LONGEST_PAUSE_MS) {
+          pause = FIRST_PAUSE_MS;
+        }
+      } catch (error) {
+        if (signal.aborted) return;
+        this.#fail(error);
+      }
+      clearTimeout(this.#patienceTimer);
+      // Half of a list would pass for the whole.
+      if (this.#partial && !signal.aborted) this.#clear();
+      await sleep(Math.min(pause, longest));
+      pause = Math.min(2 * pause, longest);
+    }
+  }
+
+  /**
+   * Starts from discovery, since a server that comes back may serve something else.
+   * @param {AbortSignal} signal
+   * @returns {Promise<"polling" | undefined>}
+   */
+  async #attempt(signal) {
+    const { resource: name, namespace, labels } = this.#wanted;
+    this.#expectAnswer();
+    const catalogue = await discover(signal);
+    offerResources(catalogue.resources);
+    if (!name && catalogue.resources.length) {
+      choose({ resource: fullName(catalogue.resources[0]) }, { replace: true });
+      return;
+    }
+
+    const resource = await findResource(catalogue, name, signal);
+    signal.throwIfAborted();
+    this.#resource = resource;
+    if (!resource) {
+      const why = name ? `"${name}" is not served here, or cannot be listed.` : "Nothing here can be listed.";
+      return this.#refuse("Not served", ["No such resource", why]);
+    }
+    if (resource.namespaced && namespace && !isNamespaceName(namespace)) {
+      const rule =
+        'A name has up to 63 lower-case letters, digits and "-", and starts and ends with a letter or digit.';
+      return this.#refuse("Invalid choice", [`"${namespace}" cannot be a namespace`, rule]);
+    }
+    if (resource.namespaced) await this.#readNamespaces(signal);
+
+    const selection = { path: collectionPath(resource, namespace), labels };
+    const listener = this.#listener(resource.namespaced && !namespace);
+    const end = await follow(selection, resource.verbs.includes("watch"), listener, signal);
+    signal.throwIfAborted();
+    if (end === "unwatched") {
+      reportCurrent("Polling");
+      return "polling";
+    }
+    reportStale(end === "closed" ? "Reconnecting" : "Refreshing");
+  }
+
+  /** @param {AbortSignal} signal */
+  async #readNamespaces(signal) {
+    const names = await namespaces(signal);
+    offerNamespaces(names ?? []);
+    this.#noSuchNamespace = this.#wanted.namespace !== "" && names?.includes(this.#wanted.namespace) === false;
+  }
+
+  /** @type {(withNamespace: boolean) => Listener} */
+  #listener(withNamespace) {
+    /** @type {Rows | undefined} */
+    let rows;
+    return {
+      page: (columns, page) => {
+        rows ??= new Rows(columns, withNamespace);
+        rows.addAll(page);
+        // The first list appears as it arrives. A later one takes its place only once it is whole.
+        this.#rows ??= rows;
+        this.#partial = this.#rows === rows;
+        if (this.#partial) this.#drawSoon();
+        reportLoading();
+      },
+      listed: () => {
+        this.#rows = rows;
+        this.#partial = false;
+        this.draw();
+      },
+      put: (row) => {
+        rows?.put(row);
+        this.#drawSoon();
+      },
+      remove: (row) => {
+        rows?.remove(row);
+        this.#drawSoon();
+      },
+      live: () => reportCurrent("Live"),
+      waiting: () => this.#expectAnswer(),
+      idle: () => clearTimeout(this.#patienceTimer),
+    };
+  }
+
+  /** @param {unknown} error */
+  #fail(error) {
+    const problem = explain(error);
+    if (hasCode(error, 401) || hasCode(error, 403)) {
+      const everywhere = hasCode(error, 403) && this.#resource?.namespaced && !this.#wanted.namespace;
+      const advice = everywhere ? "If you have access to one namespace, enter its name above." : "";
+      this.#refuse("Not allowed", [...problem, advice]);
+    } else if (hasCode(error, 400)) {
+      this.#refuse("Invalid choice", problem);
+    } else {
+      reportStale("Reconnecting", problem);
+    }
+  }
+
+  /** @type {(state: string, problem: Problem) => undefined} */
+  #refuse(state, problem) {
+    this.#clear();
+    reportStale(state, problem);
+  }
+}
+
+/**
+ * A tab that is out of view sleeps on until it is back.
+ * @type {(ms: number) => Promise<void>}
+ */
+async function sleep(ms) {
+  await new Promise((resolve) => setTimeout(resolve, ms));
+  if (document.hidden) await new Promise((back) => document.addEventListener("visibilitychange", back, { once: true }));
+}
