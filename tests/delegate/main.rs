@@ -16,5 +16,6 @@ mod naive;
 mod neighbours;
 mod operations;
 mod public_api;
+mod seams;
 mod tokens;
 mod versions;

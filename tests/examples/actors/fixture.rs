@@ -31,6 +31,10 @@ static SHARED: LazyLock<Shared> = LazyLock::new(|| {
     Shared { store, snapshots: scratch(), kubectl: PLANE.kubectl("admin"), _running: (server, registered) }
 });
 
+pub(super) fn store_flag() -> &'static str {
+    &SHARED.store
+}
+
 /// Another replica on the same database, which kube-apiserver does not route to.
 pub(super) fn second_replica(flag: &str) -> Server {
     replica("actors", &[&SHARED.store, flag])

@@ -1,5 +1,6 @@
 //! `examples/actors`.
 
+mod backup;
 mod fixture;
 
 use std::{path::PathBuf, thread};
