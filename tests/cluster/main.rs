@@ -17,6 +17,7 @@ mod manifests;
 mod moving;
 mod notes;
 mod openapi;
+mod options;
 mod projection;
 mod serving_certificate;
 mod tokens;

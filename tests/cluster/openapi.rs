@@ -155,3 +155,39 @@ async fn a_create_only_kind_is_validated_for_a_user_who_may_only_create_it() {
     assert!(create(json!({"typo": 1})).err().contains(r#"unknown field "spec.typo""#));
     assert!(kubectl.run(&["explain", "reviews.spec", "--api-version", &api_version]).ok().contains("Who asked."));
 }
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn a_policy_on_a_kind_with_boolean_additional_properties_does_not_crash_the_controller_manager() {
+    let plane = ControlPlane::shared();
+    let group = unique_group();
+    let mut crd = note_crd(&group);
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"] = json!({
+        "type": "object",
+        "properties": {
+            "open": {"type": "object", "additionalProperties": true},
+            "closed": {"type": "object", "additionalProperties": false},
+        },
+    });
+    let file = scratch().write("crd.json", crd.to_string());
+    let server = plane.serve(binary(), &["--store=memory", &format!("--crd={}", file.display())]);
+    let _registered = plane.register(&server);
+    plane.wait_for_openapi(&format!("{group}/v1"));
+
+    let policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
+    let rule = json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": ["notes"], "operations": ["CREATE"]});
+    let spec = json!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "has(object.spec.open)"}, {"expression": "has(object.spec.mistyped)"}],
+    });
+    plane.admin.post(policies, &json!({"metadata": {"name": group}, "spec": spec})).ok();
+    let mut controller = plane.controllers("validatingadmissionpolicy-status-controller");
+    let status = || plane.admin.get(&format!("{policies}/{group}")).ok()["status"].take();
+    controller.wait_until(|| status()["observedGeneration"] == 1);
+
+    // The one warning shows that it read our schema.
+    let warnings = status()["typeChecking"]["expressionWarnings"].take();
+    assert_eq!(warnings.as_array().map(Vec::len), Some(1), "{warnings}");
+    assert_eq!(warnings[0]["fieldRef"], "spec.validations[1].expression");
+    plane.admin.delete(&format!("{policies}/{group}")).ok();
+}

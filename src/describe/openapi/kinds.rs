@@ -5,7 +5,10 @@ use serde_json::{Map, Value, json};
 
 use super::{
     meta,
-    schema::{EMBEDDED_RESOURCE, GROUP_VERSION_KIND, is_set, is_v3_keyword, reference, visit},
+    schema::{
+        EMBEDDED_RESOURCE, GROUP_VERSION_KIND, is_set, is_v3_keyword, reference, restate_boolean_additional_properties,
+        visit,
+    },
 };
 use crate::describe::discovery::Served;
 
@@ -38,6 +41,7 @@ pub(super) fn schemas(served: Served<'_>) -> [(String, Value); 2] {
 fn object(served: Served<'_>) -> Value {
     let mut root = served.version.open_api.clone();
     visit(&mut root, &mut |schema| {
+        restate_boolean_additional_properties(schema);
         schema.retain(|keyword, value| is_v3_keyword(keyword) && (keyword == "default" || !is_zero(keyword, value)));
     });
     visit(&mut root, &mut |schema| {
@@ -62,7 +66,7 @@ fn object(served: Served<'_>) -> Value {
 /// Whether a keyword says no more than its absence would.
 fn is_zero(keyword: &str, value: &Value) -> bool {
     match value {
-        Value::Bool(set) => !set && keyword != "additionalProperties",
+        Value::Bool(set) => !set,
         Value::String(text) => text.is_empty(),
         Value::Array(items) => items.is_empty(),
         Value::Object(fields) => fields.is_empty() && keyword == "properties",

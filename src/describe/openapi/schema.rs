@@ -23,9 +23,20 @@ pub(crate) fn schema_of<T: JsonSchema>() -> Value {
         if schema.get("items").map_or(schema.get("type").is_some_and(|t| t == "array"), |items| !items.is_object()) {
             schema.insert("items".into(), json!({}));
         }
+        restate_boolean_additional_properties(schema);
         schema.retain(|keyword, _| is_v3_keyword(keyword));
     });
     schema
+}
+
+/// kube-controller-manager crashes on a boolean there, when it checks the types in a policy that names the kind.
+pub(super) fn restate_boolean_additional_properties(schema: &mut Map<String, Value>) {
+    let Some(allows_any) = schema.get("additionalProperties").and_then(Value::as_bool) else { return };
+    // Without the keyword an object is closed, in Kubernetes.
+    schema.remove("additionalProperties");
+    if allows_any {
+        schema.insert(PRESERVE_UNKNOWN_FIELDS.into(), true.into());
+    }
 }
 
 /// What v2 and v3 have in common, and kube-apiserver publishes in both.

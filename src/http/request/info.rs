@@ -29,9 +29,6 @@ impl RequestInfo {
             ["api", version, rest @ ..] if !rest.is_empty() => ("", *version, rest),
             _ => return Self::non_resource(method, &path, None),
         };
-        if segments.contains(&"") {
-            return Self::non_resource(method, &path, Some(no_such_path()));
-        }
         let (watching, rest) = match rest {
             ["watch", rest @ ..] if !rest.is_empty() => (true, rest),
             _ => (false, rest),
@@ -40,6 +37,10 @@ impl RequestInfo {
             ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
             _ => ("", rest),
         };
+        // Only the namespace may be empty. Python's client asks for all namespaces in that way.
+        if version.is_empty() || rest.contains(&"") || group.is_empty() && segments[0] == "apis" {
+            return Self::non_resource(method, &path, Some(no_such_path()));
+        }
         let part = |n: usize| rest.get(n).copied().unwrap_or_default();
         let verb = verb(method, watching, rest.len() > 1, query);
         let mut attributes = Attributes {
@@ -125,6 +126,7 @@ mod tests {
             ("GET /apis/g/v/things", "list  things  "),
             ("GET /apis/g/v/namespaces/n/things?watch=1", "watch n things  "),
             ("GET /apis/g/v/things?watch=False&fieldSelector=metadata.name%3Da", "list  things a "),
+            ("GET /apis/g/v/namespaces//things", "list  things  "),
             ("GET /apis/g/v/things/a?watch=true", "get  things a "),
             ("GET /apis/g/v/watch/namespaces/n/things/a", "watch n things a "),
             ("PUT /apis/g/v/namespaces/n/things/a%2Fstatus", "update n things a status"),

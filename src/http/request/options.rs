@@ -1,7 +1,10 @@
 //! ListOptions, CreateOptions, UpdateOptions, PatchOptions and DeleteOptions: read and validated.
 
+use std::sync::LazyLock;
+
 use http::{HeaderMap, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
+use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::query::Query;
@@ -13,7 +16,7 @@ use crate::{
     },
     base::error::{Cause, Error, Result, Subject},
     rest::{Body, Change, WatchStart},
-    semantics::metadata::MAX_MANAGER_BYTES,
+    semantics::{codec::Parsed, metadata::MAX_MANAGER_BYTES},
 };
 
 const MATCH: &str = "resourceVersionMatch";
@@ -102,7 +105,7 @@ pub(crate) fn write(query: &Query, headers: &HeaderMap, change: Option<Change>) 
         Some(manager) if manager.len() > MAX_MANAGER_BYTES => {
             causes.push(Cause::too_long("fieldManager", MAX_MANAGER_BYTES))
         }
-        Some(manager) if manager.contains(char::is_control) => {
+        Some(manager) if !manager.chars().all(is_printable) => {
             causes.push(Cause::invalid("fieldManager", manager, "must be printable"))
         }
         _ => {}
@@ -166,22 +169,32 @@ pub(crate) fn delete(query: &Query, body: &Body) -> Result<WriteOptions> {
 }
 
 fn delete_from_query(query: &Query) -> Result<DeleteOptions> {
-    let text = |name| query.get(name).map(String::from);
-    let preconditions = Preconditions { uid: text("uid"), resource_version: None };
+    // As in `Convert_url_Values_To_v1_DeleteOptions`:
+    // https://github.com/kubernetes/apimachinery/blob/master/pkg/apis/meta/v1/conversion.go
+    let preconditions = Preconditions {
+        uid: query.text("uid").map(Into::into),
+        resource_version: query.text("resourceVersion").map(Into::into),
+    };
     Ok(DeleteOptions {
         dry_run: Some(query.all("dryRun").map(Into::into).collect()).filter(|values: &Vec<_>| !values.is_empty()),
         grace_period_seconds: query.number("gracePeriodSeconds")?,
         orphan_dependents: query.flag("orphanDependents"),
-        propagation_policy: text("propagationPolicy"),
-        preconditions: preconditions.uid.is_some().then_some(preconditions),
+        propagation_policy: query.get("propagationPolicy").map(Into::into),
+        preconditions: Some(preconditions).filter(|given| *given != Preconditions::default()),
         ..DeleteOptions::default()
     })
 }
 
 fn delete_from_body(body: &Body) -> Result<DeleteOptions> {
     let refuse = |why| Error::bad_request(format!("the body cannot be handled as DeleteOptions: {why}"));
-    let value = body.parse().map_err(refuse)?.value;
-    let options: DeleteOptions = serde_json::from_value(value).map_err(|error| refuse(error.to_string()))?;
+    let Parsed { value, duplicates } = body.parse().map_err(refuse)?;
+    // Go would merge two sets of preconditions. Keeping only the last could delete what was to be spared.
+    if let Some(duplicate) = duplicates.into_iter().next() {
+        return Err(refuse(duplicate));
+    }
+    // Go reads a null as it does an empty object.
+    let options: Option<DeleteOptions> = serde_json::from_value(value).map_err(|error| refuse(error.to_string()))?;
+    let options = options.unwrap_or_default();
     match options.kind.as_deref() {
         None | Some("" | "DeleteOptions") => Ok(options),
         Some(other) => Err(refuse(format!("its kind is {other}"))),
@@ -190,9 +203,19 @@ fn delete_from_body(body: &Body) -> Result<DeleteOptions> {
 
 fn manager_from_user_agent(headers: &HeaderMap) -> String {
     let agent = String::from_utf8_lossy(headers.get(header::USER_AGENT).map_or(&[], |agent| agent.as_bytes()));
-    let mut manager: String = agent.chars().take_while(|c| *c != '/').filter(|c| !c.is_control()).collect();
+    let mut manager: String = agent.chars().take_while(|c| *c != '/').filter(|c| is_printable(*c)).collect();
     manager.truncate(manager.floor_char_boundary(MAX_MANAGER_BYTES));
     manager
+}
+
+/// Go's `unicode.IsPrint`: letters, marks, numbers, punctuation, symbols and the ASCII space.
+fn is_printable(character: char) -> bool {
+    static PRINTABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[\pL\pM\pN\pP\pS]").expect("these are Unicode's categories"));
+    if character.is_ascii() {
+        return !character.is_ascii_control();
+    }
+    PRINTABLE.is_match(character.encode_utf8(&mut [0; 4]))
 }
 
 fn check_dry_run(values: &[impl AsRef<str> + serde::Serialize]) -> Option<Cause> {
