@@ -1,8 +1,8 @@
-use std::io::Write;
+use std::{io::Write, path::PathBuf};
 
 use clap::{ArgMatches, CommandFactory, parser::ValueSource};
 
-use super::ResourceOptions;
+use super::{ResourceOptions, secret_flags, stored::say};
 use crate::{
     Definition, ServerBuilder, ServerError, Storage,
     install::{self, Installation, ManifestOptions, Persistence},
@@ -24,16 +24,38 @@ impl ManifestsCommand {
         let mut server = self.resources.add_to(server)?;
         let registrations = server.take_resources()?;
         let definitions: Vec<_> = registrations.iter().map(|it| Definition::clone(&it.endpoint.definition)).collect();
+        let (serve_args, withheld) = self.serve_args(&server, matches);
         let installation = Installation {
             definitions: &definitions,
             crd_paths: &self.resources.crd,
             persistence: persistence(&server, self.common.store.as_deref())?,
-            serve_args: &repeated_flags(&server, matches.subcommand().map_or(matches, |(_, matches)| matches)),
+            store_ca: self.common.store.as_deref().and_then(root_certificate),
+            serve_args: &serve_args,
+            withheld: &withheld,
             cluster_rules: &server.cluster_rules,
             namespace_rules: &server.namespace_rules,
         };
         let yaml = install::manifests(&self.options, &installation)?;
         std::io::stdout().write_all(yaml.as_bytes()).map_err(|error| ServerError::caused_by("cannot print", error))
+    }
+
+    /// The caller's flags for the Deployment, and the secrets that have been taken out of them.
+    fn serve_args(&self, server: &ServerBuilder, matches: &ArgMatches) -> (Vec<String>, Vec<install::Withheld>) {
+        let own = server.own_command();
+        let cli = super::Cli::command();
+        let known: Vec<_> =
+            cli.find_subcommand("serve").into_iter().chain([&own]).flat_map(clap::Command::get_arguments).collect();
+        let mut serve_args = repeated_flags(server, matches.subcommand().map_or(matches, |(_, matches)| matches));
+        // The kubelet takes $$ for $, and $(NAME) for a variable.
+        for arg in serve_args.iter_mut().filter(|arg| arg.contains("$$") || arg.contains("$(")) {
+            *arg = arg.replace('$', "$$");
+        }
+        serve_args.extend_from_slice(&self.options.serve_flags);
+        let withheld = secret_flags::withhold(&mut serve_args, &known, &self.options);
+        for install::Withheld { key, .. } in &withheld {
+            say(format_args!("--{key} looks like a secret, so it is not printed; see the comments in the output"));
+        }
+        (serve_args, withheld)
     }
 }
 
@@ -42,12 +64,20 @@ fn persistence(server: &ServerBuilder, store: Option<&str>) -> Result<Persistenc
         None if server.storage.get().is_none() => Persistence::Unused,
         None | Some("sqlite") => Persistence::Sqlite,
         Some("postgres") => Persistence::Postgres,
-        Some(url) => match url.parse::<Storage>().map(|_| url.split(':').next())? {
+        Some(url) => match url.parse::<Storage>()?.to_string().split(':').next() {
             Some("memory") => Persistence::Memory,
             Some("sqlite") => Persistence::Sqlite,
             _ => Persistence::Postgres,
         },
     })
+}
+
+/// The file that a PostgreSQL URL names as its `sslrootcert`.
+fn root_certificate(url: &str) -> Option<PathBuf> {
+    let value =
+        url.trim_ascii().rsplit(['?', '&', ' ']).find_map(|parameter| parameter.strip_prefix("sslrootcert="))?;
+    let path = percent_encoding::percent_decode_str(value.trim_matches('\'')).decode_utf8().ok()?;
+    (!path.is_empty() && path != "system").then(|| PathBuf::from(&*path))
 }
 
 /// The flags on this command line that mean the same to `serve`, the program's own among them.

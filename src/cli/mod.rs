@@ -7,6 +7,7 @@ mod logging;
 mod manifests;
 mod private_file;
 mod resources;
+mod secret_flags;
 mod stored;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};

@@ -1,6 +1,9 @@
 //! Everything that a cluster needs to run the server, as one YAML stream.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
@@ -9,7 +12,8 @@ use super::{
     ManifestOptions,
     api_service::{GroupVersion, SERVICE_PORT, Service},
     options::program_name,
-    rbac, workload,
+    pod, prometheus, rbac,
+    workload::{self, Withheld},
 };
 use crate::{
     api::definition::Definition,
@@ -29,8 +33,12 @@ pub(crate) struct Installation<'a> {
     /// The files and folders given as `--crd`.
     pub crd_paths: &'a [PathBuf],
     pub persistence: Persistence,
-    /// Flags that the Deployment must repeat, other than `--crd` and `--store`.
+    /// The `sslrootcert` of PostgreSQL's URL, if that was given.
+    pub store_ca: Option<PathBuf>,
+    /// Flags that the Deployment must repeat, other than `--crd` and `--store`, and then those after `--`.
     pub serve_args: &'a [String],
+    /// The values that `serve_args` only refer to.
+    pub withheld: &'a [Withheld],
     /// What its own code needs, everywhere and in its own namespace.
     pub cluster_rules: &'a [PolicyRule],
     pub namespace_rules: &'a [PolicyRule],
@@ -46,11 +54,17 @@ pub(crate) enum Persistence {
 }
 
 pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'_>) -> Result<String, ServerError> {
+    let mut names = BTreeSet::new();
+    if let Some(twice) = installation.definitions.iter().map(Definition::name).find(|name| !names.insert(name.clone()))
+    {
+        return Err(ServerError::new(format!("{twice} is defined twice: give it to --crd once")));
+    }
+    let port = pod::port(installation.serve_args, "--service-port")?.unwrap_or(SERVICE_PORT);
     if options.replicas > 1 && matches!(installation.persistence, Persistence::Memory | Persistence::Sqlite) {
         return Err(ServerError::new("replicas can share only PostgreSQL: pass --store=postgres, or --replicas=1"));
     }
     let name = options.name.clone().unwrap_or_else(program_name);
-    let service = Service { namespace: options.namespace.clone().unwrap_or(name.clone()), name, port: SERVICE_PORT };
+    let service = Service { namespace: options.namespace.clone().unwrap_or(name.clone()), name, port };
     let (mut notes, mut objects) = (Vec::new(), Vec::new());
 
     // `kubectl delete` of this output must not take one of the cluster's own namespaces with it.
@@ -59,7 +73,7 @@ pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'
     }
     objects.extend(rbac::objects(&service, installation, options.register));
     let ca_bundle = certificate(&service, options, &mut notes, &mut objects)?;
-    objects.extend(workload::objects(&service, options, installation, ca_bundle.as_deref())?);
+    objects.extend(workload::objects(&service, options, installation, ca_bundle.as_deref(), &mut notes)?);
     if !options.register {
         for served in GroupVersion::served_by(installation.definitions) {
             let mut api_service = service.api_service(&served, ca_bundle.as_deref());
@@ -71,11 +85,9 @@ pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'
         }
     }
 
-    if installation.persistence == Persistence::Postgres {
-        let (namespace, secret) = (&service.namespace, workload::store_secret(&service, options));
-        notes.push(format!(
-            "Add the database: kubectl -n {namespace} create secret generic {secret} --from-file=url=FILE"
-        ));
+    // Last, since a cluster without the Prometheus Operator refuses a ServiceMonitor.
+    if let Some(scrape) = options.prometheus {
+        objects.extend(prometheus::objects(&service, scrape, ca_bundle.as_deref()));
     }
     if objects.iter().any(|object| object.to_string().len() > MAX_CLIENT_SIDE_BYTES) {
         notes.push("A CRD here is too large for client-side apply: use kubectl apply --server-side.".into());
@@ -102,7 +114,7 @@ fn certificate(
     } else if let Some(path) = &options.ca_bundle_file {
         notes.push(format!("Add a certificate for {host}:"));
         notes.push(format!("  kubectl -n {namespace} create secret tls {secret} --cert=FILE --key=FILE"));
-        read_bundle(path).map(Some)
+        read_certificates(&format!("--ca-bundle-file={}", path.display()), path).map(Some)
     } else {
         notes.push("This holds a private key: do not commit it. Its certificate expires in a year.".into());
         notes.push("For one that renews itself, pass --register or --cert-manager.".into());
@@ -114,9 +126,10 @@ fn certificate(
     }
 }
 
-fn read_bundle(path: &Path) -> Result<String, ServerError> {
-    let flag = format!("--ca-bundle-file={}", path.display());
-    let pem = std::fs::read_to_string(path).map_err(|error| ServerError::unreadable(&flag, &error))?;
+/// A PEM file that is to be printed. `flag` is what a message calls it.
+pub(super) fn read_certificates(flag: &str, path: &Path) -> Result<String, ServerError> {
+    let pem = std::fs::read_to_string(path).map_err(|error| ServerError::unreadable(flag, &error))?;
+    let pem = pem.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
     if pem.contains("PRIVATE KEY") {
         return Err(ServerError::new(format!("{flag} holds a private key, which would be published; remove it")));
     }

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
-use crate::base::names;
+use super::{prometheus::Scrape, resources::Amount};
+use crate::base::{names, quantity};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Installation")]
@@ -36,7 +37,7 @@ pub(crate) struct ManifestOptions {
     pub ca_bundle_file: Option<PathBuf>,
 
     /// The size of SQLite's volume
-    #[arg(long, value_name = "QUANTITY", default_value = "10Gi")]
+    #[arg(long, value_name = "QUANTITY", default_value = "10Gi", value_parser = size)]
     pub volume_size: String,
 
     /// The storage class of SQLite's volume [default: the cluster's]
@@ -46,6 +47,36 @@ pub(crate) struct ManifestOptions {
     /// The Secret whose key `url` holds PostgreSQL's URL [default: NAME-store]
     #[arg(long, value_name = "NAME")]
     pub store_secret: Option<String>,
+
+    /// The CA of PostgreSQL's certificate, to print in a ConfigMap that the pod mounts [default: the URL's sslrootcert]
+    #[arg(id = "install-store-ca-file", long = "store-ca-file", value_name = "FILE")]
+    pub store_ca_file: Option<PathBuf>,
+
+    /// The Secret whose key `ca.crt` holds that CA, for the pod to mount
+    #[arg(id = "install-store-ca-secret", long = "store-ca-secret", value_name = "NAME")]
+    #[arg(conflicts_with = "install-store-ca-file")]
+    pub store_ca_secret: Option<String>,
+
+    /// The container's requests, such as cpu=500m,memory=512Mi [default: cpu=100m,memory=128Mi]
+    #[arg(id = "install-requests", long = "requests", value_name = "NAME=QUANTITY", value_delimiter = ',')]
+    pub requests: Vec<Amount>,
+
+    /// The container's limits, such as memory=1Gi [default: none]
+    #[arg(id = "install-limits", long = "limits", value_name = "NAME=QUANTITY", value_delimiter = ',')]
+    pub limits: Vec<Amount>,
+
+    /// Print an identity that may read /metrics, and a service-monitor (the default) or a scrape-config that uses it
+    #[arg(id = "install-prometheus", long = "prometheus", value_name = "KIND", value_enum)]
+    #[arg(num_args = 0..=1, default_missing_value = "service-monitor")]
+    pub prometheus: Option<Scrape>,
+
+    /// Take this flag's value from the Secret NAME-flags, as is done for any that looks like a password; may be repeated
+    #[arg(id = "install-secret-flag", long = "secret-flag", value_name = "FLAG")]
+    pub secret_flags: Vec<String>,
+
+    /// Print this flag's value although it looks like a password; may be repeated
+    #[arg(id = "install-plain-flag", long = "plain-flag", value_name = "FLAG")]
+    pub plain_flags: Vec<String>,
 
     /// Further flags for `serve` in the Deployment
     #[arg(last = true, value_name = "SERVE_FLAGS")]
@@ -77,6 +108,10 @@ pub(crate) fn program_name() -> String {
     let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
     let name = program.file_stem().unwrap_or_default().to_string_lossy().to_lowercase().replace('_', "-");
     service_name(&name).unwrap_or_else(|_| "kube-delegate".into())
+}
+
+fn size(text: &str) -> Result<String, String> {
+    quantity::parse(text).map(|_| text.into())
 }
 
 fn namespace(name: &str) -> Result<String, &'static str> {

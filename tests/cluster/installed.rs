@@ -34,10 +34,25 @@ impl<'a> Installed<'a> {
         let pod = &self.get("/apis/apps/v1", "deployments", &self.name)["spec"]["template"]["spec"];
         let container = &pod["containers"][0];
         let mut args: Vec<String> = items(&container["args"]).map(|arg| text(arg).into()).collect();
+        let mut env = Vec::new();
+        for variable in items(&container["env"]) {
+            let source = &variable["valueFrom"]["secretKeyRef"];
+            let value = match variable["value"].as_str() {
+                Some(value) => value.to_owned(),
+                None => decode(&self.secret(text(&source["name"]))[text(&source["key"])]),
+            };
+            let name = text(&variable["name"]);
+            args.iter_mut().for_each(|arg| *arg = arg.replace(&format!("$({name})"), &value));
+            env.push((name, value));
+        }
         for mount in items(&container["volumeMounts"]).filter(|mount| mount["mountPath"] != "/tmp") {
             let folder =
                 self.materialize(items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"]).unwrap());
-            args.iter_mut().for_each(|arg| *arg = arg.replace(text(&mount["mountPath"]), &folder));
+            let path = format!("{}/", text(&mount["mountPath"]));
+            for word in args.iter_mut().chain(env.iter_mut().map(|(_, value)| value)) {
+                let moved = format!("{word}/").replace(&path, &format!("{folder}/"));
+                *word = moved[..moved.len() - 1].into();
+            }
         }
         let own_port = format!("--secure-port={}", container["ports"][0]["containerPort"]);
         *args.iter_mut().find(|arg| **arg == own_port).unwrap() = format!("--secure-port={port}");
@@ -49,10 +64,7 @@ impl<'a> Installed<'a> {
         command
             .arg("--kubeconfig")
             .arg(self.plane.service_account_kubeconfig(&self.name, text(&pod["serviceAccountName"])));
-        for variable in items(&container["env"]) {
-            let source = &variable["valueFrom"]["secretKeyRef"];
-            command.env(text(&variable["name"]), decode(&self.secret(text(&source["name"]))[text(&source["key"])]));
-        }
+        command.envs(env);
         command
     }
 
@@ -89,10 +101,12 @@ impl<'a> Installed<'a> {
             self.get("/api/v1", "persistentvolumeclaims", claim);
         }
         for source in items(&volume["projected"]["sources"]) {
-            for (file, contents) in
-                self.get("/api/v1", "configmaps", text(&source["configMap"]["name"]))["data"].as_object().unwrap()
-            {
+            let map = self.get("/api/v1", "configmaps", text(&source["configMap"]["name"]));
+            for (file, contents) in map["data"].as_object().into_iter().flatten() {
                 folder.write(file, text(contents));
+            }
+            for (file, contents) in map["binaryData"].as_object().into_iter().flatten() {
+                folder.write(file, BASE64_STANDARD.decode(text(contents)).unwrap());
             }
         }
         folder.path().display().to_string()

@@ -1,5 +1,7 @@
 //! The output of `manifests`, applied, with the server run on exactly the rights in it.
 
+mod options;
+
 use std::process::Command;
 
 use serde_json::json;
@@ -134,10 +136,12 @@ fn they_hold_no_password() {
 fn what_could_not_run_is_refused() {
     assert!(manifests(&["--tokens", "--replicas=2"]).err().contains("PostgreSQL"));
     let described = |bytes: usize| {
+        let mut random = fastrand::Rng::with_seed(1);
         let mut crd = note_crd("example.com");
-        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = "x".repeat(bytes).into();
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] =
+            String::from_iter(std::iter::repeat_with(|| random.alphanumeric()).take(bytes)).into();
         manifests(&["--crd", scratch().write("crd.json", crd.to_string()).to_str().unwrap()])
     };
     assert!(described(300_000).ok().contains("--server-side"));
-    assert!(described(1_100_000).err().contains("1 MiB"));
+    assert!(described(2_500_000).err().contains("1 MiB even when it is compressed"));
 }
