@@ -1,15 +1,22 @@
+//! The `dev` command: a server on loopback, with no cluster.
+
+mod credentials;
+
 use std::{
     fs,
     io::Write,
     path::{Path, PathBuf},
 };
 
+use self::credentials::DevCredentials;
 use super::private_file::write_private;
 use crate::{
     Server, ServerBuilder, ServerConfig, ServerError, User, Verb,
     semantics::codec,
-    server::{CommonOptions, Mode, Standalone, default_store},
+    server::{CommonOptions, Mode, default_store},
 };
+
+const DEVELOPER: &str = "developer";
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Serving")]
@@ -28,17 +35,27 @@ impl DevOptions {
         let unwritable = |error| {
             ServerError::caused_by(format!("cannot write to {} (choose another --dir)", self.dir.display()), error)
         };
-        fs::create_dir_all(&self.dir).map_err(unwritable)?;
+        if !self.dir.exists() {
+            fs::create_dir_all(&self.dir).map_err(unwritable)?;
+            // The folder is usually in a repository, and will hold a key.
+            fs::write(self.dir.join(".gitignore"), "*\n").map_err(unwritable)?;
+        }
         let kubeconfig = std::path::absolute(self.dir.join("kubeconfig")).map_err(unwritable)?;
         common
             .store
             .get_or_insert_with(|| if cfg!(feature = "sqlite") { default_store(&self.dir) } else { "memory".into() });
 
         let suggestions = suggestions(&server, &kubeconfig);
-        let standalone = Standalone::new(self.secure_port)?;
+        let credentials_file = self.dir.join("credentials.json");
+        let credentials = DevCredentials::load_or_generate(&credentials_file)?;
+        let standalone = credentials.standalone(self.secure_port);
+        // Before it listens, since a client that is reconnecting may give up at a 401.
+        standalone.let_in(User::new(DEVELOPER).with_group("system:masters"), &credentials.token);
         let server = server.start(ServerConfig { mode: Mode::Standalone(standalone.clone()), common }).await?;
+
         // Written last, so that a second `dev` that cannot start leaves the first one's alone.
-        let config = standalone.kubeconfig(server.address(), User::new("developer").with_group("system:masters"))?;
+        credentials.save(&credentials_file).map_err(unwritable)?;
+        let config = standalone.kubeconfig_with_token(server.address(), DEVELOPER, &credentials.token);
         write_private(&kubeconfig, |file| file.write_all(codec::yaml::to_string(&config).as_bytes()))
             .map_err(unwritable)?;
         // A closed standard output is no reason to stop serving.

@@ -6,15 +6,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::ByteString;
-use rustls::{
-    RootCertStore,
-    client::{WebPkiServerVerifier, danger::ServerCertVerifier},
-    pki_types::{ServerName, UnixTime},
-};
+use rustls::pki_types::UnixTime;
 
 use crate::base::{
     error::{BoxError, ServerError},
-    tls::{self, Authority, Pair, ServingCertificate},
+    tls::{self, Authority, Pair},
 };
 
 /// For every kube-apiserver to see a new bundle.
@@ -79,13 +75,7 @@ impl Credentials {
     }
 
     fn is_trusted_by(&self, bundle: &str, host: &str, now: UnixTime) -> Result<(), BoxError> {
-        ServingCertificate::from_pem(&self.cert, &self.key)?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(tls::certificates(bundle.as_bytes())?);
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), tls::provider()).build()?;
-        let chain = tls::certificates(self.cert.as_bytes())?;
-        verifier.verify_server_cert(&chain[0], &chain[1..], &ServerName::try_from(host)?, &[], now)?;
-        Ok(())
+        Pair { cert: self.cert.clone(), key: self.key.clone() }.verify(bundle, host, now)
     }
 }
 

@@ -1,6 +1,11 @@
 //! A mistake gets one line that names its cause and its cure.
 
-use std::{net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
+use std::{
+    fs::{self, Permissions},
+    net::TcpListener,
+    os::unix::fs::PermissionsExt,
+    process::Command,
+};
 
 use crate::{
     limits::dev,
@@ -38,6 +43,27 @@ fn dev_keeps_its_credentials_private() {
     assert_eq!(server.anonymous.with_token("guess").code(crate::fixtures::NOTES), 401);
     eventually("its suggestions", || server.log().contains("get notes\n"));
     assert!(server.log().contains("https://127.0.0.1:"));
+}
+
+#[test]
+fn dev_keeps_its_credentials_until_they_are_damaged_or_exposed() {
+    let (mut server, _folder) = dev(&[]);
+    let file = server.kubeconfig.with_file_name("credentials.json");
+    let first = server.admin.clone();
+    server.restart();
+    assert_eq!(first.reconnected().code(crate::fixtures::NOTES), 200);
+
+    let cut_short = || fs::write(&file, &fs::read(&file).unwrap()[..700]).unwrap();
+    let exposed = || fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
+    for (harm, cause) in [(&cut_short as &dyn Fn(), "damaged"), (&exposed, "other users")] {
+        let earlier = server.admin.clone();
+        harm();
+        server.restart();
+        assert_eq!(earlier.reconnected().code(crate::fixtures::NOTES), 0, "the certificate must be a new one");
+        assert_eq!(server.admin.code(crate::fixtures::NOTES), 200);
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert!(server.log().contains(cause), "{}", server.log());
+    }
 }
 
 #[test]

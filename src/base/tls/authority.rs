@@ -4,9 +4,14 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::{
+    RootCertStore,
+    client::{WebPkiServerVerifier, danger::ServerCertVerifier},
+    pki_types::{ServerName, UnixTime},
+};
 
-use super::ServingCertificate;
-use crate::base::error::ServerError;
+use super::{ServingCertificate, certificates, provider};
+use crate::base::error::{BoxError, ServerError};
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Certificates start in the past, for verifiers whose clocks are behind.
@@ -17,6 +22,19 @@ const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 pub(crate) struct Pair {
     pub cert: String,
     pub key: String,
+}
+
+impl Pair {
+    /// Fails unless a client that trusts `bundle` would accept this pair from `host` at that time.
+    pub(crate) fn verify(&self, bundle: &str, host: &str, now: UnixTime) -> Result<(), BoxError> {
+        ServingCertificate::from_pem(&self.cert, &self.key)?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(bundle.as_bytes())?);
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
+        let chain = certificates(self.cert.as_bytes())?;
+        verifier.verify_server_cert(&chain[0], &chain[1..], &ServerName::try_from(host)?, &[], now)?;
+        Ok(())
+    }
 }
 
 /// A certificate authority that lasts ten years and issues certificates for one.
