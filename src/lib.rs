@@ -45,6 +45,7 @@
 //! | Keep them in memory, SQLite or PostgreSQL | [`Storage`], with [`Stored`] and [`Collection`] |
 //! | Present another resource of the cluster as your own | [`Projection`] |
 //! | Add hooks, columns, actions and conversion | [`Delegate`] |
+//! | Serve logs, consoles, uploads and proxies | [`route`] |
 //! | Serve a CRD manifest, or several versions | [`Definition`] and [`Encoded`] |
 //! | Add flags, rights, start-up hooks and periodic tasks | [`ServerBuilder`] |
 //! | Run inside a program with its own command line | [`ServerConfig`] and [`Server`] |
@@ -116,6 +117,7 @@ mod tokens;
 pub use api::auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
 pub use api::context::Context;
 pub use api::definition::Definition;
+pub use api::route;
 pub use api::store::{Capability, IntoList, List, ListOptions, Store, Verb, WatchOptions};
 pub use api::table::Column;
 pub use api::watch::{self, Watch};

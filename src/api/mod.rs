@@ -4,6 +4,7 @@ pub(crate) mod admission;
 pub(crate) mod auth;
 pub(crate) mod context;
 pub(crate) mod definition;
+pub mod route;
 pub(crate) mod store;
 pub(crate) mod table;
 pub mod watch;

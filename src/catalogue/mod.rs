@@ -38,6 +38,7 @@ impl Entry {
             definition: self.endpoint.definition.clone(),
             verbs: self.endpoint.verbs,
             actions: self.actions.clone(),
+            routes: self.endpoint.routes.iter().map(discovery::RouteSchema::of).collect(),
         }
     }
 }

@@ -49,7 +49,7 @@ impl Resources {
             "" => true,
             "status" => resource.version.status,
             "scale" => resource.version.scale.is_some(),
-            action => resource.endpoint.action(action).is_some(),
+            other => resource.endpoint.action(other).is_some() || resource.endpoint.has_route(other),
         })
     }
 

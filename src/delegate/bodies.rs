@@ -22,7 +22,7 @@ pub(super) fn schema<T: JsonSchema>() -> Value {
     if is_unit::<T>() { json!({"type": "object"}) } else { schema_of::<T>() }
 }
 
-fn is_unit<T: JsonSchema>() -> bool {
+pub(super) fn is_unit<T: JsonSchema>() -> bool {
     T::schema_id() == <()>::schema_id()
 }
 

@@ -4,6 +4,7 @@ mod bodies;
 mod built_in;
 mod collection;
 mod erased;
+mod routes;
 mod wrapped;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
@@ -15,6 +16,7 @@ use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::CustomResourceExt;
 use parking_lot::Mutex;
+pub(crate) use routes::erase_route;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;

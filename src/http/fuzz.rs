@@ -6,7 +6,9 @@ pub(crate) fn path(text: &str) {
     let Some((method, uri)) = text.split_once('\n') else { return };
     let (Ok(method), Ok(uri)) = (method.parse(), uri.parse::<http::Uri>()) else { return };
     let query = Query::new(&uri);
-    let RequestInfo { attributes, verb, fault: None } = RequestInfo::parse(&method, uri.path(), &query) else { return };
+    let RequestInfo { attributes, verb, fault: None, .. } = RequestInfo::parse(&method, uri.path(), &query) else {
+        return;
+    };
     for part in [attributes.namespace(), attributes.name()] {
         assert!(crate::base::names::path_segment(part).is_empty());
     }

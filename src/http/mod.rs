@@ -13,7 +13,7 @@ mod verbs;
 
 pub(crate) use metrics::Metrics;
 pub(crate) use pipeline::{
-    Access, Handler,
+    Access, ExtraRoutes, Handler,
     limits::{LimitOptions, Limits},
 };
 pub(crate) use routes::{health::Health, log_level::LogLevel, router};

@@ -8,6 +8,7 @@ use crate::{
     api::{
         context::Context,
         definition::Definition,
+        route::handler::RouteHandler,
         store::{Capability, List, ListOptions, Verb, Verbs, WatchOptions},
         watch::Watch,
     },
@@ -56,6 +57,7 @@ pub(crate) struct Endpoint {
     pub delete_validators: Vec<Hook<()>>,
     pub converter: Option<Converter>,
     pub actions: Vec<Action>,
+    pub routes: Vec<RouteHandler<Encoded>>,
     pub(super) locks: Locks,
 }
 
@@ -76,6 +78,7 @@ impl Endpoint {
             delete_validators: Vec::new(),
             converter: None,
             actions: Vec::new(),
+            routes: Vec::new(),
             locks: Locks::default(),
         }
     }
@@ -86,6 +89,14 @@ impl Endpoint {
 
     pub(crate) fn action(&self, name: &str) -> Option<&Action> {
         self.actions.iter().find(|action| action.name == name)
+    }
+
+    pub(crate) fn routes_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a RouteHandler<Encoded>> + Clone {
+        self.routes.iter().filter(move |handler| handler.route.name == name)
+    }
+
+    pub(crate) fn has_route(&self, name: &str) -> bool {
+        self.routes_named(name).next().is_some()
     }
 
     pub(super) fn can_find(&self) -> bool {
@@ -105,10 +116,13 @@ impl Endpoint {
     /// Why this cannot be served, if it cannot.
     pub(crate) fn check(&self) -> Result<(), String> {
         let changes = self.verbs.contains(Verb::Update) || self.verbs.contains(Verb::Delete);
-        if (changes || !self.actions.is_empty()) && !self.can_find() {
-            return Err("update, delete and actions read the object first; implement `get` or `list`".into());
+        let has_handlers = !self.actions.is_empty() || !self.routes.is_empty();
+        if (changes || has_handlers) && !self.can_find() {
+            return Err(
+                "update, delete, actions and subresources read the object first; implement `get` or `list`".into()
+            );
         }
-        if self.verbs.iter().next().is_none() && self.actions.is_empty() {
+        if self.verbs.iter().next().is_none() && !has_handlers {
             return Err("it has no verbs; implement at least one method of `Store`".into());
         }
         for (n, Action { name, .. }) in self.actions.iter().enumerate() {
@@ -117,6 +131,14 @@ impl Endpoint {
             if taken || !crate::base::names::dns_label(name).is_empty() {
                 return Err(format!("the action {name:?} needs a lower-case name that no other subresource has"));
             }
+        }
+        for (n, handler) in self.routes.iter().enumerate() {
+            let name = &handler.route.name;
+            let taken = matches!(&**name, "status" | "scale") || self.action(name).is_some();
+            if taken || !crate::base::names::dns_label(name).is_empty() {
+                return Err(format!("the route {name:?} needs a lower-case name that no other subresource has"));
+            }
+            handler.check(&self.routes[..n]).map_err(|why| format!("the route {name:?} is refused: {why}"))?;
         }
         Ok(())
     }

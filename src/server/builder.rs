@@ -9,6 +9,7 @@ use super::{background::Work, late_client::LateClient};
 use crate::{
     api::{
         auth::{Authenticator, Authorizer, DynAuthenticator, DynAuthorizer},
+        route::handler::RouteHandler,
         store::IntoList,
     },
     base::{error::ServerError, object::Object},
@@ -37,6 +38,7 @@ use crate::{
 #[must_use]
 pub struct ServerBuilder {
     pub(crate) resources: Vec<Result<Registration, ServerError>>,
+    pub(super) routes: Vec<Result<RouteHandler<()>, ServerError>>,
     pub(super) authenticators: Vec<Arc<dyn DynAuthenticator>>,
     pub(super) authorizer: Option<Arc<dyn DynAuthorizer>>,
     /// Empty if nobody asked for it, and then no database is opened.
@@ -56,6 +58,7 @@ impl ServerBuilder {
     pub(super) fn new() -> Self {
         Self {
             resources: Vec::new(),
+            routes: Vec::new(),
             authenticators: Vec::new(),
             authorizer: None,
             storage: OnceLock::new(),

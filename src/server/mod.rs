@@ -5,6 +5,7 @@ mod builder;
 mod config;
 mod election;
 mod late_client;
+mod routes;
 mod standalone;
 mod start;
 

@@ -50,6 +50,7 @@ impl ServerBuilder {
         let registrations = self.take_resources()?;
         let definitions = registrations.iter().map(|it| it.endpoint.definition.clone()).collect();
         let used: Vec<Storage> = registrations.iter().flat_map(Registration::storages).cloned().collect();
+        let extra_routes = self.take_routes(&registrations)?;
         let shutdown = CancellationToken::new();
         let catalogue = Arc::new(Catalogue::new(shutdown.clone())?);
         catalogue.replace(registrations.into_iter().map(|it| Arc::new(it.into_entry())).collect())?;
@@ -81,6 +82,7 @@ impl ServerBuilder {
             access,
             admission,
             catalogue: catalogue.clone(),
+            extra_routes,
             router: http::router(catalogue, readiness, metrics.clone()).merge(debug),
             limits: Limits::new(config.common.limits),
             metrics,

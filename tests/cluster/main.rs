@@ -20,4 +20,5 @@ mod openapi;
 mod options;
 mod projection;
 mod serving_certificate;
+mod streams;
 mod tokens;

@@ -16,6 +16,7 @@ mod naive;
 mod neighbours;
 mod operations;
 mod public_api;
+mod routes;
 mod seams;
 mod tokens;
 mod versions;

@@ -4,6 +4,7 @@
 mod support;
 
 mod actors;
+mod console;
 mod installed;
 mod journal;
 mod reconfigure;

@@ -2,6 +2,7 @@
 
 mod document;
 mod resource;
+mod routes;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
 pub(crate) use document::Document;
 pub(crate) use resource::{ActionSchema, GroupVersion, Resource, Served, Subresource, groups};
+pub(crate) use routes::RouteSchema;
 use serde_json::{Value, json};
 
 use crate::{
@@ -140,12 +142,17 @@ fn legacy_resources(served: Served<'_>) -> Vec<Value> {
     if definition.storage.served {
         main["storageVersionHash"] = BASE64_STANDARD.encode(&stored_as.as_ref()[..8]).into();
     }
-    let mut entries = vec![main];
+    let mut entries = if served.resource.has_only_subresources() { Vec::new() } else { vec![main] };
     for (subresource, verbs) in served.subresources() {
         let mut entry = entry(&format!("{plural}/{}", subresource.name()), "", verbs);
         if let Subresource::Scale = subresource {
             ["group", "version", "kind"].into_iter().for_each(|field| entry[field] = scale_kind()[field].take());
         }
+        entries.push(entry);
+    }
+    for routed in routes::subresources(served) {
+        let mut entry = entry(&format!("{plural}/{}", routed.name), "", routed.verbs);
+        entry["kind"] = routed.kind.into();
         entries.push(entry);
     }
     entries
@@ -170,9 +177,19 @@ fn aggregated_resource(served: Served<'_>) -> Value {
         let kind = if let Subresource::Scale = subresource { scale_kind() } else { kind.clone() };
         json!({"subresource": subresource.name(), "responseKind": kind, "verbs": verb_names(verbs)})
     });
-    let subresources: Vec<_> = subresources.collect();
+    let routed = routes::subresources(served).into_iter().map(|routed| {
+        let kind = served.group_version_kind(&routed.kind);
+        json!({"subresource": routed.name, "responseKind": kind, "verbs": verb_names(routed.verbs)})
+    });
+    let subresources: Vec<_> = subresources.chain(routed).collect();
     if !subresources.is_empty() {
         entry["subresources"] = subresources.into();
+    }
+    if served.resource.has_only_subresources() {
+        // This form has no subresource without a parent, but client-go skips a parent whose kind is empty.
+        entry["responseKind"] = json!({"group": "", "version": "", "kind": ""});
+        entry["singularResource"] = "".into();
+        return entry;
     }
     with_aliases(entry, definition)
 }

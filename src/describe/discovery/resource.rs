@@ -21,6 +21,14 @@ pub(crate) struct Resource {
     pub definition: Definition,
     pub verbs: Verbs,
     pub actions: Vec<ActionSchema>,
+    pub routes: Vec<super::RouteSchema>,
+}
+
+impl Resource {
+    /// Then it is not described itself, since kubectl would take it for the real resource of that name.
+    pub(crate) fn has_only_subresources(&self) -> bool {
+        self.verbs.iter().next().is_none()
+    }
 }
 
 /// A POST subresource, with the OpenAPI schemas of its bodies.

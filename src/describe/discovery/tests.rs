@@ -2,7 +2,12 @@ use super::*;
 use crate::api::definition::tests::{add_version, define, manifest};
 
 fn resource(manifest: &Value, verbs: &[Verb]) -> Resource {
-    Resource { definition: define(manifest).unwrap(), verbs: verbs.iter().copied().collect(), actions: Vec::new() }
+    Resource {
+        definition: define(manifest).unwrap(),
+        verbs: verbs.iter().copied().collect(),
+        actions: Vec::new(),
+        routes: Vec::new(),
+    }
 }
 
 fn action(name: &str) -> ActionSchema {

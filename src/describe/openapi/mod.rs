@@ -6,6 +6,7 @@
 mod kinds;
 mod meta;
 mod paths;
+mod routes;
 mod schema;
 #[cfg(test)]
 mod tests;

@@ -199,7 +199,7 @@ fn common(served: Served<'_>, target: Target<'_>, verb: Verb) -> Value {
     })
 }
 
-fn camel_case(parts: &[&str]) -> String {
+pub(super) fn camel_case(parts: &[&str]) -> String {
     let mut joined = String::new();
     for word in parts.iter().flat_map(|part| part.split(['.', '-'])) {
         let mut letters = word.chars();

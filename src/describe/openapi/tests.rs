@@ -22,7 +22,12 @@ struct Tree {
 }
 
 fn open_api(manifest: &Value, verbs: &[Verb], actions: Vec<ActionSchema>) -> OpenApi {
-    OpenApi::new(&[Resource { definition: define(manifest).unwrap(), verbs: verbs.iter().copied().collect(), actions }])
+    OpenApi::new(&[Resource {
+        definition: define(manifest).unwrap(),
+        verbs: verbs.iter().copied().collect(),
+        actions,
+        routes: Vec::new(),
+    }])
 }
 
 fn get(open_api: &OpenApi, path: &str) -> Value {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::{
     kinds, meta,
     paths::{OBJECT_TYPES, Parameter, PathOperation, paths},
+    routes::{self, Dialect},
     schema::{
         EMBEDDED_RESOURCE, GROUP_VERSION_KIND, PRESERVE_UNKNOWN_FIELDS, REFERENCE_PREFIX, is_common_keyword, is_set,
         visit,
@@ -18,7 +19,10 @@ use crate::describe::discovery::Served;
 pub(super) fn document(resources: &[Served<'_>]) -> Value {
     let (mut items, mut definitions) = (Map::new(), Map::new());
     for &served in resources {
-        definitions.extend(kinds::schemas(served).map(|(name, schema)| (name, definition(schema))));
+        if !served.resource.has_only_subresources() {
+            definitions.extend(kinds::schemas(served).map(|(name, schema)| (name, definition(schema))));
+        }
+        routes::add(served, Dialect::V2, &mut items);
         for path in paths(served, served.resource.verbs) {
             let mut item = json!({"parameters": parameters(&path.parameters)});
             for operation in path.operations {

@@ -5,16 +5,18 @@ use serde_json::{Map, Value, json};
 use super::{
     kinds, meta,
     paths::{OBJECT_TYPES, Parameter, PathOperation, paths},
+    routes::{self, Dialect},
 };
 use crate::{api::store::Verb, describe::discovery::Served};
 
 pub(super) fn document(resources: &[Served<'_>]) -> Value {
     let (mut items, mut schemas) = (Map::new(), Map::new());
     for &served in resources {
-        for (name, schema) in kinds::schemas(served) {
+        for (name, schema) in kinds::schemas(served).into_iter().filter(|_| !served.resource.has_only_subresources()) {
             meta::collect(&schema, &mut schemas);
             schemas.insert(name, schema);
         }
+        routes::add(served, Dialect::V3, &mut items);
         // kubectl looks for `fieldValidation` on PATCH only, whatever it is about to send. If it finds no such
         // operation it lists CRDs, which most users may not do. So a kind that is written always has one.
         let verbs = served.resource.verbs;

@@ -111,7 +111,7 @@ impl Metrics {
         registry.register("request", "Requests that have ended", metrics.requests.clone());
         registry.register("request_duration_seconds", "How long requests took", metrics.durations.clone());
         registry.register("current_inflight_requests", "Requests in progress, watches aside", in_flight);
-        registry.register("longrunning_requests", "Open watches", metrics.long_running.clone());
+        registry.register("longrunning_requests", "Open watches and streams", metrics.long_running.clone());
         registry.register("storage_objects", "Objects in the built-in storage", metrics.stored.clone());
         registry.register("resource_objects", "Objects in the built-in storage", metrics.objects.clone());
         let help = "How long requests took, less the time in admission webhooks and queues";
@@ -123,7 +123,7 @@ impl Metrics {
 
     pub(crate) fn begin(&self, load: Load, labels: &Labels) -> InFlight {
         let gauge = match load {
-            Load::Watch => self.long_running.get_or_create_owned(labels),
+            Load::Watch | Load::Stream => self.long_running.get_or_create_owned(labels),
             _ => self.in_flight[load as usize].clone(),
         };
         gauge.inc();

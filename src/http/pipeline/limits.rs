@@ -51,6 +51,10 @@ pub(crate) struct LimitOptions {
     #[arg(long, value_name = "N", default_value_t = 20_000)]
     max_watches: u32,
 
+    /// Requests to a program's own routes beyond this many get 429; 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    max_streams: u32,
+
     /// Connections beyond this many wait to be accepted; 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 30_000)]
     max_connections: u32,
@@ -61,12 +65,14 @@ pub(crate) enum Load {
     Read,
     Write,
     Watch,
+    /// A request to one of the program's own routes, once it has been admitted.
+    Stream,
 }
 
 pub(crate) struct Limits {
     options: LimitOptions,
     /// By [`Load`].
-    seats: [Arc<Seats>; 3],
+    seats: [Arc<Seats>; 4],
     workload: Workload,
     spare_connections: usize,
     pub(crate) connections: Arc<Semaphore>,
@@ -77,7 +83,12 @@ impl Limits {
         let or_unlimited = |limit: u32| if limit == 0 { usize::MAX } else { limit as usize };
         let connections = or_unlimited(options.max_connections).min(make_room_for_connections());
         let connections = connections.min(Semaphore::MAX_PERMITS);
-        let seats = [options.max_requests_inflight, options.max_mutating_requests_inflight, options.max_watches];
+        let seats = [
+            options.max_requests_inflight,
+            options.max_mutating_requests_inflight,
+            options.max_watches,
+            options.max_streams,
+        ];
         Self {
             seats: seats.map(Seats::new),
             workload: Workload::new(or_unlimited(options.max_mutating_memory_inflight).saturating_mul(1 << 20)),
@@ -98,15 +109,26 @@ impl Limits {
             _ if request.info.is_mutating() => Load::Write,
             _ => Load::Read,
         };
+        self.seat(load, request, user, record)
+    }
+
+    /// Trades the request's seat for a stream's, which has no deadline. Nobody who is refused ever holds one.
+    pub(super) fn limit_stream(&self, request: &Request, user: &User, record: &mut Record) -> Result<()> {
+        record.deadline = None;
+        self.seat(Load::Stream, request, user, record)
+    }
+
+    fn seat(&self, load: Load, request: &Request, user: &User, record: &mut Record) -> Result<()> {
         let is_administrator = user.in_group("system:masters");
         let seats = &self.seats[load as usize];
         let seat = match load {
             // As in Go, an administrator can always get through to repair things.
             Load::Read | Load::Write if is_administrator => None,
             Load::Read | Load::Write => Some(seats.take(&user.name, 1, false)?),
-            Load::Watch if self.needs_connection_back(request.head.version) => {
+            Load::Watch | Load::Stream if self.needs_connection_back(request.head.version) => {
                 return Err(Error::too_many_requests("Too many connections, please try again later."));
             }
+            Load::Stream => Some(seats.take(&user.name, 1, is_administrator)?),
             Load::Watch => {
                 let wanted = 1 + request.head.uri.query().map_or(0, str::len) / QUERY_BYTES_PER_SEAT;
                 Some(seats.take(&user.name, wanted, is_administrator)?)

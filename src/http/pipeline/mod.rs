@@ -7,14 +7,16 @@
 //! | limit | Whether there is room, and for how long | `limits.rs` |
 //! | authorize | Whether they may | `access.rs` |
 //! | route | What answers it | `route.rs` |
-//! | serve | The answer | `serve.rs` |
+//! | serve | The answer | `serve.rs`, `own_routes.rs` |
 //! | record | Its metrics and its log line | `record.rs` |
 //!
 //! It is the order of `DefaultBuildHandlerChain` in
 //! <https://github.com/kubernetes/apiserver/blob/master/pkg/server/config.go>.
 
 mod access;
+mod extra_routes;
 pub(super) mod limits;
+mod own_routes;
 pub(super) mod record;
 mod route;
 mod seats;
@@ -24,6 +26,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 pub(crate) use access::Access;
 use axum::{Router, body::Body, response::Response};
+pub(crate) use extra_routes::ExtraRoutes;
 use futures::FutureExt;
 use http::{HeaderName, HeaderValue, Method, header, request::Parts};
 use http_body_util::Either;
@@ -57,7 +60,8 @@ pub(crate) struct Handler {
     pub access: Access,
     pub admission: Option<Arc<dyn Admission>>,
     pub catalogue: Arc<Catalogue>,
-    /// Everything that is not a resource.
+    pub extra_routes: ExtraRoutes,
+    /// Everything else that is not a resource.
     pub router: Router,
     pub limits: Limits,
     pub metrics: Arc<Metrics>,
@@ -121,14 +125,19 @@ impl Handler {
         // A watch has this long to begin, and then a timeout of its own.
         record.deadline = Some(deadline).filter(|_| request.info.verb != Some(Verb::Watch));
 
-        let steps = async {
+        let entering = async {
             let caller = self.access.authenticate(&request, record).await?;
             self.limits.limit(&request, &caller.user, record)?;
             let ctx = self.access.authorize(&request, &caller).await?;
-            let route = self.route(&request, &catalogue.resources)?;
-            self.serve(route, Authorized { request, body, caller, ctx, work: record.work.clone() }, record).await
+            Ok::<_, Error>((caller, ctx))
         };
-        timeout_at(deadline, steps).await.unwrap_or_else(|_| Err(timed_out()))
+        let (caller, ctx) = timeout_at(deadline, entering).await.map_err(|_| timed_out())??;
+        let call = Authorized { request, body, caller, ctx, work: record.work.clone() };
+        if let Some(route) = self.own_route(&call.request, &catalogue.resources) {
+            return Ok(Answer::Reply(Box::pin(self.serve_own_route(route, call, deadline, record)).await));
+        }
+        let route = self.route(&call.request, &catalogue.resources)?;
+        timeout_at(deadline, self.serve(route, call, record)).await.map_err(|_| timed_out())?
     }
 
     /// The request is recorded when `record` is dropped: here, or when a streamed body or an upgraded connection ends.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderValue, Method, header};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
 use super::{limits::Load, seats::Seat};
@@ -35,6 +36,8 @@ pub(crate) struct Record {
     pub started: Instant,
     /// When the response must have been sent. A watch has none.
     pub deadline: Option<Instant>,
+    /// Until this fires, the client may take minutes to read on.
+    pub patient_until: Option<CancellationToken>,
     pub user: Option<Arc<User>>,
     /// Who really called, if they are posing as `user`.
     pub impersonator: Option<Arc<User>>,
@@ -59,6 +62,7 @@ impl Record {
             connection,
             started: Instant::now(),
             deadline: None,
+            patient_until: None,
             user: None,
             impersonator: None,
             code: CLIENT_GONE,
@@ -133,7 +137,10 @@ impl Drop for Record {
     fn drop(&mut self) {
         let took = self.started.elapsed();
         let excused = self.work.as_ref().map(|work| work.excused_time()).unwrap_or_default();
-        self.metrics.record_service_level(&self.labels, took.saturating_sub(excused));
+        // How long a stream lasts is up to its client.
+        if self.patient_until.is_none() {
+            self.metrics.record_service_level(&self.labels, took.saturating_sub(excused));
+        }
         self.metrics.record(std::mem::take(&mut self.labels), self.dry_run, self.code, took);
         if let Some(expiry) = self.connection.peer.accepted_until() {
             self.metrics.record_client_certificate(expiry);

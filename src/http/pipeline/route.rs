@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Handler;
+use super::{Handler, own_routes::OwnRoute};
 use crate::{
+    api::store::Verb,
     base::error::{Error, Result},
     catalogue::{Resources, ServedResource},
     http::{
@@ -21,10 +22,29 @@ pub(super) enum Route {
 }
 
 impl Handler {
+    /// One of the program's own routes, which come before all else.
+    pub(super) fn own_route(&self, request: &Request, resources: &Resources) -> Option<OwnRoute> {
+        let info = &request.info;
+        // A watch was authorized with a verb that is not its method's.
+        if info.fault.is_some() || info.verb == Some(Verb::Watch) {
+            return None;
+        }
+        if let Some(path) = self.extra_routes.find(&info.attributes) {
+            return Some(OwnRoute::Extra(path));
+        }
+        let subresource = Some(info.attributes.subresource()).filter(|name| !name.is_empty())?;
+        let parent = resources.parent(&info.attributes).filter(|parent| parent.endpoint.has_route(subresource))?;
+        let is_in_scope = parent.endpoint.definition.namespaced != info.attributes.namespace().is_empty();
+        is_in_scope.then(|| OwnRoute::Subresource(parent.clone()))
+    }
+
     pub(super) fn route(&self, request: &Request, resources: &Resources) -> Result<Route> {
         let attributes = &request.info.attributes;
         if let Some(fault) = &request.info.fault {
             return Err(fault.clone());
+        }
+        if !request.info.trailing_path.trim_matches('/').is_empty() {
+            return Err(no_such_path());
         }
         if attributes.path().is_some() {
             return Ok(Route::NonResource);
@@ -32,7 +52,8 @@ impl Handler {
         if self.access.unrestricted && self_review::is_asked(&request.head) {
             return Ok(Route::SelfReview);
         }
-        if let Some(resource) = resources.find(attributes) {
+        if let Some(resource) = resources.find(attributes).filter(|it| !it.endpoint.has_route(attributes.subresource()))
+        {
             return Ok(Route::Resource(resource.clone()));
         }
         Err(match resources.parent(attributes) {

@@ -2,6 +2,7 @@
 
 use std::{pin::pin, sync::Arc};
 
+use futures::{FutureExt, future::BoxFuture};
 use http::HeaderMap;
 use hyper::body::Incoming;
 use tokio::time::timeout_at;
@@ -12,6 +13,7 @@ use super::{Answer, Handler, access::Caller, record::Record, route::Route};
 use crate::{
     api::{
         context::Context,
+        route::headers::is_websocket,
         store::{Capability, Verb},
     },
     base::{
@@ -21,12 +23,12 @@ use crate::{
     catalogue::ServedResource,
     http::{
         render::{
-            reply::{Chunks, Content, Reply},
+            reply::{Content, Reply},
             watch::while_valid,
         },
         request::{Request, refusal_syntax},
         routes::self_review,
-        streams::{handshake::is_websocket, watch::over_websocket},
+        streams::watch::over_websocket,
         transport::connection::Connection,
         verbs::Exchange,
     },
@@ -84,7 +86,8 @@ impl Handler {
         if let Some(headers) = credentials
             && let Content::Stream(events) = reply.content
         {
-            reply.content = Content::Stream(self.while_authenticated(events, headers, record.connection.clone()));
+            reply.content =
+                Content::Stream(while_valid(events, self.credentials_check(headers, record.connection.clone())));
         }
         match handshake {
             Some(head) => over_websocket(&head, reply),
@@ -133,19 +136,19 @@ impl Handler {
         performed
     }
 
-    fn while_authenticated(
+    /// Asks, each time that it is called, whether revocable credentials are still good.
+    pub(super) fn credentials_check(
         self: &Arc<Self>,
-        events: Chunks,
         headers: HeaderMap,
         connection: Arc<Connection>,
-    ) -> Chunks {
+    ) -> impl Fn() -> BoxFuture<'static, bool> + Send + use<> {
         let handler = self.clone();
         let headers = Arc::new(headers);
-        while_valid(events, move || {
+        move || {
             let handler = handler.clone();
             let headers = headers.clone();
             let connection = connection.clone();
-            async move { handler.access.still_accepts(&connection, &headers).await }
-        })
+            async move { handler.access.still_accepts(&connection, &headers).await }.boxed()
+        }
     }
 }

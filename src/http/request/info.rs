@@ -16,6 +16,8 @@ pub(crate) struct RequestInfo {
     pub attributes: Attributes,
     /// `None` for a non-resource request, and for a method that no resource has.
     pub verb: Option<Verb>,
+    /// What follows a subresource, decoded. It is empty or starts with a slash.
+    pub trailing_path: String,
     /// What is wrong with the request. The caller is told only once authorized.
     pub fault: Option<Error>,
 }
@@ -37,6 +39,7 @@ impl RequestInfo {
             ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
             _ => ("", rest),
         };
+        let (rest, trailing) = rest.split_at(rest.len().min(3));
         // Only the namespace may be empty. Python's client asks for all namespaces in that way.
         if version.is_empty() || rest.contains(&"") || group.is_empty() && segments[0] == "apis" {
             return Self::non_resource(method, &path, Some(no_such_path()));
@@ -50,24 +53,34 @@ impl RequestInfo {
             subresource: part(2).into(),
             ..Attributes::new(verb.map_or("", Verb::as_str), group, part(0))
         };
-        let fault = if rest.len() > 3 {
-            Some(no_such_path())
-        } else if let Some(why) = [namespace, part(1)].into_iter().flat_map(names::path_segment).next() {
+        let fault = if let Some(why) = [namespace, part(1)].into_iter().flat_map(names::path_segment).next() {
             Some(Error::bad_request(format!("Name parameter invalid: {why}")))
         } else {
             let selects = matches!(verb, Some(Verb::List | Verb::Watch | Verb::DeleteCollection));
             selects.then(|| add_selectors(&mut attributes, query).err()).flatten()
         };
-        Self { attributes, verb, fault }
+        let trailing_path = if rest.len() == 3 { after(&path, segments.len() - trailing.len()) } else { "" };
+        Self { attributes, verb, trailing_path: trailing_path.into(), fault }
     }
 
     fn non_resource(method: &Method, path: &str, fault: Option<Error>) -> Self {
-        Self { attributes: Attributes::non_resource(&method.as_str().to_ascii_lowercase(), path), verb: None, fault }
+        Self {
+            attributes: Attributes::non_resource(&method.as_str().to_ascii_lowercase(), path),
+            verb: None,
+            trailing_path: String::new(),
+            fault,
+        }
     }
 
     pub(crate) fn is_mutating(&self) -> bool {
         self.verb.is_some_and(|verb| !matches!(verb, Verb::Get | Verb::List | Verb::Watch))
     }
+}
+
+/// What is left of `path` after that many segments.
+fn after(path: &str, segments: usize) -> &str {
+    let path = path.trim_start_matches('/');
+    path.match_indices('/').nth(segments - 1).map_or("", |(start, _)| &path[start..])
 }
 
 fn verb(method: &Method, watching: bool, named: bool, query: &Query) -> Option<Verb> {
@@ -149,7 +162,7 @@ mod tests {
         for _ in 0..20_000 {
             let path: Vec<_> = (0..random.usize(..7)).map(|_| segments[random.usize(..segments.len())]).collect();
             let uri = format!("/apis/g/v/{}?{}", path.join("/"), queries[random.usize(..queries.len())]);
-            let RequestInfo { attributes, verb, fault } = parse("GET", &uri);
+            let RequestInfo { attributes, verb, fault, .. } = parse("GET", &uri);
             if fault.is_none() && matches!(verb, Some(Verb::List | Verb::Watch)) && !attributes.name().is_empty() {
                 assert_eq!(
                     attributes.field_selector().required_value("metadata.name"),

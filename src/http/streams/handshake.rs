@@ -3,11 +3,14 @@
 //! [RFC 6455]: https://www.rfc-editor.org/rfc/rfc6455#section-4.2
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, header, request::Parts};
+use http::{HeaderMap, HeaderValue, Method, header, request::Parts};
 use hyper::upgrade::OnUpgrade;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
-use crate::base::error::{Error, Result};
+use crate::{
+    api::route::headers::{is_websocket, items},
+    base::error::{Error, Result},
+};
 
 const TOKEN_PREFIX: &str = "base64url.bearer.authorization.k8s.io.";
 
@@ -51,16 +54,6 @@ impl Handshake {
     }
 }
 
-/// The protocol that a request asks to switch to.
-pub(super) fn wanted_upgrade(headers: &HeaderMap) -> Option<&str> {
-    let protocol = headers.get(header::UPGRADE)?.to_str().ok()?;
-    items(headers, header::CONNECTION).any(|option| option.eq_ignore_ascii_case("upgrade")).then_some(protocol)
-}
-
-pub(crate) fn is_websocket(headers: &HeaderMap) -> bool {
-    wanted_upgrade(headers).is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket"))
-}
-
 /// A page cannot set headers on a WebSocket, so it offers its token as a subprotocol. This moves the token to
 /// `Authorization`, where every authenticator finds it and nothing echoes or forwards it.
 ///
@@ -91,12 +84,6 @@ fn bearer(encoded: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::try_from(format!("Bearer {token}")).ok()?;
     value.set_sensitive(true);
     Some(value)
-}
-
-/// The items of a header that is a list with commas, and may be repeated.
-pub(super) fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let lines = headers.get_all(name).into_iter().filter_map(|line| str::from_utf8(line.as_bytes()).ok());
-    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
 }
 
 #[cfg(test)]

@@ -1,5 +1,19 @@
-//! Requests that outlive their response's head: WebSockets.
+//! Requests that outlive their response's head: streams, WebSockets and tunnels.
 
+pub(super) mod ending;
 pub(super) mod handshake;
+pub(super) mod reply;
+mod session;
 mod socket;
+mod tunnel;
+pub(super) mod upload;
 pub(super) mod watch;
+
+use std::time::Duration;
+
+use super::transport::stalls::PATIENT_SWEEPS;
+
+/// How long a route's stream or session has to finish, once it must.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long either end of a route's upgraded connection may leave a write unread.
+const PATIENCE: Duration = Duration::from_secs(PATIENT_SWEEPS as u64);

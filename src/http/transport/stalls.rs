@@ -16,9 +16,12 @@ use tokio::{
     task::{AbortHandle, futures::TaskLocalFuture},
     time::Instant,
 };
+use tokio_util::sync::CancellationToken;
 
 /// A chunk that nobody has taken after this many sweeps, one a second, ends its response.
 const MAX_UNREAD_SWEEPS: u32 = 10;
+/// The same for a route's stream, which a person may be paging through.
+pub(crate) const PATIENT_SWEEPS: u32 = 300;
 
 /// The task that sends a response: an HTTP/1 connection, or an HTTP/2 stream.
 #[derive(Clone, Default)]
@@ -48,7 +51,15 @@ struct Progress {
     /// 0 while the response waits for us, and counts up from 1 while we wait for the client.
     unread_for: AtomicU32,
     deadline: Option<Instant>,
+    patient_until: Option<CancellationToken>,
     sender: Sender,
+}
+
+impl Progress {
+    fn max_unread_sweeps(&self) -> u32 {
+        let is_patient = self.patient_until.as_ref().is_some_and(|end| !end.is_cancelled());
+        if is_patient { PATIENT_SWEEPS } else { MAX_UNREAD_SWEEPS }
+    }
 }
 
 /// Through which a response says whom it is waiting for. At first that is its client.
@@ -75,9 +86,13 @@ impl Guard {
 
 impl Stalls {
     /// Watches over a streamed response, which must also be over by `deadline`.
-    pub(crate) fn guard(&self, deadline: Option<Instant>) -> Guard {
-        let progress =
-            Arc::new(Progress { unread_for: 1.into(), deadline, sender: SENDER.try_get().unwrap_or_default() });
+    pub(crate) fn guard(&self, deadline: Option<Instant>, patient_until: Option<CancellationToken>) -> Guard {
+        let progress = Arc::new(Progress {
+            unread_for: 1.into(),
+            deadline,
+            patient_until,
+            sender: SENDER.try_get().unwrap_or_default(),
+        });
         self.0.lock().push(Arc::downgrade(&progress));
         Guard { progress, waits_for_client: true }
     }
@@ -89,7 +104,9 @@ impl Stalls {
             self.0.lock().retain(|progress| {
                 let Some(progress) = progress.upgrade() else { return false };
                 let unread_for = progress.unread_for.fetch_update(Relaxed, Relaxed, |n| (n > 0).then(|| n + 1));
-                if unread_for.is_ok_and(|n| n > MAX_UNREAD_SWEEPS) || progress.deadline.is_some_and(|at| at < now) {
+                if unread_for.is_ok_and(|n| n > progress.max_unread_sweeps())
+                    || progress.deadline.is_some_and(|at| at < now)
+                {
                     tracing::info!("ending a response that its client is not reading");
                     progress.sender.0.get().into_iter().for_each(AbortHandle::abort);
                 }

@@ -28,7 +28,12 @@ pub(crate) struct Streamed {
 impl Streamed {
     pub(crate) fn new(chunks: Chunks, record: Record, stalls: &Stalls) -> Self {
         let pacer = record.work.clone().map(Pacer::new);
-        Self { chunks, pacer, guard: stalls.guard(record.deadline), record: Box::new(record) }
+        Self {
+            chunks,
+            pacer,
+            guard: stalls.guard(record.deadline, record.patient_until.clone()),
+            record: Box::new(record),
+        }
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {

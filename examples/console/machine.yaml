@@ -1,0 +1,5 @@
+apiVersion: machines.example.com/v1
+kind: Machine
+metadata:
+  name: demo
+spec: {}

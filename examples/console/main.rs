@@ -1,0 +1,45 @@
+//! A log, a console, a start button and a proxy for the objects of a plain CRD. See the README beside this file.
+
+mod guests;
+mod machine;
+
+use std::path::PathBuf;
+
+use kube_delegate::{
+    BoxError, Delegate, Server, clap, policy_rule,
+    route::{Request, Response, Route},
+};
+
+use self::{guests::Guests, machine::Machine};
+
+#[derive(clap::Args)]
+struct Flags {
+    /// A kubeconfig with a context named NAMESPACE/NAME for each machine that runs Kubernetes itself
+    #[arg(long, value_name = "FILE")]
+    guests: Option<PathBuf>,
+}
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    let server = Server::builder().needs(policy_rule::<Machine>(&["list", "watch", "patch"]));
+    let flags: Flags = server.flags()?;
+    let guests = Guests::read(flags.guests).await?;
+    let names = guests.names();
+
+    let machines = Delegate::<Machine>::subresources_only("subresources.machines.example.com/v1", server.client())
+        .subresource(Route::put("start").describe("Starts the machine."), {
+            let client = server.client();
+            |_, machine, _: Request| machine::start(client, machine)
+        })
+        .subresource(Route::get("log").describe("Reads the machine's log."), {
+            let client = server.client();
+            |_, machine, request| machine::log(client, machine, request)
+        })
+        .subresource(Route::get("console").describe("Opens a shell, over a WebSocket."), machine::console)
+        .subresource(Route::any("proxy").with_trailing_path(), |ctx, machine, request: Request| async move {
+            guests.proxy(&machine)?.as_user(ctx.user()).forward(request).await
+        });
+
+    let server = server.route(Route::get("/guests"), |_, _: Request| async move { Response::json(&names) });
+    Ok(server.resource(machines).run().await?)
+}

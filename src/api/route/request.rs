@@ -1,0 +1,195 @@
+//! What a route's handler is given.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream::BoxStream};
+use http::{HeaderMap, HeaderName, Method, request::Parts};
+use hyper::upgrade::OnUpgrade;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::headers;
+use crate::base::error::{Error, Result};
+
+/// As for any other request.
+const MAX_WHOLE_BODY_BYTES: usize = 3 * 1024 * 1024;
+
+/// A request that has been authenticated, authorized and admitted.
+///
+/// `Q` is its query: a struct that derives `Deserialize` and `JsonSchema`, whose fields are strings, numbers,
+/// booleans, plain enums, or an `Option` or `Vec` of those. A query that does not fit gets 400, and unknown parameters
+/// are ignored. `dryRun` gets 400 too, unless `Q` has such a field and so promises to honour it.
+///
+/// ```
+/// use kube_delegate::{Result, route::{Request, Response}};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Options {
+///     #[serde(default)]
+///     shout: bool,
+/// }
+///
+/// async fn echo(request: Request<Options>) -> Result<Response> {
+///     let shout = request.query().shout;
+///     let text: String = request.json().await?;
+///     Response::json(&if shout { text.to_uppercase() } else { text })
+/// }
+/// ```
+pub struct Request<Q = ()> {
+    pub(crate) query: Q,
+    pub(crate) sent: Box<Sent>,
+}
+
+/// All that does not depend on the type of the query.
+pub(crate) struct Sent {
+    pub method: Method,
+    pub raw_query: String,
+    /// Decoded. It is empty or starts with a slash.
+    pub trailing_path: String,
+    pub headers: HeaderMap,
+    pub can_upgrade: bool,
+    pub body: Body,
+}
+
+impl Request {
+    pub(crate) fn new(head: &Parts, trailing_path: &str, body: Body) -> Self {
+        let sent = Sent {
+            method: head.method.clone(),
+            raw_query: head.uri.query().unwrap_or_default().into(),
+            trailing_path: trailing_path.into(),
+            headers: headers::only(&head.headers, |name| !is_identity(name)),
+            can_upgrade: head.extensions.get::<OnUpgrade>().is_some(),
+            body,
+        };
+        Self { query: (), sent: Box::new(sent) }
+    }
+}
+
+/// They have been used, and a handler that copied them would lend the caller's identity to somebody else.
+fn is_identity(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    matches!(name, "authorization" | "proxy-authorization")
+        || name.starts_with("impersonate-")
+        || name.starts_with("x-remote-")
+}
+
+impl<Q> Request<Q> {
+    /// The method. A route that takes GET is given HEAD too, and the body of its response is dropped.
+    pub fn method(&self) -> &Method {
+        &self.sent.method
+    }
+
+    /// The query parameters, after mutating admission.
+    pub fn query(&self) -> &Q {
+        &self.query
+    }
+
+    /// The query string as it was sent, without the `?`.
+    pub fn raw_query(&self) -> &str {
+        &self.sent.raw_query
+    }
+
+    /// What follows the route's name, decoded: `a/b` for `…/proxy/a/b`. It never starts with a slash, and a request
+    /// with a `.` or `..` segment has been refused.
+    pub fn trailing_path(&self) -> &str {
+        self.sent.trailing_path.trim_start_matches('/')
+    }
+
+    /// The headers, without `Authorization`, `Impersonate-*` and `X-Remote-*`. For the caller, see
+    /// [`Context::user`](crate::Context::user).
+    pub fn headers(&self) -> &HeaderMap {
+        &self.sent.headers
+    }
+
+    /// Whether the client asks for a WebSocket, for a route that can also answer without one.
+    pub fn is_websocket(&self) -> bool {
+        headers::is_websocket(&self.sent.headers)
+    }
+
+    /// The body as it arrives, of any length.
+    pub fn into_body(self) -> Body {
+        self.sent.body
+    }
+
+    /// The whole body. One of more than 3 MiB gets 413.
+    pub fn bytes(self) -> impl Future<Output = Result<Bytes>> + Send + use<Q> {
+        self.into_body().gather()
+    }
+
+    /// The whole body as JSON, whatever its Content-Type. An empty one counts as `{}`, and one that does not fit
+    /// gets 400.
+    pub async fn json<T: DeserializeOwned>(self) -> Result<T> {
+        let bytes = self.bytes().await?;
+        let json: &[u8] = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes };
+        serde_json::from_slice(json).map_err(|error| Error::bad_request(format!("bad request body: {error}")))
+    }
+
+    pub(crate) fn with_query<Other>(self, query: Other) -> Request<Other> {
+        Request { query, sent: self.sent }
+    }
+}
+
+impl<Q> fmt::Debug for Request<Q> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("method", self.method()).finish_non_exhaustive()
+    }
+}
+
+/// A request's body, as a stream. The client can send only as fast as it is read.
+///
+/// It yields an error if the client goes or the server shuts down, so a stream that ends is complete.
+///
+/// ```
+/// use kube_delegate::{Result, route::{Request, Response, futures::TryStreamExt}};
+///
+/// async fn measure(request: Request) -> Result<Response> {
+///     let mut body = request.into_body();
+///     let mut length = 0;
+///     while let Some(piece) = body.try_next().await? {
+///         length += piece.len();
+///     }
+///     Response::json(&length)
+/// }
+/// ```
+pub struct Body {
+    /// The lock only makes it `Sync`, so that a handler can hold a `&Request` while it waits.
+    pieces: Mutex<BoxStream<'static, Result<Bytes>>>,
+    /// The request's head says that there is none.
+    pub(super) is_absent: bool,
+}
+
+impl Body {
+    pub(crate) fn new(pieces: BoxStream<'static, Result<Bytes>>, is_absent: bool) -> Self {
+        Self { pieces: Mutex::new(pieces), is_absent }
+    }
+
+    async fn gather(mut self) -> Result<Bytes> {
+        let mut whole = Vec::new();
+        while let Some(piece) = self.next().await.transpose()? {
+            if whole.len() + piece.len() > MAX_WHOLE_BODY_BYTES {
+                return Err(Error::too_large(format!("limit is {MAX_WHOLE_BODY_BYTES}")));
+            }
+            whole.extend_from_slice(&piece);
+        }
+        Ok(whole.into())
+    }
+}
+
+impl Stream for Body {
+    type Item = Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.pieces.get_mut().poll_next_unpin(cx)
+    }
+}
+
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Body").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,259 @@
+//! Subresources of any shape, and resources that are served for nothing else.
+
+use std::{any::TypeId, sync::Arc};
+
+use futures::FutureExt;
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use kube::{api::GetParams, core::NamespaceResourceScope};
+use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{Delegate, Dependency, bodies};
+use crate::{
+    api::{
+        context::Context,
+        definition::Definition,
+        route::{
+            Request, Response, Route,
+            handler::{Options, RouteHandler},
+            parameters::Parameters,
+        },
+        store::{IntoList, Store},
+    },
+    base::{
+        error::{Error, Result, ServerError},
+        object::{Encoded, Object},
+    },
+    describe::openapi::schema_of,
+};
+
+impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
+    /// Adds a subresource of any shape at `RESOURCE/NAME/ROUTE`. For a POST of JSON that is answered with JSON, an
+    /// [`action`](Self::action) is shorter. See [`route`](crate::route) for the limits.
+    ///
+    /// The caller needs the method's verb on `RESOURCE/ROUTE`, and no right on the object itself. Admission sees a
+    /// `CONNECT` whose object is the query. The handler is given the object as the Store has it, and is not called if
+    /// there is none.
+    ///
+    /// ```
+    /// use kube_delegate::{Storage, route::{Request, Response, Route}};
+    /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+    /// # #[kube(group = "demo.example.com", version = "v1", kind = "Note")]
+    /// # struct NoteSpec { text: String }
+    ///
+    /// let notes = Storage::memory().delegate::<Note>().subresource(
+    ///     Route::get("text"),
+    ///     |_ctx, note, _request: Request| async move { Ok(Response::text(note.spec.text)) },
+    /// );
+    /// ```
+    pub fn subresource<Q, F>(
+        mut self,
+        route: Route,
+        handler: impl FnOnce(Context, T, Request<Q>) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        Q: DeserializeOwned + JsonSchema,
+        F: Future<Output = Result<Response>> + Send + 'static,
+    {
+        let erased =
+            erase_route(route, |ctx, object: Encoded, request| Ok(handler(ctx, object.into_object()?, request)));
+        self.registration = self.registration.and_then(|mut registration| {
+            registration.endpoint.routes.push(erased?);
+            Ok(registration)
+        });
+        self
+    }
+}
+
+impl<T> Delegate<T>
+where
+    T: Object + kube::Resource<DynamicType = (), Scope: 'static>,
+{
+    /// Serves only subresources and actions, for a kind that the cluster serves: a CRD, or one that is built in.
+    /// `group_version` must be one of its own, such as `subresources.example.com/v1`.
+    ///
+    /// Each request reads the object with `client`, and `manifests` grants that right. Discovery does not list the
+    /// resource itself, so kubectl still finds the real one.
+    ///
+    /// ```
+    /// use kube_delegate::{Delegate, Server, k8s_openapi::api::core::v1::Pod, route::{Request, Response, Route}};
+    ///
+    /// # #[tokio::main] async fn main() {
+    /// let server = Server::builder();
+    /// let pods = Delegate::<Pod>::subresources_only("inspect.example.com/v1", server.client()).subresource(
+    ///     Route::get("labels"),
+    ///     |_ctx, pod, _request: Request| async move { Response::json(&pod.metadata.labels) },
+    /// );
+    /// let server = server.resource(pods);
+    /// # }
+    /// ```
+    pub fn subresources_only(group_version: &str, client: kube::Client) -> Self {
+        // Its APIService would take the kind's own requests, and we would be asking ourselves for the object.
+        if group_version == T::api_version(&()) {
+            let kind = T::kind(&());
+            let why = format!("the cluster serves {kind} in {group_version}, so its subresources need another group");
+            return Self::refused(ServerError::new(why));
+        }
+        let rule = PolicyRule {
+            api_groups: Some(vec![T::group(&()).into()]),
+            resources: Some(vec![T::plural(&()).into()]),
+            verbs: vec!["get".into()],
+            ..PolicyRule::default()
+        };
+        let dependency = Dependency { rule, synced: Mutex::new(std::future::ready(Ok(())).boxed()) };
+        Self::over(define_in::<T>(group_version), InCluster(client))
+            .verbs([])
+            .configure(|it| it.dependency = Some(dependency))
+    }
+}
+
+/// `T` under another group. Its own apiVersion is the storage version's, so objects reach handlers unchanged.
+fn define_in<T: kube::Resource<DynamicType = (), Scope: 'static>>(
+    group_version: &str,
+) -> Result<Definition, ServerError> {
+    let Some((group, version)) = group_version.split_once('/') else {
+        return Err(ServerError::new(format!(
+            "{group_version:?} must be a group and a version, such as a.example.com/v1"
+        )));
+    };
+    let is_namespaced = TypeId::of::<T::Scope>() == TypeId::of::<NamespaceResourceScope>();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let crd = json!({
+        "metadata": {"name": format!("{}.{group}", T::plural(&()))},
+        "spec": {
+            "group": group,
+            "scope": if is_namespaced { "Namespaced" } else { "Cluster" },
+            "names": {"plural": T::plural(&()), "kind": T::kind(&())},
+            "versions": [
+                {"name": "own", "served": false, "storage": true, "schema": schema},
+                {"name": version, "served": true, "storage": false, "schema": schema},
+            ],
+        },
+    });
+    let crd = serde_json::from_value(crd).map_err(|error| ServerError::caused_by("cannot define a resource", error))?;
+    let mut definition = Definition::from_crd(&crd)?;
+    definition.versions.remove(0);
+    Arc::get_mut(&mut definition.storage).expect("nothing else holds it").api_version = T::api_version(&()).into();
+    definition.versions.push(definition.storage.clone());
+    Ok(definition)
+}
+
+/// Reads objects from the cluster, with the server's own rights.
+struct InCluster(kube::Client);
+
+impl<T: Object + kube::Resource<DynamicType = ()>> Store<T> for InCluster {
+    async fn get(&self, ctx: &Context, name: &str) -> Result<T> {
+        // Both come from the caller, and kube puts them into a URL as they are.
+        let escape = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+        let collection = T::url_path(&(), ctx.namespace().map(escape).as_deref());
+        let request = kube::core::Request::new(collection).get(&escape(name), &GetParams::default());
+        self.0.request(request.map_err(Error::internal)?).await.map_err(Error::from_cluster)
+    }
+}
+
+/// `start` turns the erased parent into the handler's own, and calls it.
+pub(crate) fn erase_route<Parent: Send + 'static, Q, F>(
+    route: Route,
+    start: impl FnOnce(Context, Parent, Request<Q>) -> Result<F> + Clone + Send + Sync + 'static,
+) -> Result<RouteHandler<Parent>, ServerError>
+where
+    Q: DeserializeOwned + JsonSchema,
+    F: Future<Output = Result<Response>> + Send + 'static,
+{
+    let parameters =
+        if bodies::is_unit::<Q>() { Ok(Parameters::none()) } else { Parameters::from_schema(&schema_of::<Q>()) };
+    let parameters = parameters.map_err(|why| ServerError::new(format!("cannot serve {:?}: {why}", route.name)))?;
+    let decoder = Arc::new(parameters.clone());
+    let begin = move |ctx: Context, parent: Parent, mut request: Request<Options>| {
+        let query = decoder.decode(std::mem::take(&mut request.query))?;
+        start(ctx, parent, request.with_query(query))
+    };
+    let call = move |ctx: Context, parent: Parent, request: Request<Options>| {
+        let begin = begin.clone();
+        async move {
+            let handling = begin(ctx, parent, request)?;
+            handling.await
+        }
+        .boxed()
+    };
+    Ok(RouteHandler {
+        route,
+        parameters,
+        fits: |parameters, options| parameters.decode::<Q>(options).map(drop),
+        call: Box::new(call),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde::Deserialize;
+
+    use super::*;
+
+    #[derive(Debug, Default, Deserialize, JsonSchema, PartialEq)]
+    #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+    struct Log {
+        follow: bool,
+        tail_lines: Option<u8>,
+        container: Vec<String>,
+        ratio: f64,
+        stream: Option<Stream>,
+    }
+
+    #[derive(Debug, Deserialize, JsonSchema, PartialEq)]
+    enum Stream {
+        /// A description makes its schema a choice.
+        Stdout,
+        Stderr,
+    }
+
+    fn read<Q: DeserializeOwned + JsonSchema>(query: &str) -> Result<Q> {
+        let parameters = Parameters::from_schema(&schema_of::<Q>()).unwrap();
+        parameters.decode(parameters.read(query)?)
+    }
+
+    #[test]
+    fn a_query_fills_its_type() {
+        let expected = Log {
+            follow: true,
+            tail_lines: Some(7),
+            container: vec!["a b".into(), "1".into()],
+            ratio: 0.5,
+            stream: Some(Stream::Stdout),
+        };
+        let query = "follow&tailLines=7&tailLines=8&container=a+b&container=1&ratio=.5&stream=Stdout&timeout=1s";
+        assert_eq!(read::<Log>(query).unwrap(), expected);
+        assert_eq!(read::<Log>("follow=False").unwrap(), Log::default());
+        assert_eq!(read::<BTreeMap<String, u8>>("a=1").unwrap(), BTreeMap::from([("a".into(), 1)]));
+        for bad in ["tailLines=many", "tailLines=256", "ratio=NaN", "stream=Other"] {
+            let error = read::<Log>(bad).unwrap_err();
+            assert_eq!(error.code(), 400);
+            assert!(error.to_string().contains(bad.split('=').next().unwrap()), "{error}");
+        }
+    }
+
+    #[test]
+    fn any_query_fits_or_gets_400() {
+        let pieces = ["follow", "tailLines", "container", "ratio", "stream", "=", "=", "&", "1", "-", "e", "%ff", "%"];
+        let parameters = Parameters::from_schema(&schema_of::<Log>()).unwrap();
+        let mut random = fastrand::Rng::with_seed(18);
+        for _ in 0..10_000 {
+            let query: String = (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            match parameters.read(&query).and_then(|options| parameters.decode::<Log>(options)) {
+                Ok(log) => assert!(log.ratio.is_finite() && (!log.follow || query.contains("follow")), "{query}"),
+                Err(error) => assert_eq!(error.code(), 400, "{query}"),
+            }
+        }
+    }
+
+    #[test]
+    fn a_type_that_no_query_can_fill_is_refused() {
+        assert!(Parameters::from_schema(&schema_of::<String>()).is_err());
+        assert!(Parameters::from_schema(&schema_of::<BTreeMap<String, Log>>()).is_err());
+    }
+}

@@ -1,0 +1,138 @@
+//! Serves a request that goes to one of the program's own routes, in two parts.
+//!
+//! Up to admission it is a request like any other. Its handler and streams then have limits of their own.
+
+use std::{pin::pin, sync::Arc};
+
+use futures::future::BoxFuture;
+use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
+
+use super::{Handler, extra_routes::ExtraPath, record::Record, serve::Authorized, timed_out};
+use crate::{
+    api::{
+        context::Context,
+        route::{self, Response, handler::RouteHandler},
+    },
+    base::{
+        error::{Error, Result},
+        work,
+    },
+    catalogue::ServedResource,
+    http::{
+        render::reply::Reply,
+        request::{Request, refusal_syntax},
+        streams::{
+            ending::{Ending, ending},
+            reply::reply,
+            upload::Progress,
+        },
+    },
+    rest::Call,
+};
+
+/// Where a route is.
+pub(super) enum OwnRoute {
+    Subresource(Arc<ServedResource>),
+    Extra(ExtraPath),
+}
+
+/// A handler that has not begun.
+type Handling = BoxFuture<'static, Result<Response>>;
+
+impl Handler {
+    /// A refusal is made into a reply here, since it carries warnings too.
+    pub(super) async fn serve_own_route(
+        self: &Arc<Self>,
+        route: OwnRoute,
+        call: Authorized,
+        deadline: Instant,
+        record: &mut Record,
+    ) -> Reply {
+        let ctx = call.ctx.clone();
+        let syntax = refusal_syntax(&call.request.head);
+        let resource = match &route {
+            OwnRoute::Subresource(resource) => Some(resource),
+            OwnRoute::Extra(_) => None,
+        };
+        let mut reply = self.respond_on(&route, call, deadline, record).await.unwrap_or_else(|error| match resource {
+            Some(it) => record.refuse(&error.about(it.endpoint.definition.subject(ctx.request().name())), syntax),
+            None => record.refuse(&error, syntax),
+        });
+        for warning in resource.iter().flat_map(|it| &it.version.warning).chain(&ctx.warnings()) {
+            reply.warn(warning);
+        }
+        reply
+    }
+
+    async fn respond_on(
+        self: &Arc<Self>,
+        route: &OwnRoute,
+        call: Authorized,
+        deadline: Instant,
+        record: &mut Record,
+    ) -> Result<Reply> {
+        let Authorized { request, body, caller, ctx, work } = call;
+        let ending = self.ending(&request, caller.revocable, record);
+        let progress = Progress::start();
+        let body = progress.follow(body, ending.clone());
+        let admitting = pin!(self.admit_to(route, &request, body, &ctx));
+        let handling = timeout_at(deadline, work::run(work, admitting)).await.map_err(|_| timed_out())??;
+
+        self.limits.limit_stream(&request, &caller.user, record)?;
+        record.patient_until = Some(self.shutdown.clone());
+        let limit = self.limits.max_request_time();
+        let handling = async move {
+            tokio::select! {
+                response = handling => response,
+                () = progress.stopped_for(limit) => Err(timed_out()),
+            }
+        };
+        let is_safe = request.head.method.is_safe();
+        let response = if is_safe { handling.await } else { self.handle_to_the_end(handling, record).await };
+        reply(response?, &request.head, ending)
+    }
+
+    async fn admit_to(
+        &self,
+        route: &OwnRoute,
+        request: &Request,
+        body: route::Body,
+        ctx: &Context,
+    ) -> Result<Handling> {
+        let head = &request.head;
+        match route {
+            OwnRoute::Subresource(resource) => {
+                let ServedResource { endpoint, version, .. } = &**resource;
+                let call = Call { endpoint, version, ctx, admission: self.admission.as_deref() };
+                call.connect(route::Request::new(head, &request.info.trailing_path, body)).await
+            }
+            OwnRoute::Extra(ExtraPath { name, trailing_path }) => {
+                let handler = RouteHandler::choose(self.extra_routes.named(name), &head.method, trailing_path)?;
+                let request = handler.prepare(route::Request::new(head, trailing_path, body))?;
+                Ok((handler.call)(ctx.clone(), (), request))
+            }
+        }
+    }
+
+    /// Gives a write a task of its own, so that it is not dropped halfway if the client goes.
+    async fn handle_to_the_end(
+        &self,
+        handling: impl Future<Output = Result<Response>> + Send + 'static,
+        record: &mut Record,
+    ) -> Result<Response> {
+        let seat = record.seat.take();
+        let seated = async move { (handling.await, seat) };
+        let ended = self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(seated).in_current_span()).await;
+        let (response, seat) =
+            ended.map_err(|_| Error::internal("a route's handler panicked"))?.ok_or_else(timed_out)?;
+        record.seat = seat;
+        response
+    }
+
+    fn ending(self: &Arc<Self>, request: &Request, is_revocable: bool, record: &Record) -> Ending {
+        let check =
+            is_revocable.then(|| self.credentials_check(request.head.headers.clone(), record.connection.clone()));
+        ending(self.shutdown.clone(), check)
+    }
+}

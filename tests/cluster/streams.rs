@@ -1,0 +1,88 @@
+//! The limits of routes, on subresources of one of Kubernetes' own kinds.
+
+use std::{
+    io::{Read, Write},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube_delegate::{
+    Delegate, Server,
+    route::{
+        Request, Response, Route,
+        futures::{StreamExt, stream},
+    },
+};
+use serde_json::json;
+
+use crate::{
+    embedded,
+    support::{ControlPlane, SERVER_USER, eventually},
+};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a control plane; use tests/run"]
+async fn streams_are_counted_outlive_the_request_timeout_and_end_with_the_server() {
+    let plane = ControlPlane::shared();
+    let namespace = plane.namespace();
+    let map = json!({"metadata": {"name": "a"}, "data": {"key": "value"}});
+    plane.admin.post(&format!("/api/v1/namespaces/{namespace}/configmaps"), &map).ok();
+    plane.grant(
+        SERVER_USER,
+        Some(&namespace),
+        json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}]),
+    );
+    let at = |rest| format!("/apis/streams.example.com/v1/namespaces/{namespace}/configmaps/a/{rest}");
+
+    // Each stream and session holds a clone.
+    let alive = Arc::new(());
+    let [in_log, in_console] = [(); 2].map(|()| Arc::downgrade(&alive));
+    let builder = Server::builder();
+    let maps = Delegate::<ConfigMap>::subresources_only("streams.example.com/v1", builder.client())
+        .subresource(Route::get("hang"), |_, _, _: Request| std::future::pending())
+        .subresource(Route::put("upload"), |_, _, request: Request| async {
+            Response::json(&request.bytes().await?.len())
+        })
+        .subresource(Route::get("log"), |_, map, _: Request| async move {
+            let held = in_log.upgrade();
+            let lines = stream::iter([Ok(format!("{}\n", json!(map.data)))]).chain(stream::pending());
+            Ok(Response::stream("text/plain", lines.inspect(move |_| drop(held.clone()))))
+        })
+        .subresource(Route::get("console"), |_, _, _: Request| async move {
+            Ok(Response::websocket(&[], move |socket| async move {
+                let _held = (in_console.upgrade(), socket);
+                std::future::pending().await
+            }))
+        });
+    let timeout = format!("--request-timeout={}s", REQUEST_TIMEOUT.as_secs());
+    let (server, admin) = embedded::start(builder.resource(maps), &[&timeout, "--max-streams=3"]).await.unwrap();
+    eventually("it is ready", || admin.code("/readyz") == 200);
+
+    let mut log = admin.watch(&at("log"));
+    assert_eq!(log.event(), json!({"key": "value"}));
+    let mut console = admin.websocket(&at("console"));
+    assert_eq!(admin.code(&at("hang")), 504);
+
+    let mut upload =
+        admin.with_header("content-length", "7").with_header("connection", "close").begin("PUT", &at("upload"));
+    for _ in 0..6 {
+        upload.write_all(b"x").unwrap();
+        std::thread::sleep(REQUEST_TIMEOUT / 4);
+    }
+    assert_eq!(admin.code(&at("log")), 429);
+    upload.write_all(b"x").unwrap();
+    let mut response = String::new();
+    upload.read_to_string(&mut response).unwrap();
+    assert!(response.starts_with("HTTP/1.1 200") && response.ends_with("\r\n\r\n7"), "{response}");
+
+    console.ping();
+    assert_eq!(Arc::strong_count(&alive), 3);
+    let stopping = tokio::spawn(server.serve_until(async {}));
+    assert_eq!(console.closed().0, 1001);
+    assert_eq!(log.next(), None);
+    stopping.await.unwrap().unwrap();
+    assert_eq!(Arc::strong_count(&alive), 1);
+}
