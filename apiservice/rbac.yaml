@@ -18,10 +18,15 @@ rules:
     verbs: [create]
   # Admission, which kube-apiserver leaves to an aggregated server.
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, resourcequotas]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [resourcequotas/status]
+    verbs: [patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources:
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
       - mutatingwebhookconfigurations
       - validatingadmissionpolicies
       - validatingadmissionpolicybindings

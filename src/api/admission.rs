@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 use serde_json::Value;
 
-use crate::{api::context::Context, base::error::Result};
+use crate::{api::context::Context, base::error::Result, semantics::schema::Node};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
@@ -45,10 +45,10 @@ pub(crate) trait Equivalents: Sync {
     fn served(&self, subresource: &str) -> Vec<&str>;
 
     /// `object` in another served version. What is not of the resource's own kind comes back unchanged.
-    fn convert(&self, object: &Value, version: &str) -> Result<Value>;
+    fn convert<'a>(&'a self, object: &'a Value, version: &'a str) -> BoxFuture<'a, Result<Value>>;
 
-    /// Applies the schema's defaults, as Kubernetes does after each webhook's patch.
-    fn apply_defaults(&self, object: &mut Value);
+    /// The schema of the version that `object` is in. `None` if it is not of the resource's own kind.
+    fn schema(&self, object: &Value) -> Option<&Node>;
 }
 
 pub(crate) trait Admission: Send + Sync {

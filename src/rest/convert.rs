@@ -125,19 +125,18 @@ impl Equivalents for Call<'_> {
         self.endpoint.definition.served().filter(|version| has_it(version)).map(|version| &*version.name).collect()
     }
 
-    fn convert(&self, object: &Value, version: &str) -> Result<Value> {
+    fn convert<'a>(&'a self, object: &'a Value, version: &'a str) -> BoxFuture<'a, Result<Value>> {
         match self.endpoint.definition.versions.iter().find(|other| other.name == version) {
+            // As for an apply, the object may have to come back whole.
             Some(version) if self.is_own_kind(object) => {
-                without_waiting(self.endpoint.convert(object.clone(), version))
+                apply::Versions::convert(&**self.endpoint, object, &version.api_version)
             }
-            _ => Ok(object.clone()),
+            _ => std::future::ready(Ok(object.clone())).boxed(),
         }
     }
 
-    fn apply_defaults(&self, object: &mut Value) {
-        let version = object["apiVersion"].as_str().and_then(|version| self.endpoint.version_of(version));
-        if let Some(version) = version.filter(|_| self.is_own_kind(object)) {
-            version.schema.apply_defaults(object);
-        }
+    fn schema(&self, object: &Value) -> Option<&Node> {
+        let version = self.endpoint.version_of(object["apiVersion"].as_str()?)?;
+        self.is_own_kind(object).then_some(&version.schema)
     }
 }

@@ -1,4 +1,4 @@
-//! The order in which webhooks are called.
+//! The order in which policies and webhooks are called.
 
 use std::sync::Arc;
 
@@ -6,6 +6,8 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 
 use super::{
+    configuration::Configuration,
+    policy::mutating::Rounds,
     request::Request,
     webhook::{Invocation, Webhook},
 };
@@ -22,35 +24,53 @@ enum Reinvocation {
     Needed,
 }
 
-/// Calls each in turn, and once more those that want to see what later ones did. Returns whether `object` changed.
-pub(super) async fn mutate(
-    hooks: &[Arc<Webhook>],
-    request: Request<'_>,
-    mut object: Option<&mut Value>,
-) -> Result<bool> {
-    let (mut again, mut changed) = (vec![Reinvocation::No; hooks.len()], false);
-    for first_round in [true, false] {
+/// Runs the policies and then the webhooks, and once more those that want to see what later ones did:
+/// <https://kubernetes.io/docs/reference/access-authn-authz/extensible-admission-controllers/#reinvocation-policy>.
+///
+/// Gives the object if it was changed.
+pub(super) async fn mutate(configuration: &Configuration, request: Request<'_>) -> Result<Option<Value>> {
+    let hooks = &configuration.mutating_webhooks;
+    let mut policies = Rounds::new(&configuration.mutating_policies);
+    let mut again = vec![Reinvocation::No; hooks.len()];
+    let mut mutated = None;
+    for is_first_round in [true, false] {
+        if let Some(changed) = policies.run(request.with_mutated(&mutated)).await? {
+            mutated = Some(changed);
+            note_change(&mut again);
+        }
         for (index, hook) in hooks.iter().enumerate() {
-            if !first_round && again[index] != Reinvocation::Needed {
+            if !is_first_round && again[index] != Reinvocation::Needed {
                 continue;
             }
-            let request = Request { object: object.as_deref(), ..request };
+            let request = request.with_mutated(&mutated);
             let Some(invocation) = hook.invocation(request).await? else { continue };
             let operations = hook.call(request, &invocation.versioned).await?;
-            if let (Some(patched), Some(object)) = (patch(hook, request, invocation, operations)?, &mut object) {
-                (**object, changed) = (patched, true);
-                for waiting in again.iter_mut().filter(|state| **state == Reinvocation::IfNeeded) {
-                    *waiting = Reinvocation::Needed;
-                }
+            if let Some(changed) = patch(hook, request, invocation, operations).await? {
+                mutated = Some(changed);
+                note_change(&mut again);
             }
             again[index] = if hook.reinvocable { Reinvocation::IfNeeded } else { Reinvocation::No };
         }
+        if mutated.is_none() && !policies.has_mutated() {
+            break;
+        }
     }
-    Ok(changed)
+    Ok(mutated)
+}
+
+fn note_change(again: &mut [Reinvocation]) {
+    for waiting in again.iter_mut().filter(|state| **state == Reinvocation::IfNeeded) {
+        *waiting = Reinvocation::Needed;
+    }
 }
 
 /// The patched object in the request's version, or `None` if nothing changed.
-fn patch(hook: &Webhook, request: Request<'_>, seen: Invocation<'_>, operations: Vec<Value>) -> Result<Option<Value>> {
+async fn patch(
+    hook: &Webhook,
+    request: Request<'_>,
+    seen: Invocation<'_>,
+    operations: Vec<Value>,
+) -> Result<Option<Value>> {
     if operations.is_empty() {
         return Ok(None);
     }
@@ -64,12 +84,8 @@ fn patch(hook: &Webhook, request: Request<'_>, seen: Invocation<'_>, operations:
     if after == *before {
         return Ok(None);
     }
-    if ["apiVersion", "kind"].iter().any(|key| after[key] != before[key]) {
-        return Err(fail("changed the apiVersion or the kind of the object"));
-    }
-    let (versions, asked) = (request.review.versions, request.attributes().version());
-    versions.apply_defaults(&mut after);
-    if seen.version == asked { Ok(Some(after)) } else { versions.convert(&after, asked).map(Some) }
+    request.accept_mutation(before, &mut after).map_err(fail)?;
+    request.in_own_version(after, seen.version).await.map(Some)
 }
 
 /// Calls them all at once, and hears each out for its warnings. The first refusal to arrive counts.

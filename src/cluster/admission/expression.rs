@@ -45,12 +45,12 @@ pub(super) enum FailurePolicy {
 
 impl From<String> for Expression {
     fn from(source: String) -> Self {
-        Self { program: Program::compile(&source, &VARIABLES), source }
+        Self { program: Program::compile_with_patch_types(&source, &VARIABLES), source }
     }
 }
 
 impl Expression {
-    /// `how` is [`Env::bool`] or [`Env::string`].
+    /// `how` is [`Env::bool`], [`Env::string`] or the like.
     pub(super) fn evaluate<'a, T>(
         &'a self,
         env: &mut Env<'a>,

@@ -62,7 +62,7 @@ impl Matcher {
 
     pub(super) fn may_match_any_object(&self, request: Request<'_>) -> bool {
         let selected = |name| request.namespaces.cached(name, |found| found.is_selected_by(&self.namespace_selector));
-        self.namespace_to_test(request).and_then(selected) != Some(false) && self.version(request).is_some()
+        self.version(request).is_some() && self.namespace_to_test(request).and_then(selected) != Some(false)
     }
 
     fn namespace_to_test<'a>(&self, request: Request<'a>) -> Option<&'a str> {

@@ -2,11 +2,12 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Bound,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::StreamExt;
 use kube::{
     Api,
@@ -14,8 +15,10 @@ use kube::{
     runtime::watcher::{self, Event, watcher},
 };
 use parking_lot::RwLock;
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::options::Need;
 use crate::base::{error::chain, object::key_of};
 
 /// The pauses between attempts to read the cluster. They stay short, since writes may be waiting.
@@ -25,8 +28,20 @@ pub(super) const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_jitter()
     .without_max_times();
 
+/// How often to ask again for what the server is doing without, which may be for good.
+const LONG_PAUSE: Duration = Duration::from_secs(5);
+
 /// By `name`, or by `namespace/name`.
 pub(super) type Objects<T> = BTreeMap<Box<str>, T>;
+
+/// What to follow.
+pub(super) struct Target {
+    /// The resource, in each version that a cluster may serve it in. The first that is served is used.
+    pub versions: Vec<ApiResource>,
+    /// Whether it is normal for a cluster to serve none of them. It then has no such objects.
+    pub may_be_unserved: bool,
+    pub need: Need,
+}
 
 /// Keeps a `T` for each object. While the cluster cannot be read, it keeps what it last saw.
 pub(super) struct Mirror<T> {
@@ -41,57 +56,31 @@ struct State<T> {
     complaint: Option<String>,
 }
 
+impl Target {
+    pub(super) fn new(resource: ApiResource, need: Need) -> Self {
+        Self { versions: vec![resource], may_be_unserved: false, need }
+    }
+}
+
 impl<T: Send + Sync + 'static> Mirror<T> {
-    /// `alternative` follows the advice to grant a missing right. `digest` gives `None` for what is of no interest.
+    /// `digest` gives `None` for what is of no interest.
     pub(super) fn follow(
         client: &kube::Client,
-        resource: &ApiResource,
-        alternative: String,
-        digest: impl Fn(DynamicObject) -> Option<T> + Send + 'static,
-        changed: impl Fn() + Send + 'static,
+        target: Target,
+        digest: impl Fn(DynamicObject) -> Option<T> + Send + Sync + 'static,
+        changed: impl Fn() + Send + Sync + 'static,
     ) -> Self {
-        let name = format!("{}.{}", resource.plural, resource.group).trim_end_matches('.').to_owned();
-        let state = Arc::new(RwLock::new(State { resource: name, objects: None, complaint: None }));
-        let (api, shared) = (Api::<DynamicObject>::all_with(client.clone(), resource), state.clone());
-        let task = tokio::spawn(async move {
-            let watch = || watcher(api.clone(), watcher::Config::default()).boxed();
-            let mut events = watch();
-            let mut listed = Objects::new();
-            let mut pauses = BACKOFF.build();
-            while let Some(event) = events.next().await {
-                match event {
-                    Ok(Event::Init) => listed.clear(),
-                    Ok(Event::InitApply(object)) => {
-                        let key = key(&object);
-                        listed.extend(digest(object).map(|kept| (key, kept)));
-                    }
-                    Ok(Event::InitDone) => {
-                        shared.write().objects = Some(std::mem::take(&mut listed));
-                        changed();
-                    }
-                    Ok(Event::Apply(object)) => {
-                        let (key, kept) = (key(&object), digest(object));
-                        shared.write().set(key, kept);
-                        pauses = BACKOFF.build();
-                        changed();
-                    }
-                    Ok(Event::Delete(object)) => {
-                        shared.write().set(key(&object), None);
-                        changed();
-                    }
-                    Err(error) => {
-                        shared.write().complain(&error, &alternative);
-                        changed();
-                        // Whoever may list but not watch would otherwise never see another change.
-                        if code(&error) == Some(403) {
-                            events = watch();
-                        }
-                        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
-                    }
-                }
-            }
-        });
-        Self { state, _task: AbortOnDropHandle::new(task) }
+        let name = target.versions.first().map(|resource| format!("{}.{}", resource.plural, resource.group));
+        let resource = name.unwrap_or_default().trim_end_matches('.').to_owned();
+        let state = Arc::new(RwLock::new(State { resource, objects: None, complaint: None }));
+        let follower = Follower {
+            client: client.clone(),
+            target,
+            state: state.clone(),
+            digest: Box::new(digest),
+            changed: Box::new(changed),
+        };
+        Self { state, _task: AbortOnDropHandle::new(tokio::spawn(follower.run())) }
     }
 
     /// `None` until the first list has arrived.
@@ -113,32 +102,135 @@ impl<T: Send + Sync + 'static> Mirror<T> {
     }
 }
 
-impl<T> State<T> {
-    fn set(&mut self, key: Box<str>, kept: Option<T>) {
-        self.complaint = None;
-        if let Some(objects) = &mut self.objects {
+/// The objects whose keys start with `prefix`, such as `namespace/`.
+pub(super) fn with_prefix<'a, T>(objects: &'a Objects<T>, prefix: &'a str) -> impl Iterator<Item = &'a T> {
+    let onwards = objects.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+    onwards.take_while(move |(key, _)| key.starts_with(prefix)).map(|(_, object)| object)
+}
+
+/// The task that writes to a [`Mirror`].
+struct Follower<T> {
+    client: kube::Client,
+    target: Target,
+    state: Arc<RwLock<State<T>>>,
+    digest: Box<dyn Fn(DynamicObject) -> Option<T> + Send + Sync>,
+    changed: Box<dyn Fn() + Send + Sync>,
+}
+
+/// The answers after which a watch must start again from a list.
+enum Refusal {
+    Forbidden,
+    Unserved,
+}
+
+impl<T> Follower<T> {
+    async fn run(self) {
+        let mut pauses = BACKOFF.build();
+        loop {
+            let refusal = self.watch_any_version(&mut pauses).await;
+            let does_without = self.note(refusal);
+            (self.changed)();
+            sleep(pauses.next().filter(|_| !does_without).unwrap_or(LONG_PAUSE)).await;
+        }
+    }
+
+    async fn watch_any_version(&self, pauses: &mut ExponentialBackoff) -> Refusal {
+        for version in &self.target.versions {
+            if let Refusal::Forbidden = self.watch(version, pauses).await {
+                return Refusal::Forbidden;
+            }
+        }
+        Refusal::Unserved
+    }
+
+    async fn watch(&self, version: &ApiResource, pauses: &mut ExponentialBackoff) -> Refusal {
+        let api = Api::<DynamicObject>::all_with(self.client.clone(), version);
+        let mut events = watcher(api, watcher::Config::default()).boxed();
+        let mut listed = Objects::new();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(object)) => {
+                    let key = key(&object);
+                    listed.extend((self.digest)(object).map(|kept| (key, kept)));
+                }
+                Ok(Event::InitDone) => {
+                    self.state.write().objects = Some(std::mem::take(&mut listed));
+                    (self.changed)();
+                }
+                Ok(Event::Apply(object)) => {
+                    self.set(key(&object), (self.digest)(object));
+                    *pauses = BACKOFF.build();
+                }
+                Ok(Event::Delete(object)) => self.set(key(&object), None),
+                Err(error) => match code(&error) {
+                    Some(403) => return Refusal::Forbidden,
+                    Some(404) => return Refusal::Unserved,
+                    // The watcher tries again by itself.
+                    code => {
+                        if code != Some(410) {
+                            self.complain(|resource| {
+                                format!("admission cannot watch {resource}, and will try again: {}", chain(&error))
+                            });
+                            (self.changed)();
+                        }
+                        sleep(pauses.next().unwrap_or(LONG_PAUSE)).await;
+                    }
+                },
+            }
+        }
+        unreachable!("a watcher has no end")
+    }
+
+    fn set(&self, key: Box<str>, kept: Option<T>) {
+        let mut state = self.state.write();
+        state.complaint = None;
+        if let Some(objects) = &mut state.objects {
             match kept {
                 Some(kept) => objects.insert(key, kept),
                 None => objects.remove(&key),
             };
         }
+        drop(state);
+        (self.changed)();
     }
 
-    fn complain(&mut self, error: &watcher::Error, alternative: &str) {
-        let resource = &self.resource;
-        let complaint = match code(error) {
-            // The watcher lists again by itself.
-            Some(410) => return,
-            Some(403) => format!(
-                "admission may not read {resource}: grant the server get, list and watch on them in a ClusterRole, \
-                 {alternative}"
-            ),
-            Some(404) => format!("the cluster does not serve {resource}: turn that API on, {alternative}"),
-            _ => format!("admission cannot watch {resource}, and will try again: {}", chain(error)),
-        };
-        if self.complaint.as_ref() != Some(&complaint) {
+    /// Returns whether the server goes on without the resource.
+    fn note(&self, refusal: Refusal) -> bool {
+        let Need { is_strict, alternative } = &self.target.need;
+        match refusal {
+            Refusal::Unserved if self.target.may_be_unserved => {
+                self.state.write().objects = Some(Objects::new());
+                true
+            }
+            Refusal::Unserved => {
+                self.complain(|resource| {
+                    format!("the cluster does not serve {resource}: turn that API on, {alternative}")
+                });
+                false
+            }
+            Refusal::Forbidden => {
+                self.complain(|resource| {
+                    format!(
+                        "admission may not read {resource}: grant the server get, list and watch on them in a \
+                         ClusterRole, {alternative}"
+                    )
+                });
+                if !is_strict {
+                    self.state.write().objects.get_or_insert_default();
+                }
+                !is_strict
+            }
+        }
+    }
+
+    /// `describe` is given the resource's name.
+    fn complain(&self, describe: impl FnOnce(&str) -> String) {
+        let mut state = self.state.write();
+        let complaint = describe(&state.resource);
+        if state.complaint.as_ref() != Some(&complaint) {
             tracing::warn!("{complaint}");
-            self.complaint = Some(complaint);
+            state.complaint = Some(complaint);
         }
     }
 }
@@ -162,6 +254,6 @@ fn code(error: &watcher::Error) -> Option<u16> {
 pub(super) async fn wait_until(patience: Duration, condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() && start.elapsed() < patience {
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        sleep(Duration::from_millis(20)).await;
     }
 }

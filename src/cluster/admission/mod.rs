@@ -7,14 +7,15 @@ mod matcher;
 mod mirror;
 mod namespaces;
 mod options;
-mod params;
 mod policy;
+mod quota;
 mod request;
 mod webhook;
 
 use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
 use arc_swap::ArcSwap;
+use clap::ValueEnum;
 use futures::future::BoxFuture;
 pub(crate) use options::AdmissionOptions;
 use serde_json::Value;
@@ -23,6 +24,7 @@ use self::{
     configuration::{Configuration, Sources},
     namespaces::Namespaces,
     options::Plugin,
+    quota::Quotas,
     request::Request,
     webhook::Webhook,
 };
@@ -40,27 +42,30 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) struct ClusterAdmission {
     lifecycle: bool,
     namespaces: Namespaces,
+    quotas: Option<Quotas>,
     /// Or else why there is none yet.
     current: ArcSwap<Result<Arc<Configuration>, String>>,
 }
 
 impl ClusterAdmission {
     /// Also gives the task that keeps it up to date. `None` if every plugin is off.
+    ///
+    /// It reviews any resource. Knowing of those in `served` only lets it prepare for them.
     pub(crate) fn start(
         client: kube::Client,
         options: &AdmissionOptions,
         served: Vec<Definition>,
     ) -> Result<Option<(Arc<Self>, impl Future<Output = ()> + use<>)>, ServerError> {
-        let plugins = options.plugins()?;
-        if plugins.is_empty() {
-            return Ok(None);
-        }
+        options.check()?;
+        let Some(need_of_namespaces) = options.need(Plugin::value_variants()) else { return Ok(None) };
         let admission = Arc::new(Self {
-            lifecycle: plugins.contains(&Plugin::NamespaceLifecycle),
-            namespaces: Namespaces::follow(&client, &plugins),
+            lifecycle: options.runs(Plugin::NamespaceLifecycle),
+            namespaces: Namespaces::follow(&client, need_of_namespaces),
+            quotas: options.need(&[Plugin::ResourceQuota]).map(|need| Quotas::follow(&client, need)),
             current: ArcSwap::from_pointee(Err("the configuration has not loaded yet".into())),
         });
-        let (mut sources, kept) = (Sources::follow(client, &plugins, served), admission.clone());
+        let mut sources = Sources::follow(client, options, served);
+        let kept = admission.clone();
         Ok(Some((admission, async move {
             loop {
                 kept.current.store(Arc::new(sources.next().await.map(Arc::new)));
@@ -74,7 +79,9 @@ impl ClusterAdmission {
     }
 
     fn configuration(&self) -> Result<Arc<Configuration>, String> {
-        self.namespaces.health().and_then(|()| (**self.current.load()).clone())
+        self.namespaces.health()?;
+        self.quotas.as_ref().map_or(Ok(()), Quotas::health)?;
+        (**self.current.load()).clone()
     }
 
     async fn loaded(&self, request: Request<'_>) -> Result<Arc<Configuration>> {
@@ -95,14 +102,19 @@ impl ClusterAdmission {
 impl Admission for ClusterAdmission {
     fn may_mutate(&self, review: Review<'_>) -> bool {
         let request = self.request(review, None);
-        !self.is_certain(|current| !current.mutating.iter().any(|hook| hook.matcher.may_match_any_object(request)))
+        !self.is_certain(|current| {
+            !current.mutating_webhooks.iter().any(|hook| hook.matcher.may_match_any_object(request))
+                && !current.mutating_policies.iter().any(|policy| policy.may_match_any_object(request))
+        })
     }
 
     fn mutate<'a>(&'a self, review: Review<'a>, object: Option<&'a mut Value>) -> BoxFuture<'a, Result<bool>> {
         let request = self.request(review, object.as_deref());
-        if self.is_certain(|current| !any_may_match(&current.mutating, request))
-            && (!self.lifecycle || self.namespaces.is_known_to_admit(request))
-        {
+        let is_unselected = self.is_certain(|current| {
+            !any_may_match(&current.mutating_webhooks, request)
+                && !current.mutating_policies.iter().any(|policy| policy.may_match(request))
+        });
+        if is_unselected && (!self.lifecycle || self.namespaces.is_known_to_admit(request)) {
             return pass();
         }
         Box::pin(async move {
@@ -111,22 +123,31 @@ impl Admission for ClusterAdmission {
             if self.lifecycle {
                 self.namespaces.admit(request).await?;
             }
-            dispatch::mutate(&current.mutating, self.request(review, None), object).await
+            let mutated = dispatch::mutate(&current, request).await?;
+            let Some((object, mutated)) = object.zip(mutated) else { return Ok(false) };
+            *object = mutated;
+            Ok(true)
         })
     }
 
     fn validate<'a>(&'a self, review: Review<'a>, object: Option<&'a Value>) -> BoxFuture<'a, Result<()>> {
         let request = self.request(review, object);
-        if self.is_certain(|current| {
-            !any_may_match(&current.validating, request)
-                && !current.policies.iter().any(|policy| policy.may_match(request))
-        }) {
+        let is_unselected = self.is_certain(|current| {
+            !any_may_match(&current.validating_webhooks, request)
+                && !current.validating_policies.iter().any(|policy| policy.may_match(request))
+        });
+        if is_unselected && self.quotas.as_ref().is_none_or(|quotas| quotas.is_known_to_admit(request)) {
             return pass();
         }
         Box::pin(async move {
             let current = self.loaded(request).await?;
-            policy::validate(&current.policies, request).await?;
-            dispatch::validate(&current.validating, request).await
+            policy::validating::validate(&current.validating_policies, request).await?;
+            dispatch::validate(&current.validating_webhooks, request).await?;
+            // Last, so that a create that the others refuse is not counted.
+            match &self.quotas {
+                Some(quotas) => quotas.admit(request).await,
+                None => Ok(()),
+            }
         })
     }
 }

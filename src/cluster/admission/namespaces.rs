@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::{
     matcher::Selector,
-    mirror::Mirror,
-    options::{Plugin, or_disable},
+    mirror::{Mirror, Target},
+    options::Need,
     request::Request,
 };
 use crate::{
@@ -57,10 +57,10 @@ impl Namespace {
 }
 
 impl Namespaces {
-    pub(super) fn follow(client: &kube::Client, plugins: &[Plugin]) -> Self {
+    pub(super) fn follow(client: &kube::Client, need: Need) -> Self {
         let resource = ApiResource::erase::<v1::Namespace>(&());
         let digest = |object| Some(Arc::new(Namespace::new(object)));
-        let mirror = Mirror::follow(client, &resource, or_disable(plugins), digest, || {});
+        let mirror = Mirror::follow(client, Target::new(resource.clone(), need), digest, || {});
         Self { api: Api::all_with(client.clone(), &resource), mirror }
     }
 

@@ -37,6 +37,11 @@ impl<'a> Request<'a> {
         Self { review, object, namespaces }
     }
 
+    /// The same request, with the object as admission has left it so far.
+    pub(super) fn with_mutated(self, mutated: &'a Option<Value>) -> Self {
+        Self { object: mutated.as_ref().or(self.object), ..self }
+    }
+
     pub(super) fn attributes(self) -> &'a Attributes {
         self.review.ctx.request()
     }
@@ -45,13 +50,35 @@ impl<'a> Request<'a> {
         self.review.ctx.namespace()
     }
 
-    pub(super) fn in_version(self, version: &str) -> Result<Versioned<'a>> {
-        let convert = |object: Option<&'a Value>| match object {
+    pub(super) async fn in_version(self, version: &str) -> Result<Versioned<'a>> {
+        let object = self.convert(self.object, version).await?;
+        let old = self.convert(self.review.old, version).await?;
+        Ok(Versioned { request: self.describe(version), object, old })
+    }
+
+    async fn convert(self, object: Option<&'a Value>, version: &str) -> Result<Cow<'a, Value>> {
+        match object {
             None => Ok(Cow::Owned(Value::Null)),
             Some(object) if version == self.attributes().version() => Ok(Cow::Borrowed(object)),
-            Some(object) => self.review.versions.convert(object, version).map(Cow::Owned),
-        };
-        Ok(Versioned { request: self.describe(version), object: convert(self.object)?, old: convert(self.review.old)? })
+            Some(object) => self.review.versions.convert(object, version).await.map(Cow::Owned),
+        }
+    }
+
+    /// Takes an object that was mutated in `version` back to the version of the request.
+    pub(super) async fn in_own_version(self, object: Value, version: &str) -> Result<Value> {
+        let asked = self.attributes().version();
+        if version == asked { Ok(object) } else { self.review.versions.convert(&object, asked).await }
+    }
+
+    /// What follows each patch of a webhook or a policy. An error says what the patch did wrong.
+    pub(super) fn accept_mutation(self, before: &Value, after: &mut Value) -> Result<(), &'static str> {
+        if ["apiVersion", "kind"].iter().any(|key| after[key] != before[key]) {
+            return Err("changed the apiVersion or the kind of the object");
+        }
+        if let Some(schema) = self.review.versions.schema(after) {
+            schema.apply_defaults(after);
+        }
+        Ok(())
     }
 
     fn describe(self, version: &str) -> Value {

@@ -13,6 +13,7 @@ mod fields_v1;
 mod last_applied;
 mod manager;
 mod merge;
+mod overlay;
 mod prune;
 mod scale;
 mod set;
@@ -25,6 +26,7 @@ use std::borrow::Cow;
 pub(crate) use entries::{ignore_timestamp_changes, is_valid};
 use futures::future::BoxFuture;
 pub(crate) use manager::FieldManager;
+pub(crate) use overlay::overlay;
 use serde_json::Value;
 
 use crate::{base::error::Result, semantics::schema::Node};

@@ -10,6 +10,8 @@ pub(super) enum Expr {
     /// Each item says whether it is optional: `[?a]`.
     List(Vec<(bool, Expr)>),
     Map(Vec<(bool, Expr, Expr)>),
+    /// The name of its type, and its fields as the entries of a map.
+    Struct(Box<str>, Vec<(bool, Expr, Expr)>),
     Select(Box<Expr>, Field, Access),
     /// The operand, the key, and whether the access is optional: `a[?b]`.
     Index(Box<[Expr; 2]>, bool),

@@ -91,7 +91,7 @@ impl<'a> Env<'a> {
         }
     }
 
-    fn run(&mut self, program: &'a Program) -> Result<Val<'a>> {
+    pub(super) fn run(&mut self, program: &'a Program) -> Result<Val<'a>> {
         let result = self.meter.steps(1).and_then(|()| self.nested(program));
         self.meter.settle().and(result)
     }
@@ -139,7 +139,7 @@ fn check_height(value: &Val, room: usize, meter: &mut Meter) -> Result<()> {
     let Some(room) = room.checked_sub(1) else { return too_deep() };
     match value {
         Val::List(List::Built(items, _)) => items.iter().try_for_each(|item| check_height(item, room, meter)),
-        Val::Map(Map::Built(entries)) => entries.values().try_for_each(|(_, item)| check_height(item, room, meter)),
+        Val::Map(Map::Built(entries, _)) => entries.values().try_for_each(|(_, item)| check_height(item, room, meter)),
         Val::Optional(Some(inner)) => check_height(inner, room, meter),
         _ => Ok(()),
     }

@@ -1,9 +1,11 @@
+use std::rc::Rc;
+
 use super::{
     Env, Error, Result,
     ast::{Access, Expr, Field},
     fail,
     library::{self, MAX_ARGUMENTS, Search},
-    value::{Entries, Val},
+    value::{Entries, Map, Val},
 };
 use crate::semantics::text::Pattern;
 
@@ -17,7 +19,8 @@ impl<'a> Env<'a> {
             Expr::Global(name) => self.global(name),
             Expr::Local(index) => self.meter.steps(1).map(|()| self.locals[self.locals.len() - 1 - index].clone()),
             Expr::List(items) => self.list(items),
-            Expr::Map(entries) => self.map(entries),
+            Expr::Map(entries) => self.map(entries, None),
+            Expr::Struct(name, fields) => self.map(fields, Some(name)),
             Expr::Select(operand, field, access) => {
                 self.eval(operand).and_then(|value| self.select(value, field, *access))
             }
@@ -45,7 +48,7 @@ impl<'a> Env<'a> {
         Ok(Val::list(values))
     }
 
-    fn map(&mut self, entries: &'a [(bool, Expr, Expr)]) -> Result<Val<'a>> {
+    fn map(&mut self, entries: &'a [(bool, Expr, Expr)], struct_name: Option<&'a str>) -> Result<Val<'a>> {
         self.meter.steps(MAP_COST.max(entries.len()))?;
         let mut values = Entries::new();
         for (optional, key, value) in entries {
@@ -54,7 +57,7 @@ impl<'a> Env<'a> {
                 values.insert(key.as_key(&mut self.meter)?, (key, value));
             }
         }
-        Ok(Val::map(values))
+        Ok(Val::Map(Map::Built(Rc::new(values), struct_name)))
     }
 
     fn item(&mut self, expr: &'a Expr, optional: bool) -> Result<Option<Val<'a>>> {

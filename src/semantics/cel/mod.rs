@@ -11,6 +11,7 @@ mod env;
 mod eval;
 mod lexer;
 mod library;
+mod mutation;
 mod parser;
 mod schema;
 #[cfg(test)]
@@ -34,7 +35,12 @@ pub(crate) struct Program {
 impl Program {
     /// Compiles an expression that may name these variables.
     pub(crate) fn compile(source: &str, variables: &[&'static str]) -> Result<Self, String> {
-        parser::parse(source, variables)
+        parser::parse(source, variables, false)
+    }
+
+    /// The same for an admission policy, whose mutations build `Object{…}` and `JSONPatch{…}`.
+    pub(crate) fn compile_with_patch_types(source: &str, variables: &[&'static str]) -> Result<Self, String> {
+        parser::parse(source, variables, true)
     }
 
     pub(crate) fn uses(&self, variable: &str) -> bool {

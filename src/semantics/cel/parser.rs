@@ -5,6 +5,7 @@ use super::{
     ast::{Access, Comprehension, Expr, Field, Literal, Macro, RESERVED},
     lexer::{Token, tokenize},
     library::{self, Search},
+    mutation::{JSON_PATCH, OBJECT},
     value::TYPE_NAMES,
 };
 use crate::semantics::text::Pattern;
@@ -19,7 +20,7 @@ const OPERATORS: [&[&str]; 5] =
 
 type Parsed<T = Expr> = Result<T, String>;
 
-pub(super) fn parse(source: &str, globals: &[&'static str]) -> Parsed<Program> {
+pub(super) fn parse(source: &str, globals: &[&'static str], patch_types: bool) -> Parsed<Program> {
     if source.chars().count() > MAX_CHARACTERS {
         return Err(format!("expression is longer than {MAX_CHARACTERS} characters"));
     }
@@ -29,7 +30,8 @@ pub(super) fn parse(source: &str, globals: &[&'static str]) -> Parsed<Program> {
         format!("ERROR: <input>:{}:{column}: {why}", lines.count())
     };
     let tokens = tokenize(source).map_err(|(offset, why)| locate(offset, &format!("Syntax error: {why}")))?;
-    let mut parser = Parser { tokens, at: 0, globals, locals: Vec::new(), uses: Vec::new(), depth: 0, height: 0 };
+    let mut parser =
+        Parser { tokens, at: 0, globals, patch_types, locals: Vec::new(), uses: Vec::new(), depth: 0, height: 0 };
     let root =
         parser.expression().and_then(|root| if *parser.peek(0) == Token::End { Ok(root) } else { parser.unexpected() });
     let root = root.map_err(|why| locate(parser.tokens[parser.at].0, &why))?;
@@ -40,6 +42,8 @@ struct Parser<'a> {
     tokens: Vec<(usize, Token<'a>)>,
     at: usize,
     globals: &'a [&'static str],
+    /// Whether the types and functions of a mutation may be used.
+    patch_types: bool,
     locals: Vec<&'a str>,
     uses: Vec<&'static str>,
     /// How many expressions enclose the one being read.
@@ -211,9 +215,13 @@ impl<'a> Parser<'a> {
     /// A variable, a type, or a call to a function such as `size` or `sets.contains`.
     fn name(&mut self) -> Parsed {
         self.eat(".");
+        if let Some(name) = self.struct_name() {
+            return self.struct_fields(name);
+        }
         let mut name = self.word()?.to_owned();
         if let (true, Token::Word(member), true) = (self.sees(0, "."), self.peek(1), self.sees(2, "("))
             && library::function(&format!("{name}.{member}")).is_some()
+            && (name != "jsonpatch" || self.patch_types)
         {
             name = format!("{name}.{member}");
             self.at += 2;
@@ -223,6 +231,30 @@ impl<'a> Parser<'a> {
         }
         let arguments = self.sequence(")", Self::expression)?;
         call(&name, arguments)
+    }
+
+    /// Reads `Object.spec {` or the like, if that comes next.
+    fn struct_name(&mut self) -> Option<String> {
+        let Token::Word(root @ (OBJECT | JSON_PATCH)) = *self.peek(0) else { return None };
+        let mut name = root.to_owned();
+        let mut ahead = 1;
+        while let (true, Token::Word(field)) = (self.sees(ahead, "."), self.peek(ahead + 1)) {
+            name.extend([".", field]);
+            ahead += 2;
+        }
+        let is_struct = self.patch_types && self.sees(ahead, "{");
+        self.at += if is_struct { ahead + 1 } else { 0 };
+        is_struct.then_some(name)
+    }
+
+    fn struct_fields(&mut self, name: String) -> Parsed {
+        let field = |parser: &mut Self| {
+            let optional = parser.eat("?");
+            let key = Expr::Literal(Literal::String(parser.word()?.to_owned()));
+            parser.expect(":")?;
+            Ok((optional, key, parser.expression()?))
+        };
+        Ok(Expr::Struct(name.into(), self.sequence("}", field)?))
     }
 
     fn variable(&mut self, mut name: String) -> Parsed {

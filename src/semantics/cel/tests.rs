@@ -222,3 +222,41 @@ fn any_call_gives_a_value_or_an_error() {
     }
     assert!(values > 200, "only {values} had a value");
 }
+
+fn mutation(source: &str) -> Result<Value> {
+    let program = Program::compile_with_patch_types(source, &[]).map_err(|why| Error::Other(why.into()))?;
+    let mut env = Env::new(Env::BUDGET);
+    if source.starts_with('[') { env.json_patch(&program) } else { env.apply_configuration(&program) }
+}
+
+#[test]
+fn mutations_build_json() {
+    let object =
+        "Object{spec: Object.spec{l: [Object.spec.l{n: 1.0}], m: {'k': Object.spec.m{}}, ?o: optional.none(),}}";
+    assert_eq!(mutation(object), Ok(json!({"spec": {"l": [{"n": 1}], "m": {"k": {}}}})));
+    let patch = "[JSONPatch{op: 'add', path: '/' + jsonpatch.escapeKey('a/~'), value: Object.spec{b: b'a'}}]";
+    assert_eq!(mutation(patch), Ok(json!([{"op": "add", "path": "/a~1~0", "value": {"b": "YQ=="}}])));
+    for wrong in
+        ["Object{spec: Object.status{}}", "Object.spec{}", "[Object{}]", "Object{a: {1: 2}}", "Object{a: 1.0/0.0}"]
+    {
+        assert!(mutation(wrong).is_err(), "{wrong}");
+    }
+    for only_in_a_mutation in ["Object{} == Object{}", "jsonpatch.escapeKey('') == ''"] {
+        assert!(Program::compile(only_in_a_mutation, &[]).is_err());
+    }
+}
+
+#[test]
+fn a_mutation_cannot_build_a_value_without_bound() {
+    let doubling = ".map(x, [x, x])".repeat(40);
+    assert_eq!(mutation(&format!("Object{{a: ['text']{doubling}}}")), Err(Error::CostLimit));
+}
+
+#[test]
+fn no_mutation_panics() {
+    let pieces = ["Object", "JSONPatch", ".", "spec", "{", "}", "[", "]", ":", ",", "?", "1", "'a'", " ", "Object{a: "];
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut source = || (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
+    let built = (0..50_000).filter_map(|_| mutation(&source()).ok()).collect::<Vec<_>>();
+    assert!(!built.is_empty() && built.iter().all(|value| value.is_object() || value.is_array()));
+}

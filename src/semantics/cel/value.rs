@@ -11,9 +11,12 @@ use super::{
     ast::{Field, Literal},
     cost::Meter,
     fail,
-    library::{Answer, Checks, Quantity, Question},
+    library::{Answer, Checks, Question},
 };
-use crate::{base::timestamp, semantics::text::format};
+use crate::{
+    base::timestamp,
+    semantics::text::{Quantity, format},
+};
 
 #[derive(Clone)]
 pub(super) enum Val<'a> {
@@ -82,7 +85,8 @@ pub(super) enum List<'a> {
 #[derive(Clone)]
 pub(super) enum Map<'a> {
     Json(&'a serde_json::Map<String, Value>, Option<&'a dyn Schema>),
-    Built(Rc<Entries<'a>>),
+    /// With the name of its type, if it is a struct such as `Object.spec{…}`.
+    Built(Rc<Entries<'a>>, Option<&'a str>),
 }
 
 /// Each value comes with its key as it was given, since `1` and `1u` are the same key.
@@ -116,7 +120,7 @@ impl<'a> Val<'a> {
     }
 
     pub(super) fn map(entries: Entries<'a>) -> Self {
-        Self::Map(Map::Built(Rc::new(entries)))
+        Self::Map(Map::Built(Rc::new(entries), None))
     }
 
     pub(super) fn optional(value: Option<Self>) -> Self {
@@ -251,7 +255,7 @@ impl<'a> Map<'a> {
     pub(super) fn len(&self) -> usize {
         match self {
             Self::Json(fields, _) => fields.len(),
-            Self::Built(entries) => entries.len(),
+            Self::Built(entries, _) => entries.len(),
         }
     }
 
@@ -272,14 +276,14 @@ impl<'a> Map<'a> {
                 .get(name)
                 .map(|value| Val::json(value, schema.and_then(|schema| schema.field(name)), meter))
                 .transpose(),
-            Self::Built(entries) => Ok(entries.get(&Key::String(name.into())).map(|(_, value)| value.clone())),
+            Self::Built(entries, _) => Ok(entries.get(&Key::String(name.into())).map(|(_, value)| value.clone())),
         }
     }
 
     pub(super) fn get(&self, key: &Val, meter: &mut Meter) -> Result<Option<Val<'a>>> {
         match (self, key) {
             (_, Val::String(name)) => self.named(name, meter),
-            (Self::Built(entries), _) => {
+            (Self::Built(entries, _), _) => {
                 Ok(key.as_key(meter).ok().and_then(|key| entries.get(&key)).map(|(_, value)| value.clone()))
             }
             (Self::Json(..), _) => Ok(None),
@@ -289,7 +293,7 @@ impl<'a> Map<'a> {
     pub(super) fn keys(&self) -> impl Iterator<Item = Val<'a>> {
         let (json, built) = match self {
             Self::Json(fields, _) => (Some(fields.keys()), None),
-            Self::Built(entries) => (None, Some(entries.values())),
+            Self::Built(entries, _) => (None, Some(entries.values())),
         };
         let json = json.into_iter().flatten().map(|name| Val::String(Text::Borrowed(name)));
         json.chain(built.into_iter().flatten().map(|(key, _)| key.clone()))

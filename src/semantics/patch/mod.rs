@@ -53,6 +53,11 @@ fn without_nulls(value: &Value) -> Value {
 
 /// Applies a JSON patch. After an error, `object` may be partly patched.
 pub(crate) fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
+    if json_patch_if_tests_pass(object, patch)? { Ok(()) } else { Err(does_not_apply()) }
+}
+
+/// The same, but a `test` that finds another value gives `false`, and no error.
+pub(crate) fn json_patch_if_tests_pass(object: &mut Value, patch: Value) -> Result<bool> {
     let operations: Option<Vec<Option<Map<String, Value>>>> = serde_json::from_value(patch)
         .map_err(|_| Error::bad_request("error decoding patch: a JSON patch must be a list of objects"))?;
     let operations = operations.unwrap_or_default();
@@ -62,16 +67,21 @@ pub(crate) fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
             operations.len()
         )));
     }
-    let mut patcher = Patcher { object: Draft::Whole(object.take()), allowance: MAX_COPIED_BYTES };
+    let mut patcher = Patcher { object: Draft::Whole(object.take()), allowance: MAX_COPIED_BYTES, failed_test: false };
     let done = operations.into_iter().try_for_each(|operation| patcher.run(operation?));
     *object = patcher.object.into_value();
-    done.ok_or_else(|| Error::new(422, "Invalid", "the server rejected our request due to an error in our request"))
+    if done.is_some() || patcher.failed_test { Ok(done.is_some()) } else { Err(does_not_apply()) }
+}
+
+fn does_not_apply() -> Error {
+    Error::new(422, "Invalid", "the server rejected our request due to an error in our request")
 }
 
 /// Each step gives `None` if it fails: kube-apiserver does not say why.
 struct Patcher {
     object: Draft,
     allowance: usize,
+    failed_test: bool,
 }
 
 impl Patcher {
@@ -80,8 +90,11 @@ impl Patcher {
         let text = |key| operation.get(key).and_then(Value::as_str);
         let path = text("path")?;
         match text("op")? {
-            "test" if path.is_empty() => self.object.equals(&value).then_some(()),
-            "test" => self.read(path)?.equals(&value).then_some(()),
+            "test" => {
+                let found = if path.is_empty() { &self.object } else { self.read(path)? };
+                self.failed_test = !found.equals(&value);
+                (!self.failed_test).then_some(())
+            }
             "replace" if path.is_empty() => value.is_object().then(|| self.object = Draft::Whole(value)),
             "replace" => {
                 fits(&value, path)?;

@@ -87,7 +87,7 @@ impl Webhook {
     /// `None` if the webhook is not for this request.
     pub(super) async fn invocation<'a>(&self, request: Request<'a>) -> Result<Option<Invocation<'a>>> {
         let Some(version) = self.matcher.select(request).await? else { return Ok(None) };
-        let versioned = request.in_version(version)?;
+        let versioned = request.in_version(version).await?;
         match Inputs::of(&versioned).satisfy(&self.conditions, request).await {
             Ok(true) => Ok(Some(Invocation { version, versioned })),
             Ok(false) => Ok(None),

@@ -17,7 +17,6 @@ mod version;
 pub(crate) use authorizer::{Answer, Checks, Question};
 pub(super) use convert::to_string;
 pub(super) use lists::sort_by;
-pub(super) use quantity::Quantity;
 pub(super) use search::{Search, compile_pattern};
 
 use super::{Error, Result, cost::Meter, value::Val};

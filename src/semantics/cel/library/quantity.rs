@@ -1,17 +1,7 @@
 use std::rc::Rc;
 
 use super::{Function, or_fail, overloads, read};
-use crate::semantics::cel::value::Val;
-
-const NANOS: i128 = 1_000_000_000;
-
-/// An amount such as `500m` or `1.5Gi`. Beyond about 10^29 it saturates.
-#[derive(Clone, Copy)]
-pub(in crate::semantics::cel) struct Quantity {
-    pub nanos: i128,
-    /// Kubernetes calls an amount an integer by how it was written: `1` is one, but `1000m` is not.
-    written_whole: bool,
-}
+use crate::semantics::{cel::value::Val, text::Quantity};
 
 pub(super) fn function(name: &str) -> Option<Function> {
     use Val::{Bool, Int, Quantity as Q};
@@ -25,60 +15,14 @@ pub(super) fn function(name: &str) -> Option<Function> {
         "isInteger" => overloads!(_, [Q(amount)] => Bool(amount.integer().is_some())),
         "asInteger" => overloads!(_, [Q(amount)] => Int(or_fail(amount.integer(), "cannot convert value to integer")?)),
         "asApproximateFloat" => overloads!(_, [Q(amount)] => {
-            Val::Double((amount.nanos / NANOS) as f64 + (amount.nanos % NANOS) as f64 / 1e9)
+            Val::Double((amount.nanos / Quantity::NANOS) as f64 + (amount.nanos % Quantity::NANOS) as f64 / 1e9)
         }),
-        "add" => overloads!(_, [Q(a), Q(b)] => a.plus(1, **b), [Q(a), Int(b)] => a.plus(1, Quantity::whole(*b))),
-        "sub" => overloads!(_, [Q(a), Q(b)] => a.plus(-1, **b), [Q(a), Int(b)] => a.plus(-1, Quantity::whole(*b))),
+        "add" => overloads!(_, [Q(a), Q(b)] => sum(a, 1, **b), [Q(a), Int(b)] => sum(a, 1, Quantity::whole(*b))),
+        "sub" => overloads!(_, [Q(a), Q(b)] => sum(a, -1, **b), [Q(a), Int(b)] => sum(a, -1, Quantity::whole(*b))),
         _ => return None,
     })
 }
 
-impl Quantity {
-    fn whole(value: i64) -> Self {
-        Self { nanos: i128::from(value) * NANOS, written_whole: true }
-    }
-
-    fn parse(text: &str) -> Option<Self> {
-        let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-        let (number, suffix) =
-            unsigned.split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()));
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if text.is_empty() || fraction.contains('.') {
-            return None;
-        }
-        let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|known| *known == suffix);
-        let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].iter().position(|known| *known == suffix);
-        let (exponent, multiplier) = match (decimal, binary) {
-            (Some(index), _) => (index as i64 * 3 - 9, 1),
-            (_, Some(index)) => (0, 1024i128.pow(index as u32 + 1)),
-            _ => (suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(), 1),
-        };
-        // Digits past the nineteenth decimal place can only round the amount up.
-        let (kept, dropped) = fraction.split_at(fraction.len().min(19));
-        let push = |sum: i128, digit: u8| sum.saturating_mul(10).saturating_add((digit - b'0').into());
-        let digits =
-            whole.bytes().chain(kept.bytes()).fold(0, push).saturating_add(dropped.bytes().any(|c| c != b'0').into());
-        let (scaled, shift) = (digits.saturating_mul(multiplier), exponent + 9 - kept.len() as i64);
-        let power = 10i128.saturating_pow(shift.unsigned_abs().min(40) as u32);
-        let mut nanos =
-            if shift >= 0 { scaled.saturating_mul(power) } else { scaled / power + i128::from(scaled % power != 0) };
-        let length = whole.trim_start_matches('0').len().max(1) + fraction.len();
-        let written_whole = match binary {
-            Some(index) => {
-                nanos = nanos.min(Self::whole(i64::MAX).nanos);
-                fraction.is_empty() && length + 3 * (index + 1) < 15
-            }
-            None => exponent >= fraction.len() as i64 && length <= 18,
-        };
-        Some(Self { nanos: if text.starts_with('-') { -nanos } else { nanos }, written_whole })
-    }
-
-    fn integer(self) -> Option<i64> {
-        (self.nanos / NANOS).try_into().ok().filter(|_| self.written_whole)
-    }
-
-    fn plus<'a>(self, sign: i128, other: Self) -> Val<'a> {
-        let nanos = self.nanos.saturating_add(other.nanos.saturating_mul(sign));
-        Val::Quantity(Rc::new(Self { nanos, written_whole: self.written_whole && other.written_whole }))
-    }
+fn sum<'a>(left: &Quantity, sign: i128, right: Quantity) -> Val<'a> {
+    Val::Quantity(Rc::new(left.plus(sign, right)))
 }

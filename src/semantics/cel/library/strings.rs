@@ -49,6 +49,9 @@ pub(super) fn function(name: &str) -> Option<Function> {
             [Val::List(list)] => join(list, "", meter)?,
             [Val::List(list), Str(separator)] => join(list, separator, meter)?,
         ),
+        "jsonpatch.escapeKey" => {
+            overloads!(meter, [Str(key)] => Val::string(read(key, meter)?.replace('~', "~0").replace('/', "~1")))
+        }
         "strings.quote" => overloads!(meter, [Str(text)] => Val::string(interpolate::quote(read(text, meter)?))),
         "format" => {
             overloads!(meter, [Str(text), Val::List(values)] => Val::string(interpolate::format(text, values, meter)?))

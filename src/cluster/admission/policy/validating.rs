@@ -1,34 +1,24 @@
 //! ValidatingAdmissionPolicy.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::{
-    expression::{Expression, FailurePolicy, Inputs, Named, with_authorizer},
-    matcher::Matcher,
-    params::{Found, ParamKind, ParamRef, Params},
-    request::Request,
-};
+use super::{Binding, BoundPolicy, Match, Policy, Rules};
 use crate::{
     base::error::{Cause, Result},
+    cluster::admission::{
+        expression::{Expression, FailurePolicy, Inputs, with_authorizer},
+        request::Request,
+    },
     semantics::cel::{Checks, Env},
 };
 
 const MAX_MESSAGE_BYTES: usize = 5 * 1024;
 
-/// A policy's `spec`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Policy {
-    pub param_kind: Option<ParamKind>,
-    pub match_constraints: Matcher,
-    match_conditions: Vec<Named>,
-    variables: Vec<Named>,
+pub(crate) struct Validations {
     validations: Vec<Validation>,
     audit_annotations: Vec<AuditAnnotation>,
-    failure_policy: FailurePolicy,
 }
 
 #[derive(Deserialize)]
@@ -47,23 +37,11 @@ struct AuditAnnotation {
     value_expression: Expression,
 }
 
-/// A binding's `spec`.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Binding {
-    pub policy_name: String,
-    param_ref: Option<ParamRef>,
-    match_resources: Matcher,
-    validation_actions: Vec<String>,
-}
-
-/// A policy that is in force.
-pub(super) struct BoundPolicy {
-    pub name: Box<str>,
-    pub policy: Arc<Policy>,
-    /// Each with its name.
-    pub bindings: Vec<(Box<str>, Arc<Binding>)>,
-    pub params: Option<Arc<Params>>,
+impl Rules for Validations {
+    fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        let validations = self.validations.iter().flat_map(|it| [Some(&it.expression), it.message_expression.as_ref()]);
+        validations.flatten().chain(self.audit_annotations.iter().map(|it| &it.value_expression))
+    }
 }
 
 struct Failure<'a> {
@@ -79,7 +57,7 @@ struct Findings<'a> {
 }
 
 /// Evaluates every policy, for its warnings too. The first denial counts.
-pub(super) async fn validate(policies: &[BoundPolicy], request: Request<'_>) -> Result<()> {
+pub(crate) async fn validate(policies: &[BoundPolicy<Validations>], request: Request<'_>) -> Result<()> {
     let mut verdict = Ok(());
     for policy in policies.iter().filter(|policy| policy.may_match(request)) {
         verdict = verdict.and(policy.validate(request).await);
@@ -87,31 +65,16 @@ pub(super) async fn validate(policies: &[BoundPolicy], request: Request<'_>) -> 
     verdict
 }
 
-impl BoundPolicy {
-    pub(super) fn may_match(&self, request: Request<'_>) -> bool {
-        // A paramKind that does not exist is a fault of the policy, whatever its bindings select.
-        self.policy.match_constraints.may_match(request)
-            && (self.params.as_ref().is_some_and(|params| !params.is_found())
-                || self.bindings.iter().any(|(_, binding)| binding.match_resources.may_match(request)))
-    }
-
+impl BoundPolicy<Validations> {
     async fn validate(&self, request: Request<'_>) -> Result<()> {
-        let misconfigured = |why| self.fail(request, None, format!("failed to configure policy: {why}"));
-        let version = match self.policy.match_constraints.select(request).await {
-            Ok(Some(version)) => version,
+        let matched = match self.select(request).await {
+            Ok(Some(matched)) => matched,
             Ok(None) => return Ok(()),
-            Err(error) => return misconfigured(error.to_string()),
-        };
-        let kind = match &self.params {
-            Some(params) => match params.found().await {
-                Ok(found) => Some(found),
-                Err(why) => return misconfigured(why),
-            },
-            None => None,
+            Err(why) => return self.fail(request, None, why),
         };
         let mut verdict = Ok(());
         for (name, binding) in &self.bindings {
-            verdict = verdict.and(match self.evaluate(binding, kind, request, version).await {
+            verdict = verdict.and(match self.evaluate(binding, &matched, request).await {
                 Ok(findings) => self.enforce(name, binding, findings, request),
                 Err(why) => self.fail(request, Some(name), format!("failed to configure binding: {why}")),
             });
@@ -123,23 +86,17 @@ impl BoundPolicy {
     async fn evaluate(
         &self,
         binding: &Binding,
-        kind: Option<&Found>,
+        matched: &Match<'_, '_>,
         request: Request<'_>,
-        version: &str,
     ) -> Result<Findings<'_>, String> {
-        let (policy, mut all) = (&*self.policy, Findings::default());
-        if binding.match_resources.select(request).await.map_err(|error| error.to_string())?.is_none() {
+        let policy = &*self.policy;
+        let mut all = Findings::default();
+        let params = binding.params(matched, request).await?;
+        if params.is_empty() {
             return Ok(all);
         }
-        let params = match kind.zip(binding.param_ref.as_ref()) {
-            Some((kind, reference)) => kind.select(reference, request.namespace())?,
-            None => vec![Arc::default()],
-        };
-        let versioned = request.in_version(version).map_err(|error| error.to_string())?;
-        let namespace = match request.namespace().filter(|_| policy.uses("namespaceObject")) {
-            Some(name) => request.namespaces.get(name).await.map_err(|error| error.to_string())?.to_value(),
-            None => Value::Null,
-        };
+        let versioned = request.in_version(matched.version).await.map_err(|error| error.to_string())?;
+        let namespace = policy.namespace(request).await?;
         for params in &params {
             // As in Kubernetes, match conditions are not given the namespace.
             let inputs = Inputs { params, variables: &policy.variables, ..Inputs::of(&versioned) };
@@ -199,20 +156,10 @@ impl BoundPolicy {
     }
 }
 
-impl Policy {
-    pub(super) fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        let named = self.match_conditions.iter().chain(&self.variables).map(|named| &named.expression);
-        let validations = self.validations.iter().flat_map(|it| [Some(&it.expression), it.message_expression.as_ref()]);
-        named.chain(validations.flatten()).chain(self.audit_annotations.iter().map(|it| &it.value_expression))
-    }
-
-    fn uses(&self, variable: &str) -> bool {
-        self.expressions().flat_map(|expression| &expression.program).any(|program| program.uses(variable))
-    }
-
+impl Policy<Validations> {
     fn evaluate(&self, inputs: Inputs<'_>, checks: &Checks) -> Findings<'_> {
         let (mut env, mut findings) = (inputs.env(checks, Env::BUDGET), Findings::default());
-        for validation in &self.validations {
+        for validation in &self.rules.validations {
             findings.failures.extend(match validation.expression.evaluate(&mut env, Env::bool) {
                 Ok(true) => None,
                 Ok(false) => {
@@ -221,9 +168,9 @@ impl Policy {
                 Err(why) => self.failure(why),
             });
         }
-        if !self.audit_annotations.is_empty() {
+        if !self.rules.audit_annotations.is_empty() {
             let mut env = inputs.env(checks, Env::BUDGET);
-            for AuditAnnotation { key, value_expression } in &self.audit_annotations {
+            for AuditAnnotation { key, value_expression } in &self.rules.audit_annotations {
                 findings.annotations.push((key, value_expression.evaluate(&mut env, Env::string)));
             }
         }

@@ -1,7 +1,6 @@
 //! The objects that a policy takes as `params`.
 
 use std::{
-    ops::Bound,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -15,17 +14,18 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
+use crate::cluster::admission::{
     matcher::Selector,
-    mirror::{BACKOFF, Mirror, Objects, wait_until},
+    mirror::{BACKOFF, Mirror, Objects, Target, wait_until, with_prefix},
+    options::Need,
 };
 
-/// How long a write waits for a new kind of params to load, as in Go.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a write waits for a new kind of params to load. Go waits one second, but always starts early.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct ParamKind {
+pub(crate) struct ParamKind {
     api_version: String,
     kind: String,
 }
@@ -39,11 +39,12 @@ pub(super) struct ParamRef {
     parameter_not_found_action: String,
 }
 
-/// Every object of one kind, for as long as a policy uses it.
-pub(super) struct Params {
+/// Every object of one kind, from when it is first wanted until no policy uses it.
+pub(crate) struct Params {
+    client: kube::Client,
     kind: GroupVersionKind,
     discovery: Arc<Discovery>,
-    _task: AbortOnDropHandle<()>,
+    task: OnceLock<AbortOnDropHandle<()>>,
 }
 
 #[derive(Default)]
@@ -59,11 +60,18 @@ pub(super) struct Found {
 }
 
 impl Params {
-    pub(super) fn follow(client: kube::Client, ParamKind { api_version, kind }: ParamKind) -> Self {
-        let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
-        let (kind, discovery) = (GroupVersionKind::gvk(group, version, &kind), Arc::<Discovery>::default());
-        let task = tokio::spawn(discover(client, kind.clone(), discovery.clone()));
-        Self { kind, discovery, _task: AbortOnDropHandle::new(task) }
+    pub(crate) fn new(client: kube::Client, ParamKind { api_version, kind }: &ParamKind) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let kind = GroupVersionKind::gvk(group, version, kind);
+        Self { client, kind, discovery: Arc::default(), task: OnceLock::new() }
+    }
+
+    /// Starts to load them, unless that has been done.
+    pub(crate) fn follow(&self) {
+        self.task.get_or_init(|| {
+            let discovering = discover(self.client.clone(), self.kind.clone(), self.discovery.clone());
+            AbortOnDropHandle::new(tokio::spawn(discovering))
+        });
     }
 
     pub(super) fn is_found(&self) -> bool {
@@ -71,6 +79,7 @@ impl Params {
     }
 
     pub(super) async fn found(&self) -> Result<&Found, String> {
+        self.follow();
         let Discovery { found, failed } = &*self.discovery;
         wait_until(PATIENCE, || found.get().map_or(failed.get().is_some(), |found| found.mirror.has_answered())).await;
         let GroupVersionKind { group, version, kind } = &self.kind;
@@ -99,7 +108,8 @@ async fn discover(client: kube::Client, kind: GroupVersionKind, discovery: Arc<D
         serde_json::to_value(object).ok().map(Arc::new)
     };
     let alternative = "or the policies that take them as params follow their failurePolicy".into();
-    let mirror = Mirror::follow(&client, &resource, alternative, digest, || {});
+    let target = Target::new(resource, Need { is_strict: true, alternative });
+    let mirror = Mirror::follow(&client, target, digest, || {});
     discovery.found.get_or_init(|| Found {
         kind: kind.kind,
         namespaced: capabilities.scope == Scope::Namespaced,
@@ -127,9 +137,7 @@ impl Found {
             if !reference.name.is_empty() {
                 return objects.get(&*format!("{prefix}{}", reference.name)).into_iter().cloned().collect();
             }
-            let onwards = objects.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
-            let within = onwards.take_while(|(key, _)| key.starts_with(&prefix)).map(|(_, object)| object);
-            within.filter(|object| reference.selector.selects(object)).cloned().collect()
+            with_prefix(objects, &prefix).filter(|object| reference.selector.selects(object)).cloned().collect()
         };
         let unread = || format!("paramKind kind `{}` not yet synced to use for admission", self.kind);
         let selected = self.mirror.read(select).ok_or_else(unread)?;
