@@ -10,10 +10,25 @@ use serde_json::Value;
 
 use super::{Call, convert::prune, fields};
 use crate::{
-    api::admission::{Operation, Review},
-    base::{error::Result, work::excused},
-    semantics::apply,
+    api::{admission::{Operation, Review}, definition::Version},
+    base::{error::{Error, Result}, work::excused},
+    semantics::{apply, metadata},
 };
+
+/// An object has been through mutating admission.
+///
+/// As in Kubernetes, what that added is validated as it stands, so that a null is refused rather than dropped.
+#[must_use = "the object must be pruned once it has been validated"]
+#[derive(Clone, Copy)]
+pub(super) struct Admitted {
+    is_mutated: bool,
+}
+
+impl Admitted {
+    pub(super) fn prune(self, validated: &mut Value, version: &Version) -> Result<()> {
+        if self.is_mutated { prune(validated, version) } else { Ok(()) }
+    }
+}
 
 impl Call<'_> {
     pub(super) fn review<'a>(&'a self, operation: Operation, name: &'a str, old: Option<&'a Value>) -> Review<'a> {
@@ -22,14 +37,15 @@ impl Call<'_> {
     }
 
     /// For a create or an update.
-    pub(super) async fn mutating_admission(self, old: Option<&Value>, new: &mut Value) -> Result<()> {
+    pub(super) async fn mutating_admission(self, old: Option<&Value>, new: &mut Value) -> Result<Admitted> {
         self.drop_repeated_owners(new);
-        let Some(admission) = self.admission else { return Ok(()) };
+        let Some(admission) = self.admission else { return Ok(Admitted { is_mutated: false }) };
         let name = CompactString::from(fields::meta(new, "name"));
         let review = self.review(operation(old), &name, old);
         let managed = if admission.may_mutate(review) { new["metadata"]["managedFields"].clone() } else { Value::Null };
-        if excused(admission.mutate(review, Some(new))).await? {
-            prune(new, self.version)?;
+        let is_mutated = excused(admission.mutate(review, Some(new))).await?;
+        if is_mutated {
+            metadata::coerce(fields::metadata(new), &mut Vec::new()).map_err(Error::internal_shown)?;
             self.drop_repeated_owners(new);
             self.version.schema.apply_defaults(new);
             if new["metadata"].get("managedFields").is_some_and(|changed| !apply::is_valid(changed)) {
@@ -38,7 +54,7 @@ impl Call<'_> {
             }
             self.ensure_namespace(new)?;
         }
-        Ok(())
+        Ok(Admitted { is_mutated })
     }
 
     /// Only exact repeats go: two references that share no more than a uid both stay.

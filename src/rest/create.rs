@@ -29,9 +29,8 @@ impl Call<'_> {
             fields::set(fields::metadata(&mut object), key, Value::Null);
         }
         self.record_update(None, &mut object, part).await;
-        if let Err(error) = self.mutating_admission(None, &mut object).await {
-            return Err(self.about(fields::meta(&object, "name"), error));
-        }
+        let admitted = self.mutating_admission(None, &mut object).await;
+        let admitted = admitted.map_err(|error| self.about(fields::meta(&object, "name"), error))?;
         let generates = fields::meta(&object, "name").is_empty() && !fields::meta(&object, "generateName").is_empty();
         let mut attempts_left = if generates { NAME_ATTEMPTS } else { 1 };
         loop {
@@ -46,6 +45,7 @@ impl Call<'_> {
             let _turn =
                 if needs_turn { Some(self.endpoint.locks.lock(self.ctx.namespace(), &name).await) } else { None };
             self.prepare_new(&mut object, part).await.map_err(|error| self.about(&name, error))?;
+            admitted.prune(&mut object, self.version)?;
             // A hook may have named it.
             let name = fields::meta(&object, "name").to_owned();
             match self.insert(&mut object).await {

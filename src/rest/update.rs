@@ -109,11 +109,12 @@ impl Call<'_> {
             self.record_update(old, &mut new, part).await;
         }
         let Some(live) = &live else { return self.create_instead(name, new, change).await };
-        self.mutating_admission(old, &mut new).await?;
+        let admitted = self.mutating_admission(old, &mut new).await?;
         self.reconcile(&live.value, &mut new, part).await?;
         change.coerce_metadata(&mut new)?;
         self.validate(old, &new, part).await?;
         self.validating_admission(old, &new).await?;
+        admitted.prune(&mut new, self.version)?;
         change.prune(&mut new, self.version)?;
         self.commit(live, new).await
     }
@@ -161,10 +162,11 @@ impl Call<'_> {
             .require(&Attributes { verb: "create".into(), name: name.into(), ..self.ctx.attributes.clone() })
             .await?;
         fields::set(fields::metadata(&mut new), "resourceVersion", Value::Null);
-        self.mutating_admission(None, &mut new).await?;
+        let admitted = self.mutating_admission(None, &mut new).await?;
         check_name(&new, name)?;
         change.coerce_metadata(&mut new)?;
         self.prepare_new(&mut new, Part::Main).await?;
+        admitted.prune(&mut new, self.version)?;
         change.prune(&mut new, self.version)?;
         match self.insert(&mut new).await {
             Err(error) if error.is_already_exists() && self.endpoint.has(Capability::Atomic) => {

@@ -80,15 +80,31 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
         (201, json!({"m": {"patch": []}})),
         (400, patch(json!({"op": "replace", "path": "/metadata/namespace", "value": "default"}))),
         (422, json!({"m": set("colour", 7.into())})),
+        (422, json!({"m": set("replicas", Value::Null)})),
+        (422, json!({"m": set("trail", json!([null]))})),
+        (422, json!({"m": set("ports", json!([{"name": "a", "port": null}]))})),
+        (422, patch(json!({"op": "add", "path": "/metadata/labels", "value": {"a": "not valid"}}))),
+        (201, json!({"m": set("colour", Value::Null)})),
+        (201, json!({"m": set("ports", json!([{"name": "a", "unknown": 1}]))})),
+        (201, patch(json!({"op": "add", "path": "/unknown", "value": 1}))),
         (500, json!({"v": set("x", 1.into())})),
     ] {
         assert_eq!(twins.try_create(&[], spec.clone())["code"], code, "{spec}");
     }
     // Here the results agree, though the validating webhook is shown something else.
-    for path in ["/unknown", "/metadata/name"] {
+    for path in ["/metadata/unknown", "/metadata/name"] {
         let object = note(&[], patch(json!({"op": "add", "path": path, "value": "b"})));
         let [theirs, ours] = [0, 1].map(|side| twins.send(side, "admin", "POST", "v1/notes?dryRun=All", &object));
         assert_eq!((&ours["code"], &ours["body"]), (&json!(201), &theirs["body"]), "{path}");
+    }
+    let stored = |spec: Value| json!({"metadata": {"name": "stored"}, "spec": spec});
+    let unknown = json!({"m": set("ports", json!([{"name": "a", "unknown": 1}]))});
+    for (method, path, spec, code) in [
+        ("APPLY", "v1/notes/stored?fieldManager=me", unknown.clone(), 201),
+        ("PATCH", "v1/notes/stored", unknown, 200),
+        ("PATCH", "v1/notes/stored", json!({"m": set("replicas", Value::Null)}), 422),
+    ] {
+        assert_eq!(twins.same(method, path, &stored(spec))["code"], code, "{method}");
     }
     let older = json!({"v": {"review": {"apiVersion": "admission.k8s.io/v1beta1"}}});
     twins.both_refuse(&[], &older, 500, "failed calling webhook");
