@@ -222,13 +222,17 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     }
 
     /// Converts between the versions of the [`Definition`]. `convert` is given an object and the
-    /// apiVersion wanted. Without it, only `apiVersion` changes and unknown fields are pruned.
+    /// apiVersion wanted. It takes the place of the CRD's conversion webhook. With neither, only
+    /// `apiVersion` changes and unknown fields are pruned.
     pub fn convert(self, convert: impl Fn(Value, &str) -> Result<Value> + Send + Sync + 'static) -> Self {
         let convert_each = move |objects: Vec<Value>, api_version: &str| {
             let converted: Result<Vec<_>> = objects.into_iter().map(|object| convert(object, api_version)).collect();
             std::future::ready(converted).boxed()
         };
-        self.configure(|it| it.endpoint.converter = Some(Box::new(convert_each)))
+        self.configure(|it| {
+            it.endpoint.definition.conversion_webhook = None;
+            it.endpoint.converter = Some(Box::new(convert_each));
+        })
     }
 
     /// Adds an action: a POST to `RESOURCE/NAME/ACTION`, authorized as `create` on that subresource.

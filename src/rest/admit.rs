@@ -10,8 +10,14 @@ use serde_json::Value;
 
 use super::{Call, convert::prune, fields};
 use crate::{
-    api::{admission::{Operation, Review}, definition::Version},
-    base::{error::{Error, Result}, work::excused},
+    api::{
+        admission::{Operation, Review},
+        definition::Version,
+    },
+    base::{
+        error::{Error, Result},
+        work::excused,
+    },
     semantics::{apply, metadata},
 };
 

@@ -63,6 +63,14 @@ impl Endpoint {
     }
 }
 
+/// Stands in for a conversion webhook that is not connected. Relabelling objects instead would lose their fields.
+pub(super) fn refusing() -> Converter {
+    Box::new(|_, api_version: &str| {
+        let why = format!("it takes the CRD's conversion webhook to make an object of {api_version}");
+        std::future::ready(Err(Error::internal_shown(why))).boxed()
+    })
+}
+
 /// For a caller that cannot wait. Only a converter in another process makes it fail.
 pub(crate) fn without_waiting<T>(converting: impl Future<Output = Result<T>>) -> Result<T> {
     converting.now_or_never().unwrap_or_else(|| Err(Error::internal("this cannot wait for a conversion webhook")))
@@ -83,7 +91,12 @@ pub(super) fn prune(object: &mut Value, version: &Version) -> Result<()> {
 
 impl apply::Versions for Endpoint {
     fn schema(&self, api_version: &str) -> Option<&Node> {
-        self.version_of(api_version).map(|version| &version.schema)
+        let definition = &self.definition;
+        // Whoever serves only the storage version may have retired the webhook. Managers of other versions are dropped.
+        let is_alone = definition.conversion_webhook.is_some()
+            && definition.served().all(|version| version.name == definition.storage.name);
+        let version = self.version_of(api_version)?;
+        (!is_alone || version.name == definition.storage.name).then_some(&version.schema)
     }
 
     fn convert<'a>(&'a self, object: &'a Value, api_version: &'a str) -> BoxFuture<'a, Result<Value>> {

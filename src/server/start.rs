@@ -47,7 +47,11 @@ struct Parts {
 impl ServerBuilder {
     /// Starts serving, for a program with a command line and logging of its own.
     pub async fn start(mut self, config: ServerConfig) -> Result<Server, ServerError> {
-        let registrations = self.take_resources()?;
+        let mut registrations = self.take_resources()?;
+        let client = matches!(config.mode, Mode::Delegated(_)).then(|| self.client());
+        for registration in &mut registrations {
+            cluster::use_conversion_webhook(&mut registration.endpoint, client.as_ref());
+        }
         let definitions = registrations.iter().map(|it| it.endpoint.definition.clone()).collect();
         let used: Vec<Storage> = registrations.iter().flat_map(Registration::storages).cloned().collect();
         let extra_routes = self.take_routes(&registrations)?;

@@ -8,7 +8,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use serde_json::Value;
 
-use super::{Definition, PrinterColumn, ScalePaths, Version, columns, selectable};
+use super::{ConversionWebhook, Definition, PrinterColumn, ScalePaths, Version, columns, selectable};
 use crate::{
     base::{error::Cause, names, object::View},
     semantics::{codec, schema::Node},
@@ -27,12 +27,6 @@ pub(super) fn compile(
     let (spec, names) = (&crd.spec, &crd.spec.names);
     let name = format!("{}.{}", names.plural, spec.group);
     let strategy = spec.conversion.as_ref().map_or("None", |conversion| &conversion.strategy);
-    if strategy == "Webhook" && spec.versions.iter().any(|version| version.served && !version.storage) {
-        return Err(format!(
-            "CustomResourceDefinition {name:?} needs a conversion webhook, which this server does not call; serve only \
-             the storage version, or set spec.conversion.strategy to None if the versions have the same fields"
-        ));
-    }
 
     let or_default = |given: &Option<String>, default| given.clone().filter(|name| !name.is_empty()).unwrap_or(default);
     let singular = or_default(&names.singular, names.kind.to_lowercase());
@@ -48,6 +42,12 @@ pub(super) fn compile(
     }
     if !["None", "Webhook"].contains(&strategy) {
         causes.push(Cause::not_supported("spec.conversion.strategy", strategy, &["None", "Webhook"]));
+    }
+    let conversion = spec.conversion.as_ref().filter(|_| strategy == "Webhook");
+    let webhook = conversion.map(|conversion| ConversionWebhook::new(conversion.webhook.as_ref()));
+    // With only the storage version served, a webhook that cannot be called does no harm.
+    if spec.versions.iter().any(|version| version.served && !version.storage) {
+        causes.extend(webhook.clone().and_then(Result::err));
     }
     if spec.preserve_unknown_fields == Some(true) {
         let cure = "set x-kubernetes-preserve-unknown-fields to true in spec.versions[*].schema instead";
@@ -72,7 +72,7 @@ pub(super) fn compile(
     let mut versions: Vec<_> = versions.into_iter().map(Arc::new).collect();
     let storage = versions[stored[0]].clone();
     // Nothing can convert the others, so an import must not take them for the same thing under another name.
-    if strategy == "Webhook" {
+    if let Some(Err(_)) = webhook {
         versions = vec![storage.clone()];
     }
     Ok(Definition {
@@ -86,6 +86,7 @@ pub(super) fn compile(
         namespaced: spec.scope == "Namespaced",
         storage,
         versions,
+        conversion_webhook: webhook.and_then(Result::ok),
     })
 }
 

@@ -1,6 +1,7 @@
 //! What a resource is: its names, scope, versions and schemas.
 
 mod columns;
+mod conversion;
 mod crd;
 mod load;
 mod selectable;
@@ -10,6 +11,7 @@ pub(crate) mod tests;
 use std::{path::Path, sync::Arc};
 
 pub(crate) use columns::{CellType, Heading, PrinterColumn, metadata_description};
+pub(crate) use conversion::ConversionWebhook;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use serde_json::Value;
@@ -52,6 +54,7 @@ pub struct Definition {
     pub(crate) versions: Vec<Arc<Version>>,
     /// The one of `versions` that the Store holds.
     pub(crate) storage: Arc<Version>,
+    pub(crate) conversion_webhook: Option<ConversionWebhook>,
 }
 
 #[derive(Debug)]
@@ -95,7 +98,7 @@ impl Definition {
 
     /// The definition in a CRD, such as one with several versions from kube's `merge_crds`.
     ///
-    /// A CRD that needs a conversion webhook is refused.
+    /// Its conversion webhook is called, unless [`Delegate::convert`](crate::Delegate::convert) is given a function.
     pub fn from_crd(crd: &CustomResourceDefinition) -> Result<Self, ServerError> {
         crd::compile(crd, PrinterColumn::age).map_err(ServerError::new)
     }

@@ -100,16 +100,24 @@ fn a_fault_is_named_by_its_field() {
 }
 
 #[test]
-fn a_webhook_is_refused_only_if_it_would_be_called() {
+fn a_webhook_that_cannot_be_called_is_refused_only_if_it_is_needed() {
     let mut manifest = manifest();
     manifest["spec"]["conversion"] = json!({"strategy": "Webhook"});
     assert!(define(&manifest).is_ok());
     add_version(&mut manifest, "v1alpha1")["served"] = false.into();
     assert_eq!(define(&manifest).unwrap().versions.len(), 1);
     add_version(&mut manifest, "v2");
-    assert!(
-        define(&manifest).unwrap_err().to_string().contains(r#""notes.demo.example.com" needs a conversion webhook"#)
-    );
+    let with = |config: serde_json::Value, review_version: &str| {
+        let mut manifest = manifest.clone();
+        let webhook = json!({"clientConfig": config, "conversionReviewVersions": ["v9", review_version]});
+        manifest["spec"]["conversion"]["webhook"] = webhook;
+        define(&manifest).map_err(|error| error.to_string())
+    };
+    assert!(with(json!(null), "v1").unwrap_err().contains("webhook.clientConfig: Required"));
+    assert!(with(json!({}), "v1").unwrap_err().contains("exactly one of url or service"));
+    assert!(with(json!({"url": "http://localhost"}), "v1").unwrap_err().contains("only allowed URL scheme"));
+    assert!(with(json!({"url": "https://localhost"}), "v2").unwrap_err().contains("at least one of v1, v1beta1"));
+    assert_eq!(with(json!({"url": "https://localhost"}), "v1").unwrap().versions.len(), 3);
 }
 
 #[test]

@@ -71,6 +71,9 @@ impl StoredOptions {
                 });
             }
         }
+        for resource in &mut resources {
+            crate::cluster::use_conversion_webhook(&mut resource.endpoint, None);
+        }
         if resources.is_empty() {
             return Err(ServerError::new(
                 "no resource is in built-in storage, so there is nothing to copy: pass --crd",

@@ -121,6 +121,8 @@ struct Follower<T> {
 enum Refusal {
     Forbidden,
     Unserved,
+    /// The version that was being watched has gone, as in an upgrade. Another may have come.
+    Withdrawn,
 }
 
 impl<T> Follower<T> {
@@ -136,8 +138,9 @@ impl<T> Follower<T> {
 
     async fn watch_any_version(&self, pauses: &mut ExponentialBackoff) -> Refusal {
         for version in &self.target.versions {
-            if let Refusal::Forbidden = self.watch(version, pauses).await {
-                return Refusal::Forbidden;
+            match self.watch(version, pauses).await {
+                Refusal::Unserved => {}
+                other => return other,
             }
         }
         Refusal::Unserved
@@ -147,6 +150,7 @@ impl<T> Follower<T> {
         let api = Api::<DynamicObject>::all_with(self.client.clone(), version);
         let mut events = watcher(api, watcher::Config::default()).boxed();
         let mut listed = Objects::new();
+        let mut was_served = false;
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listed.clear(),
@@ -155,6 +159,7 @@ impl<T> Follower<T> {
                     listed.extend((self.digest)(object).map(|kept| (key, kept)));
                 }
                 Ok(Event::InitDone) => {
+                    was_served = true;
                     self.state.write().objects = Some(std::mem::take(&mut listed));
                     (self.changed)();
                 }
@@ -165,6 +170,7 @@ impl<T> Follower<T> {
                 Ok(Event::Delete(object)) => self.set(key(&object), None),
                 Err(error) => match code(&error) {
                     Some(403) => return Refusal::Forbidden,
+                    Some(404) if was_served => return Refusal::Withdrawn,
                     Some(404) => return Refusal::Unserved,
                     // The watcher tries again by itself.
                     code => {
@@ -199,6 +205,7 @@ impl<T> Follower<T> {
     fn note(&self, refusal: Refusal) -> bool {
         let Need { is_strict, alternative } = &self.target.need;
         match refusal {
+            Refusal::Withdrawn => false,
             Refusal::Unserved if self.target.may_be_unserved => {
                 self.state.write().objects = Some(Objects::new());
                 true

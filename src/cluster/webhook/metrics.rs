@@ -11,6 +11,7 @@ use prometheus_client::{
 type Labels = Vec<(&'static str, String)>;
 
 static REQUESTS: LazyLock<Family<Labels, Counter>> = LazyLock::new(Family::default);
+static CONVERSIONS: LazyLock<Family<Labels, Counter>> = LazyLock::new(Family::default);
 // These two only rise, but as counters their names would gain `_total`, and no alert would find them.
 static REJECTIONS: LazyLock<Family<Labels, Gauge>> = LazyLock::new(Family::default);
 static FAILED_OPEN: LazyLock<Family<Labels, Gauge>> = LazyLock::new(Family::default);
@@ -18,6 +19,7 @@ static FAILED_OPEN: LazyLock<Family<Labels, Gauge>> = LazyLock::new(Family::defa
 /// `registry` gives each name the prefix `apiserver`.
 pub(crate) fn register(registry: &mut Registry) {
     registry.register("admission_webhook_request", "Calls to admission webhooks", REQUESTS.clone());
+    registry.register("conversion_webhook_request", "Calls to conversion webhooks", CONVERSIONS.clone());
     registry.register(
         "admission_webhook_rejection_count",
         "Requests refused by an admission webhook, or because a call to one failed",
@@ -60,4 +62,25 @@ pub(crate) fn count_admission(webhook: &str, mutating: bool, operation: &str, ou
     if let Outcome::FailedOpen(_) = outcome {
         FAILED_OPEN.get_or_create(&labels(&[])).inc();
     }
+}
+
+/// How a call to a conversion webhook failed.
+#[derive(Clone, Copy)]
+pub(crate) enum ConversionFailure {
+    Call,
+    MalformedResponse,
+    PartialResponse,
+    InvalidObject,
+}
+
+pub(crate) fn count_conversion(failure: Option<ConversionFailure>) {
+    let failure_type = match failure {
+        None => "",
+        Some(ConversionFailure::Call) => "conversion_webhook_call_failure",
+        Some(ConversionFailure::MalformedResponse) => "conversion_webhook_malformed_response_failure",
+        Some(ConversionFailure::PartialResponse) => "conversion_webhook_partial_response_failure",
+        Some(ConversionFailure::InvalidObject) => "conversion_webhook_invalid_converted_object_failure",
+    };
+    let result = if failure.is_some() { "failure" } else { "success" };
+    CONVERSIONS.get_or_create(&vec![("failure_type", failure_type.into()), ("result", result.into())]).inc();
 }
