@@ -9,7 +9,10 @@ use serde_json::{Value, json};
 
 use super::{BoundPolicy, Rules};
 use crate::{
-    base::error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        work,
+    },
     cluster::admission::{
         expression::{Expression, FailurePolicy, Inputs, with_authorizer},
         request::Request,
@@ -213,8 +216,11 @@ impl Mutation {
                 Self::JsonPatch { source } => source.expression.evaluate(&mut env, Env::json_patch),
             }
         });
-        let mut change = change.await?;
-        let before = &*inputs.versioned.object;
+        let change = change.await?;
+        work::aside_once_slow(|| self.change(&inputs.versioned.object, change, request))
+    }
+
+    fn change(&self, before: &Value, mut change: Value, request: Request<'_>) -> Result<Value, String> {
         let mut object = before.clone();
         if let Self::JsonPatch { .. } = self {
             let applied = patch::json_patch_if_tests_pass(&mut object, change);
