@@ -11,6 +11,8 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 const READ: &[&str] = &["get", "list", "watch"];
 const ADMISSION: &[&str] = &[
+    "mutatingadmissionpolicies",
+    "mutatingadmissionpolicybindings",
     "mutatingwebhookconfigurations",
     "validatingadmissionpolicies",
     "validatingadmissionpolicybindings",
@@ -21,7 +23,8 @@ pub(super) fn objects(service: &Service, installation: &Installation<'_>, regist
     let mut cluster_rules = vec![
         rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
         rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
-        rule("", &["namespaces"], READ),
+        rule("", &["namespaces", "resourcequotas"], READ),
+        rule("", &["resourcequotas/status"], &["patch"]),
         rule("admissionregistration.k8s.io", ADMISSION, READ),
         rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["get", "list"]),
     ];

@@ -55,8 +55,7 @@ fn plugins_can_be_turned_off() {
     assert_eq!((called(&created), message(&created)), (vec!["validating"], ""));
 
     for (flags, words) in [
-        (&["--enable-admission-plugins=ResourceQuota"][..], "ResourceQuota"),
-        (&["--enable-admission-plugins=MutatingAdmissionPolicy"], "not implemented"),
+        (&["--enable-admission-plugins=EventRateLimit"][..], "EventRateLimit"),
         (&[flag, "--enable-admission-plugins=NamespaceLifecycle"], "in both"),
     ] {
         let mut command =

@@ -1,7 +1,12 @@
-//! Admission, compared with what kube-apiserver does for the same CRD.
+//! Admission and conversion webhooks, compared with what kube-apiserver does for the same CRD.
 
+mod calling;
+mod conversion;
 mod lifecycle;
+mod mutations;
 mod policies;
+mod quotas;
+mod raw_webhook;
 mod twins;
-mod webhook_server;
+pub(crate) mod webhook_server;
 mod webhooks;

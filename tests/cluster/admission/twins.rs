@@ -7,7 +7,9 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::webhook_server::WebhookServer;
-use crate::support::{ControlPlane, Reply, Server, binary, eventually, note_crd, scratch, unique, unique_group};
+use crate::support::{
+    ControlPlane, Reply, SERVER_USER, Server, binary, eventually, note_crd, scratch, unique, unique_group,
+};
 
 const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1";
 
@@ -17,6 +19,8 @@ pub(super) struct Twins {
     pub hooks: WebhookServer,
     pub groups: [String; 2],
     pub namespace: String,
+    /// `--crd=…`, for another server of the second group.
+    pub crd_flag: String,
 }
 
 impl Twins {
@@ -25,12 +29,34 @@ impl Twins {
     }
 
     pub(super) fn start_with(scope: &str, flags: &[&str]) -> Self {
-        let (plane, groups) = (ControlPlane::shared(), [unique_group(), unique_group()]);
-        plane.install_crd(&crd(&groups[0], scope));
-        let file = format!("--crd={}", scratch().write("crd.json", crd(&groups[1], scope).to_string()).display());
+        Self::start_on(ControlPlane::shared(), |group| crd(group, scope), flags)
+    }
+
+    /// On a control plane that serves MutatingAdmissionPolicy, and that lets servers count objects in quotas.
+    pub(super) fn start_with_mutating_policies() -> Self {
+        static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| {
+            let plane = ControlPlane::start_with(&[
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ]);
+            let rules = json!([
+                {"apiGroups": [""], "resources": ["resourcequotas"], "verbs": ["list", "watch"]},
+                {"apiGroups": [""], "resources": ["resourcequotas/status"], "verbs": ["patch"]},
+            ]);
+            plane.grant(SERVER_USER, None, rules);
+            plane
+        });
+        Self::start_on(&PLANE, |group| crd(group, "Namespaced"), &[])
+    }
+
+    /// `crd` is given each group.
+    pub(super) fn start_on(plane: &'static ControlPlane, crd: impl Fn(&str) -> Value, flags: &[&str]) -> Self {
+        let groups = [unique_group(), unique_group()];
+        plane.install_crd(&crd(&groups[0]));
+        let file = format!("--crd={}", scratch().write("crd.json", crd(&groups[1]).to_string()).display());
         let server = plane.serve(binary(), &[&["--store=memory", &file], flags].concat());
-        let namespace = if scope == "Namespaced" { plane.namespace() } else { String::new() };
-        Self { plane, server, hooks: WebhookServer::start(&plane.serving), groups, namespace }
+        let namespace = if crd("")["spec"]["scope"] == "Namespaced" { plane.namespace() } else { String::new() };
+        Self { plane, server, hooks: WebhookServer::start(&plane.serving), groups, namespace, crd_flag: file }
     }
 
     /// A rule for everything in both groups, but for `overrides`.
@@ -103,6 +129,7 @@ impl Twins {
             "POST" => client.post(&path, &typed),
             "APPLY" => client.apply(&path, &typed),
             "PATCH" => client.patch(&path, body),
+            "GET" => client.get(&path),
             _ => client.delete(&path),
         };
         let seen = json!({
@@ -212,6 +239,11 @@ pub(super) fn crd(group: &str, scope: &str) -> Value {
     version["subresources"] = json!({"status": {}, "scale": scale});
     let (fields, count) = (&mut version["schema"]["openAPIV3Schema"]["properties"], json!({"type": "integer"}));
     fields["spec"]["properties"] = json!({"replicas": count, "colour": {"type": "string", "default": "red"}});
+    fields["spec"]["properties"]["trail"] = json!({"type": "array", "items": {"type": "string"}});
+    fields["spec"]["properties"]["ports"] = json!({
+        "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"],
+        "items": {"type": "object", "required": ["name"], "properties": {"name": {"type": "string"}, "port": count}},
+    });
     fields["status"] = json!({"type": "object", "properties": {"replicas": count}});
     crd["spec"]["versions"] = json!([version, merged(version.clone(), &json!({"name": "v2", "storage": false}))]);
     crd["spec"]["scope"] = scope.into();

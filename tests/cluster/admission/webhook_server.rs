@@ -5,8 +5,13 @@ use std::{convert::Infallible, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use hyper::{
+    Request, Response,
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde_json::{Value, json};
@@ -17,7 +22,7 @@ use crate::support::Pair;
 /// The webhook at `/NAME` warns with its name, and allows. What the object has in `spec.NAME` overrides its response,
 /// with `patch` as plain JSON, and these besides: `review` overrides the AdmissionReview, `http` is a code to fail with,
 /// `padding` is a size to exceed, `hang` never answers, and `meet` answers once a second call has come.
-pub(super) struct WebhookServer {
+pub(crate) struct WebhookServer {
     pub port: u16,
     state: Arc<State>,
     _runtime: Runtime,
@@ -30,14 +35,24 @@ struct State {
 }
 
 impl WebhookServer {
-    pub(super) fn start(pair: &Pair) -> Self {
+    pub(crate) fn start(pair: &Pair) -> Self {
+        Self::start_speaking(pair, "http/1.1")
+    }
+
+    /// One that speaks nothing else.
+    pub(super) fn start_with_http2(pair: &Pair) -> Self {
+        Self::start_speaking(pair, "h2")
+    }
+
+    fn start_speaking(pair: &Pair, protocol: &'static str) -> Self {
         let certificate = CertificateDer::from_pem_slice(pair.cert.as_bytes()).unwrap();
-        let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        let mut tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![certificate], PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).unwrap())
             .unwrap();
+        tls.alpn_protocols = vec![protocol.into()];
         let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -50,7 +65,11 @@ impl WebhookServer {
                 let (handshake, state) = (acceptor.accept(stream), shared.clone());
                 tokio::spawn(async move {
                     let service = service_fn(|request| answer(state.clone(), request));
-                    http1::Builder::new().serve_connection(TokioIo::new(handshake.await.ok()?), service).await.ok()
+                    let stream = TokioIo::new(handshake.await.ok()?);
+                    match protocol {
+                        "h2" => http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await.ok(),
+                        _ => http1::Builder::new().serve_connection(stream, service).await.ok(),
+                    }
                 });
             }
         });
@@ -58,11 +77,11 @@ impl WebhookServer {
     }
 
     /// Each `uri` and `review` since this was last asked.
-    pub(super) fn take_calls(&self) -> Vec<Value> {
+    pub(crate) fn take_calls(&self) -> Vec<Value> {
         std::mem::take(&mut self.state.calls.lock())
     }
 
-    pub(super) fn connections(&self) -> usize {
+    pub(crate) fn connections(&self) -> usize {
         *self.state.connections.lock()
     }
 }

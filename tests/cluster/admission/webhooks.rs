@@ -80,7 +80,7 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
         (201, json!({"m": {"patch": []}})),
         (400, patch(json!({"op": "replace", "path": "/metadata/namespace", "value": "default"}))),
         (422, json!({"m": set("colour", 7.into())})),
-        (422, json!({"m": set("replicas", Value::Null)})),
+        (422, json!({"m": set("trail", Value::Null)})),
         (422, json!({"m": set("trail", json!([null]))})),
         (422, json!({"m": set("ports", json!([{"name": "a", "port": null}]))})),
         (422, patch(json!({"op": "add", "path": "/metadata/labels", "value": {"a": "not valid"}}))),
@@ -102,7 +102,7 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
     for (method, path, spec, code) in [
         ("APPLY", "v1/notes/stored?fieldManager=me", unknown.clone(), 201),
         ("PATCH", "v1/notes/stored", unknown, 200),
-        ("PATCH", "v1/notes/stored", json!({"m": set("replicas", Value::Null)}), 422),
+        ("PATCH", "v1/notes/stored", json!({"m": set("trail", Value::Null)}), 422),
     ] {
         assert_eq!(twins.same(method, path, &stored(spec))["code"], code, "{method}");
     }

@@ -1,0 +1,218 @@
+//! Conversion webhooks.
+
+use std::{process::Command, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use parking_lot::Mutex;
+use rustls::version::TLS13;
+use serde_json::{Value, json};
+
+use super::{
+    raw_webhook::{Call, listen, response},
+    twins::{Twins, crd, having, message, note},
+};
+use crate::support::{Authority, ControlPlane, Pair, SERVER_USER, Server, binary, scratch, unique};
+
+/// Calls the field `replicas` in v1 and `count` in v2.
+struct Converter {
+    port: u16,
+    /// How many objects each call had.
+    batches: Arc<Mutex<Vec<usize>>>,
+}
+
+impl Converter {
+    fn start(pair: &Pair) -> Self {
+        let batches = Arc::<Mutex<Vec<usize>>>::default();
+        let noted = batches.clone();
+        let port = listen(&pair.cert, &pair.key, &TLS13, move |call| {
+            noted.lock().push(call.review["request"]["objects"].as_array().unwrap().len());
+            response(200, "Content-Type: application/json\r\n", answer(call).to_string())
+        });
+        Self { port, batches }
+    }
+
+    fn by_url(&self, ca: &str) -> Value {
+        json!({"url": format!("https://127.0.0.1:{}/", self.port), "caBundle": BASE64_STANDARD.encode(ca)})
+    }
+}
+
+/// `spec.spoilObject` is merged into the converted object, and `spec.spoilReview` into the review.
+fn answer(call: &Call) -> Value {
+    let request = &call.review["request"];
+    let wanted = request["desiredAPIVersion"].as_str().unwrap();
+    let (from, to) = if wanted.ends_with("v1") { ("count", "replicas") } else { ("replicas", "count") };
+    let orders = |object: &Value, name: &str| object["spec"][name].as_str().map(|it| serde_json::from_str(it).unwrap());
+    let mut objects = request["objects"].as_array().unwrap().clone();
+    for object in &mut objects {
+        let spec = object["spec"].as_object().map(|spec| json!({from: null, to: spec.get(from)}));
+        let spoiled = orders(object, "spoilObject").unwrap_or(json!({}));
+        json_patch::merge(object, &json!({"apiVersion": wanted, "spec": spec}));
+        json_patch::merge(object, &spoiled);
+    }
+    let spoiled = orders(&objects[0], "spoilReview").unwrap_or(json!({}));
+    let response = json!({"uid": request["uid"], "result": {"status": "Success"}, "convertedObjects": objects});
+    let mut review = json!({"apiVersion": call.review["apiVersion"], "kind": "ConversionReview", "response": response});
+    json_patch::merge(&mut review, &spoiled);
+    review
+}
+
+fn converted_crd(group: &str, client_config: &Value, review_version: &str) -> Value {
+    let mut crd = crd(group, "Namespaced");
+    let webhook = json!({"clientConfig": client_config, "conversionReviewVersions": ["v9", review_version]});
+    crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+    crd["spec"]["versions"][1]["subresources"]["scale"]["specReplicasPath"] = ".spec.count".into();
+    crd
+}
+
+fn named(name: &str, spec: Value) -> Value {
+    json!({"metadata": {"name": name}, "spec": spec})
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn every_verb_converts_as_in_kube_apiserver() {
+    let plane = ControlPlane::shared();
+    let converter = Converter::start(&plane.serving);
+    let rules = json!([{"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}]);
+    plane.grant(SERVER_USER, Some(SERVER_USER), rules);
+    let service = json!({"namespace": SERVER_USER, "name": SERVER_USER, "port": converter.port, "path": "/convert"});
+    let config = json!({"service": service, "caBundle": BASE64_STANDARD.encode(&plane.serving_ca.cert)});
+    let twins = Twins::start_on(plane, |group| converted_crd(group, &config, "v1"), &[]);
+    let in_v2 = json!({"rules": [twins.rule(json!({"apiVersions": ["v2"]}))], "objectSelector": having("hooked")});
+    twins.configure("mutating", &unique("hooks"), &[twins.webhook("m", in_v2)]);
+    twins.settle();
+    let notes = format!("/apis/{}/v2/namespaces/{}/notes", twins.groups[1], twins.namespace);
+    let mut events = twins.server.admin.watch(&format!("{notes}?watch=true"));
+
+    let count = |count: u8| json!({"spec": {"count": count}});
+    for (method, path, body, code) in [
+        ("POST", "v2/notes", named("a", json!({"count": 1})), 201),
+        ("PATCH", "v1/notes/a", json!({"spec": {"replicas": 2}}), 200),
+        ("PATCH", "v2/notes/a?dryRun=All", count(9), 200),
+        ("PATCH", "v2/notes/a/scale", json!({"spec": {"replicas": 3}}), 200),
+        ("PATCH", "v2/notes/a/status", json!({"status": {"replicas": 3}}), 200),
+        ("GET", "v2/notes/a", json!({}), 200),
+        ("APPLY", "v1/notes/b?fieldManager=old", named("b", json!({"replicas": 1})), 201),
+        ("APPLY", "v2/notes/b?fieldManager=new", named("b", json!({"count": 2})), 409),
+        ("APPLY", "v2/notes/b?fieldManager=new&force=true", named("b", json!({"count": 2})), 200),
+        ("GET", "v2/notes", json!({}), 200),
+        ("DELETE", "v2/notes/a", json!({}), 200),
+    ] {
+        assert_eq!(twins.same(method, path, &body)["code"], code, "{method} {path}");
+    }
+    let seen = [(); 4].map(|()| events.event()["object"]["spec"]["count"].take());
+    assert_eq!(seen, [1, 2, 3, 3]);
+
+    let patch = json!([{"op": "replace", "path": "/spec/count", "value": 7}]);
+    let hooked = note(&["hooked"], json!({"replicas": 1, "m": {"patch": patch}}));
+    let [theirs, ours] = [0, 1].map(|side| twins.send(side, "admin", "POST", "v1/notes?dryRun=All", &hooked));
+    assert_eq!((&ours["body"], &ours["body"]["spec"]["replicas"]), (&theirs["body"], &json!(7)));
+
+    drop(events);
+    for n in 0..50 {
+        twins.send(1, "admin", "POST", "v1/notes", &named(&format!("n-{n}"), json!({"replicas": n})));
+    }
+    converter.batches.lock().clear();
+    assert_eq!(twins.server.admin.get(&notes).ok()["items"].as_array().unwrap().len(), 51);
+    assert!(converter.batches.lock().contains(&51), "a list takes one call");
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn answers_are_checked_as_kube_apiserver_checks_them() {
+    let plane = ControlPlane::shared();
+    let config = Converter::start(&plane.serving).by_url(&plane.serving_ca.cert);
+    let review = |spoil: Value| json!({"spoilReview": spoil.to_string()});
+    let object = |spoil: Value| json!({"spoilObject": spoil.to_string()});
+    let unchecked_in_v1beta1 = [
+        (review(json!({"response": {"uid": "other"}})), "expected response.uid"),
+        (review(json!({"apiVersion": null, "kind": null})), "expected webhook response"),
+    ];
+    let faults = [
+        (review(json!({"response": null})), "no response provided"),
+        (review(json!({"response": {"result": {"status": "Failure", "message": "cannot"}}})), "failed: cannot"),
+        (review(json!({"response": {"result": null}})), "status was '', not 'Success'"),
+        (review(json!({"response": {"convertedObjects": []}})), "returned 0 objects, expected 1"),
+        (object(json!({"apiVersion": "other/v1"})), "invalid groupVersion"),
+        (object(json!({"kind": "Other"})), "kind"),
+        (object(json!({"metadata": {"name": "other"}})), "must have the same name"),
+        (object(json!({"metadata": {"namespace": "other"}})), "must have the same namespace"),
+        (object(json!({"metadata": {"uid": "other"}})), "must have the same UID"),
+        (object(json!({"metadata": {"labels": {"a": 1}}})), "metadata.labels"),
+        (object(json!({"metadata": {"labels": {"a": "not valid"}}})), "metadata.labels"),
+        (object(json!({"metadata": {"annotations": {"not valid": ""}}})), "metadata.annotation"),
+    ];
+    for review_version in ["v1", "v1beta1"] {
+        let twins = Twins::start_on(plane, |group| converted_crd(group, &config, review_version), &[]);
+        let create =
+            |side, name: &str, spec: &Value| twins.send(side, "admin", "POST", "v2/notes", &named(name, spec.clone()));
+        for side in 0..2 {
+            for (spec, words) in &faults {
+                let refused = create(side, "a", spec);
+                assert!(refused["code"] == 500 && message(&refused).contains(words), "{side} {spec}: {refused}");
+            }
+            for (n, (spec, words)) in unchecked_in_v1beta1.iter().enumerate() {
+                let seen = create(side, &format!("lax-{n}"), spec);
+                let is_right =
+                    if review_version == "v1" { message(&seen).contains(words) } else { seen["code"] == 201 };
+                assert!(is_right, "{side} {spec}: {seen}");
+            }
+        }
+        let changes = json!({"labels": {"by": "hook"}, "generation": 9, "finalizers": ["a.b/c"]});
+        let created =
+            twins.same("POST", "v2/notes", &named("a", object(json!({"metadata": changes, "undeclared": 1}))));
+        let metadata = &created["body"]["metadata"];
+        assert_eq!(
+            json!([metadata["labels"]["by"], metadata["generation"], metadata["finalizers"]]),
+            json!(["hook", 1, null])
+        );
+
+        let series = r#"apiserver_conversion_webhook_request_total{failure_type="conversion_webhook_partial_response_failure",result="failure"}"#;
+        assert!(
+            [&plane.admin, &twins.server.admin].iter().all(|server| server.get("/metrics").text().contains(series))
+        );
+    }
+}
+
+#[test]
+fn without_a_cluster_a_url_is_called_and_a_service_is_explained() {
+    const GROUP: &str = "dev.example.com";
+    let authority = Authority::new("ca");
+    let config = Converter::start(&authority.serving(&[])).by_url(&authority.cert);
+    let folder = scratch();
+    let store = format!("--store=sqlite:{}", folder.join("notes.db").display());
+    let flag = |crd: &Value| format!("--crd={}", folder.write(&unique("crd"), crd.to_string()).display());
+    let run = |arguments: &[&str]| {
+        let output = Command::new(binary()).args(arguments).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    };
+    let by_url = converted_crd(GROUP, &config, "v1");
+    let mut in_v2 = named("a", json!({"count": 3}));
+    in_v2["metadata"]["namespace"] = "default".into();
+    json_patch::merge(&mut in_v2, &json!({"apiVersion": format!("{GROUP}/v2"), "kind": "Note"}));
+    let file = format!("--from-file={}", folder.write("a.json", in_v2.to_string()).display());
+    run(&["import", &store, &flag(&by_url), &file]).unwrap();
+
+    let path = |version| format!("/apis/{GROUP}/{version}/namespaces/default/notes/a");
+    let server = Server::dev(binary(), &[&store, &flag(&by_url)]);
+    assert_eq!(server.admin.get(&path("v1")).ok()["spec"]["replicas"], 3);
+    assert_eq!(server.admin.get(&path("v2")).ok()["spec"]["count"], 3);
+    drop(server);
+
+    // The object stays in v1, though the storage version moves on and v1 is served no more.
+    let mut moved = by_url.clone();
+    json_patch::merge(&mut moved["spec"]["versions"][0], &json!({"storage": false, "served": false}));
+    moved["spec"]["versions"][1]["storage"] = true.into();
+    assert!(run(&["export", &store, &flag(&moved)]).unwrap().contains("count: 3"));
+
+    // Its name is no host's, so nothing is looked up.
+    let service = json!({"service": {"namespace": "no where", "name": "hook"}});
+    let by_service = converted_crd(GROUP, &service, "v1");
+    let server = Server::dev(binary(), &[&store, &flag(&by_service)]);
+    server.admin.get(&path("v1")).ok();
+    assert!(server.admin.get(&path("v2")).text().contains("give the CRD's clientConfig a url"));
+    drop(server);
+    moved["spec"]["conversion"] = by_service["spec"]["conversion"].clone();
+    assert!(run(&["export", &store, &flag(&moved)]).unwrap_err().contains("give the CRD's clientConfig a url"));
+}

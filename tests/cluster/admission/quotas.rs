@@ -1,0 +1,185 @@
+//! ResourceQuota.
+
+use std::thread;
+
+use serde_json::{Value, json};
+
+use super::twins::{Twins, message};
+use crate::support::{Client, Process, SERVER_USER, binary, eventually, free_port};
+
+impl Twins {
+    fn quota_path(&self, name: &str) -> String {
+        format!("/api/v1/namespaces/{}/resourcequotas/{name}", self.namespace)
+    }
+
+    /// The same figure for the notes of both groups.
+    fn counts(&self, figure: &str) -> Value {
+        self.groups.iter().map(|group| (format!("count/notes.{group}"), figure)).collect()
+    }
+
+    /// Makes a quota, with the status that the controller would give it.
+    fn quota(&self, name: &str, hard: &str, used: Option<&str>) {
+        let quota = json!({"metadata": {"name": name}, "spec": {"hard": self.counts(hard)}});
+        self.plane.admin.post(&self.quota_path(""), &quota).ok();
+        let status = json!({"status": {"hard": self.counts(hard), "used": used.map(|used| self.counts(used))}});
+        self.plane.admin.patch(&format!("{}/status", self.quota_path(name)), &status).ok();
+    }
+
+    /// What a quota says of our notes.
+    fn used(&self, name: &str) -> Value {
+        self.plane.admin.get(&self.quota_path(name)).ok()["status"]["used"][format!("count/notes.{}", self.groups[1])]
+            .take()
+    }
+
+    /// Waits until both servers know of the quotas so far, by adding one that is full and taking it away.
+    fn settle_quotas(&self) {
+        let both = |holds: &dyn Fn(bool) -> bool| {
+            let create = |side| self.send(side, "admin", "POST", "v1/notes?dryRun=All", &named("probe"));
+            eventually("the quota is seen", || {
+                (0..2).all(|side| holds(message(&create(side)).contains("quota: full")))
+            });
+        };
+        self.quota("full", "0", Some("0"));
+        both(&|is_full| is_full);
+        self.plane.admin.delete(&self.quota_path("full")).ok();
+        both(&|is_full| !is_full);
+    }
+
+    fn create_through(&self, server: &Client, name: &str) -> u16 {
+        let group = &self.groups[1];
+        let note = json!({"apiVersion": format!("{group}/v1"), "kind": "Note", "metadata": {"name": name}});
+        server.post(&format!("/apis/{group}/v1/namespaces/{}/notes", self.namespace), &note).code
+    }
+}
+
+fn named(name: &str) -> Value {
+    json!({"metadata": {"name": name}})
+}
+
+/// One test, since the controller that it ends with would rewrite the quotas of any other.
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn quotas_count_objects() {
+    let mut twins = Twins::start_with_mutating_policies();
+    for check in [as_kube_apiserver_does, until_the_controller_has_counted, across_replicas, with_the_controller] {
+        twins.namespace = twins.plane.namespace();
+        check(&twins);
+    }
+}
+
+fn as_kube_apiserver_does(twins: &Twins) {
+    twins.quota("loose", "2k", Some("999"));
+    twins.quota("tight", "3", Some("0"));
+    twins.policy("refused", json!({"validations": [{"expression": "false"}]}), json!({}));
+    twins.settle();
+    twins.settle_quotas();
+    let refused = json!({"metadata": {"name": "r", "labels": {"refused": "yes"}}});
+    for (method, path, body, code, used) in [
+        ("POST", "v1/notes?dryRun=All", named("a"), 201, "0"),
+        ("POST", "v1/notes", json!({"metadata": {"name": "i"}, "spec": {"colour": 7}}), 422, "0"),
+        ("POST", "v1/notes", refused, 422, "0"),
+        ("POST", "v1/notes", named("a"), 201, "1"),
+        ("POST", "v2/notes", named("a"), 409, "2"),
+        ("APPLY", "v1/notes/b?fieldManager=me", named("b"), 201, "3"),
+        ("POST", "v1/notes", named("c"), 403, "3"),
+        ("POST", "v1/notes?dryRun=All", named("c"), 403, "3"),
+        ("APPLY", "v1/notes/c?fieldManager=me", named("c"), 403, "3"),
+        ("PATCH", "v1/notes/a", json!({"spec": {"x": 1}}), 200, "3"),
+        ("DELETE", "v1/notes/a", json!({}), 200, "3"),
+    ] {
+        assert_eq!(twins.same(method, path, &body)["code"], code, "{method} {path} {body}");
+        assert_eq!(twins.used("tight"), used, "{method} {path} {body}");
+    }
+    assert_eq!(twins.used("loose"), "1002");
+}
+
+fn until_the_controller_has_counted(twins: &Twins) {
+    let unseen = json!({"metadata": {"name": "unseen"}, "spec": {"hard": twins.counts("0")}});
+    twins.plane.admin.post(&twins.quota_path(""), &unseen).ok();
+    twins.settle_quotas();
+    assert_eq!(twins.same("POST", "v1/notes", &named("a"))["code"], 201);
+    twins.quota("uncounted", "5", None);
+    eventually("the quota is seen", || {
+        twins.send(0, "admin", "POST", "v1/notes?dryRun=All", &named("b"))["code"] == 403
+    });
+    assert!(message(&twins.same("POST", "v1/notes", &named("b"))).contains("status unknown for quota"));
+}
+
+fn across_replicas(twins: &Twins) {
+    twins.quota("loose", "100", Some("0"));
+    twins.quota("tight", "25", Some("0"));
+    twins.settle_quotas();
+    let other = twins.plane.serve(binary(), &["--store=memory", &twins.crd_flag]);
+    let codes: Vec<u16> = thread::scope(|scope| {
+        let writers = (0..20).map(|writer| {
+            let server = if writer % 2 == 0 { &twins.server.admin } else { &other.admin };
+            scope.spawn(move || [0, 1, 2].map(|n| twins.create_through(server, &format!("n-{writer}-{n}"))))
+        });
+        writers.collect::<Vec<_>>().into_iter().flat_map(|writer| writer.join().unwrap()).collect()
+    });
+    let count = |code| codes.iter().filter(|it| **it == code).count();
+    assert_eq!((count(201), count(403)), (25, 35));
+    assert_eq!(twins.used("tight"), "25");
+}
+
+fn with_the_controller(twins: &Twins) {
+    let _registered = twins.plane.register(&twins.server);
+    let _controller = twins.plane.controllers("resourcequota");
+    let create = |name| twins.create_through(&twins.plane.admin, name);
+    assert_eq!(create("earlier"), 201);
+    let quota = json!({"metadata": {"name": "two"}, "spec": {"hard": twins.counts("2")}});
+    twins.plane.admin.post(&twins.quota_path(""), &quota).ok();
+    eventually("the controller counts", || twins.used("two") == "1");
+    assert_eq!([create("a"), create("b")], [201, 403]);
+    twins.send(1, "admin", "DELETE", "v1/notes/a", &json!({}));
+    eventually("a deletion makes room", || create("b") == 201);
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn a_server_without_the_rights_works_and_says_what_it_skips() {
+    let twins = Twins::start();
+    let (plane, namespace) = (twins.plane, &twins.namespace);
+    plane.admin.post(&format!("/api/v1/namespaces/{namespace}/serviceaccounts"), &named(SERVER_USER)).ok();
+    let user = format!("system:serviceaccount:{namespace}:{SERVER_USER}");
+    plane.bind(&user, Some("kube-system"), "Role", "extension-apiserver-authentication-reader");
+    plane.bind(&user, None, "ClusterRole", "system:auth-delegator");
+    let older = [
+        "customresourcedefinitions",
+        "mutatingwebhookconfigurations",
+        "namespaces",
+        "validatingadmissionpolicies",
+        "validatingadmissionpolicybindings",
+        "validatingwebhookconfigurations",
+    ];
+    plane.grant(&user, None, json!([{"apiGroups": ["*"], "resources": older, "verbs": ["get", "list", "watch"]}]));
+    twins.quota("one", "1", Some("0"));
+    let kubeconfig = format!("--kubeconfig={}", plane.service_account_kubeconfig(namespace, SERVER_USER).display());
+    let flags = ["--store=memory", &twins.crd_flag, &kubeconfig];
+
+    let server = plane.serve(binary(), &flags);
+    assert_eq!(["a", "b"].map(|name| twins.create_through(&server.admin, name)), [201, 201]);
+    for plugin in ["ResourceQuota", "MutatingAdmissionPolicy"] {
+        eventually("the gap is logged", || server.log().contains(&format!("{plugin} is not enforced")));
+    }
+
+    let port = free_port();
+    let mut command = plane.serve_command(binary(), port, &flags);
+    let insisting = command.arg("--enable-admission-plugins=ResourceQuota,MutatingAdmissionPolicy");
+    let mut insisting = Process::spawn(insisting);
+    let client = Client::new(port, &plane.serving_ca.cert);
+    eventually("the cure is logged", || insisting.log().contains("--disable-admission-plugins=ResourceQuota"));
+    insisting.wait_until(|| client.code("/livez") == 200);
+    assert_eq!(client.code("/readyz"), 500);
+
+    // What `manifests` grants is enough, on a cluster that has no MutatingAdmissionPolicy too.
+    let mut manifests = std::process::Command::new(binary());
+    let printed = manifests.args(["manifests", "--image=i", "--store=memory", &twins.crd_flag]).output().unwrap();
+    let objects: Vec<Value> = serde_saphyr::from_multiple(str::from_utf8(&printed.stdout).unwrap()).unwrap();
+    let role = objects.iter().find(|object| object["kind"] == "ClusterRole").expect("a ClusterRole");
+    plane.grant(&user, None, role["rules"].clone());
+    insisting.wait_until(|| client.code("/readyz") == 200);
+    let mut names = (0..).map(|n| format!("n-{n}"));
+    eventually("the quota applies", || twins.create_through(&server.admin, &names.next().unwrap()) == 403);
+    assert_eq!(twins.used("one"), "1");
+}
