@@ -31,7 +31,7 @@ pub(super) struct Filter {
 impl Filter {
     pub(super) fn new(call: Call<'_>, labels: &LabelSelector, fields: &FieldSelector) -> Result<Self> {
         let (mut identity, mut content) = (Vec::new(), Vec::new());
-        for requirement in fields.requirements() {
+        for requirement in fields.merged().requirements() {
             let among = |fields: &[String]| fields.iter().any(|field| field == requirement.field());
             match requirement.field() {
                 "metadata.name" => identity.push(requirement.clone()),

@@ -125,6 +125,7 @@ impl Call<'_> {
         let room = self.room_for(stored.as_ref(), body_weight).await?;
         let Some(stored) = stored else { return Ok((room, None)) };
         let mut value = self.endpoint.to_value(&stored, self.version).await?;
+        work::check_deadline()?;
         self.ensure_namespace(&mut value)?;
         Ok((room, Some(Live { stored, value })))
     }

@@ -1,9 +1,7 @@
 use std::fmt;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
-
 use crate::{
-    Server, ServerBuilder, ServerConfig, ServerError, User,
+    Server, ServerBuilder, ServerConfig, ServerError, User, cluster,
     server::{CommonOptions, Mode, Standalone},
 };
 
@@ -39,8 +37,7 @@ impl TestServer {
         let standalone = Standalone::new(0)?;
         let config = ServerConfig { mode: Mode::Standalone(standalone.clone()), common: CommonOptions::in_memory()? };
         let server = builder.start(config).await?;
-        let admin =
-            connect(standalone.kubeconfig(server.address(), User::new("admin").with_group("system:masters"))?).await?;
+        let admin = connect(standalone.kubeconfig(server.address(), User::new("admin").with_group("system:masters"))?)?;
         Ok(Self { server, standalone, admin })
     }
 
@@ -51,7 +48,7 @@ impl TestServer {
 
     /// A client for any other user.
     pub async fn client_as(&self, user: User) -> Result<kube::Client, ServerError> {
-        connect(self.standalone.kubeconfig(self.server.address(), user)?).await
+        connect(self.standalone.kubeconfig(self.server.address(), user)?)
     }
 
     /// The text of a kubeconfig for `user`, for kubectl and other programs.
@@ -60,15 +57,9 @@ impl TestServer {
     }
 }
 
-async fn connect(kubeconfig: serde_json::Value) -> Result<kube::Client, ServerError> {
-    let connecting = async {
-        let kubeconfig: Kubeconfig = serde_json::from_value(kubeconfig)?;
-        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-        // The environment's proxy is not for loopback.
-        config.proxy_url = None;
-        Ok::<_, crate::BoxError>(kube::Client::try_from(config)?)
-    };
-    connecting.await.map_err(|error| ServerError::caused_by("cannot make a client", error))
+fn connect(kubeconfig: serde_json::Value) -> Result<kube::Client, ServerError> {
+    let config = serde_json::from_value(kubeconfig).map_err(Into::into).and_then(cluster::current_context);
+    cluster::client(config.map_err(|error| ServerError::caused_by("cannot make a client", error))?)
 }
 
 impl fmt::Debug for TestServer {

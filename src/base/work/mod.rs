@@ -25,7 +25,7 @@ use std::{
 
 use foldhash::{HashMap, fast::RandomState};
 pub(crate) use memory::{Room, room_for_body, room_for_trees, tree_bytes};
-pub(crate) use pacer::{Pacer, aside_if_large, aside_once_slow};
+pub(crate) use pacer::{Pacer, aside_if_large, aside_once_slow, begin_aside};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

@@ -10,6 +10,7 @@
 
 use std::{
     cell::Cell,
+    pin::Pin,
     sync::{
         Arc, LazyLock,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -118,6 +119,18 @@ pub(crate) fn aside_if_large<T>(bytes: usize, compute: impl FnOnce() -> T) -> T 
 /// For one of many steps whose cost cannot be foreseen.
 pub(crate) fn aside_once_slow<T>(compute: impl FnOnce() -> T) -> T {
     if BEGAN.get().is_some_and(|began| began.elapsed() > SLOW_POLL) { step_aside(compute) } else { compute() }
+}
+
+/// Gives `serving` its first poll aside. It is for what is slow before the user is known, so all callers share its lanes.
+pub(crate) async fn begin_aside<T>(mut serving: Pin<Box<impl Future<Output = T>>>) -> T {
+    static SHARED_LANES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*LANES));
+    let lane = SHARED_LANES.acquire().await;
+    let first = std::future::poll_fn(|cx| Poll::Ready(aside(|| serving.as_mut().poll(cx)))).await;
+    drop(lane);
+    match first {
+        Poll::Ready(served) => served,
+        Poll::Pending => serving.await,
+    }
 }
 
 /// Completes in a poll that runs aside. The request must have a reason to be moved.

@@ -44,7 +44,11 @@ async fn each_kind_of_long_computing_leaves_the_worker_free() {
         wait_for_another_task();
         Ok(())
     });
-    for request in [large_object, large_text, many_steps, slow_polls] {
+    let unknown_user = tokio::spawn(begin_aside(Box::pin(async {
+        wait_for_another_task();
+        Ok(())
+    })));
+    for request in [large_object, large_text, many_steps, slow_polls, unknown_user] {
         request.await.unwrap().unwrap();
     }
 }

@@ -11,8 +11,12 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
+use axum::body::Body;
+use futures::{FutureExt, future::BoxFuture};
+use http::{Request, Response};
+use http_body_util::Either;
 use hyper::{
+    body::Incoming,
     server::conn::{http1, http2},
     service::service_fn,
 };
@@ -24,8 +28,8 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{corked::Corked, on_wake::poll_on_wake, socket::Socket, stalls::Sender};
-use crate::{cluster::Peer, http::Handler};
+use super::{corked::Corked, on_wake::poll_on_wake, socket::Socket, stalls::Sender, streamed::Streamed};
+use crate::{base::work, cluster::Peer, http::Handler};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(32);
@@ -35,6 +39,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_HEADER_BYTES: u32 = 1024 * 1024;
 /// The front proxy sends one header for each of the user's groups.
 const MAX_HEADERS: usize = 2048;
+/// Selectors are parsed before the caller is known, and this much of them takes a noticeable time.
+const LONG_QUERY_BYTES: usize = 2048;
 const MAX_STREAMS: u32 = 1000;
 /// How much of a body may arrive before its request reads it, as in kube-apiserver.
 const STREAM_WINDOW_BYTES: u32 = 256 * 1024;
@@ -99,10 +105,7 @@ async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>, s
 }
 
 async fn serve_http2(stream: Corked<Tls>, connection: &Arc<Connection>, handler: &Arc<Handler>) -> io::Result<()> {
-    let service = service_fn(|request| {
-        connection.used.store(true, Relaxed);
-        Box::pin(handler.clone().handle(request, connection.clone()).map(Ok::<_, Infallible>))
-    });
+    let service = service_fn(|request| begin(request, connection, handler).map(Ok::<_, Infallible>));
     let mut builder = http2::Builder::new(Streams);
     builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
     builder.max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(MAX_STREAMS);
@@ -111,7 +114,7 @@ async fn serve_http2(stream: Corked<Tls>, connection: &Arc<Connection>, handler:
     builder.initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS);
     if handler.access.authentication.is_front_proxy(&connection.peer) {
         // hyper closes a connection on which many streams are reset. On this one, that would let any client
-        // end everyone's requests, by cancelling its own or by sending what HTTP/2 cannot carry.
+        // end everyone's requests, by cancelling its own or by going on with uploads that were refused.
         builder.max_pending_accept_reset_streams(usize::MAX).max_local_error_reset_streams(None);
     } else {
         builder.max_pending_accept_reset_streams(MAX_STREAMS as usize);
@@ -121,16 +124,24 @@ async fn serve_http2(stream: Corked<Tls>, connection: &Arc<Connection>, handler:
 }
 
 async fn serve_http1(stream: Tls, connection: &Arc<Connection>, handler: &Arc<Handler>) {
-    let service = service_fn(|request| {
-        connection.used.store(true, Relaxed);
-        Box::pin(handler.clone().handle(request, connection.clone()).map(Ok::<_, Infallible>))
-    });
+    let service = service_fn(|request| begin(request, connection, handler).map(Ok::<_, Infallible>));
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     builder.max_header_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS);
     builder.max_buf_size(MAX_HEADER_BYTES as usize);
     let serving = Box::pin(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
     drive(serving, http1::UpgradeableConnection::graceful_shutdown, connection, handler).await;
+}
+
+fn begin(
+    request: Request<Incoming>,
+    connection: &Arc<Connection>,
+    handler: &Arc<Handler>,
+) -> BoxFuture<'static, Response<Either<Body, Streamed>>> {
+    connection.used.store(true, Relaxed);
+    let is_long = request.uri().query().is_some_and(|query| query.len() > LONG_QUERY_BYTES);
+    let serving = Box::pin(handler.clone().handle(request, connection.clone()));
+    if is_long { Box::pin(work::begin_aside(serving)) } else { serving }
 }
 
 /// Runs a connection until its client closes it, it has been idle too long, or the server shuts down.

@@ -1,4 +1,8 @@
-use std::{fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use crate::base::error::{Error, Result};
 
@@ -20,6 +24,8 @@ pub struct FieldRequirement {
     field: String,
     value: String,
     negated: bool,
+    /// More values that are refused. Only [`FieldSelector::merged`] gives any.
+    also_not: BTreeSet<String>,
 }
 
 impl FieldSelector {
@@ -40,11 +46,36 @@ impl FieldSelector {
 
     /// Also requires that `field` equal `value`.
     pub(crate) fn require(&mut self, field: &str, value: &str) {
-        self.0.push(FieldRequirement { field: field.into(), value: value.into(), negated: false });
+        self.0.push(FieldRequirement::new(field, value, false));
+    }
+
+    /// A selector that matches the same objects, with at most three requirements on a field however long this one is.
+    /// It is only for matching: do not print it, or show it to a Store.
+    pub(crate) fn merged(&self) -> Self {
+        let mut values = BTreeMap::<(&str, bool), BTreeSet<&str>>::new();
+        for requirement in &self.0 {
+            values.entry((&requirement.field, requirement.negated)).or_default().insert(&requirement.value);
+        }
+        let mut merged = Vec::new();
+        for ((field, negated), values) in values {
+            let mut values = values.into_iter();
+            if !negated {
+                // Two different values rule out every object already.
+                merged.extend(values.take(2).map(|value| FieldRequirement::new(field, value, false)));
+            } else if let Some(first) = values.next() {
+                let also_not = values.map(String::from).collect();
+                merged.push(FieldRequirement { also_not, ..FieldRequirement::new(field, first, true) });
+            }
+        }
+        Self(merged)
     }
 }
 
 impl FieldRequirement {
+    fn new(field: &str, value: &str, negated: bool) -> Self {
+        Self { field: field.into(), value: value.into(), negated, also_not: BTreeSet::new() }
+    }
+
     /// Such as `metadata.name`.
     pub fn field(&self) -> &str {
         &self.field
@@ -62,7 +93,7 @@ impl FieldRequirement {
 
     /// Whether a field that holds `actual` is selected.
     pub fn matches(&self, actual: &str) -> bool {
-        (actual == self.value) != self.negated
+        (actual == self.value) != self.negated && !self.also_not.contains(actual)
     }
 
     fn parse(term: &str) -> Result<Self, String> {
@@ -79,7 +110,7 @@ impl FieldRequirement {
                 c => c,
             });
         }
-        Ok(Self { field: field.into(), value, negated })
+        Ok(Self::new(field, &value, negated))
     }
 }
 
@@ -106,7 +137,7 @@ impl FromStr for FieldSelector {
 
 impl fmt::Display for FieldSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (n, FieldRequirement { field, value, negated }) in self.0.iter().enumerate() {
+        for (n, FieldRequirement { field, value, negated, .. }) in self.0.iter().enumerate() {
             write!(f, "{}{field}{}", if n == 0 { "" } else { "," }, if *negated { "!=" } else { "=" })?;
             for c in value.chars() {
                 write!(f, "{}{c}", if ESCAPED.contains(&c) { "\\" } else { "" })?;
@@ -127,6 +158,21 @@ mod tests {
         assert_eq!(terms, [("a", false, "1"), ("b", true, r"x,y=\"), ("c", false, "")]);
         for text in ["a", "a=b=c", r"a=\x", r"a=\"] {
             assert_eq!(text.parse::<FieldSelector>().unwrap_err().code(), 400, "{text}");
+        }
+    }
+
+    #[test]
+    fn merging_changes_no_match() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let terms = (0..5).filter_map(|_| random.choice(["f=a", "f=b", "f=c", "f!=a", "f!=b", "f!=", "f!=x"]));
+            let selector: FieldSelector = terms.collect::<Vec<_>>().join(",").parse().unwrap();
+            let merged = selector.merged();
+            assert!(merged.0.len() <= 3);
+            for actual in ["a", "b", "c", "d", ""] {
+                let selects = |selector: &FieldSelector| selector.0.iter().all(|it| it.matches(actual));
+                assert_eq!(selects(&merged), selects(&selector), "{selector} on {actual}");
+            }
         }
     }
 
