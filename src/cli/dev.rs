@@ -76,6 +76,10 @@ fn suggestions(server: &ServerBuilder, kubeconfig: &Path) -> String {
     let token = r#"{"apiVersion":"delegate.example.com/v1","kind":"Token","metadata":{"generateName":"demo-"},"spec":{"description":"demo"}}"#;
     let mut lines = format!("  {kubectl} api-resources\n  echo '{token}' | {kubectl} create -o yaml -f -\n");
     for endpoint in server.resources.iter().flatten().map(|registration| &registration.endpoint) {
+        // kubectl does not know a resource that has only subresources.
+        if endpoint.verbs.iter().next().is_none() {
+            continue;
+        }
         let has = |verb| endpoint.verbs.contains(verb);
         let (command, rest) = if has(Verb::List) {
             ("get", "")

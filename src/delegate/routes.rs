@@ -6,7 +6,6 @@ use futures::FutureExt;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::{api::GetParams, core::NamespaceResourceScope};
 use parking_lot::Mutex;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -146,10 +145,7 @@ struct InCluster(kube::Client);
 
 impl<T: Object + kube::Resource<DynamicType = ()>> Store<T> for InCluster {
     async fn get(&self, ctx: &Context, name: &str) -> Result<T> {
-        // Both come from the caller, and kube puts them into a URL as they are.
-        let escape = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
-        let collection = T::url_path(&(), ctx.namespace().map(escape).as_deref());
-        let request = kube::core::Request::new(collection).get(&escape(name), &GetParams::default());
+        let request = kube::core::Request::new(T::url_path(&(), ctx.namespace())).get(name, &GetParams::default());
         self.0.request(request.map_err(Error::internal)?).await.map_err(Error::from_cluster)
     }
 }

@@ -1,11 +1,13 @@
-//! The limits of routes, on subresources of one of Kubernetes' own kinds.
+//! The limits and admission of routes, on subresources of Kubernetes' own kinds.
 
 use std::{
+    collections::BTreeMap,
     io::{Read, Write},
     sync::Arc,
     time::Duration,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_delegate::{
     Delegate, Server,
@@ -14,7 +16,7 @@ use kube_delegate::{
         futures::{StreamExt, stream},
     },
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     embedded,
@@ -85,4 +87,56 @@ async fn streams_are_counted_outlive_the_request_timeout_and_end_with_the_server
     assert_eq!(log.next(), None);
     stopping.await.unwrap().unwrap();
     assert_eq!(Arc::strong_count(&alive), 1);
+}
+
+/// A mutating webhook that sets the parameter `seen`, and moves the trailing path to the parameter `to`.
+async fn redirect(request: Request) -> kube_delegate::Result<Response> {
+    let review: Value = request.json().await?;
+    let asked = &review["request"];
+    let options = &asked["object"];
+    let seen = [&asked["operation"], &asked["kind"]["kind"], &options["path"]].map(|it| it.as_str().unwrap()).join(" ");
+    let patch = json!([
+        {"op": "add", "path": "/seen", "value": seen},
+        {"op": "replace", "path": "/path", "value": options["to"]},
+    ]);
+    let patch = BASE64_STANDARD.encode(patch.to_string());
+    let response = json!({"uid": asked["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
+    Response::json(&json!({"apiVersion": review["apiVersion"], "kind": "AdmissionReview", "response": response}))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a control plane; use tests/run"]
+async fn a_handler_is_given_what_admission_made_of_its_options() {
+    const GROUP: &str = "options.example.com";
+    let plane = ControlPlane::shared();
+    let builder = Server::builder().route(Route::post("/redirect"), |_, request| redirect(request));
+    let maps = Delegate::<ConfigMap>::subresources_only(&format!("{GROUP}/v1"), builder.client());
+    let show = Route::get("show").with_trailing_path();
+    let maps = maps.subresource(show, |_, _, request: Request<BTreeMap<String, String>>| async move {
+        Response::json(&json!({"query": request.query(), "path": request.trailing_path()}))
+    });
+    let flag = "--authorization-always-allow-paths=/readyz,/redirect";
+    let (server, admin) = embedded::start(builder.resource(maps), &[flag]).await.unwrap();
+
+    let namespace = plane.namespace();
+    plane.admin.post(&format!("/api/v1/namespaces/{namespace}/configmaps"), &json!({"metadata": {"name": "a"}})).ok();
+    let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]});
+    plane.grant(SERVER_USER, Some(&namespace), json!([rule]));
+    let webhook = json!({
+        "name": GROUP, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "rules": [{"apiGroups": [GROUP], "apiVersions": ["v1"], "resources": ["*/show"], "operations": ["CONNECT"]}],
+        "clientConfig": {
+            "url": format!("https://127.0.0.1:{}/redirect", server.address().port()),
+            "caBundle": BASE64_STANDARD.encode(&plane.serving_ca.cert),
+        },
+    });
+    let configurations = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+    plane.admin.post(configurations, &json!({"metadata": {"name": GROUP}, "webhooks": [webhook]})).ok();
+
+    let show = format!("/apis/{GROUP}/v1/namespaces/{namespace}/configmaps/a/show/asked");
+    eventually("the webhook applies", || admin.get(&format!("{show}?to=/given")).json()["path"] == "given");
+    let query = json!({"to": "/given", "seen": "CONNECT ConfigMapShowOptions /asked"});
+    assert_eq!(admin.get(&format!("{show}?to=/given")).ok()["query"], query);
+    assert_eq!(admin.code(&format!("{show}?to=/../out")), 400);
+    plane.admin.delete(&format!("{configurations}/{GROUP}")).ok();
 }

@@ -100,7 +100,8 @@ fn a_stalled_watcher_is_ended_and_delays_nobody() {
     let api = Api::<Note>::all(running.server.client());
     let stalled = running.runtime.block_on(api.watch(&WatchParams::default(), "0")).unwrap().boxed();
     let stalled_http1 = admin.pipeline(&[format!("{path} HTTP/1.1")]);
-    eventually("the watches to open", || open_watches(admin) == 3);
+    let stalled_websocket = admin.websocket(&path);
+    eventually("the watches to open", || open_watches(admin) == 4);
     for n in 0..24 {
         let mut big = note(&format!("n{n}"), json!({}));
         big["spec"]["text"] = json!("x".repeat(1 << 20));
@@ -110,7 +111,7 @@ fn a_stalled_watcher_is_ended_and_delays_nobody() {
     eventually("the stalled watches to end", || open_watches(admin) == 1);
     admin.delete(&format!("{NOTES}/n0")).ok();
     assert_eq!(next(&mut reading, 1), ["DELETED n0"]);
-    drop((stalled, stalled_http1));
+    drop((stalled, stalled_http1, stalled_websocket));
 }
 
 #[test]

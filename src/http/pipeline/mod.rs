@@ -121,7 +121,13 @@ impl Handler {
         record.describe(&request, &catalogue.resources);
         token_moved?;
 
-        let deadline = record.started + self.limits.request_timeout(&request.query)?;
+        let own_route = self.own_route(&request, &catalogue.resources);
+        // A route's query is its own, a parameter named `timeout` included.
+        let timeout = match own_route {
+            Some(_) => self.limits.max_request_time(),
+            None => self.limits.request_timeout(&request.query)?,
+        };
+        let deadline = record.started + timeout;
         // A watch has this long to begin, and then a timeout of its own.
         record.deadline = Some(deadline).filter(|_| request.info.verb != Some(Verb::Watch));
 
@@ -133,7 +139,7 @@ impl Handler {
         };
         let (caller, ctx) = timeout_at(deadline, entering).await.map_err(|_| timed_out())??;
         let call = Authorized { request, body, caller, ctx, work: record.work.clone() };
-        if let Some(route) = self.own_route(&call.request, &catalogue.resources) {
+        if let Some(route) = own_route {
             return Ok(Answer::Reply(Box::pin(self.serve_own_route(route, call, deadline, record)).await));
         }
         let route = self.route(&call.request, &catalogue.resources)?;

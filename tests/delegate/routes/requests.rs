@@ -39,7 +39,7 @@ async fn text(_: Context, note: Note, _: Request) -> Result<Response> {
 fn a_handler_is_given_the_method_query_path_and_body() {
     let running = serve(notes().subresource(Route::any("show").with_trailing_path(), |ctx, _, it| show(ctx, it)));
     let admin = &running.admin;
-    let reply = admin.send("PATCH", &at("show/x%20y//z/?times=3&kind=a&kind=b&other=1"), "image/png", "raw");
+    let reply = admin.send("PATCH", &at("show/x%20y//z/?times=3&kind=a&kind=b&timeout=1"), "image/png", "raw");
     let expected = json!({
         "verb": "patch", "method": "PATCH", "path": "x y//z/", "times": 3, "kind": ["a", "b"],
         "authorization": false, "body": "raw",
