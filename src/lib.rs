@@ -47,8 +47,9 @@
 //! | Add hooks, columns, actions and conversion | [`Delegate`] |
 //! | Serve logs, consoles, uploads and proxies | [`route`] |
 //! | Serve a CRD manifest, or several versions | [`Definition`] and [`Encoded`] |
+//! | Serve a type that has no CRD, or names known only at run time | [`DefinitionBuilder`] and [`Lookup`] |
 //! | Add flags, rights, start-up hooks and periodic tasks | [`ServerBuilder`] |
-//! | Run inside a program with its own command line | [`ServerConfig`] and [`Server`] |
+//! | Run inside a program with its own command line | [`Command`], [`ServerConfig`] and [`Server`] |
 //! | Decide who is calling, and what they may do | [`Authenticator`] and [`Authorizer`] |
 //! | Test with no cluster | [`testing`] |
 //!
@@ -116,7 +117,8 @@ mod tokens;
 
 pub use api::auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
 pub use api::context::Context;
-pub use api::definition::Definition;
+pub use api::definition::{Definition, DefinitionBuilder};
+pub use api::lookup::{Arguments, LookupName};
 pub use api::route;
 pub use api::store::{Capability, IntoList, List, ListOptions, Store, Verb, WatchOptions};
 pub use api::table::Column;
@@ -125,7 +127,8 @@ pub use base::duration::parse as parse_duration;
 pub use base::error::{BoxError, Error, Result, ServerError};
 pub use base::object::{Encoded, Object};
 pub use clap;
-pub use delegate::{Collection, Delegate, Stored};
+pub use cli::embedded::Command;
+pub use delegate::{Collection, Delegate, Lookup, Stored};
 pub use k8s_openapi;
 pub use kube;
 pub use projection::Projection;
@@ -139,4 +142,6 @@ pub use storage::Storage;
 /// The manual's Rust code is compiled with the doctests.
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/writing-a-store.md"))]
+#[doc = include_str!("../docs/other-kinds.md")]
+#[doc = include_str!("../docs/embedding.md")]
 struct Manual;

@@ -142,6 +142,23 @@ impl Context {
         if decision.is_allowed() { Ok(()) } else { Err(attributes.refusal(&self.user, &decision)) }
     }
 
+    /// Whether the caller has the request's verb on every resource of every group, in the request's namespace.
+    /// Cluster administrators do, and so do the garbage collector and the namespace controller.
+    ///
+    /// A Store must hide nothing from such a caller: the garbage collector deletes what an object owns
+    /// if it cannot find the object. [`Delegate::visible_to`](crate::Delegate::visible_to) asks this for you.
+    ///
+    /// ```
+    /// # async fn example(ctx: &kube_delegate::Context) -> kube_delegate::Result<()> {
+    /// // For `WHERE $1 IS NULL OR owner = $1`.
+    /// let owner = if ctx.may_see_everything().await? { None } else { Some(&ctx.user().name) };
+    /// # Ok(()) }
+    /// ```
+    pub async fn may_see_everything(&self) -> Result<bool> {
+        let everything = Attributes::new(self.attributes.verb(), "*", "*").in_namespace(self.attributes.namespace());
+        Ok(self.authorize(&everything).await?.is_allowed())
+    }
+
     /// Sends a warning with the reply, which kubectl prints. Repeats, and any past 4 KiB, are dropped.
     pub fn warn(&self, message: impl Into<String>) {
         let mut message: String = message.into().replace(char::is_control, " ");

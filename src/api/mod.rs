@@ -4,6 +4,8 @@ pub(crate) mod admission;
 pub(crate) mod auth;
 pub(crate) mod context;
 pub(crate) mod definition;
+mod forward;
+pub(crate) mod lookup;
 pub mod route;
 pub(crate) mod store;
 pub(crate) mod table;

@@ -23,11 +23,14 @@ use std::{
     task::{self, Poll},
 };
 
-use futures::{Stream, StreamExt, future::ready, stream::BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::base::error::{Error, Result};
+use crate::base::{
+    error::{Error, Result},
+    object::Encoded,
+};
 
 /// One change. Its object carries the resourceVersion of that change.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -120,6 +123,27 @@ impl<T: Send + 'static> Watch<T> {
     /// Ends the watch, as dropping it does. Closing again does nothing.
     pub fn close(&mut self) {
         (self.events, self.progress) = (futures::stream::empty().boxed(), None);
+    }
+}
+
+impl Watch<Encoded> {
+    /// As [`filter`](Self::filter), for a test whose answer an update can change.
+    pub(crate) fn narrowed(self, keep: impl Fn(&Encoded) -> Result<bool> + Send + 'static) -> Self {
+        Self { events: self.events.try_filter_map(move |event| ready(event.narrowed(&keep))).boxed(), ..self }
+    }
+}
+
+impl Event<Encoded> {
+    fn narrowed(self, keep: impl Fn(&Encoded) -> Result<bool>) -> Result<Option<Self>> {
+        let is_kept = self.object().map_or(Ok(true), &keep)?;
+        let Self::Changed { old, new } = self else { return Ok(is_kept.then_some(self)) };
+        Ok(match (keep(&old)?, is_kept) {
+            (true, true) => Some(Self::Changed { old, new }),
+            (false, true) => Some(Self::Added(new)),
+            // It leaves with its old content and the new version.
+            (true, false) => Some(Self::Deleted(old.with_resource_version(new.resource_version().unwrap_or_default()))),
+            (false, false) => None,
+        })
     }
 }
 

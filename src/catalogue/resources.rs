@@ -9,6 +9,7 @@ use crate::{
     api::{
         auth::Attributes,
         definition::Version,
+        lookup::ANY_NAME,
         table::{Computed, Table},
     },
     base::object::Encoded,
@@ -46,6 +47,7 @@ impl Resources {
     /// The resource, if it has the subresource too.
     pub(crate) fn find(&self, request: &Attributes) -> Option<&Arc<ServedResource>> {
         self.parent(request).filter(|resource| match request.subresource() {
+            _ if resource.endpoint.lookup.is_some() => true,
             "" => true,
             "status" => resource.version.status,
             "scale" => resource.version.scale.is_some(),
@@ -53,9 +55,13 @@ impl Resources {
         })
     }
 
-    /// The resource, whatever the subresource.
+    /// The resource, whatever the subresource, or else its group version's Lookup.
     pub(crate) fn parent(&self, request: &Attributes) -> Option<&Arc<ServedResource>> {
-        let mut same_name = self.0.get(request.resource())?.iter();
+        self.named(request.resource(), request).or_else(|| self.named(ANY_NAME, request))
+    }
+
+    fn named(&self, plural: &str, request: &Attributes) -> Option<&Arc<ServedResource>> {
+        let mut same_name = self.0.get(plural)?.iter();
         same_name.find(|it| it.version.name == request.version && it.endpoint.definition.group == request.group)
     }
 }

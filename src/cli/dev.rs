@@ -28,6 +28,10 @@ pub(super) struct DevOptions {
     /// The port to listen on, at 127.0.0.1; 0 picks a free one
     #[arg(long, value_name = "PORT", default_value_t = 8443)]
     secure_port: u16,
+
+    /// A cluster for the program's own Stores and tasks to use, with this file's rights [default: none]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
 }
 
 impl DevOptions {
@@ -44,6 +48,15 @@ impl DevOptions {
         common
             .store
             .get_or_insert_with(|| if cfg!(feature = "sqlite") { default_store(&self.dir) } else { "memory".into() });
+
+        if let Some(cluster) = &self.kubeconfig {
+            if fs::canonicalize(cluster)
+                .is_ok_and(|cluster| fs::canonicalize(&kubeconfig).is_ok_and(|ours| ours == cluster))
+            {
+                return Err(ServerError::new("--kubeconfig names the file that `dev` writes; choose another --dir"));
+            }
+            server.connect_client(cluster).await?;
+        }
 
         let suggestions = suggestions(&server, &kubeconfig);
         let credentials_file = self.dir.join("credentials.json");
@@ -76,6 +89,10 @@ fn suggestions(server: &ServerBuilder, kubeconfig: &Path) -> String {
     let token = r#"{"apiVersion":"delegate.example.com/v1","kind":"Token","metadata":{"generateName":"demo-"},"spec":{"description":"demo"}}"#;
     let mut lines = format!("  {kubectl} api-resources\n  echo '{token}' | {kubectl} create -o yaml -f -\n");
     for endpoint in server.resources.iter().flatten().map(|registration| &registration.endpoint) {
+        if endpoint.lookup.is_some() {
+            lines += &format!("  {kubectl} get --raw /apis/{}\n", endpoint.definition.storage.api_version);
+            continue;
+        }
         // kubectl does not know a resource that has only subresources.
         if endpoint.verbs.iter().next().is_none() {
             continue;

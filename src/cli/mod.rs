@@ -1,6 +1,7 @@
 //! The commands and flags that every server gets.
 
 mod dev;
+pub(crate) mod embedded;
 mod export;
 mod import;
 mod logging;
@@ -65,8 +66,12 @@ impl ServerBuilder {
     /// Reads the command line and does as it says. A server runs until SIGTERM or Ctrl-C, and then drains.
     ///
     /// Logging to standard error is set up too, unless the program has installed a `tracing` subscriber.
-    pub async fn run(mut self) -> Result<(), ServerError> {
+    pub async fn run(self) -> Result<(), ServerError> {
         let matches = self.matches()?;
+        self.run_matches(matches).await
+    }
+
+    async fn run_matches(mut self, matches: clap::ArgMatches) -> Result<(), ServerError> {
         match Cli::from_arg_matches(&matches).map_err(ServerError::usage)?.command {
             Command::Manifests(command) => command.print(self, &matches),
             Command::Import(command) => command.run(self).await,

@@ -51,7 +51,7 @@ impl Storage {
     }
 
     pub(crate) fn endpoint(&self, definition: Definition) -> Endpoint {
-        let backend = Box::new(Erased::new(self.raw(&definition.name())));
+        let backend = Box::new(Erased::new(self.raw(&definition.name()), &definition));
         let mut endpoint = Endpoint::new(definition, backend, Verb::ALL.into_iter().collect());
         endpoint.capabilities = [&GUARANTEES[..], &[Capability::KeepsOldSchemas]].concat();
         endpoint.create_on_update = false;
@@ -77,17 +77,22 @@ impl Storage {
 /// use kube_delegate::{Context, List, ListOptions, Result, Store, Stored};
 /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
 /// # #[kube(group = "demo.example.com", version = "v1", kind = "Note")]
-/// # struct NoteSpec { owner: String }
+/// # struct NoteSpec { text: String }
 ///
-/// struct OwnNotes(Stored<Note>);
+/// struct LoudNotes(Stored<Note>);
 ///
-/// impl Store<Note> for OwnNotes {
+/// impl Store<Note> for LoudNotes {
 ///     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Note>> {
-///         let user = ctx.user().name.clone();
-///         Ok(self.0.list(ctx, options).await?.filter(move |note| note.spec.owner == user))
+///         Ok(self.0.list(ctx, options).await?.map(|mut note| {
+///             note.spec.text.make_ascii_uppercase();
+///             note
+///         }))
 ///     }
 /// }
 /// ```
+///
+/// To hide objects from some users, use [`Delegate::visible_to`], which keeps them from the wrong users but
+/// not from the garbage collector.
 pub struct Stored<T> {
     raw: RawStore,
     note: Arc<Wrapped>,

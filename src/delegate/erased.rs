@@ -1,10 +1,12 @@
 use std::marker::PhantomData;
 
 use futures::future::BoxFuture;
+use serde_json::{Value, json};
 
 use crate::{
     api::{
         context::Context,
+        definition::Definition,
         store::{IntoList, List, ListOptions, Store, WatchOptions},
         watch::Watch,
     },
@@ -16,41 +18,57 @@ use crate::{
 };
 
 /// A Store of `T` as a Store of [`Encoded`]. If `T` is `Encoded` already, nothing is converted.
-pub(super) struct Erased<S, T, TList>(S, PhantomData<fn() -> (T, TList)>);
+pub(super) struct Erased<S, T, TList> {
+    store: S,
+    has_metadata: bool,
+    types: PhantomData<fn() -> (T, TList)>,
+}
 
-impl<S, T, TList> Erased<S, T, TList> {
-    pub(super) fn new(store: S) -> Self {
-        Self(store, PhantomData)
+impl<S, T: Object, TList> Erased<S, T, TList> {
+    pub(super) fn new(store: S, definition: &Definition) -> Self {
+        Self { store, has_metadata: definition.has_metadata, types: PhantomData }
+    }
+
+    /// A kind with no metadata is lent some for its way through the server.
+    fn encode(&self, ctx: &Context, object: T) -> Result<Encoded> {
+        if self.has_metadata {
+            return Encoded::from_object(object);
+        }
+        let mut object = serde_json::to_value(object).map_err(Error::internal)?;
+        if let Value::Object(fields) = &mut object {
+            fields.insert("metadata".into(), json!({"name": ctx.request().name()}));
+        }
+        Encoded::new(&object)
     }
 }
 
 impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Backend for Erased<S, T, TList> {
     fn get<'a>(&'a self, ctx: &'a Context, name: &'a str) -> BoxFuture<'a, Result<Encoded>> {
-        Box::pin(async { Encoded::from_object(self.0.get(ctx, name).await?) })
+        Box::pin(async { self.encode(ctx, self.store.get(ctx, name).await?) })
     }
 
     fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>> {
         Box::pin(async {
-            let list = self.0.list(ctx, options).await?.into_list();
+            let list = self.store.list(ctx, options).await?.into_list();
             Ok(cast(list).unwrap_or_else(|list| list.try_map(Encoded::from_object)))
         })
     }
 
     fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
-        Box::pin(async { Encoded::from_object(self.0.create(ctx, from_caller(object)?).await?) })
+        Box::pin(async { self.encode(ctx, self.store.create(ctx, from_caller(object)?).await?) })
     }
 
     fn update<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
-        Box::pin(async { Encoded::from_object(self.0.update(ctx, from_caller(object)?).await?) })
+        Box::pin(async { Encoded::from_object(self.store.update(ctx, from_caller(object)?).await?) })
     }
 
     fn delete<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
-        Box::pin(async { Encoded::from_object(self.0.delete(ctx, object.into_object()?).await?) })
+        Box::pin(async { Encoded::from_object(self.store.delete(ctx, object.into_object()?).await?) })
     }
 
     fn watch<'a>(&'a self, ctx: &'a Context, options: &'a WatchOptions) -> BoxFuture<'a, Result<Watch<Encoded>>> {
         Box::pin(async {
-            let watch = self.0.watch(ctx, options).await?;
+            let watch = self.store.watch(ctx, options).await?;
             Ok(cast(watch).unwrap_or_else(|watch| watch.try_map(Encoded::from_object)))
         })
     }

@@ -4,7 +4,9 @@ mod bodies;
 mod built_in;
 mod collection;
 mod erased;
+mod lookup;
 mod routes;
+mod views;
 mod wrapped;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
@@ -15,6 +17,7 @@ pub(crate) use erased::from_caller;
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::CustomResourceExt;
+pub use lookup::Lookup;
 use parking_lot::Mutex;
 pub(crate) use routes::erase_route;
 use schemars::JsonSchema;
@@ -84,13 +87,25 @@ pub(crate) struct Registration {
 }
 
 impl Registration {
+    /// Lets an apply create, as it does for a CRD, where objects end up in the built-in storage. This
+    /// takes all of a server's resources, since one may have been given another's [`Wrapped`].
+    pub(crate) fn default_create_on_apply(all: &mut [Self]) {
+        let wrapped: Vec<_> = all.iter().flat_map(|it| &it.wrapped).map(|wrapped| wrapped.name).collect();
+        for it in all {
+            if it.storage.is_some() || wrapped.contains(&it.endpoint.definition.name().as_str()) {
+                it.endpoint.create_on_apply.get_or_insert(true);
+            }
+        }
+    }
+
     /// What the server must open before it serves this, check for readiness, and close.
     pub(crate) fn storages(&self) -> impl Iterator<Item = &Storage> {
         self.storage.iter().chain(self.wrapped.iter().map(|wrapped| &wrapped.storage))
     }
 
     pub(crate) fn into_entry(self) -> Entry {
-        Entry { endpoint: Arc::new(self.endpoint), actions: self.actions, computed: self.computed, in_open_api: true }
+        let in_open_api = self.endpoint.lookup.is_none();
+        Entry { endpoint: Arc::new(self.endpoint), actions: self.actions, computed: self.computed, in_open_api }
     }
 }
 
@@ -119,7 +134,8 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
         let verbs = Verbs::of::<T, TList, S>();
         let endpoint = definition.map(|definition| {
             let capabilities = store.capabilities().to_vec();
-            let mut endpoint = Endpoint::new(definition, Box::new(Erased::new(store)), verbs);
+            let backend = Box::new(Erased::new(store, &definition));
+            let mut endpoint = Endpoint::new(definition, backend, verbs);
             endpoint.capabilities = capabilities;
             endpoint
         });
@@ -158,8 +174,26 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
 
     /// Whether a PUT of a missing object creates it, if the caller may create. This is on for a
     /// hand-written Store, and off for the built-in storage, as it is for a CRD.
+    ///
+    /// Turning it off also keeps [server-side apply](Self::create_on_apply) from creating, unless the objects
+    /// are kept in the built-in storage or a projection's source.
     pub fn create_on_update(self, enabled: bool) -> Self {
         self.configure(|it| it.endpoint.create_on_update = enabled)
+    }
+
+    /// Whether a server-side apply of a missing object creates it, if the caller may create.
+    ///
+    /// This is on where objects are kept in the built-in storage or a projection's source, as it is for a CRD.
+    /// For any other Store it follows [`create_on_update`](Self::create_on_update).
+    ///
+    /// ```
+    /// # fn example(notes: kube_delegate::Delegate<kube_delegate::Encoded>) {
+    /// // As a CRD behaves.
+    /// let notes = notes.create_on_update(false).create_on_apply(true);
+    /// # }
+    /// ```
+    pub fn create_on_apply(self, enabled: bool) -> Self {
+        self.configure(|it| it.endpoint.create_on_apply = Some(enabled))
     }
 
     /// Leaves uid, creation time, generation and finalizers to the Store, which may also name the

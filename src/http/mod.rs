@@ -2,6 +2,7 @@
 
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
+mod lookup;
 mod metrics;
 mod pipeline;
 mod render;
@@ -16,5 +17,5 @@ pub(crate) use pipeline::{
     Access, ExtraRoutes, Handler,
     limits::{LimitOptions, Limits},
 };
-pub(crate) use routes::{health::Health, log_level::LogLevel, router};
+pub(crate) use routes::{health::Health, log_level::LogLevel, own_metrics::OwnMetrics, router};
 pub(crate) use transport::{connection::serve, listener::listen};

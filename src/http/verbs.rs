@@ -42,6 +42,9 @@ pub(crate) struct Exchange<'a> {
 
 impl Exchange<'_> {
     pub(crate) async fn serve(self, verb: Option<Verb>, body: Incoming) -> Result<Reply> {
+        if let Some(lookup) = &self.resource.endpoint.lookup {
+            return Box::pin(self.look_up(lookup, verb)).await;
+        }
         let verb = self.check_route(verb)?;
         let many = matches!(verb, Verb::List | Verb::DeleteCollection);
         let format = Format::negotiate(&self.head.headers, self.query, |syntax, form| match form {
@@ -178,6 +181,11 @@ impl Exchange<'_> {
     }
 
     fn object(&self, status: StatusCode, object: Encoded, format: Format) -> Result<Reply> {
+        if !self.resource.endpoint.definition.has_metadata && format.form == Form::Object {
+            let mut fields: serde_json::Map<_, _> = object.decode()?;
+            fields.remove("metadata");
+            return Reply::value(status, &fields.into(), format);
+        }
         Reply::document(status, self.renderer(format).document(object)?, format)
     }
 

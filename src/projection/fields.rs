@@ -1,12 +1,7 @@
 //! Field selectors whose meaning is given in code.
 
-use futures::{TryStreamExt, future::ready};
-
 use crate::{
-    api::{
-        store::List,
-        watch::{Event, Watch},
-    },
+    api::{store::List, watch::Watch},
     base::{
         error::Result,
         object::{Encoded, Object},
@@ -49,41 +44,20 @@ impl Fields {
 
 impl Selection {
     pub(super) fn list(self, list: List<Encoded>) -> List<Encoded> {
-        if self.0.is_empty() { list } else { list.try_filter(move |object| Ok(self.keep(object.clone())?.is_some())) }
+        if self.0.is_empty() { list } else { list.try_filter(move |object| self.selects(object)) }
     }
 
     /// `watch` must say what each updated object was before.
     pub(super) fn watch(self, watch: Watch<Encoded>) -> Watch<Encoded> {
-        if self.0.is_empty() {
-            return watch;
-        }
-        let mut selected = Watch::from_stream(watch.try_filter_map(move |event| ready(self.translate(event))));
-        selected.knows_old = true;
-        selected
+        if self.0.is_empty() { watch } else { watch.narrowed(move |object| self.selects(object)) }
     }
 
-    fn translate(&self, event: Event<Encoded>) -> Result<Option<Event<Encoded>>> {
-        Ok(match event {
-            Event::Changed { old, new } => match (self.keep(old)?, self.keep(new.clone())?) {
-                (Some(old), Some(new)) => Some(Event::Changed { old, new }),
-                (None, new) => new.map(Event::Added),
-                (Some(old), None) => {
-                    Some(Event::Deleted(old.with_resource_version(new.resource_version().unwrap_or_default())))
-                }
-            },
-            other => match other.object() {
-                Some(object) => self.keep(object.clone())?.and(Some(other)),
-                None => Some(other),
-            },
-        })
-    }
-
-    fn keep(&self, object: Encoded) -> Result<Option<Encoded>> {
+    fn selects(&self, object: &Encoded) -> Result<bool> {
         for (test, wanted) in &self.0 {
-            if test(&object)? != *wanted {
-                return Ok(None);
+            if test(object)? != *wanted {
+                return Ok(false);
             }
         }
-        Ok(Some(object))
+        Ok(true)
     }
 }

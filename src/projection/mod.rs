@@ -186,7 +186,7 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
         let fields = self.fields.names();
         let store = Projected { view, reflector, create: self.create, update: self.update, fields: self.fields };
         let delegate = Delegate::dependent(definition, store, Dependency { rule, synced: synced.boxed().into() });
-        let delegate = delegate.verbs(verbs).store_owns_metadata().create_on_update(false);
+        let delegate = delegate.verbs(verbs).store_owns_metadata().create_on_update(false).create_on_apply(true);
         fields.iter().fold(delegate, |delegate, field| delegate.field_selector(field))
     }
 }

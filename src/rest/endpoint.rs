@@ -1,13 +1,14 @@
 use std::sync::atomic::AtomicBool;
 
 use futures::future::BoxFuture;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
-use super::{Converter, locks::Locks};
+use super::{Converter, locks::Locks, selectors::SelectorConverter, visibility::Visibility};
 use crate::{
     api::{
         context::Context,
         definition::Definition,
+        lookup::Arguments,
         route::handler::RouteHandler,
         store::{Capability, List, ListOptions, Verb, Verbs, WatchOptions},
         watch::Watch,
@@ -36,6 +37,10 @@ pub(crate) struct Action {
     pub handler: Handler,
 }
 
+/// Returns the items of the reply, as a JSON array.
+pub(crate) type LookupHandler =
+    Box<dyn Fn(Context, Arguments) -> BoxFuture<'static, Result<Box<RawValue>>> + Send + Sync>;
+
 /// One resource: its Store, and how the verbs treat it.
 pub(crate) struct Endpoint {
     pub definition: Definition,
@@ -49,6 +54,13 @@ pub(crate) struct Endpoint {
     pub(super) listed_with_version: AtomicBool,
     pub store_owns_metadata: bool,
     pub create_on_update: bool,
+    /// `None` follows `create_on_update`.
+    pub create_on_apply: Option<bool>,
+    pub visibility: Option<Visibility>,
+    /// It answers in place of the Store.
+    pub lookup: Option<LookupHandler>,
+    pub store_owns_selectors: bool,
+    pub selector_converter: Option<SelectorConverter>,
     /// Field selectors that the Store evaluates.
     pub store_fields: Vec<String>,
     pub mutators: Vec<Hook<Value>>,
@@ -72,6 +84,11 @@ impl Endpoint {
             listed_with_version: AtomicBool::new(false),
             store_owns_metadata: false,
             create_on_update: true,
+            create_on_apply: None,
+            visibility: None,
+            lookup: None,
+            store_owns_selectors: false,
+            selector_converter: None,
             store_fields: Vec::new(),
             mutators: Vec::new(),
             validators: Vec::new(),
@@ -105,7 +122,11 @@ impl Endpoint {
 
     /// A Store may name objects itself, and a review that is never stored needs no name at all.
     pub(super) fn needs_plain_name(&self) -> bool {
-        !self.store_owns_metadata && self.can_find()
+        !self.store_owns_metadata && self.definition.has_metadata && self.can_find()
+    }
+
+    pub(super) fn creates_on_apply(&self) -> bool {
+        self.create_on_apply.unwrap_or(self.create_on_update)
     }
 
     /// A finalizer is honoured only where someone can take it off again.
@@ -115,6 +136,9 @@ impl Endpoint {
 
     /// Why this cannot be served, if it cannot.
     pub(crate) fn check(&self) -> Result<(), String> {
+        if !self.definition.has_metadata && self.verbs.iter().any(|verb| !matches!(verb, Verb::Get | Verb::Create)) {
+            return Err("its type has no metadata, so it can only have `get` and `create`; list with a `Lookup`".into());
+        }
         let changes = self.verbs.contains(Verb::Update) || self.verbs.contains(Verb::Delete);
         let has_handlers = !self.actions.is_empty() || !self.routes.is_empty();
         if (changes || has_handlers) && !self.can_find() {

@@ -22,6 +22,8 @@ pub(super) struct Filter {
     version: Arc<Version>,
     namespace: Option<CompactString>,
     labels: LabelSelector,
+    /// If so, labels can be tested only once an object has been converted.
+    converts_labels: bool,
     /// On `metadata.name` and `metadata.namespace`.
     identity: Vec<FieldRequirement>,
     /// On the version's selectable fields.
@@ -32,12 +34,13 @@ impl Filter {
     pub(super) fn new(call: Call<'_>, labels: &LabelSelector, fields: &FieldSelector) -> Result<Self> {
         let (mut identity, mut content) = (Vec::new(), Vec::new());
         for requirement in fields.merged().requirements() {
-            let among = |fields: &[String]| fields.iter().any(|field| field == requirement.field());
+            let among = |fields: &[String], field: &str| fields.iter().any(|other| other == field);
             match requirement.field() {
                 "metadata.name" => identity.push(requirement.clone()),
                 "metadata.namespace" if call.endpoint.definition.namespaced => identity.push(requirement.clone()),
-                _ if among(&call.version.selectable_fields) => content.push(requirement.clone()),
-                _ if among(&call.endpoint.store_fields) => {}
+                field if among(&call.version.selectable_fields, field) => content.push(requirement.clone()),
+                _ if call.endpoint.store_owns_selectors => {}
+                _ if among(&call.endpoint.store_fields, call.store_requirement(requirement)?.field()) => {}
                 other => return Err(Error::bad_request(format!("field label not supported: {other}"))),
             }
         }
@@ -46,7 +49,8 @@ impl Filter {
             endpoint,
             version,
             namespace: call.ctx.namespace().map(Into::into),
-            labels: labels.clone(),
+            labels: if call.endpoint.store_owns_selectors { LabelSelector::default() } else { labels.clone() },
+            converts_labels: call.converts_labels(),
             identity,
             content,
         })
@@ -68,12 +72,12 @@ impl Filter {
 
     /// All that can be told before the object is in the client's version.
     pub(super) fn may_select(&self, stored: &Encoded) -> bool {
-        self.covers(stored) && self.labels.selects(stored)
+        self.covers(stored) && (self.converts_labels || self.labels.selects(stored))
     }
 
     /// The object as the client sees it, if it is selected.
     pub(super) fn select(&self, stored: Encoded) -> Result<Option<Encoded>> {
-        if !self.may_select(&stored) {
+        if !self.covers(&stored) || !self.labels.selects(&stored) {
             return Ok(None);
         }
         let object = self.present(stored)?;

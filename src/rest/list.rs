@@ -11,7 +11,8 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use super::{
     Call,
     filter::{Filter, MAX_SKIPPED},
-    versions::{hash, version_from},
+    made_up::ListState,
+    unversioned_pages::Place,
 };
 use crate::{
     api::store::{ContinueToken, Items, List, ListOptions},
@@ -55,13 +56,48 @@ enum State {
 impl Call<'_> {
     pub(crate) async fn list(self, options: &ListOptions) -> Result<Page> {
         let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
-        Page::new(self.list_from_store(options).await?, filter, options).await
+        if let Some(place) = Place::of(options)? {
+            return Box::pin(self.unversioned_page(place, filter, options)).await;
+        }
+        let list = self.list_from_store(options).await?;
+        if self.needs_whole_version(&list, options) {
+            drop(list);
+            return Box::pin(self.first_unversioned_page(filter, options)).await;
+        }
+        Page::new(list, filter, options).await
     }
 
+    /// What the Store has for this caller, given the selectors in its own terms.
     pub(super) async fn list_from_store(self, options: &ListOptions) -> Result<List<Encoded>> {
-        let list = self.endpoint.backend.list(self.ctx, options).await?;
-        self.endpoint.listed_with_version.store(list.meta.resource_version.is_some(), Relaxed);
-        Ok(list)
+        let mut options = options.clone();
+        self.adapt_selectors(&mut options.label_selector, &mut options.field_selector)?;
+        let list = self.endpoint.backend.list(self.ctx, &options).await?;
+        if options.continue_token.is_none() {
+            self.endpoint.listed_with_version.store(list.meta.resource_version.is_some(), Relaxed);
+        }
+        self.visible_in_list(list).await
+    }
+
+    /// Every page that the Store has, as one list.
+    pub(super) async fn list_whole(self, options: &ListOptions) -> Result<List<Encoded>> {
+        let mut page = self.list_from_store(options).await?;
+        if page.meta.continue_token.is_none() {
+            return Ok(page);
+        }
+        let mut meta = page.meta.clone();
+        let mut objects = Vec::new();
+        let mut next = ListOptions { resource_version: None, exact: false, ..options.clone() };
+        loop {
+            let token = page.meta.continue_token.take();
+            objects.extend(page.try_collect().await?);
+            // A Store that gives the same token again has no more to give.
+            if token.is_none() || token == next.continue_token {
+                meta.continue_token = None;
+                return Ok(List { meta, ..List::new(objects) });
+            }
+            next.continue_token = token;
+            page = self.list_from_store(&next).await?;
+        }
     }
 }
 
@@ -118,7 +154,7 @@ impl Page {
     /// For a Store whose list has no version. It takes every object to make one up.
     async fn with_made_up_version(mut self, needs_sorting: bool, options: &ListOptions) -> Result<Self> {
         let objects = self.collect_in_order(needs_sorting).await?;
-        self.meta.resource_version = state_version(&objects);
+        self.meta.resource_version = ListState::default().with(&objects).version();
         if options.exact && options.resource_version() != Some(&self.meta.resource_version) {
             return Err(too_old());
         }
@@ -184,19 +220,4 @@ fn check_version(given: &str, options: &ListOptions) -> Result<()> {
 
 pub(super) fn too_old() -> Error {
     Error::expired("too old resource version")
-}
-
-/// Stands in for the version of a list whose Store gave none. It changes whenever the list does,
-/// which is how a watch from it knows whether it has missed anything.
-fn state_version(objects: &[Encoded]) -> String {
-    match objects {
-        // Clients also watch one object from that object's own version.
-        [only] => only.resource_version().unwrap_or_default().into(),
-        _ => version_from(
-            objects
-                .iter()
-                .map(|it| hash((it.namespace(), it.name(), it.resource_version())))
-                .fold(0, u64::wrapping_add),
-        ),
-    }
 }

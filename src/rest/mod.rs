@@ -15,11 +15,15 @@ mod filter;
 mod hooks;
 mod list;
 mod locks;
+mod made_up;
 mod room;
 mod scale;
+mod selectors;
+mod unversioned_pages;
 mod update;
 mod validate;
 mod versions;
+mod visibility;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
@@ -28,7 +32,7 @@ pub(crate) use adopt::Unfit;
 use backon::{BackoffBuilder, ExponentialBuilder};
 pub(crate) use convert::{Converter, without_waiting};
 pub(crate) use decode::{Body, Syntax};
-pub(crate) use endpoint::{Action, Backend, Endpoint, Hook};
+pub(crate) use endpoint::{Action, Backend, Endpoint, Hook, LookupHandler};
 use futures::TryStreamExt;
 pub(crate) use list::Page;
 pub(crate) use scale::scale_table;
@@ -82,7 +86,7 @@ impl Call<'_> {
     pub(crate) async fn get(self, name: &str, not_older_than: Option<&str>) -> Result<Encoded> {
         let stored = match not_older_than.filter(|version| self.endpoint.has(Capability::Versioned) && *version != "0")
         {
-            Some(version) => self.find_in_list(name, Some(version)).await?,
+            Some(version) => self.if_visible(self.find_in_list(name, Some(version)).await?).await?,
             None => self.find(name).await?,
         };
         self.present(stored.ok_or_else(Error::not_found)?).await
@@ -92,9 +96,11 @@ impl Call<'_> {
     async fn find(self, name: &str) -> Result<Option<Encoded>> {
         // A Store that ignores the namespace must not show one namespace's object in another.
         let here = |object: &Encoded| object.namespace().is_none() || object.namespace() == self.ctx.namespace();
-        Ok(self.find_anywhere(name).await?.filter(|object| !self.endpoint.definition.namespaced || here(object)))
+        let found = self.find_anywhere(name).await?;
+        self.if_visible(found.filter(|object| !self.endpoint.definition.namespaced || here(object))).await
     }
 
+    /// Whatever has taken the name, even if the caller may not see it.
     async fn find_anywhere(self, name: &str) -> Result<Option<Encoded>> {
         if !self.endpoint.store_verbs.contains(Verb::Get) {
             return self.find_in_list(name, None).await;
@@ -109,13 +115,20 @@ impl Call<'_> {
         let mut options = ListOptions { resource_version: not_older_than.map(Into::into), ..ListOptions::default() };
         options.field_selector.require("metadata.name", name);
         let wanted = |object: &Encoded| object.name() == name && object.namespace() == self.ctx.namespace();
-        let mut list = self.endpoint.backend.list(self.ctx, &options).await?;
-        while let Some(object) = list.items.try_next().await? {
-            if wanted(&object) {
-                return Ok(Some(object));
+        loop {
+            let mut list = self.endpoint.backend.list(self.ctx, &options).await?;
+            while let Some(object) = list.items.try_next().await? {
+                if wanted(&object) {
+                    return Ok(Some(object));
+                }
             }
+            // A Store may page unasked, and a wrong 404 makes controllers delete things.
+            if list.meta.continue_token.is_none() || list.meta.continue_token == options.continue_token {
+                return Ok(None);
+            }
+            options.continue_token = list.meta.continue_token;
+            options.resource_version = None;
         }
-        Ok(None)
     }
 
     async fn present(self, stored: Encoded) -> Result<Encoded> {

@@ -82,7 +82,7 @@ impl Call<'_> {
             }
             Change::Apply => {
                 let patch = self.apply_patch(body, API_VERSION)?;
-                manager.apply_scale(&mut object, &old, patch, self.ctx.options.force).await?
+                manager.apply_scale(&mut object, &old, patch, self.forces(Some(&live.value))).await?
             }
             _ => self.normalize_scale(patched(&old, change, body)?).map_err(|why| invalid_patch(&why))?,
         };

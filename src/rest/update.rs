@@ -97,7 +97,9 @@ impl Call<'_> {
                 new
             }
             (Some(new), None) if may_create && self.endpoint.create_on_update => new,
-            (None, _) if change == Change::Apply && (old.is_some() || may_create) => {
+            (None, _)
+                if change == Change::Apply && (old.is_some() || may_create && self.endpoint.creates_on_apply()) =>
+            {
                 self.applied(old, body, part).await?
             }
             (None, Some(old)) => self.normalize(patched(old, change, body)?).map_err(|why| invalid_patch(&why))?,
@@ -138,9 +140,16 @@ impl Call<'_> {
 
     async fn applied(self, old: Option<&Value>, body: &Body, part: Part) -> Result<Value> {
         let patch = self.apply_patch(body, &self.version.api_version)?;
-        let mut object = self.field_manager(part).apply(old, patch, self.ctx.options.force).await?;
+        let mut object = self.field_manager(part).apply(old, patch, self.forces(old)).await?;
         self.version.schema.apply_defaults(&mut object);
         Ok(object)
+    }
+
+    /// Kubernetes gives the fields of an object with no managedFields to `before-first-apply`. If the Store
+    /// keeps none, every apply is the first, and a manager would conflict with its own last one.
+    pub(super) fn forces(self, old: Option<&Value>) -> bool {
+        let is_untracked = old.is_some_and(|old| old["metadata"]["managedFields"][0].is_null());
+        self.ctx.options.force || is_untracked && !self.endpoint.has(Capability::KeepsOldSchemas)
     }
 
     pub(super) fn apply_patch(self, body: &Body, api_version: &str) -> Result<Value> {

@@ -1,9 +1,6 @@
 //! Between an object as the Store holds it and as a client sees it.
 
-use std::{
-    borrow::Cow,
-    hash::{BuildHasher, Hash},
-};
+use std::borrow::Cow;
 
 use serde_json::Value;
 
@@ -11,6 +8,7 @@ use super::{
     Endpoint, MAX_BODY_BYTES,
     convert::{prune, relabel},
     fields,
+    made_up::content_version,
 };
 use crate::{
     api::{definition::Version, store::Capability},
@@ -148,19 +146,4 @@ fn check_depth(object: &Value) -> Result<()> {
         return Err(Error::bad_request(format!("the object {}", codec::too_deep(MAX_OBJECT_DEPTH))));
     }
     Ok(())
-}
-
-/// Stands in for the version of an object whose Store keeps none, so that a stale write is still noticed.
-fn content_version(object: &Encoded) -> String {
-    version_from(hash(object.json()))
-}
-
-/// The same in every replica.
-pub(super) fn hash(content: impl Hash) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(content)
-}
-
-/// A decimal that fits an int64, and is too large to be taken for a Store's own version.
-pub(super) fn version_from(hash: u64) -> String {
-    (hash >> 2 | 1 << 61).to_string()
 }

@@ -11,13 +11,13 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{ServerBuilder, election::Election};
+use super::{ServerBuilder, election::Election, readiness::Check};
 use crate::{
     base::error::{BoxError, ServerError, chain},
-    http::Health,
+    http::{Health, OwnMetrics},
 };
 
-type Job = BoxFuture<'static, Result<(), BoxError>>;
+pub(super) type Job = BoxFuture<'static, Result<(), BoxError>>;
 
 /// What a program has asked for. None of it has started. The locks only make it `Sync`.
 #[derive(Default)]
@@ -25,6 +25,8 @@ pub(super) struct Work {
     hooks: Vec<(String, Mutex<Job>)>,
     gates: Vec<(String, Mutex<Job>)>,
     tasks: Vec<Task>,
+    pub checks: Vec<Check>,
+    pub metrics: OwnMetrics,
 }
 
 #[derive(Clone)]
@@ -109,7 +111,7 @@ impl ServerBuilder {
     }
 }
 
-fn guarded(job: impl Future<Output = Result<(), BoxError>> + Send + 'static) -> Job {
+pub(super) fn guarded(job: impl Future<Output = Result<(), BoxError>> + Send + 'static) -> Job {
     AssertUnwindSafe(job).catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err("it panicked".into()))).boxed()
 }
 
@@ -140,6 +142,9 @@ impl Work {
         background: &mut JoinSet<Result<(), ServerError>>,
         stopping: CancellationToken,
     ) -> impl Future<Output = ()> + use<> {
+        for check in self.checks {
+            background.spawn(check.start(readiness).map(Ok));
+        }
         let mut gates = Vec::new();
         for (name, gate) in self.gates {
             let open = CancellationToken::new();

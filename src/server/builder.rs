@@ -102,8 +102,8 @@ impl ServerBuilder {
     }
 
     /// A client for the cluster, with the server's own rights. It can be used once the server has
-    /// started under `serve`; under `dev` there is no cluster, and every call fails. Its default
-    /// namespace is `default`, wherever the server runs.
+    /// started under `serve`; under `dev` every call fails unless `--kubeconfig` names a cluster. Its
+    /// default namespace is `default`, wherever the server runs.
     ///
     /// # Panics
     ///
@@ -135,7 +135,9 @@ impl ServerBuilder {
         if self.resources.is_empty() {
             return Err(ServerError::new("there is nothing to serve: pass --crd or --tokens"));
         }
-        std::mem::take(&mut self.resources).into_iter().collect()
+        let mut resources = std::mem::take(&mut self.resources).into_iter().collect::<Result<Vec<_>, _>>()?;
+        Registration::default_create_on_apply(&mut resources);
+        Ok(resources)
     }
 }
 

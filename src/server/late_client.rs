@@ -1,6 +1,21 @@
-use std::sync::{Arc, OnceLock};
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
-use crate::base::error::{BoxError, NoCluster};
+use super::ServerBuilder;
+use crate::{
+    base::error::{BoxError, NoCluster, ServerError},
+    cluster,
+};
+
+impl ServerBuilder {
+    /// Gives [`client`](Self::client) a cluster, for a server that does not run behind one.
+    pub(crate) async fn connect_client(&self, kubeconfig: &Path) -> Result<(), ServerError> {
+        self.client.bind(&cluster::client(cluster::connect(Some(kubeconfig)).await?)?);
+        Ok(())
+    }
+}
 
 /// Lets Stores be given a client before the flags that say which cluster it is for have been read.
 #[derive(Default)]

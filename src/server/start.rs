@@ -78,6 +78,7 @@ impl ServerBuilder {
         let stopped = stopping.clone();
         readiness.add("shutdown", move || if stopped.is_cancelled() { Err("shutting down".into()) } else { Ok(()) });
 
+        let own_metrics = self.work.metrics.clone();
         let limit = config.common.readiness_timeout;
         let periodic = self.work.start(limit, election, &mut readiness, &mut background, stopping.clone());
         let debug = self.log_level.map(LogLevel::router).unwrap_or_default();
@@ -87,7 +88,7 @@ impl ServerBuilder {
             admission,
             catalogue: catalogue.clone(),
             extra_routes,
-            router: http::router(catalogue, readiness, metrics.clone()).merge(debug),
+            router: http::router(catalogue, readiness, metrics.clone(), own_metrics).merge(debug),
             limits: Limits::new(config.common.limits),
             metrics,
             shutdown,
@@ -250,6 +251,6 @@ fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), ServerError>
             ErrorKind::PermissionDenied => "choose a port above 1023 with --secure-port",
             _ => "check --bind-address",
         };
-        ServerError::new(format!("cannot listen on {address}: {error}; {cure}"))
+        ServerError::new(format!("cannot listen on {address}: {error}; {cure}")).with_source(error)
     })
 }

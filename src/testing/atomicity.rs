@@ -1,5 +1,7 @@
 //! What a Store with other writers must check itself, since no Delegate can do it for them all.
 
+use std::collections::HashSet;
+
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -13,7 +15,17 @@ pub(super) async fn check(direct: &Direct<'_>) -> Result<(), Violation> {
     let new = direct.new_object(&fresh_name())?;
     let creates = (0..RIVALS).map(async |rival| store.create(ctx, labelled(&new, rival)?).await);
     let contract = "of several creates of one name, all but one must get already_exists";
-    let mut last = sole_winner(join_all(creates).await, Error::is_already_exists, contract)?;
+    let mut created = join_all(creates).await;
+    let names: HashSet<_> = created.iter().flatten().map(|object| object.name().to_owned()).collect();
+    // A Store that gives each a name of its own has had no clash to refuse.
+    let mut last = if names.len() == RIVALS {
+        for spare in created.split_off(1).into_iter().flatten() {
+            direct.clean_up(spare).await?;
+        }
+        created.remove(0).map_err(Violation::during("create"))?
+    } else {
+        sole_winner(created, Error::is_already_exists, contract)?
+    };
 
     let mut wrong = Vec::new();
     if direct.can(Verb::Update) {

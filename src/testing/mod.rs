@@ -15,7 +15,10 @@
 mod atomicity;
 mod capabilities;
 mod contracts;
+mod controllers;
+mod paging;
 mod server;
+mod subject;
 
 use std::{fmt, time::Duration};
 
@@ -29,6 +32,9 @@ use crate::{Capability, Delegate, IntoList, Object, Store};
 ///
 /// `sample` is an object that the Store accepts. Copies of it are created under other names, in
 /// the namespaces `conformance-a` and `conformance-b`, have their labels changed, and are deleted again.
+/// The Store may choose other names.
+///
+/// The client is an administrator, and at times one of Kubernetes' controllers, from which nothing may be hidden.
 pub async fn check_store<T, TList>(store: impl Store<T, TList>, sample: T) -> Result<(), Violation>
 where
     T: Object + CustomResourceExt,

@@ -18,6 +18,7 @@ mod moving;
 mod notes;
 mod openapi;
 mod options;
+mod per_user;
 mod projection;
 mod serving_certificate;
 mod streams;

@@ -131,6 +131,13 @@ async fn writes_keep_the_rest_of_the_source_and_honour_preconditions() {
     assert_eq!(memos.change_source("a", json!({}))["data"], json!({"text": "two", "other": "kept"}));
     assert_eq!(memos.client.get(&memos.path).ok()["items"], json!([patched]));
 
+    for text in ["three", "four"] {
+        let memo = json!({"apiVersion": "projection.example.com/v1", "kind": "Memo", "metadata": {"name": "b"}, "spec": {"text": text}});
+        let applied = memos.client.apply(&format!("{}/b?fieldManager=kubectl", memos.path), &memo).ok();
+        assert_eq!(applied["spec"]["text"], text);
+    }
+    memos.client.delete(&format!("{}/b", memos.path)).ok();
+
     let delete = |given: Value| {
         memos.client.send("DELETE", &path, "application/json", json!({"preconditions": given}).to_string())
     };

@@ -5,8 +5,10 @@ mod support;
 
 mod actors;
 mod console;
+mod embedded;
 mod installed;
 mod journal;
+mod metrics;
 mod reconfigure;
 mod tasks;
 mod whoami;

@@ -31,6 +31,7 @@ mod browser;
 mod certificates;
 mod client;
 mod control_plane;
+mod controllers;
 mod kubectl;
 mod postgres;
 mod process;

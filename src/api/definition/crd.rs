@@ -84,6 +84,8 @@ pub(super) fn compile(
         short_names: names.short_names.clone().unwrap_or_default(),
         categories: names.categories.clone().unwrap_or_default(),
         namespaced: spec.scope == "Namespaced",
+        has_metadata: true,
+        lookup_names: None,
         storage,
         versions,
         conversion_webhook: webhook.and_then(Result::ok),

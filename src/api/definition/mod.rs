@@ -1,15 +1,18 @@
 //! What a resource is: its names, scope, versions and schemas.
 
+mod builder;
 mod columns;
 mod conversion;
 mod crd;
 mod load;
 mod selectable;
+mod structural;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::{path::Path, sync::Arc};
 
+pub use builder::DefinitionBuilder;
 pub(crate) use columns::{CellType, Heading, PrinterColumn, metadata_description};
 pub(crate) use conversion::ConversionWebhook;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -17,6 +20,7 @@ use kube::CustomResourceExt;
 use serde_json::Value;
 
 use crate::{
+    api::lookup::LookupNames,
     base::{
         error::{ServerError, Subject},
         object::View,
@@ -24,8 +28,8 @@ use crate::{
     semantics::schema::Node,
 };
 
-/// Describes a resource. It comes from a `CustomResource` derive or from a CRD manifest, and is
-/// defaulted and checked as kube-apiserver would.
+/// Describes a resource. It comes from a `CustomResource` derive, a CRD manifest or a [builder](Self::builder),
+/// and is defaulted and checked as kube-apiserver would.
 ///
 /// ```
 /// use kube_delegate::Definition;
@@ -50,6 +54,10 @@ pub struct Definition {
     pub(crate) short_names: Vec<String>,
     pub(crate) categories: Vec<String>,
     pub(crate) namespaced: bool,
+    /// If not, an object has some only on its way through the server.
+    pub(crate) has_metadata: bool,
+    /// Set for a [`Lookup`](crate::Lookup), which stands for any name.
+    pub(crate) lookup_names: Option<LookupNames>,
     /// Served or not, in the manifest's order.
     pub(crate) versions: Vec<Arc<Version>>,
     /// The one of `versions` that the Store holds.

@@ -20,11 +20,11 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) fn chain(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = String::new();
     for error in std::iter::successors(Some(error), |error| error.source()) {
-        let text = error.to_string();
+        let text = error.to_string().replace('\n', " ");
         if !line.contains(&text) {
             line.push_str(if line.is_empty() { "" } else { ": " });
             line.push_str(&text);
         }
     }
-    line.replace('\n', " ")
+    line
 }

@@ -1,6 +1,7 @@
 //! What clients ask before their first request: groups, versions, resources and verbs.
 
 mod document;
+mod lookups;
 mod resource;
 mod routes;
 #[cfg(test)]
@@ -37,6 +38,8 @@ pub(crate) struct Discovery {
     legacy: HashMap<String, Document>,
     /// By path and version.
     aggregated: Vec<(&'static str, &'static str, Document)>,
+    /// Kept only if one of them is a Lookup, whose entries change.
+    resources: Option<Vec<Resource>>,
 }
 
 impl Discovery {
@@ -77,7 +80,13 @@ impl Discovery {
                 aggregated.push((path, version, Document::new(content_type, &list)));
             }
         }
-        Ok(Self { legacy, aggregated })
+        let has_lookup = resources.iter().any(|resource| resource.definition.lookup_names.is_some());
+        Ok(Self { legacy, aggregated, resources: has_lookup.then(|| resources.to_vec()) })
+    }
+
+    /// The documents as they are now, if the one at `path` may have changed.
+    pub(crate) fn refreshed(&self, path: &str) -> Option<Self> {
+        Self::new(self.resources.as_ref().filter(|_| path.starts_with("/apis"))?).ok()
     }
 
     /// `aggregated` is the version of aggregated discovery that the client prefers. A path without that form ignores it.
@@ -135,6 +144,9 @@ fn with_aliases(mut entry: Value, definition: &Definition) -> Value {
 /// The resource, and then its subresources.
 fn legacy_resources(served: Served<'_>) -> Vec<Value> {
     let definition = &served.resource.definition;
+    if let Some(names) = &definition.lookup_names {
+        return lookups::legacy(served, names);
+    }
     let Definition { plural, kind, namespaced, .. } = definition;
     let entry = |name: &str, singular: &str, verbs| json!({"name": name, "singularName": singular, "namespaced": namespaced, "kind": kind, "verbs": verb_names(verbs)});
     let mut main = with_aliases(entry(plural, &definition.singular, served.resource.verbs), definition);
@@ -159,7 +171,11 @@ fn legacy_resources(served: Served<'_>) -> Vec<Value> {
 }
 
 fn aggregated_version(GroupVersion { version, resources }: &GroupVersion<'_>) -> Value {
-    let resources: Vec<_> = resources.iter().copied().map(aggregated_resource).collect();
+    let entries = |served: Served<'_>| match &served.resource.definition.lookup_names {
+        Some(names) => lookups::aggregated(served, names),
+        None => vec![aggregated_resource(served)],
+    };
+    let resources: Vec<_> = resources.iter().copied().flat_map(entries).collect();
     json!({"version": version, "resources": resources, "freshness": "Current"})
 }
 

@@ -105,13 +105,26 @@ impl<'a> Subresource<'a> {
     }
 }
 
+/// What no other resource of its group may have.
+fn claimed_names(definition: &Definition) -> Vec<(&'static str, &String)> {
+    if definition.lookup_names.is_some() {
+        return vec![("lookup", &definition.storage.name)];
+    }
+    let names = [&definition.plural, &definition.singular].into_iter().chain(&definition.short_names);
+    let mut claimed: Vec<_> = names.map(|name| ("name", name)).collect();
+    let is_foreign = |version: &Version| version.api_version != format!("{}/{}", definition.group, version.name);
+    if !definition.served().any(|version| is_foreign(version)) {
+        claimed.extend([("kind", &definition.kind), ("kind", &definition.list_kind)]);
+    }
+    claimed
+}
+
 /// Refuses what clients could not tell apart.
 pub(super) fn check(resources: &[Resource]) -> Result<(), ServerError> {
     let mut owners = HashMap::new();
     for (n, resource) in resources.iter().enumerate() {
         let this = &resource.definition;
-        let names = [&this.plural, &this.singular].into_iter().chain(&this.short_names).map(|name| ("name", name));
-        for (what, name) in names.chain([("kind", &this.kind), ("kind", &this.list_kind)]) {
+        for (what, name) in claimed_names(this) {
             let owner = *owners.entry((&this.group, what, name)).or_insert(n);
             let (this, other) = (this.name(), resources[owner].definition.name());
             if owner != n {

@@ -123,7 +123,7 @@ pub(super) fn paths(served: Served<'_>, verbs: Verbs) -> Vec<Path> {
 
 fn path(served: Served<'_>, target: Target<'_>, verbs: Verbs) -> Path {
     let definition = &served.resource.definition;
-    let (mut template, mut parameters) = (format!("/apis/{}", served.version.api_version), Vec::new());
+    let (mut template, mut parameters) = (format!("/apis/{}/{}", definition.group, served.version.name), Vec::new());
     if definition.namespaced && !matches!(target, Target::AllNamespaces) {
         template.push_str("/namespaces/{namespace}");
         parameters.push(NAMESPACE);

@@ -97,17 +97,22 @@ impl Record {
             _ => "other",
         };
         self.labels = match resources.find(request) {
-            Some(_) => Labels {
+            Some(served) => Labels {
                 component: "apiserver",
                 group: Name(request.group.clone()),
-                resource: Name(request.resource.clone()),
+                // A Lookup's names are the caller's own text, so they are all counted as `*`.
+                resource: Name(served.endpoint.definition.plural.as_str().into()),
                 scope: match (request.name(), request.namespace()) {
                     _ if info.verb == Some(Verb::Create) => "resource",
                     ("", "") => "cluster",
                     ("", _) => "namespace",
                     _ => "resource",
                 },
-                subresource: Name(request.subresource.clone()),
+                subresource: Name(if served.endpoint.lookup.is_some() {
+                    "".into()
+                } else {
+                    request.subresource.clone()
+                }),
                 verb,
                 version: Name(request.version.clone()),
             },

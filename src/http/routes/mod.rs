@@ -2,6 +2,7 @@
 
 pub(super) mod health;
 pub(super) mod log_level;
+pub(super) mod own_metrics;
 pub(super) mod self_review;
 
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use axum::{
 };
 
 use super::{
-    Health, Metrics,
+    Health, Metrics, OwnMetrics,
     render::reply::{Content, Reply},
     request::{
         accept::{Form, Format},
@@ -26,8 +27,8 @@ use super::{
 };
 use crate::{base::error::Error, catalogue::Catalogue, describe::discovery::Document, rest::Syntax};
 
-pub(crate) fn router(catalogue: Arc<Catalogue>, readiness: Health, metrics: Arc<Metrics>) -> Router {
-    let mut router = Router::new().route("/metrics", get(scrape).with_state(metrics));
+pub(crate) fn router(catalogue: Arc<Catalogue>, readiness: Health, metrics: Arc<Metrics>, own: OwnMetrics) -> Router {
+    let mut router = Router::new().route("/metrics", get(scrape).with_state((metrics, own)));
     for (path, health) in
         [("/healthz", Health::new("healthz")), ("/livez", Health::new("livez")), ("/readyz", readiness)]
     {
@@ -48,17 +49,18 @@ async fn one_check(State(health): State<Arc<Health>>, Path(name): Path<String>) 
     health.report_one(&name).map_or_else(|| refuse(&no_such_path()), IntoResponse::into_response)
 }
 
-async fn scrape(State(metrics): State<Arc<Metrics>>, headers: HeaderMap) -> Response {
+async fn scrape(State((metrics, own)): State<(Arc<Metrics>, OwnMetrics)>, headers: HeaderMap) -> Response {
     let Ok(text) = metrics.encode() else { return refuse(&Error::internal("the metrics cannot be encoded")) };
     if headers
         .get(header::ACCEPT)
         .and_then(|accept| accept.to_str().ok())
-        .is_some_and(|accept| accept.contains("openmetrics"))
+        .is_some_and(|accept| accept.contains("openmetrics") && own.is_empty())
     {
         return ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
             .into_response();
     }
-    let text = super::metrics::in_older_format(&text);
+    let mut text = super::metrics::in_older_format(&text);
+    own.append_to(&mut text);
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
 }
 
@@ -72,7 +74,9 @@ async fn document(State(catalogue): State<Arc<Catalogue>>, uri: Uri, headers: He
     };
     let reply = Format::negotiate(&headers, &Query::new(&uri), offered).and_then(|format| {
         let aggregated = if let Form::Discovery(version) = format.form { Some(version) } else { None };
-        let found = documents.discovery.get(path, aggregated).or_else(|| documents.open_api.get(path));
+        let refreshed = documents.discovery.refreshed(path);
+        let discovery = refreshed.as_ref().unwrap_or(&documents.discovery);
+        let found = discovery.get(path, aggregated).or_else(|| documents.open_api.get(path));
         describe(found.ok_or_else(no_such_path)?, format, &headers)
     });
     reply.map_or_else(|error| refuse(&error), respond)

@@ -9,7 +9,7 @@ use crate::{
         watch::Watch,
     },
     base::{error::Result, object::Encoded},
-    rest::{Call, Page, filter::Filter, list::too_old},
+    rest::{Call, Page, filter::Filter, list::too_old, made_up::is_made_up},
 };
 
 impl Call<'_> {
@@ -78,6 +78,10 @@ impl Starting<'_> {
             }
             after = after.or(list.meta.resource_version);
         }
+        // The Store versions its lists but not its objects, so this is no version that it knows.
+        if self.can_list() && version.as_deref().is_some_and(is_made_up) {
+            return Err(too_old());
+        }
         let changes = self.changes_after(after.clone()).await?;
         let mut selection = Selection::new(self.filter.clone());
         if self.needs_memory(&changes) {
@@ -102,9 +106,10 @@ impl Starting<'_> {
     }
 
     async fn changes_after(self, version: Option<String>) -> Result<Watch<Encoded>> {
-        let options = WatchOptions { resource_version: version, ..self.options.clone() };
+        let mut options = WatchOptions { resource_version: version, ..self.options.clone() };
+        self.call.adapt_selectors(&mut options.label_selector, &mut options.field_selector)?;
         let changes = self.call.endpoint.backend.watch(self.call.ctx, &options).await?;
-        Ok(self.filter.convert_events(changes))
+        Ok(self.filter.convert_events(self.call.visible_in_watch(changes).await?))
     }
 
     /// Whether it takes a memory of the selected objects to notice one leaving the selection.
@@ -127,28 +132,7 @@ impl Starting<'_> {
             .with_field_selector(self.options.field_selector.clone())
     }
 
-    /// Every page that the Store has, as one list.
     async fn list_whole(self, options: &ListOptions) -> Result<List<Encoded>> {
-        if !self.can_list() {
-            return Ok(List::new([]));
-        }
-        let mut page = self.call.list_from_store(options).await?;
-        if page.meta.continue_token.is_none() {
-            return Ok(page);
-        }
-        let mut meta = page.meta.clone();
-        let mut objects = Vec::new();
-        let mut next = ListOptions { resource_version: None, ..options.clone() };
-        loop {
-            let token = page.meta.continue_token.take();
-            objects.extend(page.try_collect().await?);
-            // A Store that gives the same token again has no more to give.
-            if token.is_none() || token == next.continue_token {
-                meta.continue_token = None;
-                return Ok(List { meta, ..List::new(objects) });
-            }
-            next.continue_token = token;
-            page = self.call.endpoint.backend.list(self.call.ctx, &next).await?;
-        }
+        if self.can_list() { self.call.list_whole(options).await } else { Ok(List::new([])) }
     }
 }

@@ -44,6 +44,10 @@ impl FieldSelector {
         self.0.iter().find(|r| r.field == field && !r.negated).map(FieldRequirement::value)
     }
 
+    pub(crate) fn of(requirements: Vec<FieldRequirement>) -> Self {
+        Self(requirements)
+    }
+
     /// Also requires that `field` equal `value`.
     pub(crate) fn require(&mut self, field: &str, value: &str) {
         self.0.push(FieldRequirement::new(field, value, false));
@@ -94,6 +98,11 @@ impl FieldRequirement {
     /// Whether a field that holds `actual` is selected.
     pub fn matches(&self, actual: &str) -> bool {
         (actual == self.value) != self.negated && !self.also_not.contains(actual)
+    }
+
+    /// The same operator, on another field and value.
+    pub(crate) fn restated(&self, field: String, value: String) -> Self {
+        Self { field, value, negated: self.negated }
     }
 
     fn parse(term: &str) -> Result<Self, String> {

@@ -1,0 +1,120 @@
+//! Versions for a Store that keeps none, made from content.
+//!
+//! They are never decimals, since clients may take those to be ordered:
+//! <https://kubernetes.io/docs/reference/using-api/api-concepts/#resource-versions>.
+//! Every replica and every build must make the same ones, or a rolling update would fail writes and watches.
+
+use aws_lc_rs::digest::{Context, SHA256};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::base::object::Encoded;
+
+const PREFIX: &str = "h-";
+
+/// Changes whenever the object does, so that a stale write is still noticed.
+pub(super) fn content_version(object: &Encoded) -> String {
+    let mut digest = Context::new(&SHA256);
+    match object.try_decode() {
+        Ok(value) => feed(&mut digest, &value),
+        Err(_) => digest.update(object.json().as_bytes()),
+    }
+    version_from(finish(digest))
+}
+
+pub(super) fn is_made_up(version: &str) -> bool {
+    version.strip_prefix(PREFIX).is_some_and(|hash| hash.len() == 16)
+}
+
+/// Which objects a list has, and at which versions, in whatever order they came. Its version changes whenever
+/// they do, which is how a watch from it knows whether it has missed anything.
+#[derive(Default, Deserialize, Serialize)]
+pub(super) struct ListState {
+    count: u64,
+    sum: u64,
+    /// Clients also watch one object from that object's own version.
+    first: String,
+}
+
+impl ListState {
+    pub(super) fn with(mut self, objects: &[Encoded]) -> Self {
+        for object in objects {
+            let version = object.resource_version().unwrap_or_default();
+            let mut digest = Context::new(&SHA256);
+            for text in [object.namespace().unwrap_or_default(), object.name(), version] {
+                feed_text(&mut digest, b's', text);
+            }
+            if self.count == 0 {
+                self.first = version.into();
+            }
+            self.count = self.count.wrapping_add(1);
+            self.sum = self.sum.wrapping_add(finish(digest));
+        }
+        self
+    }
+
+    pub(super) fn version(&self) -> String {
+        if self.count == 1 { self.first.clone() } else { version_from(self.sum) }
+    }
+}
+
+/// Fields go in by name, since a `HashMap` in the Store's type writes them in another order every time.
+fn feed(digest: &mut Context, value: &Value) {
+    match value {
+        Value::Object(fields) => {
+            let mut fields: Vec<_> = fields.iter().collect();
+            fields.sort_unstable_by_key(|(name, _)| *name);
+            digest.update(b"{");
+            for (name, value) in fields {
+                feed_text(digest, b's', name);
+                feed(digest, value);
+            }
+            digest.update(b"}");
+        }
+        Value::Array(items) => {
+            digest.update(b"[");
+            items.iter().for_each(|item| feed(digest, item));
+            digest.update(b"]");
+        }
+        Value::String(text) => feed_text(digest, b's', text),
+        scalar => feed_text(digest, b'v', &scalar.to_string()),
+    }
+}
+
+/// UTF-8 never has the closing byte, so no text can pass for two.
+fn feed_text(digest: &mut Context, tag: u8, text: &str) {
+    digest.update(&[tag]);
+    digest.update(text.as_bytes());
+    digest.update(&[0xFF]);
+}
+
+fn finish(digest: Context) -> u64 {
+    digest.finish().as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes)
+}
+
+fn version_from(hash: u64) -> String {
+    format!("{PREFIX}{hash:016x}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn version(json: &str) -> String {
+        content_version(&Encoded::from_json(json).unwrap())
+    }
+
+    /// If this changes, so does the version of every object that is served.
+    #[test]
+    fn a_version_is_the_same_in_every_build_and_any_order_of_fields() {
+        assert_eq!(version(r#"{"metadata":{"name":"a"},"spec":[1,true]}"#), "h-9bc89c2fb11cfc8a");
+        assert_eq!(version(r#"{"spec": [1, true], "metadata": {"name": "a"}}"#), "h-9bc89c2fb11cfc8a");
+    }
+
+    #[test]
+    fn different_content_has_different_versions() {
+        let specs = [r#"["a","b"]"#, r#"["b","a"]"#, r#"["ab"]"#, r#"[["a"],"b"]"#, r#"{"a":"b"}"#, "1", r#""1""#];
+        let versions = specs.map(|spec| version(&format!(r#"{{"metadata":{{}},"spec":{spec}}}"#)));
+        assert_eq!(std::collections::BTreeSet::from(versions).len(), specs.len());
+    }
+}
