@@ -40,6 +40,7 @@ pub(crate) struct WriteOptions {
     /// From `fieldManager`, or else from the User-Agent.
     pub field_manager: String,
     pub field_validation: FieldValidation,
+    pub is_apply: bool,
     pub force: bool,
     pub grace_period_seconds: Option<i64>,
     pub propagation_policy: Option<String>,

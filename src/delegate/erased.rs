@@ -1,4 +1,4 @@
-use std::marker::PhantomData;
+use std::{any::TypeId, marker::PhantomData};
 
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
@@ -71,6 +71,11 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Backend for Erased<S, T,
             let watch = self.store.watch(ctx, options).await?;
             Ok(cast(watch).unwrap_or_else(|watch| watch.try_map(Encoded::from_object)))
         })
+    }
+
+    fn round_trip(&self, object: &Encoded) -> Option<Result<Encoded>> {
+        let is_typed = TypeId::of::<T>() != TypeId::of::<Encoded>();
+        is_typed.then(|| Encoded::from_object(from_caller::<T>(object.clone())?))
     }
 }
 

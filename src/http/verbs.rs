@@ -99,6 +99,10 @@ impl Exchange<'_> {
     }
 
     async fn get(self, format: Format) -> Result<Reply> {
+        // A client that asks for this expects the server's own fields to be left out.
+        if self.query.flag("export") == Some(true) {
+            return Err(Error::bad_request("the export parameter is no longer supported"));
+        }
         let (call, name) = (self.call(), self.ctx.request().name());
         let object = call.get(name, self.query.text("resourceVersion")).await?;
         let object = if self.is_scale() { call.scale_of(&object)? } else { object };

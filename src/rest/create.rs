@@ -98,7 +98,7 @@ impl Call<'_> {
             return Err(Error::new(500, "", "resourceVersion should not be set on objects to be created"));
         }
         fields::set(fields::metadata(object), "resourceVersion", Value::Null);
-        let stored = endpoint.to_stored(object, self.version).await?;
+        let stored = self.encode_for_store(object).await?;
         work::commit()?;
         let created = endpoint.backend.create(self.ctx, stored).await?;
         self.present(created).await.map(Outcome::Created)

@@ -24,6 +24,11 @@ pub(crate) trait Backend: Send + Sync {
     fn update<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>>;
     fn delete<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>>;
     fn watch<'a>(&'a self, ctx: &'a Context, options: &'a WatchOptions) -> BoxFuture<'a, Result<Watch<Encoded>>>;
+
+    /// What is left of `object` once it has been through the Store's own type. `None` if that keeps everything.
+    fn round_trip(&self, _object: &Encoded) -> Option<Result<Encoded>> {
+        None
+    }
 }
 
 /// Given the old object and the new, both in the storage version.

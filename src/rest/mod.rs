@@ -4,6 +4,7 @@ mod action;
 mod admit;
 mod adopt;
 mod batches;
+mod commit;
 mod connect;
 mod convert;
 mod create;

@@ -3,7 +3,7 @@ use serde_json::Value;
 use super::{
     Body, Call, Outcome,
     decode::{check_name, check_type, report},
-    fields, unless_overtaken,
+    fields,
 };
 use crate::{
     api::{
@@ -14,7 +14,7 @@ use crate::{
     base::{
         error::{Cause, Error, Result, Subject},
         object::{Encoded, non_empty},
-        work::{self, Room},
+        work::Room,
     },
     semantics::{
         apply::{self, FieldManager},
@@ -118,6 +118,10 @@ impl Call<'_> {
         self.validating_admission(old, &new).await?;
         admitted.prune(&mut new, self.version)?;
         change.prune(&mut new, self.version)?;
+        if change == Change::Apply && fields::generation(&new) != fields::generation(&live.value) {
+            // All that differed may have been pruned.
+            self.count_generation(&live.value, &mut new);
+        }
         self.commit(live, new).await
     }
 
@@ -223,11 +227,20 @@ impl Call<'_> {
         }
         keep_system_metadata(old, new);
         self.run_mutate_hooks(Some(old), new, part).await?;
-        if !self.endpoint.store_owns_metadata && self.changes_generation(old, new) {
-            fields::set(fields::metadata(new), "generation", fields::generation(old).saturating_add(1));
-        }
+        self.count_generation(old, new);
         apply::ignore_timestamp_changes(old, new);
         Ok(())
+    }
+
+    fn count_generation(self, old: &Value, new: &mut Value) {
+        if self.endpoint.store_owns_metadata {
+            return;
+        }
+        if self.changes_generation(old, new) {
+            fields::set(fields::metadata(new), "generation", fields::generation(old).saturating_add(1));
+        } else {
+            fields::copy(&old["metadata"], fields::metadata(new), "generation");
+        }
     }
 
     fn check_resource_version(self, old: &Value, new: &Value) -> Result<()> {
@@ -249,35 +262,6 @@ impl Call<'_> {
         // Each key comes twice; the second time it needs no deep comparison.
         let shared = old.as_object().map_or(0, |old| old.keys().filter(counts).count());
         keys.by_ref().take(shared).any(|key| old.get(key) != new.get(key)) || keys.any(|key| old.get(key).is_none())
-    }
-
-    /// Stores `new`, unless nothing changed. Taking the last finalizer off deletes the object instead.
-    pub(super) async fn commit(self, live: &Live, mut new: Value) -> Result<Option<Outcome>> {
-        let endpoint = self.endpoint;
-        let finalized = endpoint.runs_finalizers()
-            && endpoint.store_verbs.contains(Verb::Delete)
-            && fields::is_deleting(&live.value)
-            && fields::finalizers(&new).is_empty();
-        // Writing an object back is how it moves to a new storage version.
-        let unchanged = new == live.value && live.stored.api_version() == endpoint.definition.storage.api_version;
-        if self.ctx.is_dry_run() {
-            return Ok(Some(Outcome::Kept(endpoint.as_if_stored(&new, self.version).await?)));
-        }
-        work::commit()?;
-        let written = if finalized {
-            endpoint.backend.delete(self.ctx, live.stored.clone()).await.and_then(|_| Encoded::new(&new))
-        } else if unchanged {
-            self.present(live.stored.clone()).await
-        } else {
-            // The Store gets its own version back, or none, rather than the one made up for it.
-            fields::set(fields::metadata(&mut new), "resourceVersion", live.stored.resource_version());
-            let stored = endpoint.to_stored(&new, self.version).await?;
-            match endpoint.backend.update(self.ctx, stored).await {
-                Ok(updated) => self.present(updated).await,
-                failed => failed,
-            }
-        };
-        unless_overtaken(written.map(Outcome::Kept))
     }
 }
 

@@ -51,13 +51,13 @@ const DELETE_BODIES: &[&str] = &[
 const WRITE_QUERIES: &str = "dryRun=All dryRun= dryRun=All&dryRun=x fieldManager= fieldManager=a&fieldManager=b \
     fieldManager=a%20b fieldManager=%C3%A9 fieldManager=a%09b fieldManager=a%C2%A0b fieldManager=a%E2%80%8Bb \
     fieldValidation= fieldValidation=Strict fieldValidation=strict force force=false force=true \
-    resourceVersion=STALE uid=other timeout=5 propagationPolicy=x";
+    resourceVersion=STALE uid=other timeout=-1s timeout=5 propagationPolicy=x";
 
 const READ_QUERIES: &str = "resourceVersion= resourceVersion=0 resourceVersion=STALE resourceVersion=x \
     resourceVersion=-1 resourceVersionMatch= resourceVersionMatch=Exact resourceVersion=CURRENT&resourceVersionMatch=x \
     limit= limit=0 limit=-1 limit=%2B1 limit=1.0 continue= continue=x timeoutSeconds= timeoutSeconds=x watch=0 \
     watch=FALSE allowWatchBookmarks=x sendInitialEvents=false labelSelector= fieldSelector= labelSelector=! \
-    fieldSelector=x pretty=x includeObject=x dryRun=x";
+    fieldSelector=x pretty=x includeObject=x dryRun=x export=true export=false";
 
 /// What follows the group and version. `NS` is the object's namespace.
 const PATHS: &str = "namespaces//notes namespaces//notes/ namespaces//notes/a namespaces/NS/notes/ \

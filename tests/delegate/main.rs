@@ -17,6 +17,7 @@ mod neighbours;
 mod operations;
 mod other_kinds;
 mod public_api;
+mod rewrites;
 mod routes;
 mod seams;
 mod tokens;

@@ -149,12 +149,13 @@ impl Limits {
 
     /// The caller's `timeout` can only shorten the server's.
     pub(crate) fn request_timeout(&self, query: &Query) -> Result<Duration> {
-        let asked = query.text("timeout").map(duration::parse).transpose();
-        let asked =
-            asked.map_err(|why| Error::bad_request(format!("invalid timeout specified in the request URL: {why}")))?;
-        Ok(asked
-            .filter(|asked| !asked.is_zero())
-            .map_or(self.max_request_time(), |asked| asked.min(self.max_request_time())))
+        let Some(text) = query.text("timeout") else { return Ok(self.max_request_time()) };
+        let magnitude = text.strip_prefix('-').unwrap_or(text);
+        let asked = duration::parse(magnitude)
+            .map_err(|why| Error::bad_request(format!("invalid timeout specified in the request URL: {why}")))?;
+        // As in Go, one that is not positive is no timeout.
+        let is_positive = !asked.is_zero() && magnitude == text;
+        Ok(if is_positive { asked.min(self.max_request_time()) } else { self.max_request_time() })
     }
 
     /// The default is spread out, so that clients that began together do not all come back together.

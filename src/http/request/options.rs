@@ -131,6 +131,7 @@ pub(crate) fn write(query: &Query, headers: &HeaderMap, change: Option<Change>) 
             Some("Strict") => FieldValidation::Strict,
             _ => FieldValidation::Warn,
         },
+        is_apply: change == Some(Change::Apply),
         force: query.flag("force") == Some(true),
         given,
         ..WriteOptions::default()

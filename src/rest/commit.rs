@@ -1,0 +1,97 @@
+//! The last step of a write: whether there is anything to store, and storing it.
+
+use serde_json::Value;
+
+use super::{Call, Outcome, fields, unless_overtaken, update::Live};
+use crate::{
+    api::store::{Capability, Verb},
+    base::{error::Result, object::Encoded, work},
+    semantics::apply,
+};
+
+/// A generation can gain a digit, and nothing else that may differ in a rewrite changes its length.
+const LENGTH_TOLERANCE: usize = 1;
+
+impl Call<'_> {
+    /// Stores `new`, unless nothing changed. Taking the last finalizer off deletes the object instead.
+    pub(super) async fn commit(self, live: &Live, new: Value) -> Result<Option<Outcome>> {
+        let endpoint = self.endpoint;
+        if self.ctx.is_dry_run() {
+            return Ok(Some(Outcome::Kept(endpoint.as_if_stored(&new, self.version).await?)));
+        }
+        work::commit()?;
+        let is_finalized = endpoint.runs_finalizers()
+            && endpoint.store_verbs.contains(Verb::Delete)
+            && fields::is_deleting(&live.value)
+            && fields::finalizers(&new).is_empty();
+        let written = if is_finalized {
+            endpoint.backend.delete(self.ctx, live.stored.clone()).await.and_then(|_| Encoded::new(&new))
+        } else {
+            self.update_if_changed(live, new).await
+        };
+        unless_overtaken(written.map(Outcome::Kept))
+    }
+
+    async fn update_if_changed(self, live: &Live, mut new: Value) -> Result<Encoded> {
+        if new == live.value && !self.is_outdated(&live.stored)? {
+            return self.present(live.stored.clone()).await;
+        }
+        // The Store gets its own version back, or none, rather than the one made up for it.
+        fields::set(fields::metadata(&mut new), "resourceVersion", live.stored.resource_version());
+        let stored = self.encode_for_store(&mut new).await?;
+        if self.is_rewrite(&live.stored, &stored)? {
+            return self.present(live.stored.clone()).await;
+        }
+        self.present(self.endpoint.backend.update(self.ctx, stored).await?).await
+    }
+
+    /// An object that is too large loses its managedFields, unless an apply depends on them. See
+    /// `isTooLargeError` in <https://github.com/kubernetes/apiserver/tree/master/pkg/endpoints/handlers>.
+    pub(super) async fn encode_for_store(self, object: &mut Value) -> Result<Encoded> {
+        match self.endpoint.to_stored(object, self.version).await {
+            Err(error) if error.code() == 413 && !self.ctx.options.is_apply => {
+                fields::set(fields::metadata(object), "managedFields", Value::Null);
+                self.endpoint.to_stored(object, self.version).await
+            }
+            encoded => encoded,
+        }
+    }
+
+    /// Writing an object back unchanged is how it moves to a new storage version or schema:
+    /// <https://kubernetes.io/docs/tasks/manage-kubernetes-objects/storage-version-migration/>.
+    fn is_outdated(self, stored: &Encoded) -> Result<bool> {
+        let storage = &self.endpoint.definition.storage;
+        if stored.api_version() != storage.api_version {
+            return Ok(true);
+        }
+        if !self.endpoint.has(Capability::KeepsOldSchemas) || stored.resource_version().is_none() {
+            return Ok(false);
+        }
+        Ok(self.endpoint.present_unconverted(stored.clone(), storage)?.json() != stored.json())
+    }
+
+    /// Whether the Store would hold the same as before, because all that differed is lost on the way
+    /// there: by pruning, by conversion, or by the Store's own type.
+    fn is_rewrite(self, old: &Encoded, new: &Encoded) -> Result<bool> {
+        let new = match self.endpoint.backend.round_trip(new) {
+            Some(as_kept) => as_kept?,
+            None if outside_metadata(old) != outside_metadata(new) => return Ok(false),
+            None => new.clone(),
+        };
+        if old.json().len().abs_diff(new.json().len()) > LENGTH_TOLERANCE {
+            return Ok(false);
+        }
+        let old: Value = old.decode()?;
+        let mut new: Value = new.decode()?;
+        fields::copy(&old["metadata"], fields::metadata(&mut new), "generation");
+        apply::ignore_timestamp_changes(&old, &mut new);
+        Ok(old == new)
+    }
+}
+
+/// The text before the metadata, and after it.
+fn outside_metadata(object: &Encoded) -> Option<(&str, &str)> {
+    let metadata = object.metadata_json();
+    let start = memchr::memmem::find(object.json().as_bytes(), metadata.as_bytes())?;
+    Some((&object.json()[..start], &object.json()[start + metadata.len()..]))
+}
