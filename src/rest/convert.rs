@@ -28,6 +28,25 @@ impl Endpoint {
 
     /// One call to the converter. None of the objects is in version `to` yet.
     pub(super) async fn convert_all(&self, objects: Vec<Value>, to: &Version) -> Result<Vec<Value>> {
+        let mut converted = self.convert_unpruned(objects, to).await?;
+        if self.converter.is_some() {
+            converted.iter_mut().try_for_each(|object| prune(object, to))?;
+        }
+        Ok(converted)
+    }
+
+    /// For a manager of another version. Kubernetes fails if the webhook makes a field that the version does not have.
+    async fn convert_to_compare(&self, object: Value, to: &Version) -> Result<Value> {
+        let mut converted = self.convert_unpruned(vec![object], to).await?;
+        let mut object = converted.pop().ok_or_else(|| Error::internal("conversion lost the object"))?;
+        apply::check_fit(&object, &to.schema).map_err(|why| {
+            Error::new(500, "", format!("the conversion webhook made an object unfit for {}: {why}", to.api_version))
+        })?;
+        prune(&mut object, to)?;
+        Ok(object)
+    }
+
+    async fn convert_unpruned(&self, objects: Vec<Value>, to: &Version) -> Result<Vec<Value>> {
         let Some(converter) = &self.converter else {
             return objects.into_iter().map(|object| relabel(object, to)).collect();
         };
@@ -45,7 +64,6 @@ impl Endpoint {
             fields::set(object, "metadata", metadata);
             fields::set(object, "kind", &*self.definition.kind);
             fields::set(object, "apiVersion", &*to.api_version);
-            prune(object, to)?;
         }
         Ok(converted)
     }
@@ -104,6 +122,9 @@ impl apply::Versions for Endpoint {
             let version =
                 self.version_of(api_version).ok_or_else(|| Error::internal(format!("no version {api_version}")))?;
             let mut object = object.clone();
+            if self.definition.conversion_webhook.is_some() && object["apiVersion"] != api_version {
+                return self.convert_to_compare(object, version).await;
+            }
             if self.converter.is_some() {
                 return self.convert(object, version).await;
             }
@@ -140,7 +161,10 @@ impl Equivalents for Call<'_> {
 
     fn convert<'a>(&'a self, object: &'a Value, version: &'a str) -> BoxFuture<'a, Result<Value>> {
         match self.endpoint.definition.versions.iter().find(|other| other.name == version) {
-            // As for an apply, the object may have to come back whole.
+            Some(version) if self.is_own_kind(object) && self.endpoint.converter.is_some() => {
+                self.endpoint.convert(object.clone(), version).boxed()
+            }
+            // As for an apply, a relabelled object may have to come back whole.
             Some(version) if self.is_own_kind(object) => {
                 apply::Versions::convert(&**self.endpoint, object, &version.api_version)
             }

@@ -3,7 +3,7 @@ use std::sync::atomic::AtomicBool;
 use futures::future::BoxFuture;
 use serde_json::{Value, value::RawValue};
 
-use super::{Converter, locks::Locks, selectors::SelectorConverter, visibility::Visibility};
+use super::{Converter, convert::refusing, locks::Locks, selectors::SelectorConverter, visibility::Visibility};
 use crate::{
     api::{
         context::Context,
@@ -81,6 +81,7 @@ pub(crate) struct Endpoint {
 impl Endpoint {
     pub(crate) fn new(definition: Definition, backend: Box<dyn Backend>, verbs: Verbs) -> Self {
         Self {
+            converter: definition.conversion_webhook.is_some().then(refusing),
             definition,
             backend,
             store_verbs: verbs,
@@ -98,7 +99,6 @@ impl Endpoint {
             mutators: Vec::new(),
             validators: Vec::new(),
             delete_validators: Vec::new(),
-            converter: None,
             actions: Vec::new(),
             routes: Vec::new(),
             locks: Locks::default(),

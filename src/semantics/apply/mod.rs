@@ -49,6 +49,11 @@ pub(crate) trait Versions: Sync {
     }
 }
 
+/// Why a schema cannot divide `object` into fields, if it cannot.
+pub(crate) fn check_fit(object: &Value, schema: &Node) -> Result<(), String> {
+    check::check(object, shape::Shape::of(schema))
+}
+
 /// `object`, which is in version `from`, in version `to`.
 async fn in_version<'a>(versions: &dyn Versions, object: &'a Value, from: &str, to: &str) -> Result<Cow<'a, Value>> {
     if from == to { Ok(Cow::Borrowed(object)) } else { versions.convert(object, to).await.map(Cow::Owned) }

@@ -167,6 +167,17 @@ fn answers_are_checked_as_kube_apiserver_checks_them() {
             json!(["hook", 1, null])
         );
 
+        // Such a field is pruned, but an apply that must compare two versions cannot go on.
+        let spec = object(json!({"undeclared": 1}));
+        for side in 0..2 {
+            let apply = |version: &str| {
+                let path = format!("{version}/notes/b?fieldManager={version}");
+                twins.send(side, "admin", "APPLY", &path, &named("b", spec.clone()))
+            };
+            assert_eq!(apply("v2")["code"], 201);
+            assert!(message(&apply("v1")).contains("field not declared in schema"));
+        }
+
         let series = r#"apiserver_conversion_webhook_request_total{failure_type="conversion_webhook_partial_response_failure",result="failure"}"#;
         assert!(
             [&plane.admin, &twins.server.admin].iter().all(|server| server.get("/metrics").text().contains(series))
