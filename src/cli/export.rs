@@ -43,6 +43,7 @@ impl ExportCommand {
                     "{storage} does not exist: pass the --store that the server has"
                 )));
             }
+            storage.set_read_only();
         }
         let exported = self.export(&resources).await;
         stored::close(&resources).await;

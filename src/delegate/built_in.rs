@@ -2,6 +2,7 @@
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
+use futures::FutureExt;
 use kube::CustomResourceExt;
 
 use super::{
@@ -17,7 +18,7 @@ use crate::{
         watch::Watch,
     },
     base::{
-        error::{Result, ServerError},
+        error::{Error, Result, ServerError},
         object::{Encoded, Object},
     },
     rest::Endpoint,
@@ -51,7 +52,8 @@ impl Storage {
     }
 
     pub(crate) fn endpoint(&self, definition: Definition) -> Endpoint {
-        let backend = Box::new(Erased::new(self.raw(&definition.name()), &definition));
+        let raw = self.raw(&definition.name()).serving(definition.storage.clone(), conformer(&definition));
+        let backend = Box::new(Erased::new(raw, &definition));
         let mut endpoint = Endpoint::new(definition, backend, Verb::ALL.into_iter().collect());
         endpoint.capabilities = [&GUARANTEES[..], &[Capability::KeepsOldSchemas]].concat();
         endpoint.create_on_update = false;
@@ -61,6 +63,18 @@ impl Storage {
     /// This storage's objects of type `T`, as a [`Store`] that a hand-written one can forward to.
     pub fn store<T: Object + CustomResourceExt>(&self) -> Stored<T> {
         Stored { raw: self.raw(T::crd_name()), note: Wrapped::note::<T>(self, Handle::Stored), object: PhantomData }
+    }
+}
+
+/// Shows an object of the storage version as a get would, for the storage's own use.
+fn conformer(definition: &Definition) -> impl Fn(Encoded) -> Result<Encoded> + use<> {
+    // It reads nothing, and a real handle would keep the storage open for ever.
+    let nowhere = Box::new(Erased::new(Storage::deferred().raw("")));
+    let mut endpoint = Endpoint::new(definition.clone(), nowhere, Verb::ALL.into_iter().collect());
+    endpoint.capabilities = vec![Capability::KeepsOldSchemas];
+    move |stored| {
+        let presented = endpoint.present(stored, &endpoint.definition.storage).now_or_never();
+        presented.unwrap_or_else(|| Err(Error::internal("an object waited for a converter that there is not")))
     }
 }
 

@@ -84,13 +84,18 @@ impl Endpoint {
     /// The schema may have gained a default or lost a field since the object was written.
     fn conform(&self, stored: Encoded) -> Result<Encoded> {
         let storage = &self.definition.storage;
-        if stored.conforms_to(storage.view) {
-            return Ok(stored);
+        if let Some(known) = stored.conforming(storage.view) {
+            return Ok(known);
         }
         let current = relabel(self.as_written(&stored)?, storage)?;
-        let conforming = if current == stored.decode::<Value>()? { stored } else { Encoded::new(&current)? };
-        conforming.set_conforms_to(storage.view);
-        Ok(conforming)
+        if current == stored.decode::<Value>()? {
+            stored.set_conforms_to(storage.view);
+            return Ok(stored);
+        }
+        let copy = Encoded::new(&current)?;
+        copy.set_conforms_to(storage.view);
+        stored.keep_conforming(&copy);
+        Ok(copy)
     }
 
     /// A stored object, parsed, and then pruned and defaulted in the version that it was written in.

@@ -6,7 +6,7 @@ use clap::Parser;
 
 use super::{Standalone, election::ElectionOptions};
 use crate::{
-    base::{duration, error::ServerError, flags},
+    base::{duration, error::ServerError, flags, quantity},
     cluster::{AdmissionOptions, AuthenticationOptions, AuthorizationOptions},
     http::LimitOptions,
     install::RegisterOptions,
@@ -70,6 +70,10 @@ pub(crate) struct CommonOptions {
     /// Where objects are kept: memory, sqlite:PATH or postgres://… [default: sqlite:kube-delegate.db, under dev in --dir]
     #[arg(long, value_name = "URL", env = "KUBE_DELEGATE_STORE", hide_env_values = true, help_heading = "Storage")]
     pub store: Option<String>,
+
+    /// Memory for stored objects and recent changes; what does not fit is read from the database
+    #[arg(long, value_name = "BYTES", default_value = "256Mi", value_parser = quantity::parse, help_heading = "Storage")]
+    pub storage_cache_size: f64,
 
     /// How long to go on serving after SIGTERM, with /readyz failing
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse, help_heading = "Serving")]

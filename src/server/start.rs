@@ -11,7 +11,9 @@ use futures::FutureExt;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone, election::Election};
+use super::{
+    Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone, config::CommonOptions, election::Election,
+};
 use crate::{
     api::{admission::Admission, auth::DynAuthorizer, definition::Definition},
     base::{
@@ -67,7 +69,7 @@ impl ServerBuilder {
         };
         let Parts { definitions, mut readiness, mut background, registrar } = parts;
 
-        let storages = self.open_storages(config.common.store.as_deref(), &used).await?;
+        let storages = self.open_storages(&config.common, &used).await?;
         self.work.run_hooks().await?;
         let (checked, counted) = (storages.clone(), storages.clone());
         if !storages.is_empty() {
@@ -176,10 +178,11 @@ impl ServerBuilder {
         })
     }
 
-    async fn open_storages(&self, url: Option<&str>, used: &[Storage]) -> Result<Vec<Storage>, ServerError> {
-        let chosen = url.map(str::parse::<Storage>).transpose()?;
+    async fn open_storages(&self, options: &CommonOptions, used: &[Storage]) -> Result<Vec<Storage>, ServerError> {
+        let chosen = options.store.as_deref().map(str::parse::<Storage>).transpose()?;
         if let Some(deferred) = self.storage.get() {
-            deferred.bind(&chosen.map_or_else(|| default_store(Path::new("")).parse(), Ok)?);
+            let chosen = chosen.map_or_else(|| default_store(Path::new("")).parse(), Ok)?;
+            deferred.bind(&chosen.with_cache_size(options.storage_cache_size as usize));
         }
         let mut storages: Vec<Storage> = Vec::new();
         for storage in self.storage.get().into_iter().chain(used) {

@@ -13,8 +13,14 @@ use crate::{
 /// `namespace/name`, or `name` at cluster scope. Keys sort as etcd's do.
 pub(super) type Key = Arc<str>;
 
+/// The revision of an empty storage. Zero would mean "any version" to a client.
+pub(super) const FIRST_REVISION: u64 = 1;
+/// Well within what an index of PostgreSQL's takes.
+const MAX_KEY_BYTES: usize = 1024;
+
+/// What a write does to its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Operation {
+pub(super) enum Edit {
     Create,
     Update,
     Delete,
@@ -23,27 +29,31 @@ pub(super) enum Operation {
 pub(super) struct Write {
     pub resource: Arc<str>,
     pub key: Key,
-    operation: Operation,
+    edit: Edit,
     pub object: Encoded,
     /// Its revision must be above this one, even if the counter has to leap.
     pub above: u64,
 }
 
 impl Write {
-    pub(super) fn new(resource: Arc<str>, operation: Operation, object: Encoded) -> Result<Self> {
+    pub(super) fn new(resource: Arc<str>, edit: Edit, object: Encoded) -> Result<Self> {
         let (namespace, name) = (object.namespace(), object.name());
         if name.is_empty() || namespace.into_iter().chain([name]).any(|part| part.contains(['/', '\0'])) {
             return Err(Error::bad_request("an object needs a name, and no name or namespace may contain '/' or NUL"));
         }
-        Ok(Self { resource, key: key_of(namespace, name).into(), operation, object, above: 0 })
+        let key = key_of(namespace, name);
+        if edit == Edit::Create && key.len() > MAX_KEY_BYTES {
+            return Err(Error::bad_request(format!("a name and its namespace may have {MAX_KEY_BYTES} bytes at most")));
+        }
+        Ok(Self { resource, key: key.into(), edit, object, above: 0 })
     }
 
     /// The change that this makes to `stored`. A uid or resourceVersion that it carries must match.
-    pub(super) fn against(&self, stored: Option<&Encoded>, revision: u64) -> Result<Change> {
+    fn against(&self, stored: Option<&Encoded>, revision: u64) -> Result<Change> {
         let differs = |given: Option<&str>, stored| given.is_some() && given != stored;
-        let state = match (self.operation, stored) {
-            (Operation::Create, None) => &self.object,
-            (Operation::Create, Some(_)) => return Err(Error::already_exists()),
+        let state = match (self.edit, stored) {
+            (Edit::Create, None) => &self.object,
+            (Edit::Create, Some(_)) => return Err(Error::already_exists()),
             (_, None) => return Err(Error::not_found()),
             (_, Some(stored))
                 if differs(self.object.resource_version(), stored.resource_version())
@@ -51,8 +61,8 @@ impl Write {
             {
                 return Err(Error::stale());
             }
-            (Operation::Update, Some(_)) => &self.object,
-            (Operation::Delete, Some(stored)) => stored,
+            (Edit::Update, Some(_)) => &self.object,
+            (Edit::Delete, Some(stored)) => stored,
         };
         Ok(Change {
             revision,
@@ -60,9 +70,39 @@ impl Write {
             key: self.key.clone(),
             old: stored.cloned(),
             object: at_revision(state, revision),
-            deleted: self.operation == Operation::Delete,
+            deleted: self.edit == Edit::Delete,
         })
     }
+}
+
+/// What a batch of writes would do, if nothing else is applied first.
+pub(super) struct Plan {
+    pub changes: Vec<Change>,
+    /// The answer to each write, once the changes are durable.
+    pub outcomes: Vec<Result<Encoded>>,
+}
+
+impl Plan {
+    /// Checks each write against the state that those before it would leave. `stored` has, for each, what
+    /// its key holds at `revision`.
+    pub(super) fn new(writes: &[Write], stored: &[Option<Encoded>], revision: u64) -> Self {
+        let mut changes: Vec<Change> = Vec::with_capacity(writes.len());
+        let base = writes.iter().map(|write| write.above).fold(revision, u64::max);
+        let outcome = |(write, stored): (&Write, &Option<Encoded>)| {
+            let earlier = changes.iter().rfind(|change| change.key == write.key && change.resource == write.resource);
+            let stored = earlier.map_or(stored.as_ref(), Change::stored);
+            let change = write.against(stored, base + changes.len() as u64 + 1)?;
+            let object = change.object.clone();
+            changes.push(change);
+            Ok(object)
+        };
+        let outcomes = writes.iter().zip(stored).map(outcome).collect();
+        Self { changes, outcomes }
+    }
+}
+
+pub(super) fn revision_of(object: &Encoded) -> Option<u64> {
+    object.resource_version()?.parse().ok()
 }
 
 pub(super) fn at_revision(object: &Encoded, revision: u64) -> Encoded {
@@ -85,6 +125,11 @@ impl Change {
     /// What the key holds afterwards.
     pub(super) fn stored(&self) -> Option<&Encoded> {
         (!self.deleted).then_some(&self.object)
+    }
+
+    /// The revision of what the key held before.
+    pub(super) fn replaces(&self) -> Option<u64> {
+        self.old.as_ref().and_then(revision_of)
     }
 
     pub(super) fn event(&self) -> Event<Encoded> {

@@ -1,21 +1,24 @@
-//! The built-in storage. Every object is held in a [`Cache`], which answers all reads; a
+//! The built-in storage. Reads go to a [`Cache`], and for what that does not hold, to the database. A
 //! [`Backend`] makes each write durable before the cache shows it.
+
+// With no database, what the cache does for one is not needed.
+#![cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code))]
 
 mod backend;
 mod cache;
 mod change;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod durable;
 mod location;
 #[cfg(feature = "postgres")]
 mod postgres;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod queue;
 mod raw;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod record;
+mod settings;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 #[cfg(test)]
 mod tests;
+mod version;
 
 use std::{
     fmt,
@@ -27,11 +30,7 @@ pub(crate) use cache::Mirror;
 pub(crate) use raw::RawStore;
 use tokio::sync::OnceCell;
 
-use self::{
-    backend::Backend,
-    cache::{Cache, Retention},
-    location::Location,
-};
+use self::{backend::Backend, cache::Cache, location::Location, settings::Settings};
 use crate::base::error::{Error, Result, ServerError};
 
 /// Ready-made storage for any number of resources: in memory, in SQLite or in PostgreSQL.
@@ -67,25 +66,46 @@ struct Shared {
 impl Storage {
     /// Storage that lasts as long as the process.
     pub fn memory() -> Self {
-        Self::at(Location::memory(), Retention::default())
+        Self::at(Location::memory(), Settings::default())
     }
 
     /// Storage in one SQLite file, which is created if it is missing. One process can use it at a time.
     /// Needs the `sqlite` feature.
     #[cfg(feature = "sqlite")]
     pub fn sqlite(path: impl Into<std::path::PathBuf>) -> Self {
-        Self::at(Location::Sqlite(path.into()), Retention::default())
+        Self::at(Location::Sqlite(path.into()), Settings::default())
     }
 
     /// Storage in PostgreSQL, which any number of replicas can share. The URL is read as libpq reads
     /// it, with `PGPASSWORD`; a malformed one is reported by [`open`](Self::open). Needs the `postgres` feature.
     #[cfg(feature = "postgres")]
     pub fn postgres(url: impl AsRef<str>) -> Self {
-        Self::at(Location::postgres(url.as_ref()), Retention::default())
+        Self::at(Location::postgres(url.as_ref()), Settings::default())
     }
 
-    fn at(location: Location, retention: Retention) -> Self {
-        let shared = Shared { location, cache: Arc::new(Cache::new(retention)), backend: OnceCell::new() };
+    /// Sets how much memory is spent on objects and recent changes, for this storage and its clones. The
+    /// default is 256 MiB. Call it before the storage is opened; the server's own takes `--storage-cache-size`.
+    ///
+    /// What does not fit is read from the database. In [`memory`](Self::memory), it limits only the history.
+    #[must_use]
+    pub fn with_cache_size(self, bytes: usize) -> Self {
+        self.configure(|settings| settings.cache_bytes = bytes);
+        self
+    }
+
+    /// Before it is opened. A SQLite file can then be read while a server has it, and shows one revision for good.
+    pub(crate) fn set_read_only(&self) {
+        self.configure(|settings| settings.is_read_only = true);
+    }
+
+    fn configure(&self, change: impl FnOnce(&mut Settings)) {
+        if let Some(shared) = self.0.get() {
+            shared.cache.configure(change);
+        }
+    }
+
+    fn at(location: Location, settings: Settings) -> Self {
+        let shared = Shared { location, cache: Arc::new(Cache::new(settings)), backend: OnceCell::new() };
         Self(Arc::new(Arc::new(shared).into()))
     }
 
@@ -106,7 +126,7 @@ impl Storage {
         self.0.get().zip(other.0.get()).is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
     }
 
-    /// Opens the database and loads its objects, unless that has been done. A server does this as it starts.
+    /// Opens the database, migrates it if it is old and fills the cache, unless that has been done. A server does this as it starts.
     pub async fn open(&self) -> Result<(), ServerError> {
         self.opened().await.map(drop)
     }
@@ -172,7 +192,7 @@ impl FromStr for Storage {
     type Err = ServerError;
 
     fn from_str(text: &str) -> Result<Self, ServerError> {
-        Ok(Self::at(text.parse()?, Retention::default()))
+        Ok(Self::at(text.parse()?, Settings::default()))
     }
 }
 

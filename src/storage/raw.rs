@@ -5,12 +5,14 @@ use std::{sync::Arc, time::Duration};
 use super::{
     Storage,
     backend::Backend,
-    cache::{Cache, Scope},
-    change::{Operation, Write},
+    cache::{Cache, Lookup, Scope},
+    change::{Edit, Write},
+    version::StorageVersion,
 };
 use crate::{
     api::{
         context::Context,
+        definition::Version,
         store::{ContinueToken, List, ListOptions, Store, WatchOptions},
         watch::Watch,
     },
@@ -22,6 +24,8 @@ use crate::{
 
 /// How long a list waits for a version that has not been reached, as in kube-apiserver.
 const FUTURE_VERSION_WAIT: Duration = Duration::from_secs(3);
+/// A database counts in 63 bits, and needs room to go on.
+const MAX_LEAP: u64 = 7 << 60;
 
 /// Keeps objects as they are given. It knows nothing of schemas or finalizers.
 #[derive(Clone, Debug)]
@@ -29,13 +33,14 @@ pub(crate) struct RawStore {
     storage: Storage,
     resource: Arc<str>,
     above: u64,
+    served: Option<Arc<StorageVersion>>,
     /// Its revisions are given out somewhere else, so a client may know of one before it does.
     pub(super) is_mirror: bool,
 }
 
 impl RawStore {
     pub(super) fn new(storage: Storage, resource: &str) -> Self {
-        Self { storage, resource: resource.into(), above: 0, is_mirror: false }
+        Self { storage, resource: resource.into(), above: 0, served: None, is_mirror: false }
     }
 
     /// Writes get revisions above this one. If the storage's counter has to leap there, the history of
@@ -44,26 +49,45 @@ impl RawStore {
         Self { above: revision, ..self }
     }
 
-    async fn write(&self, operation: Operation, object: Encoded) -> Result<Encoded> {
-        let mut write = Write::new(self.resource.clone(), operation, object)?;
-        write.above = self.above;
-        self.storage.for_request().await?.1.write(write).await
+    /// From the first use on, has the database index the storage version's selectable fields, and keep what
+    /// `conform` makes of the objects that were written under another schema.
+    pub(crate) fn serving(
+        self,
+        version: Arc<Version>,
+        conform: impl Fn(Encoded) -> Result<Encoded> + Send + Sync + 'static,
+    ) -> Self {
+        Self { served: Some(Arc::new(StorageVersion::new(version, Box::new(conform)))), ..self }
     }
 
-    /// The cache, once it holds revision `at_least`, or for `None` every acknowledged write.
-    async fn cache(&self, at_least: Option<u64>) -> Result<&Arc<Cache>> {
-        let (cache, backend) = self.storage.for_request().await?;
-        backend.health().map_err(Error::unavailable)?;
-        match at_least {
-            Some(revision) if revision <= cache.revision() => {}
-            Some(revision) => {
-                refresh(backend).await?;
-                let reached = tokio::time::timeout(FUTURE_VERSION_WAIT, cache.reach(revision)).await;
-                reached.map_err(|_| Error::version_too_large(revision, cache.revision()))?;
-            }
-            None => refresh(backend).await?,
+    async fn write(&self, edit: Edit, object: Encoded) -> Result<Encoded> {
+        if self.above > MAX_LEAP {
+            return Err(Error::bad_request(format!("the storage cannot count on from {}", self.above)));
         }
-        Ok(cache)
+        let mut write = Write::new(self.resource.clone(), edit, object)?;
+        write.above = self.above;
+        self.opened().await?.1.write(write).await
+    }
+
+    async fn opened(&self) -> Result<(&Arc<Cache>, &dyn Backend)> {
+        let (cache, backend) = self.storage.for_request().await?;
+        if let Some(served) = self.served.as_ref().filter(|served| served.take_announcement()) {
+            backend.announce(&self.resource, served);
+        }
+        Ok((cache, backend))
+    }
+
+    /// The storage, once its cache has reached revision `at_least`, or for `None` every acknowledged write.
+    async fn caught_up(&self, at_least: Option<u64>) -> Result<(&Arc<Cache>, &dyn Backend)> {
+        let (cache, backend) = self.opened().await?;
+        if at_least.is_none_or(|revision| revision > cache.revision()) || backend.health().is_err() {
+            refresh(backend).await?;
+            backend.health().map_err(Error::unavailable)?;
+        }
+        if let Some(revision) = at_least.filter(|revision| *revision > cache.revision()) {
+            let reached = tokio::time::timeout(FUTURE_VERSION_WAIT, cache.reach(revision)).await;
+            reached.map_err(|_| Error::version_too_large(revision, cache.revision()))?;
+        }
+        Ok((cache, backend))
     }
 }
 
@@ -71,6 +95,16 @@ async fn refresh(backend: &dyn Backend) -> Result<()> {
     match backend.refresh() {
         Some(refreshed) => refreshed.await,
         None => Ok(()),
+    }
+}
+
+fn expired(token: Option<ContinueToken>, exactly: Option<u64>) -> Error {
+    match (token, exactly) {
+        (Some(token), _) => Error::continue_expired(
+            ContinueToken { revision: ContinueToken::LATEST, remaining: None, ..token }.encode(),
+        ),
+        (None, Some(_)) => Error::expired("The resourceVersion for the provided list is too old."),
+        (None, None) => Error::unavailable("the storage has just started a new history"),
     }
 }
 
@@ -84,7 +118,15 @@ fn parse_version(version: Option<&str>) -> Result<Option<u64>> {
 
 impl Store<Encoded> for RawStore {
     async fn get(&self, ctx: &Context, name: &str) -> Result<Encoded> {
-        let object = self.cache(None).await?.get(&self.resource, &key_of(ctx.namespace(), name));
+        let (cache, backend) = self.caught_up(None).await?;
+        let key = key_of(ctx.namespace(), name);
+        let object = match cache.get(&self.resource, &key) {
+            Lookup::Known(object) => object,
+            Lookup::OnDisk { revision } => match backend.disk() {
+                Some(disk) if !key.contains('\0') => disk.get(&self.resource, &key, revision).await?,
+                _ => None,
+            },
+        };
         // A name with a slash in it must not reach into a namespace.
         object.filter(|object| object.name() == name).ok_or_else(Error::not_found)
     }
@@ -96,48 +138,47 @@ impl Store<Encoded> for RawStore {
             None => parse_version(options.resource_version())?,
         };
         let exactly = version.filter(|revision| *revision > 0 && (token.is_some() || options.is_exact()));
-        let scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
-        let Some((revision, snapshot)) = self.cache(version).await?.snapshot(&scope, exactly) else {
-            return Err(match token {
-                Some(token) => Error::continue_expired(
-                    ContinueToken { revision: ContinueToken::LATEST, remaining: None, ..token }.encode(),
-                ),
-                None => Error::expired("The resourceVersion for the provided list is too old."),
-            });
+        let mut scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
+        // In another version, a conversion may come between a field and what is stored.
+        scope.selectable = self.served.clone().filter(|served| served.version.name == ctx.request().version());
+        scope.page_size = options.limit();
+        let has_selectors = scope.has_selectors();
+        let after = token.as_ref().map(|token| token.after.as_str().into());
+
+        let (cache, backend) = self.caught_up(version).await?;
+        let listing = match cache.list(scope, exactly, after, backend.disk()).await {
+            Err(error) if error.code() == 410 => return Err(expired(token, exactly)),
+            listing => listing?,
         };
-        let len = match &token {
-            _ if scope.has_selectors() => None,
-            Some(token) => token.remaining,
-            None => Some(snapshot.count(ctx.namespace()) as u64),
-        };
-        let mut list = List::new(snapshot.select(scope, token.map(|token| token.after.into())));
-        (list.meta.resumable, list.meta.len) = (true, len);
-        Ok(list.with_resource_version(revision.to_string()))
+        let mut list = List::from_stream(listing.objects);
+        list.meta.resumable = true;
+        list.meta.len = token.map_or(listing.count, |token| token.remaining).filter(|_| !has_selectors);
+        Ok(list.with_resource_version(listing.revision.to_string()))
     }
 
     async fn create(&self, _: &Context, object: Encoded) -> Result<Encoded> {
-        self.write(Operation::Create, object).await
+        self.write(Edit::Create, object).await
     }
 
     async fn update(&self, _: &Context, object: Encoded) -> Result<Encoded> {
-        self.write(Operation::Update, object).await
+        self.write(Edit::Update, object).await
     }
 
     async fn delete(&self, _: &Context, object: Encoded) -> Result<Encoded> {
-        self.write(Operation::Delete, object).await
+        self.write(Edit::Delete, object).await
     }
 
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Encoded>> {
         let version = parse_version(options.resource_version())?;
         let scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
-        let cache = self.cache(version.and(Some(0))).await?;
+        let (cache, backend) = self.caught_up(version.and(Some(0))).await?;
         let is_ahead = || !self.is_mirror && version.is_some_and(|revision| revision > cache.revision());
         // Another replica may have given the version out.
         if is_ahead() {
-            self.cache(None).await?;
+            self.caught_up(None).await?;
         }
         let is_foreign = is_ahead();
-        let mut watcher = cache.watch(scope, version.filter(|revision| *revision > 0))?;
+        let mut watcher = cache.watch(scope, version.filter(|revision| *revision > 0), backend.disk()).await?;
         if is_foreign {
             watcher.expire_soon();
         }

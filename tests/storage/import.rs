@@ -143,7 +143,7 @@ fn another_run_keeps_what_the_server_wrote() {
     let [a, b, c, d, mut e] = ["a", "b", "c", "d", "e"].map(|name| old_note(name, "first"));
     says(import(&store, json!([a, b, c, d, e]), &[]), true, "5 created");
     let mut server = serve(&store);
-    says(run("export", &store, &[]), false, "SQLite is locked while a server runs");
+    says(import(&store, json!([a]), &[]), false, "another process is using it");
     server.admin.patch(&format!("{NOTES}/a"), &json!({"spec": {"text": "ours"}})).ok();
     server.admin.delete(&format!("{NOTES}/b")).ok();
     create(&server.admin, "own");

@@ -1,5 +1,7 @@
 //! One replica, and a database that fails.
 
+mod migration;
+
 use super::{
     relay::{Network, Relay},
     support::Postgres,
@@ -97,12 +99,37 @@ fn a_newer_or_damaged_database_is_refused() {
     let (postgres, url) = (Postgres::shared(), Postgres::shared().new_database());
     let server = serve(&url);
     create(&server.admin, "first");
-    postgres.sql(&url, "UPDATE kube_delegate_head SET format = 2");
+    postgres.sql(&url, "UPDATE kube_delegate_head SET format = 3");
     assert_down(&server);
     assert!(refusal(&url, &[]).contains("use a newer kube-delegate"));
-    assert_eq!(postgres.sql(&url, "SELECT format FROM kube_delegate_head"), "2");
+    assert_eq!(postgres.sql(&url, "SELECT format FROM kube_delegate_head"), "3");
 
     postgres
-        .sql(&url, "UPDATE kube_delegate_head SET format = 1; UPDATE kube_delegate_changes SET object = object || ' '");
+        .sql(&url, "UPDATE kube_delegate_head SET format = 2; UPDATE kube_delegate_changes SET object = object || ' '");
     assert!(refusal(&url, &[]).contains("restore it from a backup"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn reads_go_on_while_the_database_is_read_only() {
+    let postgres = Postgres::start();
+    let url = postgres.url();
+    let mut server = serve(&url);
+    let first = create(&server.admin, "first");
+    let set = |setting: &str| {
+        postgres.sql(&url, &format!("ALTER SYSTEM SET default_transaction_read_only = {setting}"));
+        postgres.sql(&url, "SELECT pg_reload_conf()");
+        eventually("the setting holds", || postgres.sql(&url, "SHOW default_transaction_read_only") == setting);
+    };
+    set("on");
+    for _ in ["running", "restarted"] {
+        let refused = server.admin.post(NOTES, &note("refused", json!({})));
+        assert!(refused.code == 503 && refused.text().contains("read-only"), "{}", refused.text());
+        assert_eq!(stored(&server.admin), [("first".into(), first)].into());
+        assert_eq!(versions(&mut watch(&server.admin, first - 1), 1), [first]);
+        assert_eq!(server.admin.code("/readyz"), 200);
+        server.restart();
+    }
+    set("off");
+    create(&server.admin, "second");
 }

@@ -7,6 +7,9 @@ use std::{
     thread,
 };
 
+/// <https://www.postgresql.org/docs/current/protocol-message-formats.html#PROTOCOL-MESSAGE-FORMATS-SYNC>
+const SYNC: &[u8] = b"S\0\0\0\x04";
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Network {
     Sound,
@@ -16,6 +19,8 @@ pub(crate) enum Network {
     Silent,
     /// Goes on until a request holds this text, delivers that, and is cut in place of the answer.
     CutAfter(&'static str),
+    /// Goes on until a request holds this text, delivers all of that but the message that ends it, and is silent.
+    StalledWithin(&'static str),
 }
 
 #[derive(Clone)]
@@ -58,7 +63,16 @@ impl Relay {
                 Network::CutAfter(text) if memchr::memmem::find(bytes, text.as_bytes()).is_some() => {
                     self.set(Network::Cut)
                 }
-                Network::Sound | Network::CutAfter(_) => {}
+                Network::StalledWithin(text) if memchr::memmem::find(bytes, text.as_bytes()).is_some() => {
+                    self.set(Network::Silent);
+                    to.write_all(bytes.strip_suffix(SYNC).unwrap()).unwrap();
+                    // Not even the end of the connection gets through.
+                    while *self.network.lock().unwrap() == Network::Silent {
+                        thread::sleep(std::time::Duration::from_millis(50));
+                    }
+                    break;
+                }
+                Network::Sound | Network::CutAfter(_) | Network::StalledWithin(_) => {}
             }
             if to.write_all(bytes).is_err() {
                 break;

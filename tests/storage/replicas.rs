@@ -1,5 +1,8 @@
 //! Several replicas on one database.
 
+mod restores;
+mod stalls;
+
 use kube_delegate::Storage;
 
 use super::{
@@ -16,7 +19,7 @@ async fn replicas_can_start_together_on_an_empty_database() {
         let url = Postgres::shared().new_database();
         let replicas: Vec<_> = (0..6).map(|_| Storage::postgres(&url)).collect();
         futures::future::try_join_all(replicas.iter().map(Storage::open)).await.unwrap();
-        assert_eq!(Postgres::shared().sql(&url, "SELECT format, revision FROM kube_delegate_head"), "1|1");
+        assert_eq!(Postgres::shared().sql(&url, "SELECT format, revision FROM kube_delegate_head"), "2|1");
     }
 }
 
@@ -103,28 +106,10 @@ fn a_replica_that_falls_behind_compaction_reloads() {
     let (relay, behind, events, ahead) = partitioned(&url);
     create(&ahead.admin, "gone");
     ahead.admin.delete(&format!("{NOTES}/gone")).ok();
-    // A deletion weighs twice, so this is more than the history holds.
-    for _ in 0..14 {
-        ahead.admin.post(NOTES, &note("large", json!({"text": "x".repeat(1_400_000)}))).ok();
-        ahead.admin.delete(&format!("{NOTES}/large")).ok();
-    }
+    create(&ahead.admin, "later");
+    growth::age_the_history(&url);
     let left = "SELECT count(*) FROM kube_delegate_changes WHERE key = 'default/gone'";
     eventually("obsolete rows are removed", || Postgres::shared().sql(&url, left) == "0");
     assert_reloads(&relay, &behind, events, &ahead);
-    assert_eq!(Vec::from_iter(stored(&behind.admin).into_keys()), ["afterwards", "first"]);
-}
-
-#[test]
-#[ignore = "needs PostgreSQL; use tests/run"]
-fn a_replica_notices_that_the_database_was_restored() {
-    let url = Postgres::shared().new_database();
-    let (relay, behind, events, mut ahead) = partitioned(&url);
-    ahead.process.kill();
-    Postgres::shared().sql(
-        &url,
-        "DELETE FROM kube_delegate_changes WHERE key = 'default/first'; UPDATE kube_delegate_head SET revision = revision - 1",
-    );
-    ahead.restart();
-    create(&ahead.admin, "at-the-same-version");
-    assert_reloads(&relay, &behind, events, &ahead);
+    assert_eq!(Vec::from_iter(stored(&behind.admin).into_keys()), ["afterwards", "first", "later"]);
 }

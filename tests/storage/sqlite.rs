@@ -44,6 +44,88 @@ fn a_file_in_format_1_is_read_with_its_history() {
 }
 
 #[test]
+fn a_migration_that_is_killed_midway_changes_nothing() {
+    const COPIES: u64 = 20_000;
+    let path = scratch().write("store.db", FORMAT_1);
+    let mut file = rusqlite::Connection::open(&path).unwrap();
+    let rows = file.transaction().unwrap();
+    for revision in 6..6 + COPIES {
+        let key = format!("default/copy-{revision}");
+        let mut object = note(&key["default/".len()..], json!({"text": "x".repeat(1_000)}));
+        object["metadata"]["namespace"] = json!("default");
+        object["metadata"]["resourceVersion"] = json!(revision.to_string());
+        let json = object.to_string().into_bytes();
+        let resource = "notes.storage.example.com";
+        let mut checksum = flate2::Crc::new();
+        checksum.update(&[&revision.to_be_bytes()[..], &[0; 8], resource.as_bytes(), key.as_bytes(), &json].concat());
+        let row = (revision as i64, resource, &key, checksum.sum(), &json);
+        rows.execute("INSERT INTO changes VALUES (?, ?, ?, NULL, ?, ?)", row).unwrap();
+    }
+    rows.commit().unwrap();
+    drop(file);
+
+    let mut command = Command::new(binary());
+    command.args(["dev", &format!("--secure-port={}", free_port()), &format!("--store={}", store_at(&path)), "--dir"]);
+    let mut process = Process::spawn(command.arg(scratch().path()));
+    // The migration is larger than SQLite's cache, so it spills into the log well before it commits.
+    while fs::metadata(path.with_extension("db-wal")).map_or(true, |log| log.len() == 0) {
+        assert!(process.exited().is_none(), "{}", process.log());
+        thread::sleep(std::time::Duration::from_millis(1));
+    }
+    process.kill();
+    let file = rusqlite::Connection::open(&path).unwrap();
+    assert_eq!(file.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0)).unwrap(), 1);
+    drop(file);
+
+    let server = serve(&store_at(&path));
+    assert_eq!(server.admin.get(&format!("{NOTES}?limit=1")).ok()["metadata"]["remainingItemCount"], COPIES);
+}
+
+/// As the format 1 fixtures, and then `large` was created, which is compressed, and updated, which is a difference.
+pub(crate) fn assert_holds_format_2(server: &Server) {
+    assert_eq!(stored(&server.admin), [("kept".into(), 4), ("large".into(), 7)].into());
+    let gold = server.admin.get(&format!("{NOTES}?labelSelector=tier%3Dgold")).ok();
+    assert_eq!(gold["items"][0]["spec"], json!({"text": "second"}));
+    let text = Vec::from_iter((0..6_000).map(|n| (n % 400).to_string())).join(",");
+    assert_eq!(server.admin.get(&format!("{NOTES}/large")).ok()["spec"], json!({"count": 1, "text": text}));
+    // A copy is a restore.
+    assert_eq!(watch(&server.admin, 7).event()["object"]["code"], 410);
+}
+
+#[test]
+fn a_file_in_format_2_is_read() {
+    let path = scratch().write("store.db", include_bytes!("fixtures/format-2.db"));
+    assert_holds_format_2(&growth::serve_with_cache(&store_at(&path), "0"));
+}
+
+#[test]
+fn no_client_resumes_across_a_file_that_was_copied_back() {
+    for with_its_lock in [false, true] {
+        let folder = scratch();
+        let mut server = serve(&store_at(&folder.join("store.db")));
+        create(&server.admin, "kept");
+        server.process.signal("TERM");
+        server.process.wait();
+        let names = if with_its_lock { &["store.db", "store.db-lock"][..] } else { &["store.db"] };
+        for name in names {
+            fs::copy(folder.join(name), folder.join(&format!("copy-of-{name}"))).unwrap();
+        }
+        server.restart();
+        let ghost = create(&server.admin, "ghost");
+        server.process.signal("TERM");
+        server.process.wait();
+
+        for name in names {
+            fs::rename(folder.join(&format!("copy-of-{name}")), folder.join(name)).unwrap();
+        }
+        server.restart();
+        assert!(create(&server.admin, "new") > ghost);
+        assert_eq!(Vec::from_iter(stored(&server.admin).into_keys()), ["kept", "new"]);
+        assert_eq!(watch(&server.admin, ghost).event()["object"]["code"], 410);
+    }
+}
+
+#[test]
 #[ignore = "needs Linux user namespaces; use tests/run"]
 fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     let (folder, disk) = (scratch(), scratch());

@@ -1,5 +1,6 @@
 //! An object as JSON, encoded once and shared by every reader.
 
+mod conforming;
 mod head;
 mod write;
 
@@ -8,7 +9,7 @@ use std::{
     borrow::Cow,
     fmt,
     sync::{
-        Arc, LazyLock, OnceLock,
+        Arc, LazyLock, Mutex, OnceLock,
         atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
 };
@@ -55,6 +56,8 @@ struct Inner {
     head: Head,
     /// The `schema` of a [`View`], or zero.
     conforms_to: AtomicU64,
+    /// What it becomes under a schema that it does not conform to. Unlike parking_lot's, this lock is `RefUnwindSafe`.
+    conforming: Mutex<Option<Encoded>>,
     memos: [OnceLock<(View, Box<[u8]>)>; 2],
 }
 
@@ -116,7 +119,8 @@ impl Encoded {
     }
 
     fn assemble(json: Box<str>, head: Head, conforms_to: u64) -> Self {
-        Self(Arc::new(Inner { json, head, conforms_to: conforms_to.into(), memos: Default::default() }))
+        let conforms_to = conforms_to.into();
+        Self(Arc::new(Inner { json, head, conforms_to, conforming: Mutex::default(), memos: Default::default() }))
     }
 
     /// Parses the object as a `T`.
@@ -219,15 +223,6 @@ impl Encoded {
 
     fn text_at(&self, span: Span) -> &str {
         self.json()[span.range()].trim_matches('"')
-    }
-
-    /// Whether the object is known to be pruned and defaulted for `view`.
-    pub(crate) fn conforms_to(&self, view: View) -> bool {
-        self.0.conforms_to.load(Relaxed) == view.schema
-    }
-
-    pub(crate) fn set_conforms_to(&self, view: View) {
-        self.0.conforms_to.store(view.schema, Relaxed);
     }
 
     /// What `derive` gives, computed once for the first view that asks.

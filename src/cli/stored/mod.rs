@@ -24,7 +24,7 @@ pub(super) const LEDGERS: &str = "imports";
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Storage")]
 pub(super) struct StoredOptions {
-    /// Where objects are kept: sqlite:PATH, whose server must be stopped, or postgres://… [default: sqlite:kube-delegate.db]
+    /// Where objects are kept: sqlite:PATH, whose server must be stopped for an import, or postgres://… [default: sqlite:kube-delegate.db]
     #[arg(long, value_name = "URL", env = "KUBE_DELEGATE_STORE", hide_env_values = true)]
     store: Option<String>,
 

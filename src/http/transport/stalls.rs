@@ -19,7 +19,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 /// A chunk that nobody has taken after this many sweeps, one a second, ends its response.
-const MAX_UNREAD_SWEEPS: u32 = 10;
+/// That is long enough for a client that pauses, and short enough for a pod to stop within its usual 30 s.
+const MAX_UNREAD_SWEEPS: u32 = 20;
 /// The same for a route's stream, which a person may be paging through.
 pub(crate) const PATIENT_SWEEPS: u32 = 300;
 

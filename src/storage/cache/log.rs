@@ -1,33 +1,28 @@
-//! Recent changes, shared by every watcher and by lists of the past.
+//! The latest changes, shared by every watcher and by lists of the past.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use tokio::time::Instant;
 
-use super::scope::{Scope, fingerprint};
-use crate::storage::change::Change;
+use super::{
+    OBJECT_OVERHEAD,
+    scope::{Scope, fingerprint},
+};
+use crate::storage::{change::Change, settings::Settings};
 
-/// What an object costs in memory beside its JSON, roughly.
-const OBJECT_OVERHEAD: usize = 384;
 const BUCKETS: usize = 4096;
+/// What a change costs in memory beside its objects, roughly.
+const CHANGE_OVERHEAD: usize = 128;
 
-/// The log forgets its oldest change when it is past any of these.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::storage) struct Retention {
-    pub changes: usize,
-    /// Or the size of the stored objects, if that is more.
-    pub bytes: usize,
-    pub age: Duration,
-}
-
-impl Default for Retention {
-    fn default() -> Self {
-        Self { changes: 30_000, bytes: 32 << 20, age: Duration::from_secs(600) }
-    }
+struct Logged {
+    change: Change,
+    at: Instant,
+    /// The memory that only the log keeps in use.
+    weight: usize,
 }
 
 pub(super) struct Log {
-    changes: VecDeque<(Change, Instant)>,
+    changes: VecDeque<Logged>,
     /// The log holds every change after this revision.
     floor: u64,
     revision: u64,
@@ -56,8 +51,12 @@ impl Log {
 
     /// The oldest revision after which every change in `scope` is known.
     pub(super) fn horizon(&self, scope: &Scope) -> u64 {
-        let forgotten = |namespace| self.forgotten[bucket(&scope.resource, namespace)];
+        let forgotten = |namespace| self.last_forgotten(&scope.resource, namespace);
         forgotten(None).min(forgotten(scope.namespace.as_deref()))
+    }
+
+    pub(super) fn last_forgotten(&self, resource: &str, namespace: Option<&str>) -> u64 {
+        self.forgotten[bucket(resource, namespace)]
     }
 
     pub(super) fn get(&self, revision: u64) -> Option<&Change> {
@@ -70,26 +69,28 @@ impl Log {
         let skipped = if self.revision - self.floor == self.changes.len() as u64 {
             (revision.clamp(self.floor, self.revision) - self.floor) as usize
         } else {
-            self.changes.partition_point(|(change, _)| change.revision <= revision)
+            self.changes.partition_point(|logged| logged.change.revision <= revision)
         };
-        self.changes.range(skipped..).map(|(change, _)| change)
+        self.changes.range(skipped..).map(|logged| &logged.change)
     }
 
-    pub(super) fn push(&mut self, change: Change, now: Instant) {
+    /// `holds_new_object` says that nothing else is sure to keep the change's new object alive.
+    pub(super) fn push(&mut self, change: Change, holds_new_object: bool, at: Instant) {
         debug_assert!(change.revision > self.revision);
+        let held = change.old.iter().chain(holds_new_object.then_some(&change.object));
+        let weight = CHANGE_OVERHEAD + held.map(|object| object.json().len() + OBJECT_OVERHEAD).sum::<usize>();
         self.revision = change.revision;
-        self.bytes += weight(&change);
-        self.changes.push_back((change, now));
+        self.bytes += weight;
+        self.changes.push_back(Logged { change, at, weight });
     }
 
-    /// The newest change always stays, so a database's last row is never compacted.
-    pub(super) fn trim(&mut self, retention: &Retention, now: Instant) {
+    /// The newest change always stays, so that the watchers who were waiting for it find it here.
+    pub(super) fn trim(&mut self, settings: &Settings, max_bytes: usize, now: Instant) {
         while self.changes.len() > 1 {
-            let crowded = self.changes.len() > retention.changes || self.bytes > retention.bytes;
-            let Some((change, _)) = self.changes.pop_front_if(|(_, at)| crowded || now - *at > retention.age) else {
-                break;
-            };
-            self.bytes -= weight(&change);
+            let is_crowded = self.changes.len() > settings.changes || self.bytes > max_bytes;
+            let is_done = |oldest: &mut Logged| is_crowded || now - oldest.at > settings.history;
+            let Some(Logged { change, weight, .. }) = self.changes.pop_front_if(is_done) else { break };
+            self.bytes -= weight;
             self.floor = change.revision;
             for namespace in [None, change.object.namespace()] {
                 self.forgotten[bucket(&change.resource, namespace)] = change.revision;
@@ -100,10 +101,4 @@ impl Log {
 
 fn bucket(resource: &str, namespace: Option<&str>) -> usize {
     fingerprint((resource, namespace)) as usize % BUCKETS
-}
-
-/// What only the log keeps alive. A change's new object is either current or a later change's old one.
-fn weight(change: &Change) -> usize {
-    let copies = if change.deleted { 2 } else { 1 };
-    change.old.as_ref().map_or(0, |old| copies * (old.json().len() + OBJECT_OVERHEAD))
 }

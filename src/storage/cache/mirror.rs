@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Cache, State};
+use super::{Cache, Holding, Snapshot, State};
 use crate::{
     base::{
         error::Result,
@@ -13,6 +13,10 @@ use crate::{
         change::{Change, at_revision},
     },
 };
+
+/// A client that is further behind lists again, which costs the source nothing.
+const MAX_CHANGES: usize = 30_000;
+const HISTORY_BYTES: usize = 32 << 20;
 
 /// One resource in memory, with one writer. Its revisions only rise, but have gaps.
 pub(crate) struct Mirror {
@@ -26,6 +30,10 @@ impl Mirror {
     pub(crate) async fn new(resource: &str) -> Result<Self> {
         let storage = Storage::memory();
         let cache = storage.for_request().await?.0.clone();
+        cache.configure(|settings| {
+            settings.changes = MAX_CHANGES;
+            settings.cache_bytes = HISTORY_BYTES;
+        });
         let mut reader = storage.raw(resource);
         reader.is_mirror = true;
         Ok(Self { reader, cache, resource: resource.into() })
@@ -36,16 +44,17 @@ impl Mirror {
     }
 
     pub(crate) fn get(&self, namespace: Option<&str>, name: &str) -> Option<Encoded> {
-        self.cache.get(&self.resource, &key_of(namespace, name))
+        self.cache.get(&self.resource, &key_of(namespace, name)).known()
     }
 
     /// Starts again from a listing. What happened since the last change is unknown, so every watch expires.
     pub(crate) fn reset(&self, revision: u64, objects: Vec<Encoded>) {
-        let mut state = State::starting_after(revision);
-        let snapshot = state.resources.entry(self.resource.clone()).or_default();
+        let mut snapshot = Snapshot::default();
         for object in &objects {
             snapshot.set(&object.key().into(), Some(object));
         }
+        let mut state = State::starting_after(revision);
+        state.resources.insert(self.resource.clone(), Holding::of(snapshot));
         self.cache.start_over(state);
     }
 

@@ -1,86 +1,164 @@
-//! Every stored object and the recent changes, in memory. It holds only what is durable.
+//! What a process holds in memory: the latest changes, the resources that fit, and the most used objects of
+//! those that do not. It holds only what is durable. With no database behind it, it holds every object.
 
+mod hot;
+mod listing;
 mod log;
 mod mirror;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod replay;
+mod resident;
 mod scope;
 mod snapshot;
 mod watcher;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::SeqCst},
+};
 
-use compact_str::CompactString;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::{sync::Notify, time::Instant};
 
 pub(crate) use self::mirror::Mirror;
-use self::{log::Log, snapshot::Snapshot, watcher::Cursors};
-pub(super) use self::{log::Retention, scope::Scope};
-use super::change::{Change, Write};
-use crate::base::{error::Result, object::Encoded};
+use self::{
+    hot::Hot,
+    listing::Readers,
+    log::Log,
+    resident::Holding,
+    watcher::{Cursor, Cursors},
+};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(super) use self::{resident::Candidate, watcher::too_old};
+pub(super) use self::{scope::Scope, snapshot::Snapshot};
+use super::{
+    change::{Change, FIRST_REVISION, Key},
+    settings::Settings,
+};
+use crate::base::object::Encoded;
 
-/// The revision of an empty storage. Zero would mean "any version" to a client.
-const FIRST_REVISION: u64 = 1;
-/// How many paged lists of a changing resource can go on without undoing history for every page.
-const REWOUND_SNAPSHOTS: usize = 8;
+/// What an object costs in memory beside its JSON, roughly.
+const OBJECT_OVERHEAD: usize = 512;
+/// What was read longer ago than this many changes is not worth checking against them.
+const MAX_CHANGES_SINCE_READ: u64 = 1024;
 
 pub(super) struct Cache {
-    retention: Retention,
-    /// Taken before any other lock.
+    settings: Mutex<Settings>,
+    /// Taken before any lock but `settings`, which is never held.
     state: RwLock<State>,
     cursors: Mutex<Cursors>,
+    /// Those that have something to take, and have not been woken.
+    due: Mutex<Vec<Arc<Cursor>>>,
     advanced: Notify,
+    /// Counts the times that it has started over.
+    history: AtomicU64,
 }
 
 struct State {
-    resources: HashMap<Arc<str>, Snapshot>,
+    /// A resource that is not here has no objects.
+    resources: HashMap<Arc<str>, Holding>,
+    /// `None` if there is no database, and so nothing may be left out.
+    hot: Option<Hot>,
     log: Log,
-    /// Shared, so that a list can add to it after letting go of the state.
-    rewound: Arc<Mutex<VecDeque<Rewound>>>,
+    readers: Arc<Mutex<Readers>>,
 }
 
-/// A snapshot of the past, which is right for one namespace or for all.
-struct Rewound {
-    of: (Arc<str>, Option<CompactString>, u64),
-    snapshot: Snapshot,
+pub(super) enum Lookup {
+    /// The object, or that there is none.
+    Known(Option<Encoded>),
+    /// The database knows, and this is the revision to ask it about.
+    OnDisk { revision: u64 },
 }
 
-/// What a batch of writes would do, if nothing else is applied first.
-pub(super) struct Plan {
-    pub changes: Vec<Change>,
-    /// The answer to each write, once the changes are durable.
-    pub outcomes: Vec<Result<Encoded>>,
+impl Lookup {
+    /// For a cache with no database.
+    pub(super) fn known(self) -> Option<Encoded> {
+        match self {
+            Self::Known(object) => object,
+            Self::OnDisk { .. } => None,
+        }
+    }
 }
 
 impl State {
     fn starting_after(revision: u64) -> Self {
-        Self { resources: HashMap::default(), log: Log::starting_after(revision), rewound: Arc::default() }
-    }
-
-    fn get(&self, resource: &str, key: &str) -> Option<&Encoded> {
-        self.resources.get(resource)?.get(key)
+        Self { resources: HashMap::default(), hot: None, log: Log::starting_after(revision), readers: Arc::default() }
     }
 
     fn store(&mut self, change: &Change) {
-        self.resources.entry(change.resource.clone()).or_default().set(&change.key, change.stored());
+        let holding = self.resources.entry(change.resource.clone()).or_insert_with(Holding::empty);
+        holding.count(change);
+        match (&mut holding.snapshot, &self.hot) {
+            (Some(snapshot), _) => snapshot.set(&change.key, change.stored()),
+            (None, Some(hot)) => hot.set(&change.resource, &change.key, change.stored()),
+            (None, None) => {}
+        }
+    }
+
+    /// Forgets what is past the settings. What it returns is slow to drop.
+    fn trim(&mut self, settings: &Settings, now: Instant) -> Vec<Snapshot> {
+        let floor = self.log.floor();
+        if self.hot.is_none() {
+            // The more there is to list, the longer a client needs its version, and the more a 410 costs.
+            let stored = self.resources.values().map(|holding| holding.bytes).sum();
+            self.log.trim(settings, settings.cache_bytes.max(stored), now);
+            self.readers.lock().forget_before(self.log.floor());
+            return Vec::new();
+        }
+        self.log.trim(settings, settings.log_bytes(), now);
+        let mut dropped = self.evict(settings);
+        if !dropped.is_empty() || self.log.floor() != floor {
+            dropped.extend(self.recall_snapshots());
+        }
+        dropped
     }
 }
 
 impl Cache {
-    pub(super) fn new(retention: Retention) -> Self {
+    pub(super) fn new(settings: Settings) -> Self {
         Self {
-            retention,
+            settings: Mutex::new(settings),
             state: RwLock::new(State::starting_after(FIRST_REVISION)),
             cursors: Mutex::default(),
+            due: Mutex::default(),
             advanced: Notify::new(),
+            history: AtomicU64::new(0),
         }
     }
 
-    /// For a cache that has not been used yet.
+    pub(super) fn settings(&self) -> Settings {
+        *self.settings.lock()
+    }
+
+    pub(super) fn configure(&self, change: impl FnOnce(&mut Settings)) {
+        change(&mut self.settings.lock());
+    }
+
+    /// Starts empty, with no database.
     pub(super) fn start_after(&self, revision: u64) {
-        *self.state.write() = State::starting_after(revision);
+        self.start_over(State::starting_after(revision));
+    }
+
+    /// Starts in front of a database, whose resources have this many objects and bytes.
+    pub(super) fn start_on_disk(&self, revision: u64, sizes: impl Iterator<Item = (Arc<str>, usize, usize)>) {
+        let resources = sizes.map(|(resource, objects, bytes)| (resource, Holding::on_disk(objects, bytes))).collect();
+        let hot = Some(Hot::new(self.settings().hot_bytes()));
+        self.start_over(State { resources, hot, ..State::starting_after(revision) });
+    }
+
+    /// Nothing links the two histories, so every watch expires.
+    fn start_over(&self, new: State) {
+        let mut state = self.state.write();
+        let outdated = std::mem::replace(&mut *state, new);
+        self.history.fetch_add(1, SeqCst);
+        self.cursors.lock().expire();
+        drop(state);
+        outdated.readers.lock().recall_all();
+        self.advanced.notify_waiters();
+    }
+
+    /// Changes whenever the cache starts over.
+    pub(super) fn history(&self) -> u64 {
+        self.history.load(SeqCst)
     }
 
     pub(super) fn revision(&self) -> u64 {
@@ -102,100 +180,79 @@ impl Cache {
         }
     }
 
-    pub(super) fn get(&self, resource: &str, key: &str) -> Option<Encoded> {
-        self.state.read().get(resource, key).cloned()
+    pub(super) fn get(&self, resource: &str, key: &str) -> Lookup {
+        let state = self.state.read();
+        match state.resources.get(resource).map(|holding| &holding.snapshot) {
+            None => Lookup::Known(None),
+            Some(Some(snapshot)) => Lookup::Known(snapshot.get(key).cloned()),
+            Some(None) => match state.hot.as_ref().and_then(|hot| hot.get(resource, key)) {
+                Some(object) => Lookup::Known(Some(object)),
+                None => Lookup::OnDisk { revision: state.log.revision() },
+            },
+        }
+    }
+
+    /// Offers objects that were read from the database at a revision. Those that are still current may be kept.
+    pub(super) fn remember<'a>(
+        &self,
+        resource: &Arc<str>,
+        objects: impl Iterator<Item = (&'a Key, &'a Encoded)>,
+        read_at: u64,
+    ) {
+        let state = self.state.read();
+        let is_on_disk = state.resources.get(resource).is_some_and(|holding| holding.snapshot.is_none());
+        let is_recent = read_at >= state.log.floor() && read_at + MAX_CHANGES_SINCE_READ >= state.log.revision();
+        let Some(hot) = state.hot.as_ref().filter(|_| is_on_disk && is_recent) else { return };
+        let changed: foldhash::HashSet<_> = state.log.after(read_at).map(|change| &change.key).collect();
+        for (key, object) in objects.filter(|(key, _)| !changed.contains(key)) {
+            hot.set(resource, key, Some(object));
+        }
     }
 
     pub(super) fn counts(&self) -> Vec<(String, usize)> {
-        let count = |(resource, snapshot): (&Arc<str>, &Snapshot)| (resource.to_string(), snapshot.count(None));
-        let mut counts: Vec<_> = self.state.read().resources.iter().map(count).collect();
+        let state = self.state.read();
+        let mut counts: Vec<_> = state.resources.iter().map(|(name, held)| (name.to_string(), held.objects)).collect();
         counts.sort_unstable();
         counts
     }
 
-    /// The state of `scope` now, or at a revision that has been reached. `None` if that is forgotten.
-    pub(super) fn snapshot(&self, scope: &Scope, exactly: Option<u64>) -> Option<(u64, Snapshot)> {
-        let state = self.state.read();
-        let mut snapshot = state.resources.get(&scope.resource).cloned().unwrap_or_default();
-        let Some(revision) = exactly.filter(|revision| *revision != state.log.revision()) else {
-            return Some((state.log.revision(), snapshot));
-        };
-        if !(state.log.horizon(scope)..state.log.revision()).contains(&revision) {
-            return None;
-        }
-        let of = (scope.resource.clone(), scope.namespace.clone(), revision);
-        if let Some(rewound) = state.rewound.lock().iter().find(|rewound| rewound.of == of) {
-            return Some((revision, rewound.snapshot.clone()));
-        }
-        // Only the first change to a key says what it was.
-        let mut earlier = HashMap::default();
-        for change in state.log.after(revision).filter(|change| change.resource == scope.resource) {
-            if scope.spans(&change.object) {
-                earlier.entry(change.key.clone()).or_insert_with(|| change.old.clone());
-            }
-        }
-        let rewound = state.rewound.clone();
-        drop(state);
-        for (key, old) in &earlier {
-            snapshot.set(key, old.as_ref());
-        }
-        if !earlier.is_empty() {
-            let mut rewound = rewound.lock();
-            rewound.truncate(REWOUND_SNAPSHOTS - 1);
-            rewound.push_front(Rewound { of, snapshot: snapshot.clone() });
-        }
-        Some((revision, snapshot))
-    }
-
-    /// Checks each write against the state that those before it would leave.
-    pub(super) fn plan(&self, writes: &[Write]) -> Plan {
-        let state = self.state.read();
-        let mut changes: Vec<Change> = Vec::with_capacity(writes.len());
-        let base = writes.iter().map(|write| write.above).fold(state.log.revision(), u64::max);
-        let outcome = |write: &Write| {
-            let earlier = changes.iter().rfind(|change| change.key == write.key && change.resource == write.resource);
-            let stored = earlier.map_or_else(|| state.get(&write.resource, &write.key), Change::stored);
-            let change = write.against(stored, base + changes.len() as u64 + 1)?;
-            let object = change.object.clone();
-            changes.push(change);
-            Ok(object)
-        };
-        let outcomes = writes.iter().map(outcome).collect();
-        Plan { changes, outcomes }
-    }
-
-    /// Nothing links the two histories, so every watch expires.
-    fn start_over(&self, new: State) {
-        let mut state = self.state.write();
-        let outdated = std::mem::replace(&mut *state, new);
-        self.cursors.lock().expire();
-        drop((state, outdated));
-        self.advanced.notify_waiters();
-    }
-
     /// Shows durable changes to readers and watchers. They follow on from the current revision, or leap.
     pub(super) fn apply(&self, changes: impl IntoIterator<Item = Change>) {
-        let (now, mut due) = (Instant::now(), Vec::new());
-        {
-            let mut state = self.state.write();
-            let mut cursors = self.cursors.lock();
-            for change in changes {
-                if change.revision > state.log.revision() + 1 {
-                    state.log = Log::starting_after(change.revision - 1);
-                    cursors.expire();
-                }
-                state.store(&change);
-                cursors.announce(&change, &mut due);
-                state.log.push(change, now);
+        self.apply_without_waking(changes);
+        self.wake_watchers();
+    }
+
+    /// Someone must call [`wake_watchers`](Self::wake_watchers) soon after.
+    pub(super) fn apply_without_waking(&self, changes: impl IntoIterator<Item = Change>) {
+        let now = Instant::now();
+        let settings = self.settings();
+        let mut due = Vec::new();
+        let mut state = self.state.write();
+        let mut cursors = self.cursors.lock();
+        for change in changes {
+            if change.revision > state.log.revision() + 1 {
+                state.log = Log::starting_after(change.revision - 1);
+                cursors.expire();
             }
-            cursors.offer_bookmarks(now, &mut due);
-            // The more there is to list, the longer a client needs its version, and the more a 410 costs.
-            let bytes = self.retention.bytes.max(state.resources.values().map(Snapshot::bytes).sum());
-            state.log.trim(&Retention { bytes, ..self.retention }, now);
-            // An older snapshot would keep objects alive that the log no longer accounts for.
-            state.rewound.lock().retain(|Rewound { of: (.., revision), .. }| *revision >= state.log.floor());
+            state.store(&change);
+            cursors.announce(&change, &mut due);
+            // Without a database the new object is current, or is a later change's old one.
+            let holds_new_object = state.hot.is_some() || change.deleted;
+            state.log.push(change, holds_new_object, now);
         }
-        due.iter().for_each(|cursor| cursor.wake());
+        cursors.offer_bookmarks(now, &mut due);
+        drop(cursors);
+        let dropped = state.trim(&settings, now);
+        drop(state);
+        drop(dropped);
+        self.due.lock().append(&mut due);
         self.advanced.notify_waiters();
+    }
+
+    pub(super) fn wake_watchers(&self) {
+        let due = std::mem::take(&mut *self.due.lock());
+        for cursor in due {
+            cursor.wake();
+        }
     }
 }

@@ -5,15 +5,20 @@ use std::{hash::BuildHasher, sync::Arc};
 use compact_str::CompactString;
 
 use crate::{
-    base::object::Encoded,
+    base::object::{Encoded, key_of},
     semantics::selector::{FieldSelector, LabelOperator, LabelSelector},
-    storage::change::Change,
+    storage::{
+        change::{Change, Key},
+        version::{RequiredField, StorageVersion},
+    },
 };
 
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
 /// Changes are matched while writers wait, so a watch with more requirements gets its whole namespace.
 const MAX_WATCHED_REQUIREMENTS: usize = 16;
+/// A requirement with more values than this is cheaper to check than to look up.
+const MAX_INDEXED_VALUES: usize = 32;
 
 /// Stands in for strings in an index. A collision only adds candidates, and each is checked.
 pub(super) fn fingerprint(value: impl std::hash::Hash) -> u64 {
@@ -21,10 +26,14 @@ pub(super) fn fingerprint(value: impl std::hash::Hash) -> u64 {
 }
 
 pub(in crate::storage) struct Scope {
-    pub(super) resource: Arc<str>,
+    pub resource: Arc<str>,
     pub(super) namespace: Option<CompactString>,
     labels: LabelSelector,
     fields: FieldSelector,
+    /// Those of the selector's fields that an index of the stored objects can answer for.
+    pub selectable: Option<Arc<StorageVersion>>,
+    /// How many objects the client wants, which need not be all that it is given.
+    pub page_size: Option<usize>,
 }
 
 impl Scope {
@@ -40,7 +49,40 @@ impl Scope {
             namespace: namespace.map(Into::into),
             labels: labels.clone(),
             fields: fields.clone(),
+            selectable: None,
+            page_size: None,
         }
+    }
+
+    pub(in crate::storage) fn all_of(resource: &Arc<str>) -> Self {
+        Self::new(resource, None, &LabelSelector::default(), &FieldSelector::default())
+    }
+
+    /// Two keys, between which are those of the scope that follow `after`.
+    pub(in crate::storage) fn key_range(&self, after: Option<Key>) -> (Key, Option<Key>) {
+        // No key is empty or ends with a slash, and '0' is the character after '/'.
+        let start = self.namespace.as_ref().map(|namespace| Key::from(format!("{namespace}/")));
+        let end = self.namespace.as_ref().map(|namespace| Key::from(format!("{namespace}0")));
+        (after.max(start).unwrap_or_default(), end)
+    }
+
+    /// The key of the one object that can be selected, if the scope names both parts of it.
+    pub(in crate::storage) fn only_key(&self) -> Option<String> {
+        Some(key_of(Some(self.namespace.as_deref()?), self.name()?))
+    }
+
+    /// Whether the name in a key could be selected.
+    pub(in crate::storage) fn may_have_key(&self, key: &str) -> bool {
+        self.name().is_none_or(|name| key.rsplit('/').next() == Some(name))
+    }
+
+    /// Each label that must have one of a few values.
+    pub(in crate::storage) fn indexable_labels(&self) -> impl Iterator<Item = (&str, &[String])> {
+        self.required_labels().filter(|(_, values)| values.len() <= MAX_INDEXED_VALUES)
+    }
+
+    pub(in crate::storage) fn indexable_fields(&self) -> impl Iterator<Item = RequiredField<'_>> {
+        self.selectable.iter().flat_map(|selectable| selectable.required_by(&self.fields))
     }
 
     pub(in crate::storage) fn has_selectors(&self) -> bool {
@@ -52,7 +94,7 @@ impl Scope {
     }
 
     /// Each label that must have one of some values.
-    pub(super) fn required_labels(&self) -> impl Iterator<Item = (&str, &[String])> {
+    fn required_labels(&self) -> impl Iterator<Item = (&str, &[String])> {
         let required =
             self.labels.requirements().iter().filter(|requirement| requirement.operator == LabelOperator::In);
         required.map(|requirement| (requirement.key.as_str(), requirement.values.as_slice()))
@@ -63,10 +105,10 @@ impl Scope {
     }
 
     /// Fields other than the name and namespace need a schema, so they are left to the Delegate.
-    pub(super) fn selects(&self, object: &Encoded) -> bool {
+    pub(in crate::storage) fn selects(&self, object: &Encoded) -> bool {
         let namespace = object.namespace().unwrap_or_default();
         self.spans(object)
-            && self.labels.matches_with(|key| object.label(key))
+            && self.labels.selects(object)
             && self.fields.requirements().iter().all(|requirement| match requirement.field() {
                 NAME => requirement.matches(object.name()),
                 NAMESPACE => requirement.matches(namespace),
@@ -74,7 +116,7 @@ impl Scope {
             })
     }
 
-    pub(super) fn concerns(&self, change: &Change) -> bool {
+    pub(in crate::storage) fn concerns(&self, change: &Change) -> bool {
         let costly = self.labels.requirements().len() + self.fields.requirements().len() > MAX_WATCHED_REQUIREMENTS;
         change.resource == self.resource
             && self.spans(&change.object)

@@ -1,20 +1,27 @@
 //! The objects of one resource at one revision.
 
-use std::ops::Bound::{self, Excluded, Included, Unbounded};
+use std::{
+    ops::Bound::{self, Excluded, Included, Unbounded},
+    sync::Arc,
+};
 
 use compact_str::CompactString;
 use imbl::{OrdMap, OrdSet};
 
-use super::scope::{Scope, fingerprint};
+use super::{
+    OBJECT_OVERHEAD,
+    scope::{Scope, fingerprint},
+};
 use crate::{
     base::object::{Encoded, key_of},
     storage::change::Key,
 };
 
-/// How many candidates a list takes from the tree at a time.
+/// How many candidates a list takes from the tree at a time, and about how many bytes it keeps of them.
 const STRIDE: usize = 128;
-/// A requirement with more values than this is cheaper to check than to look up.
-const MAX_INDEXED_VALUES: usize = 32;
+const STRIDE_BYTES: usize = 512 << 10;
+/// What a label costs in memory, in its object and in the index.
+const LABEL_OVERHEAD: usize = 96;
 /// How far a label's entries are counted, to choose the rarest of several.
 const MAX_PROBE: usize = 2048;
 
@@ -35,6 +42,16 @@ impl Snapshot {
         self.bytes
     }
 
+    /// Roughly the memory that it takes.
+    pub(in crate::storage) fn weight(&self) -> usize {
+        self.bytes + self.objects.len() * OBJECT_OVERHEAD + self.labels.len() * LABEL_OVERHEAD
+    }
+
+    /// What readers have added to that. It looks at every object.
+    pub(super) fn derived_bytes(&self) -> usize {
+        self.objects.values().map(Encoded::derived_bytes).sum()
+    }
+
     pub(super) fn get(&self, key: &str) -> Option<&Encoded> {
         self.objects.get(key)
     }
@@ -43,7 +60,7 @@ impl Snapshot {
         namespace.map_or(self.objects.len(), |namespace| self.namespaces.get(namespace).copied().unwrap_or(0))
     }
 
-    pub(super) fn set(&mut self, key: &Key, new: Option<&Encoded>) {
+    pub(in crate::storage) fn set(&mut self, key: &Key, new: Option<&Encoded>) {
         let old = match new {
             Some(new) => self.objects.insert(key.clone(), new.clone()),
             None => self.objects.remove(key),
@@ -69,63 +86,93 @@ impl Snapshot {
         }
     }
 
-    /// The objects in `scope` whose keys follow `after`, in order, found as they are asked for.
-    pub(in crate::storage) fn select(self, scope: Scope, after: Option<Key>) -> Selection {
-        // No key is empty or ends with a slash, and '0' is the character after '/'.
-        let (start, end) = match &scope.namespace {
-            Some(namespace) => (format!("{namespace}/").into(), Some(format!("{namespace}0").into())),
-            None => (Key::default(), None),
-        };
-        let after = Some(after.unwrap_or_default().max(start));
-        let mut selection =
-            Selection { snapshot: self, scope, after, end, labels: None, found: Vec::new().into_iter() };
-        match selection.scope.name() {
-            Some(name) => (selection.found, selection.after) = (selection.named(name).into_iter(), None),
-            None => selection.labels = selection.rarest_labels(),
-        }
-        selection
+    /// The keys after `after` that have a label, in order.
+    fn labelled(&self, label: u64, after: &Key) -> impl Iterator<Item = &Key> + use<'_> {
+        let entries = self.labels.range((Excluded((label, after.clone())), Unbounded));
+        entries.take_while(move |(other, _)| *other == label).map(|(_, key)| key)
     }
 }
 
-pub(in crate::storage) struct Selection {
-    snapshot: Snapshot,
-    scope: Scope,
-    /// The last key looked at; `None` once there are no more.
-    after: Option<Key>,
+/// A list's way through a snapshot, which it is shown again for each batch.
+pub(super) struct Selection {
+    scope: Arc<Scope>,
+    /// The last key looked at.
+    after: Key,
     end: Option<Key>,
+    is_started: bool,
+    is_finished: bool,
     /// Every selected object has one of these labels.
     labels: Option<Vec<u64>>,
-    found: std::vec::IntoIter<Encoded>,
 }
 
 impl Selection {
-    fn named(&self, name: &str) -> Vec<Encoded> {
+    /// Of the objects in `scope` whose keys follow `after`.
+    pub(super) fn new(scope: Arc<Scope>, after: Option<Key>) -> Self {
+        let (after, end) = scope.key_range(after);
+        Self { scope, after, end, is_started: false, is_finished: false, labels: None }
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    /// The key that the rest of the list follows.
+    pub(super) fn passed(&self) -> Key {
+        self.after.clone()
+    }
+
+    /// The next objects in order, which may be none.
+    pub(super) fn next_batch(&mut self, snapshot: &Snapshot) -> Vec<Encoded> {
+        if let Some(name) = self.scope.name() {
+            self.is_finished = true;
+            return self.named(snapshot, name);
+        }
+        if !std::mem::replace(&mut self.is_started, true) {
+            self.labels = self.rarest_labels(snapshot);
+        }
+        let candidates = self.candidates(snapshot);
+        let mut selected = Vec::with_capacity(candidates.len());
+        let mut bytes = 0;
+        for (key, object) in candidates.iter().filter(|(_, object)| self.scope.selects(object)) {
+            selected.push(Encoded::clone(object));
+            bytes += object.json().len();
+            if bytes >= STRIDE_BYTES {
+                self.after = Key::clone(key);
+                return selected;
+            }
+        }
+        match candidates.get(STRIDE - 1) {
+            Some((last, _)) => self.after = Key::clone(last),
+            None => self.is_finished = true,
+        }
+        selected
+    }
+
+    fn named(&self, snapshot: &Snapshot, name: &str) -> Vec<Encoded> {
         let key = |namespace: &CompactString| key_of(Some(namespace.as_str()).filter(|text| !text.is_empty()), name);
         let mut keys: Vec<String> = match &self.scope.namespace {
             Some(namespace) => vec![key(namespace)],
-            None => self.snapshot.namespaces.keys().map(key).collect(),
+            None => snapshot.namespaces.keys().map(key).collect(),
         };
-        keys.retain(|key| Some(key.as_str()) > self.after.as_deref());
+        keys.retain(|key| **key > *self.after);
         keys.sort_unstable();
-        keys.iter().filter_map(|key| self.snapshot.get(key)).filter(|o| self.scope.selects(o)).cloned().collect()
+        keys.iter().filter_map(|key| snapshot.get(key)).filter(|o| self.scope.selects(o)).cloned().collect()
     }
 
-    fn rarest_labels(&self) -> Option<Vec<u64>> {
-        let usable = self.scope.required_labels().filter(|(_, values)| values.len() <= MAX_INDEXED_VALUES);
-        let mut choices: Vec<Vec<u64>> =
-            usable.map(|(key, values)| values.iter().map(|value| fingerprint((key, &**value))).collect()).collect();
+    fn rarest_labels(&self, snapshot: &Snapshot) -> Option<Vec<u64>> {
+        let fingerprints =
+            |(key, values): (&str, &[String])| values.iter().map(|it| fingerprint((key, &**it))).collect();
+        let mut choices: Vec<Vec<u64>> = self.scope.indexable_labels().map(fingerprints).collect();
         if choices.len() <= 1 {
             return choices.pop();
         }
-        let after = self.after.as_ref()?;
-        choices
-            .into_iter()
-            .min_by_key(|labels| labels.iter().flat_map(|label| self.labelled(*label, after)).take(MAX_PROBE).count())
+        choices.into_iter().min_by_key(|labels| {
+            labels.iter().flat_map(|label| self.labelled(snapshot, *label, MAX_PROBE)).take(MAX_PROBE).count()
+        })
     }
 
-    fn labelled(&self, label: u64, after: &Key) -> impl Iterator<Item = &Key> {
-        let entries = self.snapshot.labels.range((Excluded((label, after.clone())), Unbounded));
-        entries.take_while(move |(other, key)| *other == label && self.within(key)).map(|(_, key)| key)
+    fn labelled<'a>(&self, snapshot: &'a Snapshot, label: u64, limit: usize) -> Vec<&'a Key> {
+        snapshot.labelled(label, &self.after).take_while(|key| self.within(key)).take(limit).collect()
     }
 
     fn within(&self, key: &Key) -> bool {
@@ -133,34 +180,18 @@ impl Selection {
     }
 
     /// The next keys that could be selected, with their objects.
-    fn candidates(&self, after: &Key) -> Vec<(&Key, &Encoded)> {
-        let objects = &self.snapshot.objects;
+    fn candidates<'a>(&self, snapshot: &'a Snapshot) -> Vec<(&'a Key, &'a Encoded)> {
+        let objects = &snapshot.objects;
         let Some(labels) = &self.labels else {
-            if !self.within(after) {
+            if !self.within(&self.after) {
                 return Vec::new();
             }
             let end: Bound<&str> = self.end.as_deref().map_or(Unbounded, Included);
-            return objects.range::<_, str>((Excluded(&**after), end)).take(STRIDE).collect();
+            return objects.range::<_, str>((Excluded(&*self.after), end)).take(STRIDE).collect();
         };
-        let mut keys: Vec<&Key> = labels.iter().flat_map(|label| self.labelled(*label, after).take(STRIDE)).collect();
+        let mut keys: Vec<&Key> = labels.iter().flat_map(|label| self.labelled(snapshot, *label, STRIDE)).collect();
         keys.sort();
         keys.dedup();
         keys.into_iter().take(STRIDE).filter_map(|key| objects.get_key_value(key)).collect()
-    }
-}
-
-impl Iterator for Selection {
-    type Item = Encoded;
-
-    fn next(&mut self) -> Option<Encoded> {
-        loop {
-            if let Some(object) = self.found.next() {
-                return Some(object);
-            }
-            let candidates = self.candidates(self.after.as_ref()?);
-            let after = candidates.get(STRIDE - 1).map(|(key, _)| Key::clone(key));
-            let selected = candidates.into_iter().map(|(_, object)| object).filter(|o| self.scope.selects(o));
-            (self.found, self.after) = (selected.cloned().collect::<Vec<_>>().into_iter(), after);
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! Watches: cursors into the shared log.
+//! Watches: cursors into the shared log. One that falls out of the log reads the database until it is back in.
 
 use std::{
     collections::BTreeMap,
@@ -12,7 +12,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use futures::{Stream, task::AtomicWaker};
+use futures::{Stream, future::BoxFuture, task::AtomicWaker};
 use tokio::time::{Instant, Sleep};
 
 use super::{
@@ -26,7 +26,10 @@ use crate::{
         error::{Error, Result},
         object::Encoded,
     },
-    storage::change::Change,
+    storage::{
+        backend::{Backlog, Disk},
+        change::Change,
+    },
 };
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
@@ -34,11 +37,13 @@ const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
 const FOREIGN_VERSION_WAIT: Duration = Duration::from_secs(10);
 /// A cursor that has been given everything. It has no place in the log, so it cannot fall behind.
 const IDLE: u64 = 0;
+/// A cursor whose history has ended.
+const EXPIRED: u64 = u64::MAX;
 
 pub(super) struct Cursor {
-    scope: Scope,
+    scope: Arc<Scope>,
     start: u64,
-    /// The revision of the next change that concerns it. The lock on the cache's state orders access.
+    /// No change before this revision is left for it, and this one may be. The lock on the cache's state orders access.
     next: AtomicU64,
     bookmark_due: AtomicBool,
     waker: AtomicWaker,
@@ -46,6 +51,9 @@ pub(super) struct Cursor {
 
 impl Cursor {
     fn seek(&self, log: &Log, after: u64) {
+        if after < log.floor() && after < log.horizon(&self.scope) {
+            return self.next.store(after + 1, Relaxed);
+        }
         let next = log.after(after).find(|change| self.scope.concerns(change));
         self.next.store(next.map_or(IDLE, |change| change.revision), Relaxed);
     }
@@ -90,10 +98,9 @@ impl Cursors {
         }
     }
 
-    /// Points every cursor at the first revision, which no log holds.
     pub(super) fn expire(&self) {
         for cursor in self.all() {
-            cursor.next.store(super::FIRST_REVISION, Relaxed);
+            cursor.next.store(EXPIRED, Relaxed);
             cursor.wake();
         }
     }
@@ -124,23 +131,47 @@ pub(in crate::storage) struct Watcher {
     sent: u64,
     /// For a watch from another history.
     expiry: Option<Pin<Box<Sleep>>>,
+    disk: Option<Arc<dyn Disk>>,
+    /// Boxed, since few watchers ever have any.
+    behind: Option<Box<Behind>>,
     ended: bool,
 }
 
+/// Changes that the log no longer holds.
+enum Behind {
+    Reading(BoxFuture<'static, Result<Backlog>>),
+    Sending(Backlog),
+}
+
 impl Cache {
-    /// The changes in `scope` after a revision, or from now on.
-    pub(in crate::storage) fn watch(self: &Arc<Self>, scope: Scope, after: Option<u64>) -> Result<Watcher> {
-        let state = self.state.read();
-        let (start, horizon) = (after.unwrap_or(state.log.revision()), state.log.horizon(&scope));
-        if start < horizon {
-            return Err(too_old(start, horizon));
+    /// The changes in `scope` after a revision, or from now on. It fails with 410 if some of those are forgotten.
+    pub(in crate::storage) async fn watch(
+        self: &Arc<Self>,
+        scope: Scope,
+        after: Option<u64>,
+        disk: Option<Arc<dyn Disk>>,
+    ) -> Result<Watcher> {
+        let (mut watcher, horizon) = {
+            let state = self.state.read();
+            let start = after.unwrap_or(state.log.revision());
+            let cursor = Arc::new(Cursor {
+                scope: Arc::new(scope),
+                start,
+                next: IDLE.into(),
+                bookmark_due: false.into(),
+                waker: AtomicWaker::new(),
+            });
+            cursor.seek(&state.log, start);
+            self.cursors.lock().insert(&cursor);
+            let horizon = state.log.horizon(&cursor.scope);
+            let cache = self.clone();
+            (Watcher { cache, cursor, sent: start, expiry: None, disk, behind: None, ended: false }, horizon)
+        };
+        if watcher.sent < horizon {
+            let backlog = watcher.read_backlog(watcher.sent, horizon)?.await?;
+            watcher.behind = Some(Box::new(Behind::Sending(backlog)));
         }
-        let cursor =
-            Arc::new(Cursor { scope, start, next: IDLE.into(), bookmark_due: false.into(), waker: AtomicWaker::new() });
-        cursor.seek(&state.log, start);
-        self.cursors.lock().insert(&cursor);
-        drop(state);
-        Ok(Watcher { cache: self.clone(), cursor, sent: start, expiry: None, ended: false })
+        Ok(watcher)
     }
 }
 
@@ -158,9 +189,66 @@ impl Watcher {
             Some(state.log.revision()).filter(|revision| *revision > cursor.start && cursor.next.load(Relaxed) == IDLE)
         })
     }
+
+    fn read_backlog(&self, after: u64, horizon: u64) -> Result<BoxFuture<'static, Result<Backlog>>> {
+        let disk = self.disk.clone().ok_or_else(|| too_old(self.sent, horizon))?;
+        Ok(disk.changes(self.cursor.scope.clone(), after, horizon))
+    }
+
+    /// For a cursor that has been given everything: a bookmark if one is due. `None` if a change has come meanwhile.
+    fn poll_idle(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Option<Event<Encoded>>>> {
+        if let Some(expiry) = &mut self.expiry {
+            task::ready!(expiry.as_mut().poll(cx));
+            let message = format!("resource version {} is not from this storage's history", self.cursor.start);
+            return Poll::Ready(Err(Error::expired(message)));
+        }
+        if !self.cursor.bookmark_due.swap(false, Relaxed) {
+            return Poll::Pending;
+        }
+        let state = self.cache.state.read();
+        if self.cursor.next.load(Relaxed) != IDLE || state.log.revision() <= self.sent {
+            return Poll::Ready(Ok(None));
+        }
+        self.sent = state.log.revision();
+        Poll::Ready(Ok(Some(Event::Bookmark(self.sent.to_string()))))
+    }
+
+    /// One step towards the next event. `None` if another step is needed.
+    fn poll_step(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Option<Event<Encoded>>>> {
+        // An idle watch takes no lock.
+        if self.behind.is_none() && self.cursor.next.load(Relaxed) == IDLE {
+            return self.poll_idle(cx);
+        }
+        if let Some(Behind::Reading(reading)) = self.behind.as_deref_mut() {
+            let backlog = task::ready!(reading.as_mut().poll(cx))?;
+            self.behind = Some(Box::new(Behind::Sending(backlog)));
+        }
+        let state = self.cache.state.read();
+        let next = self.cursor.next.load(Relaxed);
+        if next == EXPIRED {
+            return Poll::Ready(Err(too_old(self.sent, state.log.floor())));
+        }
+        if let Some(Behind::Sending(backlog)) = self.behind.as_deref_mut() {
+            if let Some(change) = backlog.changes.pop_front() {
+                self.sent = change.revision;
+                return Poll::Ready(Ok(Some(change.event())));
+            }
+            self.cursor.seek(&state.log, backlog.reached);
+            self.behind = None;
+            return Poll::Ready(Ok(None));
+        }
+        let Some(change) = state.log.get(next) else {
+            let reading = self.read_backlog(next - 1, state.log.horizon(&self.cursor.scope))?;
+            self.behind = Some(Box::new(Behind::Reading(reading)));
+            return Poll::Ready(Ok(None));
+        };
+        self.sent = next;
+        self.cursor.seek(&state.log, next);
+        Poll::Ready(Ok(Some(change.event())))
+    }
 }
 
-fn too_old(revision: u64, horizon: u64) -> Error {
+pub(in crate::storage) fn too_old(revision: u64, horizon: u64) -> Error {
     Error::expired(format!("too old resource version: {revision} ({horizon})"))
 }
 
@@ -169,37 +257,15 @@ impl Stream for Watcher {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
-        if this.ended {
-            return Poll::Ready(None);
-        }
-        let cursor = &this.cursor;
-        // An idle watch takes no lock. Registering first means that a change cannot slip past unannounced.
-        cursor.waker.register(cx.waker());
-        while cursor.next.load(Relaxed) == IDLE {
-            if let Some(expiry) = &mut this.expiry {
-                task::ready!(expiry.as_mut().poll(cx));
-                this.ended = true;
-                let message = format!("resource version {} is not from this storage's history", cursor.start);
-                return Poll::Ready(Some(Err(Error::expired(message))));
-            }
-            if !cursor.bookmark_due.swap(false, Relaxed) {
-                return Poll::Pending;
-            }
-            let state = this.cache.state.read();
-            if cursor.next.load(Relaxed) == IDLE && state.log.revision() > this.sent {
-                this.sent = state.log.revision();
-                return Poll::Ready(Some(Ok(Event::Bookmark(this.sent.to_string()))));
+        // Registering first means that a change cannot slip past unannounced.
+        this.cursor.waker.register(cx.waker());
+        while !this.ended {
+            if let Some(event) = task::ready!(this.poll_step(cx)).transpose() {
+                this.ended = event.is_err();
+                return Poll::Ready(Some(event));
             }
         }
-        let state = this.cache.state.read();
-        let next = cursor.next.load(Relaxed);
-        let Some(change) = state.log.get(next) else {
-            this.ended = true;
-            return Poll::Ready(Some(Err(too_old(this.sent, state.log.horizon(&cursor.scope)))));
-        };
-        this.sent = next;
-        cursor.seek(&state.log, next);
-        Poll::Ready(Some(Ok(change.event())))
+        Poll::Ready(None)
     }
 }
 
@@ -215,19 +281,18 @@ mod tests {
 
     use super::*;
     use crate::storage::{
-        cache::Retention,
-        change::{Operation, Write},
+        change::{Edit, Plan, Write},
+        settings::Settings,
         tests::object,
     };
 
     #[tokio::test]
     async fn a_bookmark_is_sent_once_in_a_period_and_only_when_the_revision_has_moved() {
-        let cache = Arc::new(Cache::new(Retention::default()));
-        let mut watcher =
-            cache.watch(Scope::new(&"quiet".into(), None, &<_>::default(), &<_>::default()), None).unwrap();
+        let cache = Arc::new(Cache::new(Settings::default()));
+        let mut watcher = cache.watch(Scope::all_of(&"quiet".into()), None, None).await.unwrap();
         let create = |name| {
-            let write = Write::new("busy".into(), Operation::Create, object(name, &[], 0)).unwrap();
-            cache.apply(cache.plan(&[write]).changes);
+            let write = Write::new("busy".into(), Edit::Create, object(name, &[], 0)).unwrap();
+            cache.apply(Plan::new(&[write], &[None], cache.revision()).changes);
         };
         create("a/x");
         assert!(watcher.next().now_or_never().is_none());

@@ -1,49 +1,49 @@
 //! One connection to PostgreSQL, on which nothing waits for ever.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use foldhash::HashMap;
 use futures::future::poll_fn;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio_postgres::{AsyncMessage, Client, error::SqlState};
+use tokio_postgres::{AsyncMessage, Client, Row, Statement, error::SqlState, types::ToSql};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Target, target::describe};
-use crate::storage::record::Damage;
+use crate::storage::durable::Failure;
 
 /// A connection that takes longer than this to answer is given up.
 const DEADLINE: Duration = Duration::from_secs(10);
 
-/// A replica that stalls while it holds the write lock loses it before the others give up. Plans
-/// that were made while the table was small must still use its index. Commits are always flushed.
+/// A replica that stalls in a migration loses its locks. Statements are planned once, and a plan that was
+/// made while a table was small must still use its index. Commits are always flushed.
 const SETTINGS: &str = "
-    SET idle_in_transaction_session_timeout = '5s';
-    SET lock_timeout = '8s';
+    SET idle_in_transaction_session_timeout = '10s';
+    SET lock_timeout = '4s';
     SET default_transaction_isolation = 'read committed';
+    SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off;
+    SET enable_bitmapscan = off;
     SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 ";
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
-    #[error("its disk is full")]
-    DiskFull,
-    #[error("it is damaged ({0}) and has been left as it is: restore it from a backup")]
-    Damaged(#[from] Damage),
-    #[error("{0}")]
-    Other(String),
-}
+/// Together they tell one server's history from a copy's. A failover or a recovery to a point in time starts a
+/// timeline: <https://www.postgresql.org/docs/current/continuous-archiving.html#BACKUP-TIMELINES>
+const SYSTEM: &str = "SELECT system_identifier::text FROM pg_control_system()";
+const TIMELINE: &str = "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)";
+const STARTED: &str = "SELECT extract(epoch FROM pg_postmaster_start_time())::text";
+
+pub(super) type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
-        match error.as_db_error() {
-            Some(error) if *error.code() == SqlState::DISK_FULL => Self::DiskFull,
+        match error.code() {
+            Some(&SqlState::DISK_FULL) => Self::DiskFull,
+            Some(&SqlState::READ_ONLY_SQL_TRANSACTION) => Self::ReadOnly,
+            Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED) => Self::Locked,
+            Some(&SqlState::ADMIN_SHUTDOWN) => Self::Disconnected(describe(&error)),
+            None if error.is_closed() => Self::Disconnected(describe(&error)),
             _ => Self::Other(describe(&error)),
         }
     }
@@ -54,52 +54,91 @@ pub(super) async fn timed<T>(work: impl Future<Output = Result<T, tokio_postgres
     Ok(tokio::time::timeout(DEADLINE, work).await.map_err(silent)??)
 }
 
+/// Word that the database should be looked at.
+pub(super) struct News {
+    pub arrived: Notify,
+    /// What this replica's own notifications say, so that it can ignore them.
+    pub replica: String,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Instance {
+    /// Its system identifier and timeline.
+    pub identity: String,
+    /// A server that has restarted may have done so from a snapshot of its disk.
+    pub started: String,
+}
+
 pub(super) struct Connection {
     pub client: Client,
-    news: Arc<News>,
+    pub server: Instance,
+    statements: Mutex<HashMap<&'static str, Statement>>,
     _driver: AbortOnDropHandle<()>,
 }
 
-#[derive(Default)]
-struct News {
-    revision: AtomicU64,
-    arrived: Notify,
-}
-
-impl News {
-    fn announce(&self, revision: u64) {
-        self.revision.fetch_max(revision, Relaxed);
-        self.arrived.notify_one();
-    }
-}
-
 impl Connection {
-    pub(super) async fn open(target: &Target) -> Result<Self, Failure> {
+    /// With `news`, it listens for other replicas' commits, and also tells of its own end.
+    pub(super) async fn open(target: &Target, news: Option<Arc<News>>) -> Result<Self, Failure> {
         let (client, mut socket) = target.connect().await.map_err(Failure::Other)?;
-        let news = Arc::new(News::default());
-        let heard = news.clone();
+        let listens = news.is_some();
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
-                if let AsyncMessage::Notification(notification) = message {
-                    heard.announce(notification.payload().parse().unwrap_or(0));
+                if let (AsyncMessage::Notification(notification), Some(news)) = (message, &news)
+                    && notification.payload() != news.replica
+                {
+                    news.arrived.notify_one();
                 }
             }
             drop(socket);
-            heard.announce(u64::MAX);
+            if let Some(news) = news {
+                news.arrived.notify_one();
+            }
         });
-        let connection = Self { client, news, _driver: AbortOnDropHandle::new(driver) };
+        let driver = AbortOnDropHandle::new(driver);
+        let mut connection =
+            Self { client, server: Instance::default(), statements: Mutex::default(), _driver: driver };
         connection.run(SETTINGS).await?;
+        if listens {
+            connection.run("LISTEN kube_delegate").await?;
+        }
+        let identity = format!("{}/{}", connection.fact(SYSTEM).await?, connection.fact(TIMELINE).await?);
+        connection.server = Instance { identity, started: connection.fact(STARTED).await? };
         Ok(connection)
+    }
+
+    /// Empty if the server will not say, as some hosted ones will not.
+    async fn fact(&self, sql: &str) -> Result<String, Failure> {
+        timed(async {
+            match self.client.query_typed_one(sql, &[]).await {
+                Ok(row) => row.try_get(0),
+                Err(error) if error.as_db_error().is_some() && !self.client.is_closed() => Ok(String::new()),
+                Err(error) => Err(error),
+            }
+        })
+        .await
     }
 
     pub(super) async fn run(&self, sql: &str) -> Result<(), Failure> {
         timed(self.client.batch_execute(sql)).await
     }
 
-    /// Waits for word of a revision after `known`, or for the connection to end.
-    pub(super) async fn news_after(&self, known: u64) {
-        while self.news.revision.swap(0, Relaxed) <= known {
-            self.news.arrived.notified().await;
+    pub(super) async fn prepared(&self, sql: &'static str) -> Result<Statement, Failure> {
+        if let Some(statement) = self.statements.lock().get(sql) {
+            return Ok(statement.clone());
         }
+        let statement = timed(self.client.prepare(sql)).await?;
+        self.statements.lock().insert(sql, statement.clone());
+        Ok(statement)
+    }
+
+    pub(super) async fn query(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<Vec<Row>, Failure> {
+        let statement = self.prepared(sql).await?;
+        timed(self.client.query(&statement, parameters)).await
+    }
+
+    /// For a query that gives one row unless the tables are incomplete.
+    pub(super) async fn query_one(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<Row, Failure> {
+        let row = self.query(sql, parameters).await?.pop();
+        row.ok_or_else(|| Failure::Other("its tables are not whole, as during a restore".into()))
     }
 }

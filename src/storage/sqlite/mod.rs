@@ -1,164 +1,188 @@
-//! The SQLite backend: one thread owns the file and commits writes in batches.
+//! SQLite as a [`Database`]. The storage's thread writes the file, and other threads read it.
 
-mod committed;
-mod database;
+mod file;
+mod lock;
+mod readers;
+mod reads;
+mod writes;
 
 use std::{
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
-    thread::{self, Thread},
-    time::{Duration, Instant},
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
 
-use futures::future::BoxFuture;
-use rusqlite::ErrorCode;
-use tokio::sync::oneshot;
+use futures::future::{BoxFuture, pending};
+use parking_lot::Mutex;
+use rusqlite::Connection;
 
-use self::{
-    committed::{ApplyOnDrop, Committed},
-    database::Database,
-};
+use self::{lock::Lock, readers::Readers};
 use super::{
     backend::Backend,
     cache::Cache,
-    change::Write,
-    queue::{self, Inbox, Queue},
-};
-use crate::base::{
-    error::{Error, Result},
-    object::Encoded,
+    change::Key,
+    durable::{
+        self, Failure,
+        conformed::Conformed,
+        database::{
+            Answer, Appended, Commit, Database, Entry, FORMAT, Head, IndexedField, Mark, Scan, Select, Summary,
+        },
+        row::Row,
+    },
 };
 
-/// The longest that a write waits for others to share its commit.
-const LINGER: Duration = Duration::from_millis(2);
-/// Compaction runs once it is this many revisions behind, or this many bytes have been written.
-const COMPACTION_REVISIONS: u64 = 512;
-const COMPACTION_BYTES: usize = 2 << 20;
+const READERS: usize = 2;
+/// A write-ahead log is only reused at a moment when nobody reads. Past this size, the writer waits for one.
+const MAX_LOG_BYTES: u64 = 64 << 20;
+const READER_WAIT: Duration = Duration::from_millis(50);
 
 struct Sqlite {
-    queue: Queue,
-    thread: Thread,
-    awaited: Arc<AtomicUsize>,
-    committed: Arc<Committed>,
-}
-
-pub(super) async fn open(path: PathBuf, cache: Arc<Cache>) -> Result<Box<dyn Backend>, String> {
-    let ((queue, inbox), (report, opened)) = (queue::channel(), oneshot::channel());
-    let awaited = Arc::new(AtomicUsize::new(usize::MAX));
-    let committed = Arc::new(Committed::new(cache.clone()));
-    let run = {
-        let (awaited, committed) = (awaited.clone(), committed.clone());
-        // If nobody hears the report, the queue has been dropped too, and the writer ends at once.
-        move || match Database::open(&path, &cache) {
-            Ok(database) => {
-                let _ = report.send(Ok(()));
-                Writer { database, inbox, cache, committed, awaited, written: 0 }.run();
-            }
-            Err(problem) => drop(report.send(Err(problem))),
-        }
-    };
-    let thread = thread::Builder::new().name("sqlite".into()).spawn(run).map_err(|error| error.to_string())?;
-    opened.await.map_err(|_| "its thread ended")??;
-    Ok(Box::new(Sqlite { queue, thread: thread.thread().clone(), awaited, committed }))
-}
-
-impl Backend for Sqlite {
-    fn write(&self, write: Write) -> BoxFuture<'_, Result<Encoded>> {
-        Box::pin(async move {
-            let _apply = ApplyOnDrop(&self.committed);
-            let wake = |queued| {
-                if queued >= self.awaited.load(SeqCst) {
-                    self.thread.unpark();
-                }
-            };
-            self.queue.submit(write, wake).await
-        })
-    }
-
-    fn health(&self) -> Result<(), String> {
-        self.queue.health()
-    }
-
-    fn close(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.queue.close())
-    }
+    path: PathBuf,
+    readers: Readers,
+    /// `None` if it is only read, or is closed.
+    writer: Mutex<Option<Writer>>,
 }
 
 struct Writer {
-    /// Before `inbox`, so that the file is released by the time that `close` returns.
-    database: Database,
-    inbox: Inbox,
-    cache: Arc<Cache>,
-    committed: Arc<Committed>,
-    /// While it lingers, the length of queue at which to wake this thread.
-    awaited: Arc<AtomicUsize>,
-    /// Bytes since the last compaction.
-    written: usize,
+    /// Before the lock, so that it is closed first.
+    connection: Connection,
+    lock: Lock,
 }
 
-impl Writer {
-    fn run(mut self) {
-        while let Some(first) = self.inbox.receiver.blocking_recv() {
-            let batch = self.inbox.batch(first);
-            let committed = self.commit(&batch.writes);
-            let writers = batch.writes.len() + self.inbox.receiver.len();
-            if !batch.answer(committed) {
-                self.committed.apply();
-            }
-            self.compact();
-            self.linger(writers);
-        }
-        self.committed.apply();
+pub(super) async fn open(path: PathBuf, cache: Arc<Cache>) -> Result<Box<dyn Backend>, String> {
+    let is_read_only = cache.settings().is_read_only;
+    let connect = async move {
+        let path = file::resolve(&path)?;
+        let sqlite = if is_read_only { Sqlite::pinned(path)? } else { Sqlite::writable(path)? };
+        Ok(Box::new(sqlite) as Box<dyn Database>)
+    };
+    durable::open(cache, connect).await
+}
+
+impl Sqlite {
+    fn writable(path: PathBuf) -> Result<Self, Failure> {
+        let (connection, lock) = file::open_to_write(&path)?;
+        let readers = (0..READERS).map(|_| file::open_to_read(&path)).collect::<Result<_, _>>()?;
+        Ok(Self { path, readers: Readers::start(readers)?, writer: Mutex::new(Some(Writer { connection, lock })) })
     }
 
-    fn commit(&mut self, writes: &[Write]) -> Result<Vec<Result<Encoded>>> {
-        // The last batch's writers may not have run yet.
-        self.committed.apply();
-        let plan = self.cache.plan(writes);
-        if !plan.changes.is_empty() {
-            self.database.append(&plan.changes, self.cache.revision()).map_err(refusal)?;
-            self.written += plan.changes.iter().map(|change| change.object.json().len()).sum::<usize>();
-            self.committed.add(plan.changes);
+    /// Shows the file as it is now, for good, whatever a server goes on to write.
+    fn pinned(path: PathBuf) -> Result<Self, Failure> {
+        if file::format_of(&file::open_to_read(&path)?)? < FORMAT {
+            file::open_to_write(&path)?;
         }
-        Ok(plan.outcomes)
+        let connection = file::open_to_read(&path)?;
+        connection.execute_batch("BEGIN")?;
+        Ok(Self { path, readers: Readers::start(vec![connection])?, writer: Mutex::new(None) })
     }
 
-    /// One step, which covers more revisions than a batch adds, so it keeps up without holding up writes.
-    fn compact(&mut self) {
-        // After a leap, the file is ahead until the changes are applied.
-        let behind = self.cache.floor().saturating_sub(self.database.compacted());
-        if behind >= COMPACTION_REVISIONS || (behind > 0 && self.written >= COMPACTION_BYTES) {
-            self.written = 0;
-            if let Err(error) = self.database.compact(behind.min(2 * COMPACTION_REVISIONS)) {
-                tracing::warn!(%error, "cannot compact the SQLite file; the next write tries again");
-            }
+    /// It blocks the storage's thread, which has nothing else to do until the commit is over.
+    fn write<'a, T>(&'a self, work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'a) -> Answer<'a, T> {
+        Box::pin(async move {
+            let writer = self.writer.lock();
+            let Writer { connection, .. } = writer.as_ref().ok_or(Failure::Closed)?;
+            writes::transact(connection, || Ok(work(connection)?))
+        })
+    }
+
+    fn note(&self, mark: Mark) {
+        if let Some(Err(error)) = self.writer.lock().as_ref().map(|writer| writer.lock.note(mark)) {
+            tracing::warn!(%error, "cannot write to the database's -lock file, so a restore may go unnoticed");
         }
     }
 
-    /// A commit costs far more than a row, and writers that were just answered tend to write again.
-    /// So wait a moment for as many as there were. A lone writer never waits.
-    fn linger(&self, writers: usize) {
-        if writers <= 1 {
-            return;
+    fn shorten_log(&self) -> Result<(), Failure> {
+        let writer = self.writer.lock();
+        if let Some(Writer { connection, .. }) = writer.as_ref().filter(|_| log_bytes(&self.path) > MAX_LOG_BYTES) {
+            connection.busy_timeout(READER_WAIT)?;
+            let shortened = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+            connection.busy_timeout(file::LOCK_WAIT)?;
+            shortened?;
         }
-        let deadline = Instant::now() + LINGER;
-        self.awaited.store(writers, SeqCst);
-        while self.inbox.receiver.len() < writers
-            && let Some(left) = deadline.checked_duration_since(Instant::now())
-        {
-            thread::park_timeout(left);
-        }
-        self.awaited.store(usize::MAX, SeqCst);
+        Ok(())
     }
 }
 
-fn refusal(error: rusqlite::Error) -> Error {
-    match error.sqlite_error_code() {
-        Some(ErrorCode::DiskFull) => queue::disk_full(),
-        _ => Error::internal_shown("the storage cannot write to its disk"),
+fn log_bytes(path: &Path) -> u64 {
+    fs::metadata(lock::beside(path, "-wal")).map_or(0, |log| log.len())
+}
+
+impl Database for Sqlite {
+    fn is_shared(&self) -> bool {
+        false
     }
-    .with_source(error)
+
+    fn news(&self) -> BoxFuture<'_, ()> {
+        Box::pin(pending())
+    }
+
+    fn head(&self, known: u64) -> Answer<'_, Head> {
+        self.readers.read(move |connection| Ok(reads::head(connection, known)?))
+    }
+
+    fn summary(&self) -> Answer<'_, Summary> {
+        self.readers.read(|connection| Ok(reads::summary(connection)?))
+    }
+
+    fn keys(&self, scan: Scan) -> Answer<'_, Vec<Key>> {
+        self.readers.read(move |connection| {
+            reads::head(connection, 0)?.vouch_for(scan.revision)?;
+            Ok(reads::keys(connection, &scan)?)
+        })
+    }
+
+    fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>> {
+        self.readers.read(move |connection| {
+            reads::head(connection, 0)?.vouch_for(needed)?;
+            Ok(reads::rows(connection, &select)?)
+        })
+    }
+
+    fn append<'a>(&'a self, commit: &'a Commit) -> Answer<'a, Option<Appended>> {
+        Box::pin(async move {
+            let appended = self.write(|connection| writes::append(connection, commit)).await?;
+            if let Some((appended, last)) = appended.as_ref().zip(commit.rows.last()) {
+                self.note(Mark { revision: last.revision, written: Some(appended.written) });
+            }
+            Ok(appended)
+        })
+    }
+
+    fn leap(&self, to: u64) -> Answer<'_, ()> {
+        self.write(move |connection| writes::leap(connection, to))
+    }
+
+    fn compact(&self, age: Duration) -> Answer<'_, bool> {
+        Box::pin(async move {
+            self.shorten_log()?;
+            self.write(|connection| writes::compact(connection, age)).await
+        })
+    }
+
+    fn set_field<'a>(&'a self, field: &'a IndexedField) -> Answer<'a, ()> {
+        self.write(|connection| writes::set_field(connection, field))
+    }
+
+    fn fill<'a>(&'a self, entries: &'a [Entry]) -> Answer<'a, ()> {
+        self.write(|connection| writes::fill(connection, entries))
+    }
+
+    fn keep_conformed<'a>(&'a self, conformed: &'a [Conformed]) -> Answer<'a, ()> {
+        self.write(|connection| writes::keep_conformed(connection, conformed))
+    }
+
+    fn conformed_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>> {
+        let resource = resource.to_owned();
+        self.readers.read(move |connection| Ok(reads::conformed_for(connection, &resource)?))
+    }
+
+    fn set_conformed_for<'a>(&'a self, resource: &'a str, schema: i64) -> Answer<'a, ()> {
+        self.write(move |connection| writes::set_conformed_for(connection, resource, schema))
+    }
+
+    fn close(&self) {
+        self.readers.close();
+        *self.writer.lock() = None;
+    }
 }

@@ -1,3 +1,5 @@
+#[cfg(feature = "sqlite")]
+mod disk;
 mod model;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -25,11 +27,11 @@ fn ctx(namespace: &str) -> Context {
 
 /// Memory whose first write is revision 2, as in a new database.
 fn counting_from_one() -> Storage {
-    Storage::at(Location::Memory(1), Retention::default())
+    Storage::at(Location::Memory(1), Settings::default())
 }
 
-fn keeping(changes: usize) -> Retention {
-    Retention { changes, ..Retention::default() }
+fn keeping(changes: usize) -> Settings {
+    Settings { changes, ..Settings::default() }
 }
 
 fn at_version(version: impl ToString, exact: bool) -> ListOptions {
@@ -43,6 +45,12 @@ async fn watch_after(store: &RawStore, namespace: &str, revision: u64) -> Result
 /// What a watch gives without waiting.
 fn ready(watch: &mut Watch<Encoded>) -> Vec<Result<Event<Encoded>>> {
     std::iter::from_fn(|| watch.next().now_or_never().flatten()).collect()
+}
+
+/// What a watch gives next, which it may have to read from a database.
+async fn next_events(watch: &mut Watch<Encoded>, count: usize) -> Vec<Event<Encoded>> {
+    let events = watch.take(count).map(Result::unwrap).collect();
+    tokio::time::timeout(std::time::Duration::from_secs(90), events).await.expect("an event is missing")
 }
 
 fn ready_versions(watch: &mut Watch<Encoded>) -> Vec<u64> {

@@ -67,7 +67,7 @@ impl Model {
                 Ok(mut watch) => {
                     let mut seen = start;
                     for _ in 0..3 {
-                        self.check_events(&query, seen, &mut watch);
+                        self.check_events(&query, seen, &mut watch).await;
                         seen = self.revision();
                         self.write(storage).await;
                     }
@@ -154,7 +154,7 @@ impl Model {
         assert!(revision + (HISTORY as u64) < self.revision(), "{revision} was forgotten too soon");
     }
 
-    fn check_events(&self, query: &Query, after: u64, watch: &mut Watch<Encoded>) {
+    async fn check_events(&self, query: &Query, after: u64, watch: &mut Watch<Encoded>) {
         let json = |object: &Encoded| Ok(object.json().to_owned());
         let expected = self.steps[after as usize - 1..]
             .iter()
@@ -166,9 +166,9 @@ impl Model {
                 None => Event::Added(&step.object),
             });
         let expected: Vec<_> = expected.map(|event| event.try_map(json).unwrap()).collect();
-        let events: Vec<_> =
-            ready(watch).into_iter().map(|event| event.unwrap().try_map(|o| json(&o)).unwrap()).collect();
-        assert_eq!(events, expected);
+        let events = next_events(watch, expected.len()).await;
+        assert_eq!(Vec::from_iter(events.into_iter().map(|event| event.try_map(|o| json(&o)).unwrap())), expected);
+        assert!(ready(watch).is_empty());
     }
 
     async fn check_list(&mut self, storage: &Storage) {
@@ -196,7 +196,9 @@ impl Model {
             };
             self.write(storage).await;
             let countable = after.is_empty() && query.labels.is_empty() && query.fields.is_empty();
-            assert_eq!(list.meta.len, countable.then_some(expected.len() as u64));
+            // What is read from a database is not always counted.
+            let is_counted = countable && (list.meta.len.is_some() || !storage.is_durable());
+            assert_eq!(list.meta.len, is_counted.then_some(expected.len() as u64));
             assert_eq!(list.resource_version(), Some(&*revision.to_string()));
             assert_eq!(list.map(|object| object.json().to_owned()).into_vec().unwrap(), expected);
             if !options.exact && after.is_empty() {

@@ -11,7 +11,7 @@ use super::{
     *,
 };
 
-fn new_file() -> (TempDir, PathBuf) {
+pub(super) fn new_file() -> (TempDir, PathBuf) {
     let folder = tempdir().unwrap();
     let path = folder.path().join("store.db");
     (folder, path)
@@ -19,6 +19,8 @@ fn new_file() -> (TempDir, PathBuf) {
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    // These two hold no data.
+    let paths = paths.filter(|path| !["-shm", "-lock"].iter().any(|end| path.to_string_lossy().ends_with(end)));
     paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
 
@@ -33,7 +35,7 @@ async fn assert_refused_untouched(path: &Path, expected: &str) {
     assert!(contents(path.parent().unwrap()) == before, "changed by: {message}");
 }
 
-async fn everything(store: &RawStore) -> Vec<String> {
+pub(super) async fn everything(store: &RawStore) -> Vec<String> {
     let objects = store.list(&ctx(""), &ListOptions::default()).await.unwrap().into_vec().unwrap();
     objects.iter().map(|object| object.json().to_owned()).collect()
 }
@@ -48,31 +50,15 @@ async fn filled(path: &Path) -> Storage {
 }
 
 #[tokio::test]
-async fn it_matches_the_model_across_restarts_and_compaction() {
+async fn it_matches_the_model_across_restarts_whatever_fits_the_cache() {
     let ((_folder, path), mut model) = (new_file(), Model::new(3));
-    for _ in 0..6 {
-        let storage = Storage::at(Location::Sqlite(path.clone()), keeping(HISTORY));
+    for cache_bytes in [100_000, 0, 1 << 30, 300_000, 1 << 20, 20_000] {
+        let storage = Storage::at(Location::Sqlite(path.clone()), Settings { cache_bytes, ..keeping(HISTORY) });
         storage.open().await.unwrap();
         model.run(&storage, 25).await;
         storage.close().await;
         assert_eq!(storage.raw("notes").get(&ctx("a"), "x").await.unwrap_err().code(), 503);
     }
-}
-
-#[tokio::test]
-async fn the_size_levels_off_over_100_000_updates_to_ten_objects() {
-    let ((_folder, path), all) = (new_file(), ctx(""));
-    let store = Storage::sqlite(&path).raw("notes");
-    let objects: Vec<_> = (0..10).map(|n| object(&format!("a/{n}"), &[], 200)).collect();
-    join_all(objects.iter().map(|object| store.create(&all, object.clone()))).await;
-    let mut sizes = Vec::new();
-    for _ in 0..200 {
-        let updates = objects.iter().cycle().take(500).map(|object| store.update(&all, object.clone()));
-        assert!(join_all(updates).await.iter().all(Result::is_ok));
-        sizes.push(fs::metadata(&path).unwrap().len());
-    }
-    assert!(sizes[199] < sizes[99] * 21 / 20, "{sizes:?}");
-    assert!(fs::metadata(path.with_extension("db-wal")).unwrap().len() <= 8 << 20);
 }
 
 #[tokio::test]
@@ -157,7 +143,7 @@ async fn its_files_are_private() {
         let _open = filled(&path).await;
         let files = fs::read_dir(folder.path()).unwrap();
         let modes: Vec<_> = files.map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777).collect();
-        assert_eq!(modes, [0o600; 2]);
+        assert_eq!(modes, [0o600; 4]);
     }
 }
 
@@ -179,12 +165,11 @@ async fn a_damaged_foreign_or_newer_file_is_refused_untouched() {
         assert_refused_untouched(&path, expected).await;
     }
     for (statement, expected) in [
-        ("PRAGMA user_version = 2", "use a newer kube-delegate"),
+        ("PRAGMA user_version = 3", "use a newer kube-delegate"),
         ("PRAGMA application_id = 0; PRAGMA user_version = 0; PRAGMA journal_mode = DELETE", "not a kube-delegate"),
         ("DELETE FROM changes WHERE revision = 50", "damaged"),
-        ("PRAGMA journal_mode = DELETE; DELETE FROM changes WHERE revision = 50", "damaged"),
-        ("UPDATE state SET compacted = 500", "damaged"),
-        ("DROP TABLE state", "damaged"),
+        ("UPDATE counts SET objects = 99", "damaged"),
+        ("DROP TABLE head", "damaged"),
     ] {
         fs::write(&path, &sound).unwrap();
         sql(&path, statement);
@@ -198,7 +183,7 @@ async fn the_log_of_a_refused_file_is_left_too() {
     filled(&path).await.close().await;
     let newer = rusqlite::Connection::open(&path).unwrap();
     newer.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
-    newer.execute_batch("PRAGMA user_version = 2").unwrap();
+    newer.execute_batch("PRAGMA user_version = 3").unwrap();
     drop(newer);
     let link = path.with_file_name("link-to-store.db");
     #[cfg(unix)]

@@ -8,9 +8,9 @@ use super::*;
 
 #[tokio::test]
 async fn only_a_watcher_that_misses_a_change_expires() {
-    let by_bytes = Retention { bytes: 20_000, ..Retention::default() };
-    for retention in [keeping(5), by_bytes, Retention { age: Duration::ZERO, ..Retention::default() }] {
-        let storage = Storage::at(Location::Memory(1), retention);
+    let by_bytes = Settings { cache_bytes: 20_000, ..Settings::default() };
+    for settings in [keeping(5), by_bytes, Settings { history: Duration::ZERO, ..Settings::default() }] {
+        let storage = Storage::at(Location::Memory(1), settings);
         let (notes, tasks) = (storage.raw("notes"), storage.raw("tasks"));
         let mut stalled = watch_after(&notes, "busy", 1).await.unwrap();
         let mut reading = watch_after(&notes, "busy", 1).await.unwrap();
@@ -84,8 +84,10 @@ async fn a_write_wakes_only_those_that_it_concerns() {
 
 #[tokio::test]
 async fn the_history_grows_with_what_is_stored() {
-    let (store, all) =
-        (Storage::at(Location::Memory(1), Retention { bytes: 20_000, ..Retention::default() }).raw("notes"), ctx(""));
+    let (store, all) = (
+        Storage::at(Location::Memory(1), Settings { cache_bytes: 20_000, ..Settings::default() }).raw("notes"),
+        ctx(""),
+    );
     let objects: Vec<_> = (0..100).map(|n| object(&format!("a/{n}"), &[], 10_000)).collect();
     for object in &objects {
         store.create(&all, object.clone()).await.unwrap();

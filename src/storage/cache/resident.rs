@@ -1,0 +1,141 @@
+//! Which resources are held whole. Their gets, lists and selectors never touch the database.
+
+use std::sync::Arc;
+
+use super::{Cache, OBJECT_OVERHEAD, Scope, Snapshot, State};
+use crate::{
+    base::object::Encoded,
+    storage::{change::Change, settings::Settings},
+};
+
+/// What is known of one resource.
+pub(super) struct Holding {
+    pub objects: usize,
+    /// The size of their JSON.
+    pub bytes: usize,
+    /// Every object, if they fit.
+    pub snapshot: Option<Snapshot>,
+    /// What readers have derived from the snapshot's objects, when that was last added up.
+    derived_bytes: usize,
+    /// How much heavier than its estimate it was when last held, so that it is not loaded just to be evicted.
+    excess: f64,
+}
+
+/// A resource that would fit.
+pub(in crate::storage) struct Candidate {
+    pub resource: Arc<str>,
+    pub revision: u64,
+    pub room: usize,
+}
+
+impl Holding {
+    pub(super) fn empty() -> Self {
+        Self::of(Snapshot::default())
+    }
+
+    pub(super) fn of(snapshot: Snapshot) -> Self {
+        let holding = Self::on_disk(snapshot.count(None), snapshot.bytes());
+        Self { snapshot: Some(snapshot), ..holding }
+    }
+
+    pub(super) fn on_disk(objects: usize, bytes: usize) -> Self {
+        Self { objects, bytes, snapshot: None, derived_bytes: 0, excess: 1.0 }
+    }
+
+    pub(super) fn count(&mut self, change: &Change) {
+        let size = |object: Option<&Encoded>| object.map_or(0, |object| object.json().len());
+        self.objects = (self.objects + usize::from(!change.deleted)).saturating_sub(usize::from(change.old.is_some()));
+        self.bytes = (self.bytes + size(change.stored())).saturating_sub(size(change.old.as_ref()));
+    }
+
+    fn weight(&self) -> usize {
+        self.snapshot.as_ref().map_or(0, |snapshot| snapshot.weight() + self.derived_bytes)
+    }
+
+    fn expected_weight(&self) -> usize {
+        (estimate(self.objects, self.bytes) * self.excess) as usize
+    }
+}
+
+fn estimate(objects: usize, bytes: usize) -> f64 {
+    (bytes + objects * OBJECT_OVERHEAD).max(1) as f64
+}
+
+impl State {
+    fn resident_weight(&self) -> usize {
+        self.resources.values().map(Holding::weight).sum()
+    }
+
+    /// Lets go of the heaviest resources until the rest fit.
+    pub(super) fn evict(&mut self, settings: &Settings) -> Vec<Snapshot> {
+        let mut evicted = Vec::new();
+        while self.resident_weight() > settings.resident_bytes()
+            && let Some((resource, heaviest)) = self.resources.iter_mut().max_by_key(|(_, holding)| holding.weight())
+        {
+            tracing::info!(%resource, "too large for the cache to hold whole, so it is read from the database");
+            heaviest.excess = heaviest.weight() as f64 / estimate(heaviest.objects, heaviest.bytes);
+            evicted.extend(heaviest.snapshot.take());
+        }
+        evicted
+    }
+}
+
+impl Cache {
+    /// The smallest resource that is not held whole, if it would fit with room to grow.
+    pub(in crate::storage) fn next_to_load(&self) -> Option<Candidate> {
+        let budget = self.settings().resident_bytes();
+        let state = self.state.read();
+        let room = budget.saturating_sub(state.resident_weight());
+        let on_disk = state.resources.iter().filter(|(_, holding)| holding.snapshot.is_none());
+        let (resource, smallest) = on_disk.min_by_key(|(_, holding)| holding.expected_weight())?;
+        let fits = smallest.expected_weight() < room / 10 * 9;
+        fits.then(|| Candidate { resource: resource.clone(), revision: state.log.revision(), room })
+    }
+
+    /// Takes every object that a resource had at a revision. False if that is too long ago to go on from.
+    /// It fails if they are not as many as the database has counted.
+    pub(in crate::storage) fn admit(
+        &self,
+        resource: &Arc<str>,
+        mut snapshot: Snapshot,
+        revision: u64,
+    ) -> Result<bool, String> {
+        let state = &mut *self.state.write();
+        if revision < state.log.horizon(&Scope::all_of(resource)) {
+            return Ok(false);
+        }
+        for change in state.log.after(revision).filter(|change| change.resource == *resource) {
+            snapshot.set(&change.key, change.stored());
+        }
+        let counted = state.resources.get(resource).map_or(0, |holding| holding.objects);
+        if snapshot.count(None) != counted {
+            return Err(format!("{resource} should have {counted} objects, and has {}", snapshot.count(None)));
+        }
+        state.resources.insert(resource.clone(), Holding::of(snapshot));
+        if let Some(hot) = &state.hot {
+            hot.forget(resource);
+        }
+        Ok(true)
+    }
+
+    /// Notes that a resource did not fit after all, as this part of it shows.
+    pub(in crate::storage) fn decline(&self, resource: &str, part: &Snapshot) {
+        if let Some(holding) = self.state.write().resources.get_mut(resource) {
+            let whole = estimate(holding.objects, holding.bytes);
+            holding.excess = part.weight() as f64 / estimate(part.count(None), part.bytes()).min(whole);
+        }
+    }
+
+    /// Readers add table cells and defaulted copies to objects, which count against the cache's size too.
+    pub(in crate::storage) fn weigh_again(&self) {
+        let held = |(resource, holding): (&Arc<str>, &Holding)| Some((resource.clone(), holding.snapshot.clone()?));
+        let snapshots: Vec<_> = self.state.read().resources.iter().filter_map(held).collect();
+        for (resource, snapshot) in snapshots {
+            let derived_bytes = snapshot.derived_bytes();
+            if let Some(holding) = self.state.write().resources.get_mut(&resource) {
+                holding.derived_bytes = derived_bytes;
+            }
+        }
+        self.apply([]);
+    }
+}

@@ -1,0 +1,142 @@
+//! Keeping the cache in step with what other processes write, and noticing a restore.
+
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    Engine, WAITERS,
+    database::{Mark, Select, new_history_after},
+    failure::Failure,
+    index::Index,
+    read::LOG_SPAN,
+};
+use crate::base::counters::DATABASE_ERRORS;
+
+/// How long a lost notification or a dead connection can go unnoticed while there are no requests.
+const POLL: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(POLL).without_max_times();
+
+/// Sent to once the cache is current, and dropped if it cannot be made so.
+pub(super) type Waiter = oneshot::Sender<()>;
+
+impl Engine {
+    /// The one reader of changes in this process. It never returns.
+    pub(super) async fn follow(&self, mut requests: mpsc::Receiver<Waiter>) {
+        let mut waiters = Vec::new();
+        let mut retries = RETRIES.build();
+        let mut reported = String::new();
+        loop {
+            let pause = if self.is_up() { POLL } else { retries.next().unwrap_or(POLL) };
+            tokio::select! {
+                // Only those who asked before the check begins can be answered by it.
+                1.. = requests.recv_many(&mut waiters, WAITERS) => {}
+                () = self.database.news() => {}
+                // In case a writer that was left to wake the watchers is not being polled.
+                () = tokio::time::sleep(pause) => self.cache.wake_watchers(),
+            }
+            if self.is_up() && !self.database.is_shared() {
+                continue;
+            }
+            match self.catch_up().await {
+                Ok(()) => {
+                    for waiter in waiters.drain(..) {
+                        // A caller that has gone needs no answer.
+                        let _ = waiter.send(());
+                    }
+                    retries = RETRIES.build();
+                    reported.clear();
+                }
+                Err(failure) => {
+                    waiters.clear();
+                    if reported != failure.to_string() {
+                        tracing::warn!(%failure, "cannot use the database yet");
+                        reported = failure.to_string();
+                    }
+                    // However many requests ask.
+                    tokio::time::sleep(FIRST_RETRY).await;
+                }
+            }
+        }
+    }
+
+    /// Applies every change that was committed before this call. Requests get 503 from a failure to the next success.
+    pub(super) async fn catch_up(&self) -> Result<(), Failure> {
+        let outcome = match self.advance().await {
+            // A fresh look deals with these.
+            Err(Failure::Compacted { .. } | Failure::Restored | Failure::Disconnected(_)) => self.advance().await,
+            outcome => outcome,
+        };
+        let was_up = self.is_up.swap(outcome.is_ok(), SeqCst);
+        match &outcome {
+            Ok(()) if was_up => {}
+            Ok(()) => tracing::info!("the database is back"),
+            Err(failure) => {
+                DATABASE_ERRORS.add(["follow"]);
+                if was_up {
+                    tracing::error!(%failure, "lost the database; requests get 503 until it is back");
+                }
+            }
+        }
+        outcome
+    }
+
+    pub(super) async fn advance(&self) -> Result<(), Failure> {
+        let mut mark = self.mark.lock().await;
+        let mut head = self.database.head(mark.revision).await?;
+        if head.has_diverged_from(*mark) {
+            self.is_up.store(false, SeqCst);
+            tracing::warn!("the database was restored or has failed over: starting a new history, so watches expire");
+            self.database.leap(new_history_after(mark.revision.max(head.revision))).await?;
+            head = self.database.head(mark.revision).await?;
+            if head.has_diverged_from(*mark) {
+                return Err(Failure::Restored);
+            }
+        }
+        if head.compacted > mark.revision {
+            tracing::info!("the database's history does not go on from this process's: emptying the cache");
+            return self.start_over(&mut mark).await;
+        }
+        self.replay(&mut mark, head.revision).await?;
+        if head.fields_version != self.index.load().version {
+            let summary = self.database.summary().await?;
+            // The index is filled in from the cache's revision, which must not be from before it began.
+            self.replay(&mut mark, summary.mark.revision).await?;
+            self.index.store(Arc::new(Index::new(summary.fields_version, summary.fields)));
+        }
+        Ok(())
+    }
+
+    /// Forgets all that was derived from the database, and goes on from its head.
+    pub(super) async fn start_over(&self, mark: &mut Mark) -> Result<(), Failure> {
+        let summary = self.database.summary().await?;
+        let sizes =
+            summary.counts.into_iter().map(|count| (count.resource, count.objects as usize, count.bytes as usize));
+        self.cache.start_on_disk(summary.mark.revision, sizes);
+        self.index.store(Arc::new(Index::new(summary.fields_version, summary.fields)));
+        *mark = summary.mark;
+        self.served.check_again();
+        Ok(())
+    }
+
+    /// Applies the changes up to a revision that the database has reached.
+    pub(super) async fn replay(&self, mark: &mut Mark, target: u64) -> Result<(), Failure> {
+        while mark.revision < target {
+            let after = mark.revision;
+            let select = Select::Log { after, up_to: target.min(after + LOG_SPAN), within: None };
+            let rows = self.database.rows(select, after).await?;
+            let last = rows.last().filter(|last| last.revision == after + rows.len() as u64);
+            let last = last.ok_or_else(|| Failure::gap(target))?;
+            let reached = Mark { revision: last.revision, written: Some(last.written) };
+            self.cache.apply(self.changes_of(rows, after).await?);
+            *mark = reached;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! Storage in a database, which is the truth. What is here holds for SQLite and PostgreSQL alike.
+//!
+//! Each storage has a thread with a runtime of its own. All that changes the cache happens there: commits
+//! (`write`), other replicas' changes (`follow`) and `upkeep`. Requests read the cache, and go to the database
+//! (`read`) for what it does not hold. So nothing here needs the runtime of a caller, which may be blocked.
+
+mod compression;
+pub(super) mod conformed;
+pub(super) mod database;
+mod failure;
+mod follow;
+mod index;
+mod preparation;
+mod queue;
+mod read;
+pub(super) mod row;
+pub(super) mod upgrade;
+mod upkeep;
+mod write;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use futures::future::BoxFuture;
+use tokio::sync::{mpsc, oneshot};
+
+pub(super) use self::failure::Failure;
+use self::{
+    database::{Database, Mark},
+    failure::{CLOSED, DOWN},
+    follow::Waiter,
+    index::Index,
+    preparation::Served,
+    queue::{Inbox, Queue},
+};
+use super::{
+    backend::{Backend, Disk},
+    cache::Cache,
+    change::Write,
+    version::StorageVersion,
+};
+use crate::base::{
+    error::{Error, Result},
+    object::Encoded,
+};
+
+/// Past this many requests that wait for the cache to be current, the next waits for room.
+const WAITERS: usize = 1024;
+/// While the database is down, how long a request waits to hear that it is back.
+const PATIENCE_WHILE_DOWN: Duration = Duration::from_secs(1);
+
+/// A database, and the cache in front of it.
+struct Engine {
+    database: Box<dyn Database>,
+    cache: Arc<Cache>,
+    /// How far the cache has come. Whoever moves the cache on holds this.
+    mark: tokio::sync::Mutex<Mark>,
+    index: ArcSwap<Index>,
+    /// The last attempt to follow the database worked, so the cache is of its history.
+    is_up: AtomicBool,
+    served: Served,
+}
+
+/// The way in for requests. The storage's thread ends when the last of these is dropped.
+struct Entrance {
+    engine: Arc<Engine>,
+    queue: Queue,
+    waiters: mpsc::Sender<Waiter>,
+}
+
+/// Starts the storage's thread, and there `connect`s to the database.
+pub(super) async fn open(
+    cache: Arc<Cache>,
+    connect: impl Future<Output = Result<Box<dyn Database>, Failure>> + Send + 'static,
+) -> Result<Box<dyn Backend>, String> {
+    let (queue, mut inbox) = queue::channel();
+    let (waiters, waiting) = mpsc::channel(WAITERS);
+    let (report, opened) = oneshot::channel();
+    let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime.block_on(async {
+            match Engine::open(cache, connect).await {
+                Ok(engine) => {
+                    // If nobody hears this, the queue has been dropped too, and the engine ends at once.
+                    let _ = report.send(Ok(engine.clone()));
+                    engine.run(&mut inbox, waiting).await;
+                }
+                Err(failure) => drop(report.send(Err(failure.to_string()))),
+            }
+        }),
+        Err(error) => drop(report.send(Err(error.to_string()))),
+    };
+    std::thread::Builder::new().name("storage".into()).spawn(run).map_err(|error| error.to_string())?;
+    let engine = opened.await.map_err(|_| "its thread ended")??;
+    Ok(Box::new(Arc::new(Entrance { engine, queue, waiters })))
+}
+
+impl Engine {
+    async fn open(
+        cache: Arc<Cache>,
+        connect: impl Future<Output = Result<Box<dyn Database>, Failure>>,
+    ) -> Result<Arc<Self>, Failure> {
+        let engine = Arc::new(Self {
+            database: connect.await?,
+            cache,
+            mark: tokio::sync::Mutex::default(),
+            index: ArcSwap::default(),
+            is_up: true.into(),
+            served: Served::default(),
+        });
+        let started = async {
+            engine.start_over(&mut *engine.mark.lock().await).await?;
+            engine.advance().await?;
+            engine.is_up.store(true, SeqCst);
+            engine.load_what_fits().await
+        };
+        match started.await {
+            // Another replica has leapt meanwhile, which is followed in due course.
+            Ok(()) | Err(Failure::Compacted { .. }) => Ok(engine),
+            Err(failure) => {
+                engine.database.close();
+                Err(failure)
+            }
+        }
+    }
+
+    /// Returns once the storage is closed. Should any part panic, all stop, and `/readyz` fails.
+    async fn run(self: Arc<Self>, inbox: &mut Inbox, waiters: mpsc::Receiver<Waiter>) {
+        tokio::select! {
+            () = self.write(inbox) => {}
+            () = self.follow(waiters) => {}
+            () = self.keep_up(), if !self.cache.settings().is_read_only => {}
+        }
+        self.database.close();
+    }
+
+    fn is_up(&self) -> bool {
+        self.is_up.load(SeqCst)
+    }
+}
+
+impl Entrance {
+    async fn catch_up(&self) -> Result<()> {
+        let current = async {
+            let (waiter, current) = oneshot::channel();
+            self.waiters.send(waiter).await.map_err(|_| Error::unavailable(CLOSED))?;
+            current.await.map_err(|_| Error::unavailable(DOWN))
+        };
+        if self.engine.is_up() {
+            return current.await;
+        }
+        tokio::time::timeout(PATIENCE_WHILE_DOWN, current).await.map_err(|_| Error::unavailable(DOWN))?
+    }
+}
+
+impl Backend for Arc<Entrance> {
+    fn write(&self, write: Write) -> BoxFuture<'_, Result<Encoded>> {
+        Box::pin(async move {
+            if !self.engine.is_up() {
+                self.catch_up().await?;
+            }
+            self.queue.submit(write).await
+        })
+    }
+
+    fn refresh(&self) -> Option<BoxFuture<'_, Result<()>>> {
+        self.engine.database.is_shared().then(|| Box::pin(self.catch_up()) as _)
+    }
+
+    fn health(&self) -> Result<(), String> {
+        self.queue.health()?;
+        if self.engine.is_up() { Ok(()) } else { Err(DOWN.into()) }
+    }
+
+    fn disk(&self) -> Option<Arc<dyn Disk>> {
+        Some(self.clone())
+    }
+
+    fn announce(&self, resource: &Arc<str>, version: &Arc<StorageVersion>) {
+        self.engine.served.set(resource, version);
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.queue.close())
+    }
+}

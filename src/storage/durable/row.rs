@@ -1,0 +1,137 @@
+//! A change as a database keeps it.
+
+use std::{borrow::Cow, sync::Arc};
+
+use super::{compression, conformed::Conformed, failure::Failure};
+use crate::{
+    base::object::Encoded,
+    storage::change::{Change, Key, at_revision, revision_of},
+};
+
+/// What a row weighs beside its JSON, so that a batch of deletions has a bound too.
+pub(in crate::storage) const ROW_OVERHEAD: i64 = 256;
+
+#[derive(Clone)]
+pub(in crate::storage) struct Row {
+    pub revision: u64,
+    pub resource: Arc<str>,
+    pub key: Key,
+    /// The row that this one replaces.
+    pub previous: Option<u64>,
+    /// Set by the database, in microseconds since 1970.
+    pub written: i64,
+    /// The length of the JSON, and of the JSON that it replaces. Zero if there is none.
+    pub size: i64,
+    pub previous_size: i64,
+    /// The schema that the object is known to be pruned and defaulted for, or zero.
+    pub schema: i64,
+    /// The revision plus a CRC-32, so that a database which moves the one up can move the other.
+    pub checksum: i64,
+    /// `None` for a deletion.
+    pub object: Option<Vec<u8>>,
+    /// If `object` is only a difference, what it differs from.
+    pub base: Option<Base>,
+    /// Read with the row, and written apart from it.
+    pub conformed: Option<Conformed>,
+}
+
+/// An earlier row of the same object, which holds all of it.
+#[derive(Clone)]
+pub(in crate::storage) struct Base {
+    pub revision: u64,
+    pub object: Vec<u8>,
+}
+
+impl Row {
+    /// `base` is used if the object differs little from it. History then costs little for large objects.
+    pub(super) fn of(change: &Change, base: Option<Base>) -> Result<Self, Failure> {
+        let json = change.stored().map(|object| object.json().as_bytes());
+        let mut row = Self {
+            revision: change.revision,
+            resource: change.resource.clone(),
+            key: change.key.clone(),
+            previous: change.replaces(),
+            written: 0,
+            size: json.map_or(0, <[u8]>::len) as i64,
+            previous_size: change.old.as_ref().map_or(0, |old| old.json().len()) as i64,
+            schema: change.stored().map_or(0, Encoded::known_schema) as i64,
+            checksum: 0,
+            object: None,
+            base: None,
+            conformed: None,
+        };
+        row.checksum = row.digest(json.unwrap_or_default());
+        if let Some(json) = json {
+            row.pack(json, base).map_err(|error| Failure::Other(format!("cannot compress an object: {error}")))?;
+        }
+        Ok(row)
+    }
+
+    fn pack(&mut self, json: &[u8], base: Option<Base>) -> std::io::Result<()> {
+        if let Some(base) = base {
+            let difference = compression::pack_difference(json, &base.object)?;
+            if difference.len() <= base.object.len() / 4 {
+                self.object = Some(difference);
+                self.base = Some(base);
+                return Ok(());
+            }
+        }
+        self.object = Some(compression::pack(json)?);
+        Ok(())
+    }
+
+    /// What the next state of this object can be stored as a difference from.
+    pub(super) fn into_base(self) -> Option<Base> {
+        self.base.or(self.object.map(|object| Base { revision: self.revision, object }))
+    }
+
+    /// Roughly the memory that it takes as a [`Change`].
+    pub(in crate::storage) fn weight(&self) -> i64 {
+        self.size.saturating_add(self.previous_size).saturating_add(ROW_OVERHEAD)
+    }
+
+    /// The object; `None` for a deletion.
+    pub(super) fn decode(&self) -> Result<Option<Encoded>, Failure> {
+        let altered = || Failure::altered(self.revision);
+        let json = match (&self.object, &self.base) {
+            (None, _) => Ok(Cow::default()),
+            (Some(packed), None) => compression::unpack(packed),
+            (Some(difference), Some(base)) => compression::unpack_difference(difference, &base.object).map(Cow::Owned),
+        };
+        let json = json.map_err(|_| altered())?;
+        if self.checksum != self.digest(&json) {
+            return Err(altered());
+        }
+        if self.object.is_none() {
+            return Ok(None);
+        }
+        let mut object = parse(&json).ok_or_else(altered)?;
+        // Another replica's commit came first, and moved this one up.
+        if revision_of(&object) != Some(self.revision) {
+            object = at_revision(&object, self.revision);
+        }
+        object.set_known_schema(self.schema as u64);
+        if let Some(conformed) = &self.conformed {
+            conformed.attach_to(&object);
+        }
+        Ok(Some(object))
+    }
+
+    /// A database's own checks do not look inside a value.
+    fn digest(&self, json: &[u8]) -> i64 {
+        let crc = crc32(&[self.resource.as_bytes(), self.key.as_bytes(), &self.schema.to_be_bytes(), json]);
+        crc.wrapping_add(self.revision as i64)
+    }
+}
+
+pub(super) fn parse(json: &[u8]) -> Option<Encoded> {
+    Encoded::from_json(str::from_utf8(json).ok()?).ok()
+}
+
+pub(super) fn crc32(parts: &[&[u8]]) -> i64 {
+    let mut crc = flate2::Crc::new();
+    for part in parts {
+        crc.update(part);
+    }
+    crc.sum().into()
+}

@@ -1,0 +1,217 @@
+//! Opening the SQLite file: the checks that it passes before anything is written to it, and its migration.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
+
+use super::{
+    lock::{IN_USE, Lock, beside, private},
+    reads, writes,
+};
+use crate::storage::durable::{
+    Failure,
+    database::{FORMAT, check_format, new_history_after},
+    upgrade::{OldRow, UPGRADE_BYTES, UPGRADE_ROWS, Upgrade},
+};
+
+/// "kdlg", in the file's header. Its `user_version` holds the format.
+const APPLICATION_ID: i64 = 0x6b64_6c67;
+const FOREIGN: &str =
+    "it is not a kube-delegate database, or its header is damaged: give another path, or restore a backup";
+
+/// A commit writes a page of each index that it touches, so pages are no larger than a few objects need.
+/// The write-ahead log keeps its size, since overwriting is cheaper to sync than appending.
+const WRITER_SETTINGS: &str = "
+    PRAGMA page_size = 8192;
+    PRAGMA cache_size = -16384;
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA wal_autocheckpoint = 2000;
+    PRAGMA journal_size_limit = 33554432;
+    PRAGMA temp_store = MEMORY;
+";
+const READER_SETTINGS: &str = "PRAGMA query_only = ON; PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY";
+
+pub(super) const LOCK_WAIT: Duration = Duration::from_secs(1);
+/// A larger file would make every start slow, so its pages and rows are checked as they are read.
+const MAX_CHECKED_BYTES: u64 = 64 << 20;
+
+impl From<rusqlite::Error> for Failure {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::DiskFull,
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Locked,
+            Some(ErrorCode::NotADatabase) => Self::Other(FOREIGN.into()),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::Unknown) | None => Self::Damaged(error.to_string()),
+            Some(_) => inaccessible(error),
+        }
+    }
+}
+
+fn inaccessible(problem: impl std::fmt::Display) -> Failure {
+    Failure::Other(format!("{problem}: check that its folder exists, can be written and has room"))
+}
+
+/// SQLite gives some relative names a meaning of their own, and keeps its log beside a link's target.
+pub(super) fn resolve(path: &Path) -> Result<PathBuf, Failure> {
+    fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(inaccessible)
+}
+
+/// Locks the file, checks it, and brings it to the current format. If it was restored, it starts a new history.
+pub(super) fn open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
+    try_open_to_write(path).map_err(|failure| match failure {
+        // An older release locks the database itself.
+        Failure::Locked => Failure::Other(IN_USE.into()),
+        failure => failure,
+    })
+}
+
+fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
+    let has_log = fs::metadata(beside(path, "-wal")).is_ok_and(|log| log.len() > 0);
+    let size = fs::metadata(path).map_or(0, |file| file.len());
+    if size == 0 {
+        if has_log {
+            return Err(Failure::Damaged("it is empty or missing, but its -wal file is there".into()));
+        }
+        create_private(path).map_err(inaccessible)?;
+    }
+    let connection = connect(path)?;
+    // Closing would fold the log into a file that is being refused.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)?;
+    if connection.is_readonly(rusqlite::MAIN_DB)? {
+        return Err(inaccessible("it is read-only"));
+    }
+    format_of(&connection)?;
+    let lock = Lock::take(path).map_err(Failure::Other)?;
+    if size <= MAX_CHECKED_BYTES {
+        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if verdict != "ok" {
+            return Err(Failure::Damaged(verdict.replace('\n', " ")));
+        }
+    }
+    connection.execute_batch(WRITER_SETTINGS)?;
+
+    // One transaction, so that a file is migrated whole or not at all.
+    writes::transact(&connection, || {
+        let format = format_of(&connection)?;
+        if format < FORMAT {
+            migrate(&connection, format)?;
+        }
+        let noted = lock.noted();
+        let is_restored = match noted {
+            // A copy made by `VACUUM INTO` has no write-ahead log.
+            _ if format > 0 && !uses_log(&connection)? => true,
+            Some(mark) => reads::head(&connection, mark.revision)?.has_diverged_from(mark),
+            // Format 1 kept no note.
+            None => format == FORMAT,
+        };
+        if is_restored {
+            tracing::warn!("the database was restored or moved: starting a new history, so that no watch resumes");
+            let reached = reads::head(&connection, 0)?.revision.max(noted.unwrap_or_default().revision);
+            writes::leap(&connection, new_history_after(reached))?;
+        }
+        Ok(())
+    })?;
+    connection.execute_batch("PRAGMA journal_mode = WAL")?;
+    lock.note(reads::summary(&connection)?.mark).map_err(inaccessible)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    Ok((connection, lock))
+}
+
+pub(super) fn open_to_read(path: &Path) -> Result<Connection, Failure> {
+    let connection = connect(path)?;
+    connection.execute_batch(READER_SETTINGS)?;
+    Ok(connection)
+}
+
+/// Even a reader may write, so that the last to close can remove the `-wal` and `-shm` files.
+fn connect(path: &Path) -> Result<Connection, Failure> {
+    let connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(LOCK_WAIT)?;
+    connection.set_prepared_statement_cache_capacity(32);
+    Ok(connection)
+}
+
+/// SQLite gives its log the file's mode. An existing file is never opened here: closing any
+/// descriptor of a file drops the whole process's locks on it.
+fn create_private(path: &Path) -> io::Result<()> {
+    match private().create_new(true).open(path) {
+        #[cfg(unix)]
+        Err(_) if path.is_file() => fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600)),
+        created => created.map(drop),
+    }
+}
+
+/// The file's format, which is 0 if it is new. It fails unless this release can read that.
+pub(super) fn format_of(connection: &Connection) -> Result<i64, Failure> {
+    let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0));
+    match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
+        (APPLICATION_ID, format @ 1..) => check_format(format).map(|()| format),
+        (0, 0) if number("SELECT count(*) FROM sqlite_schema")? == 0 => Ok(0),
+        _ => Err(Failure::Other(FOREIGN.into())),
+    }
+}
+
+fn uses_log(connection: &Connection) -> rusqlite::Result<bool> {
+    connection.query_row("PRAGMA journal_mode", [], |row| Ok(row.get_ref(0)?.as_str()? == "wal"))
+}
+
+fn migrate(connection: &Connection, format: i64) -> Result<(), Failure> {
+    if format == 1 {
+        connection.execute_batch("ALTER TABLE changes RENAME TO format_1")?;
+    }
+    connection.execute_batch(include_str!("schema.sql"))?;
+    if format == 1 {
+        copy_format_1(connection)?;
+    }
+    connection.pragma_update(None, "application_id", APPLICATION_ID)?;
+    Ok(connection.pragma_update(None, "user_version", FORMAT)?)
+}
+
+fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
+    let compacted: i64 = connection.query_row("SELECT compacted FROM state", [], |row| row.get(0))?;
+    let mut upgrade = Upgrade::new(compacted)?;
+    loop {
+        let rows = old_rows(connection, upgrade.reached())?;
+        if rows.is_empty() {
+            break;
+        }
+        let appended = writes::append(connection, &upgrade.convert(rows)?)?;
+        appended.ok_or_else(|| Failure::Damaged("its rows are out of order".into()))?;
+    }
+    upgrade.finish()?;
+    connection.execute("UPDATE head SET compacted = ?1, swept = ?1", [compacted])?;
+    Ok(connection.execute_batch("DROP TABLE format_1; DROP TABLE state")?)
+}
+
+fn old_rows(connection: &Connection, after: i64) -> rusqlite::Result<Vec<OldRow>> {
+    let mut select = connection.prepare(
+        "SELECT revision, resource, key, previous, checksum, object,
+            (SELECT object FROM format_1 WHERE revision = change.previous)
+        FROM format_1 AS change WHERE revision > ? ORDER BY revision LIMIT ?",
+    )?;
+    let mut found = select.query([after, UPGRADE_ROWS])?;
+    let mut rows = Vec::new();
+    let mut bytes = 0;
+    while bytes < UPGRADE_BYTES
+        && let Some(row) = found.next()?
+    {
+        let row = OldRow {
+            revision: row.get(0)?,
+            resource: row.get(1)?,
+            key: row.get(2)?,
+            previous: row.get(3)?,
+            checksum: row.get(4)?,
+            object: row.get(5)?,
+            replaced: row.get(6)?,
+        };
+        bytes += row.object.iter().chain(&row.replaced).map(Vec::len).sum::<usize>() as i64;
+        rows.push(row);
+    }
+    Ok(rows)
+}
