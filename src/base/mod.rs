@@ -6,6 +6,7 @@ pub(crate) mod error;
 pub(crate) mod flags;
 pub(crate) mod names;
 pub(crate) mod object;
+pub(crate) mod object_size;
 pub(crate) mod quantity;
 pub(crate) mod timestamp;
 pub(crate) mod tls;

@@ -7,6 +7,7 @@ use super::{Body, Call, Change, Syntax};
 use crate::base::{
     error::Result,
     object::Encoded,
+    object_size,
     work::{self, Room, tree_bytes},
 };
 
@@ -16,8 +17,8 @@ const TREES_PER_WRITE: usize = 3;
 const YAML_MARK_BYTES: usize = 640;
 /// A document that is more aliases than this is refused.
 const ALIAS_GROWTH: usize = 100;
-/// The most that a JSON patch can add by copying, once parsed.
-const COPIED_TREE_BYTES: usize = 300 * 1024 * 1024;
+/// A JSON patch may copy as much as an object may hold, which can take this many times as much once parsed.
+const COPY_GROWTH: usize = 100;
 
 impl Call<'_> {
     /// Waits until there is memory to parse both. It comes after the object's lock, and before any parsing.
@@ -37,7 +38,9 @@ impl Body {
         let bytes = &self.bytes[..];
         let as_json = tree_bytes(bytes);
         match self.syntax {
-            Syntax::Json if change == Change::JsonPatch && may_copy(bytes) => as_json + COPIED_TREE_BYTES,
+            Syntax::Json if change == Change::JsonPatch && may_copy(bytes) => {
+                as_json.saturating_add(object_size::limit().saturating_mul(COPY_GROWTH))
+            }
             Syntax::Json => as_json,
             Syntax::Yaml if is_json(bytes) => as_json,
             Syntax::Yaml => {

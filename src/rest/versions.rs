@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::{
-    Endpoint, MAX_BODY_BYTES,
+    Endpoint,
     convert::{prune, relabel},
     fields,
     made_up::content_version,
@@ -15,6 +15,7 @@ use crate::{
     base::{
         error::{Error, Result},
         object::Encoded,
+        object_size,
     },
     semantics::codec::{self, MAX_OBJECT_DEPTH},
 };
@@ -126,8 +127,11 @@ impl Endpoint {
         let stored = Encoded::new(&*self.in_version(object, storage).await?)?;
         // Patches could otherwise grow an object without end, and past what a PUT can send back. The
         // largest must still have room to be marked for deletion.
-        if stored.json().len() > MAX_BODY_BYTES + if fields::is_deleting(object) { 1024 } else { 0 } {
-            return Err(Error::too_large(format!("an object may not be larger than {MAX_BODY_BYTES} bytes")));
+        let limit = object_size::limit();
+        if stored.json().len() > limit + if fields::is_deleting(object) { 1024 } else { 0 } {
+            return Err(Error::too_large(format!(
+                "an object may not be larger than {limit} bytes (--max-object-size)"
+            )));
         }
         // It has just been pruned and defaulted, so reading it back need not do that again.
         if self.has(Capability::KeepsOldSchemas) && version.view == storage.view {

@@ -5,7 +5,9 @@ mod support;
 
 mod growth;
 mod import;
+mod import_cluster;
 mod import_large;
+mod large_objects;
 mod linearizability;
 mod postgres;
 mod postgres_setups;

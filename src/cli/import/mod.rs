@@ -19,7 +19,7 @@ use self::{
     source::{Sorted, Source},
 };
 use super::stored::{self, StoredOptions, StoredResource, say};
-use crate::{ServerBuilder, ServerError};
+use crate::{ServerBuilder, ServerError, base::object_size::ObjectSizeOption};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Import")]
@@ -53,11 +53,15 @@ pub(super) struct ImportCommand {
     dry_run: bool,
 
     #[command(flatten)]
+    object_size: ObjectSizeOption,
+
+    #[command(flatten)]
     stored: StoredOptions,
 }
 
 impl ImportCommand {
     pub(super) async fn run(self, server: ServerBuilder) -> Result<(), ServerError> {
+        self.object_size.apply();
         let resources = self.stored.resources(server)?;
         let from_cluster = self.from_file.is_empty();
         let mut source = Source::new(&resources, from_cluster, self.lenient)?;

@@ -11,6 +11,7 @@ use crate::{
     base::{
         duration,
         error::{Error, Result},
+        object_size::ObjectSizeOption,
         work::Workload,
     },
     http::{
@@ -58,6 +59,9 @@ pub(crate) struct LimitOptions {
     /// Connections beyond this many wait to be accepted; 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 30_000)]
     max_connections: u32,
+
+    #[command(flatten)]
+    object_size: ObjectSizeOption,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +84,7 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub(crate) fn new(options: LimitOptions) -> Self {
+        options.object_size.apply();
         let or_unlimited = |limit: u32| if limit == 0 { usize::MAX } else { limit as usize };
         let connections = or_unlimited(options.max_connections).min(make_room_for_connections());
         let connections = connections.min(Semaphore::MAX_PERMITS);

@@ -10,9 +10,10 @@ use hyper::body::Incoming;
 use crate::{
     base::{
         error::{BoxError, Error, Result},
+        object_size,
         work::{self, Room},
     },
-    rest::{Change, MAX_BODY_BYTES, Syntax},
+    rest::{Change, Syntax},
 };
 
 /// A body no longer than this is read without waiting for room.
@@ -31,13 +32,13 @@ impl AsRef<[u8]> for Held {
 }
 
 pub(crate) async fn read(mut body: Incoming) -> Result<Bytes> {
-    let refusal = match gather(&mut body, MAX_BODY_BYTES).await {
+    let refusal = match gather(&mut body, object_size::limit()).await {
         Ok(bytes) => return Ok(bytes),
         Err(refusal) => refusal,
     };
     // Closing on a client that is still sending can cost it the refusal, so a little more is thrown away.
     tokio::spawn(tokio::time::timeout(Duration::from_secs(2), async move {
-        let mut rest = Limited::new(body, 4 * MAX_BODY_BYTES);
+        let mut rest = Limited::new(body, 4 * object_size::limit());
         while let Some(Ok(_)) = rest.frame().await {}
     }));
     Err(refusal)

@@ -7,12 +7,11 @@ use serde_json::{Map, Value};
 use self::draft::Draft;
 use crate::{
     base::error::{Error, Result},
+    base::object_size,
     semantics::codec::{MAX_DEPTH, depth},
 };
 
 const MAX_OPERATIONS: usize = 10_000;
-/// What one patch may copy, or move to a deeper place, in bytes of JSON.
-const MAX_COPIED_BYTES: usize = 3 * 1024 * 1024;
 
 /// Applies a merge patch.
 pub(crate) fn merge_patch(object: &mut Value, patch: &Value) -> Result<()> {
@@ -67,7 +66,8 @@ pub(crate) fn json_patch_if_tests_pass(object: &mut Value, patch: Value) -> Resu
             operations.len()
         )));
     }
-    let mut patcher = Patcher { object: Draft::Whole(object.take()), allowance: MAX_COPIED_BYTES, failed_test: false };
+    let mut patcher =
+        Patcher { object: Draft::Whole(object.take()), allowance: object_size::limit(), failed_test: false };
     let done = operations.into_iter().try_for_each(|operation| patcher.run(operation?));
     *object = patcher.object.into_value();
     if done.is_some() || patcher.failed_test { Ok(done.is_some()) } else { Err(does_not_apply()) }
@@ -80,6 +80,7 @@ fn does_not_apply() -> Error {
 /// Each step gives `None` if it fails: kube-apiserver does not say why.
 struct Patcher {
     object: Draft,
+    /// What the patch may still copy, or move to a deeper place, in bytes of JSON.
     allowance: usize,
     failed_test: bool,
 }

@@ -6,10 +6,10 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
 use super::scalar::{Scalar, short};
-use crate::semantics::codec::{MAX_DUPLICATES, Parsed, too_deep};
-
-/// Aliases may add as much to a document as a whole request body may hold.
-const MAX_ALIASED_BYTES: usize = 3 << 20;
+use crate::{
+    base::object_size,
+    semantics::codec::{MAX_DUPLICATES, Parsed, too_deep},
+};
 
 /// Each repair means reading the text again, so there is a limit both to their number and to the reading.
 const MAX_REPAIRS: usize = 64;
@@ -26,7 +26,7 @@ pub(super) fn documents(text: &str, max_depth: usize, limit: usize) -> Result<Ve
         };
         drop(reader);
         repairs += 1;
-        if repairs > MAX_REPAIRS || repairs * text.len() > MAX_REREAD_BYTES {
+        if repairs > MAX_REPAIRS || repairs * text.len() > MAX_REREAD_BYTES.max(2 * object_size::limit()) {
             return read;
         }
         text.to_mut().replace_range(range, replacement);
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
                     aliased.add(size);
                     // Kubernetes also refuses a document that is nearly all aliases.
                     let written = start.max(10);
-                    if aliased.bytes > MAX_ALIASED_BYTES || aliased.nodes > 100 * written {
+                    if aliased.bytes > object_size::limit() || aliased.nodes > 100 * written {
                         return Err(at(line, "document contains excessive aliasing"));
                     }
                     Token::Alias(target)
