@@ -106,6 +106,9 @@ mod cluster;
 mod http;
 
 mod install;
+
+mod adopt;
+
 mod server;
 
 mod cli;

@@ -6,7 +6,7 @@ mod resources;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -52,15 +52,24 @@ pub(crate) struct Snapshot {
 
 pub(crate) struct Catalogue {
     current: ArcSwap<Snapshot>,
-    /// Each with the token that ends its watches. The lock lets one replacement run at a time.
-    entries: Mutex<Vec<(Arc<Entry>, CancellationToken)>>,
+    /// The lock lets one replacement run at a time.
+    contents: Mutex<Contents>,
     shutdown: CancellationToken,
+}
+
+#[derive(Default)]
+struct Contents {
+    /// Each with the token that ends its watches.
+    entries: Vec<(Arc<Entry>, CancellationToken)>,
+    /// The `group/version`s that are left out of OpenAPI.
+    hidden: BTreeSet<String>,
 }
 
 impl Catalogue {
     /// An empty one. `shutdown` ends the watches of every resource.
     pub(crate) fn new(shutdown: CancellationToken) -> Result<Self, ServerError> {
-        Ok(Self { current: ArcSwap::from_pointee(Snapshot::of(&[])?), entries: Mutex::default(), shutdown })
+        let empty = Snapshot::of(&[], &BTreeSet::new())?;
+        Ok(Self { current: ArcSwap::from_pointee(empty), contents: Mutex::default(), shutdown })
     }
 
     pub(crate) fn current(&self) -> Arc<Snapshot> {
@@ -72,33 +81,54 @@ impl Catalogue {
     /// An entry that was there before keeps its watches. Those of any other end cleanly, as they do
     /// when a CRD changes, and their clients resume them on the new definition.
     pub(crate) fn replace(&self, entries: Vec<Arc<Entry>>) -> Result<(), ServerError> {
-        let mut served = self.entries.lock();
+        self.replace_in(&mut self.contents.lock(), entries)
+    }
+
+    /// As [`replace`](Self::replace), for the resources of one API group alone.
+    pub(crate) fn replace_group(&self, group: &str, entries: Vec<Arc<Entry>>) -> Result<(), ServerError> {
+        let mut contents = self.contents.lock();
+        let others = contents.entries.iter().map(|(entry, _)| entry).filter(|it| it.endpoint.definition.group != group);
+        let all = others.cloned().chain(entries).collect();
+        self.replace_in(&mut contents, all)
+    }
+
+    /// Leaves these `group/version`s out of OpenAPI from now on, and no others.
+    pub(crate) fn hide_from_open_api(&self, api_versions: BTreeSet<String>) -> Result<(), ServerError> {
+        let mut contents = self.contents.lock();
+        self.current.store(Arc::new(Snapshot::of(&contents.entries, &api_versions)?));
+        contents.hidden = api_versions;
+        Ok(())
+    }
+
+    fn replace_in(&self, contents: &mut Contents, entries: Vec<Arc<Entry>>) -> Result<(), ServerError> {
         let with_token = |entry: Arc<Entry>| {
-            let earlier = served.iter().find(|(other, _)| Arc::ptr_eq(other, &entry));
+            let earlier = contents.entries.iter().find(|(other, _)| Arc::ptr_eq(other, &entry));
             earlier.cloned().unwrap_or_else(|| (entry, self.shutdown.child_token()))
         };
         let next: Vec<_> = entries.into_iter().map(with_token).collect();
-        self.current.store(Arc::new(Snapshot::of(&next)?));
-        for (entry, retired) in served.iter() {
+        self.current.store(Arc::new(Snapshot::of(&next, &contents.hidden)?));
+        for (entry, retired) in &contents.entries {
             if !next.iter().any(|(other, _)| Arc::ptr_eq(other, entry)) {
                 retired.cancel();
             }
         }
-        *served = next;
+        contents.entries = next;
         Ok(())
     }
 }
 
 impl Snapshot {
-    fn of(entries: &[(Arc<Entry>, CancellationToken)]) -> Result<Self, ServerError> {
+    fn of(entries: &[(Arc<Entry>, CancellationToken)], hidden: &BTreeSet<String>) -> Result<Self, ServerError> {
         let mut resources = Resources::default();
         let mut described = Vec::new();
         let mut published = Vec::new();
         for (entry, retired) in entries {
             resources.add(entry, retired);
             described.push(entry.describe());
-            if entry.in_open_api {
-                published.push(entry.describe());
+            let mut resource = entry.describe();
+            resource.definition.versions.retain(|version| !hidden.contains(&version.api_version));
+            if entry.in_open_api && resource.definition.served().next().is_some() {
+                published.push(resource);
             }
         }
         Ok(Self { resources, discovery: Discovery::new(&described)?, open_api: OpenApi::new(&published) })

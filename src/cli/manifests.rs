@@ -5,7 +5,7 @@ use clap::{ArgMatches, CommandFactory, parser::ValueSource};
 use super::{ResourceOptions, secret_flags, stored::say};
 use crate::{
     Definition, ServerBuilder, ServerError, Storage,
-    install::{self, Installation, ManifestOptions, Persistence},
+    install::{self, AdoptOptions, Installation, ManifestOptions, Persistence},
     server::CommonOptions,
 };
 
@@ -16,17 +16,21 @@ pub(super) struct ManifestsCommand {
     #[command(flatten)]
     resources: ResourceOptions,
     #[command(flatten)]
+    adoption: AdoptOptions,
+    #[command(flatten)]
     common: CommonOptions,
 }
 
 impl ManifestsCommand {
     pub(super) fn print(self, server: ServerBuilder, matches: &ArgMatches) -> Result<(), ServerError> {
         let mut server = self.resources.add_to(server)?;
+        server.prepare_to_adopt(&self.adoption)?;
         let registrations = server.take_resources()?;
         let definitions: Vec<_> = registrations.iter().map(|it| Definition::clone(&it.endpoint.definition)).collect();
         let (serve_args, withheld) = self.serve_args(&server, matches);
         let installation = Installation {
             definitions: &definitions,
+            adopted: &Vec::from_iter(self.adoption.groups()),
             crd_paths: &self.resources.crd,
             persistence: persistence(&server, self.common.store.as_deref())?,
             store_ca: self.common.store.as_deref().and_then(root_certificate),
@@ -82,9 +86,9 @@ fn root_certificate(url: &str) -> Option<PathBuf> {
 
 /// The flags on this command line that mean the same to `serve`, the program's own among them.
 fn repeated_flags(server: &ServerBuilder, matches: &ArgMatches) -> Vec<String> {
-    let cli = super::Cli::command();
-    let serve = cli.find_subcommand("serve").into_iter().flat_map(clap::Command::get_arguments);
     let own = server.own_command();
+    let cli = super::Cli::command().mut_subcommands(|command| super::make_way(command, &own));
+    let serve = cli.find_subcommand("serve").into_iter().flat_map(clap::Command::get_arguments);
     let mut flags = Vec::new();
     for arg in serve.chain(own.get_arguments()) {
         let id = arg.get_id().as_str();

@@ -7,6 +7,7 @@ mod import;
 mod logging;
 mod manifests;
 mod private_file;
+mod release;
 mod resources;
 mod secret_flags;
 mod stored;
@@ -15,7 +16,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind}
 
 use self::{
     dev::DevOptions, export::ExportCommand, import::ImportCommand, logging::LoggingOptions,
-    manifests::ManifestsCommand, resources::ResourceOptions,
+    manifests::ManifestsCommand, release::ReleaseCommand, resources::ResourceOptions,
 };
 use crate::{
     Server, ServerBuilder, ServerConfig, ServerError,
@@ -60,6 +61,8 @@ enum Command {
     Import(ImportCommand),
     /// Write out the store's objects, for `import` or `kubectl create -f`
     Export(ExportCommand),
+    /// Move an adopted API group back to etcd, while its server runs; safe to run again
+    Release(ReleaseCommand),
 }
 
 impl ServerBuilder {
@@ -76,6 +79,7 @@ impl ServerBuilder {
             Command::Manifests(command) => command.print(self, &matches),
             Command::Import(command) => command.run(self).await,
             Command::Export(command) => command.run(self).await,
+            Command::Release(command) => command.run().await,
             Command::Serve { resources, serve, common, logging } => {
                 self.log_level = logging.install()?;
                 let config = ServerConfig { mode: Mode::Delegated(serve), common };
@@ -143,7 +147,9 @@ impl ServerBuilder {
 fn make_way(command: clap::Command, own: &clap::Command) -> clap::Command {
     command.mut_args(|mut arg| {
         let id = arg.get_id().to_string();
-        if !["install-", "import-", "export-"].iter().any(|prefix| id.starts_with(prefix)) {
+        if !["adopt-", "install-", "import-", "export-", "release-"].iter().any(|prefix| id.starts_with(prefix))
+            || arg.is_positional()
+        {
             return arg;
         }
         if own.get_arguments().any(|other| other.get_short() == arg.get_short()) {

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use crate::api::definition::Definition;
 
@@ -87,5 +88,33 @@ impl Service {
             &served.api_service_name(),
             json!({"spec": spec}),
         )
+    }
+}
+
+/// Where an APIService must lead to reach this server.
+#[derive(Clone, Debug)]
+pub(crate) struct Destination {
+    pub(super) service: Service,
+    /// It changes when the CA is replaced.
+    pub(super) ca_bundle: watch::Receiver<String>,
+}
+
+impl Destination {
+    pub(crate) fn namespace(&self) -> &str {
+        &self.service.namespace
+    }
+
+    pub(crate) fn service_name(&self) -> &str {
+        &self.service.name
+    }
+
+    /// The Service's `namespace/name`.
+    pub(crate) fn name(&self) -> String {
+        format!("{}/{}", self.service.namespace, self.service.name)
+    }
+
+    pub(crate) fn api_service(&self, group: &str, version: &str) -> Value {
+        let served = GroupVersion { group: group.into(), version: version.into() };
+        self.service.api_service(&served, Some(self.ca_bundle.borrow().as_str()))
     }
 }

@@ -9,7 +9,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
 
 use super::{
-    ManifestOptions,
+    ManifestOptions, adoption,
     api_service::{GroupVersion, SERVICE_PORT, Service},
     options::program_name,
     pod, prometheus, rbac,
@@ -30,6 +30,8 @@ const MAX_CLIENT_SIDE_BYTES: usize = 255 * 1024;
 /// What the server is made of.
 pub(crate) struct Installation<'a> {
     pub definitions: &'a [Definition],
+    /// The groups given as `--adopt`.
+    pub adopted: &'a [&'a str],
     /// The files and folders given as `--crd`.
     pub crd_paths: &'a [PathBuf],
     pub persistence: Persistence,
@@ -63,6 +65,9 @@ pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'
     if options.replicas > 1 && matches!(installation.persistence, Persistence::Memory | Persistence::Sqlite) {
         return Err(ServerError::new("replicas can share only PostgreSQL: pass --store=postgres, or --replicas=1"));
     }
+    if !installation.adopted.is_empty() && installation.persistence == Persistence::Memory {
+        return Err(adoption::needs_a_database());
+    }
     let name = options.name.clone().unwrap_or_else(program_name);
     let service = Service { namespace: options.namespace.clone().unwrap_or(name.clone()), name, port };
     let (mut notes, mut objects) = (Vec::new(), Vec::new());
@@ -72,6 +77,10 @@ pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'
         objects.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": service.namespace}}));
     }
     objects.extend(rbac::objects(&service, installation, options.register));
+    for group in installation.adopted {
+        notes.push(format!("This takes the objects of {group} out of etcd, and so out of its backups."));
+        notes.push(format!("Before uninstalling, move them back: {} release {group}", program_name()));
+    }
     let ca_bundle = certificate(&service, options, &mut notes, &mut objects)?;
     objects.extend(workload::objects(&service, options, installation, ca_bundle.as_deref(), &mut notes)?);
     if !options.register {

@@ -1,5 +1,6 @@
 //! Getting the server into a cluster: as manifests to apply, or by registering itself.
 
+mod adoption;
 mod api_service;
 mod clash;
 mod crds;
@@ -14,7 +15,9 @@ mod resources;
 mod store;
 mod workload;
 
-pub(crate) use clash::warn_of_clashes;
+pub(crate) use adoption::{ADOPTED_LABEL, AdoptOptions, group as parse_group, guard_name, needs_a_database};
+pub(crate) use api_service::Destination;
+pub(crate) use clash::Clashes;
 pub(crate) use manifests::{Installation, Persistence, manifests};
 pub(crate) use options::{ManifestOptions, RegisterOptions, program_name};
 pub(crate) use registrar::Registrar;

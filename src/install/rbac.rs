@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    Installation,
+    Installation, adoption,
     api_service::{GroupVersion, Service},
 };
 
@@ -30,10 +30,15 @@ pub(super) fn objects(service: &Service, installation: &Installation<'_>, regist
     ];
     let mut own_rules: Vec<_> = installation.namespace_rules.iter().map(|rule| json!(rule)).collect();
     cluster_rules.extend(installation.cluster_rules.iter().map(|rule| json!(rule)));
+    cluster_rules.extend(adoption::rules(installation.adopted));
     if registers {
-        let names =
+        let names: Vec<_> =
             GroupVersion::served_by(installation.definitions).iter().map(GroupVersion::api_service_name).collect();
-        cluster_rules.push(named(rule("apiregistration.k8s.io", &["apiservices"], &["get", "create", "patch"]), names));
+        // A rule with no names would be for all of them.
+        if !names.is_empty() {
+            let verbs = ["get", "create", "patch"];
+            cluster_rules.push(named(rule("apiregistration.k8s.io", &["apiservices"], &verbs), names));
+        }
         let verbs = [READ, &["create", "patch", "update"]].concat();
         own_rules.push(named(rule("", &["secrets"], &verbs), vec![service.secret_name()]));
     }
@@ -55,6 +60,17 @@ pub(super) fn objects(service: &Service, installation: &Installation<'_>, regist
         service.cluster_object(API_VERSION, "ClusterRoleBinding", &global, binding("ClusterRole", &global)),
         reader,
     ];
+    if !installation.adopted.is_empty() {
+        let moving = format!("{global}:moving");
+        let rules = json!({"rules": adoption::rules_while_moving()});
+        objects.push(service.cluster_object(API_VERSION, "ClusterRole", &moving, rules));
+        objects.push(service.cluster_object(
+            API_VERSION,
+            "ClusterRoleBinding",
+            &moving,
+            binding("ClusterRole", &moving),
+        ));
+    }
     if !own_rules.is_empty() {
         objects.push(service.object(API_VERSION, "Role", name, json!({"rules": own_rules})));
         objects.push(service.object(API_VERSION, "RoleBinding", name, binding("Role", name)));
@@ -62,11 +78,11 @@ pub(super) fn objects(service: &Service, installation: &Installation<'_>, regist
     objects
 }
 
-fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+pub(super) fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
 
-fn named(mut rule: Value, names: Vec<String>) -> Value {
+pub(super) fn named(mut rule: Value, names: Vec<String>) -> Value {
     rule["resourceNames"] = names.into();
     rule
 }

@@ -9,20 +9,22 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use k8s_openapi::{api::core::v1::Secret, kube_aggregator::pkg::apis::apiregistration::v1::APIService};
 use kube::{
     Api,
-    api::{Patch, PatchParams, PostParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
     runtime::{WatchStreamExt, watcher},
 };
 use rustls::pki_types::UnixTime;
 use serde_json::json;
+use tokio::sync::watch;
 
 use super::{
-    RegisterOptions,
-    api_service::{GroupVersion, Service},
-    clash::find_clash,
+    ADOPTED_LABEL, RegisterOptions,
+    api_service::{Destination, GroupVersion, Service},
+    clash::find_clashes,
     credentials::{BUNDLE_SETTLES, Credentials},
     options::program_name,
 };
@@ -44,6 +46,9 @@ pub(crate) struct Registrar {
     api_services: Api<APIService>,
     service: Service,
     served: BTreeSet<GroupVersion>,
+    /// Whether `--adopt` makes further APIServices, whose bundle has to be kept current too.
+    adopts: bool,
+    ca_bundle: watch::Sender<String>,
     /// The Secret's contents as last seen.
     credentials: Credentials,
     /// Since when every APIService has been known to carry their bundle.
@@ -51,6 +56,9 @@ pub(crate) struct Registrar {
     /// `None` while preparing, when nothing is published yet.
     certificate: Option<ServingCertificate>,
 }
+
+/// A group version, and its APIService if it has one.
+type Found = (GroupVersion, Option<APIService>);
 
 enum Failure {
     /// Another replica wrote first.
@@ -70,6 +78,7 @@ impl Registrar {
         options: &RegisterOptions,
         client: kube::Client,
         definitions: &[Definition],
+        adopts: bool,
     ) -> Result<(Self, ServingCertificate), ServerError> {
         let service = Service {
             namespace: options.service_namespace.clone().unwrap_or_else(|| client.default_namespace().into()),
@@ -82,12 +91,18 @@ impl Registrar {
             client,
             service,
             served: GroupVersion::served_by(definitions),
+            adopts,
+            ca_bundle: watch::Sender::default(),
             credentials: Credentials::default(),
             published: None,
             certificate: None,
         };
         let certificate = registrar.reconcile().await?;
         Ok((registrar, certificate))
+    }
+
+    pub(crate) fn destination(&self) -> Destination {
+        Destination { service: self.service.clone(), ca_bundle: self.ca_bundle.subscribe() }
     }
 
     /// Registers, and then keeps everything current forever. The APIServices stay when it is dropped,
@@ -108,11 +123,15 @@ impl Registrar {
     }
 
     async fn reconcile(&mut self) -> Result<ServingCertificate, ServerError> {
-        for _ in 0..ATTEMPTS {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(20))
+            .with_max_delay(Duration::from_millis(200))
+            .with_jitter();
+        for pause in pauses.with_max_times(ATTEMPTS).build() {
             match tokio::time::timeout(TIMEOUT, self.attempt()).await {
                 Ok(Ok(certificate)) => return Ok(certificate),
                 Ok(Err(Failure::Failed(error))) => return Err(error),
-                Ok(Err(Failure::Raced)) => tokio::time::sleep(Duration::from_millis(fastrand::u64(20..200))).await,
+                Ok(Err(Failure::Raced)) => tokio::time::sleep(pause).await,
                 Err(_) => return Err(ServerError::new("cannot register: the cluster does not answer")),
             }
         }
@@ -124,21 +143,22 @@ impl Registrar {
         let mut existing = Vec::new();
         for served in &self.served {
             let name = served.api_service_name();
-            existing
-                .push(self.api_services.get_opt(&name).await.map_err(cannot(format!("read the APIService {name}")))?);
+            let found =
+                self.api_services.get_opt(&name).await.map_err(cannot(format!("read the APIService {name}")))?;
+            existing.push((served.clone(), found));
         }
-        if self.certificate.is_none() || !existing.iter().all(|found| found.as_ref().is_some_and(|a| self.is_ours(a))) {
-            self.refuse_to_take_over(&existing).await?;
-        }
+        self.refuse_to_take_over(&existing).await?;
+        existing.extend(self.adopted().await?);
         self.renew().await?;
+        self.ca_bundle.send_replace(self.credentials.bundle.clone());
         let Credentials { cert, key, .. } = &self.credentials;
         let Some(certificate) = self.certificate.clone() else {
             return Ok(self.certificate.insert(ServingCertificate::from_pem(cert, key)?).clone());
         };
         certificate.replace(cert, key)?;
         let mut since = self.published.take();
-        for (served, existing) in self.served.iter().zip(existing) {
-            if self.publish(served, existing).await? {
+        for (served, existing) in existing {
+            if self.publish(&served, existing).await? {
                 since = None;
             }
         }
@@ -150,18 +170,41 @@ impl Registrar {
         target(api_service) == Some(format!("{}/{}", self.service.namespace, self.service.name))
     }
 
-    async fn refuse_to_take_over(&self, existing: &[Option<APIService>]) -> Result<(), Failure> {
-        let refusal = |why| Err(ServerError::new(format!("cannot register: {why}")).into());
-        let clash = find_clash(&self.client, &self.served).await;
-        if let Some(clash) = clash.map_err(cannot("read CustomResourceDefinitions".into()))? {
-            return refusal(clash);
+    /// The APIServices that `--adopt` has turned to this server.
+    async fn adopted(&self) -> Result<Vec<Found>, Failure> {
+        if !self.adopts {
+            return Ok(Vec::new());
         }
-        for (served, existing) in self.served.iter().zip(existing) {
-            if let Some(other) = existing.as_ref().filter(|existing| !self.is_ours(existing)) {
+        let labelled = ListParams::default().labels(ADOPTED_LABEL);
+        let listed = self.api_services.list(&labelled).await.map_err(cannot("list APIServices".into()))?;
+        let with_version = |api_service: APIService| {
+            let spec = api_service.spec.clone()?;
+            Some((GroupVersion { group: spec.group?, version: spec.version? }, Some(api_service)))
+        };
+        Ok(listed.into_iter().filter(|api_service| self.is_ours(api_service)).filter_map(with_version).collect())
+    }
+
+    /// A CRD that comes back beside an APIService of ours is no reason to refuse: it has no objects that we hide.
+    async fn refuse_to_take_over(&self, existing: &[Found]) -> Result<(), Failure> {
+        let refusal = |why| Err(ServerError::new(format!("cannot register: {why}")).into());
+        for (served, found) in existing {
+            if found.as_ref().is_some_and(|found| self.is_ours(found)) {
+                continue;
+            }
+            let clashes = find_clashes(&self.client, &BTreeSet::from([served.clone()])).await;
+            if let Some(crd) = clashes.map_err(cannot("read CustomResourceDefinitions".into()))?.get(served) {
+                return refusal(format!(
+                    "the CustomResourceDefinition {crd} already serves {served}; pass --adopt={} in place of its \
+                     --crd, or serve another group or version",
+                    served.group
+                ));
+            }
+            if let Some(other) = found {
                 let owner = target(other).map_or("kube-apiserver itself".into(), |name| format!("the Service {name}"));
                 let name = served.api_service_name();
                 return refusal(format!(
-                    "{served} is served by {owner}; delete the APIService {name}, or serve another group or version"
+                    "{served} is served by {owner}, through the APIService {name}; if that Service is this server's, \
+                     pass its --service-namespace and --service-name, and otherwise serve another group or version"
                 ));
             }
         }

@@ -15,6 +15,7 @@ use crate::{
     base::{error::ServerError, object::Object},
     delegate::{Delegate, Dependency, Registration},
     http::LogLevel,
+    install::AdoptOptions,
     storage::Storage,
 };
 
@@ -39,6 +40,8 @@ use crate::{
 pub struct ServerBuilder {
     pub(crate) resources: Vec<Result<Registration, ServerError>>,
     pub(super) routes: Vec<Result<RouteHandler<()>, ServerError>>,
+    /// Whether `--adopt` brings further resources.
+    adopts: bool,
     pub(super) authenticators: Vec<Arc<dyn DynAuthenticator>>,
     pub(super) authorizer: Option<Arc<dyn DynAuthorizer>>,
     /// Empty if nobody asked for it, and then no database is opened.
@@ -59,6 +62,7 @@ impl ServerBuilder {
         Self {
             resources: Vec::new(),
             routes: Vec::new(),
+            adopts: false,
             authenticators: Vec::new(),
             authorizer: None,
             storage: OnceLock::new(),
@@ -130,10 +134,19 @@ impl ServerBuilder {
         self
     }
 
+    /// Serves these groups' installed CRDs too, which are known only once there is a cluster to ask.
+    pub(crate) fn prepare_to_adopt(&mut self, options: &AdoptOptions) -> Result<(), ServerError> {
+        self.adopts = !options.groups().is_empty();
+        if self.adopts {
+            self.storage();
+        }
+        self.resources.iter().flatten().try_for_each(|own| options.check(&own.endpoint.definition))
+    }
+
     /// Every resource, or the first one's fault.
     pub(crate) fn take_resources(&mut self) -> Result<Vec<Registration>, ServerError> {
-        if self.resources.is_empty() {
-            return Err(ServerError::new("there is nothing to serve: pass --crd or --tokens"));
+        if self.resources.is_empty() && !self.adopts {
+            return Err(ServerError::new("there is nothing to serve: pass --crd, --adopt or --tokens"));
         }
         let mut resources = std::mem::take(&mut self.resources).into_iter().collect::<Result<Vec<_>, _>>()?;
         Registration::default_create_on_apply(&mut resources);

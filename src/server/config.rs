@@ -9,7 +9,7 @@ use crate::{
     base::{duration, error::ServerError, flags, quantity},
     cluster::{AdmissionOptions, AuthenticationOptions, AuthorizationOptions},
     http::LimitOptions,
-    install::RegisterOptions,
+    install::{AdoptOptions, RegisterOptions},
 };
 
 /// How to run, for a program that starts the server itself with [`ServerBuilder::start`](crate::ServerBuilder::start).
@@ -120,6 +120,9 @@ pub(crate) struct ServeOptions {
 
     #[command(flatten)]
     pub registration: RegisterOptions,
+
+    #[command(flatten)]
+    pub adoption: AdoptOptions,
 
     #[command(flatten)]
     pub authentication: AuthenticationOptions,

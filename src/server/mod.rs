@@ -1,5 +1,6 @@
 //! Wiring and lifecycle.
 
+mod api_services;
 mod background;
 mod builder;
 mod config;

@@ -24,7 +24,7 @@ use crate::{
     cluster::{self, Authentication, AuthorizationOptions, ClusterAdmission, DelegatedAuthorizer},
     delegate::Registration,
     http::{self, Access, Handler, Health, Limits, LogLevel, Metrics},
-    install::{self, Registrar},
+    server::api_services::Presence,
     storage::Storage,
 };
 
@@ -43,12 +43,15 @@ struct Parts {
     definitions: Vec<Definition>,
     readiness: Health,
     background: JoinSet<Result<(), ServerError>>,
-    registrar: Option<Registrar>,
+    presence: Option<Presence>,
 }
 
 impl ServerBuilder {
     /// Starts serving, for a program with a command line and logging of its own.
     pub async fn start(mut self, config: ServerConfig) -> Result<Server, ServerError> {
+        if let Mode::Delegated(options) = &config.mode {
+            self.prepare_to_adopt(&options.adoption)?;
+        }
         let mut registrations = self.take_resources()?;
         let client = matches!(config.mode, Mode::Delegated(_)).then(|| self.client());
         for registration in &mut registrations {
@@ -62,15 +65,18 @@ impl ServerBuilder {
         catalogue.replace(registrations.into_iter().map(|it| Arc::new(it.into_entry())).collect())?;
 
         let mut parts =
-            Parts { definitions, readiness: Health::new("readyz"), background: JoinSet::new(), registrar: None };
+            Parts { definitions, readiness: Health::new("readyz"), background: JoinSet::new(), presence: None };
         let Surroundings { address, certificate, tls, access, admission, election } = match config.mode {
             Mode::Delegated(options) => self.behind_cluster(*options, &mut parts).await?,
             Mode::Standalone(standalone) => self.alone(standalone).await?,
         };
-        let Parts { definitions, mut readiness, mut background, registrar } = parts;
+        let Parts { definitions, mut readiness, mut background, mut presence } = parts;
 
         let storages = self.open_storages(&config.common, &used).await?;
         self.work.run_hooks().await?;
+        if let Some(presence) = &mut presence {
+            presence.read_crds(&catalogue, &definitions, self.storage.get()).await?;
+        }
         let (checked, counted) = (storages.clone(), storages.clone());
         if !storages.is_empty() {
             readiness.add("storage", move || checked.iter().try_for_each(Storage::health));
@@ -100,8 +106,8 @@ impl ServerBuilder {
         });
         let (listener, address) = listen(address)?;
         background.spawn(http::serve(listener, tls, handler.clone()).map(Ok));
-        if let Some(registrar) = registrar {
-            background.spawn(registrar.run());
+        if let Some(presence) = presence {
+            presence.start(&mut background);
         }
         // Tracked, so that a shutdown waits for the Lease to be released.
         handler.tasks.spawn(periodic);
@@ -200,15 +206,9 @@ async fn follow_certificate(
     options: &ServeOptions,
     parts: &mut Parts,
 ) -> Result<ServingCertificate, ServerError> {
-    let definitions = parts.definitions.clone();
-    let certificate = if options.registration.register {
-        let (registrar, certificate) = Registrar::prepare(&options.registration, client, &definitions).await?;
-        parts.registrar = Some(registrar);
-        certificate
-    } else {
-        parts.background.spawn(install::warn_of_clashes(client, definitions).map(Ok));
-        serving_certificate(options)?
-    };
+    let (presence, registered) = Presence::prepare(client, options, &parts.definitions).await?;
+    parts.presence = Some(presence);
+    let certificate = registered.map_or_else(|| serving_certificate(options), Ok)?;
     parts.background.spawn(certificate.clone().follow_files().map(Ok));
     Ok(certificate)
 }

@@ -4,6 +4,7 @@
 mod support;
 
 mod admission;
+mod adoption;
 mod background;
 mod dashboard;
 mod differential;
@@ -14,7 +15,6 @@ mod inflight;
 mod installed;
 mod kustomization;
 mod manifests;
-mod moving;
 mod notes;
 mod openapi;
 mod options;

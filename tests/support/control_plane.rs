@@ -1,5 +1,6 @@
 use std::{path::PathBuf, process::Command, sync::LazyLock};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{Authority, Client, Kubectl, Pair, Process, Scratch, eventually, free_port, scratch, tool, unique};
@@ -90,6 +91,26 @@ impl ControlPlane {
     /// Those of kube-apiserver and etcd.
     pub fn process_ids(&self) -> [u32; 2] {
         [self.apiserver.id(), self.etcd.id()]
+    }
+
+    /// Starts another kube-apiserver on the same etcd, and gives it with an administrator's client.
+    pub fn second_apiserver(&self) -> (Process, Client) {
+        let port = free_port();
+        let mut command = Command::new(tool("kube-apiserver"));
+        let mut process = Process::spawn(command.args(&self.flags).arg(format!("--secure-port={port}")));
+        let admin = Client::new(port, &self.serving_ca.cert).with_token("admin-token");
+        process.wait_until(|| admin.code("/readyz") == 200);
+        (process, admin)
+    }
+
+    /// How many objects of an API group etcd holds, asked of etcd itself.
+    pub fn objects_in_etcd(&self, group: &str) -> u64 {
+        let port = self.flags.iter().find_map(|flag| flag.strip_prefix("--etcd-servers=http://127.0.0.1:")).unwrap();
+        // `0` is the character after `/`.
+        let [key, end] = ["/", "0"].map(|last| BASE64_STANDARD.encode(format!("/registry/{group}{last}")));
+        let range = json!({"key": key, "range_end": end, "count_only": true});
+        let answer = Client::plain(port.parse().unwrap()).post("/v3/kv/range", &range).ok();
+        answer["count"].as_str().map_or(0, |count| count.parse().unwrap())
     }
 
     /// Kills kube-apiserver. etcd keeps running.

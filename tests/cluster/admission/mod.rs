@@ -6,7 +6,7 @@ mod lifecycle;
 mod mutations;
 mod policies;
 mod quotas;
-mod raw_webhook;
+pub(crate) mod raw_webhook;
 mod twins;
 pub(crate) mod webhook_server;
 mod webhooks;

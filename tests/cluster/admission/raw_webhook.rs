@@ -14,14 +14,14 @@ use rustls::{
 };
 use serde_json::Value;
 
-pub(super) struct Call {
+pub(crate) struct Call {
     /// The path and the query.
     pub target: String,
     pub review: Value,
 }
 
 /// Serves until the tests end, and gives the port. After each answer it hangs up with no word to TLS, as Python does.
-pub(super) fn listen(
+pub(crate) fn listen(
     chain: &str,
     key: &str,
     version: &'static SupportedProtocolVersion,
@@ -71,7 +71,7 @@ pub(super) fn read_head(stream: &mut impl BufRead) -> io::Result<Vec<String>> {
 }
 
 /// `headers` are whole lines.
-pub(super) fn response(code: u16, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
+pub(crate) fn response(code: u16, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
     let body = body.as_ref();
     let head = format!("HTTP/1.1 {code} X\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n", body.len());
     [head.as_bytes(), body].concat()

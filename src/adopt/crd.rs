@@ -1,0 +1,188 @@
+//! The installed CRDs of a group.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::Value;
+
+use super::{
+    cluster::{Cluster, Resource},
+    door,
+    failure::{Failure, Result},
+    json::{self, items, text},
+};
+use crate::api::definition::Definition;
+
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+/// On a CRD whose objects are in the store. It holds up the CRD's deletion until they are gone, and tells a
+/// server on another database that there are objects which it does not have.
+pub(super) const FINALIZER: &str = "delegate.example.com/adopted";
+
+/// An established CRD, as it is when no move is under way.
+#[derive(Debug)]
+pub(super) struct Crd {
+    json: Value,
+    /// Whether something of the [door] is on the installed one.
+    pub has_door: bool,
+}
+
+impl Crd {
+    fn new(mut json: Value) -> Self {
+        let has_door = door::is_present(&json);
+        door::undo(&mut json);
+        // Names that clash with another CRD's are not served.
+        json["spec"]["names"] = json["status"]["acceptedNames"].clone();
+        Self { json, has_door }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        json::name(&self.json)
+    }
+
+    pub(super) fn uid(&self) -> &str {
+        json::uid(&self.json)
+    }
+
+    pub(super) fn revision(&self) -> u64 {
+        json::revision(&self.json)
+    }
+
+    pub(super) fn path(&self) -> String {
+        format!("{CRDS}/{}", self.name())
+    }
+
+    pub(super) fn spec(&self) -> &Value {
+        &self.json["spec"]
+    }
+
+    pub(super) fn is_terminating(&self) -> bool {
+        json::is_deleting(&self.json)
+    }
+
+    pub(super) fn is_adopted(&self) -> bool {
+        json::has_finalizer(&self.json, FINALIZER)
+    }
+
+    /// Whether its spec is still the one that it was created with.
+    pub(super) fn is_unchanged(&self) -> bool {
+        self.json["metadata"]["generation"] == 1
+    }
+
+    pub(super) fn has_conversion_webhook(&self) -> bool {
+        self.spec()["conversion"]["strategy"] == "Webhook"
+    }
+
+    /// Whether etcd may hold objects in a version other than today's storage version.
+    pub(super) fn has_older_objects(&self) -> bool {
+        items(&self.json["status"]["storedVersions"]).len() > 1
+    }
+
+    pub(super) fn storage_version(&self) -> &str {
+        let storage = items(&self.spec()["versions"]).iter().find(|version| version["storage"] == true);
+        storage.map_or("", |version| text(&version["name"]))
+    }
+
+    /// The served versions, with the storage version first since that needs no conversion.
+    pub(super) fn served(&self) -> Vec<&str> {
+        let served = items(&self.spec()["versions"]).iter().filter(|version| version["served"] == true);
+        let mut names: Vec<_> = served.map(|version| text(&version["name"])).collect();
+        names.sort_by_key(|name| *name != self.storage_version());
+        names
+    }
+
+    pub(super) fn api_version(&self, version: &str) -> String {
+        format!("{}/{version}", text(&self.spec()["group"]))
+    }
+
+    pub(super) fn resource(&self, version: &str) -> Resource {
+        let plural = text(&self.spec()["names"]["plural"]).into();
+        Resource { prefix: format!("/apis/{}", self.api_version(version)), plural }
+    }
+
+    pub(super) fn definition(&self) -> Result<Definition> {
+        compile(self.json.clone())
+    }
+
+    /// Its names and versions without their schemas, for a CRD that has no [`definition`](Self::definition).
+    pub(super) fn outline(&self) -> Result<Definition> {
+        let mut crd = self.json.clone();
+        let versions = items(&self.spec()["versions"]).iter().map(|version| {
+            serde_json::json!({
+                "name": version["name"],
+                "served": version["served"],
+                "storage": version["storage"],
+                "schema": {"openAPIV3Schema": {"type": "object"}},
+            })
+        });
+        crd["spec"]["versions"] = versions.collect();
+        json::remove(&mut crd, "/spec", "conversion");
+        json::remove(&mut crd, "/spec", "preserveUnknownFields");
+        compile(crd)
+    }
+
+    /// Adds or removes the [`FINALIZER`].
+    pub(super) async fn set_adopted(&self, cluster: &Cluster, adopted: bool) -> Result<()> {
+        let change = |crd: &mut Value| {
+            if json::uid(crd) != self.uid() {
+                return Err(Failure::new(format!("the CRD {} has been replaced", self.name())));
+            }
+            if adopted {
+                json::add_finalizer(crd, FINALIZER);
+            } else {
+                json::remove_finalizer(crd, FINALIZER);
+            }
+            Ok(())
+        };
+        cluster.edit(&self.path(), change).await.map(drop)
+    }
+}
+
+pub(super) fn compile(crd: Value) -> Result<Definition> {
+    let crd = serde_json::from_value(crd).map_err(|error| Failure::new(format!("cannot read a CRD: {error}")))?;
+    Definition::from_crd(&crd).map_err(|error| Failure::new(error.to_string()))
+}
+
+/// Whether a CRD of this name is in `group`.
+pub(super) fn is_in(group: &str, name: &str) -> bool {
+    name.split_once('.').is_some_and(|(_, its_group)| its_group == group)
+}
+
+/// Reads a group's CRDs. They can be large, so it fetches only those that have changed.
+#[derive(Default)]
+pub(super) struct CrdReader {
+    known: tokio::sync::Mutex<BTreeMap<String, Arc<Crd>>>,
+}
+
+impl CrdReader {
+    /// Those that are established now, by name.
+    pub(super) async fn read(&self, cluster: &Cluster, group: &str) -> Result<Vec<Arc<Crd>>> {
+        let mut known = self.known.lock().await;
+        let mut current = BTreeMap::new();
+        let mut pages = cluster.metadata_pages(CRDS.into());
+        while let Some(page) = pages.next().await? {
+            for listed in page.objects {
+                let name = json::name(&listed);
+                if !is_in(group, name) {
+                    continue;
+                }
+                let crd = match known.get(name) {
+                    Some(crd) if crd.revision() == json::revision(&listed) => Some(crd.clone()),
+                    _ => cluster
+                        .find(&format!("{CRDS}/{name}"))
+                        .await?
+                        .filter(is_established)
+                        .map(Crd::new)
+                        .map(Arc::new),
+                };
+                current.extend(crd.map(|crd| (name.to_owned(), crd)));
+            }
+        }
+        *known = current;
+        Ok(known.values().cloned().collect())
+    }
+}
+
+fn is_established(crd: &Value) -> bool {
+    let conditions = items(&crd["status"]["conditions"]);
+    conditions.iter().any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+}

@@ -1,0 +1,135 @@
+//! The door: a version that a CRD has for the length of a move, and the only way to etcd once the APIServices of
+//! its real versions lead here.
+//!
+//! A conversion webhook would not know that version, so conversion is off while the door is open. An object then
+//! passes through it as it is stored, with only another apiVersion.
+//!
+//! Opening it also has every kube-apiserver finish the requests that it is serving for the CRD, and then end its
+//! watches. See `tearDown` in
+//! <https://github.com/kubernetes/kubernetes/blob/master/staging/src/k8s.io/apiextensions-apiserver/pkg/apiserver/customresource_handler.go>
+
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
+use serde_json::{Value, json};
+
+use super::{
+    cluster::Cluster,
+    crd::Crd,
+    failure::{Failure, Result},
+    json::{self, items},
+};
+
+/// It sorts after every usual version, so that no client prefers it.
+pub(super) const VERSION: &str = "v0etcd";
+
+/// Holds the CRD's own `conversion` and `managedFields` while the door is open.
+const SAVED: &str = "delegate.example.com/before-move";
+/// Among a CRD's managers only between the two writes that a change takes.
+const MANAGER: &str = "kube-delegate-move";
+
+/// Opens it, and ends the CRD's watches even if it was open.
+pub(super) async fn open(cluster: &Cluster, crd: &Crd) -> Result<()> {
+    let cluster = cluster.with_manager(MANAGER);
+    cluster.edit(&crd.path(), add).await?;
+    cluster.edit(&crd.path(), restore_managers).await.map(drop)
+}
+
+/// Opens it unless it is open, and waits until it can be used. Helm or a GitOps tool may close it at any time.
+pub(super) async fn keep_open(cluster: &Cluster, crd: &Crd) -> Result<()> {
+    let installed = cluster.get(&crd.path()).await?;
+    if !has_version(&installed) || installed["spec"]["conversion"]["strategy"] == "Webhook" {
+        open(cluster, crd).await?;
+    }
+    let first = format!("{}?limit=1", crd.resource(VERSION).all());
+    let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(100);
+    (|| cluster.get(&first)).retry(pauses).await.map(drop)
+}
+
+/// Fails if the cluster would not let it be opened.
+pub(super) async fn try_out(cluster: &Cluster, crd: &Crd) -> Result<()> {
+    let mut installed = cluster.get(&crd.path()).await?;
+    add(&mut installed)?;
+    cluster.replace(&format!("{}?dryRun=All", crd.path()), &installed).await.map(drop)
+}
+
+/// Leaves the CRD as it was.
+pub(super) async fn close(cluster: &Cluster, crd: &Crd) -> Result<()> {
+    let cluster = cluster.with_manager(MANAGER);
+    let take_away = |crd: &mut Value| {
+        if is_present(crd) {
+            undo_and_save(crd);
+        }
+        Ok(())
+    };
+    let forget = |crd: &mut Value| {
+        restore_managers(crd)?;
+        json::remove(crd, "/metadata/annotations", SAVED);
+        Ok(())
+    };
+    cluster.edit(&crd.path(), take_away).await?;
+    cluster.edit(&crd.path(), forget).await.map(drop)
+}
+
+/// Whether there is anything for [`close`] to do.
+pub(super) fn is_present(crd: &Value) -> bool {
+    has_version(crd) || json::annotation(crd, SAVED).is_some()
+}
+
+/// Gives a CRD the spec that it has without the door.
+pub(super) fn undo(crd: &mut Value) {
+    let conversion = saved(crd)["conversion"].clone();
+    json::retain(&mut crd["spec"], "versions", |version| version["name"] != VERSION);
+    // Any other strategy was put there since, by the CRD's owner.
+    if conversion.is_object() && crd["spec"]["conversion"]["strategy"] == "None" {
+        crd["spec"]["conversion"] = conversion;
+    }
+}
+
+fn has_version(crd: &Value) -> bool {
+    items(&crd["spec"]["versions"]).iter().any(|version| version["name"] == VERSION)
+}
+
+fn saved(crd: &Value) -> Value {
+    json::annotation(crd, SAVED).and_then(|saved| serde_json::from_str(saved).ok()).unwrap_or_default()
+}
+
+fn has_our_manager(crd: &Value) -> bool {
+    items(&crd["metadata"]["managedFields"]).iter().any(|entry| entry["manager"] == MANAGER)
+}
+
+fn undo_and_save(crd: &mut Value) {
+    let managers = if has_our_manager(crd) {
+        saved(crd)["managedFields"].clone()
+    } else {
+        crd["metadata"]["managedFields"].clone()
+    };
+    undo(crd);
+    let before = json!({"conversion": crd["spec"]["conversion"], "managedFields": managers});
+    crd["metadata"]["annotations"][SAVED] = before.to_string().into();
+}
+
+fn add(crd: &mut Value) -> Result<()> {
+    if items(&crd["status"]["storedVersions"]).iter().any(|version| version == VERSION) {
+        return Err(Failure::new(format!(
+            "{} has a version {VERSION} of its own, which a move needs",
+            json::name(crd)
+        )));
+    }
+    undo_and_save(crd);
+    // Each opening differs from the last, since only a change of the spec ends the watches.
+    let description = format!("kube-delegate is moving objects; do not use this version ({})", uuid::Uuid::new_v4());
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "description": description});
+    let version = json!({"name": VERSION, "served": true, "storage": false, "schema": {"openAPIV3Schema": schema}});
+    json::push(&mut crd["spec"]["versions"], version);
+    crd["spec"]["conversion"] = json!({"strategy": "None"});
+    Ok(())
+}
+
+/// Whoever changes a field comes to own it, and the next `helm upgrade` would conflict with us.
+fn restore_managers(crd: &mut Value) -> Result<()> {
+    if has_our_manager(crd) {
+        crd["metadata"]["managedFields"] = json::managed_fields(&saved(crd)["managedFields"]);
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! Keeps the record's entries in step with the CRDs, and refuses a database that does not fit the cluster.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Group,
+    cluster::several_at_once,
+    crd::Crd,
+    failure::{Failure, Result},
+    json, objects,
+    record::{Entry, Lock, Phase, Record},
+    routes::{Routes, wrong_database},
+};
+
+/// The store's revisions leap to a multiple of this, far above etcd's. Clients never see a version go backwards,
+/// and a watch from one of etcd's gets 410.
+const EPOCH: u64 = 1_000_000_000_000;
+
+/// For every replica to learn of a new CRD. One that had not would answer 404 for objects that exist.
+const REPLICAS_LEARN: Duration = Duration::from_secs(1);
+
+/// Read the cluster before the record: the cluster is marked only after the record has been written.
+pub(super) fn check_database(group: &Group, record: &Record, crds: &[Arc<Crd>], routes: &Routes) -> Result<()> {
+    let served: Vec<_> = crds.iter().flat_map(|crd| crd.served()).collect();
+    routes.check(&served, &group.claim(record))?;
+    let is_served = |crd: &Crd| record.resources.get(crd.name()).is_some_and(|entry| entry.phase != Phase::Copying);
+    if crds.iter().any(|crd| crd.is_adopted() && !is_served(crd)) {
+        return Err(wrong_database(&group.name));
+    }
+    Ok(())
+}
+
+/// Gives each new CRD an entry, and drops those of CRDs that are gone.
+pub(super) async fn enrol(group: &Group, lock: &Lock, crds: &[Arc<Crd>], routes: &Routes) -> Result<()> {
+    let record = lock.read().await?;
+    // No request can be on its way to etcd through a version that leads here.
+    let is_settled = !record.resources.is_empty() && record.resources.values().all(|it| it.phase > Phase::Draining);
+    for (name, entry) in &record.resources {
+        if !crds.iter().any(|crd| crd.name() == name && crd.uid() == entry.uid) {
+            forget(group, lock, name, entry).await?;
+        }
+    }
+
+    let mut new = Vec::new();
+    let mut floor = 0;
+    for crd in crds {
+        if record.entry(crd).is_none() && !crd.served().is_empty() {
+            let phase = first_phase(group, crd, routes, is_settled).await?;
+            new.push((crd.name().to_owned(), Entry::new(crd, phase)));
+            floor = floor.max((crd.revision() / EPOCH + 1).saturating_mul(EPOCH));
+        }
+    }
+    if new.is_empty() {
+        return Ok(());
+    }
+    if new.iter().any(|(_, entry)| entry.phase == Phase::Done) {
+        tokio::time::sleep(REPLICAS_LEARN).await;
+    }
+    lock.update_above(floor, |record| record.resources.extend(new.clone())).await
+}
+
+/// Marks the CRDs whose objects are in the store, and then lets clients in.
+pub(super) async fn open(group: &Group, lock: &Lock, crds: &[Arc<Crd>]) -> Result<()> {
+    let record = lock.read().await?;
+    let in_store: Vec<_> = crds.iter().filter(|crd| record.phase(crd) > Some(Phase::Copying)).collect();
+    let unmarked = in_store.iter().filter(|crd| !crd.is_adopted());
+    let marks = unmarked.map(|crd| crd.set_adopted(&group.cluster, true)).collect();
+    several_at_once(marks).await?;
+    if in_store.iter().all(|crd| record.entry(crd).is_some_and(|entry| entry.is_open)) {
+        return Ok(());
+    }
+    let open_all = |record: &mut Record| {
+        for crd in &in_store {
+            record.resources.entry(crd.name().into()).and_modify(|entry| entry.is_open = true);
+        }
+    };
+    lock.update(open_all).await
+}
+
+/// Objects that were served stay if their CRD went without its finalizer, or this is another cluster. They come
+/// back with the CRD, as they do in etcd.
+async fn forget(group: &Group, lock: &Lock, name: &str, entry: &Entry) -> Result<()> {
+    let store = group.storage.raw(name);
+    if entry.phase == Phase::Copying {
+        objects::discard(&store).await?;
+    }
+    if objects::is_empty(&store).await? {
+        lock.update(|record| drop(record.resources.remove(name))).await
+    } else if entry.phase != Phase::Done {
+        let done = Entry { phase: Phase::Done, ..entry.clone() };
+        lock.update(|record| drop(record.resources.insert(name.into(), done.clone()))).await
+    } else {
+        Ok(())
+    }
+}
+
+async fn first_phase(group: &Group, crd: &Crd, routes: &Routes, is_settled: bool) -> Result<Phase> {
+    let local = routes.local_version(crd);
+    if objects::is_empty(&group.storage.raw(crd.name())).await? {
+        let was_never_in_etcd = is_settled && local.is_none() && crd.is_unchanged();
+        return Ok(if was_never_in_etcd { Phase::Done } else { Phase::Copying });
+    }
+    // The store served them with `--crd`, or before the cluster was rebuilt.
+    if let Some(version) = local {
+        let first = group.cluster.get(&format!("{}?limit=1", crd.resource(version).all())).await?;
+        if !json::items(&first["items"]).is_empty() {
+            return Err(Failure::fatal(format!(
+                "cannot adopt {}: both etcd and {} hold objects of it, and either may be the newer; \
+                 to adopt etcd's, give --store an empty database",
+                crd.name(),
+                group.storage
+            )));
+        }
+    }
+    Ok(Phase::Draining)
+}

@@ -1,0 +1,129 @@
+//! Stands between an adopted resource and the store, and lets requests through only while the store is the truth.
+//!
+//! Every refusal is a 503, on which clients and the garbage collector wait. A 404 or an empty list would have
+//! them delete things.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use tokio::sync::watch;
+
+use super::{
+    crd::Crd,
+    record::{Record, Standing},
+};
+use crate::{
+    api::{
+        context::Context,
+        store::{List, ListOptions, WatchOptions},
+        watch::Watch,
+    },
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
+    rest::Backend,
+};
+
+/// A list that selects objects without this label is `release` reading them. It needs the same rights as any list.
+pub(super) const RELEASE_READER: &str = "delegate.example.com/release-reader";
+
+/// How long a request waits for a switch to finish. Most then need not be refused at all.
+const HOLD: Duration = Duration::from_secs(5);
+
+pub(super) struct Gate {
+    pub store: Box<dyn Backend>,
+    pub crd: Arc<Crd>,
+    pub record: watch::Receiver<Record>,
+    /// Why the CRD cannot be served, if it cannot.
+    pub fault: Option<String>,
+}
+
+impl Gate {
+    async fn pass(&self) -> Result<()> {
+        if let Some(fault) = &self.fault {
+            return Err(Error::unavailable(fault.clone()));
+        }
+        let is_open = |record: &Record| record.entry(&self.crd).is_some_and(|entry| entry.is_open);
+        let mut record = self.record.clone();
+        let decided = record.wait_for(|record| record.standing != Standing::Adopted || is_open(record));
+        let standing = match tokio::time::timeout(HOLD, decided).await {
+            Ok(Ok(record)) => Some(record.standing),
+            _ => None,
+        };
+        let direction = match standing {
+            Some(Standing::Adopted) => return Ok(()),
+            Some(Standing::Frozen | Standing::Released) => "back to",
+            None => "out of",
+        };
+        Err(Error::unavailable(format!("{} is being moved {direction} etcd", self.crd.name())).retry_after(1))
+    }
+
+    fn standing(&self) -> Standing {
+        self.record.borrow().standing
+    }
+
+    /// The answer also tells `release` whether this replica has heard of it.
+    fn pass_release_reader(&self) -> Result<()> {
+        match self.standing() {
+            Standing::Frozen => Ok(()),
+            Standing::Adopted => Err(Error::conflict("the server has not stopped serving yet")),
+            Standing::Released => Err(Error::expired("the group has been released")),
+        }
+    }
+}
+
+impl Backend for Gate {
+    fn get<'a>(&'a self, ctx: &'a Context, name: &'a str) -> BoxFuture<'a, Result<Encoded>> {
+        Box::pin(async move {
+            self.pass().await?;
+            self.store.get(ctx, name).await
+        })
+    }
+
+    fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>> {
+        Box::pin(async move {
+            if options.label_selector().requirements().iter().any(|requirement| requirement.key() == RELEASE_READER) {
+                self.pass_release_reader()?;
+            } else {
+                self.pass().await?;
+            }
+            self.store.list(ctx, options).await
+        })
+    }
+
+    fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
+        Box::pin(async move {
+            self.pass().await?;
+            if self.crd.is_terminating() {
+                return Err(Error::forbidden("create not allowed while custom resource definition is terminating"));
+            }
+            self.store.create(ctx, object).await
+        })
+    }
+
+    fn update<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
+        Box::pin(async move {
+            self.pass().await?;
+            self.store.update(ctx, object).await
+        })
+    }
+
+    fn delete<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
+        Box::pin(async move {
+            self.pass().await?;
+            self.store.delete(ctx, object).await
+        })
+    }
+
+    fn watch<'a>(&'a self, ctx: &'a Context, options: &'a WatchOptions) -> BoxFuture<'a, Result<Watch<Encoded>>> {
+        Box::pin(async move {
+            // Clients must forget the store's versions. etcd never reaches them, and would answer with silence.
+            if self.standing() != Standing::Adopted {
+                return Err(Error::expired(format!("{} is being moved back to etcd", self.crd.name())));
+            }
+            self.pass().await?;
+            self.store.watch(ctx, options).await
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! Copies resources while they are in use, and then turns their APIServices to the store.
+//!
+//! Clients wait only from the switch until the last changes have been copied. Those come on watches that were
+//! opened before, so the wait does not depend on how many objects there are.
+
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use futures::{
+    StreamExt,
+    future::{try_join, try_join_all},
+};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::copier::{Batches, Copier};
+use crate::adopt::{
+    Group,
+    cluster::several_at_once,
+    crd::Crd,
+    door,
+    failure::{Failure, Result},
+    probe,
+    record::{Lock, Phase, Record},
+    routes::{Claim, Routes},
+};
+
+/// A watch has caught up when it has had nothing for this long, or brings less than [`FEW_EVENTS`] at a time.
+const CAUGHT_UP: Duration = Duration::from_millis(300);
+const FEW_EVENTS: usize = 32;
+/// Each kube-apiserver notices the switch by itself. All are taken to have once etcd has been still for this long.
+const QUIET: Duration = Duration::from_secs(1);
+/// A watch that has had nothing for this long is dead, since kube-apiserver drains a CRD for two minutes at most.
+const DEAD_WATCH: Duration = Duration::from_secs(130);
+
+/// Takes `crds` from [`Phase::Copying`] to [`Phase::Draining`].
+pub(in crate::adopt) async fn switch(
+    group: &Group,
+    lock: &Lock,
+    crds: &[&Crd],
+    routes: &Routes,
+    claim: &Claim<'_>,
+) -> Result<()> {
+    let record = lock.read().await?;
+    let mut live = Vec::new();
+    // No version of these leads to etcd any more, as after a crash in the middle of a switch.
+    let mut unsure = Vec::new();
+    for &crd in crds {
+        let Some(entry) = record.entry(crd) else { continue };
+        match routes.local_version(crd) {
+            Some(version) => live.push(Copier::new(group, lock, crd, entry, version)),
+            None if entry.copied_until == 0 && crd.has_conversion_webhook() && crd.has_older_objects() => {
+                return Err(Failure::new(format!(
+                    "etcd may hold objects of {} in several versions, and no served version leads there to convert \
+                     them; serve one that the group does not have yet",
+                    crd.name()
+                )));
+            }
+            None => unsure.push(Copier::new(group, lock, crd, entry, door::VERSION)),
+        }
+    }
+    if !live.is_empty() && routes.adopted().is_empty() {
+        probe::check(group).await?;
+    }
+    for copier in &live {
+        copier.crd.definition()?;
+        door::try_out(&group.cluster, copier.crd).await?;
+    }
+    let watches = catch_up(&mut live).await?;
+    lock.update(|record| save(record, &live, Phase::Copying)).await?;
+
+    let _uninterrupted = group.switching.lock().await;
+    let began = Instant::now();
+    tracing::info!("{}: switching to the store", group.name);
+    let mut copied = Vec::new();
+    for (copier, saw_all) in follow_through_switch(group, claim, crds, live, watches).await? {
+        if saw_all { copied.push(copier) } else { unsure.push(copier) }
+    }
+    for mut copier in unsure {
+        // Whoever made the switch may have died before it ended the watches.
+        door::open(&group.cluster, copier.crd).await?;
+        sleep(QUIET).await;
+        copier.use_door();
+        copier.copy_all().await?;
+        copied.push(copier);
+    }
+    // Only a write of the record has a revision above all the copies.
+    lock.update(|record| save(record, &copied, Phase::Copying)).await?;
+    lock.update(|record| save(record, &copied, Phase::Draining)).await?;
+    tracing::info!("{}: switched in {:.1?}", group.name, began.elapsed());
+    Ok(())
+}
+
+fn save(record: &mut Record, copiers: &[Copier<'_>], phase: Phase) {
+    for copier in copiers {
+        if let Some(entry) = record.resources.get_mut(copier.crd.name()) {
+            entry.phase = phase;
+            entry.copied_until = copier.copied_until;
+            entry.opened_at = record.revision;
+        }
+    }
+}
+
+/// Copies everything, and gives each resource's watch once all of them are up to date.
+async fn catch_up(copiers: &mut [Copier<'_>]) -> Result<Vec<Batches>> {
+    let mut behind = vec![true; copiers.len()];
+    loop {
+        for (copier, behind) in copiers.iter_mut().zip(&behind) {
+            if *behind {
+                copier.copy_all().await?;
+            }
+        }
+        let backlogs: Vec<_> = copiers.iter_mut().map(copy_backlog).collect();
+        let watches = try_join_all(backlogs).await?;
+        behind = watches.iter().map(Option::is_none).collect();
+        if !behind.contains(&true) {
+            return Ok(watches.into_iter().flatten().collect());
+        }
+        sleep(QUIET).await;
+    }
+}
+
+/// `None` if the watch ends first, as it does when the list took longer than etcd remembers.
+async fn copy_backlog(copier: &mut Copier<'_>) -> Result<Option<Batches>> {
+    let mut watch = copier.watch().await?;
+    let mut small_batches = 0;
+    while small_batches < 3 {
+        let Ok(next) = timeout(CAUGHT_UP, watch.next()).await else { break };
+        let Some(events) = next else { return Ok(None) };
+        small_batches = if events.len() < FEW_EVENTS { small_batches + 1 } else { 0 };
+        copier.copy_events(events).await?;
+    }
+    Ok(Some(watch))
+}
+
+/// Gives each copier back, with whether its watch lasted until kube-apiserver had finished the requests under way.
+async fn follow_through_switch<'a>(
+    group: &Group,
+    claim: &Claim<'_>,
+    crds: &[&Crd],
+    copiers: Vec<Copier<'a>>,
+    watches: Vec<Batches>,
+) -> Result<Vec<(Copier<'a>, bool)>> {
+    let last_write = Mutex::new(Instant::now());
+    let is_draining = AtomicBool::new(false);
+    let versions: BTreeSet<_> = crds.iter().flat_map(|crd| crd.served()).collect();
+    let claims: Vec<_> = versions.into_iter().map(|version| claim.take(&group.cluster, version)).collect();
+    let doors: Vec<_> = copiers.iter().map(|copier| door::open(&group.cluster, copier.crd)).collect();
+    let turn = async {
+        // In order, so that of two servers with different databases one gets them all.
+        for claim in claims {
+            claim.await?;
+        }
+        *last_write.lock() = Instant::now();
+        loop {
+            let quiet_at = *last_write.lock() + QUIET;
+            if quiet_at <= Instant::now() {
+                break;
+            }
+            sleep_until(quiet_at).await;
+        }
+        is_draining.store(true, Ordering::Relaxed);
+        several_at_once(doors).await
+    };
+    let following = copiers.into_iter().zip(watches);
+    let following: Vec<_> = following.map(|(copier, watch)| follow(copier, watch, &last_write, &is_draining)).collect();
+    Ok(try_join(turn, try_join_all(following)).await?.1)
+}
+
+async fn follow<'a>(
+    mut copier: Copier<'a>,
+    mut watch: Batches,
+    last_write: &Mutex<Instant>,
+    is_draining: &AtomicBool,
+) -> Result<(Copier<'a>, bool)> {
+    while let Ok(next) = timeout(DEAD_WATCH, watch.next()).await {
+        let Some(events) = next else { return Ok((copier, is_draining.load(Ordering::Relaxed))) };
+        *last_write.lock() = Instant::now();
+        copier.copy_events(events).await?;
+        *last_write.lock() = Instant::now();
+    }
+    Ok((copier, false))
+}

@@ -1,0 +1,79 @@
+//! An adopted resource's objects in the store, past every rule of the API.
+
+use futures::{TryStreamExt, stream::BoxStream};
+use serde_json::Value;
+
+use super::{failure::Result, json};
+use crate::{
+    api::{
+        auth::User,
+        context::Context,
+        store::{ListOptions, Store},
+    },
+    base::{error::Error, object::Encoded, timestamp},
+    storage::RawStore,
+};
+
+/// Enough for the writes to share commits.
+pub(super) const CONCURRENT_WRITES: usize = 256;
+
+/// A context that spans all namespaces. The storage does not ask who is calling.
+pub(super) fn everywhere() -> Context {
+    Context::new(User::new("kube-delegate"))
+}
+
+pub(super) fn revision(stored: &Encoded) -> u64 {
+    stored.resource_version().and_then(|version| version.parse().ok()).unwrap_or(u64::MAX)
+}
+
+/// In the order of their keys.
+pub(super) async fn list(store: &RawStore) -> Result<BoxStream<'static, Result<Encoded, Error>>> {
+    Ok(store.list(&everywhere(), &ListOptions::default()).await?.items)
+}
+
+pub(super) async fn is_empty(store: &RawStore) -> Result<bool> {
+    Ok(list(store).await?.try_next().await?.is_none())
+}
+
+/// The stored object that has the namespace and name of `object`.
+pub(super) async fn namesake(store: &RawStore, object: &Value) -> Result<Option<Encoded>> {
+    let ctx = everywhere().in_namespace(json::namespace(object).unwrap_or_default());
+    match store.get(&ctx, json::name(object)).await {
+        Err(error) if error.is_not_found() => Ok(None),
+        found => Ok(Some(found?)),
+    }
+}
+
+/// Removes them all, whatever finalizers they have. It is for copies that were never served, or are no longer.
+pub(super) async fn discard(store: &RawStore) -> Result<()> {
+    let discard = |stored| async move { store.delete(&everywhere(), stored).await.map(drop) };
+    Ok(list(store).await?.try_for_each_concurrent(CONCURRENT_WRITES, discard).await?)
+}
+
+/// Deletes them all as kube-apiserver does when their CRD goes: with no admission, but waiting for finalizers.
+///
+/// <https://github.com/kubernetes/kubernetes/blob/master/staging/src/k8s.io/apiextensions-apiserver/pkg/controller/finalizer/crd_finalizer.go>
+pub(super) async fn delete_all(store: &RawStore) -> Result<()> {
+    let delete = |stored| async move {
+        match delete(store, stored).await {
+            // A client wrote it meanwhile, and the next round will find what is left.
+            Err(error) if matches!(error.code(), 404 | 409) => Ok(()),
+            other => other,
+        }
+    };
+    Ok(list(store).await?.try_for_each_concurrent(CONCURRENT_WRITES, delete).await?)
+}
+
+async fn delete(store: &RawStore, stored: Encoded) -> Result<(), Error> {
+    let mut object: Value = stored.decode()?;
+    if json::items(&object["metadata"]["finalizers"]).is_empty() {
+        store.delete(&everywhere(), stored).await?;
+    } else if !json::is_deleting(&object) {
+        let metadata = &mut object["metadata"];
+        metadata["deletionTimestamp"] = timestamp::now().into();
+        metadata["deletionGracePeriodSeconds"] = 0.into();
+        metadata["generation"] = metadata["generation"].as_i64().unwrap_or_default().saturating_add(1).into();
+        store.update(&everywhere(), Encoded::new(&object)?).await?;
+    }
+    Ok(())
+}

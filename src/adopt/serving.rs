@@ -1,0 +1,145 @@
+//! What every replica does for a group: it keeps the catalogue in step with the CRDs, and the gates with the record.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::StreamExt;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{
+    Group,
+    crd::Crd,
+    failure::{Failure, Result},
+    gate::Gate,
+    probe::Probes,
+    record::{Record, Standing},
+    routes,
+    signals::Signals,
+};
+use crate::{
+    base::object::Encoded,
+    catalogue::{Catalogue, Entry},
+    cluster::use_conversion_webhook,
+    delegate::Delegate,
+};
+
+/// The record is read this often even if the store reports no change.
+const REREAD: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_millis(200);
+
+pub(super) struct Serving {
+    group: Arc<Group>,
+    catalogue: Arc<Catalogue>,
+    record: watch::Receiver<Record>,
+    probes: Arc<Entry>,
+    /// By the CRD's name.
+    served: BTreeMap<String, (Arc<Crd>, Arc<Entry>)>,
+    standing: Standing,
+}
+
+impl Serving {
+    pub(super) fn new(group: Arc<Group>, catalogue: Arc<Catalogue>, record: watch::Receiver<Record>) -> Result<Self> {
+        let probes = Delegate::<Encoded>::with_definition(Probes::definition(&group.name)?, Probes).into_registration();
+        let probes = probes.map_err(|error| Failure::new(error.to_string()))?.into_entry();
+        let probes = Arc::new(Entry { in_open_api: false, ..probes });
+        let standing = record.borrow().standing;
+        Ok(Self { group, catalogue, record, probes, served: BTreeMap::new(), standing })
+    }
+
+    /// Serves `crds` from now on. Whether that is a change.
+    pub(super) async fn publish(&mut self, crds: Vec<Arc<Crd>>) -> Result<bool> {
+        // Replacing an entry ends its watches, which must not outlast the start of a release.
+        let standing = self.record.borrow().standing;
+        let mut next = BTreeMap::new();
+        let mut changed = crds.len() != self.served.len();
+        for crd in crds {
+            let before = self.served.get(crd.name()).filter(|(before, _)| is_same(before, &crd));
+            changed |= before.is_none();
+            let served = match before {
+                Some(before) if standing == self.standing => before.clone(),
+                _ => (crd.clone(), self.entry(crd.clone()).await?),
+            };
+            next.insert(crd.name().to_owned(), served);
+        }
+        let entries = next.values().map(|(_, entry)| entry.clone()).chain([self.probes.clone()]).collect();
+        self.catalogue.replace_group(&self.group.name, entries).map_err(|error| Failure::new(error.to_string()))?;
+        self.served = next;
+        self.standing = standing;
+        Ok(changed)
+    }
+
+    pub(super) async fn run(mut self, signals: Arc<Signals>) {
+        let pauses = || ExponentialBuilder::new().with_min_delay(PAUSE).with_max_delay(REREAD).without_max_times();
+        let mut after_failure = pauses().build();
+        loop {
+            if let Err(failure) = self.refresh(&signals).await {
+                tracing::warn!("cannot follow the CRDs of {}: {failure}", self.group.name);
+                sleep(after_failure.next().unwrap_or(REREAD)).await;
+                continue;
+            }
+            after_failure = pauses().build();
+            let standing = self.standing;
+            tokio::select! {
+                () = signals.crd_written.notified() => {}
+                true = async { self.record.wait_for(|record| record.standing != standing).await.is_ok() } => {}
+            }
+        }
+    }
+
+    async fn refresh(&mut self, signals: &Signals) -> Result<()> {
+        if !self.publish(self.group.crds().await?).await? {
+            signals.wake();
+            return Ok(());
+        }
+        signals.interrupt();
+        // Each replica says so for itself, so the last to be ready has the last word.
+        if let Err(failure) = routes::announce_new_definitions(&self.group.cluster, &self.group.name).await {
+            tracing::warn!("the cluster's discovery of {} may lag by a minute: {failure}", self.group.name);
+        }
+        Ok(())
+    }
+
+    async fn entry(&self, crd: Arc<Crd>) -> Result<Arc<Entry>> {
+        let source = crd.clone();
+        let compiled = tokio::task::spawn_blocking(move || source.definition()).await;
+        let compiled = compiled.unwrap_or_else(|panic| Err(Failure::new(panic.to_string())));
+        let fault = compiled.as_ref().err().map(|failure| format!("{} cannot be served: {failure}", crd.name()));
+        if let Some(fault) = &fault {
+            tracing::error!("{fault}");
+        }
+        // Leaving it out would give 404s.
+        let definition = compiled.or_else(|_| crd.outline())?;
+        let mut endpoint = self.group.storage.endpoint(definition);
+        use_conversion_webhook(&mut endpoint, Some(&self.group.cluster.client));
+        endpoint.backend = Box::new(Gate { store: endpoint.backend, crd, record: self.record.clone(), fault });
+        // The cluster publishes the CRD's own OpenAPI.
+        Ok(Arc::new(Entry { endpoint: Arc::new(endpoint), actions: Vec::new(), computed: None, in_open_api: false }))
+    }
+}
+
+fn is_same(before: &Crd, now: &Crd) -> bool {
+    before.uid() == now.uid() && before.is_terminating() == now.is_terminating() && before.spec() == now.spec()
+}
+
+/// Keeps the gates' copy of the record current.
+pub(super) async fn follow_record(group: Arc<Group>, copy: watch::Sender<Record>) {
+    loop {
+        if let Err(failure) = follow_until_the_watch_ends(&group, &copy).await {
+            tracing::debug!("cannot read how far the move of {} has come: {failure}", group.name);
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+async fn follow_until_the_watch_ends(group: &Group, copy: &watch::Sender<Record>) -> Result<()> {
+    let mut changes = group.records.changes().await?;
+    loop {
+        copy.send_replace(group.records.read().await?);
+        if let Ok(None | Some(Err(_))) = timeout(REREAD, changes.next()).await {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! `--adopt` and `release`, with the garbage collector running.
+
+mod beside_a_crd;
+mod converted;
+mod in_use;
+mod mistakes;
+mod shop;
+mod writers;
