@@ -69,7 +69,7 @@ impl Storage {
 /// Shows an object of the storage version as a get would, for the storage's own use.
 fn conformer(definition: &Definition) -> impl Fn(Encoded) -> Result<Encoded> + use<> {
     // It reads nothing, and a real handle would keep the storage open for ever.
-    let nowhere = Box::new(Erased::new(Storage::deferred().raw("")));
+    let nowhere = Box::new(Erased::new(Storage::deferred().raw(""), definition));
     let mut endpoint = Endpoint::new(definition.clone(), nowhere, Verb::ALL.into_iter().collect());
     endpoint.capabilities = vec![Capability::KeepsOldSchemas];
     move |stored| {

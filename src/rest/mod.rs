@@ -2,7 +2,6 @@
 
 mod action;
 mod admit;
-mod adopt;
 mod batches;
 mod commit;
 mod connect;
@@ -14,6 +13,7 @@ mod endpoint;
 mod fields;
 mod filter;
 mod hooks;
+mod import;
 mod list;
 mod locks;
 mod made_up;
@@ -29,12 +29,12 @@ mod watch;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use adopt::Unfit;
 use backon::{BackoffBuilder, ExponentialBuilder};
 pub(crate) use convert::{Converter, without_waiting};
 pub(crate) use decode::{Body, Syntax};
 pub(crate) use endpoint::{Action, Backend, Endpoint, Hook, LookupHandler};
 use futures::TryStreamExt;
+pub(crate) use import::Unfit;
 pub(crate) use list::Page;
 pub(crate) use scale::scale_table;
 pub(crate) use update::{Change, Part};
@@ -76,8 +76,6 @@ impl Outcome {
         object
     }
 }
-
-pub(crate) const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
 
 /// How often a write reads again after losing a race with another replica, or with the Store's other writers.
 const MAX_ATTEMPTS: usize = 30;

@@ -65,14 +65,14 @@ impl Discovery {
             items.push(json!({"metadata": {"name": group}, "versions": versions}));
         }
         add("/apis".into(), typed("APIGroupList", json!({"groups": listed})));
-        // There is no core group, but clients that come straight here ask for it first.
-        add("/api".into(), json!({"kind": "APIVersions", "versions": [], "serverAddressByClientCIDRs": []}));
-        // Python's dynamic client reads this whatever `/api` says.
+        // The core group has no resources. kubectl reads a `List` only if its version, `v1`, is listed.
+        add("/api".into(), json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}));
         add("/api/v1".into(), typed("APIResourceList", json!({"groupVersion": "v1", "resources": []})));
         add("/version".into(), version());
 
         let mut aggregated = Vec::new();
-        for (path, items) in [("/api", Vec::new()), ("/apis", items)] {
+        let core = json!({"metadata": {}, "versions": [{"version": "v1", "resources": [], "freshness": "Current"}]});
+        for (path, items) in [("/api", vec![core]), ("/apis", items)] {
             for (version, content_type) in AGGREGATED {
                 let api_version = format!("apidiscovery.k8s.io/{version}");
                 let list =
