@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     limits::dev,
-    support::{Output, binary, eventually, scratch},
+    support::{Output, Server, binary, eventually, scratch},
 };
 
 #[test]
@@ -64,6 +64,30 @@ fn dev_keeps_its_credentials_until_they_are_damaged_or_exposed() {
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         assert!(server.log().contains(cause), "{}", server.log());
     }
+}
+
+#[test]
+#[ignore = "needs kubectl; use tests/run"]
+fn dev_takes_back_a_list_from_kubectl() {
+    let server = Server::dev(binary(), &[concat!("--crd=", env!("CARGO_MANIFEST_DIR"), "/examples/widgets.yaml")]);
+    for name in ["a", "b"] {
+        let widget = serde_json::json!({
+            "apiVersion": "demo.example.com/v1", "kind": "Widget",
+            "metadata": {"name": name, "labels": {"tier": "gold"}}, "spec": {"size": "small"},
+        });
+        server.admin.post("/apis/demo.example.com/v1/namespaces/default/widgets", &widget).ok();
+    }
+    let kubectl = server.kubectl();
+    let list = kubectl.run(&["get", "widgets", "-o", "yaml"]).ok();
+    let apply = |yaml: String| kubectl.run_with(&["apply", "-f", "-"], yaml);
+
+    // These messages are kubectl's own, so it has understood the schema.
+    assert!(
+        apply(list.replace("size:", "sise:")).err().contains(r#"ValidationError(Widget.spec): unknown field "sise""#)
+    );
+    assert!(apply(list.replace("count: 1", "count: one")).err().contains(r#"got "string", expected "integer""#));
+    assert_eq!(apply(list.replace("small", "large")).ok().matches("configured").count(), 2);
+    assert_eq!(kubectl.run(&["get", "widgets", "-o", "jsonpath={.items[*].spec.size}"]).ok(), "large large");
 }
 
 #[test]

@@ -17,8 +17,11 @@ impl Document {
     }
 
     pub(super) fn new(content_type: &'static str, value: &Value) -> Self {
-        let body = format!("{value}\n");
-        let hash: String = digest(&SHA256, body.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
+        Self::from_bytes(content_type, format!("{value}\n").into_bytes())
+    }
+
+    pub(crate) fn from_bytes(content_type: &'static str, body: Vec<u8>) -> Self {
+        let hash: String = digest(&SHA256, &body).as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
         Self { content_type, body: body.into(), etag: format!("\"{hash}\"") }
     }
 }

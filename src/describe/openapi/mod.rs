@@ -6,6 +6,7 @@
 mod kinds;
 mod meta;
 mod paths;
+mod protobuf;
 mod routes;
 mod schema;
 #[cfg(test)]
@@ -24,18 +25,19 @@ use crate::describe::discovery::{self, Document, GroupVersion, Resource};
 pub(crate) struct OpenApi {
     resources: Vec<Resource>,
     v2: OnceLock<Document>,
+    v2_protobuf: OnceLock<Document>,
     v3: OnceLock<BTreeMap<String, Document>>,
 }
 
 impl OpenApi {
     pub(crate) fn new(resources: &[Resource]) -> Self {
-        Self { resources: resources.to_vec(), v2: OnceLock::new(), v3: OnceLock::new() }
+        Self { resources: resources.to_vec(), v2: OnceLock::new(), v2_protobuf: OnceLock::new(), v3: OnceLock::new() }
     }
 
     pub(crate) fn get(&self, path: &str) -> Option<&Document> {
         let path = path.strip_suffix('/').unwrap_or(path);
         if path == "/openapi/v2" {
-            Some(self.v2.get_or_init(|| self.build_v2()))
+            Some(self.v2.get_or_init(|| Document::json(&self.build_v2())))
         } else if path.starts_with("/openapi/v3") {
             self.v3.get_or_init(|| self.build_v3()).get(path)
         } else {
@@ -43,9 +45,15 @@ impl OpenApi {
         }
     }
 
-    fn build_v2(&self) -> Document {
+    /// The document at `path` as protobuf, if it has that form and `accept` asks for it first.
+    pub(crate) fn get_protobuf(&self, path: &str, accept: &str) -> Option<&Document> {
+        let build = || Document::from_bytes(protobuf::MEDIA_TYPE, protobuf::document(&self.build_v2()));
+        (path == "/openapi/v2" && protobuf::is_preferred(accept)).then(|| self.v2_protobuf.get_or_init(build))
+    }
+
+    fn build_v2(&self) -> Value {
         let versions = discovery::groups(&self.resources).into_values().flatten();
-        Document::json(&v2::document(&versions.flat_map(|version| version.resources).collect::<Vec<_>>()))
+        v2::document(&versions.flat_map(|version| version.resources).collect::<Vec<_>>())
     }
 
     fn build_v3(&self) -> BTreeMap<String, Document> {

@@ -67,6 +67,11 @@ async fn scrape(State((metrics, own)): State<(Arc<Metrics>, OwnMetrics)>, header
 async fn document(State(catalogue): State<Arc<Catalogue>>, uri: Uri, headers: HeaderMap) -> Response {
     let documents = catalogue.current();
     let path = uri.path().trim_end_matches('/');
+    let accept = headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
+    if let Some(protobuf) = documents.open_api.get_protobuf(path, accept) {
+        // In this format a document's bytes are sent as they are.
+        return describe(protobuf, Format::JSON, &headers).map_or_else(|error| refuse(&error), respond);
+    }
     let offered = |syntax, form| match form {
         Form::Object => syntax == Syntax::Json || !path.starts_with("/openapi"),
         Form::Discovery(_) => syntax == Syntax::Json && matches!(path, "/apis" | "/api"),
