@@ -14,7 +14,7 @@ use crate::{
     base::{
         error::{Cause, Error, Result, Subject},
         object::{Encoded, non_empty},
-        work::Room,
+        work::{self, Room},
     },
     semantics::{
         apply::{self, FieldManager},

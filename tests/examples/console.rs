@@ -143,7 +143,7 @@ fn only_the_subresources_are_described(demo: &Demo) {
     let expected = json!([
         ["machines/console", ["get"]],
         ["machines/log", ["get"]],
-        ["machines/proxy", ["create", "delete", "get", "patch", "update"]],
+        ["machines/proxy", ["delete", "get", "patch", "create", "update"]],
         ["machines/start", ["update"]],
     ]);
     let listed: Vec<_> = listed["resources"].as_array().unwrap().iter().map(|it| [&it["name"], &it["verbs"]]).collect();

@@ -102,7 +102,7 @@ impl FieldRequirement {
 
     /// The same operator, on another field and value.
     pub(crate) fn restated(&self, field: String, value: String) -> Self {
-        Self { field, value, negated: self.negated }
+        Self { field, value, negated: self.negated, also_not: BTreeSet::new() }
     }
 
     fn parse(term: &str) -> Result<Self, String> {
