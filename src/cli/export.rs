@@ -93,7 +93,7 @@ async fn snapshot(resources: &[StoredResource]) -> Result<Vec<List<Encoded>>, Se
 async fn next(resource: &StoredResource, list: &mut List<Encoded>) -> Result<Option<Encoded>, ServerError> {
     let endpoint = &resource.endpoint;
     let mut object = list.items.try_next().await.map_err(|error| resource.unreadable(error))?;
-    let presented = endpoint.present_all(object.iter_mut().collect(), &endpoint.definition.storage).await;
+    let presented = endpoint.present_all(object.iter_mut().collect(), endpoint.definition.export_version()).await;
     presented.map_err(|error| resource.unreadable(error))?;
     Ok(object)
 }

@@ -1,14 +1,14 @@
 //! Subresources of any shape, and resources that are served for nothing else.
 
-use std::{any::TypeId, sync::Arc};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use kube::{api::GetParams, core::NamespaceResourceScope};
+use kube::api::GetParams;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::Value;
 
 use super::{Delegate, Dependency, bodies};
 use crate::{
@@ -103,41 +103,10 @@ where
             ..PolicyRule::default()
         };
         let dependency = Dependency { rule, synced: Mutex::new(std::future::ready(Ok(())).boxed()) };
-        Self::over(define_in::<T>(group_version), InCluster(client))
+        Self::over(Definition::builder_with_schema::<T, Value>(group_version).build(), InCluster(client))
             .verbs([])
             .configure(|it| it.dependency = Some(dependency))
     }
-}
-
-/// `T` under another group. Its own apiVersion is the storage version's, so objects reach handlers unchanged.
-fn define_in<T: kube::Resource<DynamicType = (), Scope: 'static>>(
-    group_version: &str,
-) -> Result<Definition, ServerError> {
-    let Some((group, version)) = group_version.split_once('/') else {
-        return Err(ServerError::new(format!(
-            "{group_version:?} must be a group and a version, such as a.example.com/v1"
-        )));
-    };
-    let is_namespaced = TypeId::of::<T::Scope>() == TypeId::of::<NamespaceResourceScope>();
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let crd = json!({
-        "metadata": {"name": format!("{}.{group}", T::plural(&()))},
-        "spec": {
-            "group": group,
-            "scope": if is_namespaced { "Namespaced" } else { "Cluster" },
-            "names": {"plural": T::plural(&()), "kind": T::kind(&())},
-            "versions": [
-                {"name": "own", "served": false, "storage": true, "schema": schema},
-                {"name": version, "served": true, "storage": false, "schema": schema},
-            ],
-        },
-    });
-    let crd = serde_json::from_value(crd).map_err(|error| ServerError::caused_by("cannot define a resource", error))?;
-    let mut definition = Definition::from_crd(&crd)?;
-    definition.versions.remove(0);
-    Arc::get_mut(&mut definition.storage).expect("nothing else holds it").api_version = T::api_version(&()).into();
-    definition.versions.push(definition.storage.clone());
-    Ok(definition)
 }
 
 /// Reads objects from the cluster, with the server's own rights.

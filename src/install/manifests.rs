@@ -57,8 +57,9 @@ pub(crate) enum Persistence {
 
 pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'_>) -> Result<String, ServerError> {
     let mut names = BTreeSet::new();
-    if let Some(twice) = installation.definitions.iter().map(Definition::name).find(|name| !names.insert(name.clone()))
-    {
+    // A group has one Lookup for each of its versions.
+    let resources = installation.definitions.iter().filter(|definition| definition.lookup_names.is_none());
+    if let Some(twice) = resources.map(Definition::name).find(|name| !names.insert(name.clone())) {
         return Err(ServerError::new(format!("{twice} is defined twice: give it to --crd once")));
     }
     let port = pod::port(installation.serve_args, "--service-port")?.unwrap_or(SERVICE_PORT);

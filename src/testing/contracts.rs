@@ -88,6 +88,8 @@ impl Subject {
         let mut expected: Vec<_> = names[1..].iter().map(|name| ("ADDED", name)).collect();
         if self.has(Verb::Patch) {
             expected.extend(vec![("MODIFIED", &names[0]); self.check_updates(&created[0]).await?]);
+            controllers.check_can_patch(&names[0]).await?;
+            expected.push(("MODIFIED", &names[0]));
         }
         expected.extend(self.check_change_between_pages(&names).await?.map(|name| ("MODIFIED", name)));
         if self.has(Verb::Delete) {

@@ -4,8 +4,9 @@
 
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, DynamicObject, ListParams},
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams},
 };
+use serde_json::json;
 
 use super::{
     TestServer, Violation,
@@ -87,6 +88,13 @@ impl<'a> Controllers<'a> {
     async fn check_lists(&self, api: &Api<DynamicObject>, name: &str, contract: &str) -> Checked {
         let listed = self.subject.list(api, ListParams::default()).await?;
         Violation::unless(listed.has(name), contract, "a list without it")
+    }
+
+    /// The garbage collector takes finalizers and owner references off with a patch.
+    pub(super) async fn check_can_patch(&self, name: &str) -> Checked {
+        let patch = Patch::Merge(json!({"metadata": {"labels": {"conformance-collected": "set"}}}));
+        let patched = self.collector.patch(name, &PatchParams::default(), &patch).await;
+        patched.map(drop).map_err(Violation::during("the garbage collector's patch")).map_err(explain)
     }
 
     /// Deletes an object as the end of its namespace or of its owner would.

@@ -21,6 +21,7 @@ enum Quirk {
     HidesInGet,
     HidesInList,
     HidesInWatch,
+    RefusesOthersUpdates,
     /// As those, but not from whoever may see everything.
     HidesSafely,
     /// Its watch does not know the versions of its pages.
@@ -98,6 +99,9 @@ impl Store<Note> for Quirky {
     }
 
     async fn update(&self, ctx: &Context, note: Note) -> Result<Note> {
+        if self.hides(ctx, Quirk::RefusesOthersUpdates).await? {
+            return Err(Error::forbidden("it is not yours"));
+        }
         Ok(self.shown(self.1.update(ctx, self.scrambled(note)).await?))
     }
 
@@ -137,6 +141,7 @@ async fn the_kit_fails_a_store_with_a_trap() {
         (Quirk::HidesInGet, "or it deletes what the object owns"),
         (Quirk::HidesInList, "or the object outlives its namespace"),
         (Quirk::HidesInWatch, "the garbage collector must be told of every object"),
+        (Quirk::RefusesOthersUpdates, "the garbage collector's patch failed"),
         (Quirk::ForgetsPageVersions, "controllers list for ever"),
         (Quirk::PagesThroughLiveData, "misses a change between pages"),
         (Quirk::RenamesManagers, "must keep managedFields as they are"),
@@ -256,6 +261,30 @@ fn a_second_apply_needs_no_managed_fields_and_versions_are_not_decimals() {
         assert_eq!(applied.json()["metadata"]["labels"]["tier"], tier);
         assert!(applied.json()["metadata"]["resourceVersion"].as_str().unwrap().starts_with("h-"));
     }
+}
+
+#[test]
+fn an_object_on_a_later_page_is_found_without_get() {
+    /// It ignores the selector, and pages unasked.
+    struct Pages(Stored<Note>);
+    impl Store<Note> for Pages {
+        async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Note>> {
+            let all = self.0.list(ctx, &ListOptions::default()).await?.try_collect().await?;
+            Ok(page_of(all, &options.clone().with_page(1, options.continue_token().map(Into::into))))
+        }
+        async fn create(&self, ctx: &Context, note: Note) -> Result<Note> {
+            self.0.create(ctx, note).await
+        }
+        async fn delete(&self, ctx: &Context, note: Note) -> Result<Note> {
+            self.0.delete(ctx, note).await
+        }
+    }
+    let Running { admin, .. } = &Running::of(Delegate::new(Pages(Storage::memory().store())));
+    for name in ["a", "b"] {
+        admin.post(NOTES, &note(name, json!({}))).ok();
+    }
+    let path = format!("{NOTES}/b");
+    assert_eq!([admin.delete(&path).code, admin.delete(&path).code], [200, 404]);
 }
 
 #[test]

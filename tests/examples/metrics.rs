@@ -1,10 +1,12 @@
 //! `examples/metrics`, read by `kubectl top` and by the real HorizontalPodAutoscaler controller.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::{
     installed::{PLANE, install, refused, replica},
-    support::{Server, eventually, example},
+    support::{Output, Server, eventually, example},
 };
 
 const CUSTOM: &str = "/apis/custom.metrics.k8s.io/v1beta2";
@@ -32,6 +34,11 @@ fn kubectl_top_and_the_autoscaler_read_all_three_apis() {
     let kubeconfig = format!("--kubeconfig={}", PLANE.kubeconfig("admin").display());
     let laptop = Server::dev(example("metrics"), &[&kubeconfig]);
     assert_eq!(values(laptop.admin.get(&format!("{EXTERNAL}/namespaces/{namespace}/backlog")).ok()), ["30", "900"]);
+
+    // `dev` must not write its own kubeconfig over the one that it was given.
+    let mut clumsy = Command::new(example("metrics"));
+    clumsy.args(["dev", "--secure-port=0", "--kubeconfig"]).arg(&laptop.kubeconfig);
+    refused(Output::of(clumsy.arg("--dir").arg(laptop.kubeconfig.parent().unwrap())), &["choose another --dir"]);
 }
 
 /// A Deployment with one running Pod, both named `app`.

@@ -78,10 +78,18 @@ impl Definition {
     where
         K: kube::Resource<DynamicType = (), Scope: 'static> + JsonSchema,
     {
+        Self::builder_with_schema::<K, K>(group_version)
+    }
+
+    /// The names and scope of `K`, with the schema of `T`.
+    pub(crate) fn builder_with_schema<K, T: JsonSchema>(group_version: &str) -> DefinitionBuilder
+    where
+        K: kube::Resource<DynamicType = (), Scope: 'static>,
+    {
         DefinitionBuilder {
             namespaced: TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>(),
             typed_as: Some(K::api_version(&()).into()),
-            ..Self::builder::<K>(group_version, &K::plural(&()), &K::kind(&()))
+            ..Self::builder::<T>(group_version, &K::plural(&()), &K::kind(&()))
         }
     }
 
