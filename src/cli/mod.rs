@@ -1,5 +1,7 @@
 //! The commands and flags that every server gets.
 
+#[cfg(feature = "sqlite")]
+mod backup;
 mod dev;
 pub(crate) mod embedded;
 mod export;
@@ -57,6 +59,12 @@ enum Command {
     },
     /// Print the YAML that installs this server in a cluster
     Manifests(Box<ManifestsCommand>),
+    /// Copy a SQLite store to one file, even while its server runs
+    #[cfg(feature = "sqlite")]
+    Backup(backup::BackupCommand),
+    /// Put a backup in the place of a SQLite store, whose server must be stopped
+    #[cfg(feature = "sqlite")]
+    Restore(backup::RestoreCommand),
     /// Copy existing objects into the store, from a cluster or from files; safe to run again
     Import(ImportCommand),
     /// Write out the store's objects, for `import` or `kubectl create -f`
@@ -77,6 +85,10 @@ impl ServerBuilder {
     async fn run_matches(mut self, matches: clap::ArgMatches) -> Result<(), ServerError> {
         match Cli::from_arg_matches(&matches).map_err(ServerError::usage)?.command {
             Command::Manifests(command) => command.print(self, &matches),
+            #[cfg(feature = "sqlite")]
+            Command::Backup(command) => command.run(),
+            #[cfg(feature = "sqlite")]
+            Command::Restore(command) => command.run(),
             Command::Import(command) => command.run(self).await,
             Command::Export(command) => command.run(self).await,
             Command::Release(command) => command.run().await,

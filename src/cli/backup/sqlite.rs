@@ -1,0 +1,114 @@
+//! Copies of a SQLite store.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rusqlite::{Connection, OpenFlags};
+
+/// "kdlg", in the file's header.
+const APPLICATION_ID: i64 = 0x6b64_6c67;
+/// Long enough for a server to recover its log after a crash.
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+
+/// Fills the empty file `to` with the store as it is at one moment, and checks the result. A server may be
+/// writing to `from`, and is not held up.
+///
+/// The copy is not in WAL mode, by which a server knows to start a new history in it.
+/// <https://www.sqlite.org/lang_vacuum.html#vacuuminto>
+pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let source = open(from)?;
+    let number = |sql| source.query_row(sql, [], |row| row.get::<_, i64>(0)).map_err(io::Error::other);
+    if number("PRAGMA application_id")? != APPLICATION_ID {
+        return Err(io::Error::other("the file is empty, or is not a kube-delegate database"));
+    }
+    // SQLite reads the missing part of a last page as zeros.
+    if fs::metadata(from)?.len() % number("PRAGMA page_size")?.unsigned_abs() != 0 && !beside(from, "-wal").exists() {
+        return Err(io::Error::other("the file has been cut short"));
+    }
+    let target = std::path::absolute(to)?;
+    let target = target.to_str().ok_or_else(|| io::Error::other("the path is not UTF-8"))?;
+    source.execute("VACUUM INTO ?", [target]).map_err(io::Error::other)?;
+
+    let verdict: String =
+        open(to)?.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).map_err(io::Error::other)?;
+    if verdict != "ok" {
+        return Err(io::Error::other(format!("the file is damaged: {verdict}")));
+    }
+    File::options().write(true).open(to)?.sync_all()
+}
+
+/// Puts a copy of `backup` in the place of `store`. Gives where the file that was there has been kept.
+pub(super) fn restore(store: &Path, backup: &Path) -> io::Result<Option<PathBuf>> {
+    let store = fs::canonicalize(store).or_else(|_| std::path::absolute(store))?;
+    let folder = store.parent().unwrap_or(&store);
+    let _lock = lock(&store)?;
+    let draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder)?;
+    copy(backup, draft.path())?;
+
+    let kept = beside(&store, &jiff::Timestamp::now().strftime(".replaced-%Y%m%dT%H%M%S%.3fZ").to_string());
+    let was_there = store.exists();
+    // A link, so that the path is never without a file. A server that found none would start empty.
+    if was_there {
+        fs::hard_link(&store, &kept)?;
+        keep_owner(&store, draft.as_file())?;
+    }
+    // The old log would be replayed into the new file.
+    for suffix in ["-wal", "-shm", "-journal"] {
+        if beside(&store, suffix).exists() {
+            fs::rename(beside(&store, suffix), beside(&kept, suffix))?;
+        }
+    }
+    sync_folder(folder)?;
+    draft.persist(&store)?;
+    sync_folder(folder)?;
+    Ok(was_there.then_some(kept))
+}
+
+/// Takes the lock that a server holds, so that none runs or starts meanwhile.
+fn lock(store: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let file = options.write(true).create(true).truncate(false).open(beside(store, "-lock"))?;
+    file.try_lock().map_err(|_| io::Error::other("another process is using it: stop the server first"))?;
+    if store.exists() {
+        keep_owner(store, &file)?;
+    }
+    Ok(file)
+}
+
+fn open(path: &Path) -> io::Result<Connection> {
+    // SQLite gives some relative names a meaning of their own.
+    let connection = Connection::open_with_flags(fs::canonicalize(path)?, OpenFlags::SQLITE_OPEN_READ_ONLY);
+    let connection = connection.map_err(io::Error::other)?;
+    connection.busy_timeout(LOCK_WAIT).map_err(io::Error::other)?;
+    Ok(connection)
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// So that a server can still open a store which root has restored.
+fn keep_owner(old: &Path, new: &File) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+
+        let old = fs::metadata(old)?;
+        if new.metadata()?.uid() == 0 {
+            fchown(new, Some(old.uid()), Some(old.gid()))?;
+        }
+    }
+    Ok(())
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
