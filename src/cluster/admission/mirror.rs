@@ -11,7 +11,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::StreamExt;
 use kube::{
     Api,
-    api::{ApiResource, DynamicObject},
+    api::{ApiResource, DynamicObject, ListParams},
     runtime::watcher::{self, Event, watcher},
 };
 use parking_lot::RwLock;
@@ -148,6 +148,13 @@ impl<T> Follower<T> {
 
     async fn watch(&self, version: &ApiResource, pauses: &mut ExponentialBackoff) -> Refusal {
         let api = Api::<DynamicObject>::all_with(self.client.clone(), version);
+        // The watcher logs every 403, which would fill the log of a server that does without the right.
+        if !self.target.need.is_strict
+            && let Err(kube::Error::Api(status)) = api.list(&ListParams::default().limit(1)).await
+            && status.code == 403
+        {
+            return Refusal::Forbidden;
+        }
         let mut events = watcher(api, watcher::Config::default()).boxed();
         let mut listed = Objects::new();
         let mut was_served = false;

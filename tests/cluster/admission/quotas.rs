@@ -163,6 +163,8 @@ fn a_server_without_the_rights_works_and_says_what_it_skips() {
         eventually("the gap is logged", || server.log().contains(&format!("{plugin} is not enforced")));
     }
 
+    assert!(!server.log().contains("kube_runtime"), "a missing right is logged once");
+
     let port = free_port();
     let mut command = plane.serve_command(binary(), port, &flags);
     let insisting = command.arg("--enable-admission-plugins=ResourceQuota,MutatingAdmissionPolicy");

@@ -83,7 +83,6 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
         (422, json!({"m": set("trail", Value::Null)})),
         (422, json!({"m": set("trail", json!([null]))})),
         (422, json!({"m": set("ports", json!([{"name": "a", "port": null}]))})),
-        (422, patch(json!({"op": "add", "path": "/metadata/labels", "value": {"a": "not valid"}}))),
         (201, json!({"m": set("colour", Value::Null)})),
         (201, json!({"m": set("ports", json!([{"name": "a", "unknown": 1}]))})),
         (201, patch(json!({"op": "add", "path": "/unknown", "value": 1}))),
@@ -106,6 +105,8 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
     ] {
         assert_eq!(twins.same(method, path, &stored(spec))["code"], code, "{method}");
     }
+    let mislabelled = patch(json!({"op": "add", "path": "/metadata/labels", "value": {"a": "not valid"}}));
+    twins.both_refuse(&[], &mislabelled, 422, "metadata.labels");
     let older = json!({"v": {"review": {"apiVersion": "admission.k8s.io/v1beta1"}}});
     twins.both_refuse(&[], &older, 500, "failed calling webhook");
     twins.both_refuse(&[], &patch(json!({"op": "remove", "path": "/spec/absent"})), 500, "Internal error");
