@@ -107,7 +107,7 @@ pub(super) async fn resources(cluster: &Cluster, group: &str) -> Result<Vec<Reso
     let mut found = Vec::new();
     for (other, prefix) in versions {
         let discovery = cluster.find(&prefix).await.map_err(|failure| {
-            Failure::new(format!("{failure}; an API that is unavailable may hold dependents, so mend it first"))
+            Failure::new(format!("{failure}; an API that is unavailable may hold dependents, so repair it first"))
         })?;
         for resource in items(&discovery.unwrap_or_default()["resources"]) {
             let plural = text(&resource["name"]).to_owned();
