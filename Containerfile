@@ -1,4 +1,4 @@
-# Untested: this file has never been built.
+# The tests build this with stand-ins for the two base images and for cargo, and never pull the real ones.
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
