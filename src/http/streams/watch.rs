@@ -22,7 +22,7 @@ use crate::{
 /// What the client sends is ignored, so it need not be large.
 const MAX_MESSAGE_BYTES: usize = 64 * 1024;
 /// As long as the client of any other watch may leave events unread.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Turns the reply to a watch into a 101. A refusal stays as it is.
 pub(crate) fn over_websocket(head: &Parts, mut reply: Reply) -> Result<Reply> {
