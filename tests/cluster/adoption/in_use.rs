@@ -42,6 +42,7 @@ fn adopt(plane: &ControlPlane, second: &Client, operator: &WebhookServer) -> [Pr
     let before = shop::notes(plane, &["resourceVersion"]);
     let crd = plane.admin.get(CRD).ok();
     let webhooks = plane.admin.get(WEBHOOK).ok()["webhooks"].take();
+    eventually("the second watch cache has filled", || second.code(&format!("{NOTES}?resourceVersion=0")) == 200);
     let watch = format!("{NOTES}?watch=true&resourceVersion={}", version_of_list(&plane.admin));
     let watchers = [plane.admin.watch(&watch), second.watch(&watch)];
 
