@@ -83,7 +83,10 @@ impl Call<'_> {
         }
         let old: Value = old.decode()?;
         let mut new: Value = new.decode()?;
-        fields::copy(&old["metadata"], fields::metadata(&mut new), "generation");
+        // Tools apply the same thing again and again. Any other write counts, as it does in kube-apiserver.
+        if self.ctx.options.is_apply {
+            fields::copy(&old["metadata"], fields::metadata(&mut new), "generation");
+        }
         apply::ignore_timestamp_changes(&old, &mut new);
         Ok(old == new)
     }

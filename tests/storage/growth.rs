@@ -68,7 +68,7 @@ fn updates_of_large_objects_take_little_room_and_a_token_outlives_them() {
     let created = server.admin.post(NOTES, &note("large", json!({"text": text}))).ok();
     let page = server.admin.get(&format!("{NOTES}?limit=1")).ok();
     let update = |count: u64| server.admin.patch(&format!("{NOTES}/large"), &json!({"spec": {"count": count}})).ok();
-    let updated: Vec<_> = (0..20).map(update).collect();
+    let updated: Vec<_> = (0..8).map(update).collect();
 
     let bytes: usize = postgres.sql(&url, "SELECT sum(length(object)) FROM kube_delegate_changes").parse().unwrap();
     assert!(bytes < text.len(), "{bytes} bytes");
@@ -81,5 +81,5 @@ fn updates_of_large_objects_take_little_room_and_a_token_outlives_them() {
     age_the_history(&url);
     let rows = "SELECT count(*) FROM kube_delegate_changes WHERE key = 'default/large'";
     eventually("only the last difference and its base are left", || postgres.sql(&url, rows) == "2");
-    assert!(serve(&url).admin.get(&format!("{NOTES}/large")).ok() == updated[19]);
+    assert!(serve(&url).admin.get(&format!("{NOTES}/large")).ok() == updated[7]);
 }

@@ -48,7 +48,7 @@ impl Scope {
             resource: resource.clone(),
             namespace: namespace.map(Into::into),
             labels: labels.clone(),
-            fields: fields.clone(),
+            fields: fields.merged(),
             selectable: None,
             page_size: None,
         }

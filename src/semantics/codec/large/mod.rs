@@ -123,7 +123,13 @@ impl Splitter<'_> {
                 return Err(fault(scanner.rest().line, "expected `,` or `]`"));
             }
             number += 1;
-            for (_, item) in self.parse(&[scanner.value()?])? {
+            let is_array = scanner.peek()? == Some(b'[');
+            let value = scanner.value()?;
+            for (_, item) in self.parse(&[value])? {
+                // By itself a dash is a YAML sequence, which it is not between brackets.
+                if item.is_array() && !is_array {
+                    return Err(fault(value.line, "expected a JSON value"));
+                }
                 self.item(line, number, item_type, item)?;
             }
         }
