@@ -159,7 +159,9 @@ impl ServerBuilder {
 fn make_way(command: clap::Command, own: &clap::Command) -> clap::Command {
     command.mut_args(|mut arg| {
         let id = arg.get_id().to_string();
-        if !["adopt-", "install-", "import-", "export-", "release-"].iter().any(|prefix| id.starts_with(prefix))
+        if !["adopt-", "install-", "import-", "export-", "limit-", "release-"]
+            .iter()
+            .any(|prefix| id.starts_with(prefix))
             || arg.is_positional()
         {
             return arg;

@@ -20,6 +20,9 @@ const INTERNAL_GROUP: &str = "internal.delegate.example.com";
 /// Where `import` keeps its records. No CRD has a name without a dot, so this is never served.
 pub(super) const LEDGERS: &str = "imports";
 
+/// Each object is read or written once, so a server's cache would only take up memory.
+const CACHE_BYTES: usize = 32 << 20;
+
 /// Not `Debug`, since the store's URL may hold a password.
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Storage")]
@@ -79,7 +82,8 @@ impl StoredOptions {
                 "no resource is in built-in storage, so there is nothing to copy: pass --crd",
             ));
         }
-        server.storage().bind(&self.store.clone().unwrap_or_else(|| default_store(Path::new(""))).parse()?);
+        let chosen: Storage = self.store.clone().unwrap_or_else(|| default_store(Path::new(""))).parse()?;
+        server.storage().bind(&chosen.with_cache_size(CACHE_BYTES));
         match resources.iter().find(|resource| !resource.storage.is_durable()) {
             Some(StoredResource { name, .. }) => Err(ServerError::new(format!(
                 "{name} is kept in memory, which no other process shares: use sqlite:PATH or postgres://…"

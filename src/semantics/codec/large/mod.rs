@@ -152,12 +152,14 @@ impl Splitter<'_> {
         let mut number = 0;
         while let Some(entry) = entries.next()? {
             let mut parsed = self.parse(&[entry]);
+            let mut expected = 1;
             if parsed.is_err() && anchored_bytes <= MAX_ANCHORED_BYTES {
                 // It may have an alias of something in an earlier item.
                 parsed = self.parse(&[&anchored[..], &[entry][..]].concat());
+                expected += anchored.len();
             }
             let item = match parsed?.as_mut_slice() {
-                [(_, Value::Array(items))] => items.pop().unwrap_or_default(),
+                [(_, Value::Array(items))] if items.len() == expected => items.pop().unwrap_or_default(),
                 _ => return Err(fault(entry.line, "this item is not indented as the others are")),
             };
             number += 1;
