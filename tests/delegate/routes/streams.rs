@@ -19,7 +19,7 @@ use tokio::sync::Notify;
 use super::{Alive, at, notes, serve, start};
 use crate::{fixtures::NOTES, support::eventually};
 
-const PIECE: [u8; 1 << 16] = [b'x'; 1 << 16];
+static PIECE: [u8; 1 << 16] = [b'x'; 1 << 16];
 
 /// One line, and then silence.
 fn idle(alive: &Alive) -> Response {
