@@ -41,15 +41,16 @@ fn kubectl_top_and_the_autoscaler_read_all_three_apis() {
     refused(Output::of(clumsy.arg("--dir").arg(laptop.kubeconfig.parent().unwrap())), &["choose another --dir"]);
 }
 
-/// A Deployment with one running Pod, both named `app`.
+/// A ReplicationController with one running Pod, both named `app`. Other tests run the Deployment controller,
+/// whose Pending Pods would hold the autoscaler back.
 fn deploy(namespace: &str, app: &str) {
     let labels = json!({"app": app});
     let spec = json!({"containers": [{"name": "main", "image": "none", "resources": {"requests": {"cpu": "100m"}}}]});
     let template = json!({"metadata": {"labels": labels}, "spec": spec});
-    let deployments = format!("/apis/apps/v1/namespaces/{namespace}/deployments");
-    let wanted = json!({"selector": {"matchLabels": labels}, "template": template});
-    PLANE.admin.post(&deployments, &json!({"metadata": {"name": app}, "spec": wanted})).ok();
-    PLANE.admin.patch(&format!("{deployments}/{app}/status"), &json!({"status": {"replicas": 1}})).ok();
+    let workloads = format!("/api/v1/namespaces/{namespace}/replicationcontrollers");
+    let wanted = json!({"selector": labels, "template": template});
+    PLANE.admin.post(&workloads, &json!({"metadata": {"name": app}, "spec": wanted})).ok();
+    PLANE.admin.patch(&format!("{workloads}/{app}/status"), &json!({"status": {"replicas": 1}})).ok();
 
     PLANE
         .admin
@@ -105,13 +106,13 @@ fn autoscalers_follow_new_names(namespace: &str) {
         ("behind", json!({"type": "External", "external": {"metric": backlog, "target": each("10")}}), 3),
     ];
     for (app, metric, _) in &autoscalers {
-        let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": app});
+        let target = json!({"apiVersion": "v1", "kind": "ReplicationController", "name": app});
         let spec = json!({"scaleTargetRef": target, "maxReplicas": 9, "metrics": [metric]});
         let path = format!("/apis/autoscaling/v2/namespaces/{namespace}/horizontalpodautoscalers");
         PLANE.admin.post(&path, &json!({"metadata": {"name": app}, "spec": spec})).ok();
     }
     for (app, _, replicas) in autoscalers {
-        let path = format!("/apis/apps/v1/namespaces/{namespace}/deployments/{app}");
+        let path = format!("/api/v1/namespaces/{namespace}/replicationcontrollers/{app}");
         eventually(&format!("{app} is scaled"), || PLANE.admin.get(&path).ok()["spec"]["replicas"] == replicas);
     }
     assert_eq!(discovered(EXTERNAL), ["backlog"]);
