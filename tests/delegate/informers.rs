@@ -1,6 +1,9 @@
 //! kube-rs's `watcher`, in both of its modes.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use futures::{StreamExt, stream::BoxStream};
 use kube::{
@@ -8,32 +11,31 @@ use kube::{
     runtime::watcher::{self, Config, Event, watcher},
 };
 use kube_delegate::{
-    Context, Delegate, List, ListOptions, Result, Server, Storage, Store, Stored, Watch, WatchOptions,
+    Context, Delegate, Error, List, ListOptions, Result, Server, Storage, Store, Stored, Watch, WatchOptions,
     testing::TestServer,
 };
-use tokio::sync::Semaphore;
 
 use crate::{
     fixtures::{Note, NoteSpec},
     support::PATIENCE,
 };
 
-/// The built-in storage, whose watches are held up for as long as the test keeps the gate.
-struct Gated {
+/// The built-in storage, whose watch can be made to expire at its next event.
+struct Expiring {
     notes: Stored<Note>,
-    gate: Arc<Semaphore>,
+    expires: Arc<AtomicBool>,
 }
 
-impl Store<Note> for Gated {
+impl Store<Note> for Expiring {
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Note>> {
         self.notes.list(ctx, options).await
     }
 
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Note>> {
-        let gate = self.gate.clone();
-        let events = self.notes.watch(ctx, options).await?.then(move |event| {
-            let gate = gate.clone();
-            async move { gate.acquire().await.map(|_| event).unwrap() }
+        let expires = self.expires.clone();
+        let events = self.notes.watch(ctx, options).await?;
+        let events = StreamExt::map(events, move |event| {
+            if expires.swap(false, SeqCst) { Err(Error::expired("too old resource version")) } else { event }
         });
         Ok(Watch::from_stream(events))
     }
@@ -60,30 +62,25 @@ async fn listed(events: &mut BoxStream<'_, watcher::Result<Event<Note>>>) -> Vec
 }
 
 async fn follows_and_recovers(config: Config) {
-    let (storage, gate) = (Storage::memory(), Arc::new(Semaphore::new(1)));
+    let storage = Storage::memory();
+    let expires = Arc::new(AtomicBool::new(false));
     let notes = storage.collection::<Note>().in_namespace("default");
-    let create = async |name: &str, size| {
-        notes.create(&Note::new(name, NoteSpec { text: "x".repeat(size), stars: None })).await.unwrap()
-    };
-    let delegate = Delegate::new(Gated { notes: storage.store(), gate: gate.clone() });
+    let create =
+        async |name: &str| notes.create(&Note::new(name, NoteSpec { text: "x".into(), stars: None })).await.unwrap();
+    let delegate = Delegate::new(Expiring { notes: storage.store(), expires: expires.clone() });
     let server = TestServer::start(Server::builder().resource(delegate)).await.unwrap();
-    let (a, _) = (create("a", 1).await, create("b", 1).await);
+    let (a, _) = (create("a").await, create("b").await);
 
     let mut events = watcher(Api::<Note>::all(server.client()), config).boxed();
     assert_eq!(listed(&mut events).await, ["have a", "have b", "done"]);
-    create("c", 1).await;
+    create("c").await;
     assert_eq!(next(&mut events).await, "apply c");
 
-    // More history than is kept goes by while the watch cannot move.
-    let held = gate.acquire().await.unwrap();
-    for _ in 0..24 {
-        notes.delete(&create("big", 2 << 20).await).await.unwrap();
-    }
+    expires.store(true, SeqCst);
     notes.delete(&a).await.unwrap();
-    drop(held);
-    while next(&mut events).await != "error 410" {}
+    assert_eq!(next(&mut events).await, "error 410");
     assert_eq!(listed(&mut events).await, ["have b", "have c", "done"]);
-    create("d", 1).await;
+    create("d").await;
     assert_eq!(next(&mut events).await, "apply d");
 }
 

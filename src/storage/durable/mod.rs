@@ -52,6 +52,8 @@ use crate::base::{
 
 /// Past this many requests that wait for the cache to be current, the next waits for room.
 const WAITERS: usize = 1024;
+/// In a debug build, connecting over TLS takes more than a thread has by default.
+const STACK_BYTES: usize = 16 << 20;
 /// While the database is down, how long a request waits to hear that it is back.
 const PATIENCE_WHILE_DOWN: Duration = Duration::from_secs(1);
 
@@ -95,7 +97,8 @@ pub(super) async fn open(
         }),
         Err(error) => drop(report.send(Err(error.to_string()))),
     };
-    std::thread::Builder::new().name("storage".into()).spawn(run).map_err(|error| error.to_string())?;
+    let thread = std::thread::Builder::new().name("storage".into()).stack_size(STACK_BYTES);
+    thread.spawn(run).map_err(|error| error.to_string())?;
     let engine = opened.await.map_err(|_| "its thread ended")??;
     Ok(Box::new(Arc::new(Entrance { engine, queue, waiters })))
 }
