@@ -59,6 +59,7 @@ impl Call<'_> {
             request.sent.trailing_path = admitted.as_str().unwrap_or_default().into();
             path::check(&request.sent.trailing_path)?;
         }
+        request.sent.raw_query = handler.parameters.restate(&request.sent.raw_query, &options);
         request.query = options;
         Ok(())
     }

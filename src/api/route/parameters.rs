@@ -84,6 +84,26 @@ impl Parameters {
         Ok(values)
     }
 
+    /// `query` with exactly the `admitted` values for the known parameters, so that whatever it is forwarded
+    /// to reads what policy has seen. It stays as it is if it says no more and no less.
+    pub(crate) fn restate(&self, query: &str, admitted: &Map<String, Value>) -> String {
+        let pairs = || form_urlencoded::parse(query.as_bytes());
+        let mut values = Vec::new();
+        for (name, value) in admitted.iter().filter(|(name, _)| self.shape(name).is_some()) {
+            let list = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            values.extend(list.iter().filter(|value| !value.is_null()).map(|value| (name, value)));
+        }
+        let has_no_repeats = pairs().filter(|(name, _)| self.shape(name).is_some()).count() == values.len();
+        if has_no_repeats && self.read(query).is_ok_and(|sent| sent == *admitted) {
+            return query.into();
+        }
+        let mut restated = form_urlencoded::Serializer::new(String::new());
+        for (name, value) in values {
+            restated.append_pair(name, &value.as_str().map_or_else(|| value.to_string(), Into::into));
+        }
+        restated.extend_pairs(pairs().filter(|(name, _)| self.shape(name).is_none())).finish()
+    }
+
     pub(crate) fn decode<Q: DeserializeOwned>(&self, mut values: Map<String, Value>) -> Result<Q> {
         values.retain(|name, _| self.shape(name).is_some());
         let query = if self.is_unit { Value::Null } else { Value::Object(values) };
@@ -114,4 +134,45 @@ impl Shape {
 fn type_of(schema: &Value) -> &str {
     let first_choice = ["allOf", "anyOf", "oneOf"].into_iter().find_map(|choices| schema[choices].get(0));
     schema["type"].as_str().or_else(|| first_choice.map(type_of)).unwrap_or("string")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parameters() -> Parameters {
+        let properties = json!({"user": {"type": "string"}, "n": {"type": "array", "items": {"type": "integer"}}});
+        Parameters::from_schema(&json!({"type": "object", "properties": properties})).unwrap()
+    }
+
+    #[test]
+    fn a_forwarded_query_says_what_was_admitted() {
+        let admitted = Map::from_iter([("user".into(), "guest".into())]);
+        for (sent, forwarded) in [
+            ("other=a%20b&user=guest", "other=a%20b&user=guest"),
+            ("user=root&other=1", "user=guest&other=1"),
+            ("user=guest&user=root", "user=guest"),
+            ("", "user=guest"),
+        ] {
+            assert_eq!(parameters().restate(sent, &admitted), forwarded);
+        }
+    }
+
+    #[test]
+    fn a_restated_query_reads_the_same() {
+        let pieces = ["user=a", "user=b+%26", "user", "n=1", "n=-2", "n=x", "other=%ff", "=", ""];
+        let mut random = fastrand::Rng::with_seed(3);
+        let parameters = parameters();
+        let mut accepted = 0;
+        for _ in 0..2000 {
+            let query: Vec<_> = (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let query = query.join("&");
+            let Ok(values) = parameters.read(&query) else { continue };
+            assert_eq!(parameters.read(&parameters.restate(&query, &values)).unwrap(), values, "{query}");
+            accepted += 1;
+        }
+        assert!(accepted > 1000, "{accepted}");
+    }
 }

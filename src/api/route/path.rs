@@ -28,6 +28,10 @@ pub(crate) fn check(path: &str) -> Result<()> {
     if path.contains(|c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER) {
         return Err(Error::bad_request("the path must be UTF-8, with no control characters"));
     }
+    // The handler is given no leading slashes, so a second one would hide the path from a policy.
+    if path.starts_with("//") {
+        return Err(Error::bad_request("the path may not begin with an empty segment"));
+    }
     let decoded_again = percent_decode_str(path).decode_utf8_lossy();
     let is_dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
     if decoded_again.split(['/', '\\']).any(is_dots) {
@@ -61,7 +65,9 @@ mod tests {
         ] {
             assert_eq!(join(base, path).unwrap(), expected);
         }
-        for path in ["/..", "/a/../b", "/./a", "/%2e%2E/a", "/a%2f..", "/a\\..\\b", "/..;x/a", "/a\r\n", "/\u{fffd}"] {
+        for path in
+            ["//a", "/..", "/a/../b", "/./a", "/%2e%2E/a", "/a%2f..", "/a\\..\\b", "/..;x/a", "/a\r\n", "/\u{fffd}"]
+        {
             assert_eq!(join("/base", path).unwrap_err().code(), 400, "{path}");
         }
     }

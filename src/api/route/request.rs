@@ -89,7 +89,7 @@ impl<Q> Request<Q> {
         &self.query
     }
 
-    /// The query string as it was sent, without the `?`.
+    /// The query string, without the `?`. The parameters of `Q` are as they were admitted, and the others as they were sent.
     pub fn raw_query(&self) -> &str {
         &self.sent.raw_query
     }

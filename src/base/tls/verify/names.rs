@@ -10,6 +10,8 @@ use x509_parser::{
 
 use super::chain::malformed;
 
+const V4_MAPPED_PREFIX: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
+
 /// Only the subject alternative names count, and never the Common Name.
 pub(super) fn check_host(leaf: &X509Certificate<'_>, host: &ServerName<'_>) -> Result<(), String> {
     let is_host = |name: &GeneralName<'_>| match (name, host) {
@@ -62,11 +64,18 @@ pub(super) fn check_constraints(
         };
         let permitted = verdicts(&constraints.permitted_subtrees);
         let is_permitted = permitted.is_empty() || permitted.contains(&true);
-        if !is_permitted || verdicts(&constraints.excluded_subtrees).contains(&true) {
+        let is_excluded = verdicts(&constraints.excluded_subtrees).contains(&true)
+            || constraints.excluded_subtrees.iter().flatten().any(|subtree| stands_for(name, &subtree.base));
+        if !is_permitted || is_excluded {
             return Err("x509: a root or intermediate certificate is not authorized to sign for this name".into());
         }
     }
     Ok(())
+}
+
+/// A wildcard is in no subtree of one host, and yet stands for that host.
+fn stands_for(name: &GeneralName<'_>, subtree: &GeneralName<'_>) -> bool {
+    matches!((name, subtree), (GeneralName::DNSName(name), GeneralName::DNSName(host)) if matches_host(name, host))
 }
 
 /// `None` if the subtree is for another kind of name.
@@ -80,6 +89,9 @@ fn is_within(name: &GeneralName<'_>, subtree: &GeneralName<'_>) -> Option<bool> 
         }
         (GeneralName::IPAddress(address), GeneralName::IPAddress(range)) => {
             let (network, mask) = range.split_at(range.len() / 2);
+            // An IPv4 address that is written as IPv6 names the same host.
+            let as_v4 = address.strip_prefix(&V4_MAPPED_PREFIX[..]).filter(|_| network.len() == 4);
+            let address: &[u8] = as_v4.unwrap_or(address);
             let mut bytes = address.iter().zip(network).zip(mask);
             Some(address.len() == network.len() && bytes.all(|((a, b), mask)| a & mask == b & mask))
         }
