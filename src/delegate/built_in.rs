@@ -56,7 +56,9 @@ impl Storage {
         let backend = Box::new(Erased::new(raw, &definition));
         let mut endpoint = Endpoint::new(definition, backend, Verb::ALL.into_iter().collect());
         endpoint.capabilities = [&GUARANTEES[..], &[Capability::KeepsOldSchemas]].concat();
+        // As for a CRD, a PUT does not create and an apply does.
         endpoint.create_on_update = false;
+        endpoint.create_on_apply = Some(true);
         endpoint
     }
 

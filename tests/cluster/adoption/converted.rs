@@ -77,6 +77,9 @@ fn every_object_reads_the_same_in_every_version_after_each_move() {
     let _server = Process::spawn(&mut serve(&plane, GROUP, &scratch().join("store.db"), port, port));
     shop::wait_until_adopted(&plane);
     check();
+    let applied =
+        admin.apply(&format!("{NOTES}/new?fieldManager=helm&dryRun=All"), &shop::note(json!({"name": "new"})));
+    assert_eq!(applied.code, 201, "{}", applied.text());
     // The webhook's settings are still Helm's to change.
     crd["spec"]["conversion"]["webhook"]["conversionReviewVersions"] = json!(["v1", "v1beta1"]);
     admin.apply(&format!("{CRD}?fieldManager=helm&dryRun=All"), &crd).ok();
