@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
-    cluster::{Cluster, Resource, several_at_once},
+    cluster::{Cluster, ResourcePath, several_at_once},
     crd::Crd,
     door, exemption,
     failure::{Failure, Result, unless},
@@ -71,7 +71,7 @@ impl Cleanup<'_> {
 }
 
 /// A copy that has changed since it was listed stays, for the next round to look at.
-async fn remove(cluster: &Cluster, resource: &Resource, copy: &Value) -> Result<()> {
+async fn remove(cluster: &Cluster, resource: &ResourcePath, copy: &Value) -> Result<()> {
     let path = resource.path_of(copy);
     let mut version = copy["metadata"]["resourceVersion"].clone();
     if !json::items(&copy["metadata"]["finalizers"]).is_empty() {

@@ -36,13 +36,13 @@ pub(super) struct Cluster {
 
 /// A resource in one version.
 #[derive(Clone, Debug)]
-pub(super) struct Resource {
+pub(super) struct ResourcePath {
     /// `/apis/GROUP/VERSION`, or `/api/v1`.
     pub prefix: String,
     pub plural: String,
 }
 
-impl Resource {
+impl ResourcePath {
     /// The path of its objects in all namespaces.
     pub(super) fn all(&self) -> String {
         format!("{}/{}", self.prefix, self.plural)

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    cluster::{Cluster, Resource},
+    cluster::{Cluster, ResourcePath},
     door,
     failure::{Failure, Result},
     json::{self, items, text},
@@ -94,9 +94,9 @@ impl Crd {
         format!("{}/{version}", text(&self.spec()["group"]))
     }
 
-    pub(super) fn resource(&self, version: &str) -> Resource {
+    pub(super) fn resource(&self, version: &str) -> ResourcePath {
         let plural = text(&self.spec()["names"]["plural"]).into();
-        Resource { prefix: format!("/apis/{}", self.api_version(version)), plural }
+        ResourcePath { prefix: format!("/apis/{}", self.api_version(version)), plural }
     }
 
     pub(super) fn definition(&self) -> Result<Definition> {

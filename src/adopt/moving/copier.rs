@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     adopt::{
         Group, cleanup,
-        cluster::Resource,
+        cluster::ResourcePath,
         crd::Crd,
         door,
         failure::{Failure, Result},
@@ -156,7 +156,7 @@ impl<'a> Copier<'a> {
         self.reached(revision).await
     }
 
-    fn resource(&self) -> Resource {
+    fn resource(&self) -> ResourcePath {
         self.crd.resource(self.version)
     }
 

@@ -12,7 +12,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::adopt::{
-    cluster::{Cluster, Pages, Resource, escape, several_at_once},
+    cluster::{Cluster, Pages, ResourcePath, escape, several_at_once},
     crd::Crd,
     door, exemption,
     failure::{Failure, Result, unless},
@@ -122,7 +122,7 @@ async fn next(pages: &mut Pages, reading: &mut DefaultHasher) -> Result<Option<V
 /// Gives the old uid and the new.
 async fn create(
     cluster: &Cluster,
-    resource: &Resource,
+    resource: &ResourcePath,
     api_version: &str,
     mut object: Value,
 ) -> Result<(Box<str>, Box<str>)> {
@@ -153,7 +153,7 @@ async fn create(
 }
 
 /// Restores what a create cannot set.
-async fn complete(cluster: &Cluster, resource: &Resource, new_uids: &NewUids, mut object: Value) -> Result<()> {
+async fn complete(cluster: &Cluster, resource: &ResourcePath, new_uids: &NewUids, mut object: Value) -> Result<()> {
     let path = resource.path_of(&object);
     let managed_fields = new_uids.managed_fields(&object);
     if new_uids.reconnect(&mut object) {

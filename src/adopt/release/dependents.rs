@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::copy::NewUids;
 use crate::adopt::{
-    cluster::{Cluster, Resource, several_at_once},
+    cluster::{Cluster, ResourcePath, several_at_once},
     failure::{Failure, Result, unless},
     json::{self, items, text},
 };
@@ -95,7 +95,7 @@ fn path(group: &str) -> String {
 }
 
 /// Every resource outside `group` whose objects the garbage collector could delete, each in one version.
-pub(super) async fn resources(cluster: &Cluster, group: &str) -> Result<Vec<Resource>> {
+pub(super) async fn resources(cluster: &Cluster, group: &str) -> Result<Vec<ResourcePath>> {
     let groups = cluster.get("/apis").await?;
     let mut versions = vec![("", "/api/v1".to_owned())];
     for other in items(&groups["groups"]).iter().filter(|other| other["name"] != group) {
@@ -114,7 +114,7 @@ pub(super) async fn resources(cluster: &Cluster, group: &str) -> Result<Vec<Reso
             let has = |verb: &str| items(&resource["verbs"]).iter().any(|other| other == verb);
             let is_collected = ["list", "watch", "delete", "patch"].into_iter().all(has);
             if is_collected && !plural.contains('/') && seen.insert((other, plural.clone())) {
-                found.push(Resource { prefix: prefix.clone(), plural });
+                found.push(ResourcePath { prefix: prefix.clone(), plural });
             }
         }
     }
@@ -137,7 +137,7 @@ async fn edit_everything(cluster: &Cluster, group: &str, change: &(dyn Fn(&mut V
 
 async fn edit(
     cluster: &Cluster,
-    resource: &Resource,
+    resource: &ResourcePath,
     mut object: Value,
     change: &(dyn Fn(&mut Value) + Sync),
 ) -> Result<bool> {

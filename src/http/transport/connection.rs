@@ -70,7 +70,7 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
                     });
                 }
                 Err(error) => {
-                    // Usually there are no file descriptors left, which trying again at once would not mend.
+                    // Usually there are no file descriptors left, which trying again at once would not help.
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(Duration::from_millis(100)).await;
                 }
