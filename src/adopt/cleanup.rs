@@ -1,6 +1,6 @@
 //! Removes a CRD's copies from etcd, through the [door].
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -36,6 +36,14 @@ pub(super) enum Cleaned {
 
 pub(super) fn is_discarded(object: &Value) -> bool {
     json::annotation(object, DISCARDED).is_some()
+}
+
+/// Whatever etcd has of the CRDs whose objects are in the store. The caller finishes as after [`Cleanup::run`].
+pub(super) async fn remove_all(cluster: &Cluster, group: &str, crds: &[Arc<Crd>]) -> Result<()> {
+    for crd in crds.iter().filter(|crd| crd.is_adopted()) {
+        Cleanup { group, crd, until: u64::MAX, except: &BTreeSet::new() }.run(cluster).await?;
+    }
+    Ok(())
 }
 
 impl Cleanup<'_> {

@@ -72,9 +72,9 @@ impl Crd {
         self.spec()["conversion"]["strategy"] == "Webhook"
     }
 
-    /// Whether etcd may hold objects in a version other than today's storage version.
-    pub(super) fn has_older_objects(&self) -> bool {
-        items(&self.json["status"]["storedVersions"]).len() > 1
+    /// Whether etcd may hold objects that only the webhook can bring into today's storage version.
+    pub(super) fn needs_conversion(&self) -> bool {
+        self.has_conversion_webhook() && items(&self.json["status"]["storedVersions"]).len() > 1
     }
 
     pub(super) fn storage_version(&self) -> &str {
@@ -104,6 +104,7 @@ impl Crd {
     }
 
     /// Its names and versions without their schemas, for a CRD that has no [`definition`](Self::definition).
+    /// It prunes nothing, since `release` reads the objects through it.
     pub(super) fn outline(&self) -> Result<Definition> {
         let mut crd = self.json.clone();
         let versions = items(&self.spec()["versions"]).iter().map(|version| {
@@ -111,7 +112,7 @@ impl Crd {
                 "name": version["name"],
                 "served": version["served"],
                 "storage": version["storage"],
-                "schema": {"openAPIV3Schema": {"type": "object"}},
+                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
             })
         });
         crd["spec"]["versions"] = versions.collect();

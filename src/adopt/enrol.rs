@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{
     Group,
     cluster::several_at_once,
-    crd::Crd,
+    crd::{Crd, FINALIZER},
     failure::{Failure, Result},
     json, objects,
     record::{Entry, Lock, Phase, Record},
@@ -24,10 +24,13 @@ pub(super) fn check_database(group: &Group, record: &Record, crds: &[Arc<Crd>], 
     let served: Vec<_> = crds.iter().flat_map(|crd| crd.served()).collect();
     routes.check(&served, &group.claim(record))?;
     let is_served = |crd: &Crd| record.resources.get(crd.name()).is_some_and(|entry| entry.phase != Phase::Copying);
-    if crds.iter().any(|crd| crd.is_adopted() && !is_served(crd)) {
-        return Err(wrong_database(&group.name));
-    }
-    Ok(())
+    let is_elsewhere = |crd: &&Arc<Crd>| crd.is_adopted() && !is_served(crd) && !record.deleted.contains(crd.name());
+    let Some(crd) = crds.iter().find(is_elsewhere) else { return Ok(()) };
+    Err(Failure::fatal(format!(
+        "{}; but if {} was only copied from another cluster, remove its finalizer {FINALIZER}",
+        wrong_database(&group.name),
+        crd.name()
+    )))
 }
 
 /// Gives each new CRD an entry, and drops those of CRDs that are gone.
@@ -85,7 +88,11 @@ async fn forget(group: &Group, lock: &Lock, name: &str, entry: &Entry) -> Result
         objects::discard(&store).await?;
     }
     if objects::is_empty(&store).await? {
-        lock.update(|record| drop(record.resources.remove(name))).await
+        let delete = |record: &mut Record| {
+            record.resources.remove(name);
+            record.deleted.insert(name.into());
+        };
+        lock.update(delete).await
     } else if entry.phase != Phase::Done {
         let done = Entry { phase: Phase::Done, ..entry.clone() };
         lock.update(|record| drop(record.resources.insert(name.into(), done.clone()))).await
@@ -96,7 +103,9 @@ async fn forget(group: &Group, lock: &Lock, name: &str, entry: &Entry) -> Result
 
 async fn first_phase(group: &Group, crd: &Crd, routes: &Routes, is_settled: bool) -> Result<Phase> {
     let local = routes.local_version(crd);
-    if objects::is_empty(&group.storage.raw(crd.name())).await? {
+    // Replicas with `--crd` may still be writing to the store.
+    let is_served_by_flag = local.is_none() && routes.adopted().is_empty() && !crd.needs_conversion();
+    if !is_served_by_flag && objects::is_empty(&group.storage.raw(crd.name())).await? {
         let was_never_in_etcd = is_settled && local.is_none() && crd.is_unchanged();
         return Ok(if was_never_in_etcd { Phase::Done } else { Phase::Copying });
     }

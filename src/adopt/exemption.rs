@@ -37,11 +37,11 @@ pub(super) async fn grant(cluster: &Cluster, group: &str) -> Result<()> {
         }
         Ok(())
     };
-    let mut changed = false;
+    let mut changed = Vec::new();
     for (path, mut configuration) in to_change(cluster, &exempt).await? {
         let names_the_group = hooks(&mut configuration).into_iter().any(|hook| is_for(hook, &[group]));
         match unless(404, cluster.edit(&path, &exempt).await) {
-            Ok(_) => changed = true,
+            Ok(_) => changed.push(path),
             // A managed cluster protects its own webhooks, which match everything and know nothing of the group.
             Err(failure) if !names_the_group && matches!(failure.code(), Some(400 | 403 | 422)) => {
                 tracing::debug!("{failure}");
@@ -54,10 +54,16 @@ pub(super) async fn grant(cluster: &Cluster, group: &str) -> Result<()> {
             }
         }
     }
-    if changed {
-        tokio::time::sleep(TAKES_EFFECT).await;
+    if changed.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    tokio::time::sleep(TAKES_EFFECT).await;
+    match to_change(cluster, &exempt).await?.into_iter().find(|(path, _)| changed.contains(path)) {
+        Some((path, _)) => Err(Failure::new(format!(
+            "something undoes our change to {path}, which would then see the move; pause whatever manages it"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Leaves every configuration as it was.

@@ -40,10 +40,12 @@ pub(super) struct Gate {
 }
 
 impl Gate {
+    fn check_fault(&self) -> Result<()> {
+        self.fault.clone().map_or(Ok(()), |fault| Err(Error::unavailable(fault)))
+    }
+
     async fn pass(&self) -> Result<()> {
-        if let Some(fault) = &self.fault {
-            return Err(Error::unavailable(fault.clone()));
-        }
+        self.check_fault()?;
         let is_open = |record: &Record| record.entry(&self.crd).is_some_and(|entry| entry.is_open);
         let mut record = self.record.clone();
         let decided = record.wait_for(|record| record.standing != Standing::Adopted || is_open(record));
@@ -66,6 +68,8 @@ impl Gate {
     /// The answer also tells `release` whether this replica has heard of it.
     fn pass_release_reader(&self) -> Result<()> {
         match self.standing() {
+            // An outline cannot convert, and would pass off an older version's fields as the storage version's.
+            Standing::Frozen if self.crd.has_conversion_webhook() => self.check_fault(),
             Standing::Frozen => Ok(()),
             Standing::Adopted => Err(Error::conflict("the server has not stopped serving yet")),
             Standing::Released => Err(Error::expired("the group has been released")),

@@ -10,12 +10,12 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Group,
-    cleanup::{Cleaned, Cleanup},
+    cleanup::{self, Cleaned, Cleanup},
     crd::Crd,
     door, enrol, exemption,
     failure::Result,
     guard,
-    moving::{Drains, switch},
+    moving::{Drains, check_switch, switch},
     objects, probe,
     record::{Entry, Lock, Phase, Record, Standing},
     routes::{self, Claim, Release, Routes},
@@ -100,14 +100,16 @@ impl Mover {
         let claim = Claim { may_redirect: self.is_starting, ..group.claim(&record) };
         self.route(group, lock, &crds, &routes, &claim).await?;
         self.is_starting = false;
+        let switched = self.switch_new_crds(group, lock, &crds, &claim).await?;
         keep_guard(group, &lock.read().await?).await;
-        let is_deleting = delete_with_crds(group, &lock.read().await?, &crds).await?;
+        let is_deleting = delete_with_crds(group, lock, &crds).await?;
 
         let draining = in_phase(&lock.read().await?, &crds, Phase::Draining);
         if !draining.is_empty() {
             self.drains.run(group, lock, &draining).await?;
         }
         let is_clean = clean(group, lock, &crds).await?;
+        switched?;
         if is_deleting || !is_clean {
             return Ok(SOON);
         }
@@ -128,6 +130,14 @@ impl Mover {
             (Standing::Adopted, _) => return Ok(true),
             (Standing::Frozen, Some(_)) => return Ok(false),
             (Standing::Frozen, None) => {
+                // It was stopped by hand. Its copies would come back as objects, after these had been deleted.
+                if crds.iter().any(|crd| crd.has_door) {
+                    cleanup::remove_all(&group.cluster, &group.name, crds).await?;
+                    exemption::revoke(&group.cluster, &group.name).await?;
+                    for crd in crds {
+                        door::close(&group.cluster, crd).await?;
+                    }
+                }
                 tracing::info!("{}: the release was given up; serving again", group.name);
                 lock.update(|record| record.standing = Standing::Adopted).await?;
                 return Ok(true);
@@ -139,6 +149,7 @@ impl Mover {
                 }
                 let start_over = |record: &mut Record| {
                     record.resources.clear();
+                    record.deleted.clear();
                     record.standing = Standing::Adopted;
                 };
                 return lock.update(start_over).await.map(|()| true);
@@ -166,7 +177,6 @@ impl Mover {
         claim: &Claim<'_>,
     ) -> Result<()> {
         let record = lock.read().await?;
-        let copying = in_phase(&record, crds, Phase::Copying);
         let mut versions = BTreeSet::new();
         for crd in crds {
             versions.extend(crd.served());
@@ -177,7 +187,9 @@ impl Mover {
             }
         }
         for &version in &versions {
-            let waits_for_copy = routes.is_local(version) && copying.iter().any(|crd| crd.served().contains(&version));
+            let mut phases = crds.iter().filter(|crd| crd.served().contains(&version)).map(|crd| record.phase(crd));
+            // If one CRD of the version has left etcd, the others get 503 until they have, since etcd would show it empty.
+            let waits_for_copy = routes.is_local(version) && phases.all(|phase| phase == Some(Phase::Copying));
             if !waits_for_copy {
                 claim.take(&group.cluster, version).await?;
             }
@@ -189,12 +201,29 @@ impl Mover {
                 routes::give_up(&group.cluster, &group.name, version).await?;
             }
         }
-        if !copying.is_empty() {
-            switch(group, lock, &copying, routes, claim).await?;
-            copying.iter().for_each(|crd| self.drains.switched(crd));
-            enrol::open(group, lock, crds).await?;
-        }
         Ok(())
+    }
+
+    /// The inner failure is of a switch that could not begin, which must not hold up the CRDs that have been moved.
+    async fn switch_new_crds(
+        &mut self,
+        group: &Group,
+        lock: &Lock,
+        crds: &[Arc<Crd>],
+        claim: &Claim<'_>,
+    ) -> Result<Result<()>> {
+        let record = lock.read().await?;
+        let copying = in_phase(&record, crds, Phase::Copying);
+        if copying.is_empty() {
+            return Ok(Ok(()));
+        }
+        let routes = Routes::read(&group.cluster, &group.name).await?;
+        if let Err(failure) = check_switch(group, &record, &copying, &routes).await {
+            return if failure.is_fatal { Err(failure) } else { Ok(Err(failure)) };
+        }
+        switch(group, lock, &copying, &routes, claim).await?;
+        copying.iter().for_each(|crd| self.drains.switched(crd));
+        enrol::open(group, lock, crds).await.map(Ok)
     }
 }
 
@@ -214,11 +243,14 @@ async fn keep_guard(group: &Group, record: &Record) {
 }
 
 /// Deletes the objects of CRDs that are being deleted. Whether any are left, held by their finalizers.
-async fn delete_with_crds(group: &Group, record: &Record, crds: &[Arc<Crd>]) -> Result<bool> {
+async fn delete_with_crds(group: &Group, lock: &Lock, crds: &[Arc<Crd>]) -> Result<bool> {
+    let record = lock.read().await?;
     let mut any_left = false;
     for crd in crds {
-        if !crd.is_terminating() || record.entry(crd).is_none() {
-            continue;
+        let Some(entry) = record.entry(crd).filter(|_| crd.is_terminating()) else { continue };
+        // Kubernetes waits for the finalizers of the copies in etcd too, which no operator can reach.
+        if entry.phase != Phase::Copying && (entry.phase != Phase::Done || !entry.conflicts.is_empty()) {
+            lock.update_entry(crd, Entry::discard_copies).await?;
         }
         let store = group.storage.raw(crd.name());
         objects::delete_all(&store).await?;
@@ -252,7 +284,7 @@ async fn clean(group: &Group, lock: &Lock, crds: &[Arc<Crd>]) -> Result<bool> {
         lock.update_entry(crd, |entry| entry.phase = Phase::Done).await?;
         tracing::info!("{} has been adopted", crd.name());
     }
-    // Left by a release that was stopped by hand, or put back with an old copy of the CRD.
+    // Put back with an old copy of the CRD.
     for crd in in_phase(&record, crds, Phase::Done) {
         if crd.has_door {
             exemption::revoke(&group.cluster, &group.name).await?;

@@ -37,6 +37,9 @@ pub(super) struct Record {
     pub standing: Standing,
     /// By the CRD's name.
     pub resources: BTreeMap<String, Entry>,
+    /// The CRDs that went with all their objects. A saved copy of one may come back, our finalizer and all.
+    #[serde(default)]
+    pub deleted: BTreeSet<String>,
     /// The replica that is at work, if any.
     holder: Option<String>,
     renewals: u64,
@@ -85,6 +88,13 @@ pub(super) enum Phase {
 impl Entry {
     pub(super) fn new(crd: &Crd, phase: Phase) -> Self {
         Self { uid: crd.uid().into(), phase, is_open: false, copied_until: 0, opened_at: 0, conflicts: BTreeSet::new() }
+    }
+
+    /// Has every copy in etcd removed, whatever has been written to it.
+    pub(super) fn discard_copies(&mut self) {
+        self.phase = Phase::Cleaning;
+        self.copied_until = u64::MAX;
+        self.conflicts.clear();
     }
 
     /// Goes back to looking for writes in etcd, since clients could reach it again.

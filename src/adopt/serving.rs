@@ -38,6 +38,8 @@ pub(super) struct Serving {
     /// By the CRD's name.
     served: BTreeMap<String, (Arc<Crd>, Arc<Entry>)>,
     standing: Standing,
+    /// How many of the CRDs had our finalizer when they were last read.
+    marked: usize,
 }
 
 impl Serving {
@@ -46,7 +48,7 @@ impl Serving {
         let probes = probes.map_err(|error| Failure::new(error.to_string()))?.into_entry();
         let probes = Arc::new(Entry { in_open_api: false, ..probes });
         let standing = record.borrow().standing;
-        Ok(Self { group, catalogue, record, probes, served: BTreeMap::new(), standing })
+        Ok(Self { group, catalogue, record, probes, served: BTreeMap::new(), standing, marked: 0 })
     }
 
     /// Serves `crds` from now on. Whether that is a change.
@@ -90,7 +92,13 @@ impl Serving {
     }
 
     async fn refresh(&mut self, signals: &Signals) -> Result<()> {
-        if !self.publish(self.group.crds().await?).await? {
+        let crds = self.group.crds().await?;
+        let marked = crds.iter().filter(|crd| crd.is_adopted()).count();
+        // `kubectl replace` drops it, and until it is back a deletion would leave the objects behind.
+        if marked < std::mem::replace(&mut self.marked, marked) {
+            signals.interrupt();
+        }
+        if !self.publish(crds).await? {
             signals.wake();
             return Ok(());
         }

@@ -5,4 +5,4 @@ mod drain;
 mod switch;
 
 pub(super) use drain::Drains;
-pub(super) use switch::switch;
+pub(super) use switch::{check_switch, switch};

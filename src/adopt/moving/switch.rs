@@ -24,7 +24,7 @@ use crate::adopt::{
     door,
     failure::{Failure, Result},
     probe,
-    record::{Lock, Phase, Record},
+    record::{Entry, Lock, Phase, Record},
     routes::{Claim, Routes},
 };
 
@@ -36,6 +36,38 @@ const QUIET: Duration = Duration::from_secs(1);
 /// A watch that has had nothing for this long is dead, since kube-apiserver drains a CRD for two minutes at most.
 const DEAD_WATCH: Duration = Duration::from_secs(130);
 
+/// Fails if a [`switch`] of `crds` could not be finished. It changes nothing.
+pub(in crate::adopt) async fn check_switch(
+    group: &Group,
+    record: &Record,
+    crds: &[&Crd],
+    routes: &Routes,
+) -> Result<()> {
+    for &crd in crds {
+        let Some(entry) = record.entry(crd) else { continue };
+        if way_to_etcd(crd, entry, routes) != door::VERSION {
+            crd.definition()?;
+            door::try_out(&group.cluster, crd).await?;
+        } else if entry.copied_until == 0 && crd.needs_conversion() {
+            return Err(Failure::new(format!(
+                "etcd may hold objects of {} in several versions, and no served version leads there to convert \
+                 them; serve one that the group does not have yet",
+                crd.name()
+            )));
+        }
+    }
+    if routes.adopted().is_empty() && crds.iter().any(|crd| routes.local_version(crd).is_some()) {
+        probe::check(group).await?;
+    }
+    Ok(())
+}
+
+/// The version through which to copy. Once copies have been made, one that may lack fields must not replace them.
+fn way_to_etcd<'a>(crd: &'a Crd, entry: &Entry, routes: &Routes) -> &'a str {
+    let is_whole = |version: &&str| entry.copied_until == 0 || crd.served().first() == Some(version);
+    routes.local_version(crd).filter(is_whole).unwrap_or(door::VERSION)
+}
+
 /// Takes `crds` from [`Phase::Copying`] to [`Phase::Draining`].
 pub(in crate::adopt) async fn switch(
     group: &Group,
@@ -46,28 +78,12 @@ pub(in crate::adopt) async fn switch(
 ) -> Result<()> {
     let record = lock.read().await?;
     let mut live = Vec::new();
-    // No version of these leads to etcd any more, as after a crash in the middle of a switch.
+    // Only the door leads to these, as after a crash in the middle of a switch.
     let mut unsure = Vec::new();
     for &crd in crds {
         let Some(entry) = record.entry(crd) else { continue };
-        match routes.local_version(crd) {
-            Some(version) => live.push(Copier::new(group, lock, crd, entry, version)),
-            None if entry.copied_until == 0 && crd.has_conversion_webhook() && crd.has_older_objects() => {
-                return Err(Failure::new(format!(
-                    "etcd may hold objects of {} in several versions, and no served version leads there to convert \
-                     them; serve one that the group does not have yet",
-                    crd.name()
-                )));
-            }
-            None => unsure.push(Copier::new(group, lock, crd, entry, door::VERSION)),
-        }
-    }
-    if !live.is_empty() && routes.adopted().is_empty() {
-        probe::check(group).await?;
-    }
-    for copier in &live {
-        copier.crd.definition()?;
-        door::try_out(&group.cluster, copier.crd).await?;
+        let copier = Copier::new(group, lock, crd, entry, way_to_etcd(crd, entry, routes));
+        if copier.uses_door() { unsure.push(copier) } else { live.push(copier) }
     }
     let watches = catch_up(&mut live).await?;
     lock.update(|record| save(record, &live, Phase::Copying)).await?;

@@ -11,6 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
+use super::dependents::Anchor;
 use crate::adopt::{
     cluster::{Cluster, Pages, ResourcePath, escape, several_at_once},
     crd::Crd,
@@ -61,7 +62,7 @@ pub(super) fn in_store(crd: &Crd) -> Option<String> {
 }
 
 /// Leaves the doors open, and the [exemption] granted.
-pub(super) async fn to_etcd(cluster: &Cluster, group: &str, crds: &[Arc<Crd>]) -> Result<NewUids> {
+pub(super) async fn to_etcd(cluster: &Cluster, group: &str, crds: &[Arc<Crd>], anchor: &Anchor) -> Result<NewUids> {
     for crd in crds {
         door::keep_open(cluster, crd).await?;
     }
@@ -92,7 +93,8 @@ pub(super) async fn to_etcd(cluster: &Cluster, group: &str, crds: &[Arc<Crd>]) -
         let mut progress = Progress::new(crd.name(), "given their owners and managers");
         while let Some(objects) = next(&mut pages, &mut second_reading).await? {
             exemption::grant(cluster, group).await?;
-            let writes = objects.into_iter().map(|object| complete(cluster, &resource, &new_uids, object)).collect();
+            let complete = |object| complete(cluster, &resource, &new_uids, anchor, object);
+            let writes = objects.into_iter().map(complete).collect();
             progress.advance(several_at_once(writes).await?.len());
         }
         progress.finish();
@@ -153,10 +155,17 @@ async fn create(
 }
 
 /// Restores what a create cannot set.
-async fn complete(cluster: &Cluster, resource: &ResourcePath, new_uids: &NewUids, mut object: Value) -> Result<()> {
+async fn complete(
+    cluster: &Cluster,
+    resource: &ResourcePath,
+    new_uids: &NewUids,
+    anchor: &Anchor,
+    mut object: Value,
+) -> Result<()> {
     let path = resource.path_of(&object);
     let managed_fields = new_uids.managed_fields(&object);
     if new_uids.reconnect(&mut object) {
+        anchor.attach(&mut object);
         cluster.merge(&path, &json!({"metadata": {"ownerReferences": object["metadata"]["ownerReferences"]}})).await?;
     }
     // A write of its own, since whoever changes a field comes to own it.

@@ -54,17 +54,15 @@ impl Anchor {
         }
     }
 
-    /// Gives every dependent the new uids, and this anchor.
+    /// Gives every dependent outside the group the new uids, and this anchor.
     pub(super) async fn reconnect(&self, cluster: &Cluster, new_uids: &NewUids) -> Result<()> {
-        let anchor = json!({"apiVersion": RBAC, "kind": "ClusterRole", "name": name(&self.group), "uid": self.uid});
         let reconnect = |object: &mut Value| {
             if new_uids.reconnect(object) {
-                self.detach(object);
-                json::push(&mut object["metadata"]["ownerReferences"], anchor.clone());
+                self.attach(object);
             }
         };
         for _ in 0..MAX_ROUNDS {
-            let changed = edit_everything(cluster, &self.group, &reconnect).await?;
+            let changed = edit_everything(cluster, Some(&self.group), "", &reconnect).await?;
             if changed == 0 {
                 break;
             }
@@ -77,13 +75,36 @@ impl Anchor {
     pub(super) async fn lift(self, cluster: &Cluster, backoff: Duration) -> Result<()> {
         tracing::info!("{}: back in etcd; waiting {backoff:.0?} for its operators to list again", self.group);
         tokio::time::sleep(backoff).await;
-        edit_everything(cluster, &self.group, &|object| self.detach(object)).await?;
+        edit_everything(cluster, None, "", &|object| self.detach(object)).await?;
+        self.delete(cluster).await
+    }
+
+    pub(super) async fn delete(self, cluster: &Cluster) -> Result<()> {
         cluster.delete(&path(&self.group), None).await
+    }
+
+    pub(super) fn attach(&self, object: &mut Value) {
+        self.detach(object);
+        let anchor = json!({"apiVersion": RBAC, "kind": "ClusterRole", "name": name(&self.group), "uid": self.uid});
+        json::push(&mut object["metadata"]["ownerReferences"], anchor);
     }
 
     fn detach(&self, object: &mut Value) {
         json::retain(&mut object["metadata"], "ownerReferences", |reference| reference["uid"] != self.uid);
     }
+}
+
+/// Fails if a dependent could not be found or edited, which later would leave no way on and no way back.
+pub(super) async fn try_out(cluster: &Cluster, group: &str) -> Result<()> {
+    let anchor = Anchor { group: group.into(), uid: uuid::Uuid::new_v4().to_string(), is_committed: false };
+    let is_in_group = |owner: &Value| text(&owner["apiVersion"]).split_once('/').is_some_and(|(its, _)| its == group);
+    let attach = |object: &mut Value| {
+        if items(&object["metadata"]["ownerReferences"]).iter().any(is_in_group) {
+            anchor.attach(object);
+        }
+    };
+    let tried = edit_everything(cluster, Some(group), "?dryRun=All", &attach).await;
+    tried.map(drop).map_err(|failure| Failure::new(format!("its dependents cannot be given new owners: {failure}")))
 }
 
 fn name(group: &str) -> String {
@@ -94,11 +115,11 @@ fn path(group: &str) -> String {
     format!("/apis/{RBAC}/clusterroles/{}", name(group))
 }
 
-/// Every resource outside `group` whose objects the garbage collector could delete, each in one version.
-pub(super) async fn resources(cluster: &Cluster, group: &str) -> Result<Vec<ResourcePath>> {
+/// Every resource whose objects the garbage collector could delete, each in one version.
+async fn resources(cluster: &Cluster, except_group: Option<&str>) -> Result<Vec<ResourcePath>> {
     let groups = cluster.get("/apis").await?;
     let mut versions = vec![("", "/api/v1".to_owned())];
-    for other in items(&groups["groups"]).iter().filter(|other| other["name"] != group) {
+    for other in items(&groups["groups"]).iter().filter(|other| other["name"].as_str() != except_group) {
         for version in items(&other["versions"]) {
             versions.push((text(&other["name"]), format!("/apis/{}", text(&version["groupVersion"]))));
         }
@@ -122,13 +143,19 @@ pub(super) async fn resources(cluster: &Cluster, group: &str) -> Result<Vec<Reso
 }
 
 /// Lets `change` edit the ownerReferences of every object in the cluster, and counts those that it changed.
-async fn edit_everything(cluster: &Cluster, group: &str, change: &(dyn Fn(&mut Value) + Sync)) -> Result<usize> {
+async fn edit_everything(
+    cluster: &Cluster,
+    except_group: Option<&str>,
+    query: &str,
+    change: &(dyn Fn(&mut Value) + Sync),
+) -> Result<usize> {
     let mut changed = 0;
-    for resource in resources(cluster, group).await? {
+    for resource in resources(cluster, except_group).await? {
         let mut pages = cluster.metadata_pages(resource.all());
         // A resource may go at any time.
         while let Some(Some(page)) = unless(404, pages.next().await)? {
-            let edits = page.objects.into_iter().map(|object| edit(cluster, &resource, object, change)).collect();
+            let edits =
+                page.objects.into_iter().map(|object| edit(cluster, &resource, query, object, change)).collect();
             changed += several_at_once(edits).await?.into_iter().filter(|edited| *edited).count();
         }
     }
@@ -138,6 +165,7 @@ async fn edit_everything(cluster: &Cluster, group: &str, change: &(dyn Fn(&mut V
 async fn edit(
     cluster: &Cluster,
     resource: &ResourcePath,
+    query: &str,
     mut object: Value,
     change: &(dyn Fn(&mut Value) + Sync),
 ) -> Result<bool> {
@@ -151,7 +179,8 @@ async fn edit(
             return Ok(false);
         }
         let metadata = json!({"resourceVersion": object["metadata"]["resourceVersion"], "ownerReferences": references});
-        if unless(409, unless(404, cluster.merge(&path, &json!({"metadata": metadata})).await))?.is_some() {
+        let patched = cluster.merge(&format!("{path}{query}"), &json!({"metadata": metadata})).await;
+        if unless(409, unless(404, patched))?.is_some() {
             return Ok(true);
         }
         let Some(newer) = cluster.find(&path).await? else { return Ok(false) };

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::{copy::NewUids, dependents::Anchor};
 use super::{
-    cleanup::Cleanup,
+    cleanup,
     cluster::Cluster,
     crd::{Crd, CrdReader},
     door, exemption,
@@ -79,22 +79,24 @@ impl Releasing<'_> {
     /// Ends with etcd as the truth, and the server knowing it.
     async fn move_objects(&self, routes: &Routes) -> Result<Anchor> {
         let stage = routes.release().unwrap_or(Release::Copying);
-        let mut new_uids = NewUids::default();
         if stage == Release::Copying {
             self.check(routes).await?;
+        }
+        let anchor = Anchor::make(&self.cluster, self.group).await?;
+        let mut new_uids = NewUids::default();
+        if stage == Release::Copying {
             if routes.release().is_none() {
                 self.announce(routes, Some(Release::Copying)).await?;
             }
-            match self.copy().await {
+            match self.copy(stage, &anchor).await {
                 Ok(copied) => new_uids = copied,
-                Err(failure) => return Err(self.give_up(routes, failure).await),
+                Err(failure) => return Err(self.give_up(routes, anchor, failure).await),
             }
         }
         let reconnected = async {
             if stage == Release::Reconnecting {
-                new_uids = self.copy().await?;
+                new_uids = self.copy(stage, &anchor).await?;
             }
-            let anchor = Anchor::make(&self.cluster, self.group).await?;
             if stage != Release::Done {
                 self.announce(routes, Some(Release::Reconnecting)).await?;
                 anchor.reconnect(&self.cluster, &new_uids).await?;
@@ -111,38 +113,44 @@ impl Releasing<'_> {
     async fn check(&self, routes: &Routes) -> Result<()> {
         for crd in self.crds().await? {
             let name = crd.name();
-            let storage_is_served = crd.served().contains(&crd.storage_version());
             if crd.is_terminating() {
                 return Err(Failure::new(format!("{name} is being deleted; wait until it is gone")));
             }
-            if !storage_is_served && (crd.has_conversion_webhook() || crd.served().is_empty()) {
+            if crd.has_conversion_webhook() {
+                crd.definition().map_err(|why| Failure::new(format!("correct {name} first, to convert it: {why}")))?;
+            }
+            // Any other version may lack fields.
+            if !crd.served().contains(&crd.storage_version()) {
                 return Err(Failure::new(format!("{name} does not serve its storage version; serve it for the move")));
             }
             if let Some(version) = routes.local_version(&crd) {
                 return Err(Failure::new(format!("{version} of {name} is not adopted yet; see the server's log")));
             }
         }
-        dependents::resources(&self.cluster, self.group).await.map(drop)
+        dependents::try_out(&self.cluster, self.group).await
     }
 
-    async fn copy(&self) -> Result<NewUids> {
+    async fn copy(&self, stage: Release, anchor: &Anchor) -> Result<NewUids> {
         self.wait_for_server(None).await?;
         sleep(REPLICAS_STOP).await;
-        copy::to_etcd(&self.cluster, self.group, &self.crds().await?).await
+        let crds = self.crds().await?;
+        // What etcd has from earlier may have been deleted since. No dependent has its uid yet.
+        if stage == Release::Copying {
+            cleanup::remove_all(&self.cluster, self.group, &crds).await?;
+        }
+        copy::to_etcd(&self.cluster, self.group, &crds, anchor).await
     }
 
     /// Undoes the copying, and has the server serve again. Gives the failure to report.
-    async fn give_up(&self, routes: &Routes, cause: Failure) -> Failure {
+    async fn give_up(&self, routes: &Routes, anchor: Anchor, cause: Failure) -> Failure {
         let undo = async {
             // Otherwise the doors are the server's, which is still adopting.
             if self.ask_server().await?.is_ok() {
-                for crd in self.crds().await?.iter().filter(|crd| crd.has_door) {
-                    let everything = Cleanup { group: self.group, crd, until: u64::MAX, except: &BTreeSet::new() };
-                    everything.run(&self.cluster).await?;
-                }
+                cleanup::remove_all(&self.cluster, self.group, &self.crds().await?).await?;
                 self.close_doors().await?;
             }
-            self.announce(routes, None).await
+            self.announce(routes, None).await?;
+            anchor.delete(&self.cluster).await
         };
         match undo.await {
             Ok(()) => Failure::new(format!("{cause}; the group stays adopted")),

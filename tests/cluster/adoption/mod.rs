@@ -4,5 +4,6 @@ mod beside_a_crd;
 mod converted;
 mod in_use;
 mod mistakes;
+mod second_thoughts;
 mod shop;
 mod writers;
