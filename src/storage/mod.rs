@@ -15,7 +15,7 @@ mod postgres;
 mod raw;
 mod settings;
 #[cfg(feature = "sqlite")]
-mod sqlite;
+pub(crate) mod sqlite;
 #[cfg(test)]
 mod tests;
 mod version;

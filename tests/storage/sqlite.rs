@@ -44,6 +44,19 @@ fn a_file_in_format_1_is_read_with_its_history() {
 }
 
 #[test]
+fn an_export_leaves_a_file_in_format_1() {
+    let path = scratch().write("store.db", FORMAT_1);
+    assert_exports_format_1(&store_at(&path));
+    assert!(fs::read(path).unwrap() == FORMAT_1);
+}
+
+pub(crate) fn assert_exports_format_1(store: &str) {
+    let notes = import::exported(store);
+    assert_eq!(notes.as_array().unwrap().len(), 1);
+    assert_eq!((&notes[0]["metadata"]["name"], &notes[0]["spec"]), (&json!("kept"), &json!({"text": "second"})));
+}
+
+#[test]
 fn a_migration_that_is_killed_midway_changes_nothing() {
     const COPIES: u64 = 20_000;
     let path = scratch().write("store.db", FORMAT_1);

@@ -9,8 +9,8 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags};
 
-/// "kdlg", in the file's header.
-const APPLICATION_ID: i64 = 0x6b64_6c67;
+use crate::storage::sqlite::{APPLICATION_ID, Lock, beside};
+
 /// Long enough for a server to recover its log after a crash.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 
@@ -45,7 +45,11 @@ pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
 pub(super) fn restore(store: &Path, backup: &Path) -> io::Result<Option<PathBuf>> {
     let store = fs::canonicalize(store).or_else(|_| std::path::absolute(store))?;
     let folder = store.parent().unwrap_or(&store);
-    let _lock = lock(&store)?;
+    // No server runs or starts meanwhile.
+    let lock = Lock::take(&store).map_err(io::Error::other)?;
+    if store.exists() {
+        keep_owner(&store, lock.file())?;
+    }
     let draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder)?;
     copy(backup, draft.path())?;
 
@@ -68,31 +72,12 @@ pub(super) fn restore(store: &Path, backup: &Path) -> io::Result<Option<PathBuf>
     Ok(was_there.then_some(kept))
 }
 
-/// Takes the lock that a server holds, so that none runs or starts meanwhile.
-fn lock(store: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let file = options.write(true).create(true).truncate(false).open(beside(store, "-lock"))?;
-    file.try_lock().map_err(|_| io::Error::other("another process is using it: stop the server first"))?;
-    if store.exists() {
-        keep_owner(store, &file)?;
-    }
-    Ok(file)
-}
-
 fn open(path: &Path) -> io::Result<Connection> {
     // SQLite gives some relative names a meaning of their own.
     let connection = Connection::open_with_flags(fs::canonicalize(path)?, OpenFlags::SQLITE_OPEN_READ_ONLY);
     let connection = connection.map_err(io::Error::other)?;
     connection.busy_timeout(LOCK_WAIT).map_err(io::Error::other)?;
     Ok(connection)
-}
-
-fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
 }
 
 /// So that a server can still open a store which root has restored.

@@ -40,7 +40,7 @@ use self::{
     queue::{Inbox, Queue},
 };
 use super::{
-    backend::{Backend, Disk},
+    backend::{Backend, Disk, Memory},
     cache::Cache,
     change::Write,
     version::StorageVersion,
@@ -76,21 +76,30 @@ struct Entrance {
     waiters: mpsc::Sender<Waiter>,
 }
 
+pub(super) enum Opened {
+    Database(Box<dyn Database>),
+    /// It is in an older format and is only to be read, so all of it has been loaded into the cache.
+    Loaded,
+}
+
 /// Starts the storage's thread, and there `connect`s to the database.
 pub(super) async fn open(
     cache: Arc<Cache>,
-    connect: impl Future<Output = Result<Box<dyn Database>, Failure>> + Send + 'static,
+    connect: impl Future<Output = Result<Opened, Failure>> + Send + 'static,
 ) -> Result<Box<dyn Backend>, String> {
     let (queue, mut inbox) = queue::channel();
     let (waiters, waiting) = mpsc::channel(WAITERS);
     let (report, opened) = oneshot::channel();
+    let loaded = Memory::new(cache.clone());
     let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime.block_on(async {
             match Engine::open(cache, connect).await {
                 Ok(engine) => {
                     // If nobody hears this, the queue has been dropped too, and the engine ends at once.
                     let _ = report.send(Ok(engine.clone()));
-                    engine.run(&mut inbox, waiting).await;
+                    if let Some(engine) = engine {
+                        engine.run(&mut inbox, waiting).await;
+                    }
                 }
                 Err(failure) => drop(report.send(Err(failure.to_string()))),
             }
@@ -99,17 +108,18 @@ pub(super) async fn open(
     };
     let thread = std::thread::Builder::new().name("storage".into()).stack_size(STACK_BYTES);
     thread.spawn(run).map_err(|error| error.to_string())?;
-    let engine = opened.await.map_err(|_| "its thread ended")??;
+    let Some(engine) = opened.await.map_err(|_| "its thread ended")?? else { return Ok(Box::new(loaded)) };
     Ok(Box::new(Arc::new(Entrance { engine, queue, waiters })))
 }
 
 impl Engine {
     async fn open(
         cache: Arc<Cache>,
-        connect: impl Future<Output = Result<Box<dyn Database>, Failure>>,
-    ) -> Result<Arc<Self>, Failure> {
+        connect: impl Future<Output = Result<Opened, Failure>>,
+    ) -> Result<Option<Arc<Self>>, Failure> {
+        let Opened::Database(database) = connect.await? else { return Ok(None) };
         let engine = Arc::new(Self {
-            database: connect.await?,
+            database,
             cache,
             mark: tokio::sync::Mutex::default(),
             index: ArcSwap::default(),
@@ -124,7 +134,7 @@ impl Engine {
         };
         match started.await {
             // Another replica has leapt meanwhile, which is followed in due course.
-            Ok(()) | Err(Failure::Compacted { .. }) => Ok(engine),
+            Ok(()) | Err(Failure::Compacted { .. }) => Ok(Some(engine)),
             Err(failure) => {
                 engine.database.close();
                 Err(failure)

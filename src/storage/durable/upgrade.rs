@@ -8,11 +8,17 @@ use super::{
     index::Index,
     row::{crc32, parse},
 };
-use crate::storage::change::{Change, FIRST_REVISION, at_revision};
+use crate::storage::{
+    cache::Cache,
+    change::{Change, FIRST_REVISION, at_revision},
+};
 
 /// How many rows to convert at a time, and about how many bytes.
 pub(in crate::storage) const UPGRADE_ROWS: i64 = 1024;
 pub(in crate::storage) const UPGRADE_BYTES: i64 = 4 << 20;
+
+pub(in crate::storage) const MIGRATING: &str =
+    "migrating the database from format 1 to format 2; if this is cut short, nothing has changed";
 
 pub(in crate::storage) struct OldRow {
     pub revision: i64,
@@ -37,7 +43,6 @@ impl Upgrade {
     pub(in crate::storage) fn new(compacted: i64) -> Result<Self, Failure> {
         let compacted = u64::try_from(compacted).ok().filter(|compacted| *compacted >= FIRST_REVISION);
         let compacted = compacted.ok_or_else(|| Failure::Damaged("its compacted revision is not valid".into()))?;
-        tracing::info!("migrating the database from format 1 to format 2; if this is cut short, nothing has changed");
         Ok(Self { compacted, reached: FIRST_REVISION })
     }
 
@@ -49,8 +54,17 @@ impl Upgrade {
     /// The same changes, at the same revisions, to append to the new tables.
     pub(in crate::storage) fn convert(&mut self, rows: Vec<OldRow>) -> Result<Commit, Failure> {
         let known = self.reached;
-        let changes = rows.into_iter().map(|row| self.change_of(row)).collect::<Result<Vec<_>, _>>()?;
-        Index::default().commit(known, &changes, HashMap::default())
+        Index::default().commit(known, &self.changes_of(rows)?, HashMap::default())
+    }
+
+    /// For a reader, which must leave the database to the older release. That held it all in memory too.
+    pub(in crate::storage) fn load(&mut self, rows: Vec<OldRow>, cache: &Cache) -> Result<(), Failure> {
+        cache.apply(self.changes_of(rows)?);
+        Ok(())
+    }
+
+    fn changes_of(&mut self, rows: Vec<OldRow>) -> Result<Vec<Change>, Failure> {
+        rows.into_iter().map(|row| self.change_of(row)).collect()
     }
 
     /// Checks that no row was missing at the end. Format 1 never compacted its newest change.

@@ -9,10 +9,13 @@ use super::{
     connection::{Connection, timed},
     writes,
 };
-use crate::storage::durable::{
-    Failure,
-    database::{FORMAT, check_format, new_history_after},
-    upgrade::{OldRow, UPGRADE_BYTES, UPGRADE_ROWS, Upgrade},
+use crate::storage::{
+    cache::Cache,
+    durable::{
+        Failure,
+        database::{FORMAT, check_format, new_history_after},
+        upgrade::{MIGRATING, OldRow, UPGRADE_BYTES, UPGRADE_ROWS, Upgrade},
+    },
 };
 
 /// Another replica's migration takes as long as it takes.
@@ -31,16 +34,42 @@ const SET_FORMAT_1_ASIDE: &str = "
     DROP TABLE IF EXISTS kube_delegate_conformed, kube_delegate_conformed_resources;
     DROP FUNCTION IF EXISTS kube_delegate_append;
 ";
-const FORMAT_1_ROWS: &str = "
-    SELECT revision, resource, key, previous, checksum, object, replaced FROM (
-        SELECT *, sum(coalesce(octet_length(object), 0) + coalesce(octet_length(replaced), 0))
-            OVER (ORDER BY revision ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
-        FROM (
-            SELECT *, (SELECT object FROM kube_delegate_format_1 WHERE revision = change.previous) AS replaced
-            FROM kube_delegate_format_1 AS change WHERE revision > $1 ORDER BY revision LIMIT $2
-        ) AS found
-    ) AS change
-    WHERE coalesce(before, 0) < $3 ORDER BY revision";
+
+/// A query of the next rows in a table of format 1.
+macro_rules! format_1_rows {
+    ($table:literal) => {
+        concat!(
+            "SELECT revision, resource, key, previous, checksum, object, replaced FROM (
+                SELECT *, sum(coalesce(octet_length(object), 0) + coalesce(octet_length(replaced), 0))
+                    OVER (ORDER BY revision ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
+                FROM (
+                    SELECT *, (SELECT object FROM ",
+            $table,
+            " WHERE revision = change.previous) AS replaced FROM ",
+            $table,
+            " AS change WHERE revision > $1 ORDER BY revision LIMIT $2
+                ) AS found
+            ) AS change
+            WHERE coalesce(before, 0) < $3 ORDER BY revision"
+        )
+    };
+}
+
+/// Reads a database in format 1 into `cache`, while its replicas go on. False if it is in another format.
+pub(super) async fn load_if_format_1(target: &Target, cache: &Cache) -> Result<bool, Failure> {
+    let connection = &Connection::open(target, None).await?;
+    connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+    if format_of(connection).await? != 1 {
+        return Ok(false);
+    }
+    let state = connection.query_one(FORMAT_1_STATE, &[]).await?;
+    let head = state.try_get(0)?;
+    let mut upgrade = Upgrade::new(state.try_get(1)?)?;
+    while let Some(rows) = next_rows(connection, format_1_rows!("kube_delegate_changes"), &upgrade, head).await? {
+        upgrade.load(rows, cache)?;
+    }
+    Ok(true)
+}
 
 pub(super) async fn migrate(target: &Target) -> Result<(), Failure> {
     let attempt = || async { try_migrate(&Connection::open(target, None).await?).await };
@@ -82,6 +111,7 @@ async fn create(connection: &Connection) -> Result<(), Failure> {
 }
 
 async fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
+    tracing::info!("{MIGRATING}");
     connection.run(LOCK_FORMAT_1).await?;
     let state = connection.query_one(FORMAT_1_STATE, &[]).await?;
     let head: i64 = state.try_get(0)?;
@@ -91,24 +121,33 @@ async fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
     let mut upgrade = Upgrade::new(compacted)?;
     connection.run(SET_FORMAT_1_ASIDE).await?;
     create(connection).await?;
-    loop {
-        let rows = connection.query(FORMAT_1_ROWS, &[&upgrade.reached(), &UPGRADE_ROWS, &UPGRADE_BYTES]).await?;
-        if rows.is_empty() {
-            break;
-        }
-        let commit = upgrade.convert(rows.iter().map(old_row).collect::<Result<_, _>>()?)?;
-        let appended = writes::append(connection, &commit, "").await?;
+    while let Some(rows) = next_rows(connection, format_1_rows!("kube_delegate_format_1"), &upgrade, head).await? {
+        let appended = writes::append(connection, &upgrade.convert(rows)?, "").await?;
         appended.ok_or_else(|| Failure::Damaged("its rows are out of order".into()))?;
-    }
-    upgrade.finish()?;
-    if upgrade.reached() != head {
-        return Err(Failure::Damaged(format!("its head is at revision {head}, and its last change is not")));
     }
     connection.query("UPDATE kube_delegate_compaction SET compacted = $1, swept = $1", &[&compacted]).await?;
     if is_restored {
         writes::leap(connection, new_history_after(head as u64)).await?;
     }
     connection.run("DROP TABLE kube_delegate_format_1").await
+}
+
+/// `None` once `upgrade` has taken them all, up to `head`.
+async fn next_rows(
+    connection: &Connection,
+    query: &'static str,
+    upgrade: &Upgrade,
+    head: i64,
+) -> Result<Option<Vec<OldRow>>, Failure> {
+    let rows = connection.query(query, &[&upgrade.reached(), &UPGRADE_ROWS, &UPGRADE_BYTES]).await?;
+    if !rows.is_empty() {
+        return Ok(Some(rows.iter().map(old_row).collect::<Result<_, _>>()?));
+    }
+    upgrade.finish()?;
+    if upgrade.reached() != head {
+        return Err(Failure::Damaged(format!("its head is at revision {head}, and its last change is not")));
+    }
+    Ok(None)
 }
 
 fn old_row(row: &tokio_postgres::Row) -> Result<OldRow, tokio_postgres::Error> {

@@ -25,7 +25,7 @@ use super::{
     cache::Cache,
     change::Key,
     durable::{
-        self, Failure,
+        self, Failure, Opened,
         conformed::Conformed,
         database::{Answer, Appended, Commit, Database, Entry, Head, IndexedField, Scan, Select, Summary},
         row::Row,
@@ -40,13 +40,16 @@ struct Postgres {
 }
 
 pub(super) async fn open(target: Target, cache: Arc<Cache>) -> Result<Box<dyn Backend>, String> {
-    let connect = async move {
-        migration::migrate(&target).await?;
-        let pool = Arc::new(Pool::new(target));
-        Ok(Box::new(Postgres { pool, compactor: Compactor::default(), runtime: Handle::current() })
-            as Box<dyn Database>)
-    };
-    durable::open(cache, connect).await
+    durable::open(cache.clone(), connect(target, cache)).await
+}
+
+async fn connect(target: Target, cache: Arc<Cache>) -> Result<Opened, Failure> {
+    if cache.settings().is_read_only && Box::pin(migration::load_if_format_1(&target, &cache)).await? {
+        return Ok(Opened::Loaded);
+    }
+    migration::migrate(&target).await?;
+    let pool = Arc::new(Pool::new(target));
+    Ok(Opened::Database(Box::new(Postgres { pool, compactor: Compactor::default(), runtime: Handle::current() })))
 }
 
 /// Does `$work` on one of the pool's connections.

@@ -1,4 +1,4 @@
-//! Opening the SQLite file: the checks that it passes before anything is written to it, and its migration.
+//! Opening the SQLite file: the checks that it passes before anything is written to it.
 
 use std::{
     fs, io,
@@ -10,16 +10,16 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
 
 use super::{
     lock::{IN_USE, Lock, beside, private},
+    migration::migrate,
     reads, writes,
 };
 use crate::storage::durable::{
     Failure,
     database::{FORMAT, check_format, new_history_after},
-    upgrade::{OldRow, UPGRADE_BYTES, UPGRADE_ROWS, Upgrade},
 };
 
 /// "kdlg", in the file's header. Its `user_version` holds the format.
-const APPLICATION_ID: i64 = 0x6b64_6c67;
+pub(crate) const APPLICATION_ID: i64 = 0x6b64_6c67;
 const FOREIGN: &str =
     "it is not a kube-delegate database, or its header is damaged: give another path, or restore a backup";
 
@@ -63,11 +63,12 @@ pub(super) fn resolve(path: &Path) -> Result<PathBuf, Failure> {
 
 /// Locks the file, checks it, and brings it to the current format. If it was restored, it starts a new history.
 pub(super) fn open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
-    try_open_to_write(path).map_err(|failure| match failure {
-        // An older release locks the database itself.
-        Failure::Locked => Failure::Other(IN_USE.into()),
-        failure => failure,
-    })
+    try_open_to_write(path).map_err(explain_lock)
+}
+
+/// An older release locks the database itself.
+pub(super) fn explain_lock(failure: Failure) -> Failure {
+    if matches!(failure, Failure::Locked) { Failure::Other(IN_USE.into()) } else { failure }
 }
 
 fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
@@ -159,59 +160,4 @@ pub(super) fn format_of(connection: &Connection) -> Result<i64, Failure> {
 
 fn uses_log(connection: &Connection) -> rusqlite::Result<bool> {
     connection.query_row("PRAGMA journal_mode", [], |row| Ok(row.get_ref(0)?.as_str()? == "wal"))
-}
-
-fn migrate(connection: &Connection, format: i64) -> Result<(), Failure> {
-    if format == 1 {
-        connection.execute_batch("ALTER TABLE changes RENAME TO format_1")?;
-    }
-    connection.execute_batch(include_str!("schema.sql"))?;
-    if format == 1 {
-        copy_format_1(connection)?;
-    }
-    connection.pragma_update(None, "application_id", APPLICATION_ID)?;
-    Ok(connection.pragma_update(None, "user_version", FORMAT)?)
-}
-
-fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
-    let compacted: i64 = connection.query_row("SELECT compacted FROM state", [], |row| row.get(0))?;
-    let mut upgrade = Upgrade::new(compacted)?;
-    loop {
-        let rows = old_rows(connection, upgrade.reached())?;
-        if rows.is_empty() {
-            break;
-        }
-        let appended = writes::append(connection, &upgrade.convert(rows)?)?;
-        appended.ok_or_else(|| Failure::Damaged("its rows are out of order".into()))?;
-    }
-    upgrade.finish()?;
-    connection.execute("UPDATE head SET compacted = ?1, swept = ?1", [compacted])?;
-    Ok(connection.execute_batch("DROP TABLE format_1; DROP TABLE state")?)
-}
-
-fn old_rows(connection: &Connection, after: i64) -> rusqlite::Result<Vec<OldRow>> {
-    let mut select = connection.prepare(
-        "SELECT revision, resource, key, previous, checksum, object,
-            (SELECT object FROM format_1 WHERE revision = change.previous)
-        FROM format_1 AS change WHERE revision > ? ORDER BY revision LIMIT ?",
-    )?;
-    let mut found = select.query([after, UPGRADE_ROWS])?;
-    let mut rows = Vec::new();
-    let mut bytes = 0;
-    while bytes < UPGRADE_BYTES
-        && let Some(row) = found.next()?
-    {
-        let row = OldRow {
-            revision: row.get(0)?,
-            resource: row.get(1)?,
-            key: row.get(2)?,
-            previous: row.get(3)?,
-            checksum: row.get(4)?,
-            object: row.get(5)?,
-            replaced: row.get(6)?,
-        };
-        bytes += row.object.iter().chain(&row.replaced).map(Vec::len).sum::<usize>() as i64;
-        rows.push(row);
-    }
-    Ok(rows)
 }

@@ -22,7 +22,7 @@ const WAIT: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_m
 /// Every note has this length, so that it covers the last, and needs no more room on the disk.
 const NOTE_BYTES: usize = 128;
 
-pub(in crate::storage) struct Lock {
+pub(crate) struct Lock {
     file: File,
     /// Tells this file from a copy of it.
     identity: String,
@@ -30,7 +30,7 @@ pub(in crate::storage) struct Lock {
 
 impl Lock {
     /// For the database at `path`, which has no links in it.
-    pub(in crate::storage) fn take(path: &Path) -> Result<Self, String> {
+    pub(crate) fn take(path: &Path) -> Result<Self, String> {
         let path = beside(path, "-lock");
         let unusable = |error: io::Error| format!("cannot use {}: {error}", path.display());
         let file = private().read(true).create(true).truncate(false).open(&path).map_err(unusable)?;
@@ -40,6 +40,10 @@ impl Lock {
             Err(TryLockError::WouldBlock) => Err(IN_USE.into()),
             Err(TryLockError::Error(error)) => Err(unusable(error)),
         }
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.file
     }
 
     /// The last commit that was noted in this very file.
@@ -71,7 +75,7 @@ fn identity(file: &fs::Metadata) -> String {
 }
 
 /// The name of a file that belongs to the database at `path`.
-pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()

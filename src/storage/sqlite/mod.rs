@@ -2,6 +2,7 @@
 
 mod file;
 mod lock;
+mod migration;
 mod readers;
 mod reads;
 mod writes;
@@ -17,17 +18,19 @@ use futures::future::{BoxFuture, pending};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use self::{lock::Lock, readers::Readers};
+use self::readers::Readers;
+pub(crate) use self::{
+    file::APPLICATION_ID,
+    lock::{Lock, beside},
+};
 use super::{
     backend::Backend,
     cache::Cache,
     change::Key,
     durable::{
-        self, Failure,
+        self, Failure, Opened,
         conformed::Conformed,
-        database::{
-            Answer, Appended, Commit, Database, Entry, FORMAT, Head, IndexedField, Mark, Scan, Select, Summary,
-        },
+        database::{Answer, Appended, Commit, Database, Entry, Head, IndexedField, Mark, Scan, Select, Summary},
         row::Row,
     },
 };
@@ -51,13 +54,20 @@ struct Writer {
 }
 
 pub(super) async fn open(path: PathBuf, cache: Arc<Cache>) -> Result<Box<dyn Backend>, String> {
-    let is_read_only = cache.settings().is_read_only;
-    let connect = async move {
-        let path = file::resolve(&path)?;
-        let sqlite = if is_read_only { Sqlite::pinned(path)? } else { Sqlite::writable(path)? };
-        Ok(Box::new(sqlite) as Box<dyn Database>)
-    };
-    durable::open(cache, connect).await
+    durable::open(cache.clone(), async move { connect(file::resolve(&path)?, &cache) }).await
+}
+
+fn connect(path: PathBuf, cache: &Cache) -> Result<Opened, Failure> {
+    if !cache.settings().is_read_only {
+        return Ok(Opened::Database(Box::new(Sqlite::writable(path)?)));
+    }
+    let format = file::open_to_read(&path).and_then(|connection| file::format_of(&connection));
+    match format.map_err(file::explain_lock)? {
+        0 => drop(file::open_to_write(&path)?),
+        1 => return migration::load_format_1(&file::open_to_read(&path)?, cache).map(|()| Opened::Loaded),
+        _ => {}
+    }
+    Ok(Opened::Database(Box::new(Sqlite::pinned(path)?)))
 }
 
 impl Sqlite {
@@ -69,9 +79,6 @@ impl Sqlite {
 
     /// Shows the file as it is now, for good, whatever a server goes on to write.
     fn pinned(path: PathBuf) -> Result<Self, Failure> {
-        if file::format_of(&file::open_to_read(&path)?)? < FORMAT {
-            file::open_to_write(&path)?;
-        }
         let connection = file::open_to_read(&path)?;
         connection.execute_batch("BEGIN")?;
         Ok(Self { path, readers: Readers::start(vec![connection])?, writer: Mutex::new(None) })

@@ -32,6 +32,14 @@ fn format_1_is_migrated_with_its_history_and_its_replicas_can_write_no_more() {
 
 #[test]
 #[ignore = "needs PostgreSQL; use tests/run"]
+fn an_export_leaves_format_1_to_its_replicas() {
+    let url = database_of(FORMAT_1);
+    crate::sqlite::assert_exports_format_1(&url);
+    assert_eq!(Postgres::shared().sql(&url, "SELECT format FROM kube_delegate_head"), "1");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
 fn a_migration_that_is_killed_midway_changes_nothing() {
     let postgres = Postgres::shared();
     let url = database_of(FORMAT_1);
