@@ -11,6 +11,8 @@ use crate::{
 
 const KINDS: [Kind; 5] = [Kind::Native, Kind::Sqlite, Kind::Postgres, Kind::Typed, Kind::TypedShared];
 const WATCHERS: usize = 200;
+/// The aggregator shares its HTTP/2 connections among watches.
+const WATCHERS_PER_CONNECTION: usize = 100;
 const EVENTS: usize = 100;
 
 pub(crate) fn run() {
@@ -43,14 +45,15 @@ fn measure(kind: Kind) -> Vec<(&'static str, f64)> {
     ]
 }
 
-/// Each watcher has a connection of its own, and each event is read by all before the next is made.
+/// Each event is read by all before the next is made.
 fn delivery(target: &Target) -> f64 {
     let patch = |total| {
         target.client.patch(&format!("{}/order-0", order::path("small")), &json!({"spec": {"total": total}})).ok()
     };
     let start = patch(EVENTS)["metadata"]["resourceVersion"].take();
     let path = format!("{}?watch=true&resourceVersion={}", order::path("small"), start.as_str().unwrap());
-    let mut watches: Vec<_> = (0..WATCHERS).map(|_| target.client.http1().watch(&path)).collect();
+    let connections: Vec<_> = (0..WATCHERS / WATCHERS_PER_CONNECTION).map(|_| target.client.reconnected()).collect();
+    let mut watches: Vec<_> = connections.iter().cycle().take(WATCHERS).map(|client| client.watch(&path)).collect();
     let before = target.cpu();
     for total in 0..EVENTS {
         patch(total);

@@ -15,7 +15,7 @@ mod typed_store;
 
 use std::sync::Arc;
 
-use kube_delegate::{Definition, Delegate, Server, ServerError};
+use kube_delegate::{Delegate, Server, ServerError};
 
 use self::{order::Order, typed_store::Orders};
 
@@ -32,9 +32,7 @@ fn main() -> Result<(), ServerError> {
     if arguments.first().is_some_and(|command| command == "serve") {
         let server = Server::builder();
         let server = match server.flags()? {
-            Flags { shared: true } => {
-                server.resource(Delegate::with_definition(Definition::of::<Order>()?, Orders::<Arc<Order>>::new()))
-            }
+            Flags { shared: true } => server.resource(Delegate::shared(Orders::<Arc<Order>>::new())),
             Flags { shared: false } => server.resource(Delegate::new(Orders::<Order>::new())),
         };
         return tokio::runtime::Runtime::new().expect("a runtime").block_on(server.run());

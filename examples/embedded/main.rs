@@ -35,7 +35,7 @@ enum Command {
     /// Add the trigger that announces changes to the table
     Migrate,
     #[command(flatten)]
-    Server(kube_delegate::Command),
+    Server(kube_delegate::ServerCommand),
 }
 
 #[tokio::main]

@@ -2,13 +2,13 @@
 
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{Resource, ResourceExt};
-use kube_delegate::{Arguments, Attributes, Error, Result};
+use kube_delegate::{Attributes, Error, LookupOptions, Result};
 use serde_json::{Value, json};
 
 use crate::readings::{Readings, now, reading};
 
 /// `namespaces/NAMESPACE/pods/NAME/METRIC`, where the name `*` stands for the Pods that the selector selects.
-pub(crate) fn custom(pods: &Readings<Pod>, request: &Attributes, arguments: &Arguments) -> Result<Vec<Value>> {
+pub(crate) fn custom(pods: &Readings<Pod>, request: &Attributes, arguments: &LookupOptions) -> Result<Vec<Value>> {
     let metric = request.subresource();
     if request.resource() != "pods" || !pods.names().contains(metric) {
         return Err(Error::not_found());
@@ -33,7 +33,7 @@ pub(crate) fn custom(pods: &Readings<Pod>, request: &Attributes, arguments: &Arg
 pub(crate) fn external(
     services: &Readings<Service>,
     request: &Attributes,
-    arguments: &Arguments,
+    arguments: &LookupOptions,
 ) -> Result<Vec<Value>> {
     let metric = request.resource();
     if !request.name().is_empty() || !services.names().contains(metric) {
@@ -53,6 +53,6 @@ pub(crate) fn external(
 }
 
 /// Nothing filters a Lookup's answer, so keeping to the namespace is up to us.
-fn is_selected<K: Resource>(object: &K, request: &Attributes, arguments: &Arguments) -> bool {
+fn is_selected<K: Resource>(object: &K, request: &Attributes, arguments: &LookupOptions) -> bool {
     object.namespace().as_deref() == Some(request.namespace()) && arguments.label_selector().matches(object.labels())
 }

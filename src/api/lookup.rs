@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fmt,
-    panic::{AssertUnwindSafe, catch_unwind},
+    panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind},
     sync::Arc,
 };
 
@@ -18,21 +18,21 @@ pub(crate) const ANY_NAME: &str = "*";
 /// The query of a request to a [`Lookup`](crate::Lookup). The path is in [`Context::request`](crate::Context::request).
 ///
 /// ```
-/// use kube_delegate::Arguments;
+/// use kube_delegate::LookupOptions;
 ///
-/// let arguments = Arguments::parse("labelSelector=app%3Dweb&metricLabelSelector=verb%3DGET")?;
+/// let arguments = LookupOptions::parse("labelSelector=app%3Dweb&metricLabelSelector=verb%3DGET")?;
 /// assert_eq!(arguments.label_selector().to_string(), "app=web");
 /// assert_eq!(arguments.get("metricLabelSelector"), Some("verb=GET"));
 /// # Ok::<(), kube_delegate::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Arguments {
+pub struct LookupOptions {
     parameters: Vec<(String, String)>,
     label_selector: LabelSelector,
     field_selector: FieldSelector,
 }
 
-impl Arguments {
+impl LookupOptions {
     /// Reads a query string, to test a Lookup's function. A malformed selector is a bad request.
     pub fn parse(query: &str) -> Result<Self> {
         let parameters = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
@@ -102,6 +102,10 @@ impl LookupNames {
         names
     }
 }
+
+/// Its panics are caught, so a [`Definition`](crate::Definition) can stay unwind safe.
+impl UnwindSafe for LookupNames {}
+impl RefUnwindSafe for LookupNames {}
 
 impl fmt::Debug for LookupNames {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

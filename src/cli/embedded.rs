@@ -10,6 +10,7 @@ use crate::{ServerBuilder, ServerError};
 ///
 /// Flatten it into the program's top-level commands, since the Deployment that `manifests` prints runs `serve`.
 /// The program's own flags reach that Deployment only if they are `global`, and given to `manifests` after `--`.
+/// Declare those before the commands, so that a flag of the server's with the same name can make way.
 ///
 /// ```no_run
 /// use kube_delegate::{Server, ServerError, clap::{self, Parser}};
@@ -19,7 +20,7 @@ use crate::{ServerBuilder, ServerError};
 ///     /// Create the tables
 ///     Migrate,
 ///     #[command(flatten)]
-///     Server(kube_delegate::Command),
+///     Server(kube_delegate::ServerCommand),
 /// }
 ///
 /// #[tokio::main]
@@ -31,20 +32,22 @@ use crate::{ServerBuilder, ServerError};
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Command(ArgMatches);
+pub struct ServerCommand(ArgMatches);
 
 impl ServerBuilder {
-    /// As [`run`](Self::run), for a [`Command`] that the program's own parser has read.
-    pub async fn run_command(self, command: Command) -> Result<(), ServerError> {
+    /// As [`run`](Self::run), for a [`ServerCommand`] that the program's own parser has read.
+    pub async fn run_command(self, command: ServerCommand) -> Result<(), ServerError> {
         self.run_matches(command.0).await
     }
 }
 
-impl Subcommand for Command {
+impl Subcommand for ServerCommand {
     fn augment_subcommands(command: clap::Command) -> clap::Command {
         // Built apart, so that nothing but the commands is added to the program's.
         let ours = super::Command::augment_subcommands(clap::Command::default());
-        command.subcommands(ours.get_subcommands().cloned())
+        let global = command.get_arguments().filter(|flag| flag.is_global_set()).cloned();
+        let own = clap::Command::default().args(global);
+        command.subcommands(ours.get_subcommands().map(|ours| super::make_way(ours.clone(), &own)))
     }
 
     fn augment_subcommands_for_update(command: clap::Command) -> clap::Command {
@@ -56,7 +59,7 @@ impl Subcommand for Command {
     }
 }
 
-impl FromArgMatches for Command {
+impl FromArgMatches for ServerCommand {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         super::Command::from_arg_matches(matches)?;
         Ok(Self(matches.clone()))
@@ -69,8 +72,8 @@ impl FromArgMatches for Command {
 }
 
 /// Shows no flag, since one may hold a password.
-impl fmt::Debug for Command {
+impl fmt::Debug for ServerCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Command").field(&self.0.subcommand_name().unwrap_or_default()).finish()
+        f.debug_tuple("ServerCommand").field(&self.0.subcommand_name().unwrap_or_default()).finish()
     }
 }

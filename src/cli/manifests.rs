@@ -52,7 +52,9 @@ impl ManifestsCommand {
         let mut serve_args = repeated_flags(server, matches.subcommand().map_or(matches, |(_, matches)| matches));
         // The kubelet takes $$ for $, and $(NAME) for a variable.
         for arg in serve_args.iter_mut().filter(|arg| arg.contains("$$") || arg.contains("$(")) {
-            *arg = arg.replace('$', "$$");
+            if !arg.split_once('=').is_some_and(|(_, value)| secret_flags::is_reference(value)) {
+                *arg = arg.replace('$', "$$");
+            }
         }
         serve_args.extend_from_slice(&self.options.serve_flags);
         let withheld = secret_flags::withhold(&mut serve_args, &known, &self.options);

@@ -223,6 +223,37 @@ mod tests {
         }
     }
 
+    /// A released program may have a flag of any other name.
+    #[test]
+    fn a_flag_that_the_first_release_lacked_makes_way() {
+        const RELEASED: &str = "authentication-kubeconfig authentication-skip-lookup \
+            authentication-token-webhook-cache-ttl authentication-tolerate-lookup-failure \
+            authorization-always-allow-paths authorization-kubeconfig \
+            authorization-webhook-cache-authorized-ttl authorization-webhook-cache-unauthorized-ttl \
+            bind-address ca-bundle-file cert-dir cert-manager client-ca-file crd dir \
+            disable-admission-plugins dry-run enable-admission-plugins from-file image kubeconfig \
+            leader-elect leader-elect-lease-duration leader-elect-renew-deadline \
+            leader-elect-resource-name leader-elect-resource-namespace leader-elect-retry-period \
+            lenient logging-format max-connections max-mutating-requests-inflight \
+            max-requests-inflight max-watches min-request-timeout name namespace output overwrite \
+            prune readiness-timeout register replicas request-timeout requestheader-allowed-names \
+            requestheader-client-ca-file requestheader-extra-headers-prefix \
+            requestheader-group-headers requestheader-uid-headers requestheader-username-headers \
+            secure-port service-name service-namespace service-port shutdown-delay-duration \
+            storage-class store store-secret tls-cert-file tls-min-version tls-private-key-file \
+            to-file token-default-ttl token-max-ttl tokens v volume-size";
+        let ours = Cli::command();
+        let names = ours.get_subcommands().flat_map(clap::Command::get_arguments).filter_map(clap::Arg::get_long);
+        let new: Vec<_> = names.filter(|name| !RELEASED.split(' ').any(|released| released == *name)).collect();
+        assert!(new.contains(&"adopt"));
+        let own = clap::Command::default().args(new.iter().map(|name| clap::Arg::new("own").long(name.to_string())));
+        for command in ours.get_subcommands() {
+            for flag in make_way(command.clone(), &own).get_arguments().filter_map(clap::Arg::get_long) {
+                assert!(!new.contains(&flag), "--{flag} needs an id that `make_way` knows");
+            }
+        }
+    }
+
     /// `UPDATE_DOCS=1 cargo test --lib cli` writes the page anew.
     #[test]
     fn the_manual_lists_every_flag_as_help_does() {

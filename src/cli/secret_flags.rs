@@ -16,6 +16,10 @@ static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("({words}|{short_words}|{keys})$")).expect("the pattern is valid")
 });
 
+/// By Kubernetes' custom, these name a Secret.
+static NAMES_A_SECRET: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\b(tls|pull|ca|cert|certificate)-secret$").expect("the pattern is valid"));
+
 /// A URL with a password, a connection string or query with one, an Authorization header, or a key in PEM.
 static SECRET_VALUE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?is)://[^/:@]*:.+@|(password|pwd|secret|token|api_?key)\s*=|\bbearer \S|PRIVATE KEY-----";
@@ -79,13 +83,20 @@ fn is_named(arg: &Arg, name: &str) -> bool {
         || arg.get_all_aliases().is_some_and(|aliases| aliases.contains(&name))
 }
 
+/// Whether the value is one `$(NAME)`, for the kubelet to fill in.
+pub(super) fn is_reference(value: &str) -> bool {
+    value.strip_prefix("$(").and_then(|rest| rest.strip_suffix(')')).is_some_and(|name| !name.contains(['$', ')']))
+}
+
 fn is_secret(flag: &str, arg: Option<&Arg>, value: &str, options: &ManifestOptions) -> bool {
     let is_among = |names: &[String]| names.iter().any(|name| name.trim_start_matches('-') == flag);
-    let is_reference = value.starts_with("$(") && value.ends_with(')');
-    if is_among(&options.plain_flags) || is_reference {
+    if is_among(&options.plain_flags) || is_reference(value) {
         return false;
     }
-    let sounds_secret = |name: &str| SECRET_NAME.is_match(&name.replace(['_', '.'], "-").to_ascii_lowercase());
+    let sounds_secret = |name: &str| {
+        let name = name.replace(['_', '.'], "-").to_ascii_lowercase();
+        SECRET_NAME.is_match(&name) && !NAMES_A_SECRET.is_match(&name)
+    };
     let is_marked = |arg: &Arg| {
         // --store hides its value for the sake of a URL's password, which is found below.
         (arg.is_hide_env_values_set() && flag != "store")
@@ -145,7 +156,7 @@ mod tests {
     #[test]
     fn other_flags_are_left_as_they_are() {
         let line = "--password-file=/a --token-max-ttl 1h --tokens=true --label-key=a --bypass=x --url=https://me@host:1/ \
-                    --no-token -v=3 --pin=$(MINE) --tls-secret=name";
-        assert_eq!(withheld(line, &["--plain-flag=tls-secret"]), line);
+                    --no-token -v=3 --pin=$(MINE) --tls-secret=name --my-secret=name";
+        assert_eq!(withheld(line, &["--plain-flag=my-secret"]), line);
     }
 }

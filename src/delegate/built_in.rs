@@ -7,7 +7,7 @@ use kube::CustomResourceExt;
 
 use super::{
     Delegate,
-    erased::Erased,
+    erased::{Erased, is_typed},
     wrapped::{Handle, Wrapped},
 };
 use crate::{
@@ -44,11 +44,7 @@ impl Storage {
     fn delegate_of<T: Object>(&self, definition: Result<Definition, ServerError>) -> Delegate<T> {
         let delegate = Delegate::around(definition.map(|definition| self.endpoint(definition)), Some(self.clone()));
         // What does not fit `T` is never stored, so that it cannot break those who read it as one.
-        if std::any::TypeId::of::<T>() == std::any::TypeId::of::<Encoded>() {
-            delegate
-        } else {
-            delegate.validate(|_, _, _| std::future::ready(Ok(())))
-        }
+        if is_typed::<T>() { delegate.validate(|_, _, _| std::future::ready(Ok(()))) } else { delegate }
     }
 
     pub(crate) fn endpoint(&self, definition: Definition) -> Endpoint {

@@ -1,8 +1,9 @@
-use std::{any::TypeId, marker::PhantomData};
+use std::{any::TypeId, marker::PhantomData, sync::Arc};
 
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
 
+use super::copies::Copies;
 use crate::{
     api::{
         context::Context,
@@ -17,22 +18,41 @@ use crate::{
     rest::Backend,
 };
 
+type Encoder<T> = Arc<dyn Fn(T) -> Result<Encoded> + Send + Sync>;
+
 /// A Store of `T` as a Store of [`Encoded`]. If `T` is `Encoded` already, nothing is converted.
 pub(super) struct Erased<S, T, TList> {
     store: S,
     has_metadata: bool,
-    types: PhantomData<fn() -> (T, TList)>,
+    encoder: Encoder<T>,
+    /// `None` if the Store's lists share its objects.
+    copies: Option<Copies>,
+    list: PhantomData<fn() -> TList>,
 }
 
 impl<S, T: Object, TList> Erased<S, T, TList> {
     pub(super) fn new(store: S, definition: &Definition) -> Self {
-        Self { store, has_metadata: definition.has_metadata, types: PhantomData }
+        let copies = is_typed::<T>().then(Copies::default);
+        Self { copies, ..Self::sharing(store, definition, Encoded::from_object) }
+    }
+
+    pub(super) fn sharing(
+        store: S,
+        definition: &Definition,
+        encoder: impl Fn(T) -> Result<Encoded> + Send + Sync + 'static,
+    ) -> Self {
+        let has_metadata = definition.has_metadata;
+        Self { store, has_metadata, encoder: Arc::new(encoder), copies: None, list: PhantomData }
+    }
+
+    fn encode_list(&self, list: List<T>) -> List<Encoded> {
+        cast(list).unwrap_or_else(|list| List { meta: list.meta.clone(), ..list.try_map(owned(&self.encoder)) })
     }
 
     /// A kind with no metadata is lent some for its way through the server.
     fn encode(&self, ctx: &Context, object: T) -> Result<Encoded> {
         if self.has_metadata {
-            return Encoded::from_object(object);
+            return (self.encoder)(object);
         }
         let mut object = serde_json::to_value(object).map_err(Error::internal)?;
         if let Value::Object(fields) = &mut object {
@@ -48,10 +68,11 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Backend for Erased<S, T,
     }
 
     fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>> {
-        Box::pin(async {
-            let list = self.store.list(ctx, options).await?.into_list();
-            Ok(cast(list).unwrap_or_else(|list| list.try_map(Encoded::from_object)))
-        })
+        let listing = Box::pin(async { Ok(self.encode_list(self.store.list(ctx, options).await?.into_list())) });
+        match &self.copies {
+            Some(copies) => Box::pin(copies.encode(listing)),
+            None => listing,
+        }
     }
 
     fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
@@ -59,24 +80,33 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Backend for Erased<S, T,
     }
 
     fn update<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
-        Box::pin(async { Encoded::from_object(self.store.update(ctx, from_caller(object)?).await?) })
+        Box::pin(async { (self.encoder)(self.store.update(ctx, from_caller(object)?).await?) })
     }
 
     fn delete<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
-        Box::pin(async { Encoded::from_object(self.store.delete(ctx, object.into_object()?).await?) })
+        Box::pin(async { (self.encoder)(self.store.delete(ctx, object.into_object()?).await?) })
     }
 
     fn watch<'a>(&'a self, ctx: &'a Context, options: &'a WatchOptions) -> BoxFuture<'a, Result<Watch<Encoded>>> {
         Box::pin(async {
             let watch = self.store.watch(ctx, options).await?;
-            Ok(cast(watch).unwrap_or_else(|watch| watch.try_map(Encoded::from_object)))
+            Ok(cast(watch).unwrap_or_else(|watch| watch.try_map(owned(&self.encoder))))
         })
     }
 
     fn round_trip(&self, object: &Encoded) -> Option<Result<Encoded>> {
-        let is_typed = TypeId::of::<T>() != TypeId::of::<Encoded>();
-        is_typed.then(|| Encoded::from_object(from_caller::<T>(object.clone())?))
+        is_typed::<T>().then(|| Encoded::from_object(from_caller::<T>(object.clone())?))
     }
+}
+
+/// For a list or a watch, which outlives the call that made it.
+fn owned<T>(encoder: &Encoder<T>) -> impl Fn(T) -> Result<Encoded> + use<T> {
+    let encoder = encoder.clone();
+    move |object| encoder(object)
+}
+
+pub(super) fn is_typed<T: 'static>() -> bool {
+    TypeId::of::<T>() != TypeId::of::<Encoded>()
 }
 
 pub(crate) fn from_caller<T: Object>(object: Encoded) -> Result<T> {

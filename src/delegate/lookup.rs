@@ -11,7 +11,7 @@ use crate::{
     api::{
         context::Context,
         definition::Definition,
-        lookup::{ANY_NAME, Arguments, LookupName, LookupNames},
+        lookup::{ANY_NAME, LookupName, LookupNames, LookupOptions},
         store::{Store, Verbs},
     },
     base::{
@@ -54,13 +54,13 @@ impl Lookup {
     pub fn new<Item: Serialize + 'static, F>(
         group_version: &str,
         kind: &str,
-        answer: impl FnOnce(Context, Arguments) -> F + Clone + Send + Sync + 'static,
+        answer: impl FnOnce(Context, LookupOptions) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<Vec<Item>>> + Send + 'static,
     {
         let definition = Definition::builder::<Value>(group_version, "lookups", kind).build();
-        let answer = move |ctx: Context, arguments: Arguments| {
+        let answer = move |ctx: Context, arguments: LookupOptions| {
             let answering = answer.clone()(ctx, arguments);
             async move { to_raw_value(&answering.await?).map_err(Error::internal) }.boxed()
         };

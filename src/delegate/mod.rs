@@ -3,9 +3,11 @@
 mod bodies;
 mod built_in;
 mod collection;
+mod copies;
 mod erased;
 mod lookup;
 mod routes;
+mod shared;
 mod views;
 mod wrapped;
 
@@ -117,24 +119,30 @@ pub(crate) struct Dependency {
 }
 
 impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
-    /// Serves a type that derives `CustomResource`.
+    /// Serves a type that derives `CustomResource`. Each read encodes what the Store returns, so for
+    /// objects that are kept in memory, [`shared`](Delegate::shared) is faster.
     pub fn new(store: impl Store<T, TList>) -> Self
     where
         T: CustomResourceExt,
     {
-        Self::over(Definition::of::<T>(), store)
+        Self::over(Definition::of::<T>(), store, Erased::new)
     }
 
     /// Serves any type under `definition`. The Store holds the storage version.
     pub fn with_definition(definition: Definition, store: impl Store<T, TList>) -> Self {
-        Self::over(Ok(definition), store)
+        Self::over(Ok(definition), store, Erased::new)
     }
 
-    fn over<S: Store<T, TList>>(definition: Result<Definition, ServerError>, store: S) -> Self {
-        let verbs = Verbs::of::<T, TList, S>();
+    /// The Store holds `U`, which is `T` or an `Arc` of it.
+    fn over<S: Store<U, UList>, U: Object, UList: IntoList<U>>(
+        definition: Result<Definition, ServerError>,
+        store: S,
+        erase: impl FnOnce(S, &Definition) -> Erased<S, U, UList>,
+    ) -> Self {
+        let verbs = Verbs::of::<U, UList, S>();
         let endpoint = definition.map(|definition| {
             let capabilities = store.capabilities().to_vec();
-            let backend = Box::new(Erased::new(store, &definition));
+            let backend = Box::new(erase(store, &definition));
             let mut endpoint = Endpoint::new(definition, backend, verbs);
             endpoint.capabilities = capabilities;
             endpoint
@@ -205,8 +213,8 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     /// Says that the Store keeps this resource's objects in `storage`. The server then opens and closes
     /// it and counts it in readiness, and `export` and `import` copy the objects.
     ///
-    /// A Store that holds a [`Stored`] or a [`Collection`] needs this only if another task made it. One
-    /// that holds the `Storage` itself always does.
+    /// A Store that holds a [`Stored`] or a [`Collection`] needs this only if another task made it, or
+    /// another Delegate has a clone of it. One that holds the `Storage` itself always does.
     pub fn backed_by(self, storage: &Storage) -> Self {
         self.configure(|it| it.storage = Some(storage.clone()))
     }

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Delegate, Dependency, bodies};
+use super::{Delegate, Dependency, bodies, erased::Erased};
 use crate::{
     api::{
         context::Context,
@@ -103,7 +103,8 @@ where
             ..PolicyRule::default()
         };
         let dependency = Dependency { rule, synced: Mutex::new(std::future::ready(Ok(())).boxed()) };
-        Self::over(Definition::builder_with_schema::<T, Value>(group_version).build(), InCluster(client))
+        let definition = Definition::builder_with_schema::<T, Value>(group_version).build();
+        Self::over(definition, InCluster(client), Erased::<_, T, _>::new)
             .verbs([])
             .configure(|it| it.dependency = Some(dependency))
     }

@@ -8,7 +8,7 @@ use super::{
     verbs::Exchange,
 };
 use crate::{
-    api::{lookup::Arguments, store::Verb},
+    api::{lookup::LookupOptions, store::Verb},
     base::{
         error::{Error, Result, Subject},
         object::quote,
@@ -31,7 +31,7 @@ impl Exchange<'_> {
             ctx.attributes.name.clear();
             ctx.require(ctx.request()).await?;
         }
-        let arguments = Arguments::parse(self.head.uri.query().unwrap_or_default())?;
+        let arguments = LookupOptions::parse(self.head.uri.query().unwrap_or_default())?;
         let items = answer(ctx, arguments).await.map_err(|error| error.about(subject))?;
 
         let kind = quote(&definition.list_kind);

@@ -23,7 +23,7 @@ pub(crate) struct AdoptOptions {
     groups: Vec<String>,
 
     /// How long the copies stay in etcd after the switch; no less than kube-apiserver's --request-timeout
-    #[arg(id = "adopt-drain-time", long = "adopt-drain-time", value_name = "DURATION", default_value = "60s")]
+    #[arg(id = "adopt-group-drain-time", long = "adopt-drain-time", value_name = "DURATION", default_value = "60s")]
     #[arg(value_parser = duration::parse)]
     pub drain_time: Duration,
 }

@@ -8,7 +8,7 @@ use crate::{
     api::{
         context::Context,
         definition::Definition,
-        lookup::Arguments,
+        lookup::LookupOptions,
         route::handler::RouteHandler,
         store::{Capability, List, ListOptions, Verb, Verbs, WatchOptions},
         watch::Watch,
@@ -44,7 +44,7 @@ pub(crate) struct Action {
 
 /// Returns the items of the reply, as a JSON array.
 pub(crate) type LookupHandler =
-    Box<dyn Fn(Context, Arguments) -> BoxFuture<'static, Result<Box<RawValue>>> + Send + Sync>;
+    Box<dyn Fn(Context, LookupOptions) -> BoxFuture<'static, Result<Box<RawValue>>> + Send + Sync>;
 
 /// One resource: its Store, and how the verbs treat it.
 pub(crate) struct Endpoint {

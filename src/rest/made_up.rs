@@ -4,7 +4,7 @@
 //! <https://kubernetes.io/docs/reference/using-api/api-concepts/#resource-versions>.
 //! Every replica and every build must make the same ones, or a rolling update would fail writes and watches.
 
-use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,12 +14,10 @@ const PREFIX: &str = "h-";
 
 /// Changes whenever the object does, so that a stale write is still noticed.
 pub(super) fn content_version(object: &Encoded) -> String {
-    let mut digest = Context::new(&SHA256);
-    match object.try_decode() {
-        Ok(value) => feed(&mut digest, &value),
-        Err(_) => digest.update(object.json().as_bytes()),
-    }
-    version_from(finish(digest))
+    let Ok(value) = object.try_decode() else { return version_from(hash(object.as_ref())) };
+    let mut content = Vec::with_capacity(object.json().len());
+    feed(&mut content, &value);
+    version_from(hash(&content))
 }
 
 pub(super) fn is_made_up(version: &str) -> bool {
@@ -40,15 +38,15 @@ impl ListState {
     pub(super) fn with(mut self, objects: &[Encoded]) -> Self {
         for object in objects {
             let version = object.resource_version().unwrap_or_default();
-            let mut digest = Context::new(&SHA256);
+            let mut identity = Vec::with_capacity(128);
             for text in [object.namespace().unwrap_or_default(), object.name(), version] {
-                feed_text(&mut digest, b's', text);
+                feed_text(&mut identity, b's', text);
             }
             if self.count == 0 {
                 self.first = version.into();
             }
             self.count = self.count.wrapping_add(1);
-            self.sum = self.sum.wrapping_add(finish(digest));
+            self.sum = self.sum.wrapping_add(hash(&identity));
         }
         self
     }
@@ -59,37 +57,37 @@ impl ListState {
 }
 
 /// Fields go in by name, since a `HashMap` in the Store's type writes them in another order every time.
-fn feed(digest: &mut Context, value: &Value) {
+fn feed(content: &mut Vec<u8>, value: &Value) {
     match value {
         Value::Object(fields) => {
             let mut fields: Vec<_> = fields.iter().collect();
             fields.sort_unstable_by_key(|(name, _)| *name);
-            digest.update(b"{");
+            content.push(b'{');
             for (name, value) in fields {
-                feed_text(digest, b's', name);
-                feed(digest, value);
+                feed_text(content, b's', name);
+                feed(content, value);
             }
-            digest.update(b"}");
+            content.push(b'}');
         }
         Value::Array(items) => {
-            digest.update(b"[");
-            items.iter().for_each(|item| feed(digest, item));
-            digest.update(b"]");
+            content.push(b'[');
+            items.iter().for_each(|item| feed(content, item));
+            content.push(b']');
         }
-        Value::String(text) => feed_text(digest, b's', text),
-        scalar => feed_text(digest, b'v', &scalar.to_string()),
+        Value::String(text) => feed_text(content, b's', text),
+        scalar => feed_text(content, b'v', &scalar.to_string()),
     }
 }
 
 /// UTF-8 never has the closing byte, so no text can pass for two.
-fn feed_text(digest: &mut Context, tag: u8, text: &str) {
-    digest.update(&[tag]);
-    digest.update(text.as_bytes());
-    digest.update(&[0xFF]);
+fn feed_text(content: &mut Vec<u8>, tag: u8, text: &str) {
+    content.push(tag);
+    content.extend_from_slice(text.as_bytes());
+    content.push(0xFF);
 }
 
-fn finish(digest: Context) -> u64 {
-    digest.finish().as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes)
+fn hash(bytes: &[u8]) -> u64 {
+    digest(&SHA256, bytes).as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes)
 }
 
 fn version_from(hash: u64) -> String {

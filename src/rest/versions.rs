@@ -67,9 +67,7 @@ impl Endpoint {
             }
             stored = self.conform(stored)?;
         }
-        if stored.resource_version().is_none() {
-            stored = stored.with_resource_version(&content_version(&stored));
-        }
+        stored = stored.or_at_version(content_version);
         if stored.api_version() == version.api_version {
             return Ok(stored);
         }

@@ -31,8 +31,11 @@ impl Presence {
         definitions: &[Definition],
     ) -> Result<(Self, Option<ServingCertificate>), ServerError> {
         let adopt = options.adoption.clone();
+        let adopts = !adopt.groups().is_empty();
+        if adopts && !options.registration.register {
+            return Err(ServerError::new("--adopt needs --register, and so cannot be given certificate files"));
+        }
         let (registrar, certificate) = if options.registration.register {
-            let adopts = !adopt.groups().is_empty();
             Some(Registrar::prepare(&options.registration, client.clone(), definitions, adopts).await?).unzip()
         } else {
             (None, None)

@@ -72,7 +72,8 @@ pub(crate) struct CommonOptions {
     pub store: Option<String>,
 
     /// Memory for stored objects and recent changes; what does not fit is read from the database
-    #[arg(long, value_name = "BYTES", default_value = "256Mi", value_parser = quantity::parse, help_heading = "Storage")]
+    #[arg(id = "limit-storage-cache-size", long = "storage-cache-size", value_name = "QUANTITY")]
+    #[arg(default_value = "256Mi", value_parser = quantity::parse, help_heading = "Storage")]
     pub storage_cache_size: f64,
 
     /// How long to go on serving after SIGTERM, with /readyz failing

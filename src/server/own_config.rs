@@ -66,7 +66,7 @@ impl ServerConfig {
 }
 
 /// The flags of [`ServerConfig::from_flags`], for `#[command(flatten)]`. To keep `dev` and `manifests` as
-/// well, flatten [`Command`](crate::Command) instead.
+/// well, flatten [`ServerCommand`](crate::ServerCommand) instead.
 ///
 /// ```
 /// use kube_delegate::{ServerConfig, clap::{self, Parser}};

@@ -151,6 +151,7 @@ impl Store<Encoded> for RawStore {
             listing => listing?,
         };
         let mut list = List::from_stream(listing.objects);
+        list.meta.needs_no_runtime = true;
         list.meta.resumable = true;
         list.meta.len = token.map_or(listing.count, |token| token.remaining).filter(|_| !has_selectors);
         Ok(list.with_resource_version(listing.revision.to_string()))

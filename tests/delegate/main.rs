@@ -20,6 +20,7 @@ mod public_api;
 mod rewrites;
 mod routes;
 mod seams;
+mod sharing;
 mod tokens;
 mod traps;
 mod versions;

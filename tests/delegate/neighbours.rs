@@ -91,7 +91,7 @@ fn large_writes_hold_up_no_health_check_and_store_nothing_after_their_deadline()
 #[test]
 fn small_patches_of_large_objects_take_turns_in_memory() {
     const OBJECTS: usize = 8;
-    let (server, _folder) = dev(&["--store=memory", "--max-mutating-memory-inflight=64"]);
+    let (server, _folder) = dev(&["--store=memory", "--max-mutating-memory-inflight=64Mi"]);
     let dense = json!({"list": vec![json!({"a": 0}); 30_000]});
     let patch = |n| server.admin.patch(&format!("{NOTES}/n{n}"), &json!({"metadata": {"labels": {"a": "b"}}})).code;
     let at_start = peak_memory(&server);
@@ -117,7 +117,7 @@ fn small_patches_of_large_objects_take_turns_in_memory() {
 
 #[test]
 fn large_bodies_that_wait_for_room_all_get_through_one_connection() {
-    let (server, _folder) = dev(&["--store=memory", "--max-mutating-memory-inflight=1"]);
+    let (server, _folder) = dev(&["--store=memory", "--max-mutating-memory-inflight=1Mi"]);
     thread::scope(|scope| {
         for n in 0..12 {
             let object = holding(&format!("n{n}"), json!({"text": "x".repeat(400_000)}));

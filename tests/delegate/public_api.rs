@@ -21,7 +21,9 @@ const _: fn() = || {
     fn shared<T: Debug + Send + Sync + Unpin + 'static>() {}
     fn cloned<T: Clone + Debug + Send + Sync + Unpin + 'static>() {}
     fn error<T: std::error::Error + Send + Sync + 'static>() {}
+    fn unwinds<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
 
+    unwinds::<(Definition, Encoded)>();
     sent::<(List<Note>, Watch<Note>)>();
     shared::<(Delegate<Note>, Projection<Note, Note>, ServerBuilder, ServerConfig, Server, TestServer)>();
     cloned::<(Attributes, Context, Credentials<'static>, Decision, User, Verb, Error)>();

@@ -149,6 +149,10 @@ impl DefinitionBuilder {
     pub fn build(self) -> Result<Definition, ServerError> {
         let mut definition = self.compile()?;
         if let Some(sent_as) = &self.sent_as {
+            if !self.further_versions.is_empty() {
+                let plural = &self.plural;
+                return Err(ServerError::new(format!("cannot serve {plural}: `kind_from` allows only one version")));
+            }
             definition = self.compile_as(sent_as, true)?;
             // The singular follows from the kind, which other resources may have too.
             definition.singular = definition.plural.clone();

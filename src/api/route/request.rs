@@ -14,10 +14,10 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::headers;
-use crate::base::error::{Error, Result};
-
-/// As for any other request.
-const MAX_WHOLE_BODY_BYTES: usize = 3 * 1024 * 1024;
+use crate::base::{
+    error::{Error, Result},
+    object_size,
+};
 
 /// A request that has been authenticated, authorized and admitted.
 ///
@@ -116,7 +116,7 @@ impl<Q> Request<Q> {
         self.sent.body
     }
 
-    /// The whole body. One of more than 3 MiB gets 413.
+    /// The whole body. One of more than `--max-object-size` (3 MiB) gets 413.
     pub fn bytes(self) -> impl Future<Output = Result<Bytes>> + Send + use<Q> {
         self.into_body().gather()
     }
@@ -171,8 +171,8 @@ impl Body {
     async fn gather(mut self) -> Result<Bytes> {
         let mut whole = Vec::new();
         while let Some(piece) = self.next().await.transpose()? {
-            if whole.len() + piece.len() > MAX_WHOLE_BODY_BYTES {
-                return Err(Error::too_large(format!("limit is {MAX_WHOLE_BODY_BYTES}")));
+            if whole.len() + piece.len() > object_size::limit() {
+                return Err(Error::too_large(format!("limit is {}", object_size::limit())));
             }
             whole.extend_from_slice(&piece);
         }

@@ -1,7 +1,8 @@
 /// A guarantee that a [`Store`](crate::Store) gives, beyond what every Store must.
 ///
-/// Each lets the Delegate skip work that it otherwise does to be safe. The built-in storage has them
-/// all. Declare them in [`Store::capabilities`](crate::Store::capabilities), and
+/// All but [`KeepsOldSchemas`](Self::KeepsOldSchemas) let the Delegate skip work that it otherwise does to be
+/// safe. The built-in storage has them all.
+/// Declare them in [`Store::capabilities`](crate::Store::capabilities), and
 /// [`testing::check_store`](crate::testing::check_store) tests that they hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -28,6 +29,7 @@ pub enum Capability {
     /// Objects come back as they were written, perhaps under an earlier schema or version.
     ///
     /// They are then pruned and defaulted as they are read, as a CRD's are. That is done once for
-    /// an [`Encoded`](crate::Encoded) that the Store keeps, and on every read for any other type.
+    /// an [`Encoded`](crate::Encoded) that the Store keeps, and on every read for any other type. Their
+    /// `managedFields` are kept too, so the fields of an object with none belong to `before-first-apply`.
     KeepsOldSchemas,
 }

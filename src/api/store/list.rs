@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{any::Any, fmt};
 
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use kube::core::ObjectList;
@@ -10,7 +10,8 @@ pub(crate) type Items<T> = BoxStream<'static, Result<T>>;
 
 /// The answer to a list. If it has a resourceVersion it is lazy: each object is produced as the
 /// reply is written, on one of tokio's threads, so its iterator must not block. For objects that have to
-/// be waited for, use [`from_stream`](Self::from_stream).
+/// be waited for, use [`from_stream`](Self::from_stream). A `Vec` of structs is encoded at once, since JSON
+/// takes far less memory than they do.
 ///
 /// ```
 /// use kube_delegate::List;
@@ -36,12 +37,18 @@ pub(crate) struct ListMeta {
     pub len: Option<u64>,
     /// The items are in no useful order, so the Delegate sorts them.
     pub unordered: bool,
+    /// The items are in a `Vec` of this length, so producing them only frees memory.
+    pub in_memory: Option<usize>,
+    /// The items come from the built-in storage, which has threads of its own to produce them.
+    pub needs_no_runtime: bool,
 }
 
 impl<T: Send + 'static> List<T> {
     /// These objects, in this order.
     pub fn new(items: impl IntoIterator<Item = T, IntoIter: Send + 'static>) -> Self {
-        Self::from_results(items.into_iter().map(Ok))
+        let items = items.into_iter();
+        let in_memory = (&items as &dyn Any).downcast_ref::<std::vec::IntoIter<T>>().map(ExactSizeIterator::len);
+        Self { meta: ListMeta { in_memory, ..ListMeta::default() }, ..Self::from_results(items.map(Ok)) }
     }
 
     /// As [`new`](Self::new), for objects that may fail to be produced. The first error fails the
@@ -115,7 +122,8 @@ impl<T: Send + 'static> List<T> {
 
     /// As [`map`](Self::map), for a conversion that can fail.
     pub fn try_map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> Result<U> + Send + 'static) -> List<U> {
-        List { items: self.items.map(move |item| convert(item?)).boxed(), meta: self.meta }
+        let meta = ListMeta { in_memory: None, ..self.meta };
+        List { items: self.items.map(move |item| convert(item?)).boxed(), meta }
     }
 
     /// Waits for every object.
@@ -125,15 +133,20 @@ impl<T: Send + 'static> List<T> {
 
     /// Produces every object now, blocking the thread if some have to be waited for. In async code
     /// prefer [`try_collect`](Self::try_collect): a [stream](Self::from_stream) that needs this thread would never end.
+    ///
+    /// # Panics
+    ///
+    /// If such a stream has to be waited for inside tokio's `LocalSet`.
     pub fn into_vec(self) -> Result<Vec<T>> {
+        let needs_runtime = !self.meta.needs_no_runtime;
         // A task's budget is only renewed when it yields, which this cannot do.
         let mut collecting = std::pin::pin!(tokio::task::coop::unconstrained(self.try_collect()));
         if let Some(objects) = collecting.as_mut().now_or_never() {
             return objects;
         }
-        let wait = || futures_executor::block_on(collecting);
+        let wait = || pollster::block_on(collecting);
         match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
+            Ok(RuntimeFlavor::MultiThread) if needs_runtime => tokio::task::block_in_place(wait),
             _ => wait(),
         }
     }

@@ -58,6 +58,8 @@ struct Inner {
     conforms_to: AtomicU64,
     /// What it becomes under a schema that it does not conform to. Unlike parking_lot's, this lock is `RefUnwindSafe`.
     conforming: Mutex<Option<Encoded>>,
+    /// A copy with a resourceVersion, if it has none itself.
+    versioned: OnceLock<Encoded>,
     memos: [OnceLock<(View, Box<[u8]>)>; 2],
 }
 
@@ -119,8 +121,14 @@ impl Encoded {
     }
 
     fn assemble(json: Box<str>, head: Head, conforms_to: u64) -> Self {
-        let conforms_to = conforms_to.into();
-        Self(Arc::new(Inner { json, head, conforms_to, conforming: Mutex::default(), memos: Default::default() }))
+        Self(Arc::new(Inner {
+            json,
+            head,
+            conforms_to: conforms_to.into(),
+            conforming: Mutex::default(),
+            versioned: OnceLock::new(),
+            memos: Default::default(),
+        }))
     }
 
     /// Parses the object as a `T`.
@@ -191,6 +199,15 @@ impl Encoded {
             self.splice(&mut head, at, &quoted)
         };
         Self::assemble(json, head, self.0.conforms_to.load(Relaxed))
+    }
+
+    /// Itself if it has a resourceVersion, and otherwise a copy at one that `make_up` is asked for once.
+    pub(crate) fn or_at_version(self, make_up: fn(&Self) -> String) -> Self {
+        if self.resource_version().is_some() {
+            return self;
+        }
+        let at_version = || self.0.versioned.get_or_init(|| self.with_resource_version(&make_up(&self)));
+        self.0.versioned.get().unwrap_or_else(|| aside_if_large(self.json().len(), at_version)).clone()
     }
 
     /// A copy under another apiVersion, made without parsing. `None` if the object has no apiVersion.

@@ -84,6 +84,10 @@ async fn reserve(work: &Work, bytes: usize, pool: fn(&Pools) -> &Pool) -> Result
         let server = server.free_kib.clone().acquire_many_owned(kib).await.map_err(Error::internal)?;
         Ok([own, server])
     };
+    unless_too_long(work, permits).await
+}
+
+pub(super) async fn unless_too_long<T>(work: &Work, permits: impl Future<Output = Result<T>>) -> Result<T> {
     let Some(deadline) = work.deadline else { return permits.await };
     // A 429 tells the client that nothing was done, and that it may try again. A timeout would not.
     let patience = deadline.saturating_duration_since(Instant::now()) * 3 / 4;

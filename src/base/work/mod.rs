@@ -3,6 +3,7 @@
 //! | Cost | Bound | Where |
 //! |---|---|---|
 //! | Memory | Large bodies and large writes wait for room | `memory.rs` |
+//! | Memory | Copies of a whole collection are made in turn | `turns.rs` |
 //! | A thread that serves connections | Long computing is done aside, on another thread | `pacer.rs` |
 //! | Time | Work stops at its deadline, even if it never waits | here |
 //!
@@ -12,6 +13,7 @@ mod memory;
 mod pacer;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::{
     hash::BuildHasher,
@@ -25,11 +27,12 @@ use std::{
 
 use foldhash::{HashMap, fast::RandomState};
 pub(crate) use memory::{Room, room_for_body, room_for_trees, tree_bytes};
-pub(crate) use pacer::{Pacer, aside_if_large, aside_once_slow, begin_aside};
+pub(crate) use pacer::{Pacer, aside_if_large, aside_once_slow, begin_aside, step_aside};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
+pub(crate) use turns::in_turn;
 
-use self::{memory::Pools, pacer::Lanes};
+use self::{memory::Pools, pacer::Lanes, turns::turns};
 use crate::base::error::{Error, Result};
 
 /// Accounts with no request in progress are forgotten once there are this many more.
@@ -43,6 +46,7 @@ tokio::task_local! {
 pub(crate) struct Workload {
     memory: Arc<Pools>,
     memory_bytes: usize,
+    turns: Arc<Semaphore>,
     hasher: RandomState,
     accounts: Mutex<Accounts>,
 }
@@ -58,6 +62,8 @@ struct Accounts {
 struct Account {
     own_memory: Pools,
     server_memory: Arc<Pools>,
+    own_turns: Semaphore,
+    server_turns: Arc<Semaphore>,
     lanes: Lanes,
 }
 
@@ -81,6 +87,7 @@ impl Workload {
         Self {
             memory: Arc::new(Pools::new(memory_bytes)),
             memory_bytes,
+            turns: Arc::new(turns()),
             hasher: RandomState::default(),
             accounts: Mutex::default(),
         }
@@ -107,6 +114,8 @@ impl Workload {
         let open = || Account {
             own_memory: Pools::new(self.memory_bytes / 2),
             server_memory: self.memory.clone(),
+            own_turns: turns(),
+            server_turns: self.turns.clone(),
             lanes: Lanes::new(),
         };
         accounts.by_user.entry(key).or_insert_with(|| Arc::new(open())).clone()

@@ -34,7 +34,7 @@ const LARGE_TEXT_BYTES: usize = 64 * 1024;
 const MAX_DEBT: Duration = Duration::from_millis(50);
 
 /// How many of one user's polls run aside at once.
-static LANES: LazyLock<usize> =
+pub(super) static LANES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8)));
 
 thread_local! {
@@ -145,7 +145,8 @@ pub(super) async fn until_aside() {
     .await;
 }
 
-fn step_aside<T>(compute: impl FnOnce() -> T) -> T {
+/// For work that is known to be long.
+pub(crate) fn step_aside<T>(compute: impl FnOnce() -> T) -> T {
     let Some(work) = CURRENT.try_get().ok().filter(|_| !IS_ASIDE.get()) else { return compute() };
     let without_lane = &work.account.lanes.without_lane;
     let left = Instant::now();

@@ -71,6 +71,27 @@ async fn a_user_gets_half_of_the_memory_and_waits_for_more() {
     let _granted = waiting.await.unwrap().unwrap();
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_turn_is_held_while_computing_and_not_while_waiting() {
+    let workload = Workload::new(MIB);
+    let all = workload.turns.available_permits();
+    let (turns, free) = (workload.turns.clone(), mpsc::channel());
+    let computed = start(
+        workload.begin("alice", None),
+        in_turn(async move {
+            free.0.send(turns.available_permits()).unwrap();
+            tokio::task::yield_now().await;
+            Ok(turns.available_permits())
+        }),
+    );
+    assert_eq!(computed.await.unwrap().unwrap(), all);
+    assert_eq!(free.1.recv(), Ok(all - 1));
+
+    let _taken = workload.turns.acquire_many(all as u32).await.unwrap();
+    let impatient = workload.begin("bob", Some(Instant::now() + Duration::from_millis(20)));
+    assert_eq!(start(impatient, in_turn(async { Ok(()) })).await.unwrap().unwrap_err().code(), 429);
+}
+
 #[tokio::test]
 async fn a_step_that_ignores_its_interruption_cannot_commit_or_succeed() {
     let late = Workload::new(MIB).begin("alice", Some(Instant::now()));

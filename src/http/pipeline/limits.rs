@@ -12,6 +12,7 @@ use crate::{
         duration,
         error::{Error, Result},
         object_size::ObjectSizeOption,
+        quantity,
         work::Workload,
     },
     http::{
@@ -45,15 +46,16 @@ pub(crate) struct LimitOptions {
     max_mutating_requests_inflight: u32,
 
     /// Large writes wait while those in flight would take more memory than this; 0 is no limit
-    #[arg(long, value_name = "MiB", default_value_t = 512)]
-    max_mutating_memory_inflight: u32,
+    #[arg(id = "limit-max-mutating-memory-inflight", long = "max-mutating-memory-inflight")]
+    #[arg(value_name = "QUANTITY", default_value = "512Mi", value_parser = quantity::parse)]
+    max_mutating_memory_inflight: f64,
 
     /// Open watches beyond this many get 429; 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 20_000)]
     max_watches: u32,
 
     /// Requests to a program's own routes beyond this many get 429; 0 is no limit
-    #[arg(long, value_name = "N", default_value_t = 1000)]
+    #[arg(id = "limit-max-streams", long = "max-streams", value_name = "N", default_value_t = 1000)]
     max_streams: u32,
 
     /// Connections beyond this many wait to be accepted; 0 is no limit
@@ -85,8 +87,8 @@ pub(crate) struct Limits {
 impl Limits {
     pub(crate) fn new(options: LimitOptions) -> Self {
         options.object_size.apply();
-        let or_unlimited = |limit: u32| if limit == 0 { usize::MAX } else { limit as usize };
-        let connections = or_unlimited(options.max_connections).min(make_room_for_connections());
+        let or_unlimited = |limit: usize| if limit == 0 { usize::MAX } else { limit };
+        let connections = or_unlimited(options.max_connections as usize).min(make_room_for_connections());
         let connections = connections.min(Semaphore::MAX_PERMITS);
         let seats = [
             options.max_requests_inflight,
@@ -96,7 +98,7 @@ impl Limits {
         ];
         Self {
             seats: seats.map(Seats::new),
-            workload: Workload::new(or_unlimited(options.max_mutating_memory_inflight).saturating_mul(1 << 20)),
+            workload: Workload::new(or_unlimited(options.max_mutating_memory_inflight as usize)),
             spare_connections: connections / SPARE_CONNECTIONS,
             connections: Arc::new(Semaphore::new(connections)),
             options,
