@@ -19,11 +19,13 @@
 
 use std::{
     fmt,
+    panic::AssertUnwindSafe,
     pin::Pin,
+    sync::Arc,
     task::{self, Poll},
 };
 
-use futures::{Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream, task::AtomicWaker};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -166,23 +168,26 @@ impl<T> fmt::Debug for Watch<T> {
 /// Either end can be closed or dropped at any time and any number of times; that wakes a blocked
 /// sender. Events sent before the sender closed are still delivered.
 pub fn channel<T: Send + 'static>(capacity: usize) -> (Sender<T>, Watch<T>) {
-    let (queue, receiver) = mpsc::channel(capacity.clamp(1, tokio::sync::Semaphore::MAX_PERMITS));
-    let closed = CancellationToken::new();
-    let events = futures::stream::unfold((receiver, closed.clone()), |(mut receiver, closed)| async move {
-        let event = tokio::select! {
-            biased;
-            event = receiver.recv() => event,
-            () = closed.cancelled() => receiver.try_recv().ok(),
-        };
-        Some((event?, (receiver, closed)))
+    let (queue, mut receiver) = mpsc::channel(capacity.clamp(1, tokio::sync::Semaphore::MAX_PERMITS));
+    let sender = Sender { queue, closed: CancellationToken::new(), reader: Arc::default() };
+    let closed = sender.closed.clone();
+    let reader = sender.reader.clone();
+    let events = futures::stream::poll_fn(move |cx| {
+        if let Poll::Ready(event) = receiver.poll_recv(cx) {
+            return Poll::Ready(event);
+        }
+        reader.register(cx.waker());
+        if closed.is_cancelled() { Poll::Ready(receiver.try_recv().ok()) } else { Poll::Pending }
     });
-    (Sender { queue, closed }, Watch::from_stream(events.fuse()))
+    (sender, Watch::from_stream(events.fuse()))
 }
 
 /// The sending end of a [`channel`]. The watch ends when every clone is dropped, or one is closed.
 pub struct Sender<T> {
     queue: mpsc::Sender<Result<Event<T>>>,
     closed: CancellationToken,
+    /// To wait on `closed` instead would cost each event several locks.
+    reader: Arc<AssertUnwindSafe<AtomicWaker>>,
 }
 
 /// The watch has ended.
@@ -217,6 +222,7 @@ impl<T> Sender<T> {
     /// Ends the watch.
     pub fn close(&self) {
         self.closed.cancel();
+        self.reader.wake();
     }
 
     /// Whether either end has closed.
@@ -240,7 +246,7 @@ impl<T> Sender<T> {
 
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
-        Self { queue: self.queue.clone(), closed: self.closed.clone() }
+        Self { queue: self.queue.clone(), closed: self.closed.clone(), reader: self.reader.clone() }
     }
 }
 

@@ -15,6 +15,7 @@ mod secret_flags;
 mod stored;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+use futures::future::BoxFuture;
 
 use self::{
     dev::DevOptions, export::ExportCommand, import::ImportCommand, logging::LoggingOptions,
@@ -82,7 +83,13 @@ impl ServerBuilder {
         self.run_matches(matches).await
     }
 
-    async fn run_matches(mut self, matches: clap::ArgMatches) -> Result<(), ServerError> {
+    /// Boxed, so that the commands are compiled here, and not again in every program.
+    #[inline(never)]
+    fn run_matches(self, matches: clap::ArgMatches) -> BoxFuture<'static, Result<(), ServerError>> {
+        Box::pin(self.obey(matches))
+    }
+
+    async fn obey(mut self, matches: clap::ArgMatches) -> Result<(), ServerError> {
         match Cli::from_arg_matches(&matches).map_err(ServerError::usage)?.command {
             Command::Manifests(command) => command.print(self, &matches),
             #[cfg(feature = "sqlite")]

@@ -22,17 +22,17 @@ type Encoder<T> = Arc<dyn Fn(T) -> Result<Encoded> + Send + Sync>;
 
 /// A Store of `T` as a Store of [`Encoded`]. If `T` is `Encoded` already, nothing is converted.
 pub(super) struct Erased<S, T, TList> {
-    store: S,
+    store: Arc<S>,
     has_metadata: bool,
     encoder: Encoder<T>,
     /// `None` if the Store's lists share its objects.
-    copies: Option<Copies>,
+    copies: Option<Arc<Copies>>,
     list: PhantomData<fn() -> TList>,
 }
 
 impl<S, T: Object, TList> Erased<S, T, TList> {
     pub(super) fn new(store: S, definition: &Definition) -> Self {
-        let copies = is_typed::<T>().then(Copies::default);
+        let copies = is_typed::<T>().then(|| Arc::new(Copies::new()));
         Self { copies, ..Self::sharing(store, definition, Encoded::from_object) }
     }
 
@@ -42,11 +42,7 @@ impl<S, T: Object, TList> Erased<S, T, TList> {
         encoder: impl Fn(T) -> Result<Encoded> + Send + Sync + 'static,
     ) -> Self {
         let has_metadata = definition.has_metadata;
-        Self { store, has_metadata, encoder: Arc::new(encoder), copies: None, list: PhantomData }
-    }
-
-    fn encode_list(&self, list: List<T>) -> List<Encoded> {
-        cast(list).unwrap_or_else(|list| List { meta: list.meta.clone(), ..list.try_map(owned(&self.encoder)) })
+        Self { store: Arc::new(store), has_metadata, encoder: Arc::new(encoder), copies: None, list: PhantomData }
     }
 
     /// A kind with no metadata is lent some for its way through the server.
@@ -68,11 +64,14 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Backend for Erased<S, T,
     }
 
     fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>> {
-        let listing = Box::pin(async { Ok(self.encode_list(self.store.list(ctx, options).await?.into_list())) });
-        match &self.copies {
-            Some(copies) => Box::pin(copies.encode(listing)),
-            None => listing,
-        }
+        let Some(copies) = &self.copies else { return Box::pin(list(&*self.store, &self.encoder, ctx, options)) };
+        // It may begin on another thread.
+        let owned = (self.store.clone(), self.encoder.clone(), ctx.clone(), options.clone());
+        let listing = async move {
+            let (store, encoder, ctx, options) = &owned;
+            list(&**store, encoder, ctx, options).await
+        };
+        Box::pin(copies.encode(ctx, options, Box::pin(listing)))
     }
 
     fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
@@ -97,6 +96,16 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Backend for Erased<S, T,
     fn round_trip(&self, object: &Encoded) -> Option<Result<Encoded>> {
         is_typed::<T>().then(|| Encoded::from_object(from_caller::<T>(object.clone())?))
     }
+}
+
+async fn list<T: Object, TList: IntoList<T>>(
+    store: &impl Store<T, TList>,
+    encoder: &Encoder<T>,
+    ctx: &Context,
+    options: &ListOptions,
+) -> Result<List<Encoded>> {
+    let list = store.list(ctx, options).await?.into_list();
+    Ok(cast(list).unwrap_or_else(|list| List { meta: list.meta.clone(), ..list.try_map(owned(encoder)) }))
 }
 
 /// For a list or a watch, which outlives the call that made it.

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -48,7 +48,17 @@ struct Parts {
 
 impl ServerBuilder {
     /// Starts serving, for a program with a command line and logging of its own.
-    pub async fn start(mut self, config: ServerConfig) -> Result<Server, ServerError> {
+    pub async fn start(self, config: ServerConfig) -> Result<Server, ServerError> {
+        self.starting(config).await
+    }
+
+    /// Unless it is boxed here, an `async fn` and all that it awaits is compiled again in every program.
+    #[inline(never)]
+    fn starting(self, config: ServerConfig) -> BoxFuture<'static, Result<Server, ServerError>> {
+        Box::pin(self.assemble(config))
+    }
+
+    async fn assemble(mut self, config: ServerConfig) -> Result<Server, ServerError> {
         if let Mode::Delegated(options) = &config.mode {
             self.prepare_to_adopt(&options.adoption)?;
         }

@@ -19,9 +19,12 @@ use serde_json::json;
 
 use crate::fixtures::{NOTES, Note, NoteSpec, Running, names, next, note};
 
+/// A namespace and a name.
+type Key = (Option<String>, String);
+
 #[derive(Default)]
 struct Shared {
-    notes: Mutex<BTreeMap<(Option<String>, String), Arc<Note>>>,
+    notes: Mutex<BTreeMap<Key, Arc<Note>>>,
     watchers: Mutex<Vec<Sender<Arc<Note>>>>,
 }
 

@@ -79,7 +79,7 @@ impl Version {
 
 impl Paths {
     fn values(&self, object: &Encoded) -> Vec<u8> {
-        let (root, mut values) = (self.projection.read(object.json()), Vec::new());
+        let (root, mut values) = (self.projection.read(object), Vec::new());
         for path in &self.paths {
             match path.first(&root) {
                 None | Some(Value::Null) => {}

@@ -90,7 +90,7 @@ impl Table {
 
     /// The JSON array, but for what changes from one request to the next.
     fn row(&self, object: &Encoded) -> Vec<u8> {
-        let (root, mut row) = (self.projection.read(object.json()), Vec::with_capacity(128));
+        let (root, mut row) = (self.projection.read(object), Vec::with_capacity(128));
         let compile = |columns: &[(JsonPath, CellType)], row: &mut Vec<u8>| {
             for (path, r#type) in columns {
                 cell::compile(path.first(&root), *r#type, row);

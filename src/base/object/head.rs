@@ -109,9 +109,9 @@ impl Head {
 
     pub(super) fn at(layout: &Layout, json: &str) -> Result<Self, Flaw> {
         Ok(Self {
-            name: field(json, layout.name)?,
-            namespace: field(json, layout.namespace)?,
-            resource_version: field(json, layout.resource_version)?,
+            name: text(json, layout.name)?,
+            namespace: text(json, layout.namespace)?,
+            resource_version: text(json, layout.resource_version)?,
             labels: field::<BTreeMap<_, _>>(json, layout.labels)?.into_iter().collect(),
             api_version_at: layout.api_version,
             metadata_at: layout.metadata,
@@ -119,6 +119,11 @@ impl Head {
             uid_at: layout.uid,
         })
     }
+}
+
+fn text(json: &str, at: Span) -> Result<CompactString, Flaw> {
+    let unquoted = json[at.range()].strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    unquoted.filter(|text| !text.contains('\\')).map_or_else(|| field(json, at), |text| Ok(text.into()))
 }
 
 fn field<T: DeserializeOwned + Default>(json: &str, at: Span) -> Result<T, Flaw> {

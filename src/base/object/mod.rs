@@ -18,7 +18,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use memchr::memmem::Finder;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
-use self::head::{Flaw, Head, Span};
+use self::head::{Flaw, Head, Layout, Span};
 use crate::base::{
     error::{Error, Result},
     work::aside_if_large,
@@ -100,14 +100,17 @@ pub(crate) enum Memo {
 impl Encoded {
     /// Encodes an object. It must have `metadata`.
     pub fn new(object: &(impl Serialize + ?Sized)) -> Result<Self> {
-        let (json, layout) = write::to_json(object).map_err(Error::internal)?;
+        write::with_json(object, Self::from_written).map_err(Error::internal)?
+    }
+
+    fn from_written(json: &[u8], layout: Option<Layout>) -> Result<Self> {
         // serde_json gives this key a meaning of its own, so such an object could never be read back, or deleted.
         static RESERVED_KEY: LazyLock<Finder<'_>> =
             LazyLock::new(|| Finder::new(r#""$serde_json::private::RawValue":"#));
-        if RESERVED_KEY.find(&json).is_some() {
+        if RESERVED_KEY.find(json).is_some() {
             return Err(Error::bad_request("the field name $serde_json::private::RawValue is reserved"));
         }
-        let json = std::str::from_utf8(&json).map_err(Error::internal)?;
+        let json = std::str::from_utf8(json).map_err(Error::internal)?;
         let Some(layout) = layout else { return Self::from_json(json) };
         Ok(Self::assemble(json.into(), Head::at(&layout, json).map_err(not_an_object)?, 0))
     }
@@ -115,7 +118,8 @@ impl Encoded {
     /// Takes JSON text as it is. It must be an object with `metadata`.
     pub fn from_json(json: &str) -> Result<Self> {
         // A watch sends one event a line. In valid JSON a newline is only ever white space.
-        let json: Box<str> = if json.contains('\n') { json.replace('\n', " ").into() } else { json.into() };
+        let has_lines = memchr::memchr(b'\n', json.as_bytes()).is_some();
+        let json: Box<str> = if has_lines { json.replace('\n', " ").into() } else { json.into() };
         let head = Head::read(&json).map_err(not_an_object)?;
         Ok(Self::assemble(json, head, 0))
     }

@@ -13,15 +13,31 @@ use super::head::{Layout, MAX_BYTES, Span};
 /// The members of the object, and of its `metadata`.
 const NOTED_DEPTH: usize = 2;
 
-/// Has no layout for anything unusual, which must then be parsed to be judged.
-pub(super) fn to_json(object: &(impl Serialize + ?Sized)) -> serde_json::Result<(Vec<u8>, Option<Layout>)> {
+/// A thread keeps its buffers for the next object, unless they have grown past this.
+const MAX_KEPT_BYTES: usize = 64 * 1024;
+
+thread_local! {
+    static BUFFERS: Cell<(Vec<u8>, Vec<Member>)> = const { Cell::new((Vec::new(), Vec::new())) };
+}
+
+/// Lends the JSON to `take`. It has no layout for anything unusual, which must then be parsed to be judged.
+pub(super) fn with_json<T>(
+    object: &(impl Serialize + ?Sized),
+    take: fn(&[u8], Option<Layout>) -> T,
+) -> serde_json::Result<T> {
+    let (mut json, mut members) = BUFFERS.try_with(Cell::take).unwrap_or_default();
+    json.clear();
+    members.clear();
     let length = Cell::new(0);
-    let mut output = Output { json: Vec::with_capacity(2048), length: &length };
-    let members = Vec::with_capacity(24);
+    let mut output = Output { json, length: &length };
     let mut notes = Notes { length: &length, depth: 0, open: Default::default(), members, has_raw_value: false };
     object.serialize(&mut serde_json::Serializer::with_formatter(&mut output, &mut notes))?;
-    let layout = notes.layout(&output.json);
-    Ok((output.json, layout))
+    let taken = take(&output.json, notes.layout(&output.json));
+    if output.json.capacity() <= MAX_KEPT_BYTES {
+        // It fails only as the thread ends.
+        let _ = BUFFERS.try_with(|buffers| buffers.set((output.json, notes.members)));
+    }
+    Ok(taken)
 }
 
 struct Output<'a> {
@@ -36,7 +52,7 @@ impl Write for Output<'_> {
         self.write_all(bytes).map(|()| bytes.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_all(&mut self, bytes: &[u8]) -> Result<()> {
         self.json.extend_from_slice(bytes);
         self.length.set(self.json.len() as u32);
@@ -199,7 +215,7 @@ mod tests {
         let (mut random, mut noted) = (Rng::with_seed(1), 0);
         for _ in 0..5000 {
             let object = value(&mut random, "spec", 0);
-            let (json, layout) = to_json(&object).unwrap();
+            let (json, layout) = with_json(&object, |json, layout| (json.to_vec(), layout)).unwrap();
             let json = String::from_utf8(json).unwrap();
             assert_eq!(json, serde_json::to_string(&object).unwrap());
             if let Some(layout) = layout {

@@ -32,7 +32,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 pub(crate) use turns::in_turn;
 
-use self::{memory::Pools, pacer::Lanes, turns::turns};
+use self::{memory::Pools, pacer::Lanes, turns::Turns};
 use crate::base::error::{Error, Result};
 
 /// Accounts with no request in progress are forgotten once there are this many more.
@@ -46,7 +46,7 @@ tokio::task_local! {
 pub(crate) struct Workload {
     memory: Arc<Pools>,
     memory_bytes: usize,
-    turns: Arc<Semaphore>,
+    turns: Arc<Turns>,
     hasher: RandomState,
     accounts: Mutex<Accounts>,
 }
@@ -62,8 +62,8 @@ struct Accounts {
 struct Account {
     own_memory: Pools,
     server_memory: Arc<Pools>,
-    own_turns: Semaphore,
-    server_turns: Arc<Semaphore>,
+    own_turns: Arc<Semaphore>,
+    server_turns: Arc<Turns>,
     lanes: Lanes,
 }
 
@@ -87,7 +87,7 @@ impl Workload {
         Self {
             memory: Arc::new(Pools::new(memory_bytes)),
             memory_bytes,
-            turns: Arc::new(turns()),
+            turns: Arc::new(Turns::new()),
             hasher: RandomState::default(),
             accounts: Mutex::default(),
         }
@@ -114,7 +114,7 @@ impl Workload {
         let open = || Account {
             own_memory: Pools::new(self.memory_bytes / 2),
             server_memory: self.memory.clone(),
-            own_turns: turns(),
+            own_turns: turns::permits(),
             server_turns: self.turns.clone(),
             lanes: Lanes::new(),
         };

@@ -71,25 +71,34 @@ async fn a_user_gets_half_of_the_memory_and_waits_for_more() {
     let _granted = waiting.await.unwrap().unwrap();
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test]
 async fn a_turn_is_held_while_computing_and_not_while_waiting() {
     let workload = Workload::new(MIB);
-    let all = workload.turns.available_permits();
-    let (turns, free) = (workload.turns.clone(), mpsc::channel());
-    let computed = start(
-        workload.begin("alice", None),
-        in_turn(async move {
-            free.0.send(turns.available_permits()).unwrap();
-            tokio::task::yield_now().await;
-            Ok(turns.available_permits())
-        }),
-    );
-    assert_eq!(computed.await.unwrap().unwrap(), all);
-    assert_eq!(free.1.recv(), Ok(all - 1));
+    let free = workload.turns.free.clone();
+    let all = free.available_permits();
+    let computing = Box::pin(async move {
+        let while_computing = free.available_permits();
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        Ok([while_computing, free.available_permits()])
+    });
+    assert_eq!(start(workload.begin("alice", None), in_turn(computing)).await.unwrap().unwrap(), [all - 1, all]);
 
-    let _taken = workload.turns.acquire_many(all as u32).await.unwrap();
+    let _taken = workload.turns.free.acquire_many(all as u32).await.unwrap();
     let impatient = workload.begin("bob", Some(Instant::now() + Duration::from_millis(20)));
-    assert_eq!(start(impatient, in_turn(async { Ok(()) })).await.unwrap().unwrap_err().code(), 429);
+    assert_eq!(start(impatient, in_turn(Box::pin(async { Ok(()) }))).await.unwrap().unwrap_err().code(), 429);
+}
+
+#[tokio::test]
+async fn turns_reuse_one_thread_even_after_a_panic() {
+    let workload = Workload::new(MIB);
+    let on_thread = |panics: bool| {
+        let computing = async move { if panics { panic!("injected") } else { Ok(std::thread::current().id()) } };
+        start(workload.begin("alice", None), in_turn(Box::pin(computing)))
+    };
+    let first = on_thread(false).await.unwrap().unwrap();
+    assert!(on_thread(true).await.unwrap_err().is_panic());
+    assert_eq!(on_thread(false).await.unwrap().unwrap(), first);
+    assert_ne!(first, std::thread::current().id());
 }
 
 #[tokio::test]

@@ -1,10 +1,11 @@
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use compact_str::CompactString;
-use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Deserializer, Map, Value};
 
 use super::{JsonPath, Step};
+use crate::base::object::Encoded;
 
 /// The parts of an object that some paths can reach. Reading only those is several times faster than reading it all.
 #[derive(Debug)]
@@ -29,70 +30,36 @@ impl Projection {
         }
     }
 
-    /// A value in which the paths find what they would find in all of `json`. Null if that is unreadable.
-    pub(crate) fn read(&self, json: &str) -> Value {
-        self.deserialize(&mut serde_json::Deserializer::from_str(json)).unwrap_or_default()
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for &Projection {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
-        match self {
-            Projection::Whole => Value::deserialize(from),
-            Projection::Fields(fields) => from.deserialize_any(Wanted(fields)),
-        }
-    }
-}
-
-/// Anything but an object has none of the fields, so it is read as null.
-struct Wanted<'a>(&'a BTreeMap<String, Projection>);
-
-impl<'de> Visitor<'de> for Wanted<'_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON value")
+    /// A value in which the paths find what they would find in all of `object`. What is unreadable is null.
+    pub(crate) fn read(&self, object: &Encoded) -> Value {
+        self.read_start(object.json(), object.metadata_json()).unwrap_or_default()
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut from: A) -> Result<Value, A::Error> {
-        let mut fields = Map::new();
-        while let Some(key) = from.next_key::<CompactString>()? {
-            if let Some(projection) = self.0.get(key.as_str()) {
-                fields.insert(key.into(), from.next_value_seed(projection)?);
-            } else {
-                from.next_value::<IgnoredAny>()?;
+    /// Reads the value that `json` starts with, only as far as its last wanted field.
+    fn read_start(&self, json: &str, metadata: &str) -> Option<Value> {
+        let Self::Fields(wanted) = self else { return Some(next(json)?.0) };
+        let mut rest = json.trim_ascii_start().strip_prefix('{')?;
+        let mut found = Map::new();
+        while let Some((key, after_key)) = next::<CompactString>(rest) {
+            let value = after_key.trim_ascii_start().strip_prefix(':')?.trim_ascii_start();
+            if let Some(projection) = wanted.get(key.as_str()) {
+                found.insert(key.into(), projection.read_start(value, metadata).unwrap_or_default());
             }
+            if found.len() == wanted.len() {
+                break;
+            }
+            // The metadata is often half of an object, and its length is known.
+            let is_metadata = std::ptr::eq(value.as_ptr(), metadata.as_ptr());
+            let after_value = if is_metadata { &value[metadata.len()..] } else { next::<IgnoredAny>(value)?.1 };
+            let Some(more) = after_value.trim_ascii_start().strip_prefix(',') else { break };
+            rest = more;
         }
-        Ok(fields.into())
+        Some(found.into())
     }
+}
 
-    fn visit_seq<A: SeqAccess<'de>>(self, from: A) -> Result<Value, A::Error> {
-        IgnoredAny.visit_seq(from).map(|_| Value::Null)
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_bool<E>(self, _: bool) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_i64<E>(self, _: i64) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_u64<E>(self, _: u64) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_f64<E>(self, _: f64) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_str<E>(self, _: &str) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
+/// The value that `json` starts with, and the text after it.
+fn next<T: DeserializeOwned>(json: &str) -> Option<(T, &str)> {
+    let mut values = Deserializer::from_str(json).into_iter();
+    Some((values.next()?.ok()?, &json[values.byte_offset()..]))
 }

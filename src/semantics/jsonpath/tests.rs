@@ -2,10 +2,12 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::base::object::Encoded;
 
 fn object() -> Value {
     json!({
         "labels": {"app.kubernetes.io/part-of": "shop"},
+        "metadata": {"name": "a\"}", "n": 4},
         "none": null,
         "list": [
             {"type": "A", "n": 1, "on": true, "tags": []},
@@ -55,14 +57,15 @@ fn paths_find_what_they_do_in_kubernetes() {
 
 #[test]
 fn a_projection_changes_nothing_that_any_path_finds() {
-    const PIECES: &str =
-        r#".list .list .labels .none .n .tags .* .. [0] [-2] [*] [1:] [0,1] [?(@.n>1)] [?( ) ] [ ' " \ é = @ 1"#;
+    const PIECES: &str = r#".list .list .labels .metadata .none .n .tags .* .. [0] [-2] [*] [1:] [0,1] [?(@.n>1)] [?( ) ] [ ' " \ é = @ 1"#;
     let (pieces, object, mut random) = (PIECES.split(' ').collect::<Vec<_>>(), object(), Rng::with_seed(1));
-    let (text, mut found) = (object.to_string(), 0);
+    let texts = [format!("{object}"), format!("{object:#}")].map(|text| Encoded::from_json(&text).unwrap());
+    let mut found = 0;
     for _ in 0..10_000 {
+        let text = &texts[random.usize(..texts.len())];
         let mut path = || (0..random.usize(1..5)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
         let paths: Vec<JsonPath> = [path(), path()].iter().filter_map(|path| path.parse().ok()).collect();
-        let projected = Projection::new(&paths).read(&text);
+        let projected = Projection::new(&paths).read(text);
         for path in &paths {
             assert_eq!(path.first(&projected), path.first(&object), "{path:?}");
             found += usize::from(path.first(&object).is_some());

@@ -107,7 +107,7 @@ impl Index {
     pub(super) fn field_terms(&self, resource: &str, object: &Encoded) -> impl Iterator<Item = (&IndexedField, i64)> {
         let mut terms = Vec::new();
         if let Some(Fields { fields, projection }) = self.resources.get(resource) {
-            let root = projection.read(object.json());
+            let root = projection.read(object);
             for (field, path) in fields {
                 let term = match path.first(&root) {
                     _ if object.api_version() != field.api_version => may_have_any_value(field),

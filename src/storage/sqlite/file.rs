@@ -26,11 +26,11 @@ const FOREIGN: &str =
 /// A commit writes a page of each index that it touches, so pages are no larger than a few objects need.
 /// The write-ahead log keeps its size, since overwriting is cheaper to sync than appending.
 const WRITER_SETTINGS: &str = "
-    PRAGMA page_size = 8192;
+    PRAGMA page_size = 4096;
     PRAGMA cache_size = -16384;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
-    PRAGMA wal_autocheckpoint = 2000;
+    PRAGMA wal_autocheckpoint = 6000;
     PRAGMA journal_size_limit = 33554432;
     PRAGMA temp_store = MEMORY;
 ";
