@@ -20,7 +20,11 @@ use crate::{
         context::Context,
         store::{List, ListOptions},
     },
-    base::{error::Result, object::Encoded, work},
+    base::{
+        error::Result,
+        object::{Encoded, Object},
+        work,
+    },
 };
 
 /// Fewer objects than this take about a millisecond.
@@ -42,8 +46,8 @@ impl Copies {
         Self { has_listed: false.into(), has_been_large: false.into(), small, hasher: RandomState::default() }
     }
 
-    /// `listing` encodes each struct as it is taken.
-    pub(super) async fn encode(
+    /// `listing` gives what [`encode`] makes of the Store's list.
+    pub(super) async fn list(
         self: &Arc<Self>,
         ctx: &Context,
         options: &ListOptions,
@@ -52,26 +56,36 @@ impl Copies {
         let selectors = (&options.label_selector, &options.field_selector);
         let question = self.hasher.hash_one((&ctx.user().name, ctx.namespace(), selectors, options.limit));
         let copies = self.clone();
-        let encoding = async move { copies.encode_if_large(question, listing.await?) };
-        if self.may_be_large(question) { work::in_turn(Box::pin(encoding)).await } else { encoding.await }
+        let noting = async move { listing.await.inspect(|list| copies.note(question, is_large(list))) };
+        if self.may_be_large(question) { work::in_turn(Box::pin(noting)).await } else { noting.await }
     }
 
     fn may_be_large(&self, question: u64) -> bool {
         !self.has_listed.load(Relaxed) || self.has_been_large.load(Relaxed) && self.small.get(&question).is_none()
     }
 
-    fn encode_if_large(&self, question: u64, list: List<Encoded>) -> Result<List<Encoded>> {
+    fn note(&self, question: u64, is_large: bool) {
         self.has_listed.store(true, Relaxed);
-        if list.meta.in_memory.is_none_or(|count| count < LARGE_LIST) {
-            if self.may_be_large(question) {
-                self.small.insert(question, ());
-            }
-            return Ok(list);
+        if is_large {
+            self.has_been_large.store(true, Relaxed);
+            self.small.remove(&question);
+        } else if self.may_be_large(question) {
+            self.small.insert(question, ());
         }
-        self.has_been_large.store(true, Relaxed);
-        self.small.remove(&question);
-        let meta = list.meta.clone();
-        let objects = work::step_aside(|| list.into_vec())?;
-        Ok(List { meta, ..List::new(objects) })
     }
+}
+
+/// A large list is encoded now, and any other as its objects are taken.
+pub(super) fn encode<T: Object>(list: List<T>) -> Result<List<Encoded>> {
+    let meta = list.meta.clone();
+    if !is_large(&list) {
+        return Ok(List { meta, ..list.try_map(|copy| Encoded::new(&copy)) });
+    }
+    // The copies are dropped only at the end. JSON in the gaps between them would slow the Store's next list.
+    let objects = work::step_aside(|| list.into_vec()?.iter().map(Encoded::new).collect::<Result<Vec<_>>>())?;
+    Ok(List { meta, ..List::new(objects) })
+}
+
+fn is_large<T>(list: &List<T>) -> bool {
+    list.meta.in_memory.is_some_and(|count| count >= LARGE_LIST)
 }

@@ -3,7 +3,7 @@ use std::{any::TypeId, marker::PhantomData, sync::Arc};
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
 
-use super::copies::Copies;
+use super::copies::{self, Copies};
 use crate::{
     api::{
         context::Context,
@@ -45,6 +45,10 @@ impl<S, T: Object, TList> Erased<S, T, TList> {
         Self { store: Arc::new(store), has_metadata, encoder: Arc::new(encoder), copies: None, list: PhantomData }
     }
 
+    fn encode_list(&self, list: List<T>) -> List<Encoded> {
+        cast(list).unwrap_or_else(|list| List { meta: list.meta.clone(), ..list.try_map(owned(&self.encoder)) })
+    }
+
     /// A kind with no metadata is lent some for its way through the server.
     fn encode(&self, ctx: &Context, object: T) -> Result<Encoded> {
         if self.has_metadata {
@@ -64,14 +68,16 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Backend for Erased<S, T,
     }
 
     fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>> {
-        let Some(copies) = &self.copies else { return Box::pin(list(&*self.store, &self.encoder, ctx, options)) };
-        // It may begin on another thread.
-        let owned = (self.store.clone(), self.encoder.clone(), ctx.clone(), options.clone());
-        let listing = async move {
-            let (store, encoder, ctx, options) = &owned;
-            list(&**store, encoder, ctx, options).await
+        let Some(copies) = &self.copies else {
+            return Box::pin(async { Ok(self.encode_list(self.store.list(ctx, options).await?.into_list())) });
         };
-        Box::pin(copies.encode(ctx, options, Box::pin(listing)))
+        // It may begin on another thread.
+        let owned = (self.store.clone(), ctx.clone(), options.clone());
+        let listing = async move {
+            let (store, ctx, options) = &owned;
+            copies::encode(store.list(ctx, options).await?.into_list())
+        };
+        Box::pin(copies.list(ctx, options, Box::pin(listing)))
     }
 
     fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
@@ -96,16 +102,6 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Backend for Erased<S, T,
     fn round_trip(&self, object: &Encoded) -> Option<Result<Encoded>> {
         is_typed::<T>().then(|| Encoded::from_object(from_caller::<T>(object.clone())?))
     }
-}
-
-async fn list<T: Object, TList: IntoList<T>>(
-    store: &impl Store<T, TList>,
-    encoder: &Encoder<T>,
-    ctx: &Context,
-    options: &ListOptions,
-) -> Result<List<Encoded>> {
-    let list = store.list(ctx, options).await?.into_list();
-    Ok(cast(list).unwrap_or_else(|list| List { meta: list.meta.clone(), ..list.try_map(owned(encoder)) }))
 }
 
 /// For a list or a watch, which outlives the call that made it.
