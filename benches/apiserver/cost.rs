@@ -13,7 +13,7 @@ const KINDS: [Kind; 5] = [Kind::Native, Kind::Sqlite, Kind::Postgres, Kind::Type
 const WATCHERS: usize = 200;
 /// The aggregator shares its HTTP/2 connections among watches.
 const WATCHERS_PER_CONNECTION: usize = 100;
-const EVENTS: usize = 100;
+const EVENTS: usize = 400;
 
 pub(crate) fn run() {
     let [native, others @ ..] = KINDS.map(measure);

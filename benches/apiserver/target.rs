@@ -12,6 +12,8 @@ use crate::{
 };
 
 const WINDOW: Duration = Duration::from_secs(1);
+/// The unit of the times in `/proc`.
+const TICK_MICROS: f64 = 10_000.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -91,12 +93,10 @@ impl Target {
         ids
     }
 
-    /// Microseconds on a CPU so far, in user space and in the kernel.
+    /// Microseconds on a CPU so far, in user space and in the kernel. Threads that have ended count too.
     pub(crate) fn cpu(&self) -> f64 {
-        let threads =
-            self.processes().into_iter().flat_map(|id| fs::read_dir(format!("/proc/{id}/task"))).flatten().flatten();
-        let stats = threads.flat_map(|thread| fs::read_to_string(thread.path().join("schedstat")));
-        stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>() / 1e3
+        let stats = self.processes().into_iter().flat_map(|id| fs::read_to_string(format!("/proc/{id}/stat")));
+        stats.map(|stat| ticks(&stat)).sum::<f64>() * TICK_MICROS
     }
 
     /// MiB. `field` is `VmRSS` or `VmHWM`. PostgreSQL's processes share their pages, so they are left out.
@@ -133,4 +133,10 @@ impl Target {
 /// `resourceVersion=0` lets kube-apiserver answer from its cache.
 pub(crate) fn cached(namespace: &str, rest: &str, query: &str) -> String {
     format!("{}{rest}?resourceVersion=0{query}", order::path(namespace))
+}
+
+/// `utime`, `stime`, and those of children that have ended: fields 14 to 17 in proc_pid_stat(5).
+fn ticks(stat: &str) -> f64 {
+    let (_, after_name) = stat.rsplit_once(')').unwrap();
+    after_name.split_whitespace().skip(11).take(4).map(|field| field.parse::<f64>().unwrap()).sum()
 }
