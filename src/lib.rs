@@ -49,7 +49,7 @@
 //! | Serve a CRD manifest, or several versions | [`Definition`] and [`Encoded`] |
 //! | Serve a type that has no CRD, or names known only at run time | [`DefinitionBuilder`] and [`Lookup`] |
 //! | Add flags, rights, start-up hooks and periodic tasks | [`ServerBuilder`] |
-//! | Run inside a program with its own command line | [`Command`], [`ServerConfig`] and [`Server`] |
+//! | Run inside a program with its own command line | [`ServerCommand`], [`ServerConfig`] and [`Server`] |
 //! | Decide who is calling, and what they may do | [`Authenticator`] and [`Authorizer`] |
 //! | Test with no cluster | [`testing`] |
 //!
