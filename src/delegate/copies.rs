@@ -12,7 +12,10 @@ use std::{
 };
 
 use foldhash::fast::RandomState;
-use futures::future::BoxFuture;
+use futures::{
+    TryStreamExt,
+    future::{BoxFuture, ready},
+};
 use quick_cache::sync::Cache;
 
 use crate::{
@@ -22,7 +25,7 @@ use crate::{
     },
     base::{
         error::Result,
-        object::{Encoded, Object},
+        object::{Encoded, Object, Packed},
         work,
     },
 };
@@ -81,9 +84,10 @@ pub(super) fn encode<T: Object>(list: List<T>) -> Result<List<Encoded>> {
     if !is_large(&list) {
         return Ok(List { meta, ..list.try_map(|copy| Encoded::new(&copy)) });
     }
-    // The copies are dropped only at the end. JSON in the gaps between them would slow the Store's next list.
-    let objects = work::step_aside(|| list.into_vec()?.iter().map(Encoded::new).collect::<Result<Vec<_>>>())?;
-    Ok(List { meta, ..List::new(objects) })
+    let mut packed = Packed::default();
+    // The copies are in a `Vec`, so nothing is waited for.
+    work::step_aside(|| pollster::block_on(list.items.try_for_each(|copy| ready(packed.push(&copy)))))?;
+    Ok(List { meta, ..List::from_results(packed.into_objects()) })
 }
 
 fn is_large<T>(list: &List<T>) -> bool {

@@ -2,6 +2,7 @@
 
 mod conforming;
 mod head;
+mod packed;
 mod write;
 
 use std::{
@@ -19,6 +20,7 @@ use memchr::memmem::Finder;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
 use self::head::{Flaw, Head, Layout, Span};
+pub(crate) use self::packed::Packed;
 use crate::base::{
     error::{Error, Result},
     work::aside_if_large,

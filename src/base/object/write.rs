@@ -23,7 +23,7 @@ thread_local! {
 /// Lends the JSON to `take`. It has no layout for anything unusual, which must then be parsed to be judged.
 pub(super) fn with_json<T>(
     object: &(impl Serialize + ?Sized),
-    take: fn(&[u8], Option<Layout>) -> T,
+    take: impl FnOnce(&[u8], Option<Layout>) -> T,
 ) -> serde_json::Result<T> {
     let (mut json, mut members) = BUFFERS.try_with(Cell::take).unwrap_or_default();
     json.clear();
