@@ -17,13 +17,18 @@ use crate::base::{error::Result, object::Encoded};
 
 /// The only writer of a [`Cache`].
 pub(super) trait Backend: Send + Sync {
-    /// Checks the write, makes it durable and applies it to the cache. Dropping the future does
+    /// Checks the write, makes it durable and has it applied to the cache. Dropping the future does
     /// all of that or none.
     fn write(&self, write: Write) -> BoxFuture<'_, Result<Encoded>>;
 
     /// Waits until the cache has seen every write that any process has acknowledged. `None` if it always has.
     fn refresh(&self) -> Option<BoxFuture<'_, Result<()>>> {
         None
+    }
+
+    /// The cache has every write that this process has acknowledged, if it has reached this revision.
+    fn acknowledged(&self) -> u64 {
+        0
     }
 
     /// Why the cache cannot be trusted now. The reason is shown to callers.

@@ -79,7 +79,8 @@ impl RawStore {
     /// The storage, once its cache has reached revision `at_least`, or for `None` every acknowledged write.
     async fn caught_up(&self, at_least: Option<u64>) -> Result<(&Arc<Cache>, &dyn Backend)> {
         let (cache, backend) = self.opened().await?;
-        if at_least.is_none_or(|revision| revision > cache.revision()) || backend.health().is_err() {
+        let is_behind = at_least.is_none_or(|revision| revision.max(backend.acknowledged()) > cache.revision());
+        if is_behind || backend.health().is_err() {
             refresh(backend).await?;
             backend.health().map_err(Error::unavailable)?;
         }

@@ -64,6 +64,31 @@ fn a_concurrent_history_has_no_lost_update_and_one_order() {
     }
 }
 
+/// With no notifications, each write finds that the other replica's came first, unseen.
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn a_write_behind_another_replicas_is_in_the_next_list_and_in_every_watch() {
+    const SILENCE: &str = "
+        DO $$ BEGIN
+            EXECUTE replace(pg_get_functiondef('kube_delegate_append'::regproc), 'pg_notify(', 'concat(');
+        END $$";
+    let url = Postgres::shared().new_database();
+    let replicas = [serve(&url), serve(&url)];
+    Postgres::shared().sql(&url, SILENCE);
+    let first = create(&replicas[0].admin, "first");
+    let watches = replicas.each_ref().map(|replica| watch(&replica.admin, first));
+
+    let mut written = Vec::new();
+    for (n, replica) in replicas.iter().cycle().take(40).enumerate() {
+        written.push(create(&replica.admin, &format!("n{n:02}")));
+        let list = replica.admin.get(&format!("{NOTES}?resourceVersion=0")).ok();
+        assert_eq!(Vec::from_iter(list["items"].as_array().unwrap()[1..].iter().map(version)), written);
+    }
+    for events in watches {
+        assert_eq!(Vec::from_iter(events.take(written.len()).map(|event| version(&event["object"]))), written);
+    }
+}
+
 #[test]
 #[ignore = "needs PostgreSQL; use tests/run"]
 fn a_continue_token_works_on_a_replica_that_started_later() {

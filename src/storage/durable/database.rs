@@ -30,8 +30,14 @@ pub(in crate::storage) trait Database: Send + Sync {
     /// Waits for a hint that another process has written, or that the connection is lost.
     fn news(&self) -> BoxFuture<'_, ()>;
 
-    /// Where the history stands, and what it has at revision `known`.
+    /// Where the history stands, and what it has at revision `known`. There is [`news`](Self::news) of what follows.
     fn head(&self, known: u64) -> Answer<'_, Head>;
+
+    /// Any number of the first selected rows, and then the head, which tells whether to trust them.
+    /// There may be no [`news`](Self::news) from now until the next call of [`head`](Self::head).
+    fn poll(&self, _select: Select, known: u64) -> Answer<'_, (Vec<Row>, Head)> {
+        Box::pin(async move { Ok((Vec::new(), self.head(known).await?)) })
+    }
 
     fn summary(&self) -> Answer<'_, Summary>;
 

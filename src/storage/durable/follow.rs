@@ -13,7 +13,9 @@ use super::{
     database::{Mark, Select, new_history_after},
     failure::Failure,
     index::Index,
+    pace::Pace,
     read::LOG_SPAN,
+    row::Row,
 };
 use crate::base::counters::DATABASE_ERRORS;
 
@@ -32,12 +34,13 @@ impl Engine {
         let mut waiters = Vec::new();
         let mut retries = RETRIES.build();
         let mut reported = String::new();
+        let mut pace = Pace::QUIET;
         loop {
             let pause = if self.is_up() { POLL } else { retries.next().unwrap_or(POLL) };
             tokio::select! {
                 // Only those who asked before the check begins can be answered by it.
                 1.. = requests.recv_many(&mut waiters, WAITERS) => {}
-                () = self.database.news() => {}
+                () = pace.wait(self.news(), || self.cache.revision()) => self.is_polling.store(pace.is_polling(), SeqCst),
                 // In case a writer that was left to wake the watchers is not being polled.
                 () = tokio::time::sleep(pause) => self.cache.wake_watchers(),
             }
@@ -66,6 +69,14 @@ impl Engine {
         }
     }
 
+    /// Waits for a hint that the database has more than the cache.
+    async fn news(&self) {
+        tokio::select! {
+            () = self.database.news() => {}
+            () = self.left_behind.notified() => {}
+        }
+    }
+
     /// Applies every change that was committed before this call. Requests get 503 from a failure to the next success.
     pub(super) async fn catch_up(&self) -> Result<(), Failure> {
         let outcome = match self.advance().await {
@@ -89,19 +100,26 @@ impl Engine {
 
     pub(super) async fn advance(&self) -> Result<(), Failure> {
         let mut mark = self.mark.lock().await;
-        let mut head = self.database.head(mark.revision).await?;
-        if head.has_diverged_from(*mark) {
+        let newest = std::cmp::max_by_key(*self.acknowledged.lock(), *mark, |mark| mark.revision);
+        let (rows, mut head) = match self.is_polling.load(SeqCst) {
+            true => self.database.poll(log_after(mark.revision, u64::MAX), newest.revision).await?,
+            false => (Vec::new(), self.database.head(newest.revision).await?),
+        };
+        if head.has_diverged_from(newest) {
             self.is_up.store(false, SeqCst);
             tracing::warn!("the database was restored or has failed over: starting a new history, so watches expire");
-            self.database.leap(new_history_after(mark.revision.max(head.revision))).await?;
-            head = self.database.head(mark.revision).await?;
-            if head.has_diverged_from(*mark) {
+            self.database.leap(new_history_after(newest.revision.max(head.revision))).await?;
+            head = self.database.head(newest.revision).await?;
+            if head.has_diverged_from(newest) {
                 return Err(Failure::Restored);
             }
         }
         if head.compacted > mark.revision {
             tracing::info!("the database's history does not go on from this process's: emptying the cache");
             return self.start_over(&mut mark).await;
+        }
+        if !rows.is_empty() {
+            self.apply_log(&mut mark, rows, head.revision).await?;
         }
         self.replay(&mut mark, head.revision).await?;
         if head.fields_version != self.index.load().version {
@@ -126,17 +144,26 @@ impl Engine {
     }
 
     /// Applies the changes up to a revision that the database has reached.
-    pub(super) async fn replay(&self, mark: &mut Mark, target: u64) -> Result<(), Failure> {
+    async fn replay(&self, mark: &mut Mark, target: u64) -> Result<(), Failure> {
         while mark.revision < target {
-            let after = mark.revision;
-            let select = Select::Log { after, up_to: target.min(after + LOG_SPAN), within: None };
-            let rows = self.database.rows(select, after).await?;
-            let last = rows.last().filter(|last| last.revision == after + rows.len() as u64);
-            let last = last.ok_or_else(|| Failure::gap(target))?;
-            let reached = Mark { revision: last.revision, written: Some(last.written) };
-            self.cache.apply(self.changes_of(rows, after).await?);
-            *mark = reached;
+            let rows = self.database.rows(log_after(mark.revision, target), mark.revision).await?;
+            self.apply_log(mark, rows, target).await?;
         }
         Ok(())
     }
+
+    /// Applies the first of the changes between the mark and `target`. There must be some, with none missing.
+    async fn apply_log(&self, mark: &mut Mark, rows: Vec<Row>, target: u64) -> Result<(), Failure> {
+        let after = mark.revision;
+        let last = rows.last().filter(|last| last.revision == after + rows.len() as u64);
+        let last = last.ok_or_else(|| Failure::gap(target))?;
+        let reached = Mark { revision: last.revision, written: Some(last.written) };
+        self.cache.apply(self.changes_of(rows, after).await?);
+        *mark = reached;
+        Ok(())
+    }
+}
+
+fn log_after(after: u64, target: u64) -> Select {
+    Select::Log { after, up_to: target.min(after + LOG_SPAN), within: None }
 }

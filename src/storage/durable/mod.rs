@@ -10,6 +10,7 @@ pub(super) mod database;
 mod failure;
 mod follow;
 mod index;
+mod pace;
 mod preparation;
 mod queue;
 mod read;
@@ -28,7 +29,8 @@ use std::{
 
 use arc_swap::ArcSwap;
 use futures::future::BoxFuture;
-use tokio::sync::{mpsc, oneshot};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, oneshot};
 
 pub(super) use self::failure::Failure;
 use self::{
@@ -63,6 +65,12 @@ struct Engine {
     cache: Arc<Cache>,
     /// How far the cache has come. Whoever moves the cache on holds this.
     mark: tokio::sync::Mutex<Mark>,
+    /// The last commit of this process that was left for the follower to show.
+    acknowledged: Mutex<Mark>,
+    /// Tells the follower of such a commit.
+    left_behind: Notify,
+    /// The follower expects changes, and looks for them without being told.
+    is_polling: AtomicBool,
     index: ArcSwap<Index>,
     /// The last attempt to follow the database worked, so the cache is of its history.
     is_up: AtomicBool,
@@ -122,6 +130,9 @@ impl Engine {
             database,
             cache,
             mark: tokio::sync::Mutex::default(),
+            acknowledged: Mutex::default(),
+            left_behind: Notify::new(),
+            is_polling: false.into(),
             index: ArcSwap::default(),
             is_up: true.into(),
             served: Served::default(),
@@ -183,6 +194,10 @@ impl Backend for Arc<Entrance> {
 
     fn refresh(&self) -> Option<BoxFuture<'_, Result<()>>> {
         self.engine.database.is_shared().then(|| Box::pin(self.catch_up()) as _)
+    }
+
+    fn acknowledged(&self) -> u64 {
+        self.engine.acknowledged.lock().revision
     }
 
     fn health(&self) -> Result<(), String> {

@@ -81,10 +81,7 @@ impl Engine {
         let Some(appended) = self.database.append(&commit).await? else { return Ok(None) };
 
         let plan = if appended.after == known { plan } else { Plan::new(writes, &stored, appended.after) };
-        if self.show(plan.changes, &appended).await.is_err() {
-            // The writes are durable whatever comes of this, and a failure makes reads fail until they are shown.
-            let _ = self.catch_up().await;
-        }
+        self.show(plan.changes, &appended).await;
         Ok(Some(plan.outcomes))
     }
 
@@ -117,17 +114,22 @@ impl Engine {
         Ok(rows.into_iter().filter_map(|row| Some((row.revision, row.into_base()?))).collect())
     }
 
-    /// Applies our own changes, after those that other replicas committed just before them.
-    async fn show(&self, mut changes: Vec<Change>, appended: &Appended) -> Result<(), Failure> {
+    /// Applies our own changes, unless the cache lacks commits that came before them.
+    ///
+    /// Reading those now would add a query to every commit. So the follower reads theirs and ours, many at a time.
+    async fn show(&self, mut changes: Vec<Change>, appended: &Appended) {
         let mut mark = self.mark.lock().await;
-        self.replay(&mut mark, appended.after).await?;
         // They may have been followed already, like anyone's.
         changes.retain(|change| change.revision > mark.revision);
-        if let Some(last) = changes.last() {
-            *mark = Mark { revision: last.revision, written: Some(appended.written) };
-            self.cache.wake_watchers();
-            self.cache.apply_without_waking(changes);
+        let Some(last) = changes.last() else { return };
+        let reached = Mark { revision: last.revision, written: Some(appended.written) };
+        if mark.revision < appended.after {
+            *self.acknowledged.lock() = reached;
+            self.left_behind.notify_one();
+            return;
         }
-        Ok(())
+        *mark = reached;
+        self.cache.wake_watchers();
+        self.cache.apply_without_waking(changes);
     }
 }

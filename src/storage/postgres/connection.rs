@@ -1,6 +1,12 @@
 //! One connection to PostgreSQL, on which nothing waits for ever.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use futures::future::poll_fn;
@@ -73,14 +79,14 @@ pub(super) struct Connection {
     pub client: Client,
     pub server: Instance,
     statements: Mutex<HashMap<&'static str, Statement>>,
+    is_listening: AtomicBool,
     _driver: AbortOnDropHandle<()>,
 }
 
 impl Connection {
-    /// With `news`, it listens for other replicas' commits, and also tells of its own end.
+    /// With `news`, it tells of its own end, and of other replicas' commits while it [listens](Self::listen).
     pub(super) async fn open(target: &Target, news: Option<Arc<News>>) -> Result<Self, Failure> {
         let (client, mut socket) = target.connect().await.map_err(Failure::Other)?;
-        let listens = news.is_some();
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
                 if let (AsyncMessage::Notification(notification), Some(news)) = (message, &news)
@@ -95,12 +101,14 @@ impl Connection {
             }
         });
         let driver = AbortOnDropHandle::new(driver);
-        let mut connection =
-            Self { client, server: Instance::default(), statements: Mutex::default(), _driver: driver };
+        let mut connection = Self {
+            client,
+            server: Instance::default(),
+            statements: Mutex::default(),
+            is_listening: false.into(),
+            _driver: driver,
+        };
         connection.run(SETTINGS).await?;
-        if listens {
-            connection.run("LISTEN kube_delegate").await?;
-        }
         let identity = format!("{}/{}", connection.fact(SYSTEM).await?, connection.fact(TIMELINE).await?);
         connection.server = Instance { identity, started: connection.fact(STARTED).await? };
         Ok(connection)
@@ -116,6 +124,14 @@ impl Connection {
             }
         })
         .await
+    }
+
+    pub(super) async fn listen(&self, is_wanted: bool) -> Result<(), Failure> {
+        if self.is_listening.load(Relaxed) != is_wanted {
+            self.run(if is_wanted { "LISTEN kube_delegate" } else { "UNLISTEN kube_delegate" }).await?;
+            self.is_listening.store(is_wanted, Relaxed);
+        }
+        Ok(())
     }
 
     pub(super) async fn run(&self, sql: &str) -> Result<(), Failure> {

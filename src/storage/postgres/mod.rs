@@ -107,7 +107,17 @@ impl Database for Postgres {
     }
 
     fn head(&self, known: u64) -> Answer<'_, Head> {
-        with_connection!(self.pool, Purpose::Follow, |connection| reads::head(connection, known))
+        with_connection!(self.pool, Purpose::Follow, |connection| async {
+            connection.listen(true).await?;
+            reads::head(connection, known).await
+        })
+    }
+
+    fn poll(&self, select: Select, known: u64) -> Answer<'_, (Vec<Row>, Head)> {
+        with_connection!(self.pool, Purpose::Follow, |connection| async {
+            connection.listen(false).await?;
+            reads::rows_and_head(connection, &select, known).await
+        })
     }
 
     fn summary(&self) -> Answer<'_, Summary> {

@@ -117,21 +117,32 @@ pub(super) async fn keys(connection: &Connection, scan: &Scan) -> Result<Vec<Key
     let after = &*scan.keys.after;
     let before = scan.keys.before.as_deref();
     let given: Parameters<'_> = &[&scan.terms, &after, &before, &(scan.revision as i64), &(scan.limit as i64)];
-    let rows = vouched(connection, KEYS, given, scan.revision).await?;
+    let (rows, head) = with_head(connection, KEYS, given, 0).await?;
+    head.vouch_for(scan.revision)?;
     Ok(rows.iter().map(|row| text(row, 0)).collect::<Result<_, _>>()?)
 }
 
 pub(super) async fn rows(connection: &Connection, select: &Select, needed: u64) -> Result<Vec<Row>, Failure> {
-    let rows = match select {
+    let (rows, head) = rows_and_head(connection, select, 0).await?;
+    head.vouch_for(needed)?;
+    Ok(rows)
+}
+
+pub(super) async fn rows_and_head(
+    connection: &Connection,
+    select: &Select,
+    known: u64,
+) -> Result<(Vec<Row>, Head), Failure> {
+    let (rows, head) = match select {
         Select::Latest { objects, revision } => {
             let resources: Vec<&str> = objects.iter().map(|(resource, _)| &**resource).collect();
             let keys: Vec<&str> = objects.iter().map(|(_, key)| &**key).collect();
             let given: Parameters<'_> = &[&ROW_OVERHEAD, &BATCH_BYTES, &resources, &keys, &(*revision as i64)];
-            vouched(connection, LATEST, given, needed).await?
+            with_head(connection, LATEST, given, known).await?
         }
         Select::Numbered(revisions) => {
             let revisions: Vec<i64> = revisions.iter().map(|revision| *revision as i64).collect();
-            vouched(connection, NUMBERED, &[&ROW_OVERHEAD, &BATCH_BYTES, &revisions], needed).await?
+            with_head(connection, NUMBERED, &[&ROW_OVERHEAD, &BATCH_BYTES, &revisions], known).await?
         }
         Select::Log { after, up_to, within } => {
             let resource = within.as_ref().map(|(resource, _)| &**resource);
@@ -139,10 +150,10 @@ pub(super) async fn rows(connection: &Connection, select: &Select, needed: u64) 
             let to = within.as_ref().and_then(|(_, range)| range.before.as_deref());
             let given: Parameters<'_> =
                 &[&ROW_OVERHEAD, &BATCH_BYTES, &(*after as i64), &(*up_to as i64), &resource, &from, &to];
-            vouched(connection, LOG, given, needed).await?
+            with_head(connection, LOG, given, known).await?
         }
     };
-    Ok(rows.iter().map(row).collect::<Result<_, _>>()?)
+    Ok((rows.iter().map(row).collect::<Result<_, _>>()?, head))
 }
 
 pub(super) async fn conformed_for(connection: &Connection, resource: &str) -> Result<Option<i64>, Failure> {
@@ -150,19 +161,17 @@ pub(super) async fn conformed_for(connection: &Connection, resource: &str) -> Re
     Ok(connection.query_one(SCHEMA, &[&resource]).await?.try_get(0)?)
 }
 
-/// A query, and right behind it one that shows that no restore or compaction had spoiled revision `needed`.
-async fn vouched(
+/// A query, and right behind it the head, which shows whether a restore or a compaction had spoiled the answer.
+async fn with_head(
     connection: &Connection,
     sql: &'static str,
     parameters: Parameters<'_>,
-    needed: u64,
-) -> Result<Vec<tokio_postgres::Row>, Failure> {
+    known: u64,
+) -> Result<(Vec<tokio_postgres::Row>, Head), Failure> {
     // Once prepared, each is sent as it is first polled:
     // https://docs.rs/tokio-postgres/0.7/tokio_postgres/#pipelining
     connection.prepared(sql).await?;
-    let (rows, head) = tokio::try_join!(biased; connection.query(sql, parameters), head(connection, 0))?;
-    head.vouch_for(needed)?;
-    Ok(rows)
+    tokio::try_join!(biased; connection.query(sql, parameters), head(connection, known))
 }
 
 fn row(row: &tokio_postgres::Row) -> Result<Row, Error> {
