@@ -40,11 +40,16 @@ impl Work {
     /// Keeps `at_once` requests in flight, and returns how long each took.
     pub(crate) fn run(&self, client: &Client, at_once: usize, until: Until) -> Vec<Duration> {
         let client = match self {
-            Self::Table(_) => &client.with_header("accept", "application/json;as=Table;v=v1;g=meta.k8s.io"),
-            _ => client,
+            Self::Table(_) => client.with_header("accept", "application/json;as=Table;v=v1;g=meta.k8s.io"),
+            _ => client.clone(),
         };
+        self.spread(&[client], at_once, until)
+    }
+
+    /// As [`run`](Self::run), with an equal share of the requests in flight on each client.
+    pub(crate) fn spread(&self, clients: &[Client], at_once: usize, until: Until) -> Vec<Duration> {
         let (start, begun) = (Instant::now(), AtomicU64::new(0));
-        let worker = async |_| {
+        let worker = async |client| {
             let mut latencies = Vec::new();
             while match until {
                 Until::Count(count) => begun.fetch_add(1, Relaxed) < count,
@@ -56,7 +61,7 @@ impl Work {
             }
             latencies
         };
-        RUNTIME.block_on(join_all((0..at_once).map(worker))).concat()
+        RUNTIME.block_on(join_all(clients.iter().cycle().take(at_once).map(worker))).concat()
     }
 
     async fn send(&self, client: &Client) {

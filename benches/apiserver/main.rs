@@ -1,5 +1,5 @@
 //! Measures this server beside a real kube-apiserver, and prints the tables of `docs/performance.md`.
-//! Run it with `benches/run`, which takes the names of the parts to run: `cost`, `aggregator`, `growth`.
+//! Run it with `benches/run`, which takes the names of the parts to run: `cost`, `aggregator`, `growth`, `replicas`.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -10,6 +10,7 @@ mod cost;
 mod growth;
 mod load;
 mod order;
+mod replicas;
 mod target;
 mod typed_store;
 
@@ -37,9 +38,11 @@ fn main() -> Result<(), ServerError> {
         };
         return tokio::runtime::Runtime::new().expect("a runtime").block_on(server.run());
     }
-    let parts: [(&str, fn()); 3] = [("cost", cost::run), ("aggregator", aggregator::run), ("growth", growth::run)];
+    let parts: [(&str, fn()); 4] =
+        [("cost", cost::run), ("aggregator", aggregator::run), ("growth", growth::run), ("replicas", replicas::run)];
     if let Some(unknown) = arguments.iter().find(|argument| parts.iter().all(|(name, _)| name != argument)) {
-        return Err(ServerError::new(format!("there is no part {unknown:?}; there are cost, aggregator and growth")));
+        let names = parts.map(|(name, _)| name).join(", ");
+        return Err(ServerError::new(format!("there is no part {unknown:?}; there are {names}")));
     }
     for (name, run) in parts {
         if arguments.is_empty() || arguments.iter().any(|argument| argument == name) {
@@ -55,6 +58,11 @@ fn print_table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     for row in rows {
         println!("| {} |", row.join(" | "));
     }
+}
+
+fn median<const N: usize>(mut values: [f64; N]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[N / 2]
 }
 
 /// Three significant digits, or the whole number.

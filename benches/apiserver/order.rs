@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::{load::SMALL, support::Client};
+
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, KubeSchema)]
 #[kube(group = "bench.example.com", version = "v1", kind = "Order", namespaced)]
 #[kube(printcolumn(name = "Customer", type_ = "string", json_path = ".spec.customer"))]
@@ -46,4 +48,11 @@ pub(crate) fn sample(mut metadata: Value, total: u64) -> Value {
         "apiVersion": "bench.example.com/v1", "kind": "Order", "metadata": metadata,
         "spec": {"customer": "example", "total": total, "note": "-".repeat(100), "address": address, "lines": lines},
     })
+}
+
+/// Creates the objects that patches and applies change.
+pub(crate) fn fill_small(client: &Client) {
+    for n in 0..SMALL {
+        client.post(&path("small"), &sample(json!({"name": format!("order-{n}")}), 0)).ok();
+    }
 }

@@ -6,7 +6,8 @@ use kube::CustomResourceExt;
 use serde_json::json;
 
 use crate::{
-    load::{SMALL, Until, Work},
+    load::{Until, Work},
+    median,
     order::{self, Order},
     support::{Client, ControlPlane, Postgres, Scratch, Server, binary, scratch},
 };
@@ -75,9 +76,7 @@ impl Target {
             plane.install_crd(&crd);
         }
         let client = server.as_ref().map_or_else(|| plane.client("alice"), |server| server.client("alice"));
-        for n in 0..SMALL {
-            client.post(&order::path("small"), &order::sample(json!({"name": format!("order-{n}")}), 0)).ok();
-        }
+        order::fill_small(&client);
         Work::Create("big", "rare").run(&client, 1, Until::Count(10));
         Work::Create("big", "common").run(&client, 16, Until::Count(objects - 10));
         Self { server, postgres, plane, client, _folder: folder }
@@ -120,13 +119,11 @@ impl Target {
     /// Microseconds of CPU for one request: the median of three windows, after one request to warm up.
     pub(crate) fn cost(&self, work: &Work, at_once: usize) -> f64 {
         work.run(&self.client, 1, Until::Count(1));
-        let mut costs = [(); 3].map(|()| {
+        median([(); 3].map(|()| {
             let before = self.cpu();
             let done = work.run(&self.client, at_once, Until::Elapsed(WINDOW)).len();
             (self.cpu() - before) / done as f64
-        });
-        costs.sort_by(f64::total_cmp);
-        costs[1]
+        }))
     }
 }
 
