@@ -84,10 +84,17 @@ pub(super) fn encode<T: Object>(list: List<T>) -> Result<List<Encoded>> {
     if !is_large(&list) {
         return Ok(List { meta, ..list.try_map(|copy| Encoded::new(&copy)) });
     }
-    let mut packed = Packed::default();
-    // The copies are in a `Vec`, so nothing is waited for.
-    work::step_aside(|| pollster::block_on(list.items.try_for_each(|copy| ready(packed.push(&copy)))))?;
-    Ok(List { meta, ..List::from_results(packed.into_objects()) })
+    work::step_aside(|| {
+        let mut packed = Packed::default();
+        // The copies are in a `Vec`, so nothing is waited for.
+        pollster::block_on(list.items.try_for_each(|copy| ready(packed.push(&copy))))?;
+        let mut objects = List::from_results(packed.into_objects());
+        // Such a list is taken whole, which would hold up a thread that serves connections.
+        if meta.unordered || meta.resource_version.is_none() {
+            objects = List::new(objects.into_vec()?);
+        }
+        Ok(List { meta, ..objects })
+    })
 }
 
 fn is_large<T>(list: &List<T>) -> bool {

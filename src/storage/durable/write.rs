@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-/// Each failed attempt means that another replica has written one of these very objects.
+/// Each failed attempt means that one of these very objects had a change that the cache lacked.
 const MAX_ATTEMPTS: usize = 100;
 /// An update of an object this large is stored as a difference, at the cost of reading its row first.
 const DIFFERENCE_FROM: usize = 16 << 10;
