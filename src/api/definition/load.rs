@@ -42,6 +42,11 @@ fn read(place: &str, manifest: &Value) -> Result<Option<Definition>, String> {
         Some(kind) if api_version == API_VERSION => {
             return Err(format!("{API_VERSION} has no kind {kind:?}; write kind: CustomResourceDefinition"));
         }
+        _ if holds_crd(manifest) => {
+            return Err("this holds a CustomResourceDefinition that would not be served; make that a document of its \
+                        own, or an item of a kind: List, and write its kind and apiVersion as Kubernetes does"
+                .into());
+        }
         _ => return Ok(None),
     }
     let name = &manifest["metadata"]["name"];
@@ -59,6 +64,16 @@ fn read(place: &str, manifest: &Value) -> Result<Option<Definition>, String> {
         tracing::warn!("{place}: ignoring unknown field \"spec{field}\"");
     }
     crd::compile(&crd, PrinterColumn::age).map(Some)
+}
+
+/// Whether `value`, or anything in it, looks like a whole CRD. A patch's target has only the kind.
+fn holds_crd(value: &Value) -> bool {
+    let has_kind = value["kind"].as_str().is_some_and(|kind| kind.eq_ignore_ascii_case(CustomResourceDefinition::KIND));
+    match value {
+        Value::Object(fields) => (has_kind && value["spec"]["names"].is_object()) || fields.values().any(holds_crd),
+        Value::Array(items) => items.iter().any(holds_crd),
+        _ => false,
+    }
 }
 
 /// The path of each field that has a value in `given`, and is not in `understood`.

@@ -175,6 +175,11 @@ fn loading_names_the_place_and_the_cure() {
         (good.replace("kind: CustomResourceDefinition\n", ""), "crd.yaml, line 1: kind is missing"),
         (good.replace("served: true", "served: 1"), "spec.versions[0].served"),
         (format!("{good}---\n{}", good.replace("Namespaced", "Cluster")), "defined differently"),
+        (format!("{good}{}", good.replace("notes", "memos")), "is given twice; if one object or list was appended"),
+        (format!("{good}---\nitems: [{}]", manifest()), "would not be served"),
+        (format!("{good}---\nkind: list\nitems: [{}]", manifest()), "would not be served"),
+        (format!("{good}---\nkind: Template\nobjects: [{}]", manifest()), "would not be served"),
+        (format!("{good}---\nkind: List\nitmes: [{}]", manifest()), "a list has no field \"itmes\""),
     ] {
         let message = load(&text).unwrap_err();
         assert!(message.contains(expected), "{message}");

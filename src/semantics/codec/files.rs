@@ -7,12 +7,12 @@ use std::{
 };
 
 use flate2::read::MultiGzDecoder;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{json, yaml};
 use crate::base::error::ServerError;
 
-const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
+pub(super) const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
 const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 
 /// Every object in a file, or in a folder's `.yaml`, `.yml` and `.json` files, with its place: `a.yaml, line 7`.
@@ -36,19 +36,32 @@ fn unpacked(bytes: Vec<u8>) -> io::Result<Vec<u8>> {
         return Ok(bytes);
     }
     let mut text = Vec::new();
-    if MultiGzDecoder::new(&bytes[..]).take(MAX_UNPACKED_BYTES).read_to_end(&mut text)? as u64 == MAX_UNPACKED_BYTES {
+    if MultiGzDecoder::new(&bytes[..]).take(MAX_UNPACKED_BYTES).read_to_end(&mut text).map_err(not_unpacked)? as u64
+        == MAX_UNPACKED_BYTES
+    {
         return Err(io::Error::other(format!("it unpacks to {} MiB or more", MAX_UNPACKED_BYTES >> 20)));
     }
     Ok(text)
 }
 
+pub(super) fn not_unpacked(error: io::Error) -> io::Error {
+    let cure = match error.kind() {
+        io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof => {
+            "; the file is cut short, or has plain text appended, so write it again"
+        }
+        _ => "",
+    };
+    io::Error::other(format!("unpacking it failed: {error}{cure}"))
+}
+
 /// As [`documents`], for the contents of one file.
 pub(super) fn documents_in(file: &Path, bytes: &[u8]) -> Result<Vec<(String, Value)>, ServerError> {
+    let refusal = |why| ServerError::new(format!("{}: {why}", file.display()));
     let mut objects = Vec::new();
-    for (line, value) in read(file, bytes).map_err(|why| ServerError::new(format!("{}: {why}", file.display())))? {
-        flatten(format!("{}, line {line}", file.display()), value, &mut objects);
+    for (line, value) in read(file, bytes).map_err(refusal)? {
+        flatten(format!("line {line}"), value, &mut objects).map_err(refusal)?;
     }
-    Ok(objects)
+    Ok(objects.into_iter().map(|(place, object)| (format!("{}, {place}", file.display()), object)).collect())
 }
 
 /// The files of a folder that [`documents`] reads, in order.
@@ -76,12 +89,26 @@ pub(super) fn read(file: &Path, bytes: &[u8]) -> Result<Vec<(usize, Value)>, Str
     if text.contains("\n\u{FEFF}") {
         text = text.replace("\n\u{FEFF}", "\n").into();
     }
+    parse(file, &text).map_err(|why| {
+        let has_line = |start: &str| text.lines().any(|line| line.starts_with(start));
+        match has_line("{") && has_line("apiVersion:") {
+            true => format!("{why}; where JSON and YAML follow each other, put a line of `---` between them"),
+            false => why,
+        }
+    })
+}
+
+fn parse(file: &Path, text: &str) -> Result<Vec<(usize, Value)>, String> {
     if !has_extension(file, "json") && !text.trim_ascii_start().starts_with(['{', '[']) {
-        return yaml::stream(&text);
+        return yaml::stream(text);
     }
-    json::stream(&text).or_else(|as_json| {
+    json::stream(text).or_else(|as_json| {
+        // A repeated key, or nesting that is too deep, is no better in YAML.
+        if as_json.is_data() {
+            return Err(as_json.to_string());
+        }
         let meant_as_yaml = has_extension(file, "yaml") || has_extension(file, "yml");
-        yaml::stream(&text).map_err(|as_yaml| if meant_as_yaml { as_yaml } else { as_json })
+        yaml::stream(text).map_err(|as_yaml| if meant_as_yaml { as_yaml } else { as_json.to_string() })
     })
 }
 
@@ -94,13 +121,25 @@ pub(super) struct ItemType {
 }
 
 impl ItemType {
-    /// `None` if this is not a list.
-    pub(super) fn of_list(list: &Value) -> Option<Self> {
-        let kind = list["kind"].as_str()?.strip_suffix("List")?;
-        // An object whose own kind ends in List has a name, which no list has.
+    /// `None` if this is not a list. Fails for a list that holds something outside its items, which would be lost.
+    pub(super) fn of_list(list: &Value) -> Result<Option<Self>, String> {
+        let Some(kind) = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")) else { return Ok(None) };
+        // An object whose own kind ends in List has a name, or no items.
         let has_name = list["metadata"]["name"].as_str().is_some_and(|name| !name.is_empty());
-        let has_items = list.get("items").is_some_and(|items| items.is_array() || items.is_null());
-        (has_items && !has_name).then(|| Self { kind: kind.into(), api_version: list["apiVersion"].clone() })
+        if !kind.is_empty() && (has_name || list.get("items").is_none()) {
+            return Ok(None);
+        }
+        let mut fields = list.as_object().into_iter().flat_map(Map::keys);
+        if let Some(field) = fields.find(|field| !["apiVersion", "kind", "metadata", "items"].contains(&field.as_str()))
+        {
+            return Err(format!(
+                "a list has no field {field:?}; correct its name, or indent it under the item that it belongs to"
+            ));
+        }
+        if !list["items"].is_array() && !list["items"].is_null() {
+            return Err("the items of a list must be a sequence; begin each with `- `, or put them in brackets".into());
+        }
+        Ok(Some(Self { kind: kind.into(), api_version: list["apiVersion"].clone() }))
     }
 
     pub(super) fn fill(&self, item: &mut Value) {
@@ -111,17 +150,26 @@ impl ItemType {
     }
 }
 
-pub(super) fn flatten(place: String, mut value: Value, objects: &mut Vec<(String, Value)>) {
-    let item_type = ItemType::of_list(&value);
+/// Adds the objects in `value`, each with its place in the file: `line 7, item 2`.
+pub(super) fn flatten(place: String, mut value: Value, objects: &mut Vec<(String, Value)>) -> Result<(), String> {
+    let item_type = ItemType::of_list(&value).map_err(|why| format!("{place}: {why}"))?;
     let items = match value {
         Value::Null => Vec::new(),
         Value::Array(items) => items,
+        // Almost anything is a string to YAML, even a manifest in another encoding than the rest of its file.
+        Value::String(_) => {
+            return Err(format!("{place}: this is text, not an object; remove it, or write the file again"));
+        }
         _ if item_type.is_some() => value["items"].as_array_mut().map(std::mem::take).unwrap_or_default(),
-        _ => return objects.push((place, value)),
+        _ => {
+            objects.push((place, value));
+            return Ok(());
+        }
     };
     let item_type = item_type.unwrap_or_default();
     for (n, mut item) in items.into_iter().enumerate() {
         item_type.fill(&mut item);
-        flatten(format!("{place}, item {}", n + 1), item, objects);
+        flatten(format!("{place}, item {}", n + 1), item, objects)?;
     }
+    Ok(())
 }

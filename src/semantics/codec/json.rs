@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::{Deserializer, Map, Value, map::Entry};
 
-use super::{MAX_DEPTH, MAX_DUPLICATES, MAX_FILE_DEPTH, Parsed, number, too_deep};
+use super::{MAX_DEPTH, MAX_DUPLICATES, MAX_FILE_DEPTH, Parsed, number, repeated_key, too_deep};
 
 /// A hundred paths that each repeat a huge key must not multiply the body.
 const MAX_PATH_BYTES: usize = 1024;
@@ -37,12 +37,13 @@ fn parse_text(text: &str) -> serde_json::Result<Parsed> {
     Ok(Parsed { value, duplicates })
 }
 
-/// Reads the concatenated documents of a file, each with the line on which it starts.
-pub(super) fn stream(text: &str) -> Result<Vec<(usize, Value)>, String> {
+/// Reads the concatenated documents of a file, each with the line on which it starts. No key may be repeated.
+pub(super) fn stream(text: &str) -> serde_json::Result<Vec<(usize, Value)>> {
     struct Document(Value);
     impl<'de> de::Deserialize<'de> for Document {
         fn deserialize<D: de::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-            Reader::new(MAX_FILE_DEPTH, &mut Vec::new()).deserialize(from).map(Self)
+            let duplicates = &mut Vec::new();
+            Reader { refuses_duplicates: true, ..Reader::new(MAX_FILE_DEPTH, duplicates) }.deserialize(from).map(Self)
         }
     }
 
@@ -54,7 +55,7 @@ pub(super) fn stream(text: &str) -> Result<Vec<(usize, Value)>, String> {
         line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..start]).count();
         counted = start;
         match stream.next() {
-            Some(document) => documents.push((line, document.map_err(|error| error.to_string())?.0)),
+            Some(document) => documents.push((line, document?.0)),
             None => return Ok(documents),
         }
     }
@@ -100,11 +101,12 @@ struct Reader<'a> {
     depth: usize,
     max_depth: usize,
     duplicates: &'a mut Vec<String>,
+    refuses_duplicates: bool,
 }
 
 impl<'a> Reader<'a> {
     fn new(max_depth: usize, duplicates: &'a mut Vec<String>) -> Self {
-        Self { depth: 0, max_depth, duplicates }
+        Self { depth: 0, max_depth, duplicates, refuses_duplicates: false }
     }
 
     fn check_depth<E: de::Error>(&self) -> Result<(), E> {
@@ -112,7 +114,7 @@ impl<'a> Reader<'a> {
     }
 
     fn child(&mut self) -> Reader<'_> {
-        Reader { depth: self.depth + 1, max_depth: self.max_depth, duplicates: self.duplicates }
+        Reader { depth: self.depth + 1, duplicates: self.duplicates, ..*self }
     }
 
     /// Puts `step` before the paths found since there were `known` of them.
@@ -180,6 +182,9 @@ impl<'de> Visitor<'de> for Reader<'_> {
         while let Some(key) = from.next_key::<String>()? {
             let (entry, known) = (fields.entry(key), self.duplicates.len());
             if matches!(entry, Entry::Occupied(_)) && known < MAX_DUPLICATES {
+                if self.refuses_duplicates {
+                    return Err(de::Error::custom(repeated_key(entry.key(), false)));
+                }
                 self.duplicates.push(String::new());
             }
             let value = from.next_value_seed(self.child())?;

@@ -69,6 +69,17 @@ pub(crate) fn too_deep(max: usize) -> String {
     format!("exceeded max depth of {max}")
 }
 
+/// Why a file is refused if a mapping has `key` twice. Two YAML documents with no marker between them look like that.
+fn repeated_key(key: &str, may_be_two_documents: bool) -> String {
+    let cure = match may_be_two_documents {
+        true => {
+            "if one object or list was appended to another, put a line of `---` between them, and otherwise keep one"
+        }
+        false => "keep one",
+    };
+    format!("the key {:?} is given twice; {cure}", &key[..key.floor_char_boundary(256)])
+}
+
 /// JSON as Go writes it, with sorted keys and HTML's characters escaped, for text that clients compare.
 pub(crate) fn go_json(value: &Value) -> String {
     let text = match value {

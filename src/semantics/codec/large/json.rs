@@ -5,7 +5,7 @@ use std::{
     io::{self, BufRead, BufReader},
 };
 
-use super::{BYTE_ORDER_MARK, List, Section, Span, fault};
+use super::{BYTE_ORDER_MARK, List, Section, Span, fault, repeated_key};
 
 const ITEMS: &[u8] = b"\"items\"";
 
@@ -120,6 +120,9 @@ pub(super) fn find_items(file: &File, object: Span) -> io::Result<Option<List>> 
         let is_array = scanner.peek()? == Some(b'[');
         let value = scanner.value()?;
         if is_items(file, key)? {
+            if list.is_some() {
+                return Err(fault(key.line, &repeated_key("items", false)));
+            }
             // The brackets stay with the rest of the object, which then has an empty array.
             let before = Span { end: value.start + 1, ..object };
             let after = Span { start: value.end - 1, end: object.end, line: scanner.rest.line };

@@ -11,14 +11,18 @@ mod yaml;
 
 use std::{
     fs::File,
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufRead, BufWriter, Read, Write},
     path::Path,
 };
 
+use flate2::read::MultiGzDecoder;
 use serde_json::Value;
 
 pub(crate) use self::section::Section;
-use super::files::{self, ItemType};
+use super::{
+    files::{self, ItemType},
+    repeated_key,
+};
 use crate::base::error::ServerError;
 
 /// A document up to this size is not split.
@@ -30,7 +34,8 @@ const MAX_ANCHORED_BYTES: u64 = 1 << 20;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 
-/// Gives `visit` each object with its place, until that fails. `file` must be a regular one.
+/// Gives `visit` each object with its place, until that fails. `file` must be a regular one, and may be
+/// compressed with gzip.
 ///
 /// Returns `false` if the file holds nothing but white space.
 pub(crate) fn each_object(
@@ -47,6 +52,8 @@ fn split(
     small: u64,
     visit: &mut dyn FnMut(String, Value) -> io::Result<()>,
 ) -> io::Result<bool> {
+    let unpacked = from_gzip(file)?;
+    let file = unpacked.as_ref().unwrap_or(file);
     let recoded = from_utf16(file)?;
     let file = recoded.as_ref().unwrap_or(file);
     let all = Span { start: 0, end: file.metadata()?.len(), line: 1 };
@@ -137,6 +144,10 @@ impl Splitter<'_> {
     }
 
     fn yaml_document(&mut self, document: Span) -> io::Result<()> {
+        // The parser would find this too, but only with all of the second list in memory.
+        if let Some((line, key)) = yaml::find_repeated_key(self.file, document)? {
+            return Err(fault(line, &repeated_key(key, true)));
+        }
         if let Some(list) = yaml::find_items(self.file, document)?
             && let Some((line, item_type)) = self.header(&list)?
         {
@@ -174,30 +185,32 @@ impl Splitter<'_> {
 
     /// The line of a list, and the type of its items. `None` for an object that happens to have `items`.
     fn header(&self, list: &List) -> io::Result<Option<(usize, ItemType)>> {
-        let Some((line, header)) = self.parse(&[list.before, list.after])?.pop() else { return Ok(None) };
+        let Ok([(line, header)]) = <[_; 1]>::try_from(self.parse(&[list.before, list.after])?) else { return Ok(None) };
         if header["kind"].is_null() {
             // kubectl writes the kind after the items.
             return Err(fault(line, "this has items but no kind; the file may have been cut short"));
         }
-        Ok(ItemType::of_list(&header).map(|item_type| (line, item_type)))
+        Ok(ItemType::of_list(&header).map_err(|why| fault(line, &why))?.map(|item_type| (line, item_type)))
     }
 
     fn whole(&mut self, span: Span) -> io::Result<()> {
         for (line, value) in self.parse(&[span])? {
-            self.emit(format!("{}, line {line}", self.name.display()), value)?;
+            self.emit(format!("line {line}"), value)?;
         }
         Ok(())
     }
 
     fn item(&mut self, line: usize, number: usize, item_type: &ItemType, mut item: Value) -> io::Result<()> {
         item_type.fill(&mut item);
-        self.emit(format!("{}, line {line}, item {number}", self.name.display()), item)
+        self.emit(format!("line {line}, item {number}"), item)
     }
 
     fn emit(&mut self, place: String, value: Value) -> io::Result<()> {
         let mut objects = Vec::new();
-        files::flatten(place, value, &mut objects);
-        objects.into_iter().try_for_each(|(place, object)| (self.visit)(place, object))
+        files::flatten(place, value, &mut objects).map_err(io::Error::other)?;
+        objects
+            .into_iter()
+            .try_for_each(|(place, object)| (self.visit)(format!("{}, {place}", self.name.display()), object))
     }
 
     /// The documents in the text that these parts make together. Lines are numbered as in the file.
@@ -242,6 +255,17 @@ fn renumber(message: &str, in_file: impl Fn(usize) -> usize) -> String {
         Ok(line) => format!("{before}line {}{rest}", in_file(line)),
         Err(_) => message.to_owned(),
     }
+}
+
+/// A temporary copy that is unpacked, if the file is compressed.
+fn from_gzip(file: &File) -> io::Result<Option<File>> {
+    let mut reader = Section::buffered(file, 0..file.metadata()?.len());
+    if !reader.fill_buf()?.starts_with(files::GZIP_MAGIC) {
+        return Ok(None);
+    }
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut MultiGzDecoder::new(reader), &mut copy).map_err(files::not_unpacked)?;
+    Ok(Some(copy))
 }
 
 /// A temporary copy in UTF-8, if the file starts with UTF-16's byte order mark.

@@ -79,11 +79,82 @@ fn a_damaged_file_is_refused_or_means_the_same() {
     }
 }
 
+/// One object or a list, as kubectl or a person would save it, with the ids of its objects.
+fn saved(random: &mut fastrand::Rng) -> (Vec<u8>, Vec<u64>) {
+    let ids: Vec<u64> = (0..random.usize(1..3)).map(|_| random.u64(..1 << 40)).collect();
+    let notes: Vec<_> =
+        ids.iter().map(|id| json!({"apiVersion": "a/v1", "kind": "Note", "spec": {"id": id}})).collect();
+    let value = match notes.as_slice() {
+        [note] if random.bool() => note.clone(),
+        _ => json!({"apiVersion": "v1", "items": notes, "kind": "List", "metadata": {"resourceVersion": ""}}),
+    };
+    let text = match random.u8(..8) {
+        0 => value.to_string(),
+        1 => format!("{value:#}\n"),
+        2 => format!("---\n{}", to_string(&value)),
+        3 => format!("{}# end\n", to_string(&value)),
+        4 => format!("{}...\n", to_string(&value)),
+        5 => to_string(&value).replace('\n', random.choice(["\r\n", "\r"]).unwrap()),
+        _ => to_string(&value),
+    };
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let bytes = match random.u8(..12) {
+        0 => format!("\u{FEFF}{text}").into(),
+        1 => utf16(&format!("\u{FEFF}{text}")),
+        // A crash can leave a hole in a file.
+        2 => format!("{text}\0\0\0\0").into(),
+        _ => text.into(),
+    };
+    (bytes, ids)
+}
+
+#[test]
+fn appended_files_are_read_whole_or_refused() {
+    let mut random = fastrand::Rng::with_seed(13);
+    let (mut read, mut refused) = (0, 0);
+    for _ in 0..2_000 {
+        let (parts, ids): (Vec<_>, Vec<_>) = (0..random.usize(2..4)).map(|_| saved(&mut random)).unzip();
+        let bytes = parts.concat();
+        for outcome in [at_once(&bytes), in_pieces(&bytes)] {
+            let Ok(objects) = outcome else {
+                refused += 1;
+                continue;
+            };
+            let found: Vec<_> = objects.iter().filter_map(|(_, object)| object["spec"]["id"].as_u64()).collect();
+            assert_eq!(found, ids.concat(), "{:?}", String::from_utf8_lossy(&bytes));
+            read += 1;
+        }
+    }
+    assert!(read > 200 && refused > 200, "{read} were read, and {refused} refused");
+}
+
+#[test]
+fn what_would_be_dropped_is_refused_with_its_place_and_the_cure() {
+    let list = "apiVersion: v1\nitems:\n- a: 1\nkind: List\n";
+    for (text, place, cure) in [
+        (list.repeat(2).as_str(), "line 5", "put a line of `---` between them"),
+        ("kind: A\nspec: 1\nkind: A\nspec: 2\n", "line 3", "put a line of `---` between them"),
+        ("kind: List\nitems:\n- a: 1\n  a: 2\n", "line 4", "\"a\" is given twice; keep one"),
+        ("a: &a {b: 1}\nc:\n  <<: *a\n  b: 2\n  b: 3\n", "line 5", "\"b\" is given twice; keep one"),
+        ("{\"kind\": \"List\", \"items\": [{}],\n\"items\": [{}]}", "line 2", "\"items\" is given twice; keep one"),
+        ("{}\n{\"kind\": \"List\", \"items\": [\n{\"a\": 1, \"a\": 2}]}", "line 3", "\"a\" is given twice; keep one"),
+        ("kind: List\nitems:\n- a: 1\nspec: 2\n", "line 1", "no field \"spec\"; correct its name, or indent it"),
+        (&format!("{list}{{\"kind\": \"List\"}}\n"), "line ", "where JSON and YAML follow each other"),
+        ("kind: A\n---\nNo resources found\n", "line 3", "this is text, not an object"),
+        ("kind: List\nitems:\n  a: 1\n", "line 1", "begin each with `- `"),
+    ] {
+        for refusal in [at_once(text.as_bytes()), in_pieces(text.as_bytes())].map(Result::unwrap_err) {
+            assert!(refusal.contains(place) && refusal.contains(cure), "{text}: {refusal}");
+        }
+    }
+}
+
 #[test]
 fn items_get_their_lists_type_and_may_share_anchors() {
     for text in [
         "apiVersion: a/v1\nitems:\n- spec: &one {a: 1}\n- spec: 2\n- spec: *one\nkind: NoteList\n",
         r#"{"items": [{"spec": 1}, null, {"spec": 2}], "kind": "NoteList", "apiVersion": "a/v1"}"#,
+        "kind: List\nmetadata: {name: all}\nitems:\n- &one {a: 1, b: 1}\n- {<<: *one, a: 2}\n",
         "{kind: NoteList, apiVersion: a/v1, items: [{spec: it's}]}",
     ] {
         assert_eq!(in_pieces(text.as_bytes()).unwrap(), at_once(text.as_bytes()).unwrap());

@@ -111,6 +111,21 @@ impl<'a> Documents<'a> {
     }
 }
 
+/// The first line on which a key that every list has comes again, not indented.
+pub(super) fn find_repeated_key(file: &File, document: Span) -> io::Result<Option<(usize, &'static str)>> {
+    let mut lines = Lines::new(file, document);
+    let mut keys = ["apiVersion", "items", "kind"].map(|key| (key, false));
+    while lines.advance()? {
+        for (key, is_seen) in &mut keys {
+            let is_here = lines.text().strip_prefix(key.as_bytes()).and_then(|rest| after_word(rest, b":")).is_some();
+            if is_here && std::mem::replace(is_seen, true) {
+                return Ok(Some((lines.rest.line, key)));
+            }
+        }
+    }
+    Ok(None)
+}
+
 /// `None` unless the document has a block sequence under a key `items` that is not indented.
 pub(super) fn find_items(file: &File, document: Span) -> io::Result<Option<List>> {
     let mut lines = Lines::new(file, document);
@@ -145,10 +160,10 @@ impl<'a> Entries<'a> {
     }
 
     pub(super) fn next(&mut self) -> io::Result<Option<Span>> {
+        let start = self.lines.rest;
         while self.indent.is_none() && self.lines.advance()? {
             self.indent = entry_indent(self.lines.text());
         }
-        let start = self.lines.rest;
         while self.lines.advance()? && entry_indent(self.lines.text()) != self.indent {}
         Ok(Some(self.lines.since(start)).filter(|entry| entry.len() > 0))
     }

@@ -9,7 +9,8 @@ use std::borrow::Cow;
 use serde_json::Value;
 pub(crate) use write::to_string;
 
-use super::{MAX_DEPTH, MAX_FILE_DEPTH, Parsed, json};
+use self::read::Input;
+use super::{Parsed, json};
 
 /// Reads a request body. As in kube-apiserver, documents after the first are ignored.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Parsed, String> {
@@ -21,13 +22,13 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Parsed, String> {
     {
         return Ok(parsed);
     }
-    let first = read::documents(&text, MAX_DEPTH, 1).map_err(|why| format!("yaml: {why}"))?.pop();
+    let first = read::documents(&text, Input::Request).map_err(|why| format!("yaml: {why}"))?.pop();
     Ok(first.map_or(Parsed { value: Value::Null, duplicates: Vec::new() }, |(_, parsed)| parsed))
 }
 
 /// Reads the documents of a file, each with the line on which it starts.
 pub(super) fn stream(text: &str) -> Result<Vec<(usize, Value)>, String> {
-    let documents = read::documents(text, MAX_FILE_DEPTH, usize::MAX)?;
+    let documents = read::documents(text, Input::File)?;
     Ok(documents.into_iter().map(|(line, parsed)| (line, parsed.value)).collect())
 }
 

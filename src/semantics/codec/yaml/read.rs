@@ -1,6 +1,11 @@
 //! From parser events to values, in two passes: a document is measured before any alias is expanded.
 
-use std::{borrow::Cow, collections::HashMap, fmt::Display, ops::Range};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+    fmt::Display,
+    ops::Range,
+};
 
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
@@ -8,19 +13,31 @@ use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle
 use super::scalar::{Scalar, short};
 use crate::{
     base::object_size,
-    semantics::codec::{MAX_DUPLICATES, Parsed, too_deep},
+    semantics::codec::{MAX_DEPTH, MAX_DUPLICATES, MAX_FILE_DEPTH, Parsed, repeated_key, too_deep},
 };
 
 /// Each repair means reading the text again, so there is a limit both to their number and to the reading.
 const MAX_REPAIRS: usize = 64;
 const MAX_REREAD_BYTES: usize = 8 << 20;
 
-/// Up to `limit` documents, each with the line on which it starts.
-pub(super) fn documents(text: &str, max_depth: usize, limit: usize) -> Result<Vec<(usize, Parsed)>, String> {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Input {
+    /// Only the first document counts, and the last of two equal keys wins.
+    Request,
+    /// Every document counts, and two equal keys are refused.
+    File,
+}
+
+/// The documents, each with the line on which it starts.
+pub(super) fn documents(text: &str, input: Input) -> Result<Vec<(usize, Parsed)>, String> {
+    let (max_depth, limit) = match input {
+        Input::Request => (MAX_DEPTH, 1),
+        Input::File => (MAX_FILE_DEPTH, usize::MAX),
+    };
     let (mut text, mut repairs) = (Cow::Borrowed(text), 0);
     loop {
         let mut reader = Reader::new(&text, max_depth);
-        let read: Result<_, _> = std::iter::from_fn(|| reader.document().transpose()).take(limit).collect();
+        let read: Result<_, _> = std::iter::from_fn(|| reader.document(input).transpose()).take(limit).collect();
         let Some((range, replacement)) = reader.syntax_error.take().and_then(|error| repair(&error, &text)) else {
             return read;
         };
@@ -87,10 +104,10 @@ impl<'a> Reader<'a> {
         Self { parser: Parser::new_from_str_with_options(text, options), max_depth, syntax_error: None }
     }
 
-    fn document(&mut self) -> Result<Option<(usize, Parsed)>, String> {
+    fn document(&mut self, input: Input) -> Result<Option<(usize, Parsed)>, String> {
         let tokens = self.tokens()?;
         let Some(&(line, _)) = tokens.first() else { return Ok(None) };
-        let mut builder = Builder { tokens: &tokens, max_depth: self.max_depth, duplicates: Vec::new() };
+        let mut builder = Builder { tokens: &tokens, input, max_depth: self.max_depth, duplicates: Vec::new() };
         let value = builder.value(&mut 0, 0)?;
         Ok(Some((line, Parsed { value, duplicates: builder.duplicates })))
     }
@@ -163,6 +180,7 @@ fn at(line: usize, why: impl Display) -> String {
 
 struct Builder<'a> {
     tokens: &'a [(usize, Token)],
+    input: Input,
     max_depth: usize,
     duplicates: Vec<String>,
 }
@@ -200,8 +218,18 @@ impl<'a> Builder<'a> {
 
     fn mapping(&mut self, next: &mut usize, depth: usize) -> Result<Map<String, Value>, String> {
         let mut fields = Map::new();
+        // The keys that only a merge has set so far. Overriding those is what a merge is for.
+        let mut inherited = HashSet::new();
         while !self.ends(next) {
+            let key_line = self.take(&mut { *next }).0;
             let key = self.key(next)?;
+            if let Some(key) = &key
+                && self.input == Input::File
+                && fields.contains_key(key)
+                && !inherited.remove(key)
+            {
+                return Err(at(key_line, repeated_key(key, depth == 1)));
+            }
             let line = self.take(&mut { *next }).0;
             match (key, self.value(next, depth)?) {
                 (Some(key), value) => self.set(&mut fields, key, value, line),
@@ -212,6 +240,7 @@ impl<'a> Builder<'a> {
                         let Value::Object(source) = source else {
                             return Err(at(line, "map merge requires map or sequence of maps as the value"));
                         };
+                        inherited.extend(source.keys().filter(|key| !fields.contains_key(*key)).cloned());
                         source.into_iter().for_each(|(key, value)| self.set(&mut fields, key, value, line));
                     }
                 }
