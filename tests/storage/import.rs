@@ -86,9 +86,9 @@ fn bad_input_is_refused_before_anything_is_written() {
     for (text, expected) in [
         ("\n".into(), "notes.yaml is empty"),
         ("a: [".into(), "notes.yaml: "),
-        (spoiled("/kind", "Pod".into()), "notes.yaml, line 1, item 2: \"Pod\""),
+        (spoiled("/kind", "Pod".into()), "notes.yaml, line 1, item 2: Pod \"default/b\": kind \"Pod\""),
         (spoiled("/apiVersion", "storage.example.com/v9".into()), "has no version storage.example.com/v9"),
-        (spoiled("/metadata/namespace", "".into()), "metadata.namespace: Required"),
+        (spoiled("/metadata/namespace", "".into()), "metadata.namespace is missing"),
         (spoiled("/metadata/name", "a".into()), "has been given before"),
         (spoiled("/spec", 3.into()), "spec: Invalid value"),
         (unknown.to_string(), "unknown field \"extra\""),

@@ -8,6 +8,7 @@ mod growth;
 mod import;
 mod import_cluster;
 mod import_large;
+mod import_mistakes;
 mod large_objects;
 mod linearizability;
 mod postgres;

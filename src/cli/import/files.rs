@@ -1,7 +1,8 @@
 //! Objects from files.
 
 use std::{
-    fs::File,
+    collections::HashSet,
+    fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
     thread::{self, JoinHandle},
@@ -10,10 +11,11 @@ use std::{
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{left_out::LeftOut, source::Source, spool};
+use super::{kinds, left_out::LeftOut, source::Source, spool};
 use crate::{ServerError, cli::stored::say, semantics::codec};
 
-pub(super) async fn read(paths: &[PathBuf], source: &mut Source<'_>) -> Result<(), ServerError> {
+/// With `prune`, an object that is not read would be deleted, so no part of a folder may be missed.
+pub(super) async fn read(paths: &[PathBuf], prune: bool, source: &mut Source<'_>) -> Result<(), ServerError> {
     let mut left_out = LeftOut::new(source.resources);
     for path in paths {
         let is_piped = path.as_os_str() == "-";
@@ -22,21 +24,50 @@ pub(super) async fn read(paths: &[PathBuf], source: &mut Source<'_>) -> Result<(
         let has_content = if is_piped {
             read_file(name, spooled(name, io::stdin())?, source, &mut left_out).await? != Content::Blank
         } else if path.is_dir() {
+            let unreadable = |error| ServerError::unreadable(name.display(), &error);
+            if prune && let Some(missed) = missed_in(path, paths).map_err(unreadable)? {
+                return Err(ServerError::new(format!(
+                    "{} is not read with its folder, so --prune would delete the objects in it: give it to \
+                     --from-file too, or move it away",
+                    missed.display()
+                )));
+            }
             let mut has_objects = false;
-            for path in codec::manifests(path).map_err(|error| ServerError::unreadable(name.display(), &error))? {
-                has_objects |= read_file(&path, open(&path)?, source, &mut left_out).await? == Content::Objects;
+            for path in codec::manifests(path).map_err(unreadable)? {
+                match read_file(&path, open(&path)?, source, &mut left_out).await? {
+                    Content::Blank if prune => return Err(empty(&path)),
+                    content => has_objects |= content == Content::Objects,
+                }
             }
             has_objects
         } else {
             read_file(name, open(path)?, source, &mut left_out).await? != Content::Blank
         };
-        // What a failed kubectl leaves must not pass for a resource with no objects.
         if !has_content {
-            return Err(ServerError::new(format!("{} is empty: check the command that wrote it", name.display())));
+            return Err(empty(name));
         }
     }
     left_out.report();
     Ok(())
+}
+
+/// What a failed kubectl leaves must not pass for a resource with no objects.
+fn empty(file: &Path) -> ServerError {
+    ServerError::new(format!("{} is empty: check the command that wrote it", file.display()))
+}
+
+/// A subfolder or a compressed file in `folder` that is not among the `given` paths.
+fn missed_in(folder: &Path, given: &[PathBuf]) -> io::Result<Option<PathBuf>> {
+    let given: HashSet<_> = given.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let (path, is_hidden) = (entry.path(), entry.file_name().as_encoded_bytes().starts_with(b"."));
+        let may_hold_objects = path.is_dir() || path.extension().is_some_and(|extension| extension == "gz");
+        if may_hold_objects && !is_hidden && !given.contains(&path.canonicalize()?) {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
 }
 
 #[derive(PartialEq)]
@@ -57,25 +88,13 @@ async fn read_file(
     let mut parser = Parser::start(name, file);
     while let Some((place, object)) = parser.next().await {
         content = Content::Objects;
-        let fault = |why: &str| ServerError::new(format!("{place}: {why}"));
-        let (Some(api_version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
-            return Err(fault("this is not an object with an apiVersion and a kind; use `kubectl get -o yaml`"));
-        };
         // A backup often holds the CRD beside its objects.
-        if (api_version, kind) == ("apiextensions.k8s.io/v1", "CustomResourceDefinition") {
+        if object["apiVersion"] == "apiextensions.k8s.io/v1" && object["kind"] == "CustomResourceDefinition" {
             left_out.saw_crd(&object);
             continue;
         }
-        let group = api_version.split_once('/').map_or("", |(group, _)| group);
-        let resource = source.resources.iter().position(|resource| {
-            let definition = &resource.endpoint.definition;
-            definition.group == group && definition.kind == kind
-        });
-        let Some(resource) = resource else {
-            return Err(fault(&format!(
-                "{kind:?} of {api_version:?} is not being imported; give its CRD to --crd, or remove it"
-            )));
-        };
+        let resource = kinds::resource_of(&object, source.resources);
+        let resource = resource.map_err(|why| ServerError::new(format!("{place}: {why}")))?;
         source.add(resource, place, object).await?;
     }
     Ok(if parser.finish()? { content } else { Content::Blank })

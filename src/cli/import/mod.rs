@@ -4,6 +4,7 @@
 
 mod cluster;
 mod files;
+mod kinds;
 mod ledger;
 mod left_out;
 mod plan;
@@ -68,7 +69,7 @@ impl ImportCommand {
         if from_cluster {
             cluster::read(self.kubeconfig.as_deref(), self.context.as_deref(), &mut source).await?;
         } else {
-            files::read(&self.from_file, &mut source).await?;
+            files::read(&self.from_file, self.prune, &mut source).await?;
         }
         let imported = self.import(&resources, source.sort()?).await;
         stored::close(&resources).await;

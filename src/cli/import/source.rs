@@ -67,12 +67,13 @@ impl<'a> Source<'a> {
     }
 
     async fn check(&self, resource: &StoredResource, object: Value) -> Result<Encoded, String> {
-        let name: Vec<_> = ["namespace", "name"].iter().filter_map(|key| object["metadata"][key].as_str()).collect();
-        let subject = subject(resource, &name.join("/"));
+        let subject = subject_of(&resource.endpoint.definition.kind, &object);
         let imported = resource.endpoint.import(object, !self.is_listed && !self.lenient).await;
         match imported.map_err(|cause| format!("{subject}: {cause}"))? {
             (_, Some(Unfit::UnknownField(path))) if !self.lenient => {
-                Err(format!("{subject}: unknown field {path:?}; add it to the CRD, or drop it with --lenient"))
+                // No CRD can add a field to metadata.
+                let or_add = if path.starts_with("metadata.") { "" } else { " add it to the CRD," };
+                Err(format!("{subject}: unknown field {path:?}; correct its name,{or_add} or drop it with --lenient"))
             }
             (_, Some(Unfit::Invalid(cause))) => {
                 Err(format!("{subject}: {cause}; correct it, or take it as it is with --lenient"))
@@ -106,10 +107,10 @@ impl<'a> Source<'a> {
                 if body(first)?.json() == body(&entry)?.json() {
                     return Ok(());
                 }
-                let subject = subject(&self.resources[entry.resource], &entry.key);
+                let kind = &self.resources[entry.resource].endpoint.definition.kind;
                 return Err(ServerError::new(format!(
-                    "{}: {subject} has been given before, with other contents ({}); keep one",
-                    entry.place, first.place
+                    "{}: {kind} {:?} has been given before, with other contents ({}); keep one",
+                    entry.place, entry.key, first.place
                 )));
             }
             let part = parts[entry.resource].get_or_insert(index.position()..index.position());
@@ -128,8 +129,14 @@ impl<'a> Source<'a> {
     }
 }
 
-fn subject(resource: &StoredResource, key: &str) -> String {
-    format!("{} {key:?}", resource.endpoint.definition.kind)
+/// What a message calls an object that has not been checked: `Note "default/a"`.
+pub(super) fn subject_of(kind: &str, object: &Value) -> String {
+    let text = |field: &str| object["metadata"][field].as_str().filter(|text| !text.is_empty());
+    match (text("namespace"), text("name")) {
+        (Some(namespace), Some(name)) => format!("{kind} {:?}", format!("{namespace}/{name}")),
+        (None, Some(name)) => format!("{kind} {name:?}"),
+        (_, None) => kind.into(),
+    }
 }
 
 /// The whole source, checked, with each resource's objects in the order of their keys.
