@@ -4,6 +4,7 @@ use http::{HeaderName, header::InvalidHeaderName};
 
 use crate::base::{
     duration,
+    error::ServerError,
     flags::{self, ArgExt},
     object::non_empty,
 };
@@ -65,6 +66,13 @@ fn header(name: &str) -> Result<HeaderOrNone, InvalidHeaderName> {
 }
 
 impl AuthenticationOptions {
+    pub(crate) fn check(&self) -> Result<(), ServerError> {
+        if !self.allowed_front_proxies().is_empty() && self.requestheader_client_ca_file.is_none() {
+            return Err(ServerError::new("--requestheader-allowed-names needs --requestheader-client-ca-file"));
+        }
+        Ok(())
+    }
+
     /// None means that any is allowed.
     pub(super) fn allowed_front_proxies(&self) -> &[String] {
         match self.requestheader_allowed_names.as_slice() {

@@ -53,9 +53,7 @@ impl LiveTrust {
         options: AuthenticationOptions,
         client: Option<kube::Client>,
     ) -> Result<Self, ServerError> {
-        if !options.allowed_front_proxies().is_empty() && options.requestheader_client_ca_file.is_none() {
-            return Err(ServerError::new("--requestheader-allowed-names needs --requestheader-client-ca-file"));
-        }
+        options.check()?;
         let flags_suffice = options.client_ca_file.is_some() && options.requestheader_client_ca_file.is_some();
         let client = client.filter(|_| !options.authentication_skip_lookup && !flags_suffice);
         let api = client.map(|client| Api::namespaced(client, "kube-system"));

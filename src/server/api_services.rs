@@ -32,9 +32,6 @@ impl Presence {
     ) -> Result<(Self, Option<ServingCertificate>), ServerError> {
         let adopt = options.adoption.clone();
         let adopts = !adopt.groups().is_empty();
-        if adopts && !options.registration.register {
-            return Err(ServerError::new("--adopt needs --register, and so cannot be given certificate files"));
-        }
         let (registrar, certificate) = if options.registration.register {
             Some(Registrar::prepare(&options.registration, client.clone(), definitions, adopts).await?).unzip()
         } else {

@@ -21,11 +21,11 @@ pub(super) type Job = BoxFuture<'static, Result<(), BoxError>>;
 
 /// What a program has asked for. None of it has started. The locks only make it `Sync`.
 #[derive(Default)]
-pub(super) struct Work {
+pub(crate) struct Work {
     hooks: Vec<(String, Mutex<Job>)>,
     gates: Vec<(String, Mutex<Job>)>,
     tasks: Vec<Task>,
-    pub checks: Vec<Check>,
+    pub(super) checks: Vec<Check>,
     pub metrics: OwnMetrics,
 }
 
@@ -116,14 +116,19 @@ pub(super) fn guarded(job: impl Future<Output = Result<(), BoxError>> + Send + '
 }
 
 impl Work {
-    pub(super) fn has_tasks(&self) -> bool {
+    pub(crate) fn has_tasks(&self) -> bool {
         !self.tasks.is_empty()
     }
 
-    pub(super) async fn run_hooks(&mut self) -> Result<(), ServerError> {
+    pub(crate) fn check(&self) -> Result<(), ServerError> {
         if let Some(Task { name, .. }) = self.tasks.iter().find(|task| task.period.is_zero()) {
             return Err(ServerError::new(format!("the period of the task {name} must be more than zero")));
         }
+        Ok(())
+    }
+
+    pub(super) async fn run_hooks(&mut self) -> Result<(), ServerError> {
+        self.check()?;
         for (name, hook) in std::mem::take(&mut self.hooks) {
             tracing::info!(hook = name, "running a start-up hook");
             hook.into_inner()

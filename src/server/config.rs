@@ -6,7 +6,7 @@ use clap::Parser;
 
 use super::{Standalone, election::ElectionOptions};
 use crate::{
-    base::{duration, error::ServerError, flags, quantity},
+    base::{duration, error::ServerError, flags, quantity, tls},
     cluster::{AdmissionOptions, AuthenticationOptions, AuthorizationOptions},
     http::LimitOptions,
     install::{AdoptOptions, RegisterOptions},
@@ -136,6 +136,18 @@ pub(crate) struct ServeOptions {
 
     #[command(flatten)]
     pub election: ElectionOptions,
+}
+
+impl ServeOptions {
+    /// What the parser lets through, and yet no cluster could make right. `manifests` checks this too.
+    pub(crate) fn check(&self) -> Result<(), ServerError> {
+        if !self.adoption.groups().is_empty() && !self.registration.register {
+            return Err(ServerError::new("--adopt needs --register, and so cannot be given certificate files"));
+        }
+        tls::versions_from(&self.tls_min_version)?;
+        self.authentication.check()?;
+        self.admission.check()
+    }
 }
 
 impl ServerError {

@@ -57,6 +57,19 @@ pub(crate) struct ElectionOptions {
     leader_elect_resource_namespace: Option<String>,
 }
 
+impl ElectionOptions {
+    pub(crate) fn check(&self) -> Result<(), ServerError> {
+        let (retry, renew) = (self.leader_elect_retry_period, self.leader_elect_renew_deadline);
+        if self.leader_elect && (retry.is_zero() || retry >= renew || renew >= self.leader_elect_lease_duration) {
+            return Err(ServerError::new(
+                "--leader-elect-retry-period, --leader-elect-renew-deadline and --leader-elect-lease-duration \
+                 must be above zero, and each longer than the one before",
+            ));
+        }
+        Ok(())
+    }
+}
+
 pub(super) struct Election {
     leases: Api<Lease>,
     name: String,
@@ -74,13 +87,7 @@ impl Election {
         if !options.leader_elect {
             return Ok(None);
         }
-        let (retry, renew) = (options.leader_elect_retry_period, options.leader_elect_renew_deadline);
-        if retry.is_zero() || retry >= renew || renew >= options.leader_elect_lease_duration {
-            return Err(ServerError::new(
-                "--leader-elect-retry-period, --leader-elect-renew-deadline and --leader-elect-lease-duration \
-                 must be above zero, and each longer than the one before",
-            ));
-        }
+        options.check()?;
         let namespace = options.leader_elect_resource_namespace.as_deref().unwrap_or(client.default_namespace());
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| program_name());
         Ok(Some(Self {

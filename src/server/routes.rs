@@ -44,7 +44,7 @@ impl ServerBuilder {
     }
 
     /// Every route, or the first one's fault.
-    pub(super) fn take_routes(&mut self, resources: &[Registration]) -> Result<ExtraRoutes, ServerError> {
+    pub(crate) fn take_routes(&mut self, resources: &[Registration]) -> Result<ExtraRoutes, ServerError> {
         let handlers: Result<_, _> = std::mem::take(&mut self.routes).into_iter().collect();
         let served: Vec<_> = resources.iter().map(|resource| &resource.endpoint.definition).collect();
         ExtraRoutes::new(handlers?, &served)

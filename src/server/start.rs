@@ -60,6 +60,7 @@ impl ServerBuilder {
 
     async fn assemble(mut self, config: ServerConfig) -> Result<Server, ServerError> {
         if let Mode::Delegated(options) = &config.mode {
+            options.check()?;
             self.prepare_to_adopt(&options.adoption)?;
         }
         let mut registrations = self.take_resources()?;

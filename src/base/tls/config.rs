@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use rustls::{
     CipherSuite, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
+    SupportedProtocolVersion,
     client::danger::HandshakeSignatureValid,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, UnixTime},
@@ -21,25 +22,27 @@ const CHEAPEST: [CipherSuite; 3] = [
     CipherSuite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
 ];
 
+pub(crate) fn versions_from(min_version: &str) -> Result<Vec<&'static SupportedProtocolVersion>, ServerError> {
+    match min_version {
+        "VersionTLS12" => Ok(vec![&TLS13, &TLS12]),
+        "VersionTLS13" => Ok(vec![&TLS13]),
+        other => Err(ServerError::new(format!(
+            "--tls-min-version={other} is not supported: use VersionTLS12 or VersionTLS13"
+        ))),
+    }
+}
+
 /// Offers HTTP/2 and HTTP/1.1. `min_version` is one of Go's names.
 pub(crate) fn server_config(
     certificate: ServingCertificate,
     min_version: &str,
 ) -> Result<Arc<ServerConfig>, ServerError> {
-    let versions: &[_] = match min_version {
-        "VersionTLS12" => &[&TLS13, &TLS12],
-        "VersionTLS13" => &[&TLS13],
-        other => {
-            return Err(ServerError::new(format!(
-                "--tls-min-version={other} is not supported: use VersionTLS12 or VersionTLS13"
-            )));
-        }
-    };
+    let versions = versions_from(min_version)?;
     // Go's favourites too, and the cheapest where the CPU has instructions for AES and SHA-256.
     let mut preferring = CryptoProvider::clone(&provider());
     preferring.cipher_suites.sort_by_key(|suite| !CHEAPEST.contains(&suite.suite()));
     let mut config = ServerConfig::builder_with_provider(Arc::new(preferring))
-        .with_protocol_versions(versions)
+        .with_protocol_versions(&versions)
         .map_err(|error| ServerError::caused_by("cannot set up TLS", error))?
         .with_client_cert_verifier(Arc::new(AnyClient))
         .with_cert_resolver(Arc::new(certificate));

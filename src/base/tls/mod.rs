@@ -8,7 +8,7 @@ mod verify;
 use std::sync::{Arc, LazyLock};
 
 pub(crate) use authority::{Authority, Pair};
-pub(crate) use config::server_config;
+pub(crate) use config::{server_config, versions_from};
 use rustls::{
     crypto::CryptoProvider,
     pki_types::{CertificateDer, pem::PemObject},

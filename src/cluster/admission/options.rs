@@ -37,7 +37,7 @@ pub(super) struct Need {
 }
 
 impl AdmissionOptions {
-    pub(super) fn check(&self) -> Result<(), ServerError> {
+    pub(crate) fn check(&self) -> Result<(), ServerError> {
         match self.enable_admission_plugins.iter().find(|plugin| !self.runs(**plugin)) {
             Some(both) => Err(ServerError::new(format!(
                 "{both:?} is in both --enable-admission-plugins and --disable-admission-plugins; remove it from one"
