@@ -36,7 +36,8 @@ pub struct ServerCommand(ArgMatches);
 
 impl ServerBuilder {
     /// As [`run`](Self::run), for a [`ServerCommand`] that the program's own parser has read.
-    pub async fn run_command(self, command: ServerCommand) -> Result<(), ServerError> {
+    pub async fn run_command(mut self, command: ServerCommand) -> Result<(), ServerError> {
+        self.is_embedded = true;
         self.run_matches(command.0).await
     }
 }

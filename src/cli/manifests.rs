@@ -2,7 +2,10 @@ use std::{io::Write, path::PathBuf};
 
 use clap::{ArgMatches, CommandFactory, parser::ValueSource};
 
-use super::{ResourceOptions, secret_flags, stored::say};
+use super::{
+    ResourceOptions, secret_flags, serve_check,
+    stored::{say, show_warnings},
+};
 use crate::{
     Definition, ServerBuilder, ServerError, Storage,
     install::{self, AdoptOptions, Installation, ManifestOptions, Persistence},
@@ -23,6 +26,7 @@ pub(super) struct ManifestsCommand {
 
 impl ManifestsCommand {
     pub(super) fn print(self, server: ServerBuilder, matches: &ArgMatches) -> Result<(), ServerError> {
+        show_warnings();
         let mut server = self.resources.add_to(server)?;
         server.prepare_to_adopt(&self.adoption)?;
         let registrations = server.take_resources()?;
@@ -35,11 +39,13 @@ impl ManifestsCommand {
             persistence: persistence(&server, self.common.store.as_deref())?,
             store_ca: self.common.store.as_deref().and_then(root_certificate),
             serve_args: &serve_args,
+            check_args: &|args| serve_check::check_args(&server, &definitions, args),
             withheld: &withheld,
             cluster_rules: &server.cluster_rules,
             namespace_rules: &server.namespace_rules,
         };
         let yaml = install::manifests(&self.options, &installation)?;
+        serve_check::check_program(&mut server, registrations)?;
         std::io::stdout().write_all(yaml.as_bytes()).map_err(|error| ServerError::caused_by("cannot print", error))
     }
 

@@ -12,6 +12,7 @@ mod private_file;
 mod release;
 mod resources;
 mod secret_flags;
+mod serve_check;
 mod stored;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};

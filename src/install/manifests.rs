@@ -39,6 +39,8 @@ pub(crate) struct Installation<'a> {
     pub store_ca: Option<PathBuf>,
     /// Flags that the Deployment must repeat, other than `--crd` and `--store`, and then those after `--`.
     pub serve_args: &'a [String],
+    /// Fails if `serve` would refuse the container's arguments.
+    pub check_args: &'a dyn Fn(&[String]) -> Result<(), ServerError>,
     /// The values that `serve_args` only refer to.
     pub withheld: &'a [Withheld],
     /// What its own code needs, everywhere and in its own namespace.

@@ -44,6 +44,7 @@ pub(super) fn objects(
 
     objects.extend(store::attach(service, options, installation, &mut pod, notes)?);
     attach_flags(service, installation, &mut pod, notes);
+    (installation.check_args)(&pod.args)?;
 
     let selector = json!({"matchLabels": service.labels()});
     let single = matches!(installation.persistence, Persistence::Memory | Persistence::Sqlite);

@@ -47,7 +47,7 @@ pub struct ServerBuilder {
     /// Empty if nobody asked for it, and then no database is opened.
     pub(crate) storage: OnceLock<Storage>,
     pub(super) client: LateClient,
-    pub(super) work: Work,
+    pub(crate) work: Work,
     /// Empty if the program does its own logging.
     pub(crate) log_level: Option<LogLevel>,
     /// RBAC rules that `manifests` adds, for the whole cluster and for the server's namespace.
@@ -55,6 +55,8 @@ pub struct ServerBuilder {
     pub(crate) namespace_rules: Vec<PolicyRule>,
     /// The program's own flags, as added to each command.
     pub(crate) own_flags: OnceLock<fn(clap::Command) -> clap::Command>,
+    /// Whether the program parses its own command line, and so may have flags that are not known here.
+    pub(crate) is_embedded: bool,
 }
 
 impl ServerBuilder {
@@ -72,6 +74,7 @@ impl ServerBuilder {
             cluster_rules: Vec::new(),
             namespace_rules: Vec::new(),
             own_flags: OnceLock::new(),
+            is_embedded: false,
         }
     }
 

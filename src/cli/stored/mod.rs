@@ -107,7 +107,7 @@ impl StoredResource {
 }
 
 /// Such as that the tables are in another schema than the first. A program's own subscriber stays.
-fn show_warnings() {
+pub(super) fn show_warnings() {
     let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).without_time();
     let _ = lines.with_target(false).with_max_level(tracing::Level::WARN).try_init();
 }

@@ -113,14 +113,14 @@ fn the_urls_ca_is_mounted_where_the_url_expects_it() {
 
 #[test]
 fn a_secret_flag_comes_from_a_secret() {
-    let output =
-        manifests(&["--tokens", "--register", "--", "--db-password", "hunter2", "--cache=redis://:hunter2@db"]);
+    let line = "--tokens --register --secret-flag=max-watches -- --max-watches hunter2 --store=postgres://a:hunter2@db";
+    let output = manifests(&Vec::from_iter(line.split(' ')));
     assert!(!format!("{output:?}").contains("hunter2"), "{output:?}");
-    assert!(output.stdout.contains("create secret generic kube-delegate-flags --from-file=db-password=FILE"));
+    assert!(output.stdout.contains("create secret generic kube-delegate-flags --from-file=max-watches=FILE"));
     let container = pod(&output.ok())["containers"][0].take();
-    assert!(container["args"].to_string().contains(r#""--db-password","$(FLAG_DB_PASSWORD)""#));
-    let source = json!({"secretKeyRef": {"name": "kube-delegate-flags", "key": "db-password"}});
-    assert_eq!(container["env"][0], json!({"name": "FLAG_DB_PASSWORD", "valueFrom": source}));
+    assert!(container["args"].to_string().contains(r#""--max-watches","$(FLAG_MAX_WATCHES)""#));
+    let source = json!({"secretKeyRef": {"name": "kube-delegate-flags", "key": "max-watches"}});
+    assert_eq!(container["env"][0], json!({"name": "FLAG_MAX_WATCHES", "valueFrom": source}));
 }
 
 #[test]
@@ -136,4 +136,46 @@ fn mistakes_are_named() {
         let refusal = manifests(&[&[crd.as_str()][..], args].concat()).err();
         assert!(refusal.contains(expected), "{refusal}");
     }
+}
+
+#[test]
+fn what_serve_would_refuse_is_not_printed() {
+    let crd = format!("--crd={}", scratch().write("crd.json", note_crd("example.com").to_string()).display());
+    let mut same_kind = note_crd("example.com");
+    same_kind["metadata"]["name"] = "memos.example.com".into();
+    same_kind["spec"]["names"] = json!({"kind": "Note", "plural": "memos"});
+    let same_kind = format!("--crd={}", scratch().write("crd.json", same_kind.to_string()).display());
+    for (line, cause) in [
+        ("-- --secure-prot=1", "unexpected argument '--secure-prot'"),
+        ("-- --db-password hunter2", "unexpected argument '--db-password'"),
+        ("-- redis://:hunter2@db", "unexpected argument"),
+        ("-- --help", "--help would end it"),
+        ("-- --request-timeout=soon", "invalid value 'soon' for '--request-timeout"),
+        ("--max-watches=1 -- --max-watches=2", "cannot be used multiple times"),
+        ("-- --register", "cannot be used with"),
+        ("--register -- --cert-dir=/certs", "cannot be used with"),
+        ("--adopt=shop.example.com --cert-manager", "--adopt needs --register"),
+        ("--register -- --adopt=example.com", "so leave out notes.example.com"),
+        ("--register --adopt=shop.example.com -- --store=memory", "memory would lose them"),
+        ("-- --store=mysql://db", "sqlite:"),
+        ("-- --tls-min-version=1.3", "VersionTLS13"),
+        ("-- --requestheader-allowed-names=a", "needs --requestheader-client-ca-file"),
+        ("-- --enable-admission-plugins=ResourceQuota --disable-admission-plugins=ResourceQuota", "is in both"),
+        ("--token-max-ttl=1h -- --tokens --token-default-ttl=2h", "no more than --token-max-ttl"),
+        (&same_kind, "both have the"),
+    ] {
+        let output = manifests(&Vec::from_iter([crd.as_str()].into_iter().chain(line.split(' '))));
+        assert!(!output.success && output.stdout.is_empty() && output.stderr.contains(cause), "{line}: {output:?}");
+        assert!(!output.stderr.contains("hunter2"), "{output:?}");
+    }
+    // These files are in the image, and the variable is in the pod.
+    manifests(&[&crd, "--", "--crd=/in/the/image", "--client-ca-file=/ca.crt", "--request-timeout=$(TIMEOUT)"]).ok();
+}
+
+#[test]
+fn a_mistyped_keyword_of_a_crd_is_named() {
+    let mut crd = note_crd("example.com");
+    crd["spec"]["versions"][0]["subresorces"] = json!({"status": {}});
+    let output = manifests(&["--register", "--crd", scratch().write("crd.json", crd.to_string()).to_str().unwrap()]);
+    assert!(output.success && output.stderr.contains("spec.versions[0].subresorces"), "{}", output.stderr);
 }
