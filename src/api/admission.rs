@@ -41,10 +41,11 @@ pub(crate) struct Review<'a> {
 
 /// The other versions of the resource under review, for `matchPolicy: Equivalent`.
 pub(crate) trait Equivalents: Sync {
-    /// The names of the served versions that have this subresource, which may be empty.
-    fn served(&self, subresource: &str) -> Vec<&str>;
+    /// The names of the versions that have this subresource, which may be empty. Those that are not served count too:
+    /// <https://github.com/kubernetes/apiextensions-apiserver/blob/v0.34.3/pkg/apiserver/customresource_handler.go>.
+    fn having(&self, subresource: &str) -> Vec<&str>;
 
-    /// `object` in another served version. What is not of the resource's own kind comes back unchanged.
+    /// `object` in another version. What is not of the resource's own kind comes back unchanged.
     fn convert<'a>(&'a self, object: &'a Value, version: &'a str) -> BoxFuture<'a, Result<Value>>;
 
     /// The schema of the version that `object` is in. `None` if it is not of the resource's own kind.

@@ -150,25 +150,29 @@ impl Call<'_> {
 }
 
 impl Equivalents for Call<'_> {
-    fn served(&self, subresource: &str) -> Vec<&str> {
+    fn having(&self, subresource: &str) -> Vec<&str> {
         let has_it = |version: &Version| match subresource {
             "status" => version.status,
             "scale" => version.scale.is_some(),
             _ => true,
         };
-        self.endpoint.definition.served().filter(|version| has_it(version)).map(|version| &*version.name).collect()
+        self.endpoint.definition.declared().filter(|version| has_it(version)).map(|version| &*version.name).collect()
     }
 
     fn convert<'a>(&'a self, object: &'a Value, version: &'a str) -> BoxFuture<'a, Result<Value>> {
+        if !self.is_own_kind(object) {
+            return std::future::ready(Ok(object.clone())).boxed();
+        }
         match self.endpoint.definition.versions.iter().find(|other| other.name == version) {
-            Some(version) if self.is_own_kind(object) && self.endpoint.converter.is_some() => {
+            Some(version) if self.endpoint.converter.is_some() => {
                 self.endpoint.convert(object.clone(), version).boxed()
             }
             // As for an apply, a relabelled object may have to come back whole.
-            Some(version) if self.is_own_kind(object) => {
-                apply::Versions::convert(&**self.endpoint, object, &version.api_version)
+            Some(version) => apply::Versions::convert(&**self.endpoint, object, &version.api_version),
+            None => {
+                let why = format!("cannot convert the object to {version}: the CRD's conversion webhook is invalid");
+                std::future::ready(Err(Error::internal_shown(why))).boxed()
             }
-            _ => std::future::ready(Ok(object.clone())).boxed(),
         }
     }
 

@@ -69,12 +69,11 @@ pub(super) fn compile(
     for (version, shape) in versions.iter_mut().zip(&shapes) {
         version.same_schema_as_storage = *shape == shapes[stored[0]];
     }
-    let mut versions: Vec<_> = versions.into_iter().map(Arc::new).collect();
+    let versions: Vec<_> = versions.into_iter().map(Arc::new).collect();
     let storage = versions[stored[0]].clone();
     // Nothing can convert the others, so an import must not take them for the same thing under another name.
-    if let Some(Err(_)) = webhook {
-        versions = vec![storage.clone()];
-    }
+    let can_convert = !matches!(webhook, Some(Err(_)));
+    let (versions, unconvertible) = versions.into_iter().partition(|it| can_convert || it.name == storage.name);
     Ok(Definition {
         group: spec.group.clone(),
         plural: names.plural.clone(),
@@ -88,6 +87,7 @@ pub(super) fn compile(
         lookup_names: None,
         storage,
         versions,
+        unconvertible,
         conversion_webhook: webhook.and_then(Result::ok),
     })
 }

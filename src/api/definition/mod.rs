@@ -60,6 +60,8 @@ pub struct Definition {
     pub(crate) lookup_names: Option<LookupNames>,
     /// Served or not, in the manifest's order.
     pub(crate) versions: Vec<Arc<Version>>,
+    /// The unserved versions of a CRD whose conversion webhook is invalid. They are not in `versions`.
+    unconvertible: Vec<Arc<Version>>,
     /// The one of `versions` that the Store holds.
     pub(crate) storage: Arc<Version>,
     pub(crate) conversion_webhook: Option<ConversionWebhook>,
@@ -151,6 +153,11 @@ impl Definition {
 
     pub(crate) fn served(&self) -> impl Iterator<Item = &Arc<Version>> {
         self.versions.iter().filter(|version| version.served)
+    }
+
+    /// Every version that admission rules can name.
+    pub(crate) fn declared(&self) -> impl Iterator<Item = &Arc<Version>> {
+        self.versions.iter().chain(&self.unconvertible)
     }
 
     pub(crate) fn subject<'a>(&'a self, name: &'a str) -> Subject<'a> {

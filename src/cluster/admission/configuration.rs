@@ -125,7 +125,10 @@ impl Follower<'_> {
         let client = self.client.clone();
         let mutating = plugin == Plugin::MutatingAdmissionWebhook;
         self.follow(plugin, kind, "webhooks", move |_, specs: Vec<webhook::Spec>| {
-            specs.into_iter().map(|spec| Arc::new(Webhook::new(spec, mutating, &client))).collect()
+            // Unlike a binding, a webhook with no rules matches nothing:
+            // https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/admission/plugin/webhook/generic/webhook.go
+            let with_rules = specs.into_iter().filter(|spec| spec.matcher.has_rules());
+            with_rules.map(|spec| Arc::new(Webhook::new(spec, mutating, &client))).collect()
         })
     }
 

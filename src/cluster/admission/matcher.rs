@@ -16,7 +16,8 @@ use crate::{
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Matcher {
-    /// None at all, which only a binding may have, is no constraint.
+    /// None at all is no constraint, as in a binding:
+    /// <https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/admission/plugin/policy/matching/matching.go>.
     #[serde(alias = "rules")]
     resource_rules: Vec<Rule>,
     exclude_resource_rules: Vec<Rule>,
@@ -37,12 +38,16 @@ struct Rule {
 }
 
 impl Matcher {
+    pub(super) fn has_rules(&self) -> bool {
+        !self.resource_rules.is_empty()
+    }
+
     /// Whether a rule names anything that this server serves.
     pub(super) fn concerns(&self, served: &[Definition]) -> bool {
         served.iter().any(|definition| {
             self.resource_rules.iter().any(|rule| {
                 lists(&rule.api_groups, &definition.group)
-                    && definition.served().any(|version| lists(&rule.api_versions, &version.name))
+                    && definition.declared().any(|version| lists(&rule.api_versions, &version.name))
                     && rule.subresources_of(&definition.plural).next().is_some()
             })
         })
@@ -97,8 +102,8 @@ impl Matcher {
             return None;
         }
         let subresource = request.attributes().subresource();
-        let served = || request.review.versions.served(subresource).into_iter();
-        rules.find_map(|rule| served().find(|version| lists(&rule.api_versions, version)))
+        let equivalents = || request.review.versions.having(subresource).into_iter();
+        rules.find_map(|rule| equivalents().find(|version| lists(&rule.api_versions, version)))
     }
 }
 

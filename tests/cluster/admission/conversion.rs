@@ -186,6 +186,32 @@ fn answers_are_checked_as_kube_apiserver_checks_them() {
 }
 
 #[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn admission_is_shown_the_object_converted_to_an_unserved_version() {
+    let plane = ControlPlane::shared();
+    let config = Converter::start(&plane.serving).by_url(&plane.serving_ca.cert);
+    let unserved = |group: &str| {
+        let mut crd = converted_crd(group, &config, "v1");
+        crd["spec"]["versions"][1]["served"] = false.into();
+        crd
+    };
+    let twins = Twins::start_on(plane, unserved, &[]);
+    let in_v2 = json!({"resourceRules": [twins.rule(json!({"apiVersions": ["v2"]}))]});
+    let policy = json!({"matchConstraints": in_v2, "validations": [{"expression": "object.spec.count < 3"}]});
+    twins.policy("few", policy, json!({}));
+    twins.settle();
+    assert_eq!([2, 3].map(|count| twins.try_create(&["few"], json!({"replicas": count}))["code"].take()), [201, 422]);
+
+    // kube-apiserver takes no CRD whose webhook has no address. In a file, such a CRD must not escape the policy.
+    let mut broken = unserved(&twins.groups[1]);
+    broken["spec"]["conversion"] = json!({"strategy": "Webhook"});
+    let flag = format!("--crd={}", scratch().write("crd.json", broken.to_string()).display());
+    let twins = Twins { server: plane.serve(binary(), &["--store=memory", &flag]), ..twins };
+    let refused = twins.send(1, "admin", "POST", "v1/notes", &note(&["few"], json!({"replicas": 2})));
+    assert!(message(&refused).contains("cannot convert the object to v2"), "{refused}");
+}
+
+#[test]
 fn without_a_cluster_a_url_is_called_and_a_service_is_explained() {
     const GROUP: &str = "dev.example.com";
     let authority = Authority::new("ca");

@@ -3,6 +3,7 @@
 mod calling;
 mod conversion;
 mod lifecycle;
+mod matching;
 mod mutations;
 mod policies;
 mod quotas;
