@@ -125,6 +125,12 @@ impl ControlPlane {
         self.wait_until_ready();
     }
 
+    /// The same, with further flags from now on.
+    pub fn restart_with(&mut self, extra_flags: &[&str]) {
+        self.flags.extend(extra_flags.iter().map(|&flag| flag.into()));
+        self.restart();
+    }
+
     fn wait_until_ready(&mut self) {
         let ready = ["/readyz", "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"];
         self.apiserver.wait_until(|| ready.iter().all(|path| self.admin.code(path) == 200));
@@ -235,7 +241,8 @@ impl ControlPlane {
         self.bind(SERVER_USER, None, "ClusterRole", "system:auth-delegator");
         let (read, groups) = (["get", "list", "watch"], ["admissionregistration.k8s.io", "apiextensions.k8s.io"]);
         let rules = json!([
-            {"apiGroups": [""], "resources": ["namespaces"], "verbs": read},
+            {"apiGroups": [""], "resources": ["namespaces", "resourcequotas"], "verbs": read},
+            {"apiGroups": [""], "resources": ["resourcequotas/status"], "verbs": ["patch"]},
             {"apiGroups": groups, "resources": ["*"], "verbs": read},
         ]);
         self.grant(SERVER_USER, None, rules);

@@ -160,14 +160,14 @@ impl Follower<'_> {
         field: &'static str,
         compile: impl Fn(&str, S) -> T + Send + Sync + 'static,
     ) -> Source<T> {
-        let Some(need) = self.options.need(&[plugin]) else { return Source(None) };
+        let Some(alternative) = self.options.alternative(&[plugin]) else { return Source(None) };
         // MutatingAdmissionPolicy is alpha in 1.32, beta in 1.34, and on by default only from 1.36.
         let may_be_unserved = plugin == Plugin::MutatingAdmissionPolicy;
         let versions: &[_] = if may_be_unserved { &["v1", "v1beta1", "v1alpha1"] } else { &["v1"] };
         let resource = |version: &&str| {
             ApiResource::from_gvk(&GroupVersionKind::gvk("admissionregistration.k8s.io", version, kind))
         };
-        let target = Target { versions: versions.iter().map(resource).collect(), may_be_unserved, need };
+        let target = Target { versions: versions.iter().map(resource).collect(), may_be_unserved, alternative };
 
         let kind = kind.to_owned();
         let digest = move |object: DynamicObject| {

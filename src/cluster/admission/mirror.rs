@@ -11,14 +11,13 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::StreamExt;
 use kube::{
     Api,
-    api::{ApiResource, DynamicObject, ListParams},
+    api::{ApiResource, DynamicObject},
     runtime::watcher::{self, Event, watcher},
 };
 use parking_lot::RwLock;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::options::Need;
 use crate::base::{error::chain, object::key_of};
 
 /// The pauses between attempts to read the cluster. They stay short, since writes may be waiting.
@@ -28,7 +27,7 @@ pub(super) const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_jitter()
     .without_max_times();
 
-/// How often to ask again for what the server is doing without, which may be for good.
+/// How often to ask again for a resource that the cluster does not serve, which may be for good.
 const LONG_PAUSE: Duration = Duration::from_secs(5);
 
 /// By `name`, or by `namespace/name`.
@@ -40,7 +39,8 @@ pub(super) struct Target {
     pub versions: Vec<ApiResource>,
     /// Whether it is normal for a cluster to serve none of them. It then has no such objects.
     pub may_be_unserved: bool,
-    pub need: Need,
+    /// What an operator can do other than let the server read the resource, as the end of a sentence.
+    pub alternative: String,
 }
 
 /// Keeps a `T` for each object. While the cluster cannot be read, it keeps what it last saw.
@@ -52,13 +52,21 @@ pub(super) struct Mirror<T> {
 struct State<T> {
     resource: String,
     objects: Option<Objects<T>>,
+    /// Whether `objects` is empty because the cluster did not serve the resource, and not because a list was.
+    is_unserved: bool,
     /// The last failure, so that it is logged once.
     complaint: Option<String>,
 }
 
+impl<T> State<T> {
+    fn replace(&mut self, objects: Option<Objects<T>>, is_unserved: bool) {
+        (self.objects, self.is_unserved) = (objects, is_unserved);
+    }
+}
+
 impl Target {
-    pub(super) fn new(resource: ApiResource, need: Need) -> Self {
-        Self { versions: vec![resource], may_be_unserved: false, need }
+    pub(super) fn new(resource: ApiResource, alternative: String) -> Self {
+        Self { versions: vec![resource], may_be_unserved: false, alternative }
     }
 }
 
@@ -72,7 +80,7 @@ impl<T: Send + Sync + 'static> Mirror<T> {
     ) -> Self {
         let name = target.versions.first().map(|resource| format!("{}.{}", resource.plural, resource.group));
         let resource = name.unwrap_or_default().trim_end_matches('.').to_owned();
-        let state = Arc::new(RwLock::new(State { resource, objects: None, complaint: None }));
+        let state = Arc::new(RwLock::new(State { resource, objects: None, is_unserved: false, complaint: None }));
         let follower = Follower {
             client: client.clone(),
             target,
@@ -130,31 +138,43 @@ impl<T> Follower<T> {
         let mut pauses = BACKOFF.build();
         loop {
             let refusal = self.watch_any_version(&mut pauses).await;
-            let does_without = self.note(refusal);
+            let is_unserved = self.note(refusal);
             (self.changed)();
-            sleep(pauses.next().filter(|_| !does_without).unwrap_or(LONG_PAUSE)).await;
+            sleep(pauses.next().filter(|_| !is_unserved).unwrap_or(LONG_PAUSE)).await;
         }
     }
 
     async fn watch_any_version(&self, pauses: &mut ExponentialBackoff) -> Refusal {
         for version in &self.target.versions {
+            // RBAC answers 403 whether or not a resource is served, so only discovery tells the two apart.
+            let is_discovered = if self.target.may_be_unserved { self.is_in_discovery(version).await } else { None };
+            if is_discovered == Some(false) {
+                continue;
+            }
             match self.watch(version, pauses).await {
                 Refusal::Unserved => {}
+                // The cluster has begun to serve the resource, so there may be objects now.
+                Refusal::Forbidden if is_discovered == Some(true) && self.state.read().is_unserved => {
+                    self.state.write().replace(None, false);
+                    return Refusal::Forbidden;
+                }
                 other => return other,
             }
         }
         Refusal::Unserved
     }
 
+    /// `None` if discovery gives no answer.
+    async fn is_in_discovery(&self, version: &ApiResource) -> Option<bool> {
+        match self.client.list_api_group_resources(&version.api_version).await {
+            Ok(list) => Some(list.resources.iter().any(|resource| resource.name == version.plural)),
+            Err(kube::Error::Api(status)) if status.code == 404 => Some(false),
+            Err(_) => None,
+        }
+    }
+
     async fn watch(&self, version: &ApiResource, pauses: &mut ExponentialBackoff) -> Refusal {
         let api = Api::<DynamicObject>::all_with(self.client.clone(), version);
-        // The watcher logs every 403, which would fill the log of a server that does without the right.
-        if !self.target.need.is_strict
-            && let Err(kube::Error::Api(status)) = api.list(&ListParams::default().limit(1)).await
-            && status.code == 403
-        {
-            return Refusal::Forbidden;
-        }
         let mut events = watcher(api, watcher::Config::default()).boxed();
         let mut listed = Objects::new();
         let mut was_served = false;
@@ -167,7 +187,7 @@ impl<T> Follower<T> {
                 }
                 Ok(Event::InitDone) => {
                     was_served = true;
-                    self.state.write().objects = Some(std::mem::take(&mut listed));
+                    self.state.write().replace(Some(std::mem::take(&mut listed)), false);
                     (self.changed)();
                 }
                 Ok(Event::Apply(object)) => {
@@ -208,13 +228,13 @@ impl<T> Follower<T> {
         (self.changed)();
     }
 
-    /// Returns whether the server goes on without the resource.
+    /// Returns whether the resource is unserved, and may be.
     fn note(&self, refusal: Refusal) -> bool {
-        let Need { is_strict, alternative } = &self.target.need;
+        let alternative = &self.target.alternative;
         match refusal {
             Refusal::Withdrawn => false,
             Refusal::Unserved if self.target.may_be_unserved => {
-                self.state.write().objects = Some(Objects::new());
+                self.state.write().replace(Some(Objects::new()), true);
                 true
             }
             Refusal::Unserved => {
@@ -230,10 +250,7 @@ impl<T> Follower<T> {
                          ClusterRole, {alternative}"
                     )
                 });
-                if !is_strict {
-                    self.state.write().objects.get_or_insert_default();
-                }
-                !is_strict
+                false
             }
         }
     }

@@ -57,11 +57,11 @@ impl ClusterAdmission {
         served: Vec<Definition>,
     ) -> Result<Option<(Arc<Self>, impl Future<Output = ()> + use<>)>, ServerError> {
         options.check()?;
-        let Some(need_of_namespaces) = options.need(Plugin::value_variants()) else { return Ok(None) };
+        let Some(alternative) = options.alternative(Plugin::value_variants()) else { return Ok(None) };
         let admission = Arc::new(Self {
             lifecycle: options.runs(Plugin::NamespaceLifecycle),
-            namespaces: Namespaces::follow(&client, need_of_namespaces),
-            quotas: options.need(&[Plugin::ResourceQuota]).map(|need| Quotas::follow(&client, need)),
+            namespaces: Namespaces::follow(&client, alternative),
+            quotas: options.alternative(&[Plugin::ResourceQuota]).map(|it| Quotas::follow(&client, it)),
             current: ArcSwap::from_pointee(Err("the configuration has not loaded yet".into())),
         });
         let mut sources = Sources::follow(client, options, served);

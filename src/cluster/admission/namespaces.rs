@@ -13,7 +13,6 @@ use serde_json::Value;
 use super::{
     matcher::Selector,
     mirror::{Mirror, Target},
-    options::Need,
     request::Request,
 };
 use crate::{
@@ -57,10 +56,10 @@ impl Namespace {
 }
 
 impl Namespaces {
-    pub(super) fn follow(client: &kube::Client, need: Need) -> Self {
+    pub(super) fn follow(client: &kube::Client, alternative: String) -> Self {
         let resource = ApiResource::erase::<v1::Namespace>(&());
         let digest = |object| Some(Arc::new(Namespace::new(object)));
-        let mirror = Mirror::follow(client, Target::new(resource.clone(), need), digest, || {});
+        let mirror = Mirror::follow(client, Target::new(resource.clone(), alternative), digest, || {});
         Self { api: Api::all_with(client.clone(), &resource), mirror }
     }
 

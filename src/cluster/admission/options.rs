@@ -5,8 +5,7 @@ use crate::base::error::ServerError;
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Admission")]
 pub(crate) struct AdmissionOptions {
-    /// Admission plugins to insist on. All are on by default, but unless MutatingAdmissionPolicy and ResourceQuota
-    /// are named here, they are skipped while the server lacks their rights
+    /// Admission plugins to run. All run by default, so this is only checked against --disable-admission-plugins
     #[arg(long, value_name = "PLUGINS", value_delimiter = ',')]
     enable_admission_plugins: Vec<Plugin>,
 
@@ -27,15 +26,6 @@ pub(super) enum Plugin {
     ResourceQuota,
 }
 
-/// What the server cannot do without, and what an operator can do other than grant the right to it.
-#[derive(Clone)]
-pub(super) struct Need {
-    /// Whether writes are refused while the right is missing.
-    pub is_strict: bool,
-    /// Ends a sentence that advises granting the right.
-    pub alternative: String,
-}
-
 impl AdmissionOptions {
     pub(crate) fn check(&self) -> Result<(), ServerError> {
         match self.enable_admission_plugins.iter().find(|plugin| !self.runs(**plugin)) {
@@ -50,25 +40,10 @@ impl AdmissionOptions {
         !self.disable_admission_plugins.contains(&plugin)
     }
 
-    /// What those of `plugins` that run have at stake in a right. `None` if none of them runs.
-    pub(super) fn need(&self, plugins: &[Plugin]) -> Option<Need> {
+    /// How to do without a resource that `plugins` read, as the end of a sentence. `None` if none of them runs.
+    pub(super) fn alternative(&self, plugins: &[Plugin]) -> Option<String> {
         let running = plugins.iter().filter(|plugin| self.runs(**plugin));
-        let (strict, lenient): (Vec<Plugin>, Vec<Plugin>) = running.partition(|plugin| self.is_strict(**plugin));
-        if !strict.is_empty() {
-            let alternative = format!("or pass --disable-admission-plugins={}", names(&strict));
-            return Some(Need { is_strict: true, alternative });
-        }
-        let alternative = format!("since until then {} is not enforced", names(&lenient));
-        (!lenient.is_empty()).then_some(Need { is_strict: false, alternative })
+        let names: Vec<_> = running.map(|plugin| format!("{plugin:?}")).collect();
+        (!names.is_empty()).then(|| format!("or pass --disable-admission-plugins={}", names.join(",")))
     }
-
-    /// An installation may be older than the rights that two of the plugins need, and must go on working.
-    fn is_strict(&self, plugin: Plugin) -> bool {
-        !matches!(plugin, Plugin::MutatingAdmissionPolicy | Plugin::ResourceQuota)
-            || self.enable_admission_plugins.contains(&plugin)
-    }
-}
-
-fn names(plugins: &[Plugin]) -> String {
-    plugins.iter().map(|plugin| format!("{plugin:?}")).collect::<Vec<_>>().join(",")
 }

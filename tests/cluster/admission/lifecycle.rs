@@ -108,6 +108,7 @@ fn writes_are_refused_until_the_configuration_can_be_read() {
     plane.serve(binary(), &[&flags[..], &[cure]].concat()).admin.post(&notes, &a).ok();
 
     may_read("", "namespaces");
+    may_read("", "resourcequotas");
     may_read("admissionregistration.k8s.io", "*");
     process.wait_until(|| admin.code("/readyz") == 200);
     admin.post(&notes, &a).ok();

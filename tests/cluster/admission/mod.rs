@@ -8,6 +8,7 @@ mod mutations;
 mod policies;
 mod quotas;
 pub(crate) mod raw_webhook;
+mod rights;
 mod twins;
 pub(crate) mod webhook_server;
 mod webhooks;

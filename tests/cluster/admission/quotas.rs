@@ -5,7 +5,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use super::twins::{Twins, message};
-use crate::support::{Client, Process, SERVER_USER, binary, eventually, free_port};
+use crate::support::{Client, binary, eventually};
 
 impl Twins {
     fn quota_path(&self, name: &str) -> String {
@@ -18,7 +18,7 @@ impl Twins {
     }
 
     /// Makes a quota, with the status that the controller would give it.
-    fn quota(&self, name: &str, hard: &str, used: Option<&str>) {
+    pub(super) fn quota(&self, name: &str, hard: &str, used: Option<&str>) {
         let quota = json!({"metadata": {"name": name}, "spec": {"hard": self.counts(hard)}});
         self.plane.admin.post(&self.quota_path(""), &quota).ok();
         let status = json!({"status": {"hard": self.counts(hard), "used": used.map(|used| self.counts(used))}});
@@ -26,7 +26,7 @@ impl Twins {
     }
 
     /// What a quota says of our notes.
-    fn used(&self, name: &str) -> Value {
+    pub(super) fn used(&self, name: &str) -> Value {
         self.plane.admin.get(&self.quota_path(name)).ok()["status"]["used"][format!("count/notes.{}", self.groups[1])]
             .take()
     }
@@ -133,55 +133,4 @@ fn with_the_controller(twins: &Twins) {
     assert_eq!([create("a"), create("b")], [201, 403]);
     twins.send(1, "admin", "DELETE", "v1/notes/a", &json!({}));
     eventually("a deletion makes room", || create("b") == 201);
-}
-
-#[test]
-#[ignore = "needs a control plane; use tests/run"]
-fn a_server_without_the_rights_works_and_says_what_it_skips() {
-    let twins = Twins::start();
-    let (plane, namespace) = (twins.plane, &twins.namespace);
-    plane.admin.post(&format!("/api/v1/namespaces/{namespace}/serviceaccounts"), &named(SERVER_USER)).ok();
-    let user = format!("system:serviceaccount:{namespace}:{SERVER_USER}");
-    plane.bind(&user, Some("kube-system"), "Role", "extension-apiserver-authentication-reader");
-    plane.bind(&user, None, "ClusterRole", "system:auth-delegator");
-    let older = [
-        "customresourcedefinitions",
-        "mutatingwebhookconfigurations",
-        "namespaces",
-        "validatingadmissionpolicies",
-        "validatingadmissionpolicybindings",
-        "validatingwebhookconfigurations",
-    ];
-    plane.grant(&user, None, json!([{"apiGroups": ["*"], "resources": older, "verbs": ["get", "list", "watch"]}]));
-    twins.quota("one", "1", Some("0"));
-    let kubeconfig = format!("--kubeconfig={}", plane.service_account_kubeconfig(namespace, SERVER_USER).display());
-    let flags = ["--store=memory", &twins.crd_flag, &kubeconfig];
-
-    let server = plane.serve(binary(), &flags);
-    assert_eq!(["a", "b"].map(|name| twins.create_through(&server.admin, name)), [201, 201]);
-    for plugin in ["ResourceQuota", "MutatingAdmissionPolicy"] {
-        eventually("the gap is logged", || server.log().contains(&format!("{plugin} is not enforced")));
-    }
-
-    assert!(!server.log().contains("kube_runtime"), "a missing right is logged once");
-
-    let port = free_port();
-    let mut command = plane.serve_command(binary(), port, &flags);
-    let insisting = command.arg("--enable-admission-plugins=ResourceQuota,MutatingAdmissionPolicy");
-    let mut insisting = Process::spawn(insisting);
-    let client = Client::new(port, &plane.serving_ca.cert);
-    eventually("the cure is logged", || insisting.log().contains("--disable-admission-plugins=ResourceQuota"));
-    insisting.wait_until(|| client.code("/livez") == 200);
-    assert_eq!(client.code("/readyz"), 500);
-
-    // What `manifests` grants is enough, on a cluster that has no MutatingAdmissionPolicy too.
-    let mut manifests = std::process::Command::new(binary());
-    let printed = manifests.args(["manifests", "--image=i", "--store=memory", &twins.crd_flag]).output().unwrap();
-    let objects: Vec<Value> = serde_saphyr::from_multiple(str::from_utf8(&printed.stdout).unwrap()).unwrap();
-    let role = objects.iter().find(|object| object["kind"] == "ClusterRole").expect("a ClusterRole");
-    plane.grant(&user, None, role["rules"].clone());
-    insisting.wait_until(|| client.code("/readyz") == 200);
-    let mut names = (0..).map(|n| format!("n-{n}"));
-    eventually("the quota applies", || twins.create_through(&server.admin, &names.next().unwrap()) == 403);
-    assert_eq!(twins.used("one"), "1");
 }

@@ -7,11 +7,12 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::webhook_server::WebhookServer;
-use crate::support::{
-    ControlPlane, Reply, SERVER_USER, Server, binary, eventually, note_crd, scratch, unique, unique_group,
-};
+use crate::support::{ControlPlane, Reply, Server, binary, eventually, note_crd, scratch, unique, unique_group};
 
 const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1";
+/// The flags that make kube-apiserver serve MutatingAdmissionPolicy.
+pub(super) const MUTATING_POLICIES: [&str; 2] =
+    ["--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"];
 
 pub(super) struct Twins {
     pub plane: &'static ControlPlane,
@@ -32,20 +33,9 @@ impl Twins {
         Self::start_on(ControlPlane::shared(), |group| crd(group, scope), flags)
     }
 
-    /// On a control plane that serves MutatingAdmissionPolicy, and that lets servers count objects in quotas.
+    /// On a control plane that serves MutatingAdmissionPolicy.
     pub(super) fn start_with_mutating_policies() -> Self {
-        static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| {
-            let plane = ControlPlane::start_with(&[
-                "--feature-gates=MutatingAdmissionPolicy=true",
-                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-            ]);
-            let rules = json!([
-                {"apiGroups": [""], "resources": ["resourcequotas"], "verbs": ["list", "watch"]},
-                {"apiGroups": [""], "resources": ["resourcequotas/status"], "verbs": ["patch"]},
-            ]);
-            plane.grant(SERVER_USER, None, rules);
-            plane
-        });
+        static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| ControlPlane::start_with(&MUTATING_POLICIES));
         Self::start_on(&PLANE, |group| crd(group, "Namespaced"), &[])
     }
 

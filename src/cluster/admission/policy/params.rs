@@ -17,7 +17,6 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::cluster::admission::{
     matcher::Selector,
     mirror::{BACKOFF, Mirror, Objects, Target, wait_until, with_prefix},
-    options::Need,
 };
 
 /// How long a write waits for a new kind of params to load. Go waits one second, but always starts early.
@@ -108,7 +107,7 @@ async fn discover(client: kube::Client, kind: GroupVersionKind, discovery: Arc<D
         serde_json::to_value(object).ok().map(Arc::new)
     };
     let alternative = "or the policies that take them as params follow their failurePolicy".into();
-    let target = Target::new(resource, Need { is_strict: true, alternative });
+    let target = Target::new(resource, alternative);
     let mirror = Mirror::follow(&client, target, digest, || {});
     discovery.found.get_or_init(|| Found {
         kind: kind.kind,

@@ -8,7 +8,7 @@ mod count;
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    sync::{Arc, Once},
+    sync::Arc,
     time::Duration,
 };
 
@@ -24,7 +24,6 @@ use tokio::sync::oneshot;
 use self::count::{Count, Room};
 use super::{
     mirror::{Mirror, Target, with_prefix},
-    options::Need,
     request::Request,
 };
 use crate::{
@@ -57,10 +56,8 @@ struct Account {
 
 struct Ledger {
     client: kube::Client,
-    need: Need,
     /// An account is here while a task is settling its claims.
     waiting: Mutex<HashMap<Account, Vec<Claim>>>,
-    missing_right_logged: Once,
 }
 
 /// One create.
@@ -73,20 +70,21 @@ struct Claim {
 enum Refusal {
     /// By a quota.
     Forbidden(String),
-    /// The quotas could not be read or written.
+    /// The cluster does not let the server read or write the quotas.
+    MissingRight(String),
+    /// The quotas could not be read or written for another reason.
     Failed(String),
 }
 
 impl Quotas {
-    pub(super) fn follow(client: &kube::Client, need: Need) -> Self {
-        let target = Target::new(ApiResource::erase::<ResourceQuota>(&()), need.clone());
+    pub(super) fn follow(client: &kube::Client, alternative: String) -> Self {
+        let target = Target::new(ApiResource::erase::<ResourceQuota>(&()), alternative);
         let digest = |quota: DynamicObject| {
             let limits = ["spec", "status"].into_iter().filter_map(|part| quota.data[part]["hard"].as_object());
             let names = limits.flat_map(|limits| limits.keys());
             Some(names.filter(|name| name.starts_with("count/")).cloned().collect())
         };
-        let ledger =
-            Ledger { client: client.clone(), need, waiting: Mutex::default(), missing_right_logged: Once::new() };
+        let ledger = Ledger { client: client.clone(), waiting: Mutex::default() };
         Self { counted: Mirror::follow(client, target, digest, || {}), ledger: Arc::new(ledger) }
     }
 
@@ -115,6 +113,11 @@ impl Quotas {
         }
         answer.await.map_err(Error::internal)?.map_err(|refusal| match refusal {
             Refusal::Forbidden(why) => request.forbidden(why),
+            Refusal::MissingRight(why) => Error::internal_shown(
+                "resource quota evaluation failed: grant the server list on resourcequotas and patch on \
+                 resourcequotas/status in a ClusterRole",
+            )
+            .with_source(why),
             Refusal::Failed(why) => Error::internal_shown("resource quota evaluation failed").with_source(why),
         })
     }
@@ -140,6 +143,9 @@ impl Ledger {
             let outcome = tokio::time::timeout(TIMEOUT, self.charge(&account, wanted)).await;
             let mut room = match outcome {
                 Ok(Ok(room)) => room,
+                Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                    Room::none(Refusal::MissingRight(status.message))
+                }
                 Ok(Err(error)) => Room::none(Refusal::Failed(chain(&error))),
                 Err(_) => Room::none(Refusal::Failed("the cluster did not take the new count in time".into())),
             };
@@ -167,14 +173,14 @@ impl Ledger {
         let mut room = Room::unlimited();
         let mut charged = Vec::new();
         'read: for pause in AFTER_CONFLICT.build() {
-            let Some(listed) = self.if_allowed(api.list(&ListParams::default()).await)? else { break };
+            let listed = api.list(&ListParams::default()).await?;
             let uncharged = listed.iter().filter(|quota| !charged.contains(&quota.name_any()));
             let counts: Vec<_> = uncharged.filter_map(|quota| Count::of(quota, &account.counted)).collect();
             room = counts.iter().map(Count::room).fold(room, Room::least);
             let added = wanted.min(room.objects);
             for count in counts.iter().filter(|_| added > 0) {
                 let name = count.quota.name_any();
-                match self.if_allowed(api.patch_status(&name, &PatchParams::default(), &count.raise(added)).await) {
+                match api.patch_status(&name, &PatchParams::default(), &count.raise(added)).await {
                     Ok(_) => charged.push(name),
                     Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {
                         tokio::time::sleep(pause).await;
@@ -186,22 +192,5 @@ impl Ledger {
             break;
         }
         Ok(room)
-    }
-
-    /// `None` if the server lacks the right, and is to do without it.
-    fn if_allowed<T>(&self, answer: kube::Result<T>) -> kube::Result<Option<T>> {
-        match answer {
-            Err(kube::Error::Api(status)) if status.code == 403 && !self.need.is_strict => {
-                self.missing_right_logged.call_once(|| {
-                    tracing::warn!(
-                        "admission may not count objects in a quota: grant the server list on resourcequotas and \
-                         patch on resourcequotas/status in a ClusterRole, {}",
-                        self.need.alternative
-                    );
-                });
-                Ok(None)
-            }
-            answer => answer.map(Some),
-        }
     }
 }
