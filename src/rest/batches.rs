@@ -20,7 +20,8 @@ use crate::{
 };
 
 const MAX_ITEMS: usize = 500;
-const MAX_BYTES: usize = 1024 * 1024;
+/// With the item that crosses this, a batch usually still fits one ConversionReview of 1 MiB.
+const MAX_BYTES: usize = 768 * 1024;
 
 /// Which of an item's objects the client may come to see.
 type Wanted<I> = for<'a> fn(&Filter, &'a mut I) -> Vec<&'a mut Encoded>;

@@ -35,7 +35,7 @@ impl Endpoint {
         Ok(converted)
     }
 
-    /// For a manager of another version. Kubernetes fails if the webhook makes a field that the version does not have.
+    /// For an apply. Kubernetes fails it if the webhook makes a field that another manager's version does not have.
     async fn convert_to_compare(&self, object: Value, to: &Version) -> Result<Value> {
         let mut converted = self.convert_unpruned(vec![object], to).await?;
         let mut object = converted.pop().ok_or_else(|| Error::internal("conversion lost the object"))?;
@@ -131,6 +131,13 @@ impl apply::Versions for Endpoint {
             fields::set(&mut object, "apiVersion", api_version);
             Ok(object)
         })
+    }
+
+    fn convert_for_update<'a>(&'a self, object: &'a Value, api_version: &'a str) -> BoxFuture<'a, Result<Value>> {
+        match self.version_of(api_version).filter(|_| self.converter.is_some()) {
+            Some(version) => self.convert(object.clone(), version).boxed(),
+            None => apply::Versions::convert(self, object, api_version),
+        }
     }
 
     fn has_status(&self, api_version: &str) -> bool {

@@ -28,7 +28,7 @@ impl Call<'_> {
         for key in SERVER_OWNED {
             fields::set(fields::metadata(&mut object), key, Value::Null);
         }
-        self.record_update(None, &mut object, part).await;
+        self.record_update(None, &mut object, part).await?;
         let admitted = self.mutating_admission(None, &mut object).await;
         let admitted = admitted.map_err(|error| self.about(fields::meta(&object, "name"), error))?;
         let generates = fields::meta(&object, "name").is_empty() && !fields::meta(&object, "generateName").is_empty();

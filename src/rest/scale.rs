@@ -90,7 +90,7 @@ impl Call<'_> {
         check_name(&new, name)?;
         check_uid(&new, &old)?;
         if change != Change::Apply {
-            manager.update_scale(&mut object, &old, &new).await;
+            manager.update_scale(&mut object, &old, &new).await?;
         }
 
         let review =

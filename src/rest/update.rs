@@ -79,7 +79,7 @@ impl Call<'_> {
             let live = live.ok_or_else(Error::not_found)?;
             let edited = Parsed { value: edit(Encoded::new(&live.value)?)?, duplicates: Vec::new() };
             let mut new = self.normalize(edited).map_err(Error::bad_request)?;
-            self.record_update(Some(&live.value), &mut new, Part::Whole).await;
+            self.record_update(Some(&live.value), &mut new, Part::Whole).await?;
             self.prepare(&live.value, &mut new, Part::Whole).await?;
             self.commit(&live, new).await
         };
@@ -107,14 +107,17 @@ impl Call<'_> {
         };
         self.ensure_namespace(&mut new)?;
         check_name(&new, name)?;
-        if change != Change::Apply {
-            self.record_update(old, &mut new, part).await;
-        }
-        let Some(live) = &live else { return self.create_instead(name, new, change).await };
+        let recorded = if change == Change::Apply { Ok(()) } else { self.record_update(old, &mut new, part).await };
+        let Some(live) = &live else {
+            recorded?;
+            return self.create_instead(name, new, change).await;
+        };
         let admitted = self.mutating_admission(old, &mut new).await?;
         self.reconcile(&live.value, &mut new, part).await?;
         change.coerce_metadata(&mut new)?;
         self.validate(old, &new, part).await?;
+        // Only now, since a conversion webhook may refuse an invalid object, of which the schema says more.
+        recorded?;
         self.validating_admission(old, &new).await?;
         admitted.prune(&mut new, self.version)?;
         change.prune(&mut new, self.version)?;
@@ -201,11 +204,9 @@ impl Call<'_> {
     }
 
     /// Notes in `managedFields` who changed what.
-    pub(super) async fn record_update(self, old: Option<&Value>, new: &mut Value, part: Part) {
+    pub(super) async fn record_update(self, old: Option<&Value>, new: &mut Value, part: Part) -> Result<()> {
         // A review has no next write to conflict with.
-        if self.endpoint.can_find() {
-            self.field_manager(part).update(old, new).await;
-        }
+        if self.endpoint.can_find() { self.field_manager(part).update(old, new).await } else { Ok(()) }
     }
 
     /// Makes `new` a valid successor of `old`, or says why it is not.

@@ -1,16 +1,20 @@
 //! Conversion webhooks:
 //! <https://github.com/kubernetes/kubernetes/blob/master/staging/src/k8s.io/apiextensions-apiserver/pkg/apiserver/conversion/webhook_converter.go>.
 
+mod batch;
 mod checks;
 
 use std::sync::Arc;
 
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
 use super::webhook::{
-    Client, ClientConfig,
+    Client, ClientConfig, Failure,
     metrics::{self, ConversionFailure},
 };
 use crate::{
@@ -22,7 +26,6 @@ use crate::{
 const KIND: &str = "ConversionReview";
 /// kube-apiserver's limit for a webhook that names none.
 const TIMEOUT_SECONDS: u64 = 30;
-const MAX_OBJECTS_IN_A_CALL: usize = 500;
 
 /// Has the endpoint call its definition's conversion webhook, if there is one. Until then its conversions fail.
 ///
@@ -79,14 +82,29 @@ struct Request<'a> {
     uid: &'a str,
     #[serde(rename = "desiredAPIVersion")]
     desired_api_version: &'a str,
-    objects: &'a [Value],
+    objects: &'a [Box<RawValue>],
 }
 
 impl Webhook {
     async fn convert_all(self: Arc<Self>, objects: Vec<Value>, api_version: String) -> Result<Vec<Value>> {
+        let encoded: Vec<_> = objects.iter().map(to_raw_value).collect::<Result<_, _>>().map_err(Error::internal)?;
         let mut converted = Vec::with_capacity(objects.len());
-        for batch in objects.chunks(MAX_OBJECTS_IN_A_CALL) {
-            let outcome = self.convert(batch, &api_version).await;
+        let mut most = batch::MAX_OBJECTS;
+        while converted.len() < objects.len() {
+            let start = converted.len();
+            let count = batch::length(encoded[start..].iter().take(most).map(|object| object.get().len()));
+            let (batch, encoded) = (&objects[start..][..count], &encoded[start..][..count]);
+            let uid = uuid::Uuid::new_v4().to_string();
+            let request = Request { uid: &uid, desired_api_version: &api_version, objects: encoded };
+            let outcome = match self.call(request).await {
+                Ok(answer) => self.check(answer, &uid, batch, &api_version),
+                // A webhook may have a lower limit, or make the objects much larger.
+                Err(failure) if failure.is_too_large() && count > 1 => {
+                    most = count / 2;
+                    continue;
+                }
+                Err(failure) => Err((ConversionFailure::Call, format!("failed: {}{}", failure.message, self.advice))),
+            };
             metrics::count_conversion(outcome.as_ref().err().map(|(failure, _)| *failure));
             converted.extend(outcome.map_err(|(_, why)| {
                 let [from, kind] = ["apiVersion", "kind"].map(|key| batch[0][key].as_str().unwrap_or_default());
@@ -96,13 +114,15 @@ impl Webhook {
         Ok(converted)
     }
 
-    async fn convert(&self, objects: &[Value], api_version: &str) -> Result<Vec<Value>, (ConversionFailure, String)> {
-        let uid = uuid::Uuid::new_v4().to_string();
-        let answer = self
-            .call(Request { uid: &uid, desired_api_version: api_version, objects })
-            .await
-            .map_err(|why| (ConversionFailure::Call, format!("failed: {why}{}", self.advice)))?;
-        let converted = checks::converted_objects(answer, &self.review_api_version, &uid)
+    /// The converted `objects`, if `answer` has them all.
+    fn check(
+        &self,
+        answer: Value,
+        uid: &str,
+        objects: &[Value],
+        api_version: &str,
+    ) -> Result<Vec<Value>, (ConversionFailure, String)> {
+        let converted = checks::converted_objects(answer, &self.review_api_version, uid)
             .map_err(|why| (ConversionFailure::MalformedResponse, format!("failed: {why:.2048}")))?;
         if converted.len() != objects.len() {
             let why = format!("returned {} objects, expected {}", converted.len(), objects.len());
@@ -117,10 +137,10 @@ impl Webhook {
         Ok(converted)
     }
 
-    async fn call(&self, request: Request<'_>) -> Result<Value, String> {
+    async fn call(&self, request: Request<'_>) -> Result<Value, Failure> {
         let client = self.client.as_ref().map_err(String::clone)?;
         let review = Review { kind: KIND, api_version: &self.review_api_version, request };
         let body = serde_json::to_vec(&review).map_err(|error| error.to_string())?;
-        client.post(body).await.map_err(|failure| failure.message)
+        client.post(body).await
     }
 }

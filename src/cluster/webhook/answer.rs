@@ -8,7 +8,7 @@ use std::{
 
 use flate2::read::MultiGzDecoder;
 use http::{HeaderName, Response, Version, header, response::Parts};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use serde_json::Value;
 
@@ -17,6 +17,10 @@ use crate::{base::error::BoxError, semantics::codec};
 
 /// How much of a failure's text is passed on.
 const MAX_MESSAGE_BYTES: usize = 2048;
+
+#[derive(Debug, thiserror::Error)]
+#[error("length limit exceeded")]
+pub(super) struct TooLarge;
 
 pub(super) struct Answer {
     head: Parts,
@@ -34,6 +38,7 @@ impl Answer {
                 Ok(frame) => answer.body.extend_from_slice(&frame.into_data().unwrap_or_default()),
                 // Python's servers, for one, hang up with no word to TLS. A review that is cut short will not parse.
                 Err(error) if answer.ends_with_connection() && is_hang_up(&*error) => break,
+                Err(error) if error.is::<LengthLimitError>() => return Err(TooLarge.into()),
                 Err(error) => return Err(error),
             }
         }
@@ -41,7 +46,7 @@ impl Answer {
             let compressed = std::mem::take(&mut answer.body);
             MultiGzDecoder::new(&*compressed).take(limit as u64 + 1).read_to_end(&mut answer.body)?;
             if answer.body.len() > limit {
-                return Err("length limit exceeded".into());
+                return Err(TooLarge.into());
             }
         }
         Ok(answer)

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{
     address::{self, ClientConfig},
-    answer::Answer,
+    answer::{Answer, TooLarge},
     connector::{self, Connector},
 };
 use crate::base::error::{BoxError, chain};
@@ -26,6 +26,7 @@ const MAX_REQUESTS_WITH_REDIRECTS: usize = 10;
 const MAX_RETRIES: usize = 10;
 /// Room for a patch that replaces the largest object, even if it is sent as an array of bytes.
 const MAX_ANSWER_BYTES: usize = 16 << 20;
+const TOO_LARGE: u16 = 413;
 
 /// The connections to one webhook.
 pub(crate) struct Client {
@@ -40,6 +41,13 @@ pub(crate) struct Failure {
     pub message: String,
     /// The webhook's HTTP status, or else the code that kube-apiserver's metrics give this kind of failure.
     pub code: u16,
+}
+
+impl Failure {
+    /// Whether the request was too large for the webhook, or the answer for us.
+    pub(crate) fn is_too_large(&self) -> bool {
+        self.code == TOO_LARGE
+    }
 }
 
 impl From<String> for Failure {
@@ -71,7 +79,10 @@ impl Client {
         let outcome = tokio::time::timeout(self.timeout, self.post_with_retries(review.into())).await;
         match outcome.unwrap_or_else(|_| Err("context deadline exceeded".into())) {
             Ok(answer) => answer.review(),
-            Err(error) => Err(format!("Post \"{}\": {}", self.uri, chain(&*error)).into()),
+            Err(error) => {
+                let failure = Failure::from(format!("Post \"{}\": {}", self.uri, chain(&*error)));
+                Err(if error.is::<TooLarge>() { Failure { code: TOO_LARGE, ..failure } } else { failure })
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! Records who owns which fields after an update or an apply.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{borrow::Cow, collections::BTreeMap, sync::LazyLock};
 
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use super::{
     compare::{Changes, compare},
     conflict,
     entries::{self, Entry, OperationType},
-    fields_v1, in_version, last_applied,
+    fields_v1, last_applied,
     merge::merge,
     prune::{claims, prune},
     set::Set,
@@ -46,17 +46,41 @@ pub(crate) struct FieldManager<'a> {
 /// What a write changes, as seen from each version that some manager wrote in.
 type ChangesByVersion = BTreeMap<String, Changes>;
 
+/// Why the changes of a write cannot be told.
+enum Untracked {
+    /// The object cannot be had in some manager's version.
+    Conversion(Error),
+    /// A value is not of its schema's type.
+    Unfit(String),
+}
+
+impl Untracked {
+    fn into_error(self) -> Error {
+        match self {
+            Self::Conversion(error) => error,
+            Self::Unfit(problem) => unmergeable(format!("failed to compare objects: {problem}")),
+        }
+    }
+}
+
 impl FieldManager<'_> {
     /// Sets `new`'s managedFields for a create (`live` is `None`), a PUT, or a patch other than apply.
     ///
-    /// Call it before resetting what this subresource may not change. It never refuses a write: an object
-    /// whose fields cannot be tracked is left with no managedFields.
-    pub(crate) async fn update(&self, live: Option<&Value>, new: &mut Value) {
+    /// Call it before resetting what this subresource may not change. It fails only if the object cannot be converted
+    /// to another manager's version, since that manager's fields would go untracked. An object that does not fit its
+    /// schema is left with no managedFields.
+    pub(crate) async fn update(&self, live: Option<&Value>, new: &mut Value) -> Result<()> {
         let mut entries = self.starting_entries(live.map_or(&Value::Null, entries::of), entries::take_from(new));
         // Once its managedFields are cleared, an object is not tracked until the next apply.
-        if (live.is_none() || !entries.is_empty()) && self.record_update(live, new, &mut entries).await.is_ok() {
-            entries::write(entries, new);
+        if live.is_some() && entries.is_empty() {
+            return Ok(());
         }
+        match self.record_update(live, new, &mut entries).await {
+            Err(Untracked::Conversion(error)) => return Err(error),
+            Err(Untracked::Unfit(_)) => {}
+            Ok(()) => entries::write(entries, new),
+        }
+        Ok(())
     }
 
     /// A client may replace the entries, or clear them with `[{}]`, but not through a subresource.
@@ -75,9 +99,14 @@ impl FieldManager<'_> {
         entries::read(stored.clone()).unwrap_or_default()
     }
 
-    async fn record_update(&self, live: Option<&Value>, new: &Value, entries: &mut Vec<Entry>) -> Result<()> {
+    async fn record_update(
+        &self,
+        live: Option<&Value>,
+        new: &Value,
+        entries: &mut Vec<Entry>,
+    ) -> Result<(), Untracked> {
         self.follow_schema(entries);
-        let mut changes = self.changes(live, new, entries).await?;
+        let mut changes = self.changes(OperationType::Update, live, new, entries).await?;
         let mut own = self.entry(OperationType::Update);
         if let Some(at) = entries.iter().position(|entry| entry.id() == own.id()) {
             own = entries.swap_remove(at);
@@ -103,7 +132,8 @@ impl FieldManager<'_> {
         let mut merged = live.cloned().unwrap_or_default();
         let mut entries = entries::read(entries::take_from(&mut merged)).unwrap_or_default();
         if entries.is_empty() && live.is_some() {
-            Self { manager: BEFORE_FIRST_APPLY, ..*self }.record_update(None, &merged, &mut entries).await?;
+            let earlier = Self { manager: BEFORE_FIRST_APPLY, ..*self };
+            earlier.record_update(None, &merged, &mut entries).await.map_err(Untracked::into_error)?;
         }
         self.follow_schema(&mut entries);
 
@@ -126,7 +156,8 @@ impl FieldManager<'_> {
             own.time = last.time;
         }
 
-        let changes = self.changes(live, &merged, &entries).await?;
+        let changes =
+            self.changes(OperationType::Apply, live, &merged, &entries).await.map_err(Untracked::into_error)?;
         if !force {
             let heir = live.filter(|_| by_kubectl.is_some());
             let inherited = heir.and_then(|live| last_applied::unchanged(live, self.api_version, shape));
@@ -197,7 +228,13 @@ impl FieldManager<'_> {
         });
     }
 
-    async fn changes(&self, old: Option<&Value>, new: &Value, entries: &[Entry]) -> Result<ChangesByVersion> {
+    async fn changes(
+        &self,
+        operation: OperationType,
+        old: Option<&Value>,
+        new: &Value,
+        entries: &[Entry],
+    ) -> Result<ChangesByVersion, Untracked> {
         let mut by_version = ChangesByVersion::new();
         let mut versions = vec![self.api_version];
         versions.extend(entries.iter().map(|entry| &*entry.api_version));
@@ -206,13 +243,13 @@ impl FieldManager<'_> {
                 continue;
             }
             let old = match old {
-                Some(old) => Some(in_version(self.versions, old, self.api_version, version).await?),
+                Some(old) => Some(self.in_version(operation, old, version).await?),
                 None => None,
             };
-            let new = in_version(self.versions, new, self.api_version, version).await?;
+            let new = self.in_version(operation, new, version).await?;
+            let shape = self.shape(version).map_err(Untracked::Conversion)?;
             // A field that only one version declares must not stop the others from being tracked.
-            let mut changes = compare(old.as_deref(), Some(&new), self.shape(version)?.opened())
-                .map_err(|problem| unmergeable(format!("failed to compare objects: {problem}")))?;
+            let mut changes = compare(old.as_deref(), Some(&new), shape.opened()).map_err(Untracked::Unfit)?;
             // As in kube-apiserver, the reset fields are known only for the version of the request.
             if version == self.api_version {
                 changes.written.drop_fields(self.reset_fields());
@@ -222,6 +259,20 @@ impl FieldManager<'_> {
             by_version.insert(version.into(), changes);
         }
         Ok(by_version)
+    }
+
+    async fn in_version<'v>(
+        &self,
+        operation: OperationType,
+        object: &'v Value,
+        version: &str,
+    ) -> Result<Cow<'v, Value>, Untracked> {
+        let converted = match operation {
+            _ if version == self.api_version => return Ok(Cow::Borrowed(object)),
+            OperationType::Apply => self.versions.convert(object, version).await,
+            OperationType::Update => self.versions.convert_for_update(object, version).await,
+        };
+        converted.map(Cow::Owned).map_err(Untracked::Conversion)
     }
 }
 

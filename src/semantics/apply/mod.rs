@@ -40,6 +40,11 @@ pub(crate) trait Versions: Sync {
     /// takes the object to an earlier manager's version and back.
     fn convert<'a>(&'a self, object: &'a Value, api_version: &'a str) -> BoxFuture<'a, Result<Value>>;
 
+    /// As `convert`, for an update. A field that the version does not declare makes an apply fail, but not an update.
+    fn convert_for_update<'a>(&'a self, object: &'a Value, api_version: &'a str) -> BoxFuture<'a, Result<Value>> {
+        self.convert(object, api_version)
+    }
+
     /// Whether the version has the status subresource.
     fn has_status(&self, api_version: &str) -> bool;
 

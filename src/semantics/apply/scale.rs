@@ -48,14 +48,15 @@ impl FieldManager<'_> {
     ///
     /// `object` is the live object. Only its managedFields are changed: the caller writes the count, and does
     /// not call [`Self::update`] as well.
-    pub(crate) async fn update_scale(&self, object: &mut Value, old: &Value, new: &Value) {
+    pub(crate) async fn update_scale(&self, object: &mut Value, old: &Value, new: &Value) -> Result<()> {
         let mut new = new.clone();
         // A Scale leaves out a count of zero, so scaling to zero removes the field and nobody owns it.
         if let Some(Value::Object(spec)) = new.get_mut("spec") {
             spec.retain(|_, count| count != 0);
         }
-        self.for_scale().update(Some(&self.with_owners(old, object)), &mut new).await;
+        self.for_scale().update(Some(&self.with_owners(old, object)), &mut new).await?;
         self.carry_back(&mut new, object);
+        Ok(())
     }
 
     /// As [`Self::update_scale`], for an apply. Returns the merged Scale, which has no `spec.replicas` if

@@ -128,7 +128,7 @@ fn updaters_are_capped_and_nothing_loses_its_owner() {
     for n in 10..40 {
         let mut new = live.clone().unwrap_or_else(|| rig("a/v1", json!({})));
         new["spec"]["selector"][n.to_string()] = "x".into();
-        rigs.by(&format!("writer-{n}"), "a/v1").update(live.as_ref(), &mut new).now_or_never().unwrap();
+        rigs.by(&format!("writer-{n}"), "a/v1").update(live.as_ref(), &mut new).now_or_never().unwrap().unwrap();
         live = Some(new);
     }
     let live = live.unwrap();

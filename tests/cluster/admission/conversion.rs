@@ -1,6 +1,12 @@
 //! Conversion webhooks.
 
-use std::{process::Command, sync::Arc};
+use std::{
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
@@ -209,6 +215,88 @@ fn admission_is_shown_the_object_converted_to_an_unserved_version() {
     let twins = Twins { server: plane.serve(binary(), &["--store=memory", &flag]), ..twins };
     let refused = twins.send(1, "admin", "POST", "v1/notes", &note(&["few"], json!({"replicas": 2})));
     assert!(message(&refused).contains("cannot convert the object to v2"), "{refused}");
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn no_manager_is_lost_while_the_webhook_is_down() {
+    let plane = ControlPlane::shared();
+    let is_down = Arc::new(AtomicBool::new(false));
+    let switch = is_down.clone();
+    let port = listen(&plane.serving.cert, &plane.serving.key, &TLS13, move |call| {
+        if switch.load(Relaxed) { response(503, "", "") } else { response(200, "", answer(call).to_string()) }
+    });
+    let config = Converter { port, batches: Arc::default() }.by_url(&plane.serving_ca.cert);
+    let twins = Twins::start_on(plane, |group| converted_crd(group, &config, "v1"), &[]);
+    let ours = |method, path: &str, body: Value| twins.send(1, "admin", method, path, &body);
+    let managers = |seen: Value| {
+        let entries = seen["body"]["metadata"]["managedFields"].as_array().unwrap().iter();
+        let mut names: Vec<_> = entries.map(|entry| entry["manager"].as_str().unwrap()).collect();
+        names.sort_unstable();
+        names.join(" ")
+    };
+    assert_eq!(twins.same("APPLY", "v2/notes/a?fieldManager=two", &named("a", json!({"count": 1})))["code"], 201);
+    assert_eq!(twins.same("POST", "v1/notes", &named("only-v1", json!({})))["code"], 201);
+
+    is_down.store(true, Relaxed);
+    let change = json!({"spec": {"colour": "blue"}});
+    // kube-apiserver 1.34 takes the write, and clears managedFields.
+    for (path, patch) in [("v1/notes/a", change.clone()), ("v1/notes/a/status", json!({"status": {"replicas": 1}}))] {
+        let refused = ours("PATCH", path, patch);
+        assert!(refused["code"] == 500 && message(&refused).contains("conversion webhook"), "{refused}");
+    }
+    assert_eq!(managers(ours("GET", "v1/notes/a", json!({}))), "two");
+    assert_eq!(twins.same("PATCH", "v1/notes/only-v1", &change)["code"], 200);
+    let invalid = json!({"metadata": {"labels": {"a": "not valid"}}});
+    assert_eq!(ours("PATCH", "v1/notes/a", invalid)["code"], 422);
+    let cleared = json!({"metadata": {"managedFields": [{}]}});
+    assert_eq!(twins.same("PATCH", "v1/notes/a?dryRun=All", &cleared)["code"], 200);
+
+    is_down.store(false, Relaxed);
+    assert_eq!(managers(twins.same("PATCH", "v1/notes/a", &change)), "test two");
+    let undeclared = json!({"spec": {"spoilObject": json!({"undeclared": 1}).to_string()}});
+    assert_eq!(managers(ours("PATCH", "v1/notes/a?fieldManager=one", undeclared)), "one test two");
+}
+
+#[test]
+fn reviews_stay_small_enough_for_the_webhook_and_for_its_answer() {
+    const GROUP: &str = "large.example.com";
+    const MIB: usize = 1 << 20;
+    let authority = Authority::new("ca");
+    let (pair, reviews) = (authority.serving(&[]), Arc::new(Mutex::new(Vec::new())));
+    let noted = reviews.clone();
+    // `spec.limit` is the largest review that it takes, and `spec.growth` what each object adds to the answer.
+    let port = listen(&pair.cert, &pair.key, &TLS13, move |call| {
+        let (objects, size) = (call.review["request"]["objects"].as_array().unwrap(), call.review.to_string().len());
+        noted.lock().push((objects.len(), size));
+        let number = |field: &str| objects[0]["spec"][field].as_u64().map(|number| number as usize);
+        if number("limit").is_some_and(|limit| size > limit) {
+            return response(413, "", "");
+        }
+        response(200, "", answer(call).to_string() + &" ".repeat(number("growth").unwrap_or(0) * objects.len()))
+    });
+    let crd = converted_crd(GROUP, &Converter { port, batches: Arc::default() }.by_url(&authority.cert), "v1");
+    let flag = format!("--crd={}", scratch().write("crd.json", crd.to_string()).display());
+    let server = Server::dev(binary(), &["--store=memory", &flag]);
+    let list = |namespace: &str, sizes: &[usize], orders: Value| {
+        let path = |version| format!("/apis/{GROUP}/{version}/namespaces/{namespace}/notes");
+        for (n, size) in sizes.iter().enumerate() {
+            let mut note = named(&format!("n-{n}"), json!({"replicas": n, "text": "x".repeat(*size)}));
+            json_patch::merge(&mut note, &json!({"apiVersion": format!("{GROUP}/v1"), "kind": "Note", "spec": orders}));
+            server.admin.post(&path("v1"), &note).ok();
+        }
+        let listed = server.admin.get(&path("v2")).ok();
+        let counts: Vec<_> = listed["items"].as_array().unwrap().iter().map(|it| &it["spec"]["count"]).collect();
+        assert_eq!(json!(counts), json!(Vec::from_iter(0..sizes.len())));
+        std::mem::take(&mut *reviews.lock())
+    };
+
+    let sent = list("large", &[350_000, 350_000, 350_000, 10, MIB + 1, 10, 10], json!({}));
+    assert!(sent.iter().all(|&(objects, size)| size < MIB || objects == 1), "{sent:?}");
+    assert_eq!(sent.iter().map(|(objects, _)| objects).sum::<usize>(), 7, "{sent:?}");
+    let lengths = |sent: Vec<(usize, usize)>| sent.iter().map(|(objects, _)| *objects).collect::<Vec<_>>();
+    assert_eq!(lengths(list("limited", &[10_000; 8], json!({"limit": 25_000}))), [8, 4, 2, 2, 2, 2]);
+    assert_eq!(lengths(list("growing", &[10; 4], json!({"growth": 5 * MIB}))), [4, 2, 2]);
 }
 
 #[test]
