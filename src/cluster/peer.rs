@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arc_swap::{ArcSwapOption, Guard};
 use aws_lc_rs::digest;
 use rustls::pki_types::{CertificateDer, UnixTime};
-use x509_parser::{asn1_rs::oid, x509::AttributeTypeAndValue};
+use x509_parser::asn1_rs::oid;
 
 use super::trust::Trust;
 use crate::{
     api::auth::User,
     base::{
         error::{BoxError, chain},
-        tls::{Purpose, Roots},
+        tls::{Purpose, Roots, attribute_text},
     },
 };
 
@@ -69,9 +69,9 @@ impl Peer {
         let mut verdict = Verdict { is_front_proxy: false, user: None, rejection: None, trust: trust.clone(), until };
         let mut rejections = Vec::new();
         if let Some(proxy) = &trust.front_proxy {
-            match proxy.roots.verify(&self.chain, now, Purpose::Client).and_then(|()| subject(&self.chain[0])) {
-                Ok(subject) if proxy.allows(&subject.name) => verdict.is_front_proxy = true,
-                Ok(subject) => rejections.push(format!("as a front proxy: {:?} is not an allowed name", subject.name)),
+            match proxy.roots.verify(&self.chain, now, Purpose::Client).and_then(|()| common_name(&self.chain[0])) {
+                Ok(name) if proxy.allows(&name) => verdict.is_front_proxy = true,
+                Ok(name) => rejections.push(format!("as a front proxy: {name:?} is not an allowed name")),
                 Err(error) => rejections.push(format!("as a front proxy: {}", chain(&*error))),
             }
         }
@@ -96,15 +96,25 @@ impl Peer {
     }
 }
 
+/// Go reads the last of several.
+fn common_name(der: &CertificateDer<'_>) -> Result<String, BoxError> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(der)?;
+    Ok(certificate.subject().iter_common_name().last().map(attribute_text).transpose()?.unwrap_or_default())
+}
+
+/// <https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/authentication/request/x509/x509.go>
 fn subject(der: &CertificateDer<'_>) -> Result<User, BoxError> {
     let (_, certificate) = x509_parser::parse_x509_certificate(der)?;
     let subject = certificate.subject();
-    let text = |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().map(String::from);
-    // Go reads the last of several Common Names.
-    let mut user = User::new(subject.iter_common_name().last().map(text).transpose()?.unwrap_or_default());
-    user.groups = subject.iter_organization().map(text).collect::<Result<_, _>>()?;
+    let mut user = User::new(common_name(der)?);
+    user.groups = subject.iter_organization().map(attribute_text).collect::<Result<_, _>>()?;
     let kubernetes_uid = oid!(1.3.6.1.4.1.57683.2);
-    user.uid = subject.iter_by_oid(&kubernetes_uid).next().map(text).transpose()?.unwrap_or_default();
+    let uids: Vec<_> = subject.iter_by_oid(&kubernetes_uid).map(attribute_text).collect::<Result<_, _>>()?;
+    user.uid = match &uids[..] {
+        [] => String::new(),
+        [uid] if !uid.is_empty() => uid.clone(),
+        _ => return Err("its subject has an empty UID, or several".into()),
+    };
     let hash: String = digest::digest(&digest::SHA256, der).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
     user.extra.insert("authentication.kubernetes.io/credential-id".into(), vec![format!("X509SHA256={hash}")]);
     Ok(user)

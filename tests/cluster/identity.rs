@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use rcgen::{DistinguishedName, DnType, DnValue};
 use serde_json::json;
 
 use crate::{
@@ -58,6 +59,45 @@ fn direct_callers_use_certificates_or_tokens() {
     assert_eq!([&server.anonymous, &stranger, &server.client("nobody")].map(|c| c.code("/healthz")), [200, 401, 401]);
     assert_eq!(stranger.with_token("alice-token").code(&notes.path), 200);
     assert!(!server.log().contains("-token"), "{}", server.log());
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn names_in_certificates_are_read_as_kube_apiserver_reads_them() {
+    let plane = ControlPlane::shared();
+    let notes = Notes::new(plane);
+    let server = notes.serve(plane, &[]);
+    let subject = |name: DnValue, group: DnValue, uid: DnValue| {
+        let mut subject = DistinguishedName::new();
+        subject.push(DnType::CommonName, name);
+        subject.push(DnType::OrganizationName, group);
+        subject.push(DnType::CustomDnType(vec![1, 3, 6, 1, 4, 1, 57683, 2]), uid);
+        subject
+    };
+    plane.install_crd(&crate::support::note_crd(&notes.group));
+    // A refusal names the user.
+    let list_as = |subject| {
+        let pair = plane.client_ca.client_named(subject);
+        let [theirs, ours] = [plane.admin.anonymous(), server.anonymous.clone()].map(|client| {
+            let reply = client.with_certificate(&pair.cert, &pair.key).get(&notes.path);
+            (reply.code, reply.json()["message"].as_str().unwrap_or_default().to_owned())
+        });
+        assert_eq!(ours, theirs);
+        ours
+    };
+    let t61: fn(&str) -> DnValue = |text| DnValue::TeletexString(text.try_into().unwrap());
+    let bmp: fn(&str) -> DnValue = |text| DnValue::BmpString(text.try_into().unwrap());
+    let ia5: fn(&str) -> DnValue = |text| DnValue::Ia5String(text.try_into().unwrap());
+    for (string, name) in [(t61, "a_b@example.com"), (bmp, "Zoë 山田"), (ia5, "carol")] {
+        let (code, message) = list_as(subject(string(name), string("dev_ops"), string("7")));
+        assert!(code == 403 && message.contains(&format!("User \"{name}\"")), "{message}");
+        assert_eq!(list_as(subject(string(name), string("system:masters"), string("7"))).0, 200);
+
+        let proxy = plane.front_proxy_ca.client_named(subject(string("front-proxy-client"), string("a"), string("")));
+        assert_eq!(holding(&server, &proxy).with_header("x-remote-user", "alice").code(&notes.path), 200);
+    }
+    assert_eq!(list_as(subject(bmp("alice\0"), t61("dev"), t61("7"))).0, 200, "a terminator is no part of the name");
+    assert_eq!(list_as(subject(t61("carol"), t61("dev"), t61(""))).0, 401);
 }
 
 #[test]

@@ -46,6 +46,13 @@ impl Authority {
         self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
+    /// For a subject whose attributes and string types the test chooses.
+    pub fn client_named(&self, subject: DistinguishedName) -> Pair {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = subject;
+        self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
     fn issue(&self, mut params: CertificateParams, purpose: ExtendedKeyUsagePurpose) -> Pair {
         params.extended_key_usages.push(purpose);
         params.use_authority_key_identifier_extension = true;

@@ -3,6 +3,7 @@
 mod authority;
 mod config;
 mod serving;
+mod subject;
 mod verify;
 
 use std::sync::{Arc, LazyLock};
@@ -14,6 +15,7 @@ use rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 pub(crate) use serving::ServingCertificate;
+pub(crate) use subject::attribute_text;
 pub(crate) use verify::{Purpose, Roots};
 
 use crate::base::error::BoxError;
