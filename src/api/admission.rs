@@ -3,7 +3,11 @@
 use futures::future::BoxFuture;
 use serde_json::Value;
 
-use crate::{api::context::Context, base::error::Result, semantics::schema::Node};
+use crate::{
+    api::context::Context,
+    base::error::Result,
+    semantics::{schema::Node, version::KubernetesVersion},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
@@ -37,6 +41,7 @@ pub(crate) struct Review<'a> {
     pub kind: &'a str,
     pub old: Option<&'a Value>,
     pub versions: &'a dyn Equivalents,
+    pub kubernetes: KubernetesVersion,
 }
 
 /// The other versions of the resource under review, for `matchPolicy: Equivalent`.

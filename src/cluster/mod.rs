@@ -10,8 +10,10 @@ mod options;
 mod peer;
 mod proxy;
 mod reviews;
+mod static_manifests;
 mod trust;
 mod trust_source;
+mod version;
 mod webhook;
 
 pub(crate) use admission::{AdmissionOptions, ClusterAdmission};
@@ -22,4 +24,5 @@ pub(crate) use conversion::use_conversion_webhook;
 pub(crate) use impersonation::impersonate;
 pub(crate) use options::{AuthenticationOptions, AuthorizationOptions};
 pub(crate) use peer::Peer;
+pub(crate) use version::ClusterVersion;
 pub(crate) use webhook::metrics::register as register_webhook_metrics;

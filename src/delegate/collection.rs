@@ -122,7 +122,13 @@ impl<T: Object> Collection<T> {
         if !endpoint.definition.namespaced && self.ctx.namespace().is_some() {
             return Err(Error::internal(format!("{} has no namespaces", endpoint.definition.name())));
         }
-        Ok(Call { endpoint, version: &endpoint.definition.storage, ctx: &self.ctx, admission: None })
+        Ok(Call {
+            endpoint,
+            version: &endpoint.definition.storage,
+            ctx: &self.ctx,
+            admission: None,
+            kubernetes: Default::default(),
+        })
     }
 
     fn call_on_one(&self) -> Result<Call<'_>> {

@@ -95,7 +95,13 @@ impl Exchange<'_> {
 
     fn call(&self) -> Call<'_> {
         let ServedResource { endpoint, version, .. } = self.resource;
-        Call { endpoint, version, ctx: self.ctx, admission: self.handler.admission.as_deref() }
+        Call {
+            endpoint,
+            version,
+            ctx: self.ctx,
+            admission: self.handler.admission.as_deref(),
+            kubernetes: self.handler.cluster_version.get(),
+        }
     }
 
     async fn get(self, format: Format) -> Result<Reply> {

@@ -39,7 +39,7 @@ impl Admitted {
 impl Call<'_> {
     pub(super) fn review<'a>(&'a self, operation: Operation, name: &'a str, old: Option<&'a Value>) -> Review<'a> {
         let (api_version, kind) = (&self.version.api_version, &self.endpoint.definition.kind);
-        Review { ctx: self.ctx, operation, name, api_version, kind, old, versions: self }
+        Review { ctx: self.ctx, operation, name, api_version, kind, old, versions: self, kubernetes: self.kubernetes }
     }
 
     /// For a create or an update.

@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{Endpoint, fields};
-use crate::{base::object::Encoded, semantics::metadata};
+use crate::{
+    base::object::Encoded,
+    semantics::{metadata, version::KubernetesVersion},
+};
 
 /// What can be wrong with an object that could be stored all the same.
 pub(crate) enum Unfit {
@@ -34,8 +37,13 @@ impl Endpoint {
             fields::set(fields::metadata(&mut object), key, Value::Null);
         }
         self.check_metadata(&object["metadata"], &unknown)?;
-        let causes =
-            if validate { given.schema.validate(&object, None, Vec::new(), &mut Vec::new()) } else { Vec::new() };
+        // A newer cluster keeps an object that was stored before its stricter checks, and so does an import.
+        let kubernetes = KubernetesVersion::BASELINE;
+        let causes = if validate {
+            given.schema.validate(&object, None, kubernetes, Vec::new(), &mut Vec::new())
+        } else {
+            Vec::new()
+        };
         if given.view != storage.view {
             if self.converter.is_some() {
                 object = self.convert(object, storage).await.map_err(|error| error.to_string())?;

@@ -51,6 +51,7 @@ use crate::{
         error::{Error, Result},
         object::Encoded,
     },
+    semantics::version::KubernetesVersion,
 };
 
 /// One authorized request to one version of one resource.
@@ -60,6 +61,7 @@ pub(crate) struct Call<'a> {
     pub version: &'a Arc<Version>,
     pub ctx: &'a Context,
     pub admission: Option<&'a dyn Admission>,
+    pub kubernetes: KubernetesVersion,
 }
 
 /// What a write answers with.

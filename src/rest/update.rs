@@ -200,6 +200,7 @@ impl Call<'_> {
             api_version: &self.version.api_version,
             subresource: if part == Part::Status { "status" } else { "" },
             manager: self.ctx.field_manager(),
+            kubernetes: self.kubernetes,
         }
     }
 

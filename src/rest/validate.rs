@@ -45,8 +45,10 @@ impl Call<'_> {
         }
         let mut warnings = Vec::new();
         let mut causes = match (part, old) {
-            (Part::Status, Some(old)) => self.version.schema.validate_status(new, old, causes, &mut warnings),
-            _ => self.version.schema.validate(new, old, causes, &mut warnings),
+            (Part::Status, Some(old)) => {
+                self.version.schema.validate_status(new, old, self.kubernetes, causes, &mut warnings)
+            }
+            _ => self.version.schema.validate(new, old, self.kubernetes, causes, &mut warnings),
         };
         warnings.into_iter().for_each(|warning| self.ctx.warn(warning));
         causes.extend(self.version.scale.iter().flat_map(|paths| super::scale::causes(paths, new, part)));

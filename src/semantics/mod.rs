@@ -9,3 +9,4 @@ pub(crate) mod patch;
 pub(crate) mod schema;
 pub(crate) mod selector;
 pub(crate) mod text;
+pub(crate) mod version;

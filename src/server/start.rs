@@ -21,7 +21,7 @@ use crate::{
         tls::{self, Authority, ServingCertificate},
     },
     catalogue::Catalogue,
-    cluster::{self, Authentication, AuthorizationOptions, ClusterAdmission, DelegatedAuthorizer},
+    cluster::{self, Authentication, AuthorizationOptions, ClusterAdmission, ClusterVersion, DelegatedAuthorizer},
     delegate::Registration,
     http::{self, Access, Handler, Health, Limits, LogLevel, Metrics},
     server::api_services::Presence,
@@ -44,6 +44,7 @@ struct Parts {
     readiness: Health,
     background: JoinSet<Result<(), ServerError>>,
     presence: Option<Presence>,
+    cluster_version: ClusterVersion,
 }
 
 impl ServerBuilder {
@@ -75,13 +76,18 @@ impl ServerBuilder {
         let catalogue = Arc::new(Catalogue::new(shutdown.clone())?);
         catalogue.replace(registrations.into_iter().map(|it| Arc::new(it.into_entry())).collect())?;
 
-        let mut parts =
-            Parts { definitions, readiness: Health::new("readyz"), background: JoinSet::new(), presence: None };
+        let mut parts = Parts {
+            definitions,
+            readiness: Health::new("readyz"),
+            background: JoinSet::new(),
+            presence: None,
+            cluster_version: ClusterVersion::default(),
+        };
         let Surroundings { address, certificate, tls, access, admission, election } = match config.mode {
             Mode::Delegated(options) => self.behind_cluster(*options, &mut parts).await?,
             Mode::Standalone(standalone) => self.alone(standalone).await?,
         };
-        let Parts { definitions, mut readiness, mut background, mut presence } = parts;
+        let Parts { definitions, mut readiness, mut background, mut presence, cluster_version } = parts;
 
         let storages = self.open_storages(&config.common, &used).await?;
         self.work.run_hooks().await?;
@@ -105,6 +111,7 @@ impl ServerBuilder {
         let handler = Arc::new(Handler {
             access,
             admission,
+            cluster_version,
             catalogue: catalogue.clone(),
             extra_routes,
             router: http::router(catalogue, readiness, metrics.clone(), own_metrics).merge(debug),
@@ -163,6 +170,7 @@ impl ServerBuilder {
                 Arc::new(delegated)
             }
         };
+        parts.background.spawn(parts.cluster_version.follow(connect(&None).await?).await.map(Ok));
         let admission = start_admission(connect(&None).await?, &options, parts)?;
         let address = (options.bind_address, options.secure_port).into();
         Ok(Surroundings {

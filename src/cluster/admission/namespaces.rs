@@ -103,6 +103,7 @@ impl Namespaces {
     pub(super) fn is_known_to_admit(&self, request: Request<'_>) -> bool {
         let (Some(name), operation) = (request.namespace(), request.review.operation) else { return true };
         operation == Operation::Delete
+            || operation == Operation::Update && request.review.kubernetes.allows_updates_in_missing_namespaces()
             || self.cached(name, |namespace| operation != Operation::Create || !namespace.terminating) == Some(true)
     }
 

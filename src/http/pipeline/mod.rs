@@ -50,6 +50,7 @@ use crate::{
         work::timed_out,
     },
     catalogue::Catalogue,
+    cluster::ClusterVersion,
 };
 
 const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
@@ -59,6 +60,7 @@ const MAX_AUDIT_ID_BYTES: usize = 64;
 pub(crate) struct Handler {
     pub access: Access,
     pub admission: Option<Arc<dyn Admission>>,
+    pub cluster_version: ClusterVersion,
     pub catalogue: Arc<Catalogue>,
     pub extra_routes: ExtraRoutes,
     /// Everything else that is not a resource.

@@ -104,7 +104,13 @@ impl Handler {
         match route {
             OwnRoute::Subresource(resource) => {
                 let ServedResource { endpoint, version, .. } = &**resource;
-                let call = Call { endpoint, version, ctx, admission: self.admission.as_deref() };
+                let call = Call {
+                    endpoint,
+                    version,
+                    ctx,
+                    admission: self.admission.as_deref(),
+                    kubernetes: self.cluster_version.get(),
+                };
                 call.connect(route::Request::new(head, &request.info.trailing_path, body)).await
             }
             OwnRoute::Extra(ExtraPath { name, trailing_path }) => {

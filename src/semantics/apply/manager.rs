@@ -16,9 +16,12 @@ use super::{
     set::Set,
     shape::Shape,
 };
-use crate::base::{
-    error::{Error, Result},
-    timestamp,
+use crate::{
+    base::{
+        error::{Error, Result},
+        timestamp,
+    },
+    semantics::version::KubernetesVersion,
 };
 
 /// Owns what an object with no managedFields had when it was first applied to.
@@ -41,6 +44,7 @@ pub(crate) struct FieldManager<'a> {
     /// Empty for the object itself.
     pub subresource: &'a str,
     pub manager: &'a str,
+    pub kubernetes: KubernetesVersion,
 }
 
 /// What a write changes, as seen from each version that some manager wrote in.
@@ -68,7 +72,7 @@ impl FieldManager<'_> {
     ///
     /// Call it before resetting what this subresource may not change. It fails only if the object cannot be converted
     /// to another manager's version, since that manager's fields would go untracked. An object that does not fit its
-    /// schema is left with no managedFields.
+    /// schema is stored with no managedFields, or from 1.37 with those that it had.
     pub(crate) async fn update(&self, live: Option<&Value>, new: &mut Value) -> Result<()> {
         let mut entries = self.starting_entries(live.map_or(&Value::Null, entries::of), entries::take_from(new));
         // Once its managedFields are cleared, an object is not tracked until the next apply.
@@ -77,7 +81,11 @@ impl FieldManager<'_> {
         }
         match self.record_update(live, new, &mut entries).await {
             Err(Untracked::Conversion(error)) => return Err(error),
-            Err(Untracked::Unfit(_)) => {}
+            Err(Untracked::Unfit(_)) => {
+                if let Some(live) = live.filter(|_| self.kubernetes.keeps_untracked_managers()) {
+                    entries::write(entries::read(entries::of(live).clone()).unwrap_or_default(), new);
+                }
+            }
             Ok(()) => entries::write(entries, new),
         }
         Ok(())

@@ -74,7 +74,7 @@ impl FieldManager<'_> {
     }
 
     fn for_scale(&self) -> FieldManager<'_> {
-        FieldManager { versions: &Scale, api_version: SCALE_VERSION, subresource: "scale", manager: self.manager }
+        FieldManager { versions: &Scale, api_version: SCALE_VERSION, subresource: "scale", ..*self }
     }
 
     /// The count, as a manager that wrote in `api_version` names it.

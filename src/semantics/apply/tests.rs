@@ -6,6 +6,7 @@ use futures::{FutureExt, future::ready};
 use serde_json::json;
 
 use super::{shape::built_in, *};
+use crate::semantics::version::KubernetesVersion;
 
 /// `v2` calls `spec.size` `spec.count`.
 struct Rigs([Node; 2]);
@@ -24,7 +25,7 @@ impl Rigs {
     }
 
     fn by<'a>(&'a self, manager: &'a str, api_version: &'a str) -> FieldManager<'a> {
-        FieldManager { versions: self, api_version, subresource: "", manager }
+        FieldManager { versions: self, api_version, subresource: "", manager, kubernetes: KubernetesVersion::BASELINE }
     }
 
     fn apply(&self, manager: &str, live: Option<&Value>, spec: Value) -> Result<Value> {
@@ -120,6 +121,18 @@ fn entries_follow_a_changed_schema() {
     live["metadata"]["managedFields"].as_array_mut().unwrap().push(retired);
     let live = Rigs::new("atomic").apply("two", Some(&live), json!({"size": 1})).unwrap();
     assert_eq!(owners(&live), ["one: .spec.selector", "two: .spec.size"]);
+}
+
+#[test]
+fn from_1_37_an_update_that_does_not_fit_the_schema_keeps_the_managers() {
+    let rigs = Rigs::new("granular");
+    let live = rigs.apply("one", None, json!({"size": 1})).unwrap();
+    for (minor, expected) in [(36, &[][..]), (37, &["one: .spec.size"])] {
+        let mut new = rig("a/v1", json!({"size": 1, "tags": 7}));
+        let manager = FieldManager { kubernetes: KubernetesVersion(minor), ..rigs.by("two", "a/v1") };
+        manager.update(Some(&live), &mut new).now_or_never().unwrap().unwrap();
+        assert_eq!(owners(&new), expected);
+    }
 }
 
 #[test]

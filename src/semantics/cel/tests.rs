@@ -53,6 +53,18 @@ fn syntax_and_operators() {
     );
 }
 
+/// The values are those of Kubernetes 1.37's source.
+#[test]
+fn includes_looks_in_a_list_and_compares_anything_else() {
+    assert_all_hold(
+        "
+        self.l.includes(2) && self.l.includes(2.0) && !self.l.includes(4) && !self.l.includes('2') && ![].includes(1)
+        self.ab.includes(self.ba[0]) && [[1]].includes([1]) && ![1].includes([1])
+        'model-a'.includes('model-a') && !'model-a'.includes('model') && self.i.includes(3) && !self.m.includes('c')
+        ",
+    );
+}
+
 #[test]
 fn the_schema_types_values() {
     assert_all_hold(

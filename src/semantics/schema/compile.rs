@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     ListType, Node, Type,
-    constraints::{Constraints, Format, Limit, Size},
+    constraints::{Constraints, Format, Limit, NumericFormat, Size},
     node::Contains,
     path::Path,
     rules::{self, Declaration, Rule},
@@ -21,6 +21,7 @@ use crate::{
         cel::Program,
         codec,
         text::{Pattern, format},
+        version::KubernetesVersion,
     },
 };
 
@@ -114,7 +115,7 @@ impl Compiler {
         });
         self.maps -= 1;
         node.items = given(schema, "items").map(|items| Box::new(self.node(items, &Path::Field(path, "items"), below)));
-        node.constraints = self.constraints(schema, path);
+        node.constraints = self.constraints(schema, node.r#type, path);
         node.rules = self.rules(schema, &node, path);
         let any = |wanted: fn(&Contains) -> bool| node.children().any(|child| wanted(&child.contains));
         node.contains = Contains {
@@ -148,7 +149,7 @@ impl Compiler {
         node
     }
 
-    fn constraints(&mut self, schema: &Value, path: &Path) -> Constraints {
+    fn constraints(&mut self, schema: &Value, r#type: Option<Type>, path: &Path) -> Constraints {
         let mut size = |min, max| {
             let mut bound = |key| self.read::<f64>(schema, key, path).map(|bound| bound as usize);
             Size { min: bound(min), max: bound(max) }
@@ -176,6 +177,7 @@ impl Compiler {
             format: self
                 .read::<String>(schema, "format", path)
                 .and_then(|name| Some(Format { check: format::checker(&name)?, name })),
+            numeric_format: schema["format"].as_str().and_then(|name| NumericFormat::of(r#type, name)),
             pattern: self.read(schema, "pattern", path).and_then(|source| self.pattern(source, path)),
             closed: schema["additionalProperties"] == false,
             multiple_of: self.read(schema, "multipleOf", path),
@@ -310,7 +312,7 @@ impl Compiler {
         match unknown {
             Ok(false) => {
                 let mut causes = Vec::new();
-                values::check(node, default, None, Scope::Object, &mut causes);
+                values::check(node, default, None, Scope::Object, KubernetesVersion::BASELINE, &mut causes);
                 if causes.is_empty() {
                     rules::check(node, default, None, &mut causes, &mut Vec::new());
                 }

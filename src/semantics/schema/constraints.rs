@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Node;
+use super::{Node, Type};
 use crate::semantics::text::Pattern;
 
 /// What a node demands of a value, beyond its type.
@@ -11,6 +11,7 @@ pub(super) struct Constraints {
     pub required: Vec<String>,
     pub r#enum: Vec<Value>,
     pub format: Option<Format>,
+    pub numeric_format: Option<NumericFormat>,
     pub pattern: Option<Arc<Pattern>>,
     pub length: Size,
     pub items: Size,
@@ -26,11 +27,40 @@ pub(super) struct Constraints {
     pub not: Option<Box<Node>>,
 }
 
-/// A format that Kubernetes knows.
+/// A format of strings that Kubernetes knows.
 #[derive(Debug)]
 pub(super) struct Format {
     pub name: String,
     pub check: fn(&str) -> bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum NumericFormat {
+    Int32,
+    Int64,
+    Float,
+    Double,
+}
+
+impl NumericFormat {
+    /// `None` unless the format is one of that type's.
+    pub(super) fn of(r#type: Option<Type>, name: &str) -> Option<Self> {
+        let formats = match r#type? {
+            Type::Integer => [Self::Int32, Self::Int64],
+            Type::Number => [Self::Float, Self::Double],
+            _ => return None,
+        };
+        formats.into_iter().find(|format| format.name() == name)
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Int32 => "int32",
+            Self::Int64 => "int64",
+            Self::Float => "float",
+            Self::Double => "double",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

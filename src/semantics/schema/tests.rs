@@ -5,8 +5,13 @@ use serde_json::{Value, json};
 use super::Node;
 use crate::{
     base::error::Cause,
-    semantics::text::{Pattern, format::checker},
+    semantics::{
+        text::{Pattern, format::checker},
+        version::KubernetesVersion,
+    },
 };
+
+const BASELINE: KubernetesVersion = KubernetesVersion::BASELINE;
 
 fn root(field: &Value) -> Value {
     json!({"type": "object", "properties": {"f": field}})
@@ -20,8 +25,13 @@ fn summary(causes: Vec<Cause>) -> String {
 
 fn check(schema: &Value, new: &Value, old: Option<&Value>) -> (String, Vec<String>) {
     let (node, mut warnings) = (Node::compile(&root(schema)).unwrap(), Vec::new());
-    let causes =
-        node.validate(&json!({"f": new}), old.map(|old| json!({"f": old})).as_ref(), Vec::new(), &mut warnings);
+    let causes = node.validate(
+        &json!({"f": new}),
+        old.map(|old| json!({"f": old})).as_ref(),
+        BASELINE,
+        Vec::new(),
+        &mut warnings,
+    );
     (summary(causes), warnings)
 }
 
@@ -127,12 +137,55 @@ fn updates_may_keep_what_they_do_not_change() {
     assert_eq!(kept, (String::new(), vec!["f: Invalid value: \"integer\": failed rule: self < 5".to_owned()]));
 }
 
+/// The results for 1.36 are those of its source, and of the tests beside it.
+#[test]
+fn numeric_formats_are_enforced_from_1_36() {
+    let causes = |minor, schema: &Value, new: &Value, old: Option<Value>| {
+        let node = Node::compile(&root(schema)).unwrap();
+        let (new, old) = (json!({"f": new}), old.map(|old| json!({"f": old})));
+        node.validate(&new, old.as_ref(), KubernetesVersion(minor), Vec::new(), &mut Vec::new())
+    };
+    let typed = |r#type: &str, format: &str| json!({"type": r#type, "format": format});
+    let (int32, float, over) = (typed("integer", "int32"), typed("number", "float"), json!(i64::from(i32::MAX) + 1));
+    let table = json!([
+        [int32, i32::MAX, "", ""],
+        [int32, i32::MIN, "", ""],
+        [int32, over, "", "<nil> Invalid"],
+        [int32, i64::from(i32::MIN) - 1, "", "<nil> Invalid"],
+        [int32, "1", "f TypeInvalid", "f TypeInvalid"],
+        [typed("integer", "int64"), i64::MAX, "", ""],
+        [typed("integer", "int64"), 1e19, "f TypeInvalid", "f TypeInvalid, <nil> Invalid"],
+        [{"type": "integer"}, 1.5, "f TypeInvalid", "f TypeInvalid, <nil> Invalid"],
+        [float, f64::from(f32::MAX), "", ""],
+        [float, 1e-60, "", ""],
+        [float, -3.5e38, "", "<nil> Invalid"],
+        [typed("number", "double"), 1e300, "", ""],
+        [typed("number", "int32"), over, "", ""],
+        [typed("integer", "uint32"), -1, "", ""],
+        [{"x-kubernetes-int-or-string": true, "format": "int32"}, over, "", ""],
+        [typed("boolean", "password"), "a", "", "f TypeInvalid"],
+    ]);
+    for row in rows(&table) {
+        for (minor, expected) in [(35, &row[2]), (36, &row[3]), (37, &row[3])] {
+            assert_eq!(summary(causes(minor, &row[0], &row[1], None)), *expected, "1.{minor}: {row}");
+        }
+    }
+    let refusal = causes(36, &int32, &over, Some(json!(1)))[0].to_string();
+    assert_eq!(refusal, r#"<nil>: Invalid value: "": Checked value must be of type integer with format int32 in f"#);
+    assert!(causes(36, &int32, &over, Some(over.clone())).is_empty(), "an unchanged value is kept");
+}
+
 #[test]
 fn a_status_write_checks_only_the_status() {
     let small = json!({"type": "object", "properties": {"n": {"type": "integer", "maximum": 5}}});
     let node = Node::compile(&json!({"type": "object", "properties": {"spec": small, "status": small}})).unwrap();
-    let causes =
-        node.validate_status(&json!({"spec": {"n": 9}, "status": {"n": 9}}), &json!({}), Vec::new(), &mut Vec::new());
+    let causes = node.validate_status(
+        &json!({"spec": {"n": 9}, "status": {"n": 9}}),
+        &json!({}),
+        BASELINE,
+        Vec::new(),
+        &mut Vec::new(),
+    );
     assert_eq!(summary(causes), "status.n Invalid");
 }
 
@@ -147,8 +200,13 @@ fn rules_word_their_refusals() {
     ]);
     for row in rows(&table) {
         let schema = json!({"type": "object", "additionalProperties": {"type": "integer"}, "x-kubernetes-validations": [row[0]]});
-        let causes =
-            Node::compile(&root(&schema)).unwrap().validate(&json!({"f": {"k": 1}}), None, Vec::new(), &mut Vec::new());
+        let causes = Node::compile(&root(&schema)).unwrap().validate(
+            &json!({"f": {"k": 1}}),
+            None,
+            BASELINE,
+            Vec::new(),
+            &mut Vec::new(),
+        );
         assert_eq!(causes[0].to_string(), row[1]);
     }
 }
@@ -190,7 +248,7 @@ fn a_bad_default_in_a_map_fails_only_the_objects_that_get_it() {
     let node = Node::compile(&root(&json!({"type": "object", "additionalProperties": value}))).unwrap();
     let mut object = json!({"f": {"a": {}, "b": {"n": 1}}});
     node.apply_defaults(&mut object);
-    assert_eq!(summary(node.validate(&object, None, Vec::new(), &mut Vec::new())), "f.a.n TypeInvalid");
+    assert_eq!(summary(node.validate(&object, None, BASELINE, Vec::new(), &mut Vec::new())), "f.a.n TypeInvalid");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::{ListType, Node, correlate, path::Path, rules, values};
 use crate::{
     base::{error::Cause, names},
-    semantics::metadata,
+    semantics::{metadata, version::KubernetesVersion},
 };
 
 /// Checking stops at about this many causes, so that a huge bad object gets a small refusal.
@@ -30,10 +30,11 @@ impl Node {
         &self,
         new: &Value,
         old: Option<&Value>,
+        kubernetes: KubernetesVersion,
         mut causes: Vec<Cause>,
         warnings: &mut Vec<String>,
     ) -> Vec<Cause> {
-        values::check(self, new, old, Scope::Object, &mut causes);
+        values::check(self, new, old, Scope::Object, kubernetes, &mut causes);
         self.visit(new, &Path::Root, |node| node.contains.resources, &mut |node, value, path| {
             if let (true, Value::Object(fields), false) = (node.resource, value, matches!(path, Path::Root)) {
                 check_embedded(fields, path, &mut causes);
@@ -47,11 +48,12 @@ impl Node {
         &self,
         new: &Value,
         old: &Value,
+        kubernetes: KubernetesVersion,
         mut causes: Vec<Cause>,
         warnings: &mut Vec<String>,
     ) -> Vec<Cause> {
         if let Some((node, status)) = self.properties.get("status").zip(new.get("status")) {
-            values::check(node, status, old.get("status"), Scope::Status, &mut causes);
+            values::check(node, status, old.get("status"), Scope::Status, kubernetes, &mut causes);
         }
         self.check_lists_and_rules(new, Some(old), causes, warnings)
     }

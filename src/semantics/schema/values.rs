@@ -6,22 +6,33 @@ use serde_json::{Map, Number, Value};
 
 use super::{
     Node, Type,
-    constraints::Limit,
+    constraints::{Format, Limit, NumericFormat},
     correlate::OldItems,
     path::Path,
     validate::{MAX_CAUSES, Scope},
 };
-use crate::{base::error::Cause, semantics::codec::go_float};
+use crate::{
+    base::error::Cause,
+    semantics::{codec::go_float, version::KubernetesVersion},
+};
 
 /// Checks `new` against `node`, letting pass whatever is the same in `old`.
-pub(super) fn check(node: &Node, new: &Value, old: Option<&Value>, scope: Scope, causes: &mut Vec<Cause>) {
-    let mut checker = Checker { scope, causes: Vec::new(), passed: 0 };
+pub(super) fn check(
+    node: &Node,
+    new: &Value,
+    old: Option<&Value>,
+    scope: Scope,
+    kubernetes: KubernetesVersion,
+    causes: &mut Vec<Cause>,
+) {
+    let mut checker = Checker { scope, kubernetes, causes: Vec::new(), passed: 0 };
     checker.check(node, new, old, &Path::Root);
     causes.append(&mut checker.causes);
 }
 
 struct Checker {
     scope: Scope,
+    kubernetes: KubernetesVersion,
     causes: Vec<Cause>,
     /// How much of the schema applied. Of several failed alternatives, the one that got furthest is reported.
     passed: usize,
@@ -80,6 +91,11 @@ impl Checker {
         self.causes.push(Cause::invalid(self.field(&Path::Root), "", detail));
     }
 
+    fn string_format<'n>(&self, node: &'n Node) -> Option<&'n Format> {
+        let applies = matches!(node.r#type, None | Some(Type::String)) || !self.kubernetes.has_numeric_formats();
+        node.constraints.format.as_ref().filter(|_| applies)
+    }
+
     fn check_type(&mut self, node: &Node, value: &Value, path: &Path) {
         let wanted = if node.int_or_string { Some("integer,string") } else { node.r#type.map(Type::name) };
         let found = Type::of(value);
@@ -90,9 +106,11 @@ impl Checker {
             found => found == node.r#type,
         };
         let is_numeric = node.int_or_string || matches!(node.r#type, Some(Type::Integer | Type::Number));
-        self.passed += usize::from(wanted.or(node.format()).is_some());
+        let numeric_format = node.constraints.numeric_format.filter(|_| self.kubernetes.has_numeric_formats());
+        let format = numeric_format.map(NumericFormat::name).or(self.string_format(node).map(|it| it.name.as_str()));
+        self.passed += usize::from(wanted.or(format).is_some());
         // With a format, Kubernetes reports Go's name for the value's type, and lets any list or string pass.
-        match (node.format(), found, wanted) {
+        match (format, found, wanted) {
             (None, _, None) => {}
             _ if fits => self.passed += 1,
             (Some(_), Some(Type::Array | Type::String), _) if !is_numeric => self.passed += 1,
@@ -104,9 +122,9 @@ impl Checker {
     }
 
     fn check_alternatives(&mut self, node: &Node, value: &Value, path: &Path) {
-        let (rules, scope) = (&node.constraints, self.scope);
+        let (rules, scope, kubernetes) = (&node.constraints, self.scope, self.kubernetes);
         let attempt = |alternative: &Node| {
-            let mut checker = Checker { scope, causes: Vec::new(), passed: 0 };
+            let mut checker = Checker { scope, kubernetes, causes: Vec::new(), passed: 0 };
             checker.check(alternative, value, None, path);
             checker
         };
@@ -158,7 +176,7 @@ impl Checker {
         } else if let Some(pattern) = rules.pattern.as_ref().filter(|pattern| !pattern.regex.is_match(text)) {
             self.invalid(path, text, &format!("should match '{}'", pattern.source));
         }
-        if let Some(format) = &rules.format {
+        if let Some(format) = self.string_format(node) {
             self.passed += 1;
             if !(format.check)(text) {
                 self.wrong_type(path, &format.name, text);
@@ -166,8 +184,28 @@ impl Checker {
         }
     }
 
-    /// As in Kubernetes, a whole value is compared with the whole part of its bounds, and `format: int32` bounds nothing.
+    /// `IsValueValidAgainstRange` in
+    /// <https://github.com/kubernetes/kube-openapi/blob/master/pkg/validation/validate/values.go>.
+    fn check_range(&mut self, node: &Node, number: &Number, path: &Path) {
+        let Some(r#type) = node.r#type else { return };
+        let format = node.constraints.numeric_format;
+        let fits = match (r#type, format) {
+            (_, Some(NumericFormat::Int32)) => number.as_i64().is_some_and(|integer| i32::try_from(integer).is_ok()),
+            (_, Some(NumericFormat::Float)) => number.as_f64().is_some_and(|float| (float as f32).is_finite()),
+            (Type::Integer, _) => number.is_i64(),
+            _ => true,
+        };
+        if !fits {
+            let format = format.map_or("(default format)".into(), |format| format!("with format {}", format.name()));
+            self.unplaced(&format!("Checked value must be of type {} {format} in {path}", r#type.name()));
+        }
+    }
+
+    /// As in Kubernetes, a whole value is compared with the whole part of its bounds.
     fn check_number(&mut self, node: &Node, number: &Number, path: &Path) {
+        if self.kubernetes.has_numeric_formats() {
+            self.check_range(node, number, path);
+        }
         let rules = &node.constraints;
         let (integer, float) = (number.as_i64(), number.as_f64().unwrap_or_default());
         let spell = |bound: f64| if integer.is_some() { (bound as i64).to_string() } else { go_float(bound) };

@@ -10,5 +10,6 @@ mod quotas;
 pub(crate) mod raw_webhook;
 mod rights;
 mod twins;
+mod upgrades;
 pub(crate) mod webhook_server;
 mod webhooks;

@@ -3,7 +3,7 @@ use std::cmp::Ordering;
 use super::{Function, operators::add, overloads};
 use crate::semantics::cel::{
     Result, Schema,
-    compare::{Set, order},
+    compare::{Set, equal, order},
     cost::Meter,
     fail,
     value::{List, Val},
@@ -16,6 +16,7 @@ pub(super) fn function(name: &str) -> Option<Function> {
         "sum" => overloads!(meter, [L(list)] => sum(list, meter)?),
         "min" => overloads!(meter, [L(list)] => extreme(list, Ordering::Less, "min", meter)?),
         "max" => overloads!(meter, [L(list)] => extreme(list, Ordering::Greater, "max", meter)?),
+        "includes" => overloads!(meter, [target, item] => Bool(includes(target, item, meter)?)),
         "sort" => overloads!(meter, [L(list)] => sort_by(list, &list.to_vec(meter)?, meter)?),
         "distinct" => overloads!(meter, [L(list)] => Val::list(Set::of(list, meter)?.items)),
         "reverse" => overloads!(meter, [L(list)] => Val::list(list.to_vec(meter)?.into_iter().rev().collect())),
@@ -45,6 +46,18 @@ fn is_sorted(items: &[Val], meter: &mut Meter) -> Result<bool> {
         }
     }
     Ok(true)
+}
+
+/// What is not a list includes only itself:
+/// <https://github.com/kubernetes/apiserver/blob/master/pkg/cel/library/lists.go>.
+fn includes(target: &Val, item: &Val, meter: &mut Meter) -> Result<bool> {
+    let Val::List(list) = target else { return equal(target, item, meter) };
+    for index in 0..list.len() {
+        if equal(&list.get(index, meter)?, item, meter)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn sum<'a>(list: &List<'a>, meter: &mut Meter) -> Result<Val<'a>> {

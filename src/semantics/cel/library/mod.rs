@@ -1,4 +1,4 @@
-//! The operators and functions of Kubernetes 1.34's environment.
+//! The operators and functions of Kubernetes 1.37's environment.
 
 mod authorizer;
 mod convert;
