@@ -38,6 +38,8 @@ spec:
             - serve
             - --secure-port=8443
             - --shutdown-delay-duration=5s
+            - --service-name=kube-delegate
+            - --service-namespace=kube-delegate
             - --tls-cert-file=/etc/kube-delegate/tls/tls.crt
             - --tls-private-key-file=/etc/kube-delegate/tls/tls.key
             - --store=sqlite:/var/lib/kube-delegate/store.db

@@ -64,3 +64,29 @@ subjects:
   - kind: ServiceAccount
     name: kube-delegate
     namespace: kube-delegate
+---
+# The Lease that marks the database's newest commit, by which lost writes are noticed.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kube-delegate
+  namespace: kube-delegate
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kube-delegate-database]
+    verbs: [get, create, patch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kube-delegate
+  namespace: kube-delegate
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kube-delegate
+subjects:
+  - kind: ServiceAccount
+    name: kube-delegate
+    namespace: kube-delegate

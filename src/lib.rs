@@ -107,6 +107,8 @@ mod http;
 
 mod install;
 
+mod protect;
+
 mod adopt;
 
 mod server;

@@ -4,14 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{
-    cluster::{Cluster, ResourcePath, several_at_once},
-    crd::Crd,
-    door, exemption,
-    failure::{Failure, Result, unless},
-    json,
-    progress::Progress,
-};
+use super::{crd::Crd, door, exemption, progress::Progress};
+use crate::cluster::untyped::{Cluster, Failure, ResourcePath, Result, json, several_at_once, unless};
 
 /// On a copy whose finalizers we took off, so that this write is never taken for a client's.
 const DISCARDED: &str = "delegate.example.com/discarded";
@@ -27,9 +21,9 @@ pub(super) struct Cleanup<'a> {
     pub except: &'a BTreeSet<String>,
 }
 
-#[derive(PartialEq, Eq)]
 pub(super) enum Cleaned {
-    All,
+    /// At this revision of etcd, no copy was left that may and can be removed.
+    All { revision: u64 },
     /// It stopped at a copy that is later than `until`.
     UntilLateWrite,
 }
@@ -41,7 +35,15 @@ pub(super) fn is_discarded(object: &Value) -> bool {
 /// Whatever etcd has of the CRDs whose objects are in the store. The caller finishes as after [`Cleanup::run`].
 pub(super) async fn remove_all(cluster: &Cluster, group: &str, crds: &[Arc<Crd>]) -> Result<()> {
     for crd in crds.iter().filter(|crd| crd.is_adopted()) {
-        Cleanup { group, crd, until: u64::MAX, except: &BTreeSet::new() }.run(cluster).await?;
+        let mut gone = BTreeSet::new();
+        Cleanup { group, crd, until: u64::MAX, except: &BTreeSet::new() }.sweep(cluster, &mut gone).await?;
+        if let Some(namespace) = gone.first() {
+            return Err(Failure::new(format!(
+                "etcd has old copies of {} in the namespace {namespace}, which is gone; create it, so that they can \
+                 be removed",
+                crd.name()
+            )));
+        }
     }
     Ok(())
 }
@@ -49,45 +51,72 @@ pub(super) async fn remove_all(cluster: &Cluster, group: &str, crds: &[Arc<Crd>]
 impl Cleanup<'_> {
     /// The caller closes the door, and revokes the [exemption].
     pub(super) async fn run(&self, cluster: &Cluster) -> Result<Cleaned> {
+        let mut gone = BTreeSet::new();
+        let cleaned = self.sweep(cluster, &mut gone).await?;
+        for namespace in gone {
+            tracing::warn!(
+                "{}: the copies that have finalizers in the namespace {namespace} stay in etcd, where nothing \
+                 serves them, since Kubernetes lets nobody edit an object whose namespace is gone",
+                self.crd.name()
+            );
+        }
+        Ok(cleaned)
+    }
+
+    /// Adds to `gone` the namespaces that are gone, and have copies that cannot be removed without them.
+    async fn sweep(&self, cluster: &Cluster, gone: &mut BTreeSet<String>) -> Result<Cleaned> {
         let resource = self.crd.resource(door::VERSION);
         let mut progress = Progress::new(self.crd.name(), "removed from etcd");
         for _ in 0..MAX_ROUNDS {
             door::keep_open(cluster, self.crd).await?;
             let mut pages = cluster.metadata_pages(resource.all());
-            let mut found_any = false;
+            let (mut found_any, mut listed_at) = (false, None);
             while let Some(page) = pages.next().await? {
+                listed_at = listed_at.or(Some(page.revision));
                 let mut copies = page.objects;
                 if copies.iter().any(|copy| json::revision(copy) > self.until && !is_discarded(copy)) {
                     return Ok(Cleaned::UntilLateWrite);
                 }
-                copies.retain(|copy| !self.except.contains(&json::key(copy)));
+                let is_stuck =
+                    |copy: &Value| has_finalizers(copy) && json::namespace(copy).is_some_and(|it| gone.contains(it));
+                copies.retain(|copy| !self.except.contains(&json::key(copy)) && !is_stuck(copy));
                 if copies.is_empty() {
                     continue;
                 }
                 found_any = true;
                 exemption::grant(cluster, self.group).await?;
                 let removals = copies.iter().map(|copy| remove(cluster, &resource, copy)).collect();
-                progress.advance(several_at_once(removals).await?.len());
+                let stuck_in: Vec<_> = several_at_once(removals).await?.into_iter().flatten().collect();
+                progress.advance(copies.len() - stuck_in.len());
+                gone.extend(stuck_in);
             }
             if !found_any {
                 progress.finish();
-                return Ok(Cleaned::All);
+                return Ok(Cleaned::All { revision: listed_at.unwrap_or_default() });
             }
         }
         Err(Failure::new(format!("the copies of {} in etcd keep coming back", self.crd.name())))
     }
 }
 
-/// A copy that has changed since it was listed stays, for the next round to look at.
-async fn remove(cluster: &Cluster, resource: &ResourcePath, copy: &Value) -> Result<()> {
+fn has_finalizers(copy: &Value) -> bool {
+    !json::items(&copy["metadata"]["finalizers"]).is_empty()
+}
+
+/// Gives the copy's namespace, if its absence is why the copy stays. One that has changed since it was listed stays
+/// too, for the next round to look at.
+async fn remove(cluster: &Cluster, resource: &ResourcePath, copy: &Value) -> Result<Option<String>> {
     let path = resource.path_of(copy);
     let mut version = copy["metadata"]["resourceVersion"].clone();
-    if !json::items(&copy["metadata"]["finalizers"]).is_empty() {
+    if has_finalizers(copy) {
         let metadata = json!({"resourceVersion": version, "finalizers": null, "annotations": {DISCARDED: "true"}});
-        let patched = unless(404, cluster.merge(&path, &json!({"metadata": metadata})).await);
-        let Some(patched) = unless(409, patched)?.flatten() else { return Ok(()) };
-        version = patched["metadata"]["resourceVersion"].clone();
+        match cluster.merge(&path, &json!({"metadata": metadata})).await {
+            Ok(patched) => version = patched["metadata"]["resourceVersion"].clone(),
+            Err(failure) if failure.is_for_missing_namespace() => return Ok(json::namespace(copy).map(str::to_owned)),
+            Err(failure) if matches!(failure.code(), Some(404 | 409)) => return Ok(None),
+            Err(failure) => return Err(failure),
+        }
     }
     let options = json!({"propagationPolicy": "Background", "preconditions": {"resourceVersion": version}});
-    unless(409, cluster.delete(&path, Some(&options)).await).map(drop)
+    unless(409, cluster.delete(&path, Some(&options)).await).map(|_| None)
 }

@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
-use super::{
-    cluster::{Cluster, ResourcePath},
-    door,
-    failure::{Failure, Result},
-    json::{self, items, text},
+use super::{door, seal};
+use crate::{
+    api::definition::Definition,
+    cluster::untyped::{
+        Cluster, Failure, ResourcePath, Result,
+        json::{self, items, text},
+    },
 };
-use crate::api::definition::Definition;
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
@@ -24,6 +25,9 @@ pub(super) struct Crd {
     json: Value,
     /// Whether something of the [door] is on the installed one.
     pub has_door: bool,
+    pub is_sealed: bool,
+    /// The installed one's `spec.names`. Those of [`spec`](Self::spec) are the accepted ones.
+    pub requested_names: Value,
 }
 
 impl Crd {
@@ -31,8 +35,13 @@ impl Crd {
         let has_door = door::is_present(&json);
         door::undo(&mut json);
         // Names that clash with another CRD's are not served.
-        json["spec"]["names"] = json["status"]["acceptedNames"].clone();
-        Self { json, has_door }
+        let accepted = json["status"]["acceptedNames"].clone();
+        let requested_names = std::mem::replace(&mut json["spec"]["names"], accepted);
+        let is_sealed = seal::is_sealed(&json);
+        if is_sealed {
+            json["spec"]["names"]["listKind"] = requested_names["listKind"].clone();
+        }
+        Self { json, has_door, is_sealed, requested_names }
     }
 
     pub(super) fn name(&self) -> &str {
@@ -146,6 +155,15 @@ pub(super) fn compile(crd: Value) -> Result<Definition> {
 /// Whether a CRD of this name is in `group`.
 pub(super) fn is_in(group: &str, name: &str) -> bool {
     name.split_once('.').is_some_and(|(_, its_group)| its_group == group)
+}
+
+/// Fails if what was given as a group is the name of a CRD.
+pub(super) async fn refuse_as_group(cluster: &Cluster, name: &str) -> Result<()> {
+    let Some(crd) = cluster.find(&format!("{CRDS}/{name}")).await? else { return Ok(()) };
+    Err(Failure::fatal(format!(
+        "{name} is a CRD, and only a whole API group can be moved; name {} instead",
+        text(&crd["spec"]["group"])
+    )))
 }
 
 /// Reads a group's CRDs. They can be large, so it fetches only those that have changed.

@@ -4,19 +4,17 @@
 //! A conversion webhook would not know that version, so conversion is off while the door is open. An object then
 //! passes through it as it is stored, with only another apiVersion.
 //!
-//! Opening it also has every kube-apiserver finish the requests that it is serving for the CRD, and then end its
-//! watches. See `tearDown` in
-//! <https://github.com/kubernetes/kubernetes/blob/master/staging/src/k8s.io/apiextensions-apiserver/pkg/apiserver/customresource_handler.go>
+//! Nothing can keep others from reading through it, and kubectl does if the real versions are unavailable. So it is
+//! there only while it is in use. The CRD is [sealed](seal) at all other times.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
 use serde_json::{Value, json};
 
-use super::{
-    cluster::Cluster,
-    crd::Crd,
-    failure::{Failure, Result},
+use super::{crd::Crd, seal};
+use crate::cluster::untyped::{
+    Cluster, Failure, Result,
     json::{self, items},
 };
 
@@ -28,22 +26,49 @@ const SAVED: &str = "delegate.example.com/before-move";
 /// Among a CRD's managers only between the two writes that a change takes.
 const MANAGER: &str = "kube-delegate-move";
 
-/// Opens it, and ends the CRD's watches even if it was open.
-pub(super) async fn open(cluster: &Cluster, crd: &Crd) -> Result<()> {
-    let cluster = cluster.with_manager(MANAGER);
-    cluster.edit(&crd.path(), add).await?;
-    cluster.edit(&crd.path(), restore_managers).await.map(drop)
-}
+pub(super) const SEAL_HAS_NO_EFFECT: &str =
+    "this version of Kubernetes serves a sealed CRD, and so may show the garbage collector an empty etcd";
+
+/// For a kube-apiserver to notice a change of the CRD.
+const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(100);
 
 /// Opens it unless it is open, and waits until it can be used. Helm or a GitOps tool may close it at any time.
+///
+/// The caller [enforces the policy](seal::enforce_policy).
 pub(super) async fn keep_open(cluster: &Cluster, crd: &Crd) -> Result<()> {
     let installed = cluster.get(&crd.path()).await?;
-    if !has_version(&installed) || installed["spec"]["conversion"]["strategy"] == "Webhook" {
-        open(cluster, crd).await?;
+    if !has_version(&installed)
+        || installed["spec"]["conversion"]["strategy"] == "Webhook"
+        || seal::is_sealed(&installed)
+    {
+        if !is_kept_shut_by_seal(cluster, crd).await? {
+            return Err(Failure::new(format!("etcd is left as it is, since {SEAL_HAS_NO_EFFECT}")));
+        }
+        seal::unseal(cluster, crd).await?;
     }
-    let first = format!("{}?limit=1", crd.resource(VERSION).all());
-    let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(100);
-    (|| cluster.get(&first)).retry(pauses).await.map(drop)
+    let first = first_object(crd);
+    (|| cluster.get(&first)).retry(RETRIES).await.map(drop)
+}
+
+/// Seals the CRD and adds the door, which is the one version that shows whether a seal works.
+pub(super) async fn is_kept_shut_by_seal(cluster: &Cluster, crd: &Crd) -> Result<bool> {
+    seal::seal(cluster, crd).await?;
+    let editor = cluster.with_manager(MANAGER);
+    editor.edit(&crd.path(), add).await?;
+    editor.edit(&crd.path(), restore_managers).await?;
+    let first = first_object(crd);
+    // A kube-apiserver that has not seen the door answers 404. One that has, has seen the seal.
+    let ask = || async {
+        match cluster.get(&first).await {
+            Err(failure) if failure.code() == Some(500) => Ok(true),
+            answer => answer.map(|_| false),
+        }
+    };
+    ask.retry(RETRIES).await
+}
+
+fn first_object(crd: &Crd) -> String {
+    format!("{}?limit=1", crd.resource(VERSION).all())
 }
 
 /// Fails if the cluster would not let it be opened.
@@ -53,8 +78,16 @@ pub(super) async fn try_out(cluster: &Cluster, crd: &Crd) -> Result<()> {
     cluster.replace(&format!("{}?dryRun=All", crd.path()), &installed).await.map(drop)
 }
 
-/// Leaves the CRD as it was.
+pub(super) async fn close_all(cluster: &Cluster, crds: &[Arc<Crd>]) -> Result<()> {
+    for crd in crds.iter().filter(|crd| crd.has_door) {
+        close(cluster, crd).await?;
+    }
+    Ok(())
+}
+
+/// Leaves the CRD sealed, and otherwise as it was.
 pub(super) async fn close(cluster: &Cluster, crd: &Crd) -> Result<()> {
+    seal::seal(cluster, crd).await?;
     let cluster = cluster.with_manager(MANAGER);
     let take_away = |crd: &mut Value| {
         if is_present(crd) {
@@ -117,10 +150,14 @@ fn add(crd: &mut Value) -> Result<()> {
         )));
     }
     undo_and_save(crd);
-    // Each opening differs from the last, since only a change of the spec ends the watches.
-    let description = format!("kube-delegate is moving objects; do not use this version ({})", uuid::Uuid::new_v4());
-    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "description": description});
-    let version = json!({"name": VERSION, "served": true, "storage": false, "schema": {"openAPIV3Schema": schema}});
+    let version = json!({
+        "name": VERSION,
+        "served": true,
+        "storage": false,
+        "deprecated": true,
+        "deprecationWarning": "these are copies that kube-delegate is moving, and may be out of date; use another version",
+        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+    });
     json::push(&mut crd["spec"]["versions"], version);
     crd["spec"]["conversion"] = json!({"strategy": "None"});
     Ok(())

@@ -1,37 +1,18 @@
-//! Keeps the record's entries in step with the CRDs, and refuses a database that does not fit the cluster.
+//! Keeps the record's entries in step with the CRDs.
 
 use std::{sync::Arc, time::Duration};
 
 use super::{
     Group,
-    cluster::several_at_once,
-    crd::{Crd, FINALIZER},
-    failure::{Failure, Result},
-    json, objects,
+    crd::Crd,
+    objects,
     record::{Entry, Lock, Phase, Record},
-    routes::{Routes, wrong_database},
+    routes::Routes,
 };
-
-/// The store's revisions leap to a multiple of this, far above etcd's. Clients never see a version go backwards,
-/// and a watch from one of etcd's gets 410.
-const EPOCH: u64 = 1_000_000_000_000;
+use crate::cluster::untyped::{Result, several_at_once};
 
 /// For every replica to learn of a new CRD. One that had not would answer 404 for objects that exist.
 const REPLICAS_LEARN: Duration = Duration::from_secs(1);
-
-/// Read the cluster before the record: the cluster is marked only after the record has been written.
-pub(super) fn check_database(group: &Group, record: &Record, crds: &[Arc<Crd>], routes: &Routes) -> Result<()> {
-    let served: Vec<_> = crds.iter().flat_map(|crd| crd.served()).collect();
-    routes.check(&served, &group.claim(record))?;
-    let is_served = |crd: &Crd| record.resources.get(crd.name()).is_some_and(|entry| entry.phase != Phase::Copying);
-    let is_elsewhere = |crd: &&Arc<Crd>| crd.is_adopted() && !is_served(crd) && !record.deleted.contains(crd.name());
-    let Some(crd) = crds.iter().find(is_elsewhere) else { return Ok(()) };
-    Err(Failure::fatal(format!(
-        "{}; but if {} was only copied from another cluster, remove its finalizer {FINALIZER}",
-        wrong_database(&group.name),
-        crd.name()
-    )))
-}
 
 /// Gives each new CRD an entry, and drops those of CRDs that are gone.
 pub(super) async fn enrol(group: &Group, lock: &Lock, crds: &[Arc<Crd>], routes: &Routes) -> Result<()> {
@@ -50,7 +31,7 @@ pub(super) async fn enrol(group: &Group, lock: &Lock, crds: &[Arc<Crd>], routes:
         if record.entry(crd).is_none() && !crd.served().is_empty() {
             let phase = first_phase(group, crd, routes, is_settled).await?;
             new.push((crd.name().to_owned(), Entry::new(crd, phase)));
-            floor = floor.max((crd.revision() / EPOCH + 1).saturating_mul(EPOCH));
+            floor = floor.max(objects::floor_above(crd.revision()));
         }
     }
     if new.is_empty() {
@@ -109,17 +90,6 @@ async fn first_phase(group: &Group, crd: &Crd, routes: &Routes, is_settled: bool
         let was_never_in_etcd = is_settled && local.is_none() && crd.is_unchanged();
         return Ok(if was_never_in_etcd { Phase::Done } else { Phase::Copying });
     }
-    // The store served them with `--crd`, or before the cluster was rebuilt.
-    if let Some(version) = local {
-        let first = group.cluster.get(&format!("{}?limit=1", crd.resource(version).all())).await?;
-        if !json::items(&first["items"]).is_empty() {
-            return Err(Failure::fatal(format!(
-                "cannot adopt {}: both etcd and {} hold objects of it, and either may be the newer; \
-                 to adopt etcd's, give --store an empty database",
-                crd.name(),
-                group.storage
-            )));
-        }
-    }
+    // The store served them with `--crd`, or before the cluster was rebuilt. etcd has none, or it would be held.
     Ok(Phase::Draining)
 }

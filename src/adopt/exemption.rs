@@ -9,14 +9,17 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{
-    cluster::{Cluster, escape},
-    door,
-    failure::{Failure, Result, unless},
-    json::{self, items, text},
+use super::door;
+use crate::{
+    cluster::untyped::{
+        Cluster, Failure, Result, escape,
+        json::{self, items, text},
+        unless,
+    },
+    install::seal_policy_name,
 };
 
-const API: &str = "/apis/admissionregistration.k8s.io";
+pub(super) const ADMISSION: &str = "/apis/admissionregistration.k8s.io";
 const EVERYWHERE: [&str; 3] =
     ["v1/mutatingwebhookconfigurations", "v1/validatingwebhookconfigurations", "v1/validatingadmissionpolicies"];
 /// Served in one version or the other, if at all.
@@ -29,6 +32,9 @@ const TAKES_EFFECT: Duration = Duration::from_secs(3);
 pub(super) async fn grant(cluster: &Cluster, group: &str) -> Result<()> {
     let condition = json!({"name": condition_name(group), "expression": expression(cluster, group).await?});
     let exempt = |configuration: &mut Value| {
+        if json::name(configuration) == seal_policy_name(group) {
+            return Ok(());
+        }
         for hook in hooks(configuration) {
             if is_for(hook, &[group, "*"]) && !items(&hook["matchConditions"]).contains(&condition) {
                 json::retain(hook, "matchConditions", |other| other["name"] != condition["name"]);
@@ -88,7 +94,7 @@ async fn to_change(
 ) -> Result<Vec<(String, Value)>> {
     let mut found = Vec::new();
     for resource in EVERYWHERE.into_iter().chain(OPTIONAL) {
-        let list = match cluster.find(&format!("{API}/{resource}")).await {
+        let list = match cluster.find(&format!("{ADMISSION}/{resource}")).await {
             // RBAC answers before kube-apiserver looks whether it has the resource.
             Err(failure) if failure.code() == Some(403) && OPTIONAL.contains(&resource) => continue,
             list => list?.unwrap_or_default(),
@@ -97,7 +103,7 @@ async fn to_change(
             let mut changed = configuration.clone();
             change(&mut changed)?;
             if changed != *configuration {
-                found.push((format!("{API}/{resource}/{}", escape(json::name(configuration))), changed));
+                found.push((format!("{ADMISSION}/{resource}/{}", escape(json::name(configuration))), changed));
             }
         }
     }
@@ -124,10 +130,8 @@ fn condition_name(group: &str) -> String {
 }
 
 async fn expression(cluster: &Cluster, group: &str) -> Result<String> {
-    let question = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let answer = cluster.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &question).await?;
     // A JSON string is a CEL string.
-    let user = json!(text(&answer["status"]["userInfo"]["username"]));
+    let user = json!(cluster.username().await?);
     Ok(format!(
         "!(request.userInfo.username == {user} && request.requestResource.group == {} \
          && request.requestResource.version == '{}')",

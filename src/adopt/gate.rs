@@ -6,11 +6,12 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use tokio::sync::watch;
+use jiff::Timestamp;
 
 use super::{
+    Group,
     crd::Crd,
-    record::{Record, Standing},
+    record::{Phase, Record, Standing},
 };
 use crate::{
     api::{
@@ -22,19 +23,23 @@ use crate::{
         error::{Error, Result},
         object::Encoded,
     },
+    cluster::untyped::{escape, json::text},
     rest::Backend,
+    storage::Status,
 };
 
 /// A list that selects objects without this label is `release` reading them. It needs the same rights as any list.
 pub(super) const RELEASE_READER: &str = "delegate.example.com/release-reader";
 
 /// How long a request waits for a switch to finish. Most then need not be refused at all.
-const HOLD: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How long after the drain a namespace's deletion may wait for its copies to be removed from etcd.
+const NAMESPACE_PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) struct Gate {
     pub store: Box<dyn Backend>,
     pub crd: Arc<Crd>,
-    pub record: watch::Receiver<Record>,
+    pub group: Arc<Group>,
     /// Why the CRD cannot be served, if it cannot.
     pub fault: Option<String>,
 }
@@ -44,12 +49,16 @@ impl Gate {
         self.fault.clone().map_or(Ok(()), |fault| Err(Error::unavailable(fault)))
     }
 
-    async fn pass(&self) -> Result<()> {
+    async fn pass(&self, ctx: &Context) -> Result<()> {
+        if let Err(held) = self.group.hold.admit().await {
+            let is_resuming = ctx.ignores_hold && matches!(self.group.hold.state().status, Status::Held(_));
+            return if is_resuming { Ok(()) } else { Err(held) };
+        }
         self.check_fault()?;
         let is_open = |record: &Record| record.entry(&self.crd).is_some_and(|entry| entry.is_open);
-        let mut record = self.record.clone();
+        let mut record = self.group.record.subscribe();
         let decided = record.wait_for(|record| record.standing != Standing::Adopted || is_open(record));
-        let standing = match tokio::time::timeout(HOLD, decided).await {
+        let standing = match tokio::time::timeout(PATIENCE, decided).await {
             Ok(Ok(record)) => Some(record.standing),
             _ => None,
         };
@@ -62,7 +71,27 @@ impl Gate {
     }
 
     fn standing(&self) -> Standing {
-        self.record.borrow().standing
+        self.group.record.borrow().standing
+    }
+
+    fn phase(&self) -> Option<Phase> {
+        self.group.record.borrow().phase(&self.crd)
+    }
+
+    /// The namespace controller finishes a namespace once a list finds it empty. After that, Kubernetes would let
+    /// nobody take the finalizers off its copies in etcd.
+    async fn keep_namespace(&self, ctx: &Context) -> Result<()> {
+        let is_its_list = ctx.wants_only_metadata && ctx.request().verb() == "list";
+        let has_copies = || matches!(self.phase(), Some(Phase::Draining | Phase::Cleaning));
+        let Some(name) = ctx.namespace().filter(|_| is_its_list && has_copies()) else { return Ok(()) };
+        let namespace =
+            self.group.cluster.get(&format!("/api/v1/namespaces/{}", escape(name))).await.unwrap_or_default();
+        let Ok(deleted) = text(&namespace["metadata"]["deletionTimestamp"]).parse::<Timestamp>() else { return Ok(()) };
+        if Timestamp::now().duration_since(deleted).unsigned_abs() > self.group.options.drain_time + NAMESPACE_PATIENCE
+        {
+            return Ok(());
+        }
+        Err(Error::unavailable(format!("etcd still has copies of {} in this namespace", self.crd.name())))
     }
 
     /// The answer also tells `release` whether this replica has heard of it.
@@ -80,8 +109,16 @@ impl Gate {
 impl Backend for Gate {
     fn get<'a>(&'a self, ctx: &'a Context, name: &'a str) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async move {
-            self.pass().await?;
-            self.store.get(ctx, name).await
+            self.pass(ctx).await?;
+            let may_be_in_etcd = ctx.wants_only_metadata && self.phase() == Some(Phase::Draining);
+            match self.store.get(ctx, name).await {
+                // It may have been created through another kube-apiserver, and the garbage collector must wait for it.
+                Err(error) if error.is_not_found() && may_be_in_etcd => Err(Error::unavailable(format!(
+                    "the last of {} are still being moved out of etcd",
+                    self.crd.name()
+                ))),
+                found => found,
+            }
         })
     }
 
@@ -89,8 +126,9 @@ impl Backend for Gate {
         Box::pin(async move {
             if options.label_selector().requirements().iter().any(|requirement| requirement.key() == RELEASE_READER) {
                 self.pass_release_reader()?;
-            } else {
-                self.pass().await?;
+            } else if !ctx.ignores_hold {
+                self.pass(ctx).await?;
+                self.keep_namespace(ctx).await?;
             }
             self.store.list(ctx, options).await
         })
@@ -98,7 +136,7 @@ impl Backend for Gate {
 
     fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async move {
-            self.pass().await?;
+            self.pass(ctx).await?;
             if self.crd.is_terminating() {
                 return Err(Error::forbidden("create not allowed while custom resource definition is terminating"));
             }
@@ -108,14 +146,14 @@ impl Backend for Gate {
 
     fn update<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async move {
-            self.pass().await?;
+            self.pass(ctx).await?;
             self.store.update(ctx, object).await
         })
     }
 
     fn delete<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async move {
-            self.pass().await?;
+            self.pass(ctx).await?;
             self.store.delete(ctx, object).await
         })
     }
@@ -126,7 +164,7 @@ impl Backend for Gate {
             if self.standing() != Standing::Adopted {
                 return Err(Error::expired(format!("{} is being moved back to etcd", self.crd.name())));
             }
-            self.pass().await?;
+            self.pass(ctx).await?;
             self.store.watch(ctx, options).await
         })
     }

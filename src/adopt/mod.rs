@@ -4,7 +4,7 @@
 //!
 //! | Phase | The truth is in | What happens | See |
 //! |---|---|---|---|
-//! | Copying | etcd | Objects are listed and watched into the store. Then the APIServices are switched | `moving/switch` |
+//! | Copying | etcd | Objects are listed and watched into the store. Then the APIServices are switched, and the CRD is [sealed](seal) | `moving/switch` |
 //! | Draining | The store | Requests from before the switch end, and what they wrote is copied | `moving/drain` |
 //! | Cleaning | The store | The copies in etcd are removed | `cleanup` |
 //!
@@ -12,47 +12,46 @@
 //! the store is the truth. One replica at a time runs the [`mover`].
 
 mod cleanup;
-mod cluster;
 mod crd;
 mod door;
 mod enrol;
 mod exemption;
-mod failure;
 mod gate;
-mod guard;
-mod json;
 mod mover;
 mod moving;
 mod objects;
+mod preflight;
 mod probe;
 mod progress;
 mod record;
+mod recovery;
 mod release;
 mod routes;
+mod seal;
 mod serving;
 mod signals;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures::FutureExt;
-pub(crate) use release::release;
+pub(crate) use release::{ReleaseOptions, release};
 use tokio::{sync::watch, task::JoinSet};
 
 use self::{
-    cluster::Cluster,
     crd::{Crd, CrdReader},
-    failure::Failure,
     mover::Mover,
     record::{Record, Records, Standing},
-    routes::{Claim, Release, Routes},
+    routes::{Claim, Routes},
     serving::Serving,
     signals::Signals,
 };
 use crate::{
     base::error::ServerError,
     catalogue::Catalogue,
+    cluster::untyped::{Cluster, Failure, unless},
     install::{AdoptOptions, Destination, needs_a_database},
-    storage::Storage,
+    protect::{Contents, database_id},
+    storage::{Hold, Storage},
 };
 
 /// What the tasks of one adopted group share.
@@ -60,12 +59,19 @@ struct Group {
     name: String,
     cluster: Cluster,
     storage: Storage,
+    hold: Arc<Hold>,
     records: Records,
+    /// The record as it was last read.
+    record: watch::Sender<Record>,
     destination: Destination,
-    drain_time: Duration,
+    options: AdoptOptions,
+    /// The resources, such as `validatingwebhookconfigurations`, whose webhooks the server calls.
+    webhook_configurations: Vec<&'static str>,
     crds: CrdReader,
     /// Held while clients wait for a switch, which nothing may then interrupt.
     switching: tokio::sync::Mutex<()>,
+    /// The name of the CRD whose door this replica has opened, and not yet closed.
+    open_door: parking_lot::Mutex<Option<String>>,
 }
 
 impl Group {
@@ -73,84 +79,127 @@ impl Group {
         self.crds.read(&self.cluster, &self.name).await
     }
 
-    fn claim<'a>(&'a self, record: &'a Record) -> Claim<'a> {
-        Claim { group: &self.name, destination: &self.destination, store: &record.id, may_redirect: false }
+    async fn reread_record(&self) -> Result<Record, Failure> {
+        let record = self.records.read().await?;
+        self.record.send_replace(record.clone());
+        Ok(record)
+    }
+
+    async fn claim<'a>(&'a self, record: &'a Record) -> Result<Claim<'a>, Failure> {
+        let database = database_id(&self.storage).await?;
+        Ok(Claim {
+            group: &self.name,
+            destination: &self.destination,
+            store: &record.id,
+            database,
+            may_redirect: false,
+        })
+    }
+
+    /// Opens the door for `work`. If that fails or is dropped, [`close_open_door`](Self::close_open_door) closes it.
+    async fn with_door<T>(&self, crd: &Crd, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        self.close_open_door().await;
+        *self.open_door.lock() = Some(crd.name().into());
+        door::keep_open(&self.cluster, crd).await?;
+        let done = work.await?;
+        unless(404, door::close(&self.cluster, crd).await)?;
+        *self.open_door.lock() = None;
+        Ok(done)
+    }
+
+    /// If this fails, the next pass closes it.
+    async fn close_open_door(&self) {
+        let Some(name) = self.open_door.lock().clone() else { return };
+        let closed = async {
+            match self.crds().await?.iter().find(|crd| crd.name() == name) {
+                Some(crd) => door::close(&self.cluster, crd).await,
+                None => Ok(()),
+            }
+        };
+        if let Err(failure) = closed.await {
+            tracing::warn!("cannot take {} off {name}: {failure}", door::VERSION);
+        }
+        *self.open_door.lock() = None;
     }
 }
 
-/// A group that is in the catalogue, and ready to be moved.
+/// A group that was given to `--adopt`.
 pub(crate) struct Adoption {
     group: Arc<Group>,
-    serving: Serving,
-    record: watch::Sender<Record>,
+    serving: Option<Serving>,
 }
 
 impl Adoption {
-    /// Checks each group, and adds its CRDs to `catalogue`. Nothing is written yet.
-    pub(crate) async fn prepare(
+    /// One for each group. Nothing is read or written yet.
+    pub(crate) fn all(
         options: &AdoptOptions,
-        client: kube::Client,
-        destination: Destination,
-        storage: Storage,
-        catalogue: &Arc<Catalogue>,
+        cluster: &Cluster,
+        destination: &Destination,
+        storage: &Storage,
+        webhook_configurations: &[&'static str],
     ) -> Result<Vec<Self>, ServerError> {
-        if !options.groups().is_empty() && !storage.is_durable() {
-            return Err(needs_a_database());
-        }
-        let mut adoptions = Vec::new();
-        for name in options.groups() {
+        let adoption = |name: &str| {
             let group = Group {
                 name: name.into(),
-                cluster: Cluster::new(client.clone()),
-                records: Records::new(&storage, name),
+                cluster: cluster.clone(),
                 storage: storage.clone(),
+                hold: storage.hold().filter(|_| storage.is_durable()).ok_or_else(needs_a_database)?,
+                records: Records::new(storage, name),
+                record: watch::Sender::default(),
                 destination: destination.clone(),
-                drain_time: options.drain_time,
+                options: options.clone(),
+                webhook_configurations: webhook_configurations.into(),
                 crds: CrdReader::default(),
                 switching: tokio::sync::Mutex::default(),
+                open_door: parking_lot::Mutex::default(),
             };
-            adoptions
-                .push(Self::of(Arc::new(group), catalogue.clone()).await.map_err(|failure| explain(name, failure))?);
-        }
-        Ok(adoptions)
+            Ok(Self { group: Arc::new(group), serving: None })
+        };
+        options.groups().into_iter().map(adoption).collect()
     }
 
-    async fn of(group: Arc<Group>, catalogue: Arc<Catalogue>) -> Result<Self, Failure> {
-        let crds = group.crds().await?;
-        let routes = Routes::read(&group.cluster, &group.name).await?;
-        let record = group.records.read().await?;
-        if routes.release() != Some(Release::Done) && record.standing != Standing::Released {
-            enrol::check_database(&group, &record, &crds, &routes)?;
-            // Once anything has been moved, one bad CRD must not take the others down.
-            if routes.adopted().is_empty() {
-                crds.iter().try_for_each(|crd| crd.definition().map(drop))?;
-            }
-        }
-        if crds.is_empty() {
-            tracing::warn!("no CRD of {} is installed; any that comes will be adopted", group.name);
-        }
-        let record = watch::Sender::new(record);
-        let mut serving = Serving::new(group.clone(), catalogue, record.subscribe())?;
-        serving.publish(crds).await?;
-        Ok(Self { group, serving, record })
+    pub(crate) fn contents(&self) -> Arc<dyn Contents> {
+        self.group.clone()
     }
 
-    /// Call it once the server listens.
-    pub(crate) fn start(self, background: &mut JoinSet<Result<(), ServerError>>) {
-        let Self { group, serving, record } = self;
-        let signals = Arc::new(Signals::default());
-        background.spawn(serving::follow_record(group.clone(), record).map(Ok));
+    /// Adds the group's CRDs to `catalogue`.
+    pub(crate) async fn publish(&mut self, catalogue: &Arc<Catalogue>) -> Result<(), ServerError> {
+        let name = &self.group.name;
+        let serving = serve(&self.group, catalogue).await;
+        self.serving = Some(serving.map_err(|failure| ServerError::new(format!("cannot adopt {name}: {failure}")))?);
+        Ok(())
+    }
+
+    /// Call it once the group is [published](Self::publish), and the server listens.
+    pub(crate) fn start(&mut self, background: &mut JoinSet<Result<(), ServerError>>) {
+        let Some(serving) = self.serving.take() else { return };
+        let (group, signals) = (&self.group, Arc::new(Signals::default()));
+        background.spawn(serving::follow_record(group.clone()).map(Ok));
         background.spawn(signals::watch_crds(group.clone(), signals.clone()).map(Ok));
         background.spawn(signals::watch_api_services(group.clone(), signals.clone()).map(Ok));
         background.spawn(serving.run(signals.clone()).map(Ok));
-        background.spawn(Mover::new(group).run(signals));
+        background.spawn(Mover::new(group.clone()).run(signals));
+    }
+
+    /// Call it once the background tasks have stopped.
+    pub(crate) async fn finish(&self) {
+        self.group.close_open_door().await;
     }
 }
 
-fn explain(group: &str, failure: Failure) -> ServerError {
-    if failure.is_fatal {
-        return failure.into();
+async fn serve(group: &Arc<Group>, catalogue: &Arc<Catalogue>) -> Result<Serving, Failure> {
+    let crds = group.crds().await?;
+    let routes = Routes::read(&group.cluster, &group.name).await?;
+    let record = group.reread_record().await?;
+    // Once anything has been moved, one bad CRD must not take the others down.
+    if routes.adopted().is_empty() && routes.release().is_none() && record.standing != Standing::Released {
+        crds.iter().try_for_each(|crd| crd.definition().map(drop))?;
     }
-    let cure = if failure.code() == Some(403) { "; apply the RBAC that `manifests --adopt` prints" } else { "" };
-    ServerError::new(format!("cannot adopt {group}: {failure}{cure}"))
+    if crds.is_empty() {
+        crd::refuse_as_group(&group.cluster, &group.name).await?;
+        tracing::warn!("no CRD of {} is installed; any that comes will be adopted", group.name);
+    }
+    let mut serving = Serving::new(group.clone(), catalogue.clone())?;
+    serving.publish(crds).await?;
+    Ok(serving)
 }

@@ -3,7 +3,6 @@
 use futures::{TryStreamExt, stream::BoxStream};
 use serde_json::Value;
 
-use super::{failure::Result, json};
 use crate::{
     api::{
         auth::User,
@@ -11,6 +10,7 @@ use crate::{
         store::{ListOptions, Store},
     },
     base::{error::Error, object::Encoded, timestamp},
+    cluster::untyped::{Result, json},
     storage::RawStore,
 };
 
@@ -22,6 +22,15 @@ pub(super) fn everywhere() -> Context {
     Context::new(User::new("kube-delegate"))
 }
 
+/// What the store's revisions must be above, when one of etcd's is `revision`. Clients then never see a version go
+/// backwards, and a watch from one of etcd's gets 410.
+///
+/// It is a round number, so that the store seldom has to leap. Some clusters count nanoseconds, and so need more room.
+pub(super) fn floor_above(revision: u64) -> u64 {
+    let step: u64 = if revision < 10_u64.pow(17) { 10_u64.pow(12) } else { 10_u64.pow(16) };
+    (revision.saturating_add(step / 2) / step + 1).saturating_mul(step)
+}
+
 pub(super) fn revision(stored: &Encoded) -> u64 {
     stored.resource_version().and_then(|version| version.parse().ok()).unwrap_or(u64::MAX)
 }
@@ -31,8 +40,9 @@ pub(super) async fn list(store: &RawStore) -> Result<BoxStream<'static, Result<E
     Ok(store.list(&everywhere(), &ListOptions::default()).await?.items)
 }
 
+/// It answers while the storage is held, too.
 pub(super) async fn is_empty(store: &RawStore) -> Result<bool> {
-    Ok(list(store).await?.try_next().await?.is_none())
+    Ok(store.list(&Context::ignoring_hold(), &ListOptions::default()).await?.items.try_next().await?.is_none())
 }
 
 /// The stored object that has the namespace and name of `object`.

@@ -6,12 +6,12 @@ use serde_json::json;
 
 use super::{
     Group, crd,
-    failure::{Failure, Result, unless},
     routes::{self, API_SERVICES},
 };
 use crate::{
     api::{context::Context, definition::Definition, store::Store},
     base::{error::Error, object::Encoded},
+    cluster::untyped::{Failure, Result, unless},
 };
 
 /// Served by every replica, but registered only for the length of a probe.
@@ -63,7 +63,7 @@ pub(super) async fn check(group: &Group) -> Result<()> {
         Failure::new(format!(
             "nothing has been moved, since kube-apiserver cannot reach this server through the Service {} \
              (its check says {}); see docs/troubleshooting.md",
-            group.destination.name(),
+            group.destination.service.qualified_name(),
             seen["status"]["conditions"][0]["message"],
         ))
     })

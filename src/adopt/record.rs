@@ -9,17 +9,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    crd::Crd,
-    failure::{Failure, Result},
-    objects::everywhere,
-};
+use super::crd::Crd;
 use crate::{
     api::{
+        context::Context,
         store::{Store, WatchOptions},
         watch::Watch,
     },
     base::object::Encoded,
+    cluster::untyped::{Failure, Result},
     storage::{RawStore, Storage},
 };
 
@@ -40,6 +38,12 @@ pub(super) struct Record {
     /// The CRDs that went with all their objects. A saved copy of one may come back, our finalizer and all.
     #[serde(default)]
     pub deleted: BTreeSet<String>,
+    /// The version of Kubernetes on which a seal was last seen to work.
+    #[serde(default)]
+    pub seal_confirmed_on: String,
+    /// Its objects have taken the place of others in etcd, and those may have dependents that `resume` has to keep.
+    #[serde(default)]
+    pub awaits_resume: bool,
     /// The replica that is at work, if any.
     holder: Option<String>,
     renewals: u64,
@@ -99,9 +103,6 @@ impl Entry {
 
     /// Goes back to looking for writes in etcd, since clients could reach it again.
     pub(super) fn drain_again(&mut self) {
-        if self.phase == Phase::Done {
-            self.copied_until = 0;
-        }
         if self.phase > Phase::Draining {
             self.phase = Phase::Draining;
             // Copies have been removed, so their absence no longer means a deletion.
@@ -121,7 +122,7 @@ impl Record {
     }
 }
 
-/// Reads one group's record.
+/// Reads one group's record, even while the storage is held.
 #[derive(Clone)]
 pub(super) struct Records {
     store: RawStore,
@@ -135,7 +136,7 @@ impl Records {
 
     /// The default one if there is none yet.
     pub(super) async fn read(&self) -> Result<Record> {
-        let stored = match self.store.get(&everywhere(), &self.group).await {
+        let stored = match self.store.get(&Context::ignoring_hold(), &self.group).await {
             Err(error) if error.is_not_found() => return Ok(Record::default()),
             found => found?,
         };
@@ -149,7 +150,7 @@ impl Records {
 
     /// Has an event whenever any group's record is written.
     pub(super) async fn changes(&self) -> Result<Watch<Encoded>> {
-        Ok(self.store.watch(&everywhere(), &WatchOptions::default()).await?)
+        Ok(self.store.watch(&Context::ignoring_hold(), &WatchOptions::default()).await?)
     }
 
     /// Waits until no other replica is at work on the group.
@@ -186,8 +187,8 @@ impl Records {
         }))?;
         let store = self.store.clone().writing_above(above);
         let written = match record.revision {
-            0 => store.create(&everywhere(), object).await,
-            read => store.update(&everywhere(), object.with_resource_version(&read.to_string())).await,
+            0 => store.create(&Context::ignoring_hold(), object).await,
+            read => store.update(&Context::ignoring_hold(), object.with_resource_version(&read.to_string())).await,
         };
         match written {
             Err(error) if error.code() == 409 => Ok(false),

@@ -5,37 +5,41 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{
-    cluster::Cluster,
-    crd::Crd,
-    door,
-    failure::{Failure, Result, unless},
-    json::{self, text},
-    probe,
+use super::{crd::Crd, door, probe};
+use crate::{
+    cluster::untyped::{
+        Cluster, Failure, Result,
+        json::{self, service_of, text},
+        unless,
+    },
+    install::{ADOPTED_LABEL, Destination},
+    protect::{
+        DATABASE,
+        uninstall::{ADOPTED_FINALIZER, OWN_FINALIZER},
+    },
 };
-use crate::install::{ADOPTED_LABEL, Destination};
 
 pub(super) const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
 
-/// In place of a deleted APIService, kube-apiserver makes one that leads to etcd, where nothing is left.
-pub(super) const FINALIZER: &str = "delegate.example.com/run-release-first";
 /// While an APIService has this label, kube-apiserver undoes changes to it.
 ///
 /// <https://github.com/kubernetes/kubernetes/blob/master/staging/src/k8s.io/kube-aggregator/pkg/controllers/autoregister/autoregister_controller.go>
 const AUTOMANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
-/// The id of the database that holds the objects.
+/// The id of the record that tells of the objects.
 const STORE: &str = "delegate.example.com/store";
 /// How far `release` has come.
 pub(super) const RELEASE: &str = "delegate.example.com/release";
 const RELEASE_BEGAN: &str = "delegate.example.com/release-began";
+/// The id of the run of `release` that is at work, and when it last said so.
+const RELEASE_HEARTBEAT: &str = "delegate.example.com/release-heartbeat";
 const DEFINITIONS_CHANGED: &str = "delegate.example.com/definitions-changed";
 
 /// What `release` tells the server, and a later run of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Release {
-    /// It is copying the objects to etcd, and may still give up.
+    /// It is copying the objects to etcd and giving dependents the new uids beside the old, and may still give up.
     Copying,
-    /// Dependents are getting their owners' new uids, so there is no way back.
+    /// Dependents have lost the old uids, so there is no way back. Only version 0.1 leaves a release like this.
     Reconnecting,
     /// etcd is the truth again.
     Done,
@@ -76,7 +80,7 @@ impl Routes {
 
     /// Whether kube-apiserver serves the version itself, as it does with no APIService too.
     pub(super) fn is_local(&self, version: &str) -> bool {
-        self.by_version.get(version).is_none_or(|api_service| target(api_service).is_none())
+        self.by_version.get(version).is_none_or(|api_service| service_of(api_service).is_none())
     }
 
     /// The best version through which a CRD's objects in etcd can be reached.
@@ -98,11 +102,112 @@ impl Routes {
         self.by_version.values().find_map(|api_service| json::annotation(api_service, RELEASE_BEGAN)?.parse().ok())
     }
 
-    /// Fails if one of the group's versions is another database's, or one of `served` is another server's.
-    pub(super) fn check(&self, served: &[&str], claim: &Claim<'_>) -> Result<()> {
+    pub(super) fn heartbeat(&self) -> Option<&str> {
+        self.by_version.values().find_map(|api_service| json::annotation(api_service, RELEASE_HEARTBEAT))
+    }
+
+    /// The id of the record that each adopted version belongs to.
+    pub(super) fn stores(&self) -> impl Iterator<Item = &str> {
+        self.by_version.values().filter_map(|api_service| json::annotation(api_service, STORE))
+    }
+
+    pub(super) fn into_api_services(self) -> Vec<Value> {
+        self.by_version.into_values().collect()
+    }
+
+    /// Fails if one of `served`, or of the adopted versions, leads to another server with another database.
+    pub(super) fn check_services(&self, served: &[&str], destination: &Destination, store: &str) -> Result<()> {
         let adopted = self.adopted();
-        let concerned = served.iter().chain(&adopted).filter_map(|version| self.by_version.get(*version));
-        concerned.into_iter().try_for_each(|api_service| claim.check(api_service))
+        let mut concerned = served.iter().chain(&adopted).filter_map(|version| self.by_version.get(*version));
+        concerned.try_for_each(|api_service| check_service(api_service, destination, store))
+    }
+
+    /// Says that `run` is releasing the group, in the place of any earlier run.
+    pub(super) async fn begin_release(&self, cluster: &Cluster, group: &str, stage: Release, run: &str) -> Result<()> {
+        let began = self.release_began().unwrap_or_else(Timestamp::now);
+        let begin = |api_service: &mut Value| {
+            if Release::of(api_service) == Some(Release::Done) && stage != Release::Done {
+                return Err(taken_over());
+            }
+            let annotations = &mut api_service["metadata"]["annotations"];
+            annotations[RELEASE] = stage.name().into();
+            annotations[RELEASE_BEGAN] = began.to_string().into();
+            annotations[RELEASE_HEARTBEAT] = heartbeat(run);
+            Ok(())
+        };
+        self.edit_adopted(cluster, group, begin).await
+    }
+
+    /// Says that `run` is still at work, and has perhaps come to another stage. It fails for good if the release has
+    /// been taken from that run.
+    pub(super) async fn continue_release(
+        &self,
+        cluster: &Cluster,
+        group: &str,
+        run: &str,
+        stage: Option<Release>,
+    ) -> Result<()> {
+        let go_on = |api_service: &mut Value| {
+            if !json::annotation(api_service, RELEASE_HEARTBEAT).is_some_and(|last| last.starts_with(run)) {
+                return Err(taken_over());
+            }
+            api_service["metadata"]["annotations"][RELEASE_HEARTBEAT] = heartbeat(run);
+            if let Some(stage) = stage {
+                api_service["metadata"]["annotations"][RELEASE] = stage.name().into();
+            }
+            Ok(())
+        };
+        self.edit_adopted(cluster, group, go_on).await
+    }
+
+    /// Ends a release that may still give up, unless its heartbeat has come to begin with something else than `last`.
+    pub(super) async fn withdraw_release(&self, cluster: &Cluster, group: &str, last: Option<&str>) -> Result<()> {
+        let first = self.adopted().first().copied();
+        let withdraw = |api_service: &mut Value| {
+            let now = json::annotation(api_service, RELEASE_HEARTBEAT);
+            let has_gone_on = now.is_some_and(|now| last.is_none_or(|last| !now.starts_with(last)));
+            if api_service["spec"]["version"].as_str() == first && has_gone_on {
+                return Err(Failure::new("`release` has gone on after all"));
+            }
+            for key in [RELEASE, RELEASE_BEGAN, RELEASE_HEARTBEAT] {
+                json::remove(api_service, "/metadata/annotations", key);
+            }
+            Ok(())
+        };
+        self.edit_adopted(cluster, group, withdraw).await
+    }
+
+    /// In order, so that of two who disagree, the one who changes the first APIService decides.
+    async fn edit_adopted(
+        &self,
+        cluster: &Cluster,
+        group: &str,
+        change: impl Fn(&mut Value) -> Result<()> + Sync,
+    ) -> Result<()> {
+        for version in self.adopted() {
+            cluster.edit(&path(group, version), &change).await?;
+        }
+        Ok(())
+    }
+}
+
+fn heartbeat(run: &str) -> Value {
+    format!("{run} {}", Timestamp::now()).into()
+}
+
+fn taken_over() -> Failure {
+    Failure::fatal("the server, or another `release`, has taken over from this one; nothing is lost")
+}
+
+fn check_service(api_service: &Value, destination: &Destination, store: &str) -> Result<()> {
+    match service_of(api_service).filter(|service| *service != destination.service.qualified_name()) {
+        Some(other) if json::annotation(api_service, STORE) != Some(store) => Err(Failure::fatal(format!(
+            "cannot adopt {}: the APIService {} leads to the Service {other}, whose objects are in another database; \
+             give --store that database, or to take that server's place pass its --service-namespace and --service-name",
+            text(&api_service["spec"]["group"]),
+            json::name(api_service),
+        ))),
+        _ => Ok(()),
     }
 }
 
@@ -110,8 +215,9 @@ impl Routes {
 pub(super) struct Claim<'a> {
     pub group: &'a str,
     pub destination: &'a Destination,
-    /// The id of our database.
+    /// The ids of our record, and of our database.
     pub store: &'a str,
+    pub database: String,
     /// Whether to take them from another Service that serves the same database, as after a reinstallation.
     pub may_redirect: bool,
 }
@@ -121,15 +227,23 @@ impl Claim<'_> {
         let path = path(self.group, version);
         let wanted = self.destination.api_service(self.group, version);
         let change = |api_service: &mut Value| {
-            self.check(api_service)?;
-            if target(api_service).is_none() || (self.may_redirect && target(api_service) != target(&wanted)) {
+            check_service(api_service, self.destination, self.store)?;
+            if json::annotation(api_service, STORE).is_some_and(|store| store != self.store) {
+                return Err(Failure::new("it has just been adopted into another database"));
+            }
+            if service_of(api_service).is_none()
+                || (self.may_redirect && service_of(api_service) != service_of(&wanted))
+            {
                 api_service["spec"]["service"] = wanted["spec"]["service"].clone();
                 api_service["spec"]["caBundle"] = wanted["spec"]["caBundle"].clone();
             }
             json::remove(api_service, "/metadata/labels", AUTOMANAGED);
-            json::add_finalizer(api_service, FINALIZER);
+            json::add_finalizer(api_service, ADOPTED_FINALIZER);
+            if json::has_finalizer(api_service, ADOPTED_FINALIZER) {
+                json::remove_finalizer(api_service, OWN_FINALIZER);
+            }
             api_service["metadata"]["labels"][ADOPTED_LABEL] = "true".into();
-            api_service["metadata"]["annotations"][STORE] = self.store.into();
+            self.name_database(api_service);
             Ok(())
         };
         if unless(404, cluster.edit(&path, &change).await)?.is_some() {
@@ -143,26 +257,19 @@ impl Claim<'_> {
         Ok(())
     }
 
-    fn check(&self, api_service: &Value) -> Result<()> {
-        let name = json::name(api_service);
-        match (json::annotation(api_service, STORE), target(api_service)) {
-            (Some(store), _) if store != self.store => Err(wrong_database(self.group)),
-            (None, Some(other)) if other != self.destination.name() => Err(Failure::fatal(format!(
-                "cannot adopt {}: the APIService {name} leads to the Service {other}, which may hold objects; \
-                 if that is this server's database, pass its --service-namespace and --service-name",
-                self.group
-            ))),
-            _ => Ok(()),
-        }
+    /// For an APIService that led to a database which is lost.
+    pub(super) async fn replace_database(&self, cluster: &Cluster, version: &str) -> Result<()> {
+        let replace = |api_service: &mut Value| {
+            self.name_database(api_service);
+            Ok(())
+        };
+        cluster.edit(&path(self.group, version), replace).await.map(drop)
     }
-}
 
-pub(super) fn wrong_database(group: &str) -> Failure {
-    Failure::fatal(format!(
-        "the objects of {group} were adopted into another database, or into a later state of this one, and serving \
-         without them would have the garbage collector delete what they own; give --store that database or restore \
-         its backup, and if it is lost for good see \"A lost database\" in docs/moving-a-crd.md"
-    ))
+    fn name_database(&self, api_service: &mut Value) {
+        api_service["metadata"]["annotations"][STORE] = self.store.into();
+        api_service["metadata"]["annotations"][DATABASE] = self.database.as_str().into();
+    }
 }
 
 /// Deletes an APIService. If a CRD serves its version, kube-apiserver makes its own again.
@@ -170,9 +277,10 @@ pub(super) fn wrong_database(group: &str) -> Failure {
 /// Making it local in place would leave the aggregator merging its OpenAPI, which is then the CRD's own.
 pub(super) async fn give_up(cluster: &Cluster, group: &str, version: &str) -> Result<()> {
     let path = path(group, version);
-    let Some(found) = cluster.find(&path).await?.filter(|found| target(found).is_some()) else { return Ok(()) };
+    let Some(found) = cluster.find(&path).await?.filter(|found| service_of(found).is_some()) else { return Ok(()) };
     let unprotect = |api_service: &mut Value| {
-        json::remove_finalizer(api_service, FINALIZER);
+        json::remove_finalizer(api_service, ADOPTED_FINALIZER);
+        json::remove_finalizer(api_service, OWN_FINALIZER);
         Ok(())
     };
     unless(404, cluster.edit(&path, unprotect).await)?;
@@ -181,13 +289,10 @@ pub(super) async fn give_up(cluster: &Cluster, group: &str, version: &str) -> Re
     unless(409, cluster.delete(&path, Some(&options)).await).map(drop)
 }
 
-pub(super) async fn set_release(cluster: &Cluster, group: &str, version: &str, stage: Option<Release>) -> Result<()> {
-    let began = (stage == Some(Release::Copying)).then(|| Timestamp::now().to_string());
-    let mut annotations = json!({RELEASE: stage.map(Release::name)});
-    if stage.is_none() || began.is_some() {
-        annotations[RELEASE_BEGAN] = began.into();
-    }
-    cluster.merge(&path(group, version), &json!({"metadata": {"annotations": annotations}})).await.map(drop)
+/// For the APIService that kube-apiserver has made in the place of ours.
+pub(super) async fn mark_released(cluster: &Cluster, group: &str, version: &str) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {RELEASE: Release::Done.name()}}});
+    cluster.merge(&path(group, version), &patch).await.map(drop)
 }
 
 /// Has kube-apiserver fetch discovery now. Unless an APIService changes, it does so only once a minute.
@@ -201,10 +306,4 @@ pub(super) async fn announce_new_definitions(cluster: &Cluster, group: &str) -> 
 
 pub(super) fn path(group: &str, version: &str) -> String {
     format!("{API_SERVICES}/{version}.{group}")
-}
-
-/// The `namespace/name` of the Service that an APIService leads to.
-fn target(api_service: &Value) -> Option<String> {
-    let service = api_service["spec"]["service"].as_object()?;
-    Some(format!("{}/{}", text(service.get("namespace")?), text(service.get("name")?)))
 }

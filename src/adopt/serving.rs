@@ -12,7 +12,6 @@ use tokio::{
 use super::{
     Group,
     crd::Crd,
-    failure::{Failure, Result},
     gate::Gate,
     probe::Probes,
     record::{Record, Standing},
@@ -22,7 +21,10 @@ use super::{
 use crate::{
     base::object::Encoded,
     catalogue::{Catalogue, Entry},
-    cluster::use_conversion_webhook,
+    cluster::{
+        untyped::{Failure, Result},
+        use_conversion_webhook,
+    },
     delegate::Delegate,
 };
 
@@ -38,17 +40,19 @@ pub(super) struct Serving {
     /// By the CRD's name.
     served: BTreeMap<String, (Arc<Crd>, Arc<Entry>)>,
     standing: Standing,
-    /// How many of the CRDs had our finalizer when they were last read.
+    /// How many of the CRDs had our finalizer when they were last read, and how many were sealed.
     marked: usize,
+    sealed: usize,
 }
 
 impl Serving {
-    pub(super) fn new(group: Arc<Group>, catalogue: Arc<Catalogue>, record: watch::Receiver<Record>) -> Result<Self> {
+    pub(super) fn new(group: Arc<Group>, catalogue: Arc<Catalogue>) -> Result<Self> {
+        let record = group.record.subscribe();
         let probes = Delegate::<Encoded>::with_definition(Probes::definition(&group.name)?, Probes).into_registration();
         let probes = probes.map_err(|error| Failure::new(error.to_string()))?.into_entry();
         let probes = Arc::new(Entry { in_open_api: false, ..probes });
         let standing = record.borrow().standing;
-        Ok(Self { group, catalogue, record, probes, served: BTreeMap::new(), standing, marked: 0 })
+        Ok(Self { group, catalogue, record, probes, served: BTreeMap::new(), standing, marked: 0, sealed: 0 })
     }
 
     /// Serves `crds` from now on. Whether that is a change.
@@ -98,6 +102,10 @@ impl Serving {
         if marked < std::mem::replace(&mut self.marked, marked) {
             signals.interrupt();
         }
+        let sealed = crds.iter().filter(|crd| crd.is_sealed).count();
+        if sealed < std::mem::replace(&mut self.sealed, sealed) && self.group.open_door.lock().is_none() {
+            signals.interrupt();
+        }
         if !self.publish(crds).await? {
             signals.wake();
             return Ok(());
@@ -122,7 +130,7 @@ impl Serving {
         let definition = compiled.or_else(|_| crd.outline())?;
         let mut endpoint = self.group.storage.endpoint(definition);
         use_conversion_webhook(&mut endpoint, Some(&self.group.cluster.client));
-        endpoint.backend = Box::new(Gate { store: endpoint.backend, crd, record: self.record.clone(), fault });
+        endpoint.backend = Box::new(Gate { store: endpoint.backend, crd, group: self.group.clone(), fault });
         // The cluster publishes the CRD's own OpenAPI.
         Ok(Arc::new(Entry { endpoint: Arc::new(endpoint), actions: Vec::new(), computed: None, in_open_api: false }))
     }
@@ -133,19 +141,19 @@ fn is_same(before: &Crd, now: &Crd) -> bool {
 }
 
 /// Keeps the gates' copy of the record current.
-pub(super) async fn follow_record(group: Arc<Group>, copy: watch::Sender<Record>) {
+pub(super) async fn follow_record(group: Arc<Group>) {
     loop {
-        if let Err(failure) = follow_until_the_watch_ends(&group, &copy).await {
+        if let Err(failure) = follow_until_the_watch_ends(&group).await {
             tracing::debug!("cannot read how far the move of {} has come: {failure}", group.name);
         }
         sleep(PAUSE).await;
     }
 }
 
-async fn follow_until_the_watch_ends(group: &Group, copy: &watch::Sender<Record>) -> Result<()> {
+async fn follow_until_the_watch_ends(group: &Group) -> Result<()> {
     let mut changes = group.records.changes().await?;
     loop {
-        copy.send_replace(group.records.read().await?);
+        group.reread_record().await?;
         if let Ok(None | Some(Err(_))) = timeout(REREAD, changes.next()).await {
             return Ok(());
         }

@@ -29,6 +29,10 @@ pub struct Context {
     pub(crate) user: Arc<User>,
     pub(crate) attributes: Attributes,
     pub(crate) options: WriteOptions,
+    /// The caller asks for objects' metadata alone, as the garbage collector and the namespace controller do.
+    pub(crate) wants_only_metadata: bool,
+    /// The built-in storage answers although it is held. `resume` needs that, to see what is left.
+    pub(crate) ignores_hold: bool,
     authorizer: Arc<dyn DynAuthorizer>,
     warnings: Arc<Mutex<Vec<String>>>,
 }
@@ -67,7 +71,20 @@ impl Context {
     }
 
     pub(crate) fn for_request(user: Arc<User>, attributes: Attributes, authorizer: Arc<dyn DynAuthorizer>) -> Self {
-        Self { user, attributes, options: WriteOptions::default(), authorizer, warnings: Arc::default() }
+        Self {
+            user,
+            attributes,
+            options: WriteOptions::default(),
+            wants_only_metadata: false,
+            ignores_hold: false,
+            authorizer,
+            warnings: Arc::default(),
+        }
+    }
+
+    /// For the server's records of itself, which it has to read and write to end a hold.
+    pub(crate) fn ignoring_hold() -> Self {
+        Self { ignores_hold: true, ..Self::new(User::new("kube-delegate")) }
     }
 
     /// Sets what [`Context::request`] gives, and with that the namespace.

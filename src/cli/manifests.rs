@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Definition, ServerBuilder, ServerError, Storage,
     install::{self, AdoptOptions, Installation, ManifestOptions, Persistence},
-    server::CommonOptions,
+    server::{CommonOptions, Database},
 };
 
 #[derive(clap::Args, Clone)]
@@ -32,11 +32,19 @@ impl ManifestsCommand {
         let registrations = server.take_resources()?;
         let definitions: Vec<_> = registrations.iter().map(|it| Definition::clone(&it.endpoint.definition)).collect();
         let (serve_args, withheld) = self.serve_args(&server, matches);
+        let persistence = persistence(&server, self.common.store.as_deref())?;
+        let mut databases = server.databases(&registrations);
+        databases.retain(|Database { storage, .. }| match server.storage.get() {
+            Some(chosen_later) if chosen_later.is(storage) => persistence != Persistence::Memory,
+            _ => storage.is_durable(),
+        });
         let installation = Installation {
             definitions: &definitions,
             adopted: &Vec::from_iter(self.adoption.groups()),
             crd_paths: &self.resources.crd,
-            persistence: persistence(&server, self.common.store.as_deref())?,
+            persistence,
+            databases: databases.len(),
+            stored: &Vec::from_iter(databases.into_iter().flat_map(|database| database.definitions)),
             store_ca: self.common.store.as_deref().and_then(root_certificate),
             serve_args: &serve_args,
             check_args: &|args| serve_check::check_args(&server, &definitions, args),

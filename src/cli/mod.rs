@@ -1,5 +1,6 @@
 //! The commands and flags that every server gets.
 
+mod administrator;
 #[cfg(feature = "sqlite")]
 mod backup;
 mod dev;
@@ -9,7 +10,6 @@ mod import;
 mod logging;
 mod manifests;
 mod private_file;
-mod release;
 mod resources;
 mod secret_flags;
 mod serve_check;
@@ -19,8 +19,13 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind}
 use futures::future::BoxFuture;
 
 use self::{
-    dev::DevOptions, export::ExportCommand, import::ImportCommand, logging::LoggingOptions,
-    manifests::ManifestsCommand, release::ReleaseCommand, resources::ResourceOptions,
+    administrator::{ReleaseCommand, ResumeCommand},
+    dev::DevOptions,
+    export::ExportCommand,
+    import::ImportCommand,
+    logging::LoggingOptions,
+    manifests::ManifestsCommand,
+    resources::ResourceOptions,
 };
 use crate::{
     Server, ServerBuilder, ServerConfig, ServerError,
@@ -73,6 +78,8 @@ enum Command {
     Export(ExportCommand),
     /// Move an adopted API group back to etcd, while its server runs; safe to run again
     Release(ReleaseCommand),
+    /// Show what a database has lost, keep what the lost objects owned, and serve it again; safe to run again
+    Resume(ResumeCommand),
 }
 
 impl ServerBuilder {
@@ -100,6 +107,7 @@ impl ServerBuilder {
             Command::Import(command) => command.run(self).await,
             Command::Export(command) => command.run(self).await,
             Command::Release(command) => command.run().await,
+            Command::Resume(command) => command.run().await,
             Command::Serve { resources, serve, common, logging } => {
                 self.log_level = logging.install()?;
                 let config = ServerConfig { mode: Mode::Delegated(serve), common };
@@ -167,7 +175,7 @@ impl ServerBuilder {
 fn make_way(command: clap::Command, own: &clap::Command) -> clap::Command {
     command.mut_args(|mut arg| {
         let id = arg.get_id().to_string();
-        if !["adopt-", "install-", "import-", "export-", "limit-", "release-"]
+        if !["adopt-", "install-", "import-", "export-", "limit-", "release-", "resume-"]
             .iter()
             .any(|prefix| id.starts_with(prefix))
             || arg.is_positional()

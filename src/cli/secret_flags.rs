@@ -18,7 +18,7 @@ static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
 
 /// By Kubernetes' custom, these name a Secret.
 static NAMES_A_SECRET: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\b(tls|pull|ca|cert|certificate)-secret$").expect("the pattern is valid"));
+    LazyLock::new(|| Regex::new(r"\b(tls|pull|ca|cert|certificate|^store)-secret$").expect("the pattern is valid"));
 
 /// A URL with a password, a connection string or query with one, an Authorization header, or a key in PEM.
 static SECRET_VALUE: LazyLock<Regex> = LazyLock::new(|| {

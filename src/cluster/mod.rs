@@ -13,6 +13,7 @@ mod reviews;
 mod static_manifests;
 mod trust;
 mod trust_source;
+pub(crate) mod untyped;
 mod version;
 mod webhook;
 
@@ -24,5 +25,6 @@ pub(crate) use conversion::use_conversion_webhook;
 pub(crate) use impersonation::impersonate;
 pub(crate) use options::{AuthenticationOptions, AuthorizationOptions};
 pub(crate) use peer::Peer;
-pub(crate) use version::ClusterVersion;
-pub(crate) use webhook::metrics::register as register_webhook_metrics;
+pub(crate) use static_manifests::plugins_with_files;
+pub(crate) use version::{ClusterVersion, cluster_version};
+pub(crate) use webhook::{metrics::register as register_webhook_metrics, reach::reach_webhook};

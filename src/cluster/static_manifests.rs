@@ -18,7 +18,7 @@ pub(super) async fn report(client: &kube::Client, version: KubernetesVersion) {
     if !version.has_static_admission_manifests() {
         return;
     }
-    match plugins(client).await {
+    match plugins_with_files(client).await {
         Ok(plugins) if plugins.is_empty() => {}
         Ok(plugins) => tracing::warn!(
             plugins = plugins.join(","),
@@ -34,7 +34,7 @@ pub(super) async fn report(client: &kube::Client, version: KubernetesVersion) {
 }
 
 /// The plugins that have a `staticManifestsDir`, on the kube-apiserver that answers.
-pub(super) async fn plugins(client: &kube::Client) -> Result<Vec<String>, BoxError> {
+pub(crate) async fn plugins_with_files(client: &kube::Client) -> Result<Vec<String>, BoxError> {
     let request = http::Request::get("/metrics").body(Vec::new())?;
     let metrics = tokio::time::timeout(TIMEOUT, client.request_text(request)).await??;
     let series = metrics.lines().filter_map(|line| line.strip_prefix(METRIC)?.strip_prefix('{'));

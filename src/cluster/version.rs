@@ -34,7 +34,7 @@ impl ClusterVersion {
 
     /// Asks the cluster once, and gives the task that goes on asking. While there is no answer, the last one holds.
     pub(crate) async fn follow(&self, client: kube::Client) -> impl Future<Output = ()> + use<> {
-        let mut answer = ask(&client).await;
+        let mut answer = cluster_version(&client).await;
         if let Err(why) = &answer {
             tracing::warn!("cannot read the cluster's /version, so the strictest checks apply until then: {why}");
         }
@@ -53,13 +53,13 @@ impl ClusterVersion {
                     }
                 }
                 sleep(PERIOD).await;
-                answer = ask(&client).await;
+                answer = cluster_version(&client).await;
             }
         }
     }
 }
 
-async fn ask(client: &kube::Client) -> Result<KubernetesVersion, String> {
+pub(crate) async fn cluster_version(client: &kube::Client) -> Result<KubernetesVersion, String> {
     let answer = timeout(TIMEOUT, client.apiserver_version()).await.map_err(|_| "there was no answer in time")?;
     let info = answer.map_err(|error| chain(&error))?;
     parse(&info).ok_or_else(|| format!("{:?} is no version of Kubernetes 1", info.git_version))

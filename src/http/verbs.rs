@@ -56,6 +56,8 @@ impl Exchange<'_> {
             Form::MetadataList(_) => many,
             Form::Discovery(_) => false,
         })?;
+        self.ctx.wants_only_metadata = matches!(format.form, Form::Metadata(_) | Form::MetadataList(_));
+        self.ctx.ignores_hold = self.query.flag("ignoreHold") == Some(true);
         // Boxed, so that a get does not pay for moving the other verbs' large futures about.
         match verb {
             Verb::Get => self.get(format).await,

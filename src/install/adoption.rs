@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::rbac::{named, rule};
+use super::{
+    protection::{policy_rule, uninstall_policy_name},
+    rbac::{named, rule},
+};
 use crate::{
     api::definition::Definition,
     base::{duration, error::ServerError, names},
@@ -26,12 +29,21 @@ pub(crate) struct AdoptOptions {
     #[arg(id = "adopt-group-drain-time", long = "adopt-drain-time", value_name = "DURATION", default_value = "60s")]
     #[arg(value_parser = duration::parse)]
     pub drain_time: Duration,
+
+    /// Adopt although the webhook of this name cannot be reached from here, or for admission-files although
+    /// kube-apiserver loads admission from files; may be repeated
+    #[arg(id = "adopt-group-despite", long = "adopt-despite", value_name = "NAME")]
+    despite: Vec<String>,
 }
 
 impl AdoptOptions {
     /// Each once.
     pub(crate) fn groups(&self) -> BTreeSet<&str> {
         self.groups.iter().map(String::as_str).collect()
+    }
+
+    pub(crate) fn is_despite(&self, name: &str) -> bool {
+        self.despite.iter().any(|accepted| accepted == name)
     }
 
     /// Fails if a resource of the program's own is in an adopted group.
@@ -59,29 +71,36 @@ pub(crate) fn needs_a_database() -> ServerError {
     ServerError::new("--adopt takes objects out of etcd, and memory would lose them: give --store SQLite or PostgreSQL")
 }
 
-/// The name of the ValidatingAdmissionPolicy, and of its binding, that refuses to uninstall a group's server.
-pub(crate) fn guard_name(group: &str) -> String {
-    format!("kube-delegate-holds.{group}")
+/// The name of the ValidatingAdmissionPolicy, and of its binding, that keeps a group's CRDs sealed.
+pub(crate) fn seal_policy_name(group: &str) -> String {
+    format!("kube-delegate-seals.{group}")
+}
+
+/// The name of the ClusterRole that owns a group's dependents while `release` gives their owners new uids.
+pub(crate) fn release_anchor_name(group: &str) -> String {
+    format!("kube-delegate:releasing:{group}")
 }
 
 /// RBAC cannot name what does not exist yet, so CRDs and APIServices are not limited to those of the groups.
-pub(super) fn rules(groups: &[&str]) -> Vec<Value> {
+pub(crate) fn adoption_rules(groups: &[&str]) -> Vec<Value> {
     if groups.is_empty() {
         return Vec::new();
     }
     let api_service_verbs = ["get", "list", "watch", "create", "update", "patch", "delete"];
-    let policies = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"];
-    let guards = groups.iter().map(|group| guard_name(group)).collect();
+    let policies = groups.iter().flat_map(|group| [uninstall_policy_name(group), seal_policy_name(group)]).collect();
+    let anchors = groups.iter().map(|group| release_anchor_name(group)).collect();
     let mut rules = vec![
         rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["watch", "update"]),
+        rule("apiextensions.k8s.io", &["customresourcedefinitions/status"], &["patch"]),
         rule("apiregistration.k8s.io", &["apiservices"], &api_service_verbs),
-        named(rule(ADMISSION, &policies, &["create", "patch", "delete"]), guards),
+        policy_rule(&["create", "patch", "delete"], policies),
+        named(rule("rbac.authorization.k8s.io", &["clusterroles"], &["delete"]), anchors),
     ];
     rules.extend(groups.iter().map(|group| rule(group, &["*"], &["list", "watch", "patch", "delete"])));
     rules
 }
 
-/// Needed only to remove the copies from etcd, so they are in a role that can be deleted afterwards.
+/// Needed only while objects are being moved, so they are in a role that can be deleted afterwards.
 pub(super) fn rules_while_moving() -> Vec<Value> {
     let resources = [
         "mutatingadmissionpolicies",
@@ -89,5 +108,8 @@ pub(super) fn rules_while_moving() -> Vec<Value> {
         "validatingadmissionpolicies",
         "validatingwebhookconfigurations",
     ];
-    vec![rule(ADMISSION, &resources, &["get", "list", "update"])]
+    vec![
+        rule(ADMISSION, &resources, &["get", "list", "update"]),
+        json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]}),
+    ]
 }

@@ -12,7 +12,7 @@ pub(super) const SERVICE_PORT: u16 = 443;
 
 /// One APIService's worth of resources.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct GroupVersion {
+pub(crate) struct GroupVersion {
     pub group: String,
     pub version: String,
 }
@@ -23,7 +23,7 @@ impl GroupVersion {
         versions.map(|(group, version)| Self { group: group.clone(), version: version.clone() }).collect()
     }
 
-    pub(super) fn api_service_name(&self) -> String {
+    pub(crate) fn api_service_name(&self) -> String {
         format!("{}.{}", self.version, self.group)
     }
 }
@@ -36,13 +36,25 @@ impl fmt::Display for GroupVersion {
 
 /// The Service in front of the server. Everything else that is installed is named after it.
 #[derive(Clone, Debug)]
-pub(super) struct Service {
+pub(crate) struct Service {
     pub namespace: String,
     pub name: String,
     pub port: u16,
+    /// The Secret that holds PostgreSQL's URL, if there is one.
+    pub store_secret: String,
 }
 
 impl Service {
+    pub(super) fn new(namespace: String, name: String, port: u16, store_secret: Option<String>) -> Self {
+        let store_secret = store_secret.unwrap_or_else(|| format!("{name}-store"));
+        Self { namespace, name, port, store_secret }
+    }
+
+    /// `namespace/name`.
+    pub(crate) fn qualified_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
     /// The name that kube-apiserver expects in the serving certificate.
     pub(super) fn host(&self) -> String {
         format!("{}.{}.svc", self.name, self.namespace)
@@ -52,12 +64,12 @@ impl Service {
         format!("{}-tls", self.name)
     }
 
-    pub(super) fn labels(&self) -> Value {
+    pub(crate) fn labels(&self) -> Value {
         json!({"app.kubernetes.io/name": self.name})
     }
 
     /// A labelled object in the Service's namespace, with these other top-level `fields`.
-    pub(super) fn object(&self, api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
+    pub(crate) fn object(&self, api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
         let mut object = self.cluster_object(api_version, kind, name, fields);
         object["metadata"]["namespace"] = self.namespace.as_str().into();
         object
@@ -94,25 +106,12 @@ impl Service {
 /// Where an APIService must lead to reach this server.
 #[derive(Clone, Debug)]
 pub(crate) struct Destination {
-    pub(super) service: Service,
+    pub service: Service,
     /// It changes when the CA is replaced.
     pub(super) ca_bundle: watch::Receiver<String>,
 }
 
 impl Destination {
-    pub(crate) fn namespace(&self) -> &str {
-        &self.service.namespace
-    }
-
-    pub(crate) fn service_name(&self) -> &str {
-        &self.service.name
-    }
-
-    /// The Service's `namespace/name`.
-    pub(crate) fn name(&self) -> String {
-        format!("{}/{}", self.service.namespace, self.service.name)
-    }
-
     pub(crate) fn api_service(&self, group: &str, version: &str) -> Value {
         let served = GroupVersion { group: group.into(), version: version.into() };
         self.service.api_service(&served, Some(self.ca_bundle.borrow().as_str()))

@@ -12,7 +12,7 @@ use super::{
     ManifestOptions, adoption,
     api_service::{GroupVersion, SERVICE_PORT, Service},
     options::program_name,
-    pod, prometheus, rbac,
+    pod, prometheus, protected_versions, rbac,
     workload::{self, Withheld},
 };
 use crate::{
@@ -35,6 +35,9 @@ pub(crate) struct Installation<'a> {
     /// The files and folders given as `--crd`.
     pub crd_paths: &'a [PathBuf],
     pub persistence: Persistence,
+    /// How many databases it has, and those of `definitions` that are kept in them.
+    pub databases: usize,
+    pub stored: &'a [Definition],
     /// The `sslrootcert` of PostgreSQL's URL, if that was given.
     pub store_ca: Option<PathBuf>,
     /// Flags that the Deployment must repeat, other than `--crd` and `--store`, and then those after `--`.
@@ -72,7 +75,8 @@ pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'
         return Err(adoption::needs_a_database());
     }
     let name = options.name.clone().unwrap_or_else(program_name);
-    let service = Service { namespace: options.namespace.clone().unwrap_or(name.clone()), name, port };
+    let service =
+        Service::new(options.namespace.clone().unwrap_or(name.clone()), name, port, options.store_secret.clone());
     let (mut notes, mut objects) = (Vec::new(), Vec::new());
 
     // `kubectl delete` of this output must not take one of the cluster's own namespaces with it.
@@ -82,7 +86,11 @@ pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'
     objects.extend(rbac::objects(&service, installation, options.register));
     for group in installation.adopted {
         notes.push(format!("This takes the objects of {group} out of etcd, and so out of its backups."));
-        notes.push(format!("Before uninstalling, move them back: {} release {group}", program_name()));
+        notes
+            .push(format!("Before uninstalling, move them back: {} release {group} --accept-new-uids", program_name()));
+    }
+    if !protected_versions(installation.stored).is_empty() {
+        notes.push("A policy refuses to delete the server's parts: see \"Uninstall\" in docs/deploying.md.".into());
     }
     let ca_bundle = certificate(&service, options, &mut notes, &mut objects)?;
     objects.extend(workload::objects(&service, options, installation, ca_bundle.as_deref(), &mut notes)?);
@@ -115,10 +123,9 @@ fn certificate(
     notes: &mut Vec<String>,
     objects: &mut Vec<Value>,
 ) -> Result<Option<String>, ServerError> {
-    let (Service { namespace, name, .. }, secret, host) = (service, service.secret_name(), service.host());
+    let (Service { namespace, .. }, secret, host) = (service, service.secret_name(), service.host());
     if options.register {
-        notes.push("The server makes its own APIServices. To uninstall, stop it and then delete them:".into());
-        notes.push(format!("  kubectl delete apiservices -l app.kubernetes.io/name={name}"));
+        notes.push("The server makes its own APIServices, so deleting this output does not uninstall it.".into());
         Ok(None)
     } else if options.cert_manager {
         objects.extend(cert_manager(service));

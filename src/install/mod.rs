@@ -9,16 +9,23 @@ mod manifests;
 mod options;
 mod pod;
 mod prometheus;
+mod protection;
 mod rbac;
 mod registrar;
 mod resources;
+mod rights;
 mod store;
 mod workload;
 
-pub(crate) use adoption::{ADOPTED_LABEL, AdoptOptions, group as parse_group, guard_name, needs_a_database};
-pub(crate) use api_service::Destination;
+pub(crate) use adoption::{
+    ADOPTED_LABEL, AdoptOptions, adoption_rules, group as parse_group, needs_a_database, release_anchor_name,
+    seal_policy_name,
+};
+pub(crate) use api_service::{Destination, GroupVersion, Service};
 pub(crate) use clash::Clashes;
 pub(crate) use manifests::{Installation, Persistence, manifests};
 pub(crate) use options::{ManifestOptions, RegisterOptions, program_name};
+pub(crate) use protection::{lease_name, lease_rule, protected_versions, protection_rules, uninstall_policy_name};
 pub(crate) use registrar::Registrar;
+pub(crate) use rights::check_rights;
 pub(crate) use workload::Withheld;

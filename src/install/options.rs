@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use super::{prometheus::Scrape, resources::Amount};
+use super::{Service, prometheus::Scrape, resources::Amount};
 use crate::base::{names, quantity};
 
 #[derive(clap::Args, Clone, Debug)]
@@ -45,7 +45,7 @@ pub(crate) struct ManifestOptions {
     pub storage_class: Option<String>,
 
     /// The Secret whose key `url` holds PostgreSQL's URL [default: NAME-store]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = secret_name)]
     pub store_secret: Option<String>,
 
     /// The CA of PostgreSQL's certificate, to print in a ConfigMap that the pod mounts [default: the URL's sslrootcert]
@@ -90,17 +90,32 @@ pub(crate) struct RegisterOptions {
     #[arg(long, conflicts_with_all = ["tls_cert_file", "cert_dir"])]
     pub register: bool,
 
-    /// The Service that leads to this server [default: this program's name]
-    #[arg(long, value_name = "SERVICE", requires = "register", value_parser = service_name)]
-    pub service_name: Option<String>,
+    /// The Service that leads to this server. With this or --register, the database's newest commit is marked in the
+    /// Lease SERVICE-database [default: this program's name]
+    #[arg(long, value_name = "SERVICE", value_parser = service_name)]
+    service_name: Option<String>,
 
-    /// The namespace of the Service and the Secret [default: the pod's, or the kubeconfig's]
-    #[arg(long, value_name = "NAMESPACE", requires = "register", value_parser = namespace)]
-    pub service_namespace: Option<String>,
+    /// The namespace of the Service, the Secrets and the Lease [default: the pod's, or the kubeconfig's]
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
+    service_namespace: Option<String>,
+
+    /// The Secret that the pod takes --store from, to protect it against deletion [default: SERVICE-store]
+    #[arg(long, value_name = "NAME", value_parser = secret_name)]
+    store_secret: Option<String>,
 
     /// The Service's port
     #[arg(long, value_name = "PORT", requires = "register", default_value_t = super::api_service::SERVICE_PORT)]
-    pub service_port: u16,
+    service_port: u16,
+}
+
+impl RegisterOptions {
+    /// `None` if the flags say nothing of how the server is installed.
+    pub(crate) fn service(&self, client: &kube::Client) -> Option<Service> {
+        let is_known = self.register || self.service_name.is_some() || self.service_namespace.is_some();
+        let namespace = self.service_namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+        let name = self.service_name.clone().unwrap_or_else(program_name);
+        is_known.then(|| Service::new(namespace, name, self.service_port, self.store_secret.clone()))
+    }
 }
 
 /// The running program's file name, as far as it makes a Service's name.
@@ -116,6 +131,10 @@ fn size(text: &str) -> Result<String, String> {
 
 fn namespace(name: &str) -> Result<String, &'static str> {
     names::dns_label(name).first().map_or_else(|| Ok(name.into()), |&why| Err(why))
+}
+
+fn secret_name(name: &str) -> Result<String, &'static str> {
+    names::dns_subdomain(name).first().map_or_else(|| Ok(name.into()), |&why| Err(why))
 }
 
 fn service_name(name: &str) -> Result<String, &'static str> {

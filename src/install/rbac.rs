@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Installation, adoption,
     api_service::{GroupVersion, Service},
+    protection,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -30,7 +31,11 @@ pub(super) fn objects(service: &Service, installation: &Installation<'_>, regist
     ];
     let mut own_rules: Vec<_> = installation.namespace_rules.iter().map(|rule| json!(rule)).collect();
     cluster_rules.extend(installation.cluster_rules.iter().map(|rule| json!(rule)));
-    cluster_rules.extend(adoption::rules(installation.adopted));
+    cluster_rules.extend(adoption::adoption_rules(installation.adopted));
+    cluster_rules.extend(protection::protection_rules(installation.stored));
+    if installation.databases > 0 {
+        own_rules.push(protection::lease_rule(service, installation.databases));
+    }
     if registers {
         let names: Vec<_> =
             GroupVersion::served_by(installation.definitions).iter().map(GroupVersion::api_service_name).collect();

@@ -22,11 +22,10 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
-    ADOPTED_LABEL, RegisterOptions,
+    ADOPTED_LABEL,
     api_service::{Destination, GroupVersion, Service},
     clash::find_clashes,
     credentials::{BUNDLE_SETTLES, Credentials},
-    options::program_name,
 };
 use crate::{
     api::definition::Definition,
@@ -75,16 +74,11 @@ impl From<ServerError> for Failure {
 impl Registrar {
     /// Checks that the server may register, and gives the certificate to serve.
     pub(crate) async fn prepare(
-        options: &RegisterOptions,
+        service: Service,
         client: kube::Client,
         definitions: &[Definition],
         adopts: bool,
     ) -> Result<(Self, ServingCertificate), ServerError> {
-        let service = Service {
-            namespace: options.service_namespace.clone().unwrap_or_else(|| client.default_namespace().into()),
-            name: options.service_name.clone().unwrap_or_else(program_name),
-            port: options.service_port,
-        };
         let mut registrar = Self {
             secrets: Api::namespaced(client.clone(), &service.namespace),
             api_services: Api::all(client.clone()),
@@ -167,7 +161,7 @@ impl Registrar {
     }
 
     fn is_ours(&self, api_service: &APIService) -> bool {
-        target(api_service) == Some(format!("{}/{}", self.service.namespace, self.service.name))
+        target(api_service) == Some(self.service.qualified_name())
     }
 
     /// The APIServices that `--adopt` has turned to this server.

@@ -42,12 +42,12 @@ pub(super) fn attach(
             Ok(Some(service.object("v1", "PersistentVolumeClaim", &service.name, json!({"spec": spec}))))
         }
         Persistence::Postgres => {
-            let secret = options.store_secret.clone().unwrap_or_else(|| format!("{}-store", service.name));
+            let secret = &service.store_secret;
             notes.push(format!(
                 "Add the database: kubectl -n {} create secret generic {secret} --from-file=url=FILE",
                 service.namespace
             ));
-            pod.env_from_secret("KUBE_DELEGATE_STORE", &secret, "url");
+            pod.env_from_secret("KUBE_DELEGATE_STORE", secret, "url");
             // For the files that the URL names, such as a client certificate.
             pod.mount("store", SECRET_FOLDER, json!({"secret": {"secretName": secret}}));
             attach_ca(service, options, installation.store_ca.as_deref(), pod, notes)

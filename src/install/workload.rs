@@ -29,9 +29,11 @@ pub(super) fn objects(
     // The delay lets the Service stop sending requests before the server stops answering.
     pod.args.extend(["serve", "--secure-port=8443", "--shutdown-delay-duration=5s"].map(String::from));
     pod.mount("tmp", "/tmp", json!({"emptyDir": {}}));
+    if options.register || installation.databases > 0 {
+        pod.args.extend([format!("--service-name={name}"), format!("--service-namespace={}", service.namespace)]);
+    }
     if options.register {
-        let namespace = format!("--service-namespace={}", service.namespace);
-        pod.args.extend(["--register".into(), format!("--service-name={name}"), namespace]);
+        pod.args.push("--register".into());
     } else {
         pod.args.push(format!("--tls-cert-file={TLS_FOLDER}/tls.crt"));
         pod.args.push(format!("--tls-private-key-file={TLS_FOLDER}/tls.key"));

@@ -25,6 +25,7 @@ pub(crate) struct Work {
     hooks: Vec<(String, Mutex<Job>)>,
     gates: Vec<(String, Mutex<Job>)>,
     tasks: Vec<Task>,
+    loops: Vec<Mutex<BoxFuture<'static, ()>>>,
     pub(super) checks: Vec<Check>,
     pub metrics: OwnMetrics,
 }
@@ -109,6 +110,12 @@ impl ServerBuilder {
         self.work.tasks.push(Task { name: name.into(), period, run: Arc::new(run) });
         self
     }
+
+    /// Runs `work` for as long as the server serves, whether or not this replica leads.
+    pub(crate) fn on_every_replica(mut self, work: impl Future<Output = ()> + Send + 'static) -> Self {
+        self.work.loops.push(work.boxed().into());
+        self
+    }
 }
 
 pub(super) fn guarded(job: impl Future<Output = Result<(), BoxError>> + Send + 'static) -> Job {
@@ -118,6 +125,11 @@ pub(super) fn guarded(job: impl Future<Output = Result<(), BoxError>> + Send + '
 impl Work {
     pub(crate) fn has_tasks(&self) -> bool {
         !self.tasks.is_empty()
+    }
+
+    /// Whether the program has code that must succeed, and may need the storage, for the server to become ready.
+    pub(super) fn has_hooks_or_gates(&self) -> bool {
+        !self.hooks.is_empty() || !self.gates.is_empty()
     }
 
     pub(crate) fn check(&self) -> Result<(), ServerError> {
@@ -147,6 +159,9 @@ impl Work {
         background: &mut JoinSet<Result<(), ServerError>>,
         stopping: CancellationToken,
     ) -> impl Future<Output = ()> + use<> {
+        for work in self.loops {
+            background.spawn(work.into_inner().map(Ok));
+        }
         for check in self.checks {
             background.spawn(check.start(readiness).map(Ok));
         }

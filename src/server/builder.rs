@@ -41,7 +41,7 @@ pub struct ServerBuilder {
     pub(crate) resources: Vec<Result<Registration, ServerError>>,
     pub(super) routes: Vec<Result<RouteHandler<()>, ServerError>>,
     /// Whether `--adopt` brings further resources.
-    adopts: bool,
+    pub(super) adopts: bool,
     pub(super) authenticators: Vec<Arc<dyn DynAuthenticator>>,
     pub(super) authorizer: Option<Arc<dyn DynAuthorizer>>,
     /// Empty if nobody asked for it, and then no database is opened.

@@ -1,13 +1,14 @@
 //! Wiring and lifecycle.
 
-mod api_services;
 mod background;
 mod builder;
 mod config;
+mod databases;
 mod election;
 mod late_client;
 mod own;
 mod own_config;
+mod presence;
 mod readiness;
 mod routes;
 mod standalone;
@@ -18,11 +19,13 @@ use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 pub use builder::{ServerBuilder, policy_rule};
 pub use config::ServerConfig;
 pub(crate) use config::{CommonOptions, Mode, ServeOptions};
+pub(crate) use databases::Database;
 pub(crate) use standalone::Standalone;
 pub(crate) use start::default_store;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use self::presence::Presence;
 use crate::{base::error::ServerError, http::Handler, storage::Storage};
 
 /// A running server. Dropping it stops it at once, without draining.
@@ -33,6 +36,7 @@ pub struct Server {
     address: SocketAddr,
     handler: Arc<Handler>,
     storages: Vec<Storage>,
+    presence: Option<Presence>,
     /// The accept loop and all else that runs beside the requests. One that fails stops the server.
     background: JoinSet<Result<(), ServerError>>,
     /// Fails `/readyz`.
@@ -71,6 +75,9 @@ impl Server {
             abort.cancel();
         }
         self.background.shutdown().await;
+        if let Some(presence) = &self.presence {
+            presence.finish().await;
+        }
         for storage in &self.storages {
             storage.close().await;
         }

@@ -22,9 +22,8 @@ use crate::{
     },
     catalogue::Catalogue,
     cluster::{self, Authentication, AuthorizationOptions, ClusterAdmission, ClusterVersion, DelegatedAuthorizer},
-    delegate::Registration,
     http::{self, Access, Handler, Health, Limits, LogLevel, Metrics},
-    server::api_services::Presence,
+    server::Presence,
     storage::Storage,
 };
 
@@ -70,7 +69,7 @@ impl ServerBuilder {
             cluster::use_conversion_webhook(&mut registration.endpoint, client.as_ref());
         }
         let definitions = registrations.iter().map(|it| it.endpoint.definition.clone()).collect();
-        let used: Vec<Storage> = registrations.iter().flat_map(Registration::storages).cloned().collect();
+        let databases = self.databases(&registrations);
         let extra_routes = self.take_routes(&registrations)?;
         let shutdown = CancellationToken::new();
         let catalogue = Arc::new(Catalogue::new(shutdown.clone())?);
@@ -89,10 +88,17 @@ impl ServerBuilder {
         };
         let Parts { definitions, mut readiness, mut background, mut presence, cluster_version } = parts;
 
-        let storages = self.open_storages(&config.common, &used).await?;
+        let storages: Vec<_> = databases.iter().map(|database| database.storage.clone()).collect();
+        self.open_storages(&config.common, &storages).await?;
+        if let Some(presence) = &mut presence {
+            presence.protect(&databases, &mut background).await?;
+            if self.work.has_hooks_or_gates() {
+                presence.until_trusted().await;
+            }
+        }
         self.work.run_hooks().await?;
         if let Some(presence) = &mut presence {
-            presence.read_crds(&catalogue, &definitions, self.storage.get()).await?;
+            presence.read_crds(&catalogue, &definitions).await?;
         }
         let (checked, counted) = (storages.clone(), storages.clone());
         if !storages.is_empty() {
@@ -124,7 +130,7 @@ impl ServerBuilder {
         });
         let (listener, address) = listen(address)?;
         background.spawn(http::serve(listener, tls, handler.clone()).map(Ok));
-        if let Some(presence) = presence {
+        if let Some(presence) = &mut presence {
             presence.start(&mut background);
         }
         // Tracked, so that a shutdown waits for the Lease to be released.
@@ -135,6 +141,7 @@ impl ServerBuilder {
             address,
             handler,
             storages,
+            presence,
             background,
             stopping,
             shutdown_delay: config.common.shutdown_delay_duration,
@@ -203,20 +210,16 @@ impl ServerBuilder {
         })
     }
 
-    async fn open_storages(&self, options: &CommonOptions, used: &[Storage]) -> Result<Vec<Storage>, ServerError> {
+    async fn open_storages(&self, options: &CommonOptions, storages: &[Storage]) -> Result<(), ServerError> {
         let chosen = options.store.as_deref().map(str::parse::<Storage>).transpose()?;
         if let Some(deferred) = self.storage.get() {
             let chosen = chosen.map_or_else(|| default_store(Path::new("")).parse(), Ok)?;
             deferred.bind(&chosen.with_cache_size(options.storage_cache_size as usize));
         }
-        let mut storages: Vec<Storage> = Vec::new();
-        for storage in self.storage.get().into_iter().chain(used) {
-            if !storages.iter().any(|other| other.is(storage)) {
-                storage.open().await?;
-                storages.push(storage.clone());
-            }
+        for storage in storages {
+            storage.open().await?;
         }
-        Ok(storages)
+        Ok(())
     }
 }
 

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::{
     cache::{Cache, Scope},
     change::{Change, Key, Plan, Write},
+    hold::Mark,
     version::StorageVersion,
 };
 use crate::base::{error::Result, object::Encoded};
@@ -24,6 +25,11 @@ pub(super) trait Backend: Send + Sync {
     /// Waits until the cache has seen every write that any process has acknowledged. `None` if it always has.
     fn refresh(&self) -> Option<BoxFuture<'_, Result<()>>> {
         None
+    }
+
+    /// Whether other processes may write too.
+    fn is_shared(&self) -> bool {
+        false
     }
 
     /// The cache has every write that this process has acknowledged, if it has reached this revision.
@@ -66,6 +72,9 @@ pub(super) trait Disk: Send + Sync {
 
     /// The first of the changes that concern `scope` after one revision, and up to another.
     fn changes(self: Arc<Self>, scope: Arc<Scope>, after: u64, up_to: u64) -> BoxFuture<'static, Result<Backlog>>;
+
+    /// See [`Storage::last_before_lost`](super::Storage::last_before_lost). The commit may be of any history.
+    fn last_before_lost(&self, commit: Mark) -> BoxFuture<'_, Result<Option<Mark>>>;
 }
 
 /// Changes that a watcher has yet to be given.

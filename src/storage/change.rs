@@ -101,6 +101,15 @@ impl Plan {
     }
 }
 
+/// Where a new history starts, in a database that is known to have reached `revision`.
+///
+/// How much further the old one went is unknown. It did not outrun a clock in microseconds, unless an import or
+/// an earlier leap put it ahead. The margin for that also grows, so that one backup can be restored twice.
+pub(crate) fn new_history_after(revision: u64) -> u64 {
+    let now = jiff::Timestamp::now();
+    now.as_microsecond().unsigned_abs().max(revision + now.as_millisecond().unsigned_abs())
+}
+
 pub(super) fn revision_of(object: &Encoded) -> Option<u64> {
     object.resource_version()?.parse().ok()
 }

@@ -9,6 +9,7 @@ mod cache;
 mod change;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod durable;
+mod hold;
 mod location;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -27,6 +28,8 @@ use std::{
 };
 
 pub(crate) use cache::Mirror;
+pub(crate) use change::new_history_after;
+pub(crate) use hold::{Hold, Mark, Status};
 pub(crate) use raw::RawStore;
 use tokio::sync::OnceCell;
 
@@ -123,7 +126,8 @@ impl Storage {
 
     /// Whether both are handles to one storage.
     pub(crate) fn is(&self, other: &Self) -> bool {
-        self.0.get().zip(other.0.get()).is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+        Arc::ptr_eq(&self.0, &other.0)
+            || self.0.get().zip(other.0.get()).is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
     }
 
     /// Opens the database, migrates it if it is old and fills the cache, unless that has been done. A server does this as it starts.
@@ -146,6 +150,24 @@ impl Storage {
     /// Whether what is written outlives the process.
     pub(crate) fn is_durable(&self) -> bool {
         self.0.get().is_some_and(|shared| !matches!(shared.location, Location::Memory(_)))
+    }
+
+    /// Whether other processes may write to it. Call it once it is open.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.backend().is_some_and(Backend::is_shared)
+    }
+
+    /// What decides whether it answers. `None` until the storage is chosen.
+    pub(crate) fn hold(&self) -> Option<Arc<Hold>> {
+        self.0.get().map(|shared| shared.cache.hold.clone())
+    }
+
+    /// `None` if the database has this commit. Otherwise, the last commit before it that the database does have.
+    pub(crate) async fn last_before_lost(&self, commit: Mark) -> Result<Option<Mark>> {
+        match self.for_request().await?.1.disk() {
+            Some(disk) => disk.last_before_lost(commit).await,
+            None => Ok(None),
+        }
     }
 
     /// Whether opening it would create a file.

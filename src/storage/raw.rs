@@ -59,6 +59,23 @@ impl RawStore {
         Self { served: Some(Arc::new(StorageVersion::new(version, Box::new(conform)))), ..self }
     }
 
+    /// Runs `call` unless the storage is held. Its answer is withheld if cause for doubt has come up meanwhile.
+    async fn unless_held<T>(&self, ctx: &Context, call: impl Future<Output = Result<T>>) -> Result<T> {
+        if ctx.ignores_hold {
+            return call.await;
+        }
+        let (cache, backend) = self.storage.for_request().await?;
+        if cache.hold.check().is_err() {
+            backend.health().map_err(Error::unavailable)?;
+            cache.hold.admit().await?;
+        }
+        let answer = call.await;
+        if !answer.as_ref().is_err_and(|error| error.code() >= 500) {
+            cache.hold.check()?;
+        }
+        answer
+    }
+
     async fn write(&self, edit: Edit, object: Encoded) -> Result<Encoded> {
         if self.above > MAX_LEAP {
             return Err(Error::bad_request(format!("the storage cannot count on from {}", self.above)));
@@ -90,6 +107,66 @@ impl RawStore {
         }
         Ok((cache, backend))
     }
+
+    async fn read(&self, ctx: &Context, name: &str) -> Result<Encoded> {
+        let (cache, backend) = self.caught_up(None).await?;
+        let key = key_of(ctx.namespace(), name);
+        let object = match cache.get(&self.resource, &key) {
+            Lookup::Known(object) => object,
+            Lookup::OnDisk { revision } => match backend.disk() {
+                Some(disk) if !key.contains('\0') => disk.get(&self.resource, &key, revision).await?,
+                _ => None,
+            },
+        };
+        // A name with a slash in it must not reach into a namespace.
+        object.filter(|object| object.name() == name).ok_or_else(Error::not_found)
+    }
+
+    async fn read_all(&self, ctx: &Context, options: &ListOptions) -> Result<List<Encoded>> {
+        let token = options.continue_token().map(ContinueToken::decode).transpose()?;
+        let version = match &token {
+            Some(token) => Some(token.revision).filter(|revision| *revision != ContinueToken::LATEST),
+            None => parse_version(options.resource_version())?,
+        };
+        let exactly = version.filter(|revision| *revision > 0 && (token.is_some() || options.is_exact()));
+        let mut scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
+        // In another version, a conversion may come between a field and what is stored.
+        scope.selectable = self.served.clone().filter(|served| served.version.name == ctx.request().version());
+        scope.page_size = options.limit();
+        let has_selectors = scope.has_selectors();
+        let after = token.as_ref().map(|token| token.after.as_str().into());
+
+        let (cache, backend) = self.caught_up(version).await?;
+        let listing = match cache.list(scope, exactly, after, backend.disk()).await {
+            Err(error) if error.code() == 410 => return Err(expired(token, exactly)),
+            listing => listing?,
+        };
+        let mut list = List::from_stream(listing.objects);
+        list.meta.needs_no_runtime = true;
+        list.meta.resumable = true;
+        list.meta.len = token.map_or(listing.count, |token| token.remaining).filter(|_| !has_selectors);
+        Ok(list.with_resource_version(listing.revision.to_string()))
+    }
+
+    async fn follow(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Encoded>> {
+        let version = parse_version(options.resource_version())?;
+        let scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
+        let (cache, backend) = self.caught_up(version.and(Some(0))).await?;
+        let is_ahead = || !self.is_mirror && version.is_some_and(|revision| revision > cache.revision());
+        // Another replica may have given the version out.
+        if is_ahead() {
+            self.caught_up(None).await?;
+        }
+        let is_foreign = is_ahead();
+        let mut watcher = cache.watch(scope, version.filter(|revision| *revision > 0), backend.disk()).await?;
+        if is_foreign {
+            watcher.expire_soon();
+        }
+        let progress = watcher.progress();
+        let mut watch = Watch::from_stream(watcher);
+        (watch.knows_old, watch.progress) = (true, Some(progress));
+        Ok(watch)
+    }
 }
 
 async fn refresh(backend: &dyn Backend) -> Result<()> {
@@ -119,74 +196,26 @@ fn parse_version(version: Option<&str>) -> Result<Option<u64>> {
 
 impl Store<Encoded> for RawStore {
     async fn get(&self, ctx: &Context, name: &str) -> Result<Encoded> {
-        let (cache, backend) = self.caught_up(None).await?;
-        let key = key_of(ctx.namespace(), name);
-        let object = match cache.get(&self.resource, &key) {
-            Lookup::Known(object) => object,
-            Lookup::OnDisk { revision } => match backend.disk() {
-                Some(disk) if !key.contains('\0') => disk.get(&self.resource, &key, revision).await?,
-                _ => None,
-            },
-        };
-        // A name with a slash in it must not reach into a namespace.
-        object.filter(|object| object.name() == name).ok_or_else(Error::not_found)
+        self.unless_held(ctx, self.read(ctx, name)).await
     }
 
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Encoded>> {
-        let token = options.continue_token().map(ContinueToken::decode).transpose()?;
-        let version = match &token {
-            Some(token) => Some(token.revision).filter(|revision| *revision != ContinueToken::LATEST),
-            None => parse_version(options.resource_version())?,
-        };
-        let exactly = version.filter(|revision| *revision > 0 && (token.is_some() || options.is_exact()));
-        let mut scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
-        // In another version, a conversion may come between a field and what is stored.
-        scope.selectable = self.served.clone().filter(|served| served.version.name == ctx.request().version());
-        scope.page_size = options.limit();
-        let has_selectors = scope.has_selectors();
-        let after = token.as_ref().map(|token| token.after.as_str().into());
-
-        let (cache, backend) = self.caught_up(version).await?;
-        let listing = match cache.list(scope, exactly, after, backend.disk()).await {
-            Err(error) if error.code() == 410 => return Err(expired(token, exactly)),
-            listing => listing?,
-        };
-        let mut list = List::from_stream(listing.objects);
-        list.meta.needs_no_runtime = true;
-        list.meta.resumable = true;
-        list.meta.len = token.map_or(listing.count, |token| token.remaining).filter(|_| !has_selectors);
-        Ok(list.with_resource_version(listing.revision.to_string()))
+        self.unless_held(ctx, self.read_all(ctx, options)).await
     }
 
-    async fn create(&self, _: &Context, object: Encoded) -> Result<Encoded> {
-        self.write(Edit::Create, object).await
+    async fn create(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
+        self.unless_held(ctx, self.write(Edit::Create, object)).await
     }
 
-    async fn update(&self, _: &Context, object: Encoded) -> Result<Encoded> {
-        self.write(Edit::Update, object).await
+    async fn update(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
+        self.unless_held(ctx, self.write(Edit::Update, object)).await
     }
 
-    async fn delete(&self, _: &Context, object: Encoded) -> Result<Encoded> {
-        self.write(Edit::Delete, object).await
+    async fn delete(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
+        self.unless_held(ctx, self.write(Edit::Delete, object)).await
     }
 
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Encoded>> {
-        let version = parse_version(options.resource_version())?;
-        let scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
-        let (cache, backend) = self.caught_up(version.and(Some(0))).await?;
-        let is_ahead = || !self.is_mirror && version.is_some_and(|revision| revision > cache.revision());
-        // Another replica may have given the version out.
-        if is_ahead() {
-            self.caught_up(None).await?;
-        }
-        let is_foreign = is_ahead();
-        let mut watcher = cache.watch(scope, version.filter(|revision| *revision > 0), backend.disk()).await?;
-        if is_foreign {
-            watcher.expire_soon();
-        }
-        let progress = watcher.progress();
-        let mut watch = Watch::from_stream(watcher);
-        (watch.knows_old, watch.progress) = (true, Some(progress));
-        Ok(watch)
+        self.unless_held(ctx, self.follow(ctx, options)).await
     }
 }

@@ -10,7 +10,6 @@ mod token;
 
 use kube::CustomResourceExt;
 pub(crate) use options::TokenOptions;
-use tokio_util::sync::CancellationToken;
 
 use self::{bearers::Bearers, expiry::Expiry, quota::Quota, signing::Signer, store::TokenStore, token::Token};
 use crate::{Delegate, ServerBuilder, ServerError};
@@ -22,22 +21,13 @@ pub(crate) fn add_to(server: ServerBuilder, options: &TokenOptions) -> Result<Se
     let signer = Signer::new(&storage);
     let encoded = storage.raw(Token::crd_name());
 
-    let stopped = CancellationToken::new();
-    let store = TokenStore {
-        tokens: storage.store(),
-        signer: signer.clone(),
-        quota: Quota::new(encoded.clone(), options),
-        _stops_expiry: stopped.clone().drop_guard(),
-    };
+    let store =
+        TokenStore { tokens: storage.store(), signer: signer.clone(), quota: Quota::new(encoded.clone(), options) };
     let delegate = Delegate::new(store)
         .create_on_update(false)
         .mutate(move |ctx, old, new: Token| async move { new.settled(&ctx, old, lifetimes) });
 
     // Every replica does this. A periodic task would need a Lease, which an installation may have no right to.
     let expiry = Expiry::new(&storage, options.token_keep_expired);
-    let start_expiry = async {
-        tokio::spawn(stopped.run_until_cancelled_owned(expiry.run()));
-        Ok(())
-    };
-    Ok(server.authenticator(Bearers::new(signer, encoded)).resource(delegate).on_start("token-expiry", start_expiry))
+    Ok(server.authenticator(Bearers::new(signer, encoded)).resource(delegate).on_every_replica(expiry.run()))
 }

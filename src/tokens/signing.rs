@@ -1,14 +1,11 @@
 //! A Token's value: a JWT that says who made which Token.
 
-use std::sync::Arc;
-
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
 use uuid::Uuid;
 
 use super::token::Token;
@@ -33,48 +30,50 @@ pub(super) struct Claims {
     pub maker: User,
 }
 
+/// It reads the key for each use, since a restore of the database may take the key away.
 #[derive(Clone)]
 pub(super) struct Signer {
     keys: Collection<SigningKey>,
-    loaded: Arc<OnceCell<(EncodingKey, DecodingKey)>>,
 }
 
 impl Signer {
     pub(super) fn new(storage: &Storage) -> Self {
         // jsonwebtoken panics if the program links two providers and chose neither. One that it chose stays.
         let _ = jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER.install_default();
-        Self { keys: storage.collection(), loaded: Arc::default() }
+        Self { keys: storage.collection() }
     }
 
     pub(super) async fn sign(&self, token: &Token, maker: &User) -> Result<String> {
         let exp = token.status.as_ref().map_or(0, |status| status.expires_at.0.as_second());
         let claims = Claims { jti: Uuid::new_v4().to_string(), exp, token: token.name_any(), maker: maker.clone() };
         let header = Header { kid: Some(KEY_ID.into()), ..Header::new(Algorithm::HS256) };
-        jsonwebtoken::encode(&header, &claims, &self.key().await?.0).map_err(Error::internal)
+        let key = EncodingKey::from_secret(&self.secret().await?).map_err(Error::internal)?;
+        jsonwebtoken::encode(&header, &claims, &key).map_err(Error::internal)
     }
 
     pub(super) async fn verify(&self, value: &str) -> Result<Claims> {
-        let decoded = jsonwebtoken::decode(value, &self.key().await?.1, &Validation::new(Algorithm::HS256));
+        let key = DecodingKey::from_secret(&self.secret().await?).map_err(Error::internal)?;
+        let decoded = jsonwebtoken::decode(value, &key, &Validation::new(Algorithm::HS256));
         decoded.map(|data| data.claims).map_err(|_| Error::unauthorized())
     }
 
-    /// Every replica offers a key, and all use the one that was stored first.
-    async fn key(&self) -> Result<&(EncodingKey, DecodingKey)> {
-        let load = async || {
-            let mut secret = [0; 32];
-            aws_lc_rs::rand::fill(&mut secret).map_err(|_| Error::internal("the system gives no random numbers"))?;
-            let offered = SigningKey::new(KEY_ID, SigningKeySpec { secret: BASE64_STANDARD.encode(secret) });
-            let key = match self.keys.create(&offered).await {
-                Err(error) if error.is_already_exists() => self.keys.get(KEY_ID).await?,
-                created => created?,
-            };
-            let secret =
-                BASE64_STANDARD.decode(key.spec.secret).map_err(|_| Error::internal("the signing key is damaged"))?;
-            EncodingKey::from_secret(&secret)
-                .and_then(|key| Ok((key, DecodingKey::from_secret(&secret)?)))
-                .map_err(Error::internal)
+    async fn secret(&self) -> Result<Vec<u8>> {
+        let key = match self.keys.get(KEY_ID).await {
+            Err(error) if error.is_not_found() => self.make_key().await?,
+            found => found?,
         };
-        self.loaded.get_or_try_init(load).await
+        BASE64_STANDARD.decode(key.spec.secret).map_err(|_| Error::internal("the signing key is damaged"))
+    }
+
+    /// If several replicas make one at once, all use the one that was stored first.
+    async fn make_key(&self) -> Result<SigningKey> {
+        let mut secret = [0; 32];
+        aws_lc_rs::rand::fill(&mut secret).map_err(|_| Error::internal("the system gives no random numbers"))?;
+        let offered = SigningKey::new(KEY_ID, SigningKeySpec { secret: BASE64_STANDARD.encode(secret) });
+        match self.keys.create(&offered).await {
+            Err(error) if error.is_already_exists() => self.keys.get(KEY_ID).await,
+            created => created,
+        }
     }
 }
 

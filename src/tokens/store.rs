@@ -1,5 +1,3 @@
-use tokio_util::sync::DropGuard;
-
 use super::{
     quota::Quota,
     signing::{Signer, uid_for},
@@ -11,7 +9,6 @@ pub(super) struct TokenStore {
     pub tokens: Stored<Token>,
     pub signer: Signer,
     pub quota: Quota,
-    pub _stops_expiry: DropGuard,
 }
 
 /// Which Tokens exist, as far as the caller is concerned: their own, or all of them for someone who

@@ -1,6 +1,6 @@
 //! Stands in for the kubelet and the Service network, which the control plane lacks.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -31,6 +31,11 @@ impl<'a> Installed<'a> {
 
     /// The pod's command, with its ServiceAccount's rights, its volumes in scratch folders, and another port.
     pub(crate) fn command(&self, port: u16) -> Command {
+        self.command_of(&binary(), port)
+    }
+
+    /// The same, with another program in the image.
+    pub(crate) fn command_of(&self, program: &Path, port: u16) -> Command {
         let pod = &self.get("/apis/apps/v1", "deployments", &self.name)["spec"]["template"]["spec"];
         let container = &pod["containers"][0];
         let mut args: Vec<String> = items(&container["args"]).map(|arg| text(arg).into()).collect();
@@ -59,7 +64,7 @@ impl<'a> Installed<'a> {
         if args.contains(&"--register".into()) {
             args.push(format!("--service-port={}", self.port));
         }
-        let mut command = Command::new(binary());
+        let mut command = Command::new(program);
         command.args(args).arg("--bind-address=127.0.0.1").current_dir(scratch().path());
         command
             .arg("--kubeconfig")

@@ -23,6 +23,13 @@ fn kubectl_works_for_those_whom_rbac_allows() {
     let applied = plane.kubectl("admin").run(&["apply", "-k", certs.path().to_str().unwrap()]);
     assert!(applied.success && !applied.stderr.contains("PodSecurity"), "{applied:?}");
 
+    // What `manifests --crd` would add, for the protection of the Notes.
+    let policies = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"];
+    let protection = json!([
+        {"apiGroups": ["apiregistration.k8s.io"], "resources": ["apiservices"], "verbs": ["get", "update"]},
+        {"apiGroups": ["admissionregistration.k8s.io"], "resources": policies, "verbs": ["create", "patch"]},
+    ]);
+    plane.grant("system:serviceaccount:kube-delegate:kube-delegate", None, protection);
     let installed = Installed::new(&plane, "kube-delegate");
     let mut pod = Process::spawn(installed.command(installed.port).arg(&notes.flag));
     installed.wait(&mut pod, installed.port, TOKENS);

@@ -53,7 +53,9 @@ impl<'a> Installed<'a> {
 
     pub(crate) fn release(&self, group: &str) {
         let mut command = Command::new(binary());
-        let mut release = Process::spawn(command.args(["release", group]).env("KUBECONFIG", &self.node.kubeconfig));
+        let mut release = Process::spawn(
+            command.args(["release", group, "--accept-new-uids"]).env("KUBECONFIG", &self.node.kubeconfig),
+        );
         at_length("the release ends", || release.exited().is_some());
         assert!(release.wait().success(), "{}", release.log());
     }

@@ -1,9 +1,10 @@
 use std::{path::PathBuf, process::Command, sync::LazyLock};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{Authority, Client, Kubectl, Pair, Process, Scratch, eventually, free_port, scratch, tool, unique};
+use super::{
+    Authority, Client, Kubectl, Pair, Process, Scratch, etcd::Etcd, eventually, free_port, scratch, tool, unique,
+};
 
 /// The user that servers under test run as. Also the name of their Service and its namespace.
 pub const SERVER_USER: &str = "kube-delegate";
@@ -28,7 +29,7 @@ pub struct ControlPlane {
     folder: Scratch,
     flags: Vec<String>,
     apiserver: Process,
-    etcd: Process,
+    etcd: Etcd,
 }
 
 impl ControlPlane {
@@ -50,7 +51,7 @@ impl ControlPlane {
         let serving = serving_ca.serving(&[&format!("{SERVER_USER}.{SERVER_USER}.svc")]);
         let front_proxy = front_proxy_ca.client("front-proxy-client", None);
         let tokens: String = USERS.map(|(user, group)| format!("{user}-token,{user},{user}-uid,{group}\n")).concat();
-        let (etcd, etcd_url) = start_etcd();
+        let etcd = Etcd::start();
 
         let files = [
             ("cert-dir", folder.path()),
@@ -65,7 +66,7 @@ impl ControlPlane {
             ("proxy-client-key-file", &front_proxy.key_file),
         ];
         let mut flags = files.map(|(flag, path)| format!("--{flag}={}", path.display())).to_vec();
-        flags.extend([format!("--etcd-servers={etcd_url}"), format!("--secure-port={port}")]);
+        flags.extend([format!("--etcd-servers=http://127.0.0.1:{}", etcd.port), format!("--secure-port={port}")]);
         flags.extend(APISERVER_FLAGS.iter().chain(extra_flags).map(|&flag| flag.into()));
 
         let apiserver = Process::spawn(Command::new(tool("kube-apiserver")).args(&flags));
@@ -90,7 +91,7 @@ impl ControlPlane {
 
     /// Those of kube-apiserver and etcd.
     pub fn process_ids(&self) -> [u32; 2] {
-        [self.apiserver.id(), self.etcd.id()]
+        [self.apiserver.id(), self.etcd.process_id()]
     }
 
     /// Starts another kube-apiserver on the same etcd, and gives it with an administrator's client.
@@ -105,12 +106,27 @@ impl ControlPlane {
 
     /// How many objects of an API group etcd holds, asked of etcd itself.
     pub fn objects_in_etcd(&self, group: &str) -> u64 {
-        let port = self.flags.iter().find_map(|flag| flag.strip_prefix("--etcd-servers=http://127.0.0.1:")).unwrap();
-        // `0` is the character after `/`.
-        let [key, end] = ["/", "0"].map(|last| BASE64_STANDARD.encode(format!("/registry/{group}{last}")));
-        let range = json!({"key": key, "range_end": end, "count_only": true});
-        let answer = Client::plain(port.parse().unwrap()).post("/v3/kv/range", &range).ok();
-        answer["count"].as_str().map_or(0, |count| count.parse().unwrap())
+        self.etcd.count(&format!("/registry/{group}"))
+    }
+
+    /// A copy of etcd's data. kube-apiserver is restarted, here and by the next two.
+    pub fn snapshot_etcd(&mut self) -> Scratch {
+        self.stop();
+        let snapshot = self.etcd.snapshot();
+        self.restart();
+        snapshot
+    }
+
+    pub fn restore_etcd(&mut self, snapshot: &Scratch) {
+        self.stop();
+        self.etcd.restore(snapshot);
+        self.restart();
+    }
+
+    pub fn set_revision_of_etcd(&mut self, revision: u64) {
+        self.stop();
+        self.etcd.set_revision(revision);
+        self.restart();
     }
 
     /// Kills kube-apiserver. etcd keeps running.
@@ -266,19 +282,6 @@ const APISERVER_FLAGS: &[&str] = &[
     // On etcd 3.4 the cache serves neither streaming lists nor, reliably, watches without a version.
     "--watch-cache=false",
 ];
-
-fn start_etcd() -> (Process, String) {
-    let (port, peer) = (free_port(), format!("http://127.0.0.1:{}", free_port()));
-    let url = format!("http://127.0.0.1:{port}");
-    let mut command = Command::new(tool("etcd"));
-    command.arg("--data-dir").arg(scratch().join("etcd"));
-    command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-    command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
-    command.args(["--initial-cluster", &format!("default={peer}"), "--experimental-watch-progress-notify-interval=1s"]);
-    let mut etcd = Process::spawn(&mut command);
-    etcd.wait_until(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
-    (etcd, url)
-}
 
 /// What `roles` or `rolebindings` is appended to.
 fn scope(namespace: Option<&str>) -> String {

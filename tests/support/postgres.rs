@@ -12,7 +12,7 @@ use std::{
 use super::{Output, Process, Scratch, free_port, scratch, unique};
 
 /// PostgreSQL refuses to run as root.
-const NOBODY: u32 = 65534;
+pub(super) const NOBODY: u32 = 65534;
 
 /// A PostgreSQL server of its own, where `postgres` needs no password.
 pub struct Postgres {
@@ -125,7 +125,7 @@ impl Drop for Postgres {
 }
 
 /// `POSTGRES_BIN`, or where Debian puts them.
-fn binaries() -> PathBuf {
+pub(super) fn binaries() -> PathBuf {
     std::env::var_os("POSTGRES_BIN").map(PathBuf::from).unwrap_or_else(|| {
         let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
         let folders = versions.map(|version| version.path().join("bin"));

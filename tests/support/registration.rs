@@ -70,7 +70,14 @@ impl ControlPlane {
 impl Drop for Registered {
     fn drop(&mut self) {
         for name in &self.names {
-            let _ = self.admin.try_send("DELETE", &format!("{API_SERVICES}/{name}"), "", "");
+            let path = format!("{API_SERVICES}/{name}");
+            let _ = self.admin.try_send(
+                "PATCH",
+                &path,
+                "application/merge-patch+json",
+                r#"{"metadata":{"finalizers":null}}"#,
+            );
+            let _ = self.admin.try_send("DELETE", &path, "", "");
         }
     }
 }

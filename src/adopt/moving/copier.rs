@@ -9,17 +9,15 @@ use serde_json::Value;
 use crate::{
     adopt::{
         Group, cleanup,
-        cluster::ResourcePath,
         crd::Crd,
         door,
-        failure::{Failure, Result},
-        json,
         objects::{self, CONCURRENT_WRITES, everywhere},
         progress::Progress,
         record::{Entry, Lock, Phase},
     },
     api::store::Store,
     base::object::Encoded,
+    cluster::untyped::{Failure, ResourcePath, Result, json},
     storage::RawStore,
 };
 
@@ -87,10 +85,9 @@ impl<'a> Copier<'a> {
     }
 
     /// Compares every object. Both sides list in the same order, so neither has to fit in memory.
+    ///
+    /// If it uses the door, the caller has opened that.
     pub(super) async fn copy_all(&mut self) -> Result<()> {
-        if self.uses_door() {
-            door::keep_open(&self.group.cluster, self.crd).await?;
-        }
         let step = if self.uses_door() { "checked against etcd" } else { "copied from etcd" };
         let mut progress = Progress::new(self.crd.name(), step);
         let mut pages = self.group.cluster.pages(self.resource().all());
@@ -241,22 +238,22 @@ impl<'a> Copier<'a> {
     }
 
     async fn copy(&self, Pair { in_etcd, stored, .. }: Pair) -> Result<Outcome> {
+        let in_etcd_at = in_etcd.as_ref().map_or(0, json::revision);
+        let store = self.store.clone().writing_above(objects::floor_above(in_etcd_at));
         let wanted = in_etcd.map(|object| self.as_stored(object)).transpose()?;
         let ctx = everywhere();
         let written = match (wanted, stored) {
             (None, None) => return Ok(Outcome::Unchanged),
-            (Some(wanted), None) => self.store.create(&ctx, wanted).await?,
+            (Some(wanted), None) => store.create(&ctx, wanted).await?,
             (Some(wanted), Some(stored)) if has_content(&stored, &wanted)? => return Ok(Outcome::Unchanged),
             (_, Some(stored)) if !self.is_only_a_copy(&stored) => return Ok(Outcome::Conflict),
-            (None, Some(stored)) => self.store.delete(&ctx, stored).await?,
+            (None, Some(stored)) => store.delete(&ctx, stored).await?,
             (Some(wanted), Some(stored)) if wanted.uid() == stored.uid() => {
-                self.store
-                    .update(&ctx, wanted.with_resource_version(stored.resource_version().unwrap_or_default()))
-                    .await?
+                store.update(&ctx, wanted.with_resource_version(stored.resource_version().unwrap_or_default())).await?
             }
             (Some(wanted), Some(stored)) => {
-                self.store.delete(&ctx, stored).await?;
-                self.store.create(&ctx, wanted).await?
+                store.delete(&ctx, stored).await?;
+                store.create(&ctx, wanted).await?
             }
         };
         Ok(Outcome::Written(objects::revision(&written)))

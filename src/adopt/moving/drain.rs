@@ -1,24 +1,22 @@
-//! Waits out the requests that reached etcd before the switch, and copies what they write.
+//! Waits out the requests that reached etcd before the switch, and then copies what they wrote.
 //!
 //! The switch saw one kube-apiserver finish its requests. Another may take longer, and keeps its watches open until
-//! then, so removing the copies any sooner would show those watchers deletions.
+//! then, so removing the copies any sooner would show those watchers deletions. The CRD is sealed meanwhile.
 
 use std::{collections::HashMap, time::Duration};
 
-use futures::{StreamExt, future::try_join_all};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::Instant;
 
 use super::copier::Copier;
-use crate::adopt::{
-    Group,
-    crd::Crd,
-    door,
-    failure::Result,
-    record::{Lock, Phase},
+use crate::{
+    adopt::{
+        Group,
+        crd::Crd,
+        door,
+        record::{Lock, Phase},
+    },
+    cluster::untyped::Result,
 };
-
-/// An idle kube-apiserver ends a CRD's watches a second after its spec has changed.
-const WATCHES_END: Duration = Duration::from_secs(2);
 
 /// The drains that this process has begun, by the CRD's uid. They go on from where they were after a failure.
 #[derive(Default)]
@@ -32,8 +30,14 @@ struct Drain {
 }
 
 impl Drains {
-    pub(in crate::adopt) fn switched(&mut self, crd: &Crd) {
-        self.0.insert(crd.uid().into(), Drain { began: Instant::now(), follows_switch: true });
+    /// For a CRD that has just been sealed.
+    pub(in crate::adopt) fn begin(&mut self, group: &Group, crd: &Crd, follows_switch: bool) {
+        tracing::info!(
+            "{}: waiting {:.0?} for requests from before the switch to end",
+            crd.name(),
+            group.options.drain_time
+        );
+        self.0.insert(crd.uid().into(), Drain { began: Instant::now(), follows_switch });
     }
 
     /// The next drain of this CRD starts from the beginning.
@@ -41,51 +45,23 @@ impl Drains {
         self.0.remove(crd.uid());
     }
 
-    /// Takes `crds` from [`Phase::Draining`] to [`Phase::Cleaning`].
-    pub(in crate::adopt) async fn run(&mut self, group: &Group, lock: &Lock, crds: &[&Crd]) -> Result<()> {
-        let record = lock.read().await?;
-        let mut copiers = Vec::new();
-        let mut end = Instant::now();
-        for &crd in crds {
-            let Some(entry) = record.entry(crd) else { continue };
-            if !self.0.contains_key(crd.uid()) {
-                door::open(&group.cluster, crd).await?;
-            }
-            let unseen = Drain { began: Instant::now(), follows_switch: false };
-            let drain = *self.0.entry(crd.uid().into()).or_insert(unseen);
-            end = end.max(drain.began + group.drain_time);
-            let mut copier = Copier::new(group, lock, crd, entry, door::VERSION);
-            copier.trusts_absence = drain.follows_switch;
-            copiers.push(copier);
+    /// How much longer a sealed CRD has to wait.
+    pub(in crate::adopt) fn time_left(&mut self, group: &Group, crd: &Crd) -> Duration {
+        if !self.0.contains_key(crd.uid()) {
+            self.begin(group, crd, false);
         }
-        let left = end.saturating_duration_since(Instant::now());
-        tracing::info!("{}: waiting {left:.0?} for requests from before the switch to end", group.name);
-        for copier in &mut copiers {
-            copier.copy_all().await?;
-        }
-        let following: Vec<_> = copiers.iter_mut().map(|copier| follow_until(copier, end)).collect();
-        try_join_all(following).await?;
+        self.0.get(crd.uid()).map_or(Duration::ZERO, |it| group.options.drain_time.saturating_sub(it.began.elapsed()))
+    }
 
-        // A kube-apiserver that was slow to notice the switch has let its watchers back to etcd.
-        for &crd in crds {
-            door::open(&group.cluster, crd).await?;
-        }
-        sleep(WATCHES_END).await;
-        for copier in &mut copiers {
-            copier.copy_all().await?;
-            lock.update_entry(copier.crd, |entry| entry.phase = Phase::Cleaning).await?;
-            self.forget(copier.crd);
-        }
+    /// Takes a CRD from [`Phase::Draining`] to [`Phase::Cleaning`]. It leaves the door open.
+    pub(in crate::adopt) async fn finish(&mut self, group: &Group, lock: &Lock, crd: &Crd) -> Result<()> {
+        let record = lock.read().await?;
+        let Some(entry) = record.entry(crd) else { return Ok(()) };
+        let mut copier = Copier::new(group, lock, crd, entry, door::VERSION);
+        copier.trusts_absence = self.0.get(crd.uid()).is_some_and(|drain| drain.follows_switch);
+        copier.copy_all().await?;
+        lock.update_entry(crd, |entry| entry.phase = Phase::Cleaning).await?;
+        self.forget(crd);
         Ok(())
     }
-}
-
-/// If the watch ends early, the last comparison finds what it would have brought.
-async fn follow_until(copier: &mut Copier<'_>, end: Instant) -> Result<()> {
-    let mut watch = copier.watch().await?;
-    while let Ok(Some(events)) = timeout_at(end, watch.next()).await {
-        copier.copy_events(events).await?;
-    }
-    sleep_until(end).await;
-    Ok(())
 }

@@ -17,15 +17,16 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::copier::{Batches, Copier};
-use crate::adopt::{
-    Group,
-    cluster::several_at_once,
-    crd::Crd,
-    door,
-    failure::{Failure, Result},
-    probe,
-    record::{Entry, Lock, Phase, Record},
-    routes::{Claim, Routes},
+use crate::{
+    adopt::{
+        Group,
+        crd::Crd,
+        door, objects, preflight, probe,
+        record::{Entry, Lock, Phase, Record},
+        routes::{Claim, Routes},
+        seal,
+    },
+    cluster::untyped::{Failure, Result, several_at_once},
 };
 
 /// A watch has caught up when it has had nothing for this long, or brings less than [`FEW_EVENTS`] at a time.
@@ -36,17 +37,24 @@ const QUIET: Duration = Duration::from_secs(1);
 /// A watch that has had nothing for this long is dead, since kube-apiserver drains a CRD for two minutes at most.
 const DEAD_WATCH: Duration = Duration::from_secs(130);
 
-/// Fails if a [`switch`] of `crds` could not be finished. It changes nothing.
+/// Fails if a [`switch`] of `crds` could not be finished, or would do harm. It changes nothing but the policy
+/// that the switch needs.
 pub(in crate::adopt) async fn check_switch(
     group: &Group,
     record: &Record,
     crds: &[&Crd],
     routes: &Routes,
 ) -> Result<()> {
+    let in_etcd: Vec<_> =
+        crds.iter().copied().filter(|crd| !crd.is_sealed && routes.local_version(crd).is_some()).collect();
+    if !in_etcd.is_empty() {
+        preflight::check(group, &in_etcd).await?;
+    }
     for &crd in crds {
         let Some(entry) = record.entry(crd) else { continue };
         if way_to_etcd(crd, entry, routes) != door::VERSION {
             crd.definition()?;
+            seal::try_out(&group.cluster, crd).await?;
             door::try_out(&group.cluster, crd).await?;
         } else if entry.copied_until == 0 && crd.needs_conversion() {
             return Err(Failure::new(format!(
@@ -56,16 +64,19 @@ pub(in crate::adopt) async fn check_switch(
             )));
         }
     }
-    if routes.adopted().is_empty() && crds.iter().any(|crd| routes.local_version(crd).is_some()) {
+    if routes.adopted().is_empty() && !in_etcd.is_empty() {
         probe::check(group).await?;
     }
-    Ok(())
+    match crds.first() {
+        Some(crd) => seal::enforce_policy(&group.cluster, &group.name, crd).await,
+        None => Ok(()),
+    }
 }
 
 /// The version through which to copy. Once copies have been made, one that may lack fields must not replace them.
 fn way_to_etcd<'a>(crd: &'a Crd, entry: &Entry, routes: &Routes) -> &'a str {
     let is_whole = |version: &&str| entry.copied_until == 0 || crd.served().first() == Some(version);
-    routes.local_version(crd).filter(is_whole).unwrap_or(door::VERSION)
+    routes.local_version(crd).filter(|_| !crd.is_sealed).filter(is_whole).unwrap_or(door::VERSION)
 }
 
 /// Takes `crds` from [`Phase::Copying`] to [`Phase::Draining`].
@@ -97,14 +108,16 @@ pub(in crate::adopt) async fn switch(
     }
     for mut copier in unsure {
         // Whoever made the switch may have died before it ended the watches.
-        door::open(&group.cluster, copier.crd).await?;
+        seal::seal(&group.cluster, copier.crd).await?;
         sleep(QUIET).await;
         copier.use_door();
-        copier.copy_all().await?;
+        group.with_door(copier.crd, copier.copy_all()).await?;
         copied.push(copier);
     }
+    // No client has seen a later revision of etcd's than that of the last seal.
+    let sealed_at = group.crds().await?.iter().map(|crd| crd.revision()).max().unwrap_or_default();
     // Only a write of the record has a revision above all the copies.
-    lock.update(|record| save(record, &copied, Phase::Copying)).await?;
+    lock.update_above(objects::floor_above(sealed_at), |record| save(record, &copied, Phase::Copying)).await?;
     lock.update(|record| save(record, &copied, Phase::Draining)).await?;
     tracing::info!("{}: switched in {:.1?}", group.name, began.elapsed());
     Ok(())
@@ -164,7 +177,7 @@ async fn follow_through_switch<'a>(
     let is_draining = AtomicBool::new(false);
     let versions: BTreeSet<_> = crds.iter().flat_map(|crd| crd.served()).collect();
     let claims: Vec<_> = versions.into_iter().map(|version| claim.take(&group.cluster, version)).collect();
-    let doors: Vec<_> = copiers.iter().map(|copier| door::open(&group.cluster, copier.crd)).collect();
+    let seals: Vec<_> = copiers.iter().map(|copier| seal::seal(&group.cluster, copier.crd)).collect();
     let turn = async {
         // In order, so that of two servers with different databases one gets them all.
         for claim in claims {
@@ -179,7 +192,7 @@ async fn follow_through_switch<'a>(
             sleep_until(quiet_at).await;
         }
         is_draining.store(true, Ordering::Relaxed);
-        several_at_once(doors).await
+        several_at_once(seals).await
     };
     let following = copiers.into_iter().zip(watches);
     let following: Vec<_> = following.map(|(copier, watch)| follow(copier, watch, &last_write, &is_draining)).collect();

@@ -3,7 +3,6 @@
 //! The door has no status subresource and no schema, so an object arrives whole, even if today's rules refuse it.
 
 use std::{
-    collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
     time::Duration,
@@ -11,48 +10,36 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::dependents::Anchor;
-use crate::adopt::{
-    cluster::{Cluster, Pages, ResourcePath, escape, several_at_once},
-    crd::Crd,
-    door, exemption,
-    failure::{Failure, Result, unless},
-    gate::RELEASE_READER,
-    json::{self, text},
-    progress::Progress,
+use super::owners::NewUids;
+use crate::{
+    adopt::{crd::Crd, door, exemption, gate::RELEASE_READER, progress::Progress},
+    cluster::untyped::{Cluster, Failure, Pages, ResourcePath, Result, escape, json, several_at_once, unless},
+    protect::dependents::Anchor,
 };
 
 /// For every kube-apiserver to serve the doors.
 const DOORS_OPEN: Duration = Duration::from_secs(1);
 
-/// Each object's uid in etcd, by its uid in the store.
-#[derive(Default)]
-pub(super) struct NewUids(HashMap<Box<str>, Box<str>>);
+/// The fields of metadata that a create cannot set.
+const KUBERNETES_SETS: [&str; 6] =
+    ["uid", "resourceVersion", "managedFields", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
+/// The annotations that keep two of them.
+const KEPT: [(&str, &str); 2] = [
+    ("uid", "delegate.example.com/uid-before-release"),
+    ("creationTimestamp", "delegate.example.com/creation-timestamp-before-release"),
+];
 
-impl NewUids {
-    /// Points an object's ownerReferences at the new uids. Whether any had an old one.
-    pub(super) fn reconnect(&self, object: &mut Value) -> bool {
-        let mut changed = false;
-        let references = object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
-        for reference in references.into_iter().flatten() {
-            if let Some(new) = self.0.get(text(&reference["uid"])) {
-                reference["uid"] = Value::from(&**new);
-                changed = true;
-            }
+/// What is sent to create an object in etcd.
+pub(super) fn for_etcd(mut object: Value) -> Value {
+    for (field, annotation) in KEPT {
+        if let Value::String(old) = object["metadata"][field].take() {
+            object["metadata"]["annotations"][annotation] = old.into();
         }
-        changed
     }
-
-    /// An object's managedFields, which name its ownerReferences by uid.
-    fn managed_fields(&self, object: &Value) -> Value {
-        let mut entries = json::managed_fields(&object["metadata"]["managedFields"]).to_string();
-        for reference in json::items(&object["metadata"]["ownerReferences"]) {
-            if let Some((old, new)) = self.0.get_key_value(text(&reference["uid"])) {
-                entries = entries.replace(&**old, new);
-            }
-        }
-        serde_json::from_str(&entries).unwrap_or_default()
+    for field in KUBERNETES_SETS {
+        json::remove(&mut object, "/metadata", field);
     }
+    object
 }
 
 /// The path and query that list a CRD's objects in the store, if it serves any version.
@@ -126,20 +113,10 @@ async fn create(
     cluster: &Cluster,
     resource: &ResourcePath,
     api_version: &str,
-    mut object: Value,
+    object: Value,
 ) -> Result<(Box<str>, Box<str>)> {
     let old_uid = json::uid(&object).into();
-    let kubernetes_sets = [
-        "uid",
-        "resourceVersion",
-        "managedFields",
-        "creationTimestamp",
-        "deletionTimestamp",
-        "deletionGracePeriodSeconds",
-    ];
-    for field in kubernetes_sets {
-        json::remove(&mut object, "/metadata", field);
-    }
+    let mut object = for_etcd(object);
     object["apiVersion"] = api_version.into();
     if let Some(created) = unless(409, cluster.create(&resource.collection_of(&object), &object).await)? {
         return Ok((old_uid, json::uid(&created).into()));
@@ -147,7 +124,7 @@ async fn create(
     // An earlier run made it, and dependents may have its uid already.
     let path = resource.path_of(&object);
     let earlier = cluster.get(&path).await?;
-    for field in kubernetes_sets {
+    for field in KUBERNETES_SETS {
         object["metadata"][field] = earlier["metadata"][field].clone();
     }
     cluster.replace(&path, &object).await?;
@@ -164,7 +141,7 @@ async fn complete(
 ) -> Result<()> {
     let path = resource.path_of(&object);
     let managed_fields = new_uids.managed_fields(&object);
-    if new_uids.reconnect(&mut object) {
+    if new_uids.replace(&mut object) {
         anchor.attach(&mut object);
         cluster.merge(&path, &json!({"metadata": {"ownerReferences": object["metadata"]["ownerReferences"]}})).await?;
     }

@@ -36,6 +36,15 @@ impl AdmissionOptions {
         }
     }
 
+    /// The resources that hold the webhooks which the server calls.
+    pub(crate) fn webhook_configurations(&self) -> Vec<&'static str> {
+        let all = [
+            (Plugin::MutatingAdmissionWebhook, "mutatingwebhookconfigurations"),
+            (Plugin::ValidatingAdmissionWebhook, "validatingwebhookconfigurations"),
+        ];
+        all.into_iter().filter(|(plugin, _)| self.runs(*plugin)).map(|(_, resource)| resource).collect()
+    }
+
     pub(super) fn runs(&self, plugin: Plugin) -> bool {
         !self.disable_admission_plugins.contains(&plugin)
     }

@@ -9,6 +9,7 @@ mod answer;
 mod client;
 mod connector;
 pub(super) mod metrics;
+pub(super) mod reach;
 
 pub(super) use address::ClientConfig;
 pub(super) use client::{Client, Failure};

@@ -32,6 +32,7 @@ pub(super) use self::{resident::Candidate, watcher::too_old};
 pub(super) use self::{scope::Scope, snapshot::Snapshot};
 use super::{
     change::{Change, FIRST_REVISION, Key},
+    hold::Hold,
     settings::Settings,
 };
 use crate::base::object::Encoded;
@@ -51,6 +52,7 @@ pub(super) struct Cache {
     advanced: Notify,
     /// Counts the times that it has started over.
     history: AtomicU64,
+    pub hold: Arc<Hold>,
 }
 
 struct State {
@@ -122,6 +124,7 @@ impl Cache {
             due: Mutex::default(),
             advanced: Notify::new(),
             history: AtomicU64::new(0),
+            hold: Arc::default(),
         }
     }
 

@@ -6,6 +6,7 @@ use futures::future::BoxFuture;
 
 use super::{conformed::Conformed, failure::Failure, row::Row};
 use crate::storage::change::Key;
+pub(in crate::storage) use crate::storage::{Mark, new_history_after};
 
 /// The format that this release writes.
 pub(in crate::storage) const FORMAT: i64 = 2;
@@ -47,6 +48,10 @@ pub(in crate::storage) trait Database: Send + Sync {
     /// The first of the selected rows, in the order asked for. It fails if revision `needed` is compacted.
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>>;
 
+    /// The head, as [`head`](Self::head) gives it, and the revision from which the counter leapt if it leapt over
+    /// `revision`. It may be awaited on any thread.
+    fn head_and_gap(&self, revision: u64) -> Answer<'_, (Head, Option<u64>)>;
+
     /// Makes a commit durable. `None`, with nothing written, if what it was planned against has changed.
     fn append<'a>(&'a self, commit: &'a Commit) -> Answer<'a, Option<Appended>>;
 
@@ -74,14 +79,6 @@ pub(in crate::storage) trait Database: Send + Sync {
     fn close(&self);
 }
 
-/// A point in one history. A restore gives the same revisions out again, but at other times.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(in crate::storage) struct Mark {
-    pub revision: u64,
-    /// In microseconds since 1970. `None` if no row has this revision.
-    pub written: Option<i64>,
-}
-
 pub(in crate::storage) struct Head {
     pub revision: u64,
     /// The state at this revision, and every change since, can be read.
@@ -106,6 +103,16 @@ impl Head {
         }
     }
 
+    /// Whether `commit`, which this head was asked about, is missing. The caller knows that no leap passed over it.
+    pub(in crate::storage) fn lacks(&self, commit: Mark) -> bool {
+        match (commit.written, self.written) {
+            _ if commit.revision > self.revision => true,
+            (Some(expected), Some(found)) => expected != found,
+            (Some(_), None) => self.compacted < commit.revision,
+            (None, _) => false,
+        }
+    }
+
     /// Whether a read of revision `needed`, made just before this head was read, can be trusted.
     pub(in crate::storage) fn vouch_for(&self, needed: u64) -> Result<(), Failure> {
         if self.is_copy || self.revision < needed {
@@ -116,15 +123,6 @@ impl Head {
         }
         Ok(())
     }
-}
-
-/// Where a new history starts, in a database that is known to have reached `revision`.
-///
-/// How much further the old one went is unknown. It did not outrun a clock in microseconds, unless an import or
-/// an earlier leap put it ahead. The margin for that also grows, so that one backup can be restored twice.
-pub(in crate::storage) fn new_history_after(revision: u64) -> u64 {
-    let now = jiff::Timestamp::now();
-    now.as_microsecond().unsigned_abs().max(revision + now.as_millisecond().unsigned_abs())
 }
 
 /// All that a process has to read as it starts, at one revision.

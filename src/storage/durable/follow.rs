@@ -89,6 +89,8 @@ impl Engine {
             Ok(()) if was_up => {}
             Ok(()) => tracing::info!("the database is back"),
             Err(failure) => {
+                // It may come back from a snapshot, or as another server.
+                self.cache.hold.doubt();
                 DATABASE_ERRORS.add(["follow"]);
                 if was_up {
                     tracing::error!(%failure, "lost the database; requests get 503 until it is back");
@@ -107,6 +109,7 @@ impl Engine {
         };
         if head.has_diverged_from(newest) {
             self.is_up.store(false, SeqCst);
+            self.cache.hold.doubt();
             tracing::warn!("the database was restored or has failed over: starting a new history, so watches expire");
             self.database.leap(new_history_after(newest.revision.max(head.revision))).await?;
             head = self.database.head(newest.revision).await?;
@@ -116,6 +119,7 @@ impl Engine {
         }
         if head.compacted > mark.revision {
             tracing::info!("the database's history does not go on from this process's: emptying the cache");
+            self.cache.hold.doubt();
             return self.start_over(&mut mark).await;
         }
         if !rows.is_empty() {
@@ -139,6 +143,7 @@ impl Engine {
         self.cache.start_on_disk(summary.mark.revision, sizes);
         self.index.store(Arc::new(Index::new(summary.fields_version, summary.fields)));
         *mark = summary.mark;
+        self.cache.hold.note_commit(summary.mark);
         self.served.check_again();
         Ok(())
     }
@@ -160,6 +165,7 @@ impl Engine {
         let reached = Mark { revision: last.revision, written: Some(last.written) };
         self.cache.apply(self.changes_of(rows, after).await?);
         *mark = reached;
+        self.cache.hold.note_commit(reached);
         Ok(())
     }
 }

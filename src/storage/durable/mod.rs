@@ -196,6 +196,10 @@ impl Backend for Arc<Entrance> {
         self.engine.database.is_shared().then(|| Box::pin(self.catch_up()) as _)
     }
 
+    fn is_shared(&self) -> bool {
+        self.engine.database.is_shared()
+    }
+
     fn acknowledged(&self) -> u64 {
         self.engine.acknowledged.lock().revision
     }

@@ -13,7 +13,7 @@ use futures::{
 
 use super::{
     Engine, Entrance,
-    database::{BATCH_BYTES, KeyRange, Scan, Select},
+    database::{BATCH_BYTES, KeyRange, Mark, Scan, Select},
     failure::Failure,
     row::Row,
 };
@@ -75,9 +75,25 @@ impl Disk for Entrance {
             self.engine.trusted(backlog).map_err(Failure::of_read)
         })
     }
+
+    fn last_before_lost(&self, commit: Mark) -> BoxFuture<'_, Result<Option<Mark>>> {
+        Box::pin(async move { self.engine.last_before_lost(commit).await.map_err(Failure::of_read) })
+    }
 }
 
 impl Engine {
+    async fn last_before_lost(&self, commit: Mark) -> Result<Option<Mark>, Failure> {
+        let (head, leapt_from) = self.database.head_and_gap(commit.revision).await?;
+        if head.is_copy {
+            return Err(Failure::Restored);
+        }
+        if leapt_from.is_none() && !head.lacks(commit) {
+            return Ok(None);
+        }
+        let revision = leapt_from.unwrap_or(head.revision.min(commit.revision - 1));
+        Ok(Some(Mark { revision, written: self.database.head_and_gap(revision).await?.0.written }))
+    }
+
     /// While the database is down, it may be in another history than the cache and its clients.
     fn trusted<T>(&self, read: Result<T, Failure>) -> Result<T, Failure> {
         read.and_then(|read| if self.is_up() { Ok(read) } else { Err(Failure::Other("it is not back yet".into())) })

@@ -123,6 +123,7 @@ impl Engine {
         changes.retain(|change| change.revision > mark.revision);
         let Some(last) = changes.last() else { return };
         let reached = Mark { revision: last.revision, written: Some(appended.written) };
+        self.cache.hold.note_commit(reached);
         if mark.revision < appended.after {
             *self.acknowledged.lock() = reached;
             self.left_behind.notify_one();

@@ -71,8 +71,15 @@ pub(super) async fn load_if_format_1(target: &Target, cache: &Cache) -> Result<b
     Ok(true)
 }
 
-pub(super) async fn migrate(target: &Target) -> Result<(), Failure> {
-    let attempt = || async { try_migrate(&Connection::open(target, None).await?).await };
+pub(super) async fn migrate(target: &Target, is_read_only: bool) -> Result<(), Failure> {
+    let attempt = || async {
+        let connection = Connection::open(target, None).await?;
+        try_migrate(&connection).await?;
+        match if is_read_only { Ok(()) } else { writes::create_gaps(&connection).await } {
+            Err(Failure::ReadOnly) => Ok(()),
+            outcome => outcome,
+        }
+    };
     let waiting = |_: &Failure, _| tracing::info!("waiting for another process to let go of the tables");
     attempt.retry(RETRIES).when(|failure| matches!(failure, Failure::Locked)).notify(waiting).await
 }
@@ -106,6 +113,7 @@ async fn format_of(connection: &Connection) -> Result<i64, Failure> {
 
 async fn create(connection: &Connection) -> Result<(), Failure> {
     connection.run(include_str!("schema.sql")).await?;
+    writes::create_gaps(connection).await?;
     let identity = &connection.server.identity;
     timed(connection.client.execute("UPDATE kube_delegate_head SET server = $1", &[identity])).await.map(drop)
 }

@@ -47,7 +47,7 @@ async fn connect(target: Target, cache: Arc<Cache>) -> Result<Opened, Failure> {
     if cache.settings().is_read_only && Box::pin(migration::load_if_format_1(&target, &cache)).await? {
         return Ok(Opened::Loaded);
     }
-    migration::migrate(&target).await?;
+    migration::migrate(&target, cache.settings().is_read_only).await?;
     let pool = Arc::new(Pool::new(target));
     Ok(Opened::Database(Box::new(Postgres { pool, compactor: Compactor::default(), runtime: Handle::current() })))
 }
@@ -130,6 +130,10 @@ impl Database for Postgres {
 
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>> {
         self.read((select, needed), |connection, (select, needed)| Box::pin(reads::rows(connection, select, *needed)))
+    }
+
+    fn head_and_gap(&self, revision: u64) -> Answer<'_, (Head, Option<u64>)> {
+        self.read(revision, |connection, revision| Box::pin(reads::head_and_gap(connection, *revision)))
     }
 
     fn append<'a>(&'a self, commit: &'a Commit) -> Answer<'a, Option<Appended>> {

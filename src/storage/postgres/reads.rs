@@ -89,6 +89,14 @@ pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Fa
     })
 }
 
+pub(super) async fn head_and_gap(connection: &Connection, revision: u64) -> Result<(Head, Option<u64>), Failure> {
+    const GAP: &str = "SELECT min(leapt_from) FROM kube_delegate_gaps WHERE leapt_from < $1 AND leapt_to > $1";
+    // In this order, a leap between the two cannot hide a commit's loss.
+    let head = head(connection, revision).await?;
+    let leapt_from: Option<i64> = connection.query_one(GAP, &[&(revision as i64)]).await?.try_get(0)?;
+    Ok((head, leapt_from.map(|from| from as u64)))
+}
+
 pub(super) async fn summary(connection: &Connection) -> Result<Summary, Failure> {
     let row = connection.query_one(SUMMARY, &[]).await?;
     let texts = |column: usize| row.try_get::<_, Option<Vec<String>>>(column).map(Option::unwrap_or_default);

@@ -8,20 +8,47 @@ use crate::storage::durable::{
 };
 
 /// See `schema.sql`.
-const APPEND: &str = "SELECT old_head, written_at FROM kube_delegate_append(
-    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)";
+macro_rules! call_append {
+    () => {
+        "SELECT old_head, written_at FROM kube_delegate_append(
+            $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)"
+    };
+}
+const APPEND: &str = call_append!();
+const APPEND_AFTER_A_GAP: &str = concat!(
+    "WITH appended AS (",
+    call_append!(),
+    "), gap AS (
+        INSERT INTO kube_delegate_gaps
+        SELECT old_head, ($4::bigint[])[1] FROM appended WHERE ($4::bigint[])[1] > old_head + 1
+    )
+    SELECT * FROM appended"
+);
+
+/// A database in format 2 need not have this table yet, and nor need a dump of one.
+const CREATE_GAPS: &str = "
+    DO $$ BEGIN
+        IF to_regclass('kube_delegate_gaps') IS NULL THEN
+            PERFORM pg_advisory_xact_lock(hashtext('kube_delegate'));
+            CREATE TABLE IF NOT EXISTS kube_delegate_gaps (leapt_from bigint NOT NULL, leapt_to bigint NOT NULL);
+        END IF;
+    END $$";
 
 /// A restore makes each index after it has filled the table, so nothing is served from a part of the data.
+/// A dump that has no gaps leaves those of the history that it replaces, so those are removed.
 const LEAP: &str = "
-    WITH head AS (
-        UPDATE kube_delegate_head
-        SET revision = greatest(revision + 1, $2), server = $3, writer = txid_current() % 4294967296
-        WHERE format = $1 AND (
+    WITH old AS (SELECT revision FROM kube_delegate_head FOR UPDATE),
+    head AS (
+        UPDATE kube_delegate_head AS head
+        SET revision = greatest(old.revision + 1, $2), server = $3, writer = txid_current() % 4294967296
+        FROM old WHERE format = $1 AND (
             SELECT every(to_regclass('kube_delegate_' || name) IS NOT NULL)
             FROM unnest('{changes_pkey, changes_by_key, conformed_pkey, counts_pkey, entries_pkey, fields_pkey}'::text[]) AS name
         )
-        RETURNING revision
-    )
+        RETURNING old.revision AS leapt_from, head.revision
+    ),
+    outdated AS (DELETE FROM kube_delegate_gaps USING head WHERE leapt_to > head.leapt_from),
+    gap AS (INSERT INTO kube_delegate_gaps SELECT leapt_from, revision FROM head)
     UPDATE kube_delegate_compaction SET compacted = head.revision FROM head RETURNING compacted";
 
 /// It must not vouch for a head that was restored.
@@ -75,12 +102,18 @@ pub(super) async fn append(
         &column(counts, |count| count.objects),
         &column(counts, |count| count.bytes),
     ];
-    let row = in_turn(connection, APPEND, given).await?;
+    let leaps = rows.first().is_some_and(|first| first.revision > commit.known + 1);
+    let row = in_turn(connection, if leaps { APPEND_AFTER_A_GAP } else { APPEND }, given).await?;
     let Some(after) = row.try_get::<_, Option<i64>>(0)? else { return Ok(None) };
     Ok(Some(Appended { after: after as u64, written: row.try_get(1)? }))
 }
 
+pub(super) async fn create_gaps(connection: &Connection) -> Result<(), Failure> {
+    connection.run(CREATE_GAPS).await
+}
+
 pub(super) async fn leap(connection: &Connection, to: u64) -> Result<(), Failure> {
+    create_gaps(connection).await?;
     in_turn(connection, LEAP, &[&FORMAT, &(to as i64), &connection.server.identity]).await.map(drop)
 }
 

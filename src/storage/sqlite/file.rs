@@ -36,6 +36,9 @@ const WRITER_SETTINGS: &str = "
 ";
 const READER_SETTINGS: &str = "PRAGMA query_only = ON; PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY";
 
+/// A file in format 2 need not have this table yet.
+const GAPS: &str = "CREATE TABLE IF NOT EXISTS gaps (leapt_from INTEGER NOT NULL, leapt_to INTEGER NOT NULL) STRICT";
+
 pub(super) const LOCK_WAIT: Duration = Duration::from_secs(1);
 /// A larger file would make every start slow, so its pages and rows are checked as they are read.
 const MAX_CHECKED_BYTES: u64 = 64 << 20;
@@ -99,6 +102,7 @@ fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
     // One transaction, so that a file is migrated whole or not at all.
     writes::transact(&connection, || {
         let format = format_of(&connection)?;
+        connection.execute_batch(GAPS)?;
         if format < FORMAT {
             migrate(&connection, format)?;
         }

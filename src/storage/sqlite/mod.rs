@@ -146,6 +146,10 @@ impl Database for Sqlite {
         })
     }
 
+    fn head_and_gap(&self, revision: u64) -> Answer<'_, (Head, Option<u64>)> {
+        self.readers.read(move |connection| Ok((reads::head(connection, revision)?, reads::gap(connection, revision)?)))
+    }
+
     fn append<'a>(&'a self, commit: &'a Commit) -> Answer<'a, Option<Appended>> {
         Box::pin(async move {
             let appended = self.write(|connection| writes::append(connection, commit)).await?;

@@ -52,6 +52,13 @@ pub(super) fn head(connection: &Connection, known: u64) -> Result<Head> {
     })
 }
 
+/// Where the counter leapt from, if it leapt over `revision`.
+pub(super) fn gap(connection: &Connection, revision: u64) -> Result<Option<u64>> {
+    const GAP: &str = "SELECT min(leapt_from) FROM gaps WHERE leapt_from < ?1 AND leapt_to > ?1";
+    let found: Option<i64> = connection.prepare_cached(GAP)?.query_row([revision as i64], |row| row.get(0))?;
+    Ok(found.map(|from| from as u64))
+}
+
 pub(super) fn summary(connection: &Connection) -> Result<Summary> {
     let Head { revision, fields_version, .. } = head(connection, 0)?;
     let mark = Mark { revision, written: head(connection, revision)?.written };

@@ -41,6 +41,7 @@ pub(super) fn append(connection: &Connection, commit: &Commit) -> Result<Option<
     }
     if first.revision > commit.known + 1 {
         run(connection, "UPDATE head SET compacted = ?", [first.revision as i64 - 1])?;
+        run(connection, "INSERT INTO gaps VALUES (?, ?)", [commit.known as i64, first.revision as i64])?;
     }
     let written = now();
     let mut insert = connection.prepare_cached("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
@@ -71,6 +72,7 @@ pub(super) fn append(connection: &Connection, commit: &Commit) -> Result<Option<
 
 pub(super) fn leap(connection: &Connection, to: u64) -> Result<()> {
     const LEAP: &str = "UPDATE head SET revision = max(revision + 1, ?1), compacted = max(revision + 1, ?1)";
+    run(connection, "INSERT INTO gaps SELECT revision, max(revision + 1, ?) FROM head", [to as i64])?;
     run(connection, LEAP, [to as i64]).map(drop)
 }
 

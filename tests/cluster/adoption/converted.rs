@@ -6,12 +6,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::version::TLS13;
 use serde_json::{Value, json};
 
-use super::{
-    mistakes::serve,
-    shop::{self, CRD, GROUP, NOTES},
-};
+use super::mistakes::serve;
 use crate::{
     admission::raw_webhook::{listen, response},
+    shop::{self, CRD, GROUP, NOTES},
     support::{ControlPlane, Output, Process, binary, eventually, free_port, scratch},
 };
 
@@ -84,7 +82,12 @@ fn every_object_reads_the_same_in_every_version_after_each_move() {
     crd["spec"]["conversion"]["webhook"]["conversionReviewVersions"] = json!(["v1", "v1beta1"]);
     admin.apply(&format!("{CRD}?fieldManager=helm&dryRun=All"), &crd).ok();
 
-    Output::of(Command::new(binary()).args(["release", GROUP, "--kubeconfig"]).arg(plane.kubeconfig("admin"))).ok();
+    Output::of(
+        Command::new(binary())
+            .args(["release", GROUP, "--accept-new-uids", "--kubeconfig"])
+            .arg(plane.kubeconfig("admin")),
+    )
+    .ok();
     assert_eq!(plane.objects_in_etcd(GROUP), 2);
     check();
 }

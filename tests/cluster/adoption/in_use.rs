@@ -6,13 +6,11 @@ use std::{process::Command, thread, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{
-    shop::{self, CRD, CRDS, GROUP, HOLD, MAPS, NOTES, OWNERS, api_service, note},
-    writers::while_writing,
-};
+use super::writers::while_writing;
 use crate::{
     admission::webhook_server::WebhookServer,
     installed::Installed,
+    shop::{self, CRD, CRDS, GROUP, HOLD, MAPS, NOTES, OWNERS, api_service, note},
     support::{Client, ControlPlane, Postgres, Process, SERVER_USER, binary, eventually, free_port, scratch},
 };
 
@@ -99,8 +97,7 @@ fn a_new_version_and_schema_apply(plane: &ControlPlane) {
 
     let path = format!("{NOTES}/old-0-0").replace("/v1/", "/v1beta1/");
     eventually("the new version has the new default", || plane.admin.get(&path).text().contains(r#""color":"red""#));
-    eventually("the new version is adopted", || plane.admin.get(CRD).ok()["metadata"]["annotations"].is_object());
-    shop::wait_until_adopted(plane);
+    assert!(plane.admin.get(&api_service("v1beta1")).ok()["spec"]["service"].is_object());
 }
 
 fn a_crd_comes_and_takes_its_objects_with_it(plane: &ControlPlane) {
@@ -126,14 +123,17 @@ fn a_crd_comes_and_takes_its_objects_with_it(plane: &ControlPlane) {
 }
 
 fn a_release_that_etcd_refuses_is_undone(plane: &ControlPlane) {
-    // With no namespace controller, it stays Terminating.
     let namespace = plane.namespace();
     let notes = NOTES.replace("default", &namespace);
     plane.admin.post(&notes, &note(json!({"name": "stranded"}))).ok();
-    plane.admin.delete(&format!("/api/v1/namespaces/{namespace}")).ok();
+    // The quota has no room for a second copy.
+    let full = json!({format!("count/notes.{GROUP}"): "1"});
+    let quotas = format!("/api/v1/namespaces/{namespace}/resourcequotas");
+    plane.admin.post(&quotas, &json!({"metadata": {"name": "full"}, "spec": {"hard": full}})).ok();
+    plane.admin.patch(&format!("{quotas}/full/status"), &json!({"status": {"hard": full, "used": full}})).ok();
 
     let refusal = shop::follow_guide(plane, scratch().path(), "Release").err();
-    assert!(refusal.contains("being terminated") && refusal.contains("stays adopted"), "{refusal}");
+    assert!(refusal.contains("exceeded quota") && refusal.contains("stays adopted"), "{refusal}");
     shop::wait_until_adopted(plane);
     eventually("it is served again", || plane.admin.delete(&format!("{notes}/stranded")).code == 200);
 }
@@ -143,6 +143,7 @@ fn release(plane: &ControlPlane, second: &Client, operator: &WebhookServer) {
     let renewed = ["uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", "generation"];
     let without_uids = || {
         let mut notes = shop::notes(plane, &renewed);
+        notes.values_mut().for_each(|note| drop(note["metadata"].as_object_mut().unwrap().remove("annotations")));
         for (_, note) in notes.iter_mut().filter(|(name, _)| name.starts_with("child-")) {
             note["metadata"]["ownerReferences"][0]["uid"].take();
             note["metadata"]["managedFields"].take();
@@ -158,9 +159,11 @@ fn release(plane: &ControlPlane, second: &Client, operator: &WebhookServer) {
 
     while_writing(&[admin, second], false, || {
         let mut command = Command::new(binary());
-        let mut first = Process::spawn(command.args(["release", GROUP, "--kubeconfig"]).arg(plane.kubeconfig("admin")));
+        let mut first = Process::spawn(
+            command.args(["release", GROUP, "--accept-new-uids", "--kubeconfig"]).arg(plane.kubeconfig("admin")),
+        );
         let references = || admin.get(&dependent).ok()["metadata"]["ownerReferences"].take();
-        first.wait_until(|| references()[1]["kind"] == "ClusterRole");
+        first.wait_until(|| references()[2]["kind"] == "ClusterRole");
         first.kill();
         assert_eq!(admin.code(&format!("{NOTES}/{}", OWNERS[3])), 503);
         assert_eq!(admin.watch(&watch).event()["object"]["code"], 410);
@@ -168,7 +171,8 @@ fn release(plane: &ControlPlane, second: &Client, operator: &WebhookServer) {
         let mut again = Process::spawn(&mut command);
         again.wait_until(|| admin.get(&api_service("v1")).json()["spec"]["service"].is_null());
         // An operator whose cache is from before.
-        let reverted = json!([stale["metadata"]["ownerReferences"][0], references()[1]]);
+        let anchor = references().as_array().unwrap().iter().find(|owner| owner["kind"] == "ClusterRole").cloned();
+        let reverted = json!([stale["metadata"]["ownerReferences"][0], anchor.unwrap()]);
         admin.patch(&dependent, &json!({"metadata": {"ownerReferences": reverted}})).ok();
         assert!(again.wait().success(), "{}", again.log());
     });

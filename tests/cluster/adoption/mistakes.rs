@@ -4,11 +4,11 @@ use std::{path::Path, process::Command};
 
 use serde_json::json;
 
-use super::{
+use super::writers::while_writing;
+use crate::{
     shop::{self, CRD, GROUP, MAPS, NOTES, OWNERS, api_service},
-    writers::while_writing,
+    support::{ControlPlane, Output, Process, SERVER_USER, binary, eventually, free_port, scratch},
 };
-use crate::support::{ControlPlane, Output, Process, SERVER_USER, binary, eventually, free_port, scratch};
 
 /// The Service leads to `port`, whatever the server listens on.
 pub(super) fn serve(plane: &ControlPlane, group: &str, store: &Path, port: u16, listening: u16) -> Command {
@@ -49,7 +49,7 @@ fn no_crash_or_mistake_shows_the_cluster_an_empty_collection() {
     while_writing(&[admin], true, || {
         let has_door = || admin.get(CRD).ok()["spec"]["versions"][1].is_object();
         let is_cleaning = || plane.objects_in_etcd(GROUP) < before.len() as u64;
-        let moments: [&dyn Fn() -> bool; 4] = [&is_routed, &has_door, &is_served, &is_cleaning];
+        let moments: [&dyn Fn() -> bool; 4] = [&is_routed, &is_served, &has_door, &is_cleaning];
         for has_come in moments {
             Process::spawn(&mut command).wait_until(has_come);
         }
@@ -72,31 +72,21 @@ fn no_crash_or_mistake_shows_the_cluster_an_empty_collection() {
     eventually("the APIService is marked for deletion", || admin.delete(&api_service("v1")).code < 300);
     assert_eq!(admin.code(NOTES), 503);
 
-    let mut on_an_empty_database = serve(&plane, GROUP, &folder.join("empty.db"), port, port);
-    assert!(Output::of(&mut on_an_empty_database).err().contains("adopted into another database"));
-    assert_eq!(admin.code(NOTES), 503);
-
     let server = Process::spawn(&mut command);
     eventually("it is served again", is_served);
     shop::collects(&plane, OWNERS[1]);
     drop(server);
 
-    // With the finalizer forced off, etcd takes a write. The CRD still tells that the objects are elsewhere.
+    // With the finalizer and the seal forced off, etcd takes a write.
     drop(collector);
     admin.patch(&api_service("v1"), &json!({"metadata": {"finalizers": null}})).ok();
+    admin.patch(&format!("{CRD}/status"), &json!({"status": {"acceptedNames": {"listKind": "NoteList"}}})).ok();
     eventually("etcd takes a Note", || admin.post(NOTES, &shop::note(json!({"name": "stray"}))).code == 201);
-    assert!(Output::of(&mut on_an_empty_database).err().contains("adopted into another database"));
-    let server = Process::spawn(&mut command);
+    let _server = Process::spawn(&mut command);
     eventually("the APIService is taken back", is_served);
     shop::wait_until_adopted(&plane);
     assert_eq!(admin.code(&format!("{NOTES}/stray")), 200);
     assert_eq!(admin.code(&format!("{MAPS}/{}", OWNERS[2])), 200);
-
-    drop(server);
-    shop::follow_guide(&plane, folder.path(), "A lost database").ok();
-    eventually("etcd serves the group", || admin.code(NOTES) == 200);
-    let _server = Process::spawn(&mut on_an_empty_database);
-    eventually("it can be adopted afresh", || is_routed() && admin.code(NOTES) == 200);
 }
 
 #[test]

@@ -2,8 +2,12 @@
 
 mod beside_a_crd;
 mod converted;
+mod during_the_move;
 mod in_use;
 mod mistakes;
+mod preflight;
+mod releasing;
+mod sealing;
 mod second_thoughts;
-mod shop;
+mod upgrade;
 mod writers;

@@ -4,11 +4,11 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{
-    mistakes::serve,
+use super::mistakes::serve;
+use crate::{
     shop::{self, CRD, CRDS, GROUP, HOLD, MAPS, NOTES, OWNERS, api_service, note},
+    support::{ControlPlane, Output, Process, SERVER_USER, binary, eventually, example, free_port, scratch},
 };
-use crate::support::{ControlPlane, Output, Process, SERVER_USER, binary, eventually, example, free_port, scratch};
 
 const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
 const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
@@ -22,7 +22,7 @@ fn spoil(crd: &mut Value) {
 
 fn release(plane: &ControlPlane) -> Command {
     let mut command = Command::new(binary());
-    command.args(["release", GROUP, "--kubeconfig"]).arg(plane.kubeconfig("admin"));
+    command.args(["release", GROUP, "--accept-new-uids", "--kubeconfig"]).arg(plane.kubeconfig("admin"));
     command
 }
 

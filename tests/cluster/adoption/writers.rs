@@ -9,8 +9,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::shop::{NOTES, note};
-use crate::support::{Client, Reply};
+use crate::{
+    shop::{NOTES, note},
+    support::{Client, Reply},
+};
 
 /// What one writer was told.
 #[derive(Default)]

@@ -82,7 +82,9 @@ fn two_replicas_register_at_once_and_replace_their_ca_with_no_failed_request() {
         },
     );
 
-    plane.admin.delete(&format!("{API_SERVICES}/{api_service}")).ok();
+    let route = format!("{API_SERVICES}/{api_service}");
+    plane.admin.patch(&route, &json!({"metadata": {"finalizers": null}})).ok();
+    plane.admin.delete(&route).ok();
     plane.admin.patch(&format!("{secrets}/{tls}"), &json!({"metadata": {"labels": {"wake": "up"}}})).ok();
     eventually("the APIService is back", || plane.admin.code(&format!("{API_SERVICES}/{api_service}")) == 200);
 

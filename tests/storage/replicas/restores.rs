@@ -137,3 +137,23 @@ fn a_failover_or_a_snapshot_starts_a_new_history() {
         assert_new_history(&other, &remembered);
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn a_replica_does_not_sign_tokens_with_a_key_that_a_restore_has_removed() {
+    let postgres = Postgres::shared();
+    let url = postgres.new_database();
+    let replicas = [serve(&url), serve(&url)];
+    let dump = Output::of(postgres.command("pg_dump").args(["--clean", &url])).ok();
+    let token = json!({"apiVersion": "delegate.example.com/v1", "kind": "Token", "metadata": {"generateName": "t-"}, "spec": {}});
+    let issue = || replicas[0].admin.post("/apis/delegate.example.com/v1/tokens", &token);
+    issue().ok();
+
+    let file = postgres.write(&support::unique("dump"), &dump);
+    Output::of(postgres.command("psql").args(["-Xq1", "-vON_ERROR_STOP=1", &url, "-f"]).arg(file)).ok();
+    let issued = support::eventually_some("a Token", || Some(issue()).filter(|reply| reply.code == 201)).json();
+    for replica in &replicas {
+        let bearer = replica.anonymous.with_token(issued["status"]["value"].as_str().unwrap());
+        eventually("the Token is accepted", || bearer.code(NOTES) == 200);
+    }
+}

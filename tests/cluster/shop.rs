@@ -6,18 +6,18 @@ use serde_json::{Value, json};
 
 use crate::support::{API_SERVICES, ControlPlane, Output, binary, eventually, note_crd, tool};
 
-pub(super) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-pub(super) const MAPS: &str = "/api/v1/namespaces/default/configmaps";
-pub(super) const GROUP: &str = "shop.example.com";
-pub(super) const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/notes.shop.example.com";
-pub(super) const NOTES: &str = "/apis/shop.example.com/v1/namespaces/default/notes";
-pub(super) const HOLD: &str = "example.com/hold";
+pub(crate) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub(crate) const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+pub(crate) const GROUP: &str = "shop.example.com";
+pub(crate) const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/notes.shop.example.com";
+pub(crate) const NOTES: &str = "/apis/shop.example.com/v1/namespaces/default/notes";
+pub(crate) const HOLD: &str = "example.com/hold";
 /// Each of these Notes owns the ConfigMap of its name.
-pub(super) const OWNERS: [&str; 4] = ["owner-a", "owner-b", "owner-c", "owner-d"];
+pub(crate) const OWNERS: [&str; 4] = ["owner-a", "owner-b", "owner-c", "owner-d"];
 
-const GUIDE: &str = include_str!("../../../docs/moving-a-crd.md");
+const GUIDE: &str = include_str!("../../docs/moving-a-crd.md");
 
-pub(super) fn crd() -> Value {
+pub(crate) fn crd() -> Value {
     let mut crd = note_crd(GROUP);
     let version = &mut crd["spec"]["versions"][0];
     version["subresources"] = json!({"status": {}});
@@ -28,19 +28,19 @@ pub(super) fn crd() -> Value {
 
 /// As Helm does: by server-side apply, which fails if another manager owns a field that it changes.
 #[track_caller]
-pub(super) fn apply_crd(plane: &ControlPlane, crd: &Value) {
+pub(crate) fn apply_crd(plane: &ControlPlane, crd: &Value) {
     plane.admin.apply(&format!("{CRDS}/{}?fieldManager=helm", crd["metadata"]["name"].as_str().unwrap()), crd).ok();
 }
 
-pub(super) fn api_service(version: &str) -> String {
+pub(crate) fn api_service(version: &str) -> String {
     format!("{API_SERVICES}/{version}.{GROUP}")
 }
 
-pub(super) fn note(metadata: Value) -> Value {
+pub(crate) fn note(metadata: Value) -> Value {
     json!({"apiVersion": format!("{GROUP}/v1"), "kind": "Note", "metadata": metadata, "spec": {"count": 0}})
 }
 
-pub(super) fn owned_by(name: &str, owner: &Value) -> Value {
+pub(crate) fn owned_by(name: &str, owner: &Value) -> Value {
     let reference = json!({
         "apiVersion": owner["apiVersion"],
         "kind": owner["kind"],
@@ -51,7 +51,7 @@ pub(super) fn owned_by(name: &str, owner: &Value) -> Value {
 }
 
 /// Installs the CRD, and makes several pages of Notes.
-pub(super) fn open(plane: &ControlPlane) {
+pub(crate) fn open(plane: &ControlPlane) {
     let admin = &plane.admin;
     apply_crd(plane, &crd());
     eventually("the CRD is served", || admin.code(NOTES) == 200);
@@ -71,7 +71,7 @@ pub(super) fn open(plane: &ControlPlane) {
 }
 
 /// The Notes that `open` made, by name, without these fields of their metadata.
-pub(super) fn notes(plane: &ControlPlane, without: &[&str]) -> BTreeMap<String, Value> {
+pub(crate) fn notes(plane: &ControlPlane, without: &[&str]) -> BTreeMap<String, Value> {
     let mut notes = BTreeMap::new();
     for mut note in plane.admin.get(NOTES).ok()["items"].as_array().unwrap().clone() {
         let name = note["metadata"]["name"].as_str().unwrap().to_owned();
@@ -85,26 +85,31 @@ pub(super) fn notes(plane: &ControlPlane, without: &[&str]) -> BTreeMap<String, 
 
 /// Deletes one of the [`OWNERS`], and waits for the garbage collector to delete what it owned until then.
 #[track_caller]
-pub(super) fn collects(plane: &ControlPlane, owner: &str) {
+pub(crate) fn collects(plane: &ControlPlane, owner: &str) {
     let dependents = [format!("{MAPS}/{owner}"), format!("{NOTES}/child-of-{owner}")];
     assert_eq!(dependents.each_ref().map(|path| plane.admin.code(path)), [200, 200], "they went too soon");
     plane.admin.delete(&format!("{NOTES}/{owner}")).ok();
     eventually("the dependents are collected", || dependents.iter().all(|path| plane.admin.code(path) == 404));
 }
 
-/// Waits until etcd has no objects, and the CRD has only its own versions.
+/// Waits until etcd has no objects, and the CRD is sealed and has only its own versions.
 #[track_caller]
-pub(super) fn wait_until_adopted(plane: &ControlPlane) {
+pub(crate) fn wait_until_adopted(plane: &ControlPlane) {
     eventually("the group is adopted", || {
         let crd = plane.admin.get(CRD).ok();
         let is_marked = crd["metadata"]["finalizers"] == json!(["delegate.example.com/adopted"]);
-        is_marked && plane.objects_in_etcd(GROUP) == 0 && crd["metadata"]["annotations"].is_null()
+        let is_sealed = crd["status"]["acceptedNames"]["listKind"].is_null();
+        is_marked && is_sealed && plane.objects_in_etcd(GROUP) == 0 && crd["metadata"]["annotations"].is_null()
     });
 }
 
-/// Runs the last commands under a heading of the guide, as they are written.
-pub(super) fn follow_guide(plane: &ControlPlane, folder: &Path, heading: &str) -> Output {
-    let section = GUIDE.split_once(&format!("# {heading}\n")).expect(heading).1.split("\n#").next().unwrap();
+pub(crate) fn follow_guide(plane: &ControlPlane, folder: &Path, heading: &str) -> Output {
+    follow(plane, folder, GUIDE, heading)
+}
+
+/// Runs the last commands under a heading of a page of the manual, as they are written.
+pub(crate) fn follow(plane: &ControlPlane, folder: &Path, page: &str, heading: &str) -> Output {
+    let section = page.split_once(&format!("# {heading}\n")).expect(heading).1.split("\n#").next().unwrap();
     let script = section.rsplit_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
     let programs = [binary(), tool("kubectl")].map(|path| path.parent().unwrap().display().to_string());
     let mut command = Command::new("bash");

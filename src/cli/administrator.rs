@@ -1,17 +1,42 @@
+//! The commands that act on a cluster with the user's own rights: `release` and `resume`.
+
 use std::path::PathBuf;
 
 use kube::config::Kubeconfig;
 
 use super::logging::LoggingOptions;
-use crate::{ServerError, adopt, cluster, install::parse_group};
+use crate::{
+    ServerError,
+    adopt::{self, ReleaseOptions},
+    cluster,
+    protect::{self, ResumeOptions},
+};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Release")]
 pub(super) struct ReleaseCommand {
-    /// The API group that was given to --adopt
-    #[arg(id = "release-group", value_name = "GROUP", value_parser = parse_group)]
-    group: String,
+    #[command(flatten)]
+    options: ReleaseOptions,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+    #[command(flatten)]
+    logging: LoggingOptions,
+}
 
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Resume")]
+pub(super) struct ResumeCommand {
+    #[command(flatten)]
+    options: ResumeOptions,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+    #[command(flatten)]
+    logging: LoggingOptions,
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "The cluster")]
+struct ClusterOptions {
     /// The cluster, with an administrator's rights [default: the one that kubectl would use]
     #[arg(id = "release-kubeconfig", long = "kubeconfig", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -19,17 +44,28 @@ pub(super) struct ReleaseCommand {
     /// The kubeconfig's context [default: its current one]
     #[arg(id = "release-context", long = "context", value_name = "NAME")]
     context: Option<String>,
-
-    #[command(flatten)]
-    logging: LoggingOptions,
 }
 
 impl ReleaseCommand {
     pub(super) async fn run(self) -> Result<(), ServerError> {
+        self.options.check()?;
         self.logging.install()?;
+        adopt::release(self.cluster.connect().await?, &self.options).await
+    }
+}
+
+impl ResumeCommand {
+    pub(super) async fn run(self) -> Result<(), ServerError> {
+        self.logging.install()?;
+        protect::resume(self.cluster.connect().await?, &self.options).await
+    }
+}
+
+impl ClusterOptions {
+    async fn connect(&self) -> Result<kube::Client, ServerError> {
         let config = self.config().await?;
-        tracing::info!("releasing {} in {}", self.group, config.cluster_url);
-        adopt::release(cluster::client(config)?, &self.group).await
+        tracing::info!("using the cluster at {}", config.cluster_url);
+        cluster::client(config)
     }
 
     async fn config(&self) -> Result<kube::Config, ServerError> {

@@ -1,13 +1,13 @@
-//! Why a step of a move did not succeed.
+//! Why a step of the work in a cluster did not succeed.
 
 use std::fmt;
 
 use crate::base::error::{Error, ServerError, chain};
 
-pub(super) type Result<T, E = Failure> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug)]
-pub(super) struct Failure {
+pub(crate) struct Failure {
     message: String,
     /// What the cluster answered, if it did.
     pub status: Option<Box<kube::core::Status>>,
@@ -16,15 +16,15 @@ pub(super) struct Failure {
 }
 
 impl Failure {
-    pub(super) fn new(message: impl Into<String>) -> Self {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), status: None, is_fatal: false }
     }
 
-    pub(super) fn fatal(message: impl Into<String>) -> Self {
+    pub(crate) fn fatal(message: impl Into<String>) -> Self {
         Self { is_fatal: true, ..Self::new(message) }
     }
 
-    pub(super) fn of_request(request: &str, error: kube::Error) -> Self {
+    pub(crate) fn of_request(request: &str, error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => {
                 let message = format!("{request}: {}", status.message);
@@ -35,13 +35,20 @@ impl Failure {
     }
 
     /// The HTTP status code of the cluster's answer.
-    pub(super) fn code(&self) -> Option<u16> {
+    pub(crate) fn code(&self) -> Option<u16> {
         self.status.as_ref().map(|status| status.code)
+    }
+
+    /// Whether a write got 404 because its namespace is gone, although its object may be there.
+    pub(crate) fn is_for_missing_namespace(&self) -> bool {
+        let details = self.status.as_ref().and_then(|status| status.details.as_ref());
+        self.code() == Some(404)
+            && details.is_some_and(|details| details.kind == "namespaces" && details.group.is_empty())
     }
 }
 
 /// `None` if the cluster answered with `code`.
-pub(super) fn unless<T>(code: u16, outcome: Result<T>) -> Result<Option<T>> {
+pub(crate) fn unless<T>(code: u16, outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(failure) if failure.code() == Some(code) => Ok(None),
         other => other.map(Some),

@@ -1,4 +1,8 @@
-//! Requests to kube-apiserver, by URL path.
+//! Requests to kube-apiserver by URL path, for objects of any kind.
+
+mod failure;
+pub(crate) mod json;
+pub(crate) mod policy;
 
 use std::{future::ready, time::Duration};
 
@@ -9,10 +13,7 @@ use kube::core::WatchEvent;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::{
-    failure::{Failure, Result, unless},
-    json,
-};
+pub(crate) use self::failure::{Failure, Result, unless};
 
 /// Longer than kube-apiserver gives a request.
 const TIMEOUT: Duration = Duration::from_secs(70);
@@ -28,15 +29,17 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=met
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 #[derive(Clone)]
-pub(super) struct Cluster {
+pub(crate) struct Cluster {
     pub client: kube::Client,
     /// The name under which writes appear in managedFields.
     manager: &'static str,
+    /// Whether a server of ours that is held is asked to answer all the same. Any other server ignores that.
+    ignores_holds: bool,
 }
 
 /// A resource in one version.
 #[derive(Clone, Debug)]
-pub(super) struct ResourcePath {
+pub(crate) struct ResourcePath {
     /// `/apis/GROUP/VERSION`, or `/api/v1`.
     pub prefix: String,
     pub plural: String,
@@ -44,64 +47,75 @@ pub(super) struct ResourcePath {
 
 impl ResourcePath {
     /// The path of its objects in all namespaces.
-    pub(super) fn all(&self) -> String {
+    pub(crate) fn all(&self) -> String {
         format!("{}/{}", self.prefix, self.plural)
     }
 
     /// The path at which `object` is created.
-    pub(super) fn collection_of(&self, object: &Value) -> String {
+    pub(crate) fn collection_of(&self, object: &Value) -> String {
         match json::namespace(object) {
             Some(namespace) => format!("{}/namespaces/{}/{}", self.prefix, escape(namespace), self.plural),
             None => self.all(),
         }
     }
 
-    pub(super) fn path_of(&self, object: &Value) -> String {
+    pub(crate) fn path_of(&self, object: &Value) -> String {
         format!("{}/{}", self.collection_of(object), escape(json::name(object)))
     }
 }
 
 impl Cluster {
-    pub(super) fn new(client: kube::Client) -> Self {
-        Self { client, manager: "kube-delegate" }
+    pub(crate) fn new(client: kube::Client) -> Self {
+        Self { client, manager: "kube-delegate", ignores_holds: false }
     }
 
-    pub(super) fn with_manager(&self, manager: &'static str) -> Self {
-        Self { client: self.client.clone(), manager }
+    pub(crate) fn with_manager(&self, manager: &'static str) -> Self {
+        Self { manager, ..self.clone() }
     }
 
-    pub(super) async fn get(&self, path: &str) -> Result<Value> {
+    pub(crate) fn ignoring_holds(self) -> Self {
+        Self { ignores_holds: true, ..self }
+    }
+
+    /// The name by which the cluster knows the caller.
+    pub(crate) async fn username(&self) -> Result<String> {
+        let question = serde_json::json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let answer = self.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &question).await?;
+        Ok(json::text(&answer["status"]["userInfo"]["username"]).into())
+    }
+
+    pub(crate) async fn get(&self, path: &str) -> Result<Value> {
         self.call(Method::GET, path, JSON, None).await
     }
 
-    pub(super) async fn find(&self, path: &str) -> Result<Option<Value>> {
+    pub(crate) async fn find(&self, path: &str) -> Result<Option<Value>> {
         unless(404, self.get(path).await)
     }
 
-    pub(super) async fn create(&self, collection: &str, object: &Value) -> Result<Value> {
+    pub(crate) async fn create(&self, collection: &str, object: &Value) -> Result<Value> {
         self.call(Method::POST, &self.managed(collection), JSON, Some(object)).await
     }
 
-    pub(super) async fn replace(&self, path: &str, object: &Value) -> Result<Value> {
+    pub(crate) async fn replace(&self, path: &str, object: &Value) -> Result<Value> {
         self.call(Method::PUT, &self.managed(path), JSON, Some(object)).await
     }
 
-    pub(super) async fn merge(&self, path: &str, patch: &Value) -> Result<Value> {
+    pub(crate) async fn merge(&self, path: &str, patch: &Value) -> Result<Value> {
         self.call(Method::PATCH, &self.managed(path), "application/merge-patch+json", Some(patch)).await
     }
 
-    pub(super) async fn apply(&self, path: &str, object: &Value) -> Result<Value> {
+    pub(crate) async fn apply(&self, path: &str, object: &Value) -> Result<Value> {
         let path = format!("{}&force=true", self.managed(path));
         self.call(Method::PATCH, &path, "application/apply-patch+yaml", Some(object)).await
     }
 
     /// An object that is gone already is no failure.
-    pub(super) async fn delete(&self, path: &str, options: Option<&Value>) -> Result<()> {
+    pub(crate) async fn delete(&self, path: &str, options: Option<&Value>) -> Result<()> {
         unless(404, self.call(Method::DELETE, path, JSON, options).await).map(drop)
     }
 
     /// Reads, changes and writes an object, and starts again if someone else wrote in between. Whether it changed.
-    pub(super) async fn edit(&self, path: &str, change: impl Fn(&mut Value) -> Result<()> + Send) -> Result<bool> {
+    pub(crate) async fn edit(&self, path: &str, change: impl Fn(&mut Value) -> Result<()> + Send) -> Result<bool> {
         let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(10)).with_jitter();
         for pause in pauses.with_max_times(9).build() {
             let before = self.get(path).await?;
@@ -118,18 +132,23 @@ impl Cluster {
         Err(Failure::new(format!("something else keeps changing {path}")))
     }
 
+    /// Lists a collection that is small enough to hold. One that the cluster does not serve is empty.
+    pub(crate) async fn list(&self, collection: &str) -> Result<Vec<Value>> {
+        Ok(self.find(collection).await?.map(|list| json::items(&list["items"]).to_vec()).unwrap_or_default())
+    }
+
     /// Lists whole objects.
-    pub(super) fn pages(&self, collection: String) -> Pages {
+    pub(crate) fn pages(&self, collection: String) -> Pages {
         Pages { cluster: self.clone(), collection, accept: JSON, limit: SMALLEST_PAGE, token: Some(String::new()) }
     }
 
     /// Lists objects that have only their metadata.
-    pub(super) fn metadata_pages(&self, collection: String) -> Pages {
+    pub(crate) fn metadata_pages(&self, collection: String) -> Pages {
         Pages { accept: METADATA_ONLY, limit: LARGEST_PAGE, ..self.pages(collection) }
     }
 
     /// The changes after `revision`. The stream ends with the watch, however that ends.
-    pub(super) async fn watch(&self, collection: &str, revision: u64) -> Result<BoxStream<'static, WatchEvent<Value>>> {
+    pub(crate) async fn watch(&self, collection: &str, revision: u64) -> Result<BoxStream<'static, WatchEvent<Value>>> {
         let path = format!("{collection}?watch=true&timeoutSeconds=600&resourceVersion={revision}");
         let request = Request::get(path).body(Vec::new()).map_err(|error| Failure::new(error.to_string()))?;
         let events = answer(&format!("watching {collection}"), self.client.request_events::<Value>(request)).await?;
@@ -138,12 +157,16 @@ impl Cluster {
         Ok(until_failure.filter_map(|event| ready(event.ok())).boxed())
     }
 
+    fn uri(&self, path: &str) -> String {
+        if self.ignores_holds { with_query(path, "ignoreHold=true") } else { path.into() }
+    }
+
     fn managed(&self, path: &str) -> String {
         with_query(path, &format!("fieldManager={}", self.manager))
     }
 
     async fn call(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value> {
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        let request = Request::builder().method(method).uri(self.uri(path)).header(header::CONTENT_TYPE, content_type);
         Ok(self.send(request.header(header::ACCEPT, JSON), body).await?.0)
     }
 
@@ -159,7 +182,7 @@ impl Cluster {
 }
 
 /// A list that is read a page at a time.
-pub(super) struct Pages {
+pub(crate) struct Pages {
     cluster: Cluster,
     collection: String,
     accept: &'static str,
@@ -168,7 +191,7 @@ pub(super) struct Pages {
     token: Option<String>,
 }
 
-pub(super) struct Page {
+pub(crate) struct Page {
     pub objects: Vec<Value>,
     pub revision: u64,
 }
@@ -177,10 +200,14 @@ impl Pages {
     /// If the list expires, it goes on from the same name at a later revision.
     ///
     /// <https://kubernetes.io/docs/reference/using-api/api-concepts/#retrieving-large-results-sets-in-chunks>
-    pub(super) async fn next(&mut self) -> Result<Option<Page>> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Page>> {
         while let Some(token) = self.token.take() {
             let path = with_query(&self.collection, &format!("limit={}&continue={}", self.limit, escape(&token)));
-            match self.cluster.send(Request::get(path).header(header::ACCEPT, self.accept), None).await {
+            match self
+                .cluster
+                .send(Request::get(self.cluster.uri(&path)).header(header::ACCEPT, self.accept), None)
+                .await
+            {
                 Ok((list, bytes)) => return Ok(Some(self.turn(list, bytes))),
                 Err(failure) => {
                     let metadata = failure.status.as_ref().and_then(|status| status.metadata.as_ref());
@@ -201,7 +228,7 @@ impl Pages {
 }
 
 /// Makes the requests a few at a time, and stops at the first failure. The answers come in any order.
-pub(super) async fn several_at_once<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+pub(crate) async fn several_at_once<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     futures::stream::iter(requests).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
 }
 
@@ -216,6 +243,6 @@ fn with_query(path: &str, query: &str) -> String {
     format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
 }
 
-pub(super) fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
