@@ -42,12 +42,20 @@ pub(super) struct Mover {
     release: Follower,
     /// Some things are done only as a server starts, so that two installations cannot fight over them.
     is_starting: bool,
+    is_cleaning_unfinished: bool,
 }
 
 impl Mover {
     pub(super) fn new(group: Arc<Group>) -> Self {
         let identity = uuid::Uuid::new_v4().to_string();
-        Self { group, identity, drains: Drains::default(), release: Follower::default(), is_starting: true }
+        Self {
+            group,
+            identity,
+            drains: Drains::default(),
+            release: Follower::default(),
+            is_starting: true,
+            is_cleaning_unfinished: false,
+        }
     }
 
     /// Returns only if the server must stop.
@@ -56,7 +64,14 @@ impl Mover {
         let pauses = || ExponentialBuilder::new().with_max_delay(LONGEST_PAUSE).without_max_times().with_jitter();
         let mut after_failure = pauses().build();
         loop {
-            group.hold.until(|status| *status == Status::Trusted).await;
+            group.hold.until(|status| matches!(status, Status::Trusted | Status::Held(_))).await;
+            if group.hold.state().status != Status::Trusted {
+                if let Err(failure) = seal_while_held(&group).await {
+                    tracing::warn!("{}: cannot seal the CRDs: {failure}", group.name);
+                }
+                let _ = timeout(LONGEST_PAUSE, group.hold.until(|status| *status == Status::Trusted)).await;
+                continue;
+            }
             let pass_and_rest = async {
                 let outcome = self.pass_under_lock(&signals).await;
                 group.close_open_door().await;
@@ -137,18 +152,20 @@ impl Mover {
         keep_policies(group, &lock.read().await?).await;
         let is_deleting = delete_with_crds(group, lock, &crds).await?;
         sealed?;
+        // `release` removes such copies itself, with rights that the server may no longer have.
+        let is_settled = |entry: &Entry| entry.phase == Phase::Done || entry.is_discarding_copies();
+        if routes.release().is_some() && !is_deleting && lock.read().await?.resources.values().all(is_settled) {
+            tracing::info!("{}: refusing requests while `release` moves it back to etcd", group.name);
+            lock.update(|record| record.standing = Standing::Frozen).await?;
+            return Ok(SOON);
+        }
         let time_left = self.empty_etcd(group, lock, &crds).await?;
         switched?;
         if let Some(rest) = time_left.into_iter().chain(is_deleting.then_some(SOON)).min() {
             return Ok(rest);
         }
         confirm_seal(group, lock, &crds).await?;
-        if routes.release().is_some() {
-            tracing::info!("{}: refusing requests while `release` moves it back to etcd", group.name);
-            lock.update(|record| record.standing = Standing::Frozen).await?;
-            return Ok(SOON);
-        }
-        Ok(SELDOM)
+        Ok(if routes.release().is_some() { SOON } else { SELDOM })
     }
 
     /// Makes every served version lead here, and no other.
@@ -230,6 +247,10 @@ impl Mover {
         }
         let Some(first) = due.first() else { return Ok(waits.into_iter().min()) };
         seal::enforce_policy(&group.cluster, &group.name, first).await?;
+        // Nothing is unsealed again while what stopped the last attempt still would.
+        if std::mem::replace(&mut self.is_cleaning_unfinished, true) {
+            exemption::grant(&group.cluster, &group.name).await?;
+        }
 
         // One at a time, so that each is unsealed only while it is being worked on.
         let mut emptied = Vec::new();
@@ -242,6 +263,7 @@ impl Mover {
                 }
             }
         }
+        self.is_cleaning_unfinished = false;
         exemption::revoke(&group.cluster, &group.name).await?;
         // The door has shown that the seal works.
         let version = git_version(group).await?;
@@ -290,6 +312,14 @@ async fn keep_sealed(group: &Group, record: &Record, crds: &[Arc<Crd>]) -> Resul
         seal::update_names(cluster, crd, crds.iter().map(Arc::as_ref)).await?;
     }
     Ok(())
+}
+
+/// Closes the doors that a killed server left open. It goes by the cluster alone, since the record may be wrong.
+async fn seal_while_held(group: &Group) -> Result<()> {
+    if Routes::read(&group.cluster, &group.name).await?.release().is_some() {
+        return Ok(());
+    }
+    door::close_all(&group.cluster, &group.crds().await?).await
 }
 
 /// Kubernetes does not promise that a seal works, so that is tried once on each version of it.

@@ -41,8 +41,12 @@ pub(super) async fn list(store: &RawStore) -> Result<BoxStream<'static, Result<E
 }
 
 /// It answers while the storage is held, too.
+pub(super) async fn first(store: &RawStore) -> Result<Option<Encoded>> {
+    Ok(store.list(&Context::ignoring_hold(), &ListOptions::default()).await?.items.try_next().await?)
+}
+
 pub(super) async fn is_empty(store: &RawStore) -> Result<bool> {
-    Ok(store.list(&Context::ignoring_hold(), &ListOptions::default()).await?.items.try_next().await?.is_none())
+    Ok(first(store).await?.is_none())
 }
 
 /// The stored object that has the namespace and name of `object`.

@@ -101,6 +101,10 @@ impl Entry {
         self.conflicts.clear();
     }
 
+    pub(super) fn is_discarding_copies(&self) -> bool {
+        self.phase == Phase::Cleaning && self.copied_until == u64::MAX
+    }
+
     /// Goes back to looking for writes in etcd, since clients could reach it again.
     pub(super) fn drain_again(&mut self) {
         if self.phase > Phase::Draining {

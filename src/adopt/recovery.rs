@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     Group,
-    crd::{Crd, FINALIZER},
+    crd::{self, Crd, FINALIZER},
     objects,
     record::{Entry, Lock, Phase, Record, Standing},
     routes::{Release, Routes},
@@ -155,12 +155,33 @@ impl Contents for Group {
         in_store.filter(|_| record.standing != Standing::Released).map(|(name, _)| name.clone()).collect()
     }
 
+    fn has_released(&self, resource: &str) -> bool {
+        crd::is_in(&self.name, resource) && self.record.borrow().standing == Standing::Released
+    }
+
     fn resources(&self) -> BoxFuture<'_, Result<Vec<HeldResource>>> {
-        let resource = |crd: Arc<Crd>| {
-            let name = |field: &str| text(&crd.spec()["names"][field]).to_owned();
-            HeldResource { group: self.name.clone(), plural: name("plural"), kind: name("kind") }
-        };
-        Box::pin(async move { Ok(self.crds().await?.into_iter().map(resource).collect()) })
+        Box::pin(async move {
+            let held = |plural: &str, kind: &Value| HeldResource {
+                group: self.name.clone(),
+                plural: plural.into(),
+                kind: text(kind).into(),
+            };
+            let crds = self.crds().await?;
+            let names = crds.iter().map(|crd| &crd.spec()["names"]);
+            let mut resources: Vec<_> = names.map(|names| held(text(&names["plural"]), &names["kind"])).collect();
+            // In a rebuilt cluster, a CRD may come later than the server.
+            for (name, _) in self.storage.counts() {
+                let is_awaited = crd::is_in(&self.name, &name) && !crds.iter().any(|crd| crd.name() == name);
+                if is_awaited
+                    && !self.has_released(&name)
+                    && let Some(object) = objects::first(&self.storage.raw(&name)).await?
+                {
+                    let plural = name.split('.').next().unwrap_or_default();
+                    resources.push(held(plural, &object.decode::<Value>()?["kind"]));
+                }
+            }
+            Ok(resources)
+        })
     }
 
     fn api_services(&self) -> BoxFuture<'_, Result<Vec<Value>>> {

@@ -60,6 +60,14 @@ impl Resources {
         self.named(request.resource(), request).or_else(|| self.named(ANY_NAME, request))
     }
 
+    pub(crate) fn has_group_version(&self, request: &Attributes) -> bool {
+        self.0.keys().any(|plural| self.named(plural, request).is_some())
+    }
+
+    pub(crate) fn has_in_any_version(&self, request: &Attributes) -> bool {
+        self.0.get(request.resource()).into_iter().flatten().any(|it| it.endpoint.definition.group == request.group)
+    }
+
     fn named(&self, plural: &str, request: &Attributes) -> Option<&Arc<ServedResource>> {
         let mut same_name = self.0.get(plural)?.iter();
         same_name.find(|it| it.version.name == request.version && it.endpoint.definition.group == request.group)

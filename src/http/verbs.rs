@@ -57,7 +57,9 @@ impl Exchange<'_> {
             Form::Discovery(_) => false,
         })?;
         self.ctx.wants_only_metadata = matches!(format.form, Form::Metadata(_) | Form::MetadataList(_));
-        self.ctx.ignores_hold = self.query.flag("ignoreHold") == Some(true);
+        // Only for an administrator's `resume` and `release`.
+        self.ctx.ignores_hold =
+            self.query.flag("ignoreHold") == Some(true) && Box::pin(self.ctx.may_see_everything()).await?;
         // Boxed, so that a get does not pay for moving the other verbs' large futures about.
         match verb {
             Verb::Get => self.get(format).await,

@@ -19,6 +19,8 @@ pub(super) struct Identity {
     pub id: String,
     /// The clusters that it has served, each known by the uid of its namespace `kube-system`.
     pub clusters: BTreeSet<String>,
+    /// `resume` has accepted the loss of any commit up to this revision.
+    pub resumed_at: u64,
 }
 
 pub(crate) async fn database_id(storage: &Storage) -> Result<String> {
@@ -35,7 +37,7 @@ impl Identity {
         let (store, ctx) = (storage.raw(RESOURCE), Context::ignoring_hold());
         let stored = match store.get(&ctx, NAME).await {
             Err(error) if error.is_not_found() => {
-                let new = Self { id: uuid::Uuid::new_v4().to_string(), clusters: BTreeSet::new() };
+                let new = Self { id: uuid::Uuid::new_v4().to_string(), clusters: BTreeSet::new(), resumed_at: 0 };
                 match store.create(&ctx, new.encode()?).await {
                     Err(error) if error.is_already_exists() => store.get(&ctx, NAME).await?,
                     created => created?,

@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use futures::TryStreamExt;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -17,17 +16,11 @@ use tokio::time::{sleep, timeout};
 use super::{
     Contents, Objection, database_of,
     identity::Identity,
-    lease::{DatabaseMark, Decision, HoldNotice, Lease},
+    lease::{DatabaseMark, Decision, HeldResource, HoldNotice, Lease},
+    other_cluster::{has_outside_owners, remove_outside_owners},
 };
 use crate::{
-    api::{
-        context::Context,
-        store::{ListOptions, Store},
-    },
-    cluster::untyped::{
-        Cluster, Failure, Result,
-        json::{self, items, text},
-    },
+    cluster::untyped::{Cluster, Failure, Result, json},
     install::Service,
     storage::{Hold, Mark, Status, Storage, new_history_after},
 };
@@ -134,8 +127,12 @@ impl Keeper {
         let is_trusted = self.hold.state().status == Status::Trusted;
         for _ in 0..MAX_CONFLICTS {
             let mut lease = self.read_lease().await?;
-            let mut ours = DatabaseMark { database: database.clone(), commit, objects: self.count(self.at_stake()) };
+            let mut ours = DatabaseMark { database: database.clone(), commit, objects: self.at_stake(&lease) };
             if let Some(marked) = &lease.mark {
+                // The mark may be of a lost commit that only another replica knew of.
+                if !is_trusted && lease.hold.is_some() {
+                    return Ok(());
+                }
                 if marked.database != database || (is_trusted && self.is_known_to_lack(marked.commit).await) {
                     if is_trusted {
                         self.hold.doubt();
@@ -200,14 +197,18 @@ impl Keeper {
         let mut identity = Identity::read(&self.storage).await?;
         let mut lease = self.read_lease().await?;
         let cluster_id = json::uid(&self.cluster.get("/api/v1/namespaces/kube-system").await?).to_owned();
-        let Some(objection) = self.objection(&identity, &lease, &cluster_id).await? else {
+        self.recall_unmarked_commit(&identity, &mut lease).await?;
+        let has_moved = !identity.clusters.is_empty() && !identity.clusters.contains(&cluster_id);
+        let Some(objection) = self.objection(&identity, &lease, has_moved).await? else {
             if identity.clusters.insert(cluster_id) {
                 identity.write(&self.storage, 0).await?;
             }
-            // Another replica may be further on.
-            let marked = lease.mark.as_ref().filter(|marked| marked.database == identity.id);
-            let commits = marked.map(|marked| marked.commit).into_iter().chain([self.hold.newest()]);
-            let commit = commits.rev().max_by_key(|commit| commit.revision).unwrap_or_default();
+            // Another replica may be further on. Where a leap has landed, there is no commit that could be lost.
+            let newest = self.hold.newest();
+            let commit = match lease.mark.as_ref().filter(|marked| marked.database == identity.id) {
+                Some(marked) if marked.commit.revision >= newest.revision || newest.written.is_none() => marked.commit,
+                _ => newest,
+            };
             if !self.replace_mark(lease, &identity, commit).await? {
                 return Ok(Verdict::Outdated);
             }
@@ -222,8 +223,12 @@ impl Keeper {
         };
         match earlier.as_ref().and_then(|notice| notice.decision) {
             Some(Decision::Resume) => {
+                let inside = self.resources().await?;
+                for resource in earlier.iter().flat_map(|notice| &notice.to_orphan) {
+                    remove_outside_owners(&self.storage, resource, &inside).await?;
+                }
                 identity.clusters.insert(cluster_id);
-                self.accept(lease, &identity).await?;
+                self.accept(lease, identity).await?;
                 return Ok(Verdict::Outdated);
             }
             Some(Decision::KeepDatabase) if matches!(objection, Objection::AlsoInEtcd(_)) => {
@@ -241,13 +246,29 @@ impl Keeper {
         {
             identity.write(&self.storage, new_history_after(marked.commit.revision)).await?;
         }
-        let notice = self.notice(&identity, &objection, earlier.as_ref()).await?;
-        let is_told = earlier.is_some_and(|earlier| earlier.reason == notice.reason);
+        let notice = self.notice(&identity, &objection, earlier.as_ref(), has_moved).await?;
+        let is_told =
+            earlier.is_some_and(|earlier| earlier.reason == notice.reason && earlier.resources == notice.resources);
         lease.hold = Some(notice);
         Ok(if is_told || lease.write(&self.cluster).await? { Verdict::Held(objection) } else { Verdict::Outdated })
     }
 
-    async fn objection(&self, identity: &Identity, lease: &Lease, cluster_id: &str) -> Result<Option<Objection>> {
+    /// If this replica could not mark its last commit in time, others may have marked later ones of a new history.
+    async fn recall_unmarked_commit(&self, identity: &Identity, lease: &mut Lease) -> Result<()> {
+        let ours = self.hold.state().last_trusted;
+        let is_same_database = self.trusted.lock().as_ref() == Some(&identity.id);
+        if let Some(marked) = lease.mark.as_mut().filter(|marked| is_same_database && marked.database == identity.id)
+            && ours.written.is_some()
+            && ours.revision > identity.resumed_at
+            && self.storage.last_before_lost(marked.commit).await?.is_none()
+            && self.storage.last_before_lost(ours).await?.is_some()
+        {
+            marked.commit = ours;
+        }
+        Ok(())
+    }
+
+    async fn objection(&self, identity: &Identity, lease: &Lease, has_moved: bool) -> Result<Option<Objection>> {
         let mut missing = None;
         for contents in &self.contents {
             match contents.objection().await? {
@@ -264,8 +285,7 @@ impl Keeper {
             let api_services = contents.api_services().await?;
             reason = reason.or_else(|| api_services.iter().find_map(|it| self.contradiction(it, identity, lease)));
         }
-        let has_moved = !identity.clusters.is_empty() && !identity.clusters.contains(cluster_id);
-        if reason.is_none() && has_moved && self.has_owners_elsewhere().await? {
+        if reason.is_none() && has_moved && has_outside_owners(&self.storage, &self.resources().await?).await? {
             reason = Some("the database last served another cluster, and its objects have owners there".into());
         }
         Ok(reason.map(Objection::Missing).or(missing))
@@ -291,42 +311,28 @@ impl Keeper {
         }
     }
 
-    /// Whether any object has an owner outside the database. In another cluster, that owner has another uid.
-    async fn has_owners_elsewhere(&self) -> Result<bool> {
+    async fn resources(&self) -> Result<Vec<HeldResource>> {
         let mut resources = Vec::new();
         for contents in &self.contents {
             resources.extend(contents.resources().await?);
         }
-        let is_elsewhere = |owner: &Value| {
-            let group = json::group_of(owner);
-            !resources.iter().any(|held| held.group == group && held.kind == text(&owner["kind"]))
-        };
-        for resource in &resources {
-            let store = self.storage.raw(&resource.name());
-            let mut objects = store.list(&Context::ignoring_hold(), &ListOptions::default()).await?.items;
-            while let Some(object) = objects.try_next().await? {
-                let metadata: Value = serde_json::from_str(object.metadata_json()).unwrap_or_default();
-                if items(&metadata["ownerReferences"]).iter().any(is_elsewhere) {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
+        Ok(resources)
     }
 
     /// Makes the database, as it is, the one that the cluster remembers.
-    async fn accept(&self, lease: Lease, identity: &Identity) -> Result<()> {
+    async fn accept(&self, lease: Lease, mut identity: Identity) -> Result<()> {
         // Clients remember the lost versions, and replicas their lost commits. Both must lie behind.
         let lost = lease.mark.as_ref().map_or(0, |marked| marked.commit.revision);
-        identity.write(&self.storage, new_history_after(lost.max(self.hold.newest().revision))).await?;
+        identity.resumed_at = new_history_after(lost.max(self.hold.newest().revision));
+        identity.write(&self.storage, identity.resumed_at).await?;
         for contents in &self.contents {
             contents.accept(&identity.id).await?;
         }
-        self.replace_mark(lease, identity, self.hold.newest()).await.map(drop)
+        self.replace_mark(lease, &identity, self.hold.newest()).await.map(drop)
     }
 
     async fn replace_mark(&self, mut lease: Lease, identity: &Identity, commit: Mark) -> Result<bool> {
-        lease.mark = Some(DatabaseMark { database: identity.id.clone(), commit, objects: self.count(self.at_stake()) });
+        lease.mark = Some(DatabaseMark { database: identity.id.clone(), commit, objects: self.at_stake(&lease) });
         lease.hold = None;
         lease.write(&self.cluster).await
     }
@@ -336,11 +342,9 @@ impl Keeper {
         identity: &Identity,
         objection: &Objection,
         earlier: Option<&HoldNotice>,
+        is_from_another_cluster: bool,
     ) -> Result<HoldNotice> {
-        let mut resources = Vec::new();
-        for contents in &self.contents {
-            resources.extend(contents.resources().await?);
-        }
+        let resources = self.resources().await?;
         let objects = self.count(resources.iter().map(|resource| resource.name()).collect());
         let (Objection::Missing(reason) | Objection::AlsoInEtcd(reason)) = objection;
         Ok(HoldNotice {
@@ -350,12 +354,19 @@ impl Keeper {
             resources,
             service: self.service.qualified_name(),
             is_also_in_etcd: matches!(objection, Objection::AlsoInEtcd(_)),
+            is_from_another_cluster,
             decision: None,
+            to_orphan: Vec::new(),
         })
     }
 
-    fn at_stake(&self) -> BTreeSet<String> {
-        self.contents.iter().flat_map(|contents| contents.at_stake()).collect()
+    /// The objects of which the database has the only copy. A replica that lacks a flag must not strike any off.
+    fn at_stake(&self, lease: &Lease) -> BTreeMap<String, usize> {
+        let marked = lease.mark.iter().flat_map(|marked| marked.objects.keys().cloned());
+        let mut objects = self.count(marked.collect());
+        objects.retain(|name, count| *count > 0 && !self.contents.iter().any(|contents| contents.has_released(name)));
+        objects.extend(self.count(self.contents.iter().flat_map(|contents| contents.at_stake()).collect()));
+        objects
     }
 
     fn count(&self, resources: BTreeSet<String>) -> BTreeMap<String, usize> {

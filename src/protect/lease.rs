@@ -50,7 +50,10 @@ pub(super) struct HoldNotice {
     /// The `namespace/name` of the server's Service.
     pub service: String,
     pub is_also_in_etcd: bool,
+    pub is_from_another_cluster: bool,
     pub decision: Option<Decision>,
+    /// The resources that `resume` could not read. As the server resumes, it takes away their owners of the old cluster.
+    pub to_orphan: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]

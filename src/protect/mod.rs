@@ -12,6 +12,7 @@ pub(crate) mod dependents;
 mod identity;
 mod keeper;
 mod lease;
+mod other_cluster;
 mod own_resources;
 mod resume;
 pub(crate) mod uninstall;
@@ -37,6 +38,11 @@ pub(crate) const DATABASE: &str = "delegate.example.com/database";
 pub(crate) trait Contents: Send + Sync {
     /// The resources of which the database has the only copy now, such as `widgets.shop.example.com`.
     fn at_stake(&self) -> BTreeSet<String>;
+
+    /// Whether a resource that was at stake has gone back to etcd, so that its objects here no longer count.
+    fn has_released(&self, _resource: &str) -> bool {
+        false
+    }
 
     /// The resources that answer 503 while the database is held.
     fn resources(&self) -> BoxFuture<'_, Result<Vec<HeldResource>>>;

@@ -47,6 +47,10 @@ pub(crate) struct ResumeOptions {
     /// Where etcd has objects of an adopted resource too, discard those and serve the database's
     #[arg(id = "resume-keep-database", long = "keep-database")]
     keep_database: bool,
+
+    /// Do not look for dependents in this API group, which is unavailable; may be repeated
+    #[arg(id = "resume-skip-group", long = "skip-group", value_name = "GROUP")]
+    skip_groups: Vec<String>,
 }
 
 /// A server that is held.
@@ -94,7 +98,7 @@ async fn run(cluster: &Cluster, options: &ResumeOptions) -> Result<()> {
         server.decide(cluster, Decision::KeepDatabase).await?;
     }
 
-    let anchor = keep_dependents(cluster, &servers, options).await?;
+    let anchor = keep_dependents(cluster, &mut servers, options).await?;
     if options.dry_run {
         return Ok(());
     }
@@ -116,9 +120,14 @@ async fn find_held(cluster: &Cluster, group: Option<&str>) -> Result<Vec<Held>> 
 }
 
 /// Names the dependents that have no owner. Gives the anchor that keeps them, if there is one.
-async fn keep_dependents(cluster: &Cluster, servers: &[Held], options: &ResumeOptions) -> Result<Option<Anchor>> {
-    let unreachable = unreachable_groups(cluster, servers).await?;
+async fn keep_dependents(cluster: &Cluster, servers: &mut [Held], options: &ResumeOptions) -> Result<Option<Anchor>> {
+    let unreachable = unreachable_groups(cluster, servers, options).await?;
     let resources = dependents::discover(cluster, |group| unreachable.contains(group)).await?;
+    for server in
+        servers.iter_mut().filter(|server| server.notice.is_from_another_cluster && !options.delete_dependents)
+    {
+        server.orphan_unread(&resources);
+    }
     let mut census = Census::new(servers, &resources);
     let mut orphans = census.take(cluster, &resources).await?;
     orphans.retain(|orphan| census.missing_owners(orphan).next().is_some());
@@ -149,20 +158,36 @@ async fn keep_dependents(cluster: &Cluster, servers: &[Held], options: &ResumeOp
     Ok(Some(anchor))
 }
 
-/// The held servers' groups whose objects cannot be read: their server is down, or their requests go to another.
-async fn unreachable_groups(cluster: &Cluster, servers: &[Held]) -> Result<BTreeSet<String>> {
-    let mut unreachable = BTreeSet::new();
+/// The groups whose objects cannot be read: their server is down, or their requests go to another than the held one.
+async fn unreachable_groups(cluster: &Cluster, servers: &[Held], options: &ResumeOptions) -> Result<BTreeSet<String>> {
+    let mut unreachable = BTreeSet::from_iter(options.skip_groups.iter().cloned());
     for api_service in cluster.list("/apis/apiregistration.k8s.io/v1/apiservices").await? {
         let (group, version) = (text(&api_service["spec"]["group"]), text(&api_service["spec"]["version"]));
-        let Some(service) = json::service_of(&api_service) else { continue };
-        let is_readable = if servers.iter().any(|server| server.notice.service == service) {
-            matches!(timeout(DISCOVERY_TIMEOUT, cluster.get(&format!("/apis/{group}/{version}"))).await, Ok(Ok(_)))
-        } else {
-            !servers.iter().flat_map(|server| &server.notice.resources).any(|held| held.group == group)
+        let holder = servers.iter().find(|server| server.notice.resources.iter().any(|held| held.group == group));
+        let service = json::service_of(&api_service);
+        let is_held = holder.is_some() || servers.iter().any(|it| service.as_ref() == Some(&it.notice.service));
+        let is_readable = match (holder, &service) {
+            _ if unreachable.contains(group) => continue,
+            // In a rebuilt cluster, etcd shows an adopted group as empty until the hold has ended.
+            (_, None) => !holder.is_some_and(|server| server.notice.is_from_another_cluster),
+            (Some(server), Some(service)) if server.notice.service != *service => false,
+            _ => {
+                matches!(timeout(DISCOVERY_TIMEOUT, cluster.get(&format!("/apis/{group}/{version}"))).await, Ok(Ok(_)))
+            }
         };
-        if !is_readable && unreachable.insert(group.into()) {
-            print(&format!("{group} cannot be read now, so all of its dependents are in question."));
+        if is_readable {
+            continue;
         }
+        if is_held {
+            print(&format!("{group} cannot be read now, so all of its dependents are in question."));
+        } else if options.dry_run || options.delete_dependents {
+            print(&format!("{group} is unavailable, so the dependents in it are not shown."));
+        } else {
+            return Err(Failure::new(format!(
+                "{group} is unavailable, and may hold dependents; repair it, or pass --skip-group {group}"
+            )));
+        }
+        unreachable.insert(group.into());
     }
     Ok(unreachable)
 }
@@ -219,6 +244,16 @@ impl Held {
         }
     }
 
+    /// Has the server keep the objects that could not be read from here.
+    fn orphan_unread(&mut self, read: &[Resource]) {
+        let notice = &mut self.notice;
+        let is_read = |held: &HeldResource| read.iter().any(|it| it.group == held.group && it.kind == held.kind);
+        notice.to_orphan = notice.resources.iter().filter(|held| !is_read(held)).map(HeldResource::name).collect();
+        for name in &notice.to_orphan {
+            print(&format!("The objects of {name} are kept, and lose their owners outside the database."));
+        }
+    }
+
     /// Tells the server, and waits until it has acted.
     async fn decide(&mut self, cluster: &Cluster, decision: Decision) -> Result<()> {
         let deadline = Instant::now() + SERVER_PATIENCE;
@@ -232,6 +267,7 @@ impl Held {
             if (&notice.found.database, &notice.reason) != (&self.notice.found.database, &self.notice.reason) {
                 return Err(Failure::new(format!("the database of {} has changed; run it again", notice.service)));
             }
+            notice.to_orphan.clone_from(&self.notice.to_orphan);
             if notice.decision.replace(decision) != Some(decision) {
                 lease.write(cluster).await?;
             }

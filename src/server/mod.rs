@@ -26,7 +26,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::presence::Presence;
-use crate::{base::error::ServerError, http::Handler, storage::Storage};
+use crate::{base::error::ServerError, http::Handler};
 
 /// A running server. Dropping it stops it at once, without draining.
 ///
@@ -35,7 +35,6 @@ use crate::{base::error::ServerError, http::Handler, storage::Storage};
 pub struct Server {
     address: SocketAddr,
     handler: Arc<Handler>,
-    storages: Vec<Storage>,
     presence: Option<Presence>,
     /// The accept loop and all else that runs beside the requests. One that fails stops the server.
     background: JoinSet<Result<(), ServerError>>,
@@ -78,7 +77,7 @@ impl Server {
         if let Some(presence) = &self.presence {
             presence.finish().await;
         }
-        for storage in &self.storages {
+        for storage in &self.handler.storages {
             storage.close().await;
         }
         failure.map_or(Ok(()), Err)

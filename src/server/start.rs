@@ -119,6 +119,7 @@ impl ServerBuilder {
             admission,
             cluster_version,
             catalogue: catalogue.clone(),
+            storages,
             extra_routes,
             router: http::router(catalogue, readiness, metrics.clone(), own_metrics).merge(debug),
             limits: Limits::new(config.common.limits),
@@ -140,7 +141,6 @@ impl ServerBuilder {
         Ok(Server {
             address,
             handler,
-            storages,
             presence,
             background,
             stopping,

@@ -51,6 +51,7 @@ use crate::{
     },
     catalogue::Catalogue,
     cluster::ClusterVersion,
+    storage::Storage,
 };
 
 const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
@@ -62,6 +63,7 @@ pub(crate) struct Handler {
     pub admission: Option<Arc<dyn Admission>>,
     pub cluster_version: ClusterVersion,
     pub catalogue: Arc<Catalogue>,
+    pub storages: Vec<Storage>,
     pub extra_routes: ExtraRoutes,
     /// Everything else that is not a resource.
     pub router: Router,
@@ -144,7 +146,7 @@ impl Handler {
         if let Some(route) = own_route {
             return Ok(Answer::Reply(Box::pin(self.serve_own_route(route, call, deadline, record)).await));
         }
-        let route = self.route(&call.request, &catalogue.resources)?;
+        let route = self.route(&call.request, &catalogue.resources, &record.connection.peer)?;
         timeout_at(deadline, self.serve(route, call, record)).await.map_err(|_| timed_out())?
     }
 

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::{Handler, own_routes::OwnRoute};
 use crate::{
-    api::store::Verb,
+    api::{auth::Attributes, store::Verb},
     base::error::{Error, Result},
     catalogue::{Resources, ServedResource},
+    cluster::Peer,
     http::{
         request::{Request, info::no_such_path},
         routes::self_review,
     },
+    storage::Storage,
 };
 
 pub(super) enum Route {
@@ -38,7 +40,7 @@ impl Handler {
         is_in_scope.then(|| OwnRoute::Subresource(parent.clone()))
     }
 
-    pub(super) fn route(&self, request: &Request, resources: &Resources) -> Result<Route> {
+    pub(super) fn route(&self, request: &Request, resources: &Resources, peer: &Peer) -> Result<Route> {
         let attributes = &request.info.attributes;
         if let Some(fault) = &request.info.fault {
             return Err(fault.clone());
@@ -59,7 +61,25 @@ impl Handler {
         Err(match resources.parent(attributes) {
             // kube-apiserver blames a missing subresource on the object.
             Some(parent) => Error::not_found().about(parent.endpoint.definition.subject(attributes.name())),
+            None if self.may_be_served_elsewhere(attributes, resources, peer) => Error::unavailable(format!(
+                "this server does not serve {}.{} in {}; check its --adopt and --crd flags",
+                attributes.resource(),
+                attributes.group(),
+                attributes.version()
+            )),
             None => no_such_path(),
         })
+    }
+
+    /// Whether another replica, or this one with other flags, may have the object. To the garbage collector, a 404
+    /// would say that it has been deleted.
+    fn may_be_served_elsewhere(&self, asked: &Attributes, resources: &Resources, peer: &Peer) -> bool {
+        // The aggregator sends only what an APIService says that we serve.
+        if self.access.authentication.is_front_proxy(peer) && !resources.has_group_version(asked) {
+            return true;
+        }
+        let name = format!("{}.{}", asked.resource(), asked.group());
+        let mut counts = self.storages.iter().flat_map(Storage::counts);
+        !resources.has_in_any_version(asked) && counts.any(|(stored, count)| stored == name && count > 0)
     }
 }

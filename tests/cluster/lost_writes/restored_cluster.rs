@@ -6,7 +6,7 @@ use super::{GUIDE, RESUME};
 use crate::{
     shop::{self, GROUP, MAPS, NOTES, note},
     site::{Site, for_a_while},
-    support::eventually,
+    support::{API_SERVICES, eventually},
 };
 
 const KEEP_DATABASE: &str = "Keep the database when the cluster is restored";
@@ -71,4 +71,54 @@ fn objects_whose_owners_were_in_another_cluster_are_kept() {
     let _collector = site.collector();
     let owned = || site.plane.admin.get(&format!("{NOTES}/owned")).ok();
     eventually("it has no owner", || owned()["metadata"]["ownerReferences"] == Value::Null);
+}
+
+/// A Note has been adopted, and its owner was a ConfigMap of a cluster that is gone. Gives a new cluster with no CRD.
+fn rebuilt_after_adopting() -> Site {
+    let old = Site::adopted();
+    let owner = old.plane.admin.post(MAPS, &json!({"metadata": {"name": "owner"}})).ok();
+    old.plane.admin.post(NOTES, &note(shop::owned_by("owned", &owner))).ok();
+    let (flags, store) = (old.flags.clone(), old.store.clone());
+    drop(old);
+    let mut site = Site::new(flags);
+    site.store = store;
+    site
+}
+
+#[track_caller]
+fn assert_kept_once_adopted(site: &Site) {
+    site.wait_until_adopted();
+    let _collector = site.collector();
+    for_a_while(|| {
+        assert!(site.plane.admin.get(&format!("{NOTES}/owned")).ok()["metadata"]["ownerReferences"].is_null())
+    });
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn adopted_objects_are_kept_in_a_rebuilt_cluster_that_has_the_crd() {
+    let mut site = rebuilt_after_adopting();
+    shop::apply_crd(&site.plane, &shop::crd());
+    eventually("the CRD is served", || site.plane.admin.code(NOTES) == 200);
+    site.start();
+    site.wait_for_log("last served another cluster");
+    site.follow(GUIDE, RESUME).ok();
+    assert_kept_once_adopted(&site);
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn adopted_objects_are_kept_in_a_rebuilt_cluster_that_gets_the_crd_later() {
+    let mut site = rebuilt_after_adopting();
+    site.start();
+    site.wait_for_log("last served another cluster");
+    let service = json!({"namespace": "default", "name": "missing"});
+    let spec = json!({"group": "down.example.com", "version": "v1", "service": service, "groupPriorityMinimum": 1, "versionPriority": 1});
+    site.plane.admin.post(API_SERVICES, &json!({"metadata": {"name": "v1.down.example.com"}, "spec": spec})).ok();
+    assert!(site.run(&["resume"]).err().contains("--skip-group down.example.com"));
+    site.run(&["resume", "--skip-group=down.example.com"]).ok();
+    site.plane.admin.delete(&format!("{API_SERVICES}/v1.down.example.com")).ok();
+
+    shop::apply_crd(&site.plane, &shop::crd());
+    assert_kept_once_adopted(&site);
 }

@@ -11,7 +11,7 @@ use super::{GUIDE, RESUME};
 use crate::{
     shop::{self, GROUP, MAPS, NOTES, note},
     site::{Site, for_a_while, sqlite, version_of},
-    support::{Output, binary, eventually, example, scratch},
+    support::{Output, SERVER_USER, binary, eventually, example, scratch},
 };
 
 fn volume(site: &Site) -> PathBuf {
@@ -40,6 +40,9 @@ fn an_empty_volume_is_held_until_the_right_one_is_back() {
     let right_one = std::mem::replace(&mut site.store, sqlite());
     site.start();
     assert_held_and_kept(&site, "the database is a new one", "a");
+    site.plane.grant("alice", None, json!([{"apiGroups": [GROUP], "resources": ["*"], "verbs": ["*"]}]));
+    let insisting = site.plane.client("alice").post(&format!("{NOTES}?ignoreHold=true"), &note(json!({"name": "b"})));
+    assert_eq!(insisting.code, 503);
 
     site.store = right_one;
     site.serve();
@@ -169,4 +172,24 @@ fn memory_is_never_held() {
     site.own("a");
     site.serve();
     assert_eq!(site.plane.admin.code(&format!("{NOTES}/a")), 404);
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn a_server_that_has_lost_its_flag_answers_503_and_keeps_the_mark() {
+    let mut site = Site::adopted();
+    let path = format!("{NOTES}/a");
+    site.wait_until_marked(&site.own("b"));
+    let adopting = std::mem::replace(&mut site.flags, vec!["--tokens".into()]);
+    site.start();
+    eventually("the server itself refuses", || {
+        let reply = site.plane.admin.get(&path);
+        assert_eq!(reply.code, 503, "{}", reply.text());
+        reply.text().contains("check its --adopt and --crd flags")
+    });
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{SERVER_USER}/leases/{SERVER_USER}-database");
+    for_a_while(|| assert!(site.plane.admin.get(&lease).text().contains("notes.shop.example.com")));
+
+    site.flags = adopting;
+    site.serve();
 }
