@@ -31,7 +31,10 @@ impl LogLevel {
         // any answer that it cannot read, which may be a Secret, or a TokenReview with its token.
         let quotes_objects = *metadata.level() > Level::INFO && metadata.target().starts_with("tokio_postgres")
             || metadata.target() == "kube_client::client";
-        !quotes_objects && self.0.load().would_enable(metadata.target(), metadata.level())
+        // kube logs each 5xx as an error, even the one that shows a seal to work. Its callers report real failures.
+        let is_kubes_trace = metadata.target() == "kube_client::client::builder";
+        let level = if is_kubes_trace { Level::DEBUG.max(*metadata.level()) } else { *metadata.level() };
+        !quotes_objects && self.0.load().would_enable(metadata.target(), &level)
     }
 }
 
