@@ -34,10 +34,12 @@ pub(in crate::adopt) enum Next {
     StayOut,
 }
 
+type Heartbeat = (Option<Release>, Option<String>);
+
 #[derive(Default)]
 pub(in crate::adopt) struct Follower {
     /// What `release` last said, and when that was first seen.
-    heard: Option<((Option<Release>, Option<String>), Instant)>,
+    heard: Option<(Heartbeat, Instant)>,
     has_warned: bool,
 }
 
