@@ -45,9 +45,13 @@ pub fn field_set(text: &str) {
 }
 
 pub fn yaml(text: &str) {
-    if let Ok(parsed) = codec::yaml::parse(text.as_bytes()) {
+    if let Ok(parsed) = codec::yaml::parse(text.as_bytes(), crate::base::object_size::DEFAULT) {
         let written = codec::yaml::to_string(&parsed.value);
-        assert_eq!(codec::yaml::parse(written.as_bytes()).unwrap().value, parsed.value, "{written}");
+        assert_eq!(
+            codec::yaml::parse(written.as_bytes(), crate::base::object_size::DEFAULT).unwrap().value,
+            parsed.value,
+            "{written}"
+        );
     }
 }
 

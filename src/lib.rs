@@ -87,6 +87,20 @@
 //! [aggregated API servers]: https://kubernetes.io/docs/concepts/extend-kubernetes/api-extension/apiserver-aggregation/
 
 #![warn(missing_docs)]
+// The lower layers keep the helpers that only a feature uses.
+#![cfg_attr(
+    not(all(
+        feature = "sqlite",
+        feature = "postgres",
+        feature = "projection",
+        feature = "testing",
+        feature = "tokens"
+    )),
+    allow(dead_code, unused_imports)
+)]
+
+#[cfg(all(feature = "database", not(any(feature = "sqlite", feature = "postgres"))))]
+compile_error!("the feature `database` comes with `sqlite` or `postgres`; turn on one of those");
 
 // The layers, from the bottom up. Each imports only from those before it.
 mod base;
@@ -107,8 +121,10 @@ mod http;
 
 mod install;
 
+#[cfg(feature = "database")]
 mod protect;
 
+#[cfg(feature = "database")]
 mod adopt;
 
 mod server;
@@ -116,8 +132,11 @@ mod server;
 mod cli;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+#[cfg(feature = "projection")]
 mod projection;
+#[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(feature = "tokens")]
 mod tokens;
 
 pub use api::auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User};
@@ -136,6 +155,7 @@ pub use cli::embedded::ServerCommand;
 pub use delegate::{Collection, Delegate, Lookup, Stored};
 pub use k8s_openapi;
 pub use kube;
+#[cfg(feature = "projection")]
 pub use projection::Projection;
 pub use schemars;
 pub use semantics::selector::{FieldRequirement, FieldSelector, LabelOperator, LabelRequirement, LabelSelector};

@@ -46,7 +46,7 @@ fn measure(kind: Kind) -> Vec<(&'static str, f64)> {
 }
 
 /// Each event is read by all before the next is made.
-fn delivery(target: &Target) -> f64 {
+pub(crate) fn delivery(target: &Target) -> f64 {
     let patch = |total| {
         target.client.patch(&format!("{}/order-0", order::path("small")), &json!({"spec": {"total": total}})).ok()
     };

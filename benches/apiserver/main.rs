@@ -1,5 +1,6 @@
 //! Measures this server beside a real kube-apiserver, and prints the tables of `docs/performance.md`.
-//! Run it with `benches/run`, which takes the names of the parts to run: `cost`, `aggregator`, `growth`, `replicas`.
+//! Run it with `benches/run`, which takes the names of the parts to run: `cost`, `aggregator`, `growth`, `replicas`,
+//! `transport`.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -12,6 +13,7 @@ mod load;
 mod order;
 mod replicas;
 mod target;
+mod transport;
 mod typed_store;
 
 use std::sync::Arc;
@@ -38,8 +40,13 @@ fn main() -> Result<(), ServerError> {
         };
         return tokio::runtime::Runtime::new().expect("a runtime").block_on(server.run());
     }
-    let parts: [(&str, fn()); 4] =
-        [("cost", cost::run), ("aggregator", aggregator::run), ("growth", growth::run), ("replicas", replicas::run)];
+    let parts: [(&str, fn()); 5] = [
+        ("cost", cost::run),
+        ("aggregator", aggregator::run),
+        ("growth", growth::run),
+        ("replicas", replicas::run),
+        ("transport", transport::run),
+    ];
     if let Some(unknown) = arguments.iter().find(|argument| parts.iter().all(|(name, _)| name != argument)) {
         let names = parts.map(|(name, _)| name).join(", ");
         return Err(ServerError::new(format!("there is no part {unknown:?}; there are {names}")));

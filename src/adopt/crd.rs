@@ -31,7 +31,7 @@ pub(super) struct Crd {
 }
 
 impl Crd {
-    fn new(mut json: Value) -> Self {
+    pub(super) fn new(mut json: Value) -> Self {
         let has_door = door::is_present(&json);
         door::undo(&mut json);
         // Names that clash with another CRD's are not served.

@@ -94,11 +94,7 @@ async fn to_change(
 ) -> Result<Vec<(String, Value)>> {
     let mut found = Vec::new();
     for resource in EVERYWHERE.into_iter().chain(OPTIONAL) {
-        let list = match cluster.find(&format!("{ADMISSION}/{resource}")).await {
-            // RBAC answers before kube-apiserver looks whether it has the resource.
-            Err(failure) if failure.code() == Some(403) && OPTIONAL.contains(&resource) => continue,
-            list => list?.unwrap_or_default(),
-        };
+        let list = cluster.find(&format!("{ADMISSION}/{resource}")).await?.unwrap_or_default();
         for configuration in items(&list["items"]) {
             let mut changed = configuration.clone();
             change(&mut changed)?;

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{
     Group,
     crd::Crd,
-    record::{Phase, Record, Standing},
+    record::{GroupState, Phase, Record},
 };
 use crate::{
     api::{
@@ -24,7 +24,7 @@ use crate::{
         object::Encoded,
     },
     cluster::untyped::{escape, json::text},
-    rest::Backend,
+    rest::DynStore,
     storage::Status,
 };
 
@@ -37,7 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const NAMESPACE_PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) struct Gate {
-    pub store: Box<dyn Backend>,
+    pub store: Box<dyn DynStore>,
     pub crd: Arc<Crd>,
     pub group: Arc<Group>,
     /// Why the CRD cannot be served, if it cannot.
@@ -57,21 +57,21 @@ impl Gate {
         self.check_fault()?;
         let is_open = |record: &Record| record.entry(&self.crd).is_some_and(|entry| entry.is_open);
         let mut record = self.group.record.subscribe();
-        let decided = record.wait_for(|record| record.standing != Standing::Adopted || is_open(record));
-        let standing = match tokio::time::timeout(PATIENCE, decided).await {
-            Ok(Ok(record)) => Some(record.standing),
+        let decided = record.wait_for(|record| record.state != GroupState::Adopted || is_open(record));
+        let state = match tokio::time::timeout(PATIENCE, decided).await {
+            Ok(Ok(record)) => Some(record.state),
             _ => None,
         };
-        let direction = match standing {
-            Some(Standing::Adopted) => return Ok(()),
-            Some(Standing::Frozen | Standing::Released) => "back to",
+        let direction = match state {
+            Some(GroupState::Adopted) => return Ok(()),
+            Some(GroupState::Frozen | GroupState::Released) => "back to",
             None => "out of",
         };
         Err(Error::unavailable(format!("{} is being moved {direction} etcd", self.crd.name())).retry_after(1))
     }
 
-    fn standing(&self) -> Standing {
-        self.group.record.borrow().standing
+    fn state(&self) -> GroupState {
+        self.group.record.borrow().state
     }
 
     fn phase(&self) -> Option<Phase> {
@@ -96,17 +96,17 @@ impl Gate {
 
     /// The answer also tells `release` whether this replica has heard of it.
     fn pass_release_reader(&self) -> Result<()> {
-        match self.standing() {
+        match self.state() {
             // An outline cannot convert, and would pass off an older version's fields as the storage version's.
-            Standing::Frozen if self.crd.has_conversion_webhook() => self.check_fault(),
-            Standing::Frozen => Ok(()),
-            Standing::Adopted => Err(Error::conflict("the server has not stopped serving yet")),
-            Standing::Released => Err(Error::expired("the group has been released")),
+            GroupState::Frozen if self.crd.has_conversion_webhook() => self.check_fault(),
+            GroupState::Frozen => Ok(()),
+            GroupState::Adopted => Err(Error::conflict("the server has not stopped serving yet")),
+            GroupState::Released => Err(Error::expired("the group has been released")),
         }
     }
 }
 
-impl Backend for Gate {
+impl DynStore for Gate {
     fn get<'a>(&'a self, ctx: &'a Context, name: &'a str) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async move {
             self.pass(ctx).await?;
@@ -161,7 +161,7 @@ impl Backend for Gate {
     fn watch<'a>(&'a self, ctx: &'a Context, options: &'a WatchOptions) -> BoxFuture<'a, Result<Watch<Encoded>>> {
         Box::pin(async move {
             // Clients must forget the store's versions. etcd never reaches them, and would answer with silence.
-            if self.standing() != Standing::Adopted {
+            if self.state() != GroupState::Adopted {
                 return Err(Error::expired(format!("{} is being moved back to etcd", self.crd.name())));
             }
             self.pass(ctx).await?;

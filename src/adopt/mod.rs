@@ -9,7 +9,7 @@
 //! | Cleaning | The store | The copies in etcd are removed | `cleanup` |
 //!
 //! The phase is in a [`record`] in the store. Every replica follows it, and its [`gate`] refuses requests unless
-//! the store is the truth. One replica at a time runs the [`mover`].
+//! the store is the truth. One replica at a time runs the [`mover`], which takes the [`steps`] that the [`plan`] chooses.
 
 mod cleanup;
 mod crd;
@@ -20,6 +20,7 @@ mod gate;
 mod mover;
 mod moving;
 mod objects;
+mod plan;
 mod preflight;
 mod probe;
 mod progress;
@@ -30,6 +31,7 @@ mod routes;
 mod seal;
 mod serving;
 mod signals;
+mod steps;
 
 use std::sync::Arc;
 
@@ -40,7 +42,7 @@ use tokio::{sync::watch, task::JoinSet};
 use self::{
     crd::{Crd, CrdReader},
     mover::Mover,
-    record::{Record, Records, Standing},
+    record::{GroupState, Record, Records},
     routes::{Claim, Routes},
     serving::Serving,
     signals::Signals,
@@ -143,7 +145,7 @@ impl Adoption {
                 name: name.into(),
                 cluster: cluster.clone(),
                 storage: storage.clone(),
-                hold: storage.hold().filter(|_| storage.is_durable()).ok_or_else(needs_a_database)?,
+                hold: storage.is_durable().then(|| storage.hold()).ok_or_else(needs_a_database)?,
                 records: Records::new(storage, name),
                 record: watch::Sender::default(),
                 destination: destination.clone(),
@@ -192,7 +194,7 @@ async fn serve(group: &Arc<Group>, catalogue: &Arc<Catalogue>) -> Result<Serving
     let routes = Routes::read(&group.cluster, &group.name).await?;
     let record = group.reread_record().await?;
     // Once anything has been moved, one bad CRD must not take the others down.
-    if routes.adopted().is_empty() && routes.release().is_none() && record.standing != Standing::Released {
+    if routes.adopted().is_empty() && routes.release().is_none() && record.state != GroupState::Released {
         crds.iter().try_for_each(|crd| crd.definition().map(drop))?;
     }
     if crds.is_empty() {

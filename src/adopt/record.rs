@@ -32,7 +32,8 @@ const LOCK_POLL: Duration = Duration::from_millis(200);
 pub(super) struct Record {
     /// Tells this database from any other. Empty until the record is first written.
     pub id: String,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub state: GroupState,
     /// By the CRD's name.
     pub resources: BTreeMap<String, Entry>,
     /// The CRDs that went with all their objects. A saved copy of one may come back, our finalizer and all.
@@ -53,7 +54,7 @@ pub(super) struct Record {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub(super) enum Standing {
+pub(super) enum GroupState {
     #[default]
     Adopted,
     /// `release` is at work, and nobody else is served.
@@ -123,6 +124,19 @@ impl Record {
 
     pub(super) fn phase(&self, crd: &Crd) -> Option<Phase> {
         self.entry(crd).map(|entry| entry.phase)
+    }
+
+    /// After a release that was given up. The copies that it made would otherwise come back as objects.
+    pub(super) fn take_back(&mut self) {
+        self.state = GroupState::Adopted;
+        self.resources.values_mut().filter(|entry| entry.phase > Phase::Copying).for_each(Entry::discard_copies);
+    }
+
+    /// After a release, for a group that is to be adopted again.
+    pub(super) fn start_over(&mut self) {
+        self.resources.clear();
+        self.deleted.clear();
+        self.state = GroupState::Adopted;
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     Group,
     crd::{self, Crd, FINALIZER},
     objects,
-    record::{Entry, Lock, Phase, Record, Standing},
+    record::{Entry, GroupState, Lock, Phase, Record},
     routes::{Release, Routes},
 };
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
     protect::{Contents, HeldResource, Objection},
 };
 
-/// Read the cluster before the record: the cluster is marked only after the record has been written.
+/// The caller reads the cluster before the record: the cluster is marked only after the record has been written.
 pub(super) async fn objection(
     group: &Group,
     record: &Record,
@@ -32,7 +32,7 @@ pub(super) async fn objection(
     if is_released(record, routes) {
         return Ok(None);
     }
-    if record.standing == Standing::Released {
+    if record.state == GroupState::Released {
         return missing(format!("the cluster is from before {name} was released, and so is the database"));
     }
     let served: Vec<_> = crds.iter().flat_map(|crd| crd.served()).collect();
@@ -60,7 +60,7 @@ pub(super) async fn objection(
 /// Whether etcd, or some other database, is where the cluster and the record agree that the group now is.
 fn is_released(record: &Record, routes: &Routes) -> bool {
     routes.release() == Some(Release::Done)
-        || (record.standing == Standing::Released && routes.stores().all(|store| store != record.id))
+        || (record.state == GroupState::Released && routes.stores().all(|store| store != record.id))
 }
 
 /// Whether the CRD says that its objects have left etcd, and the record does not.
@@ -130,8 +130,8 @@ impl Group {
                         .insert(crd.name().into(), Entry { copied_until, ..Entry::new(crd, Phase::Draining) });
                 }
             }
-            if record.standing == Standing::Released {
-                record.standing = Standing::Adopted;
+            if record.state == GroupState::Released {
+                record.state = GroupState::Adopted;
             }
             record.awaits_resume = false;
         };
@@ -152,11 +152,11 @@ impl Contents for Group {
     fn at_stake(&self) -> BTreeSet<String> {
         let record = self.record.borrow();
         let in_store = record.resources.iter().filter(|(_, entry)| entry.phase > Phase::Copying);
-        in_store.filter(|_| record.standing != Standing::Released).map(|(name, _)| name.clone()).collect()
+        in_store.filter(|_| record.state != GroupState::Released).map(|(name, _)| name.clone()).collect()
     }
 
     fn has_released(&self, resource: &str) -> bool {
-        crd::is_in(&self.name, resource) && self.record.borrow().standing == Standing::Released
+        crd::is_in(&self.name, resource) && self.record.borrow().state == GroupState::Released
     }
 
     fn resources(&self) -> BoxFuture<'_, Result<Vec<HeldResource>>> {

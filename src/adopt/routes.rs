@@ -68,14 +68,17 @@ pub(super) struct Routes {
 
 impl Routes {
     pub(super) async fn read(cluster: &Cluster, group: &str) -> Result<Self> {
-        let list = cluster.get(API_SERVICES).await?;
+        Ok(Self::among(json::items(&cluster.get(API_SERVICES).await?["items"]), group))
+    }
+
+    pub(super) fn among(api_services: &[Value], group: &str) -> Self {
         let mut by_version = BTreeMap::new();
-        for api_service in json::items(&list["items"]).iter().filter(|it| it["spec"]["group"] == group) {
+        for api_service in api_services.iter().filter(|it| it["spec"]["group"] == group) {
             by_version.insert(text(&api_service["spec"]["version"]).to_owned(), api_service.clone());
         }
         by_version.remove(door::VERSION);
         let has_probe = by_version.remove(probe::VERSION).is_some();
-        Ok(Self { by_version, has_probe })
+        Self { by_version, has_probe }
     }
 
     /// Whether kube-apiserver serves the version itself, as it does with no APIService too.

@@ -14,7 +14,7 @@ use super::{
     crd::Crd,
     gate::Gate,
     probe::Probes,
-    record::{Record, Standing},
+    record::{GroupState, Record},
     routes,
     signals::Signals,
 };
@@ -39,7 +39,7 @@ pub(super) struct Serving {
     probes: Arc<Entry>,
     /// By the CRD's name.
     served: BTreeMap<String, (Arc<Crd>, Arc<Entry>)>,
-    standing: Standing,
+    state: GroupState,
     /// How many of the CRDs had our finalizer when they were last read, and how many were sealed.
     marked: usize,
     sealed: usize,
@@ -51,21 +51,21 @@ impl Serving {
         let probes = Delegate::<Encoded>::with_definition(Probes::definition(&group.name)?, Probes).into_registration();
         let probes = probes.map_err(|error| Failure::new(error.to_string()))?.into_entry();
         let probes = Arc::new(Entry { in_open_api: false, ..probes });
-        let standing = record.borrow().standing;
-        Ok(Self { group, catalogue, record, probes, served: BTreeMap::new(), standing, marked: 0, sealed: 0 })
+        let state = record.borrow().state;
+        Ok(Self { group, catalogue, record, probes, served: BTreeMap::new(), state, marked: 0, sealed: 0 })
     }
 
     /// Serves `crds` from now on. Whether that is a change.
     pub(super) async fn publish(&mut self, crds: Vec<Arc<Crd>>) -> Result<bool> {
         // Replacing an entry ends its watches, which must not outlast the start of a release.
-        let standing = self.record.borrow().standing;
+        let state = self.record.borrow().state;
         let mut next = BTreeMap::new();
         let mut changed = crds.len() != self.served.len();
         for crd in crds {
             let before = self.served.get(crd.name()).filter(|(before, _)| is_same(before, &crd));
             changed |= before.is_none();
             let served = match before {
-                Some(before) if standing == self.standing => before.clone(),
+                Some(before) if state == self.state => before.clone(),
                 _ => (crd.clone(), self.entry(crd.clone()).await?),
             };
             next.insert(crd.name().to_owned(), served);
@@ -73,7 +73,7 @@ impl Serving {
         let entries = next.values().map(|(_, entry)| entry.clone()).chain([self.probes.clone()]).collect();
         self.catalogue.replace_group(&self.group.name, entries).map_err(|error| Failure::new(error.to_string()))?;
         self.served = next;
-        self.standing = standing;
+        self.state = state;
         Ok(changed)
     }
 
@@ -87,10 +87,10 @@ impl Serving {
                 continue;
             }
             after_failure = pauses().build();
-            let standing = self.standing;
+            let state = self.state;
             tokio::select! {
                 () = signals.crd_written.notified() => {}
-                true = async { self.record.wait_for(|record| record.standing != standing).await.is_ok() } => {}
+                true = async { self.record.wait_for(|record| record.state != state).await.is_ok() } => {}
             }
         }
     }
@@ -130,9 +130,10 @@ impl Serving {
         let definition = compiled.or_else(|_| crd.outline())?;
         let mut endpoint = self.group.storage.endpoint(definition);
         use_conversion_webhook(&mut endpoint, Some(&self.group.cluster.client));
-        endpoint.backend = Box::new(Gate { store: endpoint.backend, crd, group: self.group.clone(), fault });
+        self.group.storage.share_definition(&endpoint);
+        endpoint.store = Box::new(Gate { store: endpoint.store, crd, group: self.group.clone(), fault });
         // The cluster publishes the CRD's own OpenAPI.
-        Ok(Arc::new(Entry { endpoint: Arc::new(endpoint), actions: Vec::new(), computed: None, in_open_api: false }))
+        Ok(Arc::new(Entry { endpoint: Arc::new(endpoint), computed: None, in_open_api: false }))
     }
 }
 

@@ -14,7 +14,7 @@ pub(crate) enum Operation {
     Create,
     Update,
     Delete,
-    /// An action subresource.
+    /// A request to a route or an action.
     Connect,
 }
 
@@ -42,6 +42,8 @@ pub(crate) struct Review<'a> {
     pub old: Option<&'a Value>,
     pub versions: &'a dyn Equivalents,
     pub kubernetes: KubernetesVersion,
+    /// Bounds what a JSON patch may copy.
+    pub max_object_bytes: usize,
 }
 
 /// The other versions of the resource under review, for `matchPolicy: Equivalent`.

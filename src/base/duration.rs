@@ -4,17 +4,6 @@ use std::time::Duration;
 
 use crate::base::error::ServerError;
 
-const UNITS: [(&str, u128); 8] = [
-    ("ns", 1),
-    ("us", 1_000),
-    ("µs", 1_000),
-    ("μs", 1_000),
-    ("ms", 1_000_000),
-    ("s", 1_000_000_000),
-    ("m", 60_000_000_000),
-    ("h", 3_600_000_000_000),
-];
-
 /// Reads `0`, `300ms`, `1.5h` or `2h45m`. Negative durations are refused.
 ///
 /// It suits a flag: `#[arg(long, value_parser = kube_delegate::parse_duration)]`.
@@ -24,46 +13,36 @@ const UNITS: [(&str, u128); 8] = [
 /// # Ok::<(), kube_delegate::ServerError>(())
 /// ```
 pub fn parse(text: &str) -> Result<Duration, ServerError> {
-    let nanoseconds = nanoseconds(text.strip_prefix('+').unwrap_or(text)).filter(|&n| n <= i64::MAX as u128);
-    nanoseconds
-        .map(|n| Duration::from_nanos(n as u64))
+    let unsigned = text.strip_prefix('+').unwrap_or(text);
+    // kube also takes an empty text, several signs, and a bare 0 after a unit. Go does not.
+    let is_well_formed = unsigned == "0" || (!unsigned.starts_with(['+', '-']) && unsigned.ends_with(['h', 'm', 's']));
+    let parsed = unsigned.parse::<kube::core::Duration>().ok().map(Duration::from);
+    parsed
+        .filter(|duration| is_well_formed && duration.as_nanos() <= i64::MAX as u128)
         .ok_or_else(|| ServerError::new(format!("{text:?} is not a duration such as 500ms, 10s or 1h30m")))
-}
-
-fn nanoseconds(mut rest: &str) -> Option<u128> {
-    if rest == "0" {
-        return Some(0);
-    }
-    let numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total = 0_u128;
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !numeric(c))?);
-        let (unit, tail) = tail.split_at(tail.find(numeric).unwrap_or(tail.len()));
-        let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if fraction.contains('.') {
-            return None;
-        }
-        let fraction = &fraction[..fraction.len().min(15)];
-        let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-        total = total.checked_add(digits.checked_mul(*scale)? / 10_u128.pow(fraction.len() as u32))?;
-        if tail.is_empty() {
-            return Some(total);
-        }
-        rest = tail;
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const UNITS: [(&str, u128); 8] = [
+        ("ns", 1),
+        ("us", 1_000),
+        ("µs", 1_000),
+        ("μs", 1_000),
+        ("ms", 1_000_000),
+        ("s", 1_000_000_000),
+        ("m", 60_000_000_000),
+        ("h", 3_600_000_000_000),
+    ];
+
     #[test]
     fn reads_go_syntax() {
         for (text, millis) in [("0", 0), ("0s", 0), ("+10s", 10_000), (".5s", 500), ("1.5h30m", 7_200_000)] {
             assert_eq!(parse(text).unwrap(), Duration::from_millis(millis), "{text}");
         }
-        for text in ["", "10", "s", ".s", "-1s", "1d", "1 s", "1.2.3s", "1s5", "9999999999h"] {
+        for text in ["", "10", "s", ".s", "-1s", "1d", "1 s", "1.2.3s", "1s5", "1s0", "++1s", "9999999999h"] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

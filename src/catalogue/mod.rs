@@ -17,7 +17,7 @@ use crate::{
     api::table::Computed,
     base::error::ServerError,
     describe::{
-        discovery::{self, ActionSchema, Discovery},
+        discovery::{self, Discovery},
         openapi::OpenApi,
     },
     rest::Endpoint,
@@ -26,7 +26,6 @@ use crate::{
 /// One resource, with all its versions.
 pub(crate) struct Entry {
     pub endpoint: Arc<Endpoint>,
-    pub actions: Vec<ActionSchema>,
     pub computed: Option<Computed>,
     /// Off where the cluster publishes the same paths from a CRD: two copies break its `/openapi/v2`.
     pub in_open_api: bool,
@@ -37,7 +36,6 @@ impl Entry {
         discovery::Resource {
             definition: self.endpoint.definition.clone(),
             verbs: self.endpoint.verbs,
-            actions: self.actions.clone(),
             routes: self.endpoint.routes.iter().map(discovery::RouteSchema::of).collect(),
         }
     }

@@ -51,7 +51,7 @@ impl Resources {
             "" => true,
             "status" => resource.version.status,
             "scale" => resource.version.scale.is_some(),
-            other => resource.endpoint.action(other).is_some() || resource.endpoint.has_route(other),
+            other => resource.endpoint.has_route(other),
         })
     }
 

@@ -87,7 +87,10 @@ fn suggestions(server: &ServerBuilder, kubeconfig: &Path) -> String {
     let path = if plain { path } else { format!("'{}'", path.replace('\'', r"'\''")) };
     let kubectl = format!("kubectl --kubeconfig {path}");
     let token = r#"{"apiVersion":"delegate.example.com/v1","kind":"Token","metadata":{"generateName":"demo-"},"spec":{"description":"demo"}}"#;
-    let mut lines = format!("  {kubectl} api-resources\n  echo '{token}' | {kubectl} create -o yaml -f -\n");
+    let mut lines = format!("  {kubectl} api-resources\n");
+    if cfg!(feature = "tokens") {
+        lines += &format!("  echo '{token}' | {kubectl} create -o yaml -f -\n");
+    }
     for endpoint in server.resources.iter().flatten().map(|registration| &registration.endpoint) {
         if endpoint.lookup.is_some() {
             lines += &format!("  {kubectl} get --raw /apis/{}\n", endpoint.definition.storage.api_version);
@@ -107,5 +110,8 @@ fn suggestions(server: &ServerBuilder, kubeconfig: &Path) -> String {
         };
         lines += &format!("  {kubectl} {command} {}{rest}\n", endpoint.definition.plural());
     }
-    lines + &format!("  {kubectl} get tokens --watch\n")
+    if cfg!(feature = "tokens") {
+        lines += &format!("  {kubectl} get tokens --watch\n");
+    }
+    lines
 }

@@ -48,7 +48,7 @@ impl Subcommand for ServerCommand {
         let ours = super::Command::augment_subcommands(clap::Command::default());
         let global = command.get_arguments().filter(|flag| flag.is_global_set()).cloned();
         let own = clap::Command::default().args(global);
-        command.subcommands(ours.get_subcommands().map(|ours| super::make_way(ours.clone(), &own)))
+        command.subcommands(ours.get_subcommands().map(|ours| super::prefix_clashing_flags(ours.clone(), &own)))
     }
 
     fn augment_subcommands_for_update(command: clap::Command) -> clap::Command {

@@ -60,7 +60,7 @@ impl ExportCommand {
         };
 
         let lists = snapshot(resources).await?;
-        stored::name_the_rest(resources);
+        stored::check_the_rest(resources, &self.stored)?;
         let mut writer = Writer::new(Output::create(path).map_err(unwritable)?, format);
         let mut counts = Vec::new();
         for (resource, mut list) in resources.iter().zip(lists) {

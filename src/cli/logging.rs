@@ -45,3 +45,16 @@ impl LoggingOptions {
         Ok(tracing_subscriber::registry().with(level.clone()).with(lines).try_init().is_ok().then_some(level))
     }
 }
+
+/// For a command that is no server, and has at most a warning to log. A program's own subscriber stays.
+pub(super) fn show_warnings() {
+    let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).without_time();
+    let _ = lines.with_target(false).with_max_level(tracing::Level::WARN).try_init();
+}
+
+/// Writes a line to standard error. If that is closed, the work goes on.
+pub(super) fn say(line: std::fmt::Arguments<'_>) {
+    use std::io::Write;
+
+    let _ = writeln!(std::io::stderr(), "{line}");
+}

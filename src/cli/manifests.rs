@@ -3,8 +3,9 @@ use std::{io::Write, path::PathBuf};
 use clap::{ArgMatches, CommandFactory, parser::ValueSource};
 
 use super::{
-    ResourceOptions, secret_flags, serve_check,
-    stored::{say, show_warnings},
+    ResourceOptions,
+    logging::{say, show_warnings},
+    secret_flags, serve_check,
 };
 use crate::{
     Definition, ServerBuilder, ServerError, Storage,
@@ -103,7 +104,7 @@ fn root_certificate(url: &str) -> Option<PathBuf> {
 /// The flags on this command line that mean the same to `serve`, the program's own among them.
 fn repeated_flags(server: &ServerBuilder, matches: &ArgMatches) -> Vec<String> {
     let own = server.own_command();
-    let cli = super::Cli::command().mut_subcommands(|command| super::make_way(command, &own));
+    let cli = super::Cli::command().mut_subcommands(|command| super::prefix_clashing_flags(command, &own));
     let serve = cli.find_subcommand("serve").into_iter().flat_map(clap::Command::get_arguments);
     let mut flags = Vec::new();
     for arg in serve.chain(own.get_arguments()) {

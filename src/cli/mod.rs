@@ -1,11 +1,14 @@
 //! The commands and flags that every server gets.
 
+#[cfg(feature = "database")]
 mod administrator;
 #[cfg(feature = "sqlite")]
 mod backup;
 mod dev;
 pub(crate) mod embedded;
+#[cfg(feature = "database")]
 mod export;
+#[cfg(feature = "database")]
 mod import;
 mod logging;
 mod manifests;
@@ -13,20 +16,13 @@ mod private_file;
 mod resources;
 mod secret_flags;
 mod serve_check;
+#[cfg(feature = "database")]
 mod stored;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use futures::future::BoxFuture;
 
-use self::{
-    administrator::{ReleaseCommand, ResumeCommand},
-    dev::DevOptions,
-    export::ExportCommand,
-    import::ImportCommand,
-    logging::LoggingOptions,
-    manifests::ManifestsCommand,
-    resources::ResourceOptions,
-};
+use self::{dev::DevOptions, logging::LoggingOptions, manifests::ManifestsCommand, resources::ResourceOptions};
 use crate::{
     Server, ServerBuilder, ServerConfig, ServerError,
     server::{CommonOptions, Mode, ServeOptions},
@@ -73,13 +69,17 @@ enum Command {
     #[cfg(feature = "sqlite")]
     Restore(backup::RestoreCommand),
     /// Copy existing objects into the store, from a cluster or from files; safe to run again
-    Import(ImportCommand),
+    #[cfg(feature = "database")]
+    Import(import::ImportCommand),
     /// Write out the store's objects, for `import` or `kubectl create -f`
-    Export(ExportCommand),
+    #[cfg(feature = "database")]
+    Export(export::ExportCommand),
     /// Move an adopted API group back to etcd, while its server runs; safe to run again
-    Release(ReleaseCommand),
+    #[cfg(feature = "database")]
+    Release(administrator::ReleaseCommand),
     /// Show what a database has lost, keep what the lost objects owned, and serve it again; safe to run again
-    Resume(ResumeCommand),
+    #[cfg(feature = "database")]
+    Resume(administrator::ResumeCommand),
 }
 
 impl ServerBuilder {
@@ -94,19 +94,24 @@ impl ServerBuilder {
     /// Boxed, so that the commands are compiled here, and not again in every program.
     #[inline(never)]
     fn run_matches(self, matches: clap::ArgMatches) -> BoxFuture<'static, Result<(), ServerError>> {
-        Box::pin(self.obey(matches))
+        Box::pin(self.dispatch(matches))
     }
 
-    async fn obey(mut self, matches: clap::ArgMatches) -> Result<(), ServerError> {
+    async fn dispatch(mut self, matches: clap::ArgMatches) -> Result<(), ServerError> {
+        self.owns_process = true;
         match Cli::from_arg_matches(&matches).map_err(ServerError::usage)?.command {
             Command::Manifests(command) => command.print(self, &matches),
             #[cfg(feature = "sqlite")]
             Command::Backup(command) => command.run(),
             #[cfg(feature = "sqlite")]
             Command::Restore(command) => command.run(),
+            #[cfg(feature = "database")]
             Command::Import(command) => command.run(self).await,
+            #[cfg(feature = "database")]
             Command::Export(command) => command.run(self).await,
+            #[cfg(feature = "database")]
             Command::Release(command) => command.run().await,
+            #[cfg(feature = "database")]
             Command::Resume(command) => command.run().await,
             Command::Serve { resources, serve, common, logging } => {
                 self.log_level = logging.install()?;
@@ -139,6 +144,7 @@ impl ServerBuilder {
     /// ```
     pub fn flags<F: clap::Args>(&self) -> Result<F, ServerError> {
         self.own_flags.set(F::augment_args).map_err(|_| ServerError::new("`flags` can be called only once"))?;
+        check_own_flags(&self.own_command())?;
         let matches = self.matches()?;
         F::from_arg_matches(matches.subcommand().map_or(&matches, |(_, matches)| matches)).map_err(ServerError::usage)
     }
@@ -149,7 +155,7 @@ impl ServerBuilder {
     }
 
     fn command(&self) -> clap::Command {
-        let mut command = Cli::command().mut_subcommands(|it| make_way(it, &self.own_command()));
+        let mut command = Cli::command().mut_subcommands(|it| prefix_clashing_flags(it, &self.own_command()));
         if let Some(add) = self.own_flags.get() {
             command = command.mut_subcommands(|command| {
                 // The doc comment of the program's struct must not become the command's.
@@ -170,16 +176,14 @@ impl ServerBuilder {
     }
 }
 
-/// A program may well have a `--namespace` or an `--output` of its own. Ours then goes by its id, such as
-/// `--install-namespace`.
-fn make_way(command: clap::Command, own: &clap::Command) -> clap::Command {
+/// A program may well have a `--namespace` or an `--output` of its own. The flags that only one of our commands has
+/// then go by their id, which starts with one of these: `--install-namespace`, `--export-output`.
+const FLAG_PREFIXES: [&str; 5] = ["install-", "import-", "export-", "release-", "resume-"];
+
+fn prefix_clashing_flags(command: clap::Command, own: &clap::Command) -> clap::Command {
     command.mut_args(|mut arg| {
         let id = arg.get_id().to_string();
-        if !["adopt-", "install-", "import-", "export-", "limit-", "release-", "resume-"]
-            .iter()
-            .any(|prefix| id.starts_with(prefix))
-            || arg.is_positional()
-        {
+        if arg.is_positional() || !FLAG_PREFIXES.iter().any(|prefix| id.starts_with(prefix)) {
             return arg;
         }
         if own.get_arguments().any(|other| other.get_short() == arg.get_short()) {
@@ -187,6 +191,21 @@ fn make_way(command: clap::Command, own: &clap::Command) -> clap::Command {
         }
         if own.get_arguments().any(|other| other.get_long() == arg.get_long()) { arg.long(id) } else { arg }
     })
+}
+
+/// Fails if the program has a flag of the same name as one that keeps its name.
+fn check_own_flags(own: &clap::Command) -> Result<(), ServerError> {
+    let ours = Cli::command().mut_subcommands(|command| prefix_clashing_flags(command, own));
+    for flag in ours.get_subcommands().flat_map(clap::Command::get_arguments) {
+        let clashes = |other: &&clap::Arg| {
+            other.get_id() == flag.get_id() || (flag.get_long().is_some() && other.get_long() == flag.get_long())
+        };
+        if let Some(other) = own.get_arguments().find(clashes) {
+            let name = other.get_id();
+            return Err(ServerError::new(format!("the program's flag `{name}` is one of the server's too; rename it")));
+        }
+    }
+    Ok(())
 }
 
 /// A signal during start-up abandons it, since a hook may take any time and there is nothing to drain yet.
@@ -239,35 +258,10 @@ mod tests {
         }
     }
 
-    /// A released program may have a flag of any other name.
     #[test]
-    fn a_flag_that_the_first_release_lacked_makes_way() {
-        const RELEASED: &str = "authentication-kubeconfig authentication-skip-lookup \
-            authentication-token-webhook-cache-ttl authentication-tolerate-lookup-failure \
-            authorization-always-allow-paths authorization-kubeconfig \
-            authorization-webhook-cache-authorized-ttl authorization-webhook-cache-unauthorized-ttl \
-            bind-address ca-bundle-file cert-dir cert-manager client-ca-file crd dir \
-            disable-admission-plugins dry-run enable-admission-plugins from-file image kubeconfig \
-            leader-elect leader-elect-lease-duration leader-elect-renew-deadline \
-            leader-elect-resource-name leader-elect-resource-namespace leader-elect-retry-period \
-            lenient logging-format max-connections max-mutating-requests-inflight \
-            max-requests-inflight max-watches min-request-timeout name namespace output overwrite \
-            prune readiness-timeout register replicas request-timeout requestheader-allowed-names \
-            requestheader-client-ca-file requestheader-extra-headers-prefix \
-            requestheader-group-headers requestheader-uid-headers requestheader-username-headers \
-            secure-port service-name service-namespace service-port shutdown-delay-duration \
-            storage-class store store-secret tls-cert-file tls-min-version tls-private-key-file \
-            to-file token-default-ttl token-max-ttl tokens v volume-size";
-        let ours = Cli::command();
-        let names = ours.get_subcommands().flat_map(clap::Command::get_arguments).filter_map(clap::Arg::get_long);
-        let new: Vec<_> = names.filter(|name| !RELEASED.split(' ').any(|released| released == *name)).collect();
-        assert!(new.contains(&"adopt"));
-        let own = clap::Command::default().args(new.iter().map(|name| clap::Arg::new("own").long(name.to_string())));
-        for command in ours.get_subcommands() {
-            for flag in make_way(command.clone(), &own).get_arguments().filter_map(clap::Arg::get_long) {
-                assert!(!new.contains(&flag), "--{flag} needs an id that `make_way` knows");
-            }
-        }
+    fn a_flag_that_serve_has_too_is_refused() {
+        let own = clap::Command::default().arg(clap::Arg::new("streams").long("max-streams"));
+        assert!(check_own_flags(&own).unwrap_err().to_string().contains("`streams`"));
     }
 
     /// `UPDATE_DOCS=1 cargo test --lib cli` writes the page anew.

@@ -1,10 +1,6 @@
 use std::path::PathBuf;
 
-use crate::{
-    Definition, Encoded, ServerBuilder, ServerError,
-    base::flags::ArgExt,
-    tokens::{self, TokenOptions},
-};
+use crate::{Definition, Encoded, ServerBuilder, ServerError, base::flags::ArgExt};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Resources")]
@@ -14,22 +10,30 @@ pub(super) struct ResourceOptions {
     pub crd: Vec<PathBuf>,
 
     /// Serve tokens.delegate.example.com, and accept those Tokens as credentials (always on under dev)
+    #[cfg(feature = "tokens")]
     #[arg(long, switch = false)]
     pub tokens: bool,
 
+    #[cfg(feature = "tokens")]
     #[command(flatten)]
-    pub token: TokenOptions,
+    pub token: crate::tokens::TokenOptions,
 }
 
 impl ResourceOptions {
+    /// `dev` serves Tokens unasked, in a build that has them.
     pub(super) fn with_tokens(self) -> Self {
-        Self { tokens: true, ..self }
+        Self {
+            #[cfg(feature = "tokens")]
+            tokens: true,
+            ..self
+        }
     }
 
     pub(super) fn add_to(&self, server: ServerBuilder) -> Result<ServerBuilder, ServerError> {
-        let mut server = add_crds(server, &self.crd)?;
+        let server = add_crds(server, &self.crd)?;
+        #[cfg(feature = "tokens")]
         if self.tokens {
-            server = tokens::add_to(server, &self.token)?;
+            return crate::tokens::add_to(server, &self.token);
         }
         Ok(server)
     }

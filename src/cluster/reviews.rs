@@ -14,7 +14,8 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 use kube::{Api, api::PostParams};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
 
@@ -40,7 +41,7 @@ const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
 /// allocates nothing. The whole question is compared too: a collision is only a miss.
 pub(super) struct Reviews<Q, A> {
     hasher: RandomState,
-    answers: RwLock<HashMap<u64, Answer<Q, A>>>,
+    answers: Cache<u64, Arc<Answer<Q, A>>>,
     pending: Mutex<HashMap<Arc<Q>, Pending<A>>>,
     slots: Semaphore,
 }
@@ -62,7 +63,7 @@ where
     pub(super) fn new() -> Arc<Self> {
         Arc::new(Self {
             hasher: RandomState::default(),
-            answers: RwLock::default(),
+            answers: Cache::new(MAX_ANSWERS),
             pending: Mutex::default(),
             slots: Semaphore::new(MAX_CONCURRENT),
         })
@@ -70,10 +71,8 @@ where
 
     /// `parts` must hash as the question does.
     pub(super) fn remembered(&self, parts: impl Hash, is_it: impl FnOnce(&Q) -> bool) -> Option<A> {
-        let hash = self.hasher.hash_one(parts);
-        let answers = self.answers.read();
-        let known = answers.get(&hash).filter(|known| known.asked.elapsed() < known.ttl && is_it(&known.question))?;
-        Some(known.answer.clone())
+        let known = self.answers.get(&self.hasher.hash_one(parts))?;
+        (known.asked.elapsed() < known.ttl && is_it(&known.question)).then(|| known.answer.clone())
     }
 
     /// Runs `review`, which gives the answer and how long it holds, unless the question is being
@@ -114,17 +113,10 @@ where
     }
 
     fn remember(&self, question: Arc<Q>, answer: A, ttl: Duration) {
-        if ttl.is_zero() {
-            return;
+        if !ttl.is_zero() {
+            let hash = self.hasher.hash_one(&*question);
+            self.answers.insert(hash, Arc::new(Answer { question, answer, asked: Instant::now(), ttl }));
         }
-        let (mut answers, now) = (self.answers.write(), Instant::now());
-        if answers.len() >= MAX_ANSWERS {
-            answers.retain(|_, known| now - known.asked < known.ttl);
-            // Free a quarter, so that a flood of new questions does not sweep each time.
-            let mut excess = answers.len().saturating_sub(MAX_ANSWERS * 3 / 4);
-            answers.retain(|_, _| excess.checked_sub(1).inspect(|&left| excess = left).is_none());
-        }
-        answers.insert(self.hasher.hash_one(&*question), Answer { question, answer, asked: now, ttl });
     }
 }
 
@@ -180,7 +172,7 @@ mod tests {
     async fn answers_and_waiting_questions_are_bounded() {
         let reviews = Reviews::new();
         (0..3 * MAX_ANSWERS).for_each(|n| reviews.remember(Arc::new(n), (), LONG));
-        assert!((MAX_ANSWERS / 2..=MAX_ANSWERS).contains(&reviews.answers.read().len()));
+        assert!((MAX_ANSWERS / 2..=MAX_ANSWERS).contains(&reviews.answers.len()));
         let ask = |n| reviews.ask(usize::MAX - n, std::future::pending(), Error::internal);
         (0..MAX_PENDING).for_each(|n| drop(ask(n)));
         assert_eq!(ask(MAX_PENDING).await.unwrap_err().code(), 429);

@@ -2,20 +2,20 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 use kube::CustomResourceExt;
 use parking_lot::Mutex;
+use serde_json::Value;
 
-use super::wrapped::{Handle, Wrapped};
+use super::handle::{Handle, View};
 use crate::{
     api::{
         auth::User,
         context::{Context, FieldValidation},
-        definition::Definition,
         store::ListOptions,
     },
     base::{
         error::{Error, Result},
         object::{Encoded, Object},
     },
-    rest::{Body, Call, Change, Endpoint, Outcome, Part, Syntax},
+    rest::{Body, Call, Outcome, Part, Syntax, UpdateKind},
     storage::Storage,
 };
 
@@ -25,11 +25,9 @@ const MANAGER: &str = "kube-delegate";
 impl Storage {
     /// Typed access to this storage's objects of type `T`, for the server's own code.
     pub fn collection<T: Object + CustomResourceExt>(&self) -> Collection<T> {
-        let endpoint =
-            Definition::of::<T>().map(|definition| Arc::new(self.endpoint(definition))).map_err(Error::internal);
         let mut ctx = Context::new(User::new(MANAGER));
         (ctx.options.field_manager, ctx.options.field_validation) = (MANAGER.into(), FieldValidation::Ignore);
-        Collection { endpoint, ctx, note: Wrapped::note::<T>(self, Handle::Collection), object: PhantomData }
+        Collection { handle: Handle::new::<T>(self), ctx, object: PhantomData }
     }
 }
 
@@ -37,6 +35,8 @@ impl Storage {
 ///
 /// Writes are stamped, validated against the schema and seen by watchers, as any other is. They
 /// pass no authorization, admission or hooks, and can change the spec and the status at once.
+///
+/// If the resource is served in several versions, objects are converted to and from `T`'s, as they are for a client.
 ///
 /// ```
 /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
@@ -50,9 +50,8 @@ impl Storage {
 /// # Ok(()) }
 /// ```
 pub struct Collection<T> {
-    endpoint: Result<Arc<Endpoint>>,
+    handle: Arc<Handle>,
     ctx: Context,
-    note: Arc<Wrapped>,
     object: PhantomData<fn() -> T>,
 }
 
@@ -65,7 +64,8 @@ impl<T: Object> Collection<T> {
 
     /// The object, or [`Error::not_found`].
     pub async fn get(&self, name: &str) -> Result<T> {
-        let call = self.call_on_one()?;
+        let view = self.handle.view()?;
+        let call = self.call_on_one(&view)?;
         call.get(name, None).await.map_err(|error| call.about(name, error))?.into_object()
     }
 
@@ -79,31 +79,39 @@ impl<T: Object> Collection<T> {
 
     /// The objects that `options` select, ordered by namespace and name. A limit gives the first so many.
     pub async fn list(&self, options: &ListOptions) -> Result<Vec<T>> {
-        let objects = self.call()?.list(options).await?.collect_objects().await?;
+        let view = self.handle.view()?;
+        let objects = self.call(&view)?.list(options).await?.collect_objects().await?;
         objects.into_iter().map(Encoded::into_object).collect()
     }
 
     /// Creates an object, or returns [`Error::already_exists`].
     pub async fn create(&self, object: &T) -> Result<T> {
-        self.call_on_one()?.create(&body(&Encoded::new(object)?), Part::Whole).await?.into_object().into_object()
+        let view = self.handle.view()?;
+        self.call_on_one(&view)?.create(&body(&Encoded::new(object)?), Part::Whole).await?.into_object().into_object()
     }
 
     /// Replaces an object, on condition that it still has the resourceVersion and uid in `object`.
     /// If it does not, the result is a conflict, and nothing is retried.
     pub async fn replace(&self, object: &T) -> Result<T> {
-        let (call, object) = (self.call_on_one()?, Encoded::new(object)?);
-        written(call, object.name(), call.update(object.name(), Part::Whole, Change::Replace, &body(&object)).await)
+        let view = self.handle.view()?;
+        let (call, object) = (self.call_on_one(&view)?, Encoded::new(object)?);
+        written(call, object.name(), call.update(object.name(), Part::Whole, UpdateKind::Replace, &body(&object)).await)
     }
 
     /// Reads an object, edits it and writes it back. If someone else writes in between, `edit` is
     /// run again on the new state, a bounded number of times. An error from `edit` is returned at
     /// once, so that is the place to check a precondition.
     pub async fn modify(&self, name: &str, edit: impl FnMut(&mut T) -> Result<()> + Send) -> Result<T> {
-        let (call, edit) = (self.call_on_one()?, Mutex::new(edit));
+        let view = self.handle.view()?;
+        let (call, edit) = (self.call_on_one(&view)?, Mutex::new(edit));
         let edit = |current: Encoded| {
-            let mut object = current.into_object()?;
+            let as_stored: Value = current.decode()?;
+            let mut object: T = current.into_object()?;
+            let before = serde_json::to_value(&object).map_err(Error::internal)?;
             edit.lock()(&mut object)?;
-            serde_json::to_value(object).map_err(Error::internal)
+            let mut after = serde_json::to_value(object).map_err(Error::internal)?;
+            keep_unedited(&as_stored, &before, &mut after);
+            Ok(after)
         };
         written(call, name, call.modify(name, &edit).await)
     }
@@ -111,28 +119,31 @@ impl<T: Object> Collection<T> {
     /// Deletes an object, on condition that it still has whichever of a uid and a resourceVersion
     /// `object` has. One with finalizers is only marked.
     pub async fn delete(&self, object: &T) -> Result<T> {
+        let view = self.handle.view()?;
         let (object, mut ctx) = (Encoded::new(object)?, self.ctx.clone());
         ctx.options.precondition_uid = object.uid().map(Into::into);
         ctx.options.precondition_resource_version = object.resource_version().map(Into::into);
-        Call { ctx: &ctx, ..self.call_on_one()? }.delete(object.name()).await?.into_object().into_object()
+        Call { ctx: &ctx, ..self.call_on_one(&view)? }.delete(object.name()).await?.into_object().into_object()
     }
 
-    fn call(&self) -> Result<Call<'_>> {
-        let endpoint = self.endpoint.as_ref().map_err(Error::clone)?;
-        if !endpoint.definition.namespaced && self.ctx.namespace().is_some() {
-            return Err(Error::internal(format!("{} has no namespaces", endpoint.definition.name())));
+    fn call<'a>(&'a self, view: &'a View) -> Result<Call<'a>> {
+        let definition = &view.endpoint.definition;
+        if !definition.namespaced && self.ctx.namespace().is_some() {
+            return Err(Error::internal(format!("{} has no namespaces", definition.name())));
         }
         Ok(Call {
-            endpoint,
-            version: &endpoint.definition.storage,
+            endpoint: &view.endpoint,
+            version: &view.version,
             ctx: &self.ctx,
             admission: None,
             kubernetes: Default::default(),
+            max_object_bytes: self.handle.storage.max_object_bytes(),
+            memory: None,
         })
     }
 
-    fn call_on_one(&self) -> Result<Call<'_>> {
-        let call = self.call()?;
+    fn call_on_one<'a>(&'a self, view: &'a View) -> Result<Call<'a>> {
+        let call = self.call(view)?;
         if call.endpoint.definition.namespaced && self.ctx.namespace().is_none() {
             return Err(Error::internal(format!(
                 "{} is namespaced: call `in_namespace` first",
@@ -140,6 +151,21 @@ impl<T: Object> Collection<T> {
             )));
         }
         Ok(call)
+    }
+}
+
+/// The served schema may have fields that the Rust type lacks. `before` is `stored` as that type, and `after` the edit.
+fn keep_unedited(stored: &Value, before: &Value, after: &mut Value) {
+    if before == after {
+        after.clone_from(stored);
+    } else if let (Value::Object(stored), Value::Object(after)) = (stored, after) {
+        for (key, value) in stored {
+            match (before.get(key), after.get_mut(key)) {
+                (Some(before), Some(after)) => keep_unedited(value, before, after),
+                (None, None) => drop(after.insert(key.clone(), value.clone())),
+                _ => {}
+            }
+        }
     }
 }
 
@@ -153,7 +179,7 @@ fn written<T: Object>(call: Call<'_>, name: &str, outcome: Result<Outcome>) -> R
 
 impl<T> Clone for Collection<T> {
     fn clone(&self) -> Self {
-        Self { endpoint: self.endpoint.clone(), ctx: self.ctx.clone(), note: self.note.clone(), object: PhantomData }
+        Self { handle: self.handle.clone(), ctx: self.ctx.clone(), object: PhantomData }
     }
 }
 

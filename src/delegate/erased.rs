@@ -1,9 +1,11 @@
-use std::{any::TypeId, marker::PhantomData, sync::Arc};
+//! A Store of any type, as the Store of encoded objects that the verbs work with.
+
+use std::{any::TypeId, future::poll_fn, marker::PhantomData, pin::pin, sync::Arc, task::Poll};
 
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
-use super::copies::{self, Copies};
 use crate::{
     api::{
         context::Context,
@@ -12,28 +14,32 @@ use crate::{
         watch::Watch,
     },
     base::{
+        blocking,
         error::{Error, Result},
         object::{Encoded, Object, cast},
     },
-    rest::Backend,
+    rest::DynStore,
 };
+
+/// A Store of structs copies all that it lists, and a struct takes about eight times the memory of its JSON.
+const MAX_LISTS_OF_STRUCTS: usize = 2;
 
 type Encoder<T> = Arc<dyn Fn(T) -> Result<Encoded> + Send + Sync>;
 
 /// A Store of `T` as a Store of [`Encoded`]. If `T` is `Encoded` already, nothing is converted.
 pub(super) struct Erased<S, T, TList> {
-    store: Arc<S>,
+    store: S,
     has_metadata: bool,
     encoder: Encoder<T>,
     /// `None` if the Store's lists share its objects.
-    copies: Option<Arc<Copies>>,
+    lists_of_structs: Option<Semaphore>,
     list: PhantomData<fn() -> TList>,
 }
 
 impl<S, T: Object, TList> Erased<S, T, TList> {
     pub(super) fn new(store: S, definition: &Definition) -> Self {
-        let copies = is_typed::<T>().then(|| Arc::new(Copies::new()));
-        Self { copies, ..Self::sharing(store, definition, Encoded::from_object) }
+        let lists_of_structs = is_typed::<T>().then(|| Semaphore::new(MAX_LISTS_OF_STRUCTS));
+        Self { lists_of_structs, ..Self::sharing(store, definition, Encoded::from_object) }
     }
 
     pub(super) fn sharing(
@@ -42,7 +48,7 @@ impl<S, T: Object, TList> Erased<S, T, TList> {
         encoder: impl Fn(T) -> Result<Encoded> + Send + Sync + 'static,
     ) -> Self {
         let has_metadata = definition.has_metadata;
-        Self { store: Arc::new(store), has_metadata, encoder: Arc::new(encoder), copies: None, list: PhantomData }
+        Self { store, has_metadata, encoder: Arc::new(encoder), lists_of_structs: None, list: PhantomData }
     }
 
     fn encode_list(&self, list: List<T>) -> List<Encoded> {
@@ -62,22 +68,42 @@ impl<S, T: Object, TList> Erased<S, T, TList> {
     }
 }
 
-impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Backend for Erased<S, T, TList> {
+impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Erased<S, T, TList> {
+    /// A `Vec` of structs is encoded at once, so that a client that reads slowly holds only JSON.
+    async fn list_structs(&self, permits: &Semaphore, ctx: &Context, options: &ListOptions) -> Result<List<Encoded>> {
+        let mut listing = pin!(async {
+            let structs = self.store.list(ctx, options).await?.into_list();
+            let is_in_memory = structs.meta.is_in_memory;
+            let list = self.encode_list(structs);
+            if !is_in_memory {
+                return Ok(list);
+            }
+            let meta = list.meta.clone();
+            Ok(List { meta, ..List::new(list.try_collect().await?) })
+        });
+        // Only the Store knows how long its list will be, so every step counts as slow.
+        let mut permit = Some(permits.acquire().await.map_err(Error::internal)?);
+        poll_fn(|cx| -> Poll<_> {
+            // A Store that has to wait gives its permit back, so that a slow database holds up no other list.
+            let _permit = permit.take();
+            blocking::if_slow(true, || listing.as_mut().poll(cx))
+        })
+        .await
+    }
+}
+
+impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> DynStore for Erased<S, T, TList> {
     fn get<'a>(&'a self, ctx: &'a Context, name: &'a str) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async { self.encode(ctx, self.store.get(ctx, name).await?) })
     }
 
     fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>> {
-        let Some(copies) = &self.copies else {
-            return Box::pin(async { Ok(self.encode_list(self.store.list(ctx, options).await?.into_list())) });
-        };
-        // It may begin on another thread.
-        let owned = (self.store.clone(), ctx.clone(), options.clone());
-        let listing = async move {
-            let (store, ctx, options) = &owned;
-            copies::encode(store.list(ctx, options).await?.into_list())
-        };
-        Box::pin(copies.list(ctx, options, Box::pin(listing)))
+        Box::pin(async move {
+            match &self.lists_of_structs {
+                Some(permits) => self.list_structs(permits, ctx, options).await,
+                None => Ok(self.encode_list(self.store.list(ctx, options).await?.into_list())),
+            }
+        })
     }
 
     fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {

@@ -6,13 +6,13 @@ use futures::FutureExt;
 use serde::Serialize;
 use serde_json::{Value, value::to_raw_value};
 
-use super::{Delegate, Registration, erased::Erased};
+use super::{Delegate, Registration, built_in::NoStore, erased::Erased};
 use crate::{
     api::{
         context::Context,
         definition::Definition,
         lookup::{ANY_NAME, LookupName, LookupNames, LookupOptions},
-        store::{Store, Verbs},
+        store::Verbs,
     },
     base::{
         error::{Error, Result, ServerError},
@@ -43,11 +43,6 @@ use crate::{
 #[must_use]
 pub struct Lookup(Delegate<Encoded>);
 
-/// A Lookup has no Store.
-struct Nothing;
-
-impl Store<Encoded> for Nothing {}
-
 impl Lookup {
     /// `answer` gives the items of the reply, whose kind is `kind` followed by `List`. It is cloned for every
     /// request, and is asked about any name, whether or not [`discovery`](Self::discovery) has it.
@@ -67,12 +62,12 @@ impl Lookup {
         let endpoint = definition.map(|mut definition| {
             definition.plural = ANY_NAME.into();
             definition.lookup_names = Some(LookupNames(Arc::new(BTreeSet::new)));
-            let backend = Box::new(Erased::new(Nothing, &definition));
-            let mut endpoint = Endpoint::new(definition, backend, Verbs::from_iter([]));
+            let store = Box::new(Erased::new(NoStore, &definition));
+            let mut endpoint = Endpoint::new(definition, store, Verbs::from_iter([]));
             endpoint.lookup = Some(Box::new(answer));
             endpoint
         });
-        Self(Delegate::around(endpoint, None))
+        Self(Delegate::around(endpoint))
     }
 
     /// Says what discovery lists, which is otherwise nothing. `names` is called whenever discovery is asked

@@ -3,17 +3,15 @@
 mod bodies;
 mod built_in;
 mod collection;
-mod copies;
 mod erased;
+mod handle;
 mod lookup;
 mod routes;
 mod shared;
-mod views;
-mod wrapped;
+mod stored;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
-pub use built_in::Stored;
 pub use collection::Collection;
 pub(crate) use erased::from_caller;
 use futures::{FutureExt, future::BoxFuture};
@@ -25,13 +23,15 @@ pub(crate) use routes::erase_route;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-pub(crate) use wrapped::Wrapped;
+pub use stored::Stored;
 
 use self::erased::{Erased, fit};
 use crate::{
     api::{
+        auth::User,
         context::Context,
         definition::Definition,
+        route::{Request, Response, Route},
         store::{IntoList, List, Store, Verb, Verbs},
         table::{Column, Computed},
     },
@@ -40,8 +40,7 @@ use crate::{
         object::{Encoded, Object},
     },
     catalogue::Entry,
-    describe::discovery,
-    rest::{Action, Endpoint, Hook},
+    rest::{Endpoint, Hook},
     storage::Storage,
 };
 
@@ -79,35 +78,30 @@ type Cell<T> = Box<dyn Fn(&T) -> Value + Send + Sync>;
 /// A Delegate with its types erased.
 pub(crate) struct Registration {
     pub endpoint: Endpoint,
-    pub actions: Vec<discovery::ActionSchema>,
     pub computed: Option<Computed>,
-    /// Where the objects are, if the Store is the built-in storage or has said that it wraps it.
+    /// Where the objects are, if they are known to be in the built-in storage.
     pub storage: Option<Storage>,
-    /// What else of the built-in storage the Store was found to hold.
-    pub wrapped: Vec<Arc<Wrapped>>,
     pub dependency: Option<Dependency>,
 }
 
 impl Registration {
-    /// Lets an apply create, as it does for a CRD, where objects end up in the built-in storage. This
-    /// takes all of a server's resources, since one may have been given another's [`Wrapped`].
-    pub(crate) fn default_create_on_apply(all: &mut [Self]) {
-        let wrapped: Vec<_> = all.iter().flat_map(|it| &it.wrapped).map(|wrapped| wrapped.name).collect();
-        for it in all {
-            if it.storage.is_some() || wrapped.contains(&it.endpoint.definition.name().as_str()) {
-                it.endpoint.create_on_apply.get_or_insert(true);
-            }
-        }
+    /// Notes that the objects are in `storage`, where an apply creates as it does for a CRD.
+    pub(crate) fn set_storage(&mut self, storage: &Storage) {
+        self.storage = Some(storage.clone());
+        self.endpoint.create_on_apply.get_or_insert(true);
+        self.share_definition();
     }
 
-    /// What the server must open before it serves this, check for readiness, and close.
-    pub(crate) fn storages(&self) -> impl Iterator<Item = &Storage> {
-        self.storage.iter().chain(self.wrapped.iter().map(|wrapped| &wrapped.storage))
+    /// Call it whenever the converter has changed.
+    pub(crate) fn share_definition(&self) {
+        if let Some(storage) = &self.storage {
+            storage.share_definition(&self.endpoint);
+        }
     }
 
     pub(crate) fn into_entry(self) -> Entry {
         let in_open_api = self.endpoint.lookup.is_none();
-        Entry { endpoint: Arc::new(self.endpoint), actions: self.actions, computed: self.computed, in_open_api }
+        Entry { endpoint: Arc::new(self.endpoint), computed: self.computed, in_open_api }
     }
 }
 
@@ -142,12 +136,12 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
         let verbs = Verbs::of::<U, UList, S>();
         let endpoint = definition.map(|definition| {
             let capabilities = store.capabilities().to_vec();
-            let backend = Box::new(erase(store, &definition));
-            let mut endpoint = Endpoint::new(definition, backend, verbs);
+            let erased = Box::new(erase(store, &definition));
+            let mut endpoint = Endpoint::new(definition, erased, verbs);
             endpoint.capabilities = capabilities;
             endpoint
         });
-        Self::around(endpoint, None).configure(|it| it.wrapped = Wrapped::take_for(&it.endpoint.definition.name()))
+        Self::around(endpoint)
     }
 
     /// Over a Store of encoded objects that fit `T`.
@@ -158,18 +152,12 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
 
     /// One that stops the server from starting.
     pub(crate) fn refused(error: ServerError) -> Self {
-        Self::around(Err(error), None)
+        Self::around(Err(error))
     }
 
-    fn around(endpoint: Result<Endpoint, ServerError>, storage: Option<Storage>) -> Self {
-        let registration = endpoint.map(|endpoint| Registration {
-            endpoint,
-            actions: Vec::new(),
-            computed: None,
-            storage,
-            wrapped: Vec::new(),
-            dependency: None,
-        });
+    fn around(endpoint: Result<Endpoint, ServerError>) -> Self {
+        let registration =
+            endpoint.map(|endpoint| Registration { endpoint, computed: None, storage: None, dependency: None });
         Self { registration, columns: Vec::new(), list: PhantomData }
     }
 
@@ -213,16 +201,84 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     /// Says that the Store keeps this resource's objects in `storage`. The server then opens and closes
     /// it and counts it in readiness, and `export` and `import` copy the objects.
     ///
-    /// A Store that holds a [`Stored`] or a [`Collection`] needs this only if another task made it, or
-    /// another Delegate has a clone of it. One that holds the `Storage` itself always does.
+    /// The server works this out by itself if the Store holds a [`Stored`] or a [`Collection`] of the resource, and
+    /// either the storage is the [server's own](crate::ServerBuilder::storage) or the program calls
+    /// [`run`](crate::ServerBuilder::run).
     pub fn backed_by(self, storage: &Storage) -> Self {
-        self.configure(|it| it.storage = Some(storage.clone()))
+        self.configure(|it| it.set_storage(storage))
     }
 
     /// Accepts `field` in field selectors and leaves its meaning to the Store, which must apply it in
     /// both `list` and `watch`. For a plain field of the object, `#[kube(selectable = "…")]` needs no code.
     pub fn field_selector(self, field: &str) -> Self {
         self.configure(|it| it.endpoint.store_fields.push(field.into()))
+    }
+
+    /// Shows each caller only the objects that `is_visible` accepts. To every verb the others do not exist,
+    /// though their names are taken.
+    ///
+    /// Those who [may see everything](crate::Context::may_see_everything) are not asked about. That includes the
+    /// garbage collector, which deletes whatever an object owns if it is told that the object is gone.
+    ///
+    /// If an update can hide an object, the Store's watch must report it with
+    /// [`Event::changed`](crate::watch::Event::changed), as the built-in storage does.
+    ///
+    /// ```
+    /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+    /// # #[kube(group = "demo.example.com", version = "v1", kind = "Note", namespaced)]
+    /// # struct NoteSpec { owner: Option<String> }
+    /// let notes = kube_delegate::Storage::memory()
+    ///     .delegate::<Note>()
+    ///     .mutate(|ctx, old, mut note| async move {
+    ///         note.spec.owner = old.map_or(Some(ctx.user().name.clone()), |old| old.spec.owner);
+    ///         Ok(note)
+    ///     })
+    ///     .visible_to(|user, note| note.spec.owner.as_ref() == Some(&user.name));
+    /// ```
+    pub fn visible_to(self, is_visible: impl Fn(&User, &T) -> bool + Send + Sync + 'static) -> Self {
+        self.configure(|it| {
+            // A second test narrows the first, and must not replace it.
+            let earlier = it.endpoint.visibility.take();
+            it.endpoint.visibility = Some(Arc::new(move |user: &User, object: Encoded| {
+                let passes_earlier = earlier.as_ref().map_or(Ok(true), |earlier| earlier(user, object.clone()))?;
+                Ok(passes_earlier && is_visible(user, &object.into_object()?))
+            }));
+        })
+    }
+
+    /// Makes selectors arguments: the Store is given any label or field, and what it returns is not tested
+    /// against them. It must then apply them in `list` and `watch`, or refuse them, since `deletecollection`
+    /// deletes all that `list` returns.
+    ///
+    /// The namespace, `metadata.name` and the definition's selectable fields are still enforced.
+    ///
+    /// ```
+    /// # fn example(pods: kube_delegate::Delegate<kube_delegate::Encoded>) {
+    /// // `kubectl get pods -l search.example.com/cluster=east`, although no Pod has that label.
+    /// let pods = pods.store_owns_selectors();
+    /// # }
+    /// ```
+    pub fn store_owns_selectors(self) -> Self {
+        self.configure(|it| it.endpoint.store_owns_selectors = true)
+    }
+
+    /// Restates the field selectors that the Store [evaluates itself](Self::field_selector), for a request in
+    /// another version than the Store's. `convert` is given the request's apiVersion, a field and its value,
+    /// and returns the field and the value for the Store. Selectable fields need no conversion.
+    ///
+    /// ```
+    /// # fn example(notes: kube_delegate::Delegate<kube_delegate::Encoded>) {
+    /// let notes = notes.field_selector("mentions").convert_field_selector(|_api_version, field, value| {
+    ///     let field = if field == "contains" { "mentions" } else { field };
+    ///     Ok((field.into(), value.into()))
+    /// });
+    /// # }
+    /// ```
+    pub fn convert_field_selector(
+        self,
+        convert: impl Fn(&str, &str, &str) -> Result<(String, String)> + Send + Sync + 'static,
+    ) -> Self {
+        self.configure(|it| it.endpoint.selector_converter = Some(Box::new(convert)))
     }
 
     /// Adds a table column that is computed for every request. Columns that are a field of the
@@ -273,7 +329,8 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
         };
         self.configure(|it| {
             it.endpoint.definition.conversion_webhook = None;
-            it.endpoint.converter = Some(Box::new(convert_each));
+            it.endpoint.converter = Some(Arc::new(convert_each));
+            it.share_definition();
         })
     }
 
@@ -296,29 +353,53 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     ///     notes.modify(ctx.request().name(), |note| Ok(note.spec.text += &request.text)).await
     /// });
     /// ```
-    pub fn action<Request, Response, F>(
+    pub fn action<Body, Answer, F>(
         self,
         name: &str,
-        handler: impl FnOnce(Context, T, Request) -> F + Clone + Send + Sync + 'static,
+        handler: impl FnOnce(Context, T, Body) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
-        Request: DeserializeOwned + JsonSchema,
-        Response: Serialize + JsonSchema,
+        Body: DeserializeOwned + JsonSchema,
+        Answer: Serialize + JsonSchema,
+        F: Future<Output = Result<Answer>> + Send + 'static,
+    {
+        self.configure(|it| it.endpoint.routes.push(routes::erase_action(name, handler)))
+    }
+
+    /// Adds a subresource of any shape at `RESOURCE/NAME/ROUTE`. For a POST of JSON that is answered with JSON, an
+    /// [`action`](Self::action) is shorter. See [`route`](crate::route) for the limits.
+    ///
+    /// The caller needs the method's verb on `RESOURCE/ROUTE`, and no right on the object itself. Admission sees a
+    /// `CONNECT` whose object is the query. The handler is given the object as the Store has it, and is not called if
+    /// there is none.
+    ///
+    /// ```
+    /// use kube_delegate::{Storage, route::{Request, Response, Route}};
+    /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+    /// # #[kube(group = "demo.example.com", version = "v1", kind = "Note")]
+    /// # struct NoteSpec { text: String }
+    ///
+    /// let notes = Storage::memory().delegate::<Note>().subresource(
+    ///     Route::get("text"),
+    ///     |_ctx, note, _request: Request| async move { Ok(Response::text(note.spec.text)) },
+    /// );
+    /// ```
+    pub fn subresource<Q, F>(
+        mut self,
+        route: Route,
+        handler: impl FnOnce(Context, T, Request<Q>) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        Q: DeserializeOwned + JsonSchema,
         F: Future<Output = Result<Response>> + Send + 'static,
     {
-        let handler = move |ctx: &Context, object: Encoded, request: Value| {
-            let acting = bodies::decode(request)
-                .and_then(|request| Ok(handler.clone()(ctx.clone(), object.into_object()?, request)));
-            async { bodies::encode(acting?.await?) }.boxed()
-        };
-        self.configure(|it| {
-            it.endpoint.actions.push(Action { name: name.into(), handler: Box::new(handler) });
-            it.actions.push(discovery::ActionSchema {
-                name: name.into(),
-                request: bodies::schema::<Request>(),
-                response: bodies::schema::<Response>(),
-            });
-        })
+        let erased =
+            erase_route(route, |ctx, object: Encoded, request| Ok(handler(ctx, object.into_object()?, request)));
+        self.registration = self.registration.and_then(|mut registration| {
+            registration.endpoint.routes.push(erased?);
+            Ok(registration)
+        });
+        self
     }
 
     fn configure(mut self, change: impl FnOnce(&mut Registration)) -> Self {

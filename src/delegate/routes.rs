@@ -7,7 +7,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::api::GetParams;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{Delegate, Dependency, bodies, erased::Erased};
@@ -17,10 +17,10 @@ use crate::{
         definition::Definition,
         route::{
             Request, Response, Route,
-            handler::{Options, RouteHandler},
+            handler::{ActionSchema, Input, RouteHandler},
             parameters::Parameters,
         },
-        store::{IntoList, Store},
+        store::Store,
     },
     base::{
         error::{Error, Result, ServerError},
@@ -28,44 +28,6 @@ use crate::{
     },
     describe::openapi::schema_of,
 };
-
-impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
-    /// Adds a subresource of any shape at `RESOURCE/NAME/ROUTE`. For a POST of JSON that is answered with JSON, an
-    /// [`action`](Self::action) is shorter. See [`route`](crate::route) for the limits.
-    ///
-    /// The caller needs the method's verb on `RESOURCE/ROUTE`, and no right on the object itself. Admission sees a
-    /// `CONNECT` whose object is the query. The handler is given the object as the Store has it, and is not called if
-    /// there is none.
-    ///
-    /// ```
-    /// use kube_delegate::{Storage, route::{Request, Response, Route}};
-    /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
-    /// # #[kube(group = "demo.example.com", version = "v1", kind = "Note")]
-    /// # struct NoteSpec { text: String }
-    ///
-    /// let notes = Storage::memory().delegate::<Note>().subresource(
-    ///     Route::get("text"),
-    ///     |_ctx, note, _request: Request| async move { Ok(Response::text(note.spec.text)) },
-    /// );
-    /// ```
-    pub fn subresource<Q, F>(
-        mut self,
-        route: Route,
-        handler: impl FnOnce(Context, T, Request<Q>) -> F + Clone + Send + Sync + 'static,
-    ) -> Self
-    where
-        Q: DeserializeOwned + JsonSchema,
-        F: Future<Output = Result<Response>> + Send + 'static,
-    {
-        let erased =
-            erase_route(route, |ctx, object: Encoded, request| Ok(handler(ctx, object.into_object()?, request)));
-        self.registration = self.registration.and_then(|mut registration| {
-            registration.endpoint.routes.push(erased?);
-            Ok(registration)
-        });
-        self
-    }
-}
 
 impl<T> Delegate<T>
 where
@@ -133,11 +95,12 @@ where
         if bodies::is_unit::<Q>() { Ok(Parameters::none()) } else { Parameters::from_schema(&schema_of::<Q>()) };
     let parameters = parameters.map_err(|why| ServerError::new(format!("cannot serve {:?}: {why}", route.name)))?;
     let decoder = Arc::new(parameters.clone());
-    let begin = move |ctx: Context, parent: Parent, mut request: Request<Options>| {
-        let query = decoder.decode(std::mem::take(&mut request.query))?;
+    let begin = move |ctx: Context, parent: Parent, mut request: Request<Input>| {
+        let Value::Object(options) = request.query.take() else { return Err(Error::internal("a query is an object")) };
+        let query = decoder.decode(options)?;
         start(ctx, parent, request.with_query(query))
     };
-    let call = move |ctx: Context, parent: Parent, request: Request<Options>| {
+    let call = move |ctx: Context, parent: Parent, request: Request<Input>| {
         let begin = begin.clone();
         async move {
             let handling = begin(ctx, parent, request)?;
@@ -149,8 +112,33 @@ where
         route,
         parameters,
         fits: |parameters, options| parameters.decode::<Q>(options).map(drop),
+        action: None,
         call: Box::new(call),
     })
+}
+
+/// An action is a POST route whose input is its body.
+pub(super) fn erase_action<T: Object, Body, Answer, F>(
+    name: &str,
+    handler: impl FnOnce(Context, T, Body) -> F + Clone + Send + Sync + 'static,
+) -> RouteHandler<Encoded>
+where
+    Body: DeserializeOwned + JsonSchema,
+    Answer: Serialize + JsonSchema,
+    F: Future<Output = Result<Answer>> + Send + 'static,
+{
+    let call = move |ctx: Context, object: Encoded, request: Request<Input>| {
+        let acting =
+            bodies::decode(request.query).and_then(|body| Ok(handler.clone()(ctx, object.into_object()?, body)));
+        async { Response::json(&bodies::encode(acting?.await?)?) }.boxed()
+    };
+    RouteHandler {
+        route: Route::post(name),
+        parameters: Parameters::none(),
+        fits: |_, _| Ok(()),
+        action: Some(ActionSchema { request: bodies::schema::<Body>(), response: bodies::schema::<Answer>() }),
+        call: Box::new(call),
+    }
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! From an authorized request for a resource to its verb, and from the result to a reply.
 
+use bytes::Bytes;
 use futures::StreamExt;
 use http::{StatusCode, request::Parts};
 use hyper::body::Incoming;
@@ -22,13 +23,17 @@ use super::{
     },
 };
 use crate::{
-    api::{context::Context, store::Verb},
+    api::{
+        context::Context,
+        route::{self, response::Payload},
+        store::Verb,
+    },
     base::{
         error::{Error, Result},
         object::Encoded,
     },
     catalogue::ServedResource,
-    rest::{Body, Call, Change, Outcome, Page, Part, Syntax},
+    rest::{Body, Call, Outcome, Page, Part, Syntax, UpdateKind},
 };
 
 /// One request on its way to a resource.
@@ -98,14 +103,11 @@ impl Exchange<'_> {
     }
 
     fn call(&self) -> Call<'_> {
-        let ServedResource { endpoint, version, .. } = self.resource;
-        Call {
-            endpoint,
-            version,
-            ctx: self.ctx,
-            admission: self.handler.admission.as_deref(),
-            kubernetes: self.handler.cluster_version.get(),
-        }
+        self.handler.call(self.resource, self.ctx)
+    }
+
+    async fn read_body(&self, body: Incoming) -> Result<Bytes> {
+        body::read(body, &self.handler.limits, &self.ctx.user().name).await
     }
 
     async fn get(self, format: Format) -> Result<Reply> {
@@ -136,32 +138,39 @@ impl Exchange<'_> {
     }
 
     async fn create(self, format: Format, body: Incoming) -> Result<Reply> {
-        let body = Body { syntax: body::syntax(&self.head.headers)?, bytes: body::read(body).await? };
+        let body = Body { syntax: body::syntax(&self.head.headers)?, bytes: self.read_body(body).await? };
         self.ctx.options = options::write(self.query, &self.head.headers, None)?;
-        let (call, request) = (self.call(), self.ctx.request());
-        match call.endpoint.action(request.subresource()) {
-            Some(action) => Reply::value(StatusCode::CREATED, &call.act(request.name(), action, &body).await?, format),
-            None => self.outcome(call.create(&body, Part::Main).await?, format),
+        let call = self.call();
+        let Some(action) = call.endpoint.action(self.ctx.request().subresource()) else {
+            return self.outcome(call.create(&body, Part::Main).await?, format);
+        };
+        let request = route::Request::new(self.head, "", route::Body::absent());
+        match Box::pin(call.run_action(action, request, &body)).await?.payload? {
+            Payload::Whole(json) => Reply::document(StatusCode::CREATED, json, format),
+            _ => Err(Error::internal("an action answered with a stream")),
         }
     }
 
     async fn update(self, verb: Verb, format: Format, body: Incoming) -> Result<Reply> {
         let headers = &self.head.headers;
-        let (change, syntax) =
-            if verb == Verb::Patch { body::patch_type(headers)? } else { (Change::Replace, body::syntax(headers)?) };
-        let body = Body { syntax, bytes: body::read(body).await? };
-        self.ctx.options = options::write(self.query, headers, Some(change))?;
+        let (kind, syntax) = if verb == Verb::Patch {
+            body::patch_type(headers)?
+        } else {
+            (UpdateKind::Replace, body::syntax(headers)?)
+        };
+        let body = Body { syntax, bytes: self.read_body(body).await? };
+        self.ctx.options = options::write(self.query, headers, Some(kind))?;
         let (call, request) = (self.call(), self.ctx.request());
         let outcome = match request.subresource() {
-            "scale" => call.update_scale(request.name(), change, &body).await?,
-            "status" => call.update(request.name(), Part::Status, change, &body).await?,
-            _ => call.update(request.name(), Part::Main, change, &body).await?,
+            "scale" => call.update_scale(request.name(), kind, &body).await?,
+            "status" => call.update(request.name(), Part::Status, kind, &body).await?,
+            _ => call.update(request.name(), Part::Main, kind, &body).await?,
         };
         self.outcome(outcome, format)
     }
 
     async fn delete(self, verb: Verb, format: Format, body: Incoming) -> Result<Reply> {
-        let bytes = body::read(body).await?;
+        let bytes = self.read_body(body).await?;
         let syntax = if bytes.is_empty() { Syntax::Json } else { body::syntax(&self.head.headers)? };
         self.ctx.options = options::delete(self.query, &Body { syntax, bytes })?;
         let (call, request) = (self.call(), self.ctx.request());

@@ -126,7 +126,7 @@ pub(crate) fn program_name() -> String {
 }
 
 fn size(text: &str) -> Result<String, String> {
-    quantity::parse(text).map(|_| text.into())
+    quantity::parse_flag(text).map(|_| text.into())
 }
 
 fn namespace(name: &str) -> Result<String, &'static str> {

@@ -24,7 +24,7 @@ impl FromStr for Amount {
         if !RESOURCES.contains(&resource) {
             return Err(format!("the name must be one of {}", RESOURCES.join(", ")));
         }
-        quantity::parse(quantity)?;
+        quantity::parse_flag(quantity)?;
         Ok(Self { resource: resource.into(), quantity: quantity.into() })
     }
 }
@@ -34,7 +34,8 @@ pub(super) fn requirements(requests: &[Amount], limits: &[Amount]) -> Result<Val
     let mut requirements = json!({});
     for resource in RESOURCES {
         let limit = last_for(resource, limits);
-        let exceeded = |request: &str| limit.filter(|limit| quantity::parse(request) > quantity::parse(limit));
+        let amount = |text: &str| quantity::parse_flag(text).map(|amount| amount.nanos);
+        let exceeded = |request: &str| limit.filter(|limit| amount(request) > amount(limit));
         let request = last_for(resource, requests);
         if let Some(limit) = request.and_then(exceeded) {
             return Err(ServerError::new(format!("--requests asks for more {resource} than its limit, {limit}")));

@@ -62,7 +62,7 @@ impl Keeper {
         storage: Storage,
         contents: Vec<Arc<dyn Contents>>,
     ) -> Result<Self> {
-        let hold = storage.hold().ok_or_else(|| Failure::new("the storage is not open"))?;
+        let hold = storage.hold();
         hold.take_charge();
         let keeper = Self { cluster, service, lease, storage, hold, contents, trusted: None.into() };
         keeper.check().await?;

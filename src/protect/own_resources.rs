@@ -36,7 +36,7 @@ impl OwnResources {
 
     /// Keeps the installation from being deleted, for as long as the server runs.
     pub(crate) async fn keep_protected(&self, storage: &Storage) {
-        let Some(hold) = storage.hold() else { return };
+        let hold = storage.hold();
         let mut reported = String::new();
         loop {
             hold.until(|status| *status == Status::Trusted).await;

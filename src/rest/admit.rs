@@ -16,7 +16,7 @@ use crate::{
     },
     base::{
         error::{Error, Result},
-        work::excused,
+        timing::outside_sli,
     },
     semantics::{apply, metadata},
 };
@@ -39,7 +39,17 @@ impl Admitted {
 impl Call<'_> {
     pub(super) fn review<'a>(&'a self, operation: Operation, name: &'a str, old: Option<&'a Value>) -> Review<'a> {
         let (api_version, kind) = (&self.version.api_version, &self.endpoint.definition.kind);
-        Review { ctx: self.ctx, operation, name, api_version, kind, old, versions: self, kubernetes: self.kubernetes }
+        Review {
+            ctx: self.ctx,
+            operation,
+            name,
+            api_version,
+            kind,
+            old,
+            versions: self,
+            kubernetes: self.kubernetes,
+            max_object_bytes: self.max_object_bytes,
+        }
     }
 
     /// For a create or an update.
@@ -49,7 +59,7 @@ impl Call<'_> {
         let name = CompactString::from(fields::meta(new, "name"));
         let review = self.review(operation(old), &name, old);
         let managed = if admission.may_mutate(review) { new["metadata"]["managedFields"].clone() } else { Value::Null };
-        let is_mutated = excused(admission.mutate(review, Some(new))).await?;
+        let is_mutated = outside_sli(admission.mutate(review, Some(new))).await?;
         if is_mutated {
             metadata::coerce(fields::metadata(new), &mut Vec::new()).map_err(Error::internal_shown)?;
             self.drop_repeated_owners(new);
@@ -82,15 +92,15 @@ impl Call<'_> {
     /// Both phases of admission, for a request that stores no new object.
     pub(super) async fn admit_unstored(self, review: Review<'_>, mut object: Option<&mut Value>) -> Result<()> {
         let Some(admission) = self.admission else { return Ok(()) };
-        excused(admission.mutate(review, object.as_deref_mut())).await?;
-        excused(admission.validate(review, object.as_deref())).await
+        outside_sli(admission.mutate(review, object.as_deref_mut())).await?;
+        outside_sli(admission.validate(review, object.as_deref())).await
     }
 
     /// For a create or an update.
     pub(super) async fn validating_admission(self, old: Option<&Value>, new: &Value) -> Result<()> {
         let Some(admission) = self.admission else { return Ok(()) };
         let review = self.review(operation(old), fields::meta(new, "name"), old);
-        excused(admission.validate(review, Some(new))).await
+        outside_sli(admission.validate(review, Some(new))).await
     }
 }
 

@@ -2,56 +2,86 @@
 
 use serde_json::Value;
 
-use super::{Call, Outcome, fields, unless_overtaken, update::Live};
+use super::{Call, Outcome, fields};
 use crate::{
     api::store::{Capability, Verb},
-    base::{error::Result, object::Encoded, work},
+    base::{error::Result, object::Encoded, timing},
     semantics::apply,
 };
 
 /// A generation can gain a digit, and nothing else that may differ in a rewrite changes its length.
 const LENGTH_TOLERANCE: usize = 1;
 
+/// The object before a write.
+pub(super) struct Live {
+    pub stored: Encoded,
+    /// In the request's version.
+    pub value: Value,
+}
+
+/// How one attempt at a write ended.
+pub(super) enum Attempt {
+    Done(Outcome),
+    /// Someone else wrote the object after it was read, so the write starts again.
+    Overtaken,
+}
+
+impl Attempt {
+    pub(super) fn of(written: Result<Outcome>) -> Result<Self> {
+        match written {
+            Err(error) if error.is_stale() => Ok(Self::Overtaken),
+            written => written.map(Self::Done),
+        }
+    }
+}
+
 impl Call<'_> {
+    pub(super) async fn parse_live(self, stored: &Encoded) -> Result<Live> {
+        let mut value = self.endpoint.to_value(stored, self.version).await?;
+        timing::check_deadline()?;
+        self.ensure_namespace(&mut value)?;
+        Ok(Live { stored: stored.clone(), value })
+    }
+
     /// Stores `new`, unless nothing changed. Taking the last finalizer off deletes the object instead.
-    pub(super) async fn commit(self, live: &Live, new: Value) -> Result<Option<Outcome>> {
+    pub(super) async fn commit(self, live: &Live, new: Value) -> Result<Attempt> {
         let endpoint = self.endpoint;
         if self.ctx.is_dry_run() {
-            return Ok(Some(Outcome::Kept(endpoint.as_if_stored(&new, self.version).await?)));
+            return Ok(Attempt::Done(Outcome::Kept(endpoint.as_if_stored(&new, self.version).await?)));
         }
-        work::commit()?;
+        timing::begin_write()?;
         let is_finalized = endpoint.runs_finalizers()
             && endpoint.store_verbs.contains(Verb::Delete)
             && fields::is_deleting(&live.value)
             && fields::finalizers(&new).is_empty();
         let written = if is_finalized {
-            endpoint.backend.delete(self.ctx, live.stored.clone()).await.and_then(|_| Encoded::new(&new))
+            endpoint.store.delete(self.ctx, live.stored.clone()).await.and_then(|_| Encoded::new(&new))
         } else {
             self.update_if_changed(live, new).await
         };
-        unless_overtaken(written.map(Outcome::Kept))
+        Attempt::of(written.map(Outcome::Kept))
     }
 
     async fn update_if_changed(self, live: &Live, mut new: Value) -> Result<Encoded> {
         if new == live.value && !self.is_outdated(&live.stored)? {
             return self.present(live.stored.clone()).await;
         }
-        // The Store gets its own version back, or none, rather than the one made up for it.
+        // The Store gets its own version back, or none, rather than the content version.
         fields::set(fields::metadata(&mut new), "resourceVersion", live.stored.resource_version());
         let stored = self.encode_for_store(&mut new).await?;
         if self.is_rewrite(&live.stored, &stored)? {
             return self.present(live.stored.clone()).await;
         }
-        self.present(self.endpoint.backend.update(self.ctx, stored).await?).await
+        self.present(self.endpoint.store.update(self.ctx, stored).await?).await
     }
 
     /// An object that is too large loses its managedFields, unless an apply depends on them. See
     /// `isTooLargeError` in <https://github.com/kubernetes/apiserver/tree/master/pkg/endpoints/handlers>.
     pub(super) async fn encode_for_store(self, object: &mut Value) -> Result<Encoded> {
-        match self.endpoint.to_stored(object, self.version).await {
+        match self.endpoint.to_stored(object, self.version, self.max_object_bytes).await {
             Err(error) if error.code() == 413 && !self.ctx.options.is_apply => {
                 fields::set(fields::metadata(object), "managedFields", Value::Null);
-                self.endpoint.to_stored(object, self.version).await
+                self.endpoint.to_stored(object, self.version, self.max_object_bytes).await
             }
             encoded => encoded,
         }
@@ -67,13 +97,13 @@ impl Call<'_> {
         if !self.endpoint.has(Capability::KeepsOldSchemas) || stored.resource_version().is_none() {
             return Ok(false);
         }
-        Ok(self.endpoint.present_unconverted(stored.clone(), storage)?.json() != stored.json())
+        Ok(self.endpoint.present_without_converter(stored.clone(), storage)?.json() != stored.json())
     }
 
     /// Whether the Store would hold the same as before, because all that differed is lost on the way
     /// there: by pruning, by conversion, or by the Store's own type.
     fn is_rewrite(self, old: &Encoded, new: &Encoded) -> Result<bool> {
-        let new = match self.endpoint.backend.round_trip(new) {
+        let new = match self.endpoint.store.round_trip(new) {
             Some(as_kept) => as_kept?,
             None if outside_metadata(old) != outside_metadata(new) => return Ok(false),
             None => new.clone(),

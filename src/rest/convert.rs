@@ -2,7 +2,7 @@
 //!
 //! A converter may be a webhook, so it is asynchronous and is given many objects at once.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Given objects and the apiVersion wanted, returns the same objects in the same order.
-pub(crate) type Converter = Box<dyn Fn(Vec<Value>, &str) -> BoxFuture<'static, Result<Vec<Value>>> + Send + Sync>;
+pub(crate) type Converter = Arc<dyn Fn(Vec<Value>, &str) -> BoxFuture<'static, Result<Vec<Value>>> + Send + Sync>;
 
 impl Endpoint {
     pub(super) async fn convert(&self, object: Value, to: &Version) -> Result<Value> {
@@ -83,7 +83,7 @@ impl Endpoint {
 
 /// Stands in for a conversion webhook that is not connected. Relabelling objects instead would lose their fields.
 pub(super) fn refusing() -> Converter {
-    Box::new(|_, api_version: &str| {
+    Arc::new(|_, api_version: &str| {
         let why = format!("it takes the CRD's conversion webhook to make an object of {api_version}");
         std::future::ready(Err(Error::internal_shown(why))).boxed()
     })

@@ -1,11 +1,15 @@
+//! POST to a collection.
+
+use std::pin::pin;
+
 use serde_json::Value;
 
-use super::{Body, Call, Change, Outcome, Part, fields};
+use super::{Body, Call, Outcome, Part, UpdateKind, fields, strategy::clear_system_metadata};
 use crate::{
     api::store::Capability,
     base::{
         error::{Error, Result},
-        timestamp, work,
+        timing,
     },
 };
 
@@ -16,19 +20,17 @@ const MAX_PREFIX_LENGTH: usize = 63 - SUFFIX_LENGTH;
 /// No vowels, and no digits that look like them, so that no word is spelled by chance.
 const SUFFIX_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
-const SERVER_OWNED: [&str; 5] =
-    ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"];
-
 impl Call<'_> {
     /// Creates the object in `body`. `part` is [`Part::Main`] unless the server itself is writing.
     pub(crate) async fn create(self, body: &Body, part: Part) -> Result<Outcome> {
-        let _room = self.room_for(None, body.weight(Change::Replace)).await?;
+        self.with_memory(None, self.parsed_size(body, UpdateKind::Replace), pin!(self.create_from(body, part))).await
+    }
+
+    async fn create_from(self, body: &Body, part: Part) -> Result<Outcome> {
         let mut object = self.decode(body)?;
         self.ensure_namespace(&mut object)?;
-        for key in SERVER_OWNED {
-            fields::set(fields::metadata(&mut object), key, Value::Null);
-        }
-        self.record_update(None, &mut object, part).await?;
+        clear_system_metadata(&mut object);
+        self.update_managed_fields(None, &mut object, part).await?;
         let admitted = self.mutating_admission(None, &mut object).await;
         let admitted = admitted.map_err(|error| self.about(fields::meta(&object, "name"), error))?;
         let generates = fields::meta(&object, "name").is_empty() && !fields::meta(&object, "generateName").is_empty();
@@ -41,10 +43,10 @@ impl Call<'_> {
             attempts_left -= 1;
             let name = fields::meta(&object, "name").to_owned();
             // An atomic Store settles races itself, and nameless requests have nothing to collide over.
-            let needs_turn = !self.endpoint.has(Capability::Atomic) && !name.is_empty() && self.endpoint.can_find();
-            let _turn =
-                if needs_turn { Some(self.endpoint.locks.lock(self.ctx.namespace(), &name).await) } else { None };
-            self.prepare_new(&mut object, part).await.map_err(|error| self.about(&name, error))?;
+            let needs_lock = !self.endpoint.has(Capability::Atomic) && !name.is_empty() && self.endpoint.can_find();
+            let _lock =
+                if needs_lock { Some(self.endpoint.locks.lock(self.ctx.namespace(), &name).await) } else { None };
+            self.prepare_for_create(&mut object, part).await.map_err(|error| self.about(&name, error))?;
             admitted.prune(&mut object, self.version)?;
             // A hook may have named it.
             let name = fields::meta(&object, "name").to_owned();
@@ -54,32 +56,6 @@ impl Call<'_> {
                 created => return created.map_err(|error| self.about(&name, error)),
             }
         }
-    }
-
-    /// Stamps and checks an object that has been through mutating admission.
-    pub(super) async fn prepare_new(self, object: &mut Value, part: Part) -> Result<()> {
-        let endpoint = self.endpoint;
-        let drops_status = self.version.status && part != Part::Whole;
-        if drops_status {
-            fields::set(object, "status", Value::Null);
-        }
-        let metadata = fields::metadata(object);
-        for key in SERVER_OWNED {
-            fields::set(metadata, key, Value::Null);
-        }
-        if !endpoint.store_owns_metadata {
-            fields::set(metadata, "uid", uuid::Uuid::new_v4().to_string());
-            fields::set(metadata, "creationTimestamp", timestamp::now());
-            fields::set(metadata, "generation", 1);
-        }
-        self.run_mutate_hooks(None, object, part).await?;
-        self.validate(None, object, part).await?;
-        self.validating_admission(None, object).await?;
-        // Kubernetes defaults an object as it reads it back, so a default status appears at once, but unchecked.
-        if drops_status {
-            self.version.schema.apply_defaults(object);
-        }
-        Ok(())
     }
 
     /// Stores a prepared object.
@@ -99,8 +75,8 @@ impl Call<'_> {
         }
         fields::set(fields::metadata(object), "resourceVersion", Value::Null);
         let stored = self.encode_for_store(object).await?;
-        work::commit()?;
-        let created = endpoint.backend.create(self.ctx, stored).await?;
+        timing::begin_write()?;
+        let created = endpoint.store.create(self.ctx, stored).await?;
         self.present(created).await.map(Outcome::Created)
     }
 

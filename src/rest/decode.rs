@@ -7,8 +7,8 @@ use super::{Call, fields};
 use crate::{
     api::context::{Context, FieldValidation},
     base::{
+        blocking,
         error::{Error, Result},
-        work::aside_if_large,
     },
     semantics::codec::{self, Parsed},
 };
@@ -26,15 +26,20 @@ pub(crate) struct Body {
 }
 
 impl Body {
-    pub(crate) fn parse(&self) -> Result<Parsed, String> {
-        aside_if_large(self.bytes.len(), || match self.syntax {
+    /// YAML aliases may add at most `max_bytes`.
+    pub(crate) fn parse(&self, max_bytes: usize) -> Result<Parsed, String> {
+        blocking::if_large(self.bytes.len(), || match self.syntax {
             Syntax::Json => codec::json::parse(&self.bytes),
-            Syntax::Yaml => codec::yaml::parse(&self.bytes),
+            Syntax::Yaml => codec::yaml::parse(&self.bytes, max_bytes),
         })
     }
 }
 
 impl Call<'_> {
+    pub(super) fn parse(self, body: &Body) -> Result<Parsed, String> {
+        body.parse(self.max_object_bytes)
+    }
+
     /// The object of a create or an update.
     pub(super) fn decode(self, body: &Body) -> Result<Value> {
         let kind = &self.endpoint.definition.kind;
@@ -44,7 +49,7 @@ impl Call<'_> {
                 self.version.name
             ))
         };
-        let parsed = body.parse().map_err(refuse)?;
+        let parsed = self.parse(body).map_err(refuse)?;
         check_type(&parsed.value, &self.version.api_version).and_then(|()| self.normalize(parsed)).map_err(refuse)
     }
 

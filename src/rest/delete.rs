@@ -1,7 +1,11 @@
+//! DELETE, of one object or of a collection.
+
+use std::pin::pin;
+
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
-use super::{Call, Outcome, Page, fields, unless_overtaken, update::check_precondition};
+use super::{Call, Outcome, Page, commit::Attempt, fields, update::check_precondition};
 use crate::{
     api::{
         admission::Operation,
@@ -10,11 +14,12 @@ use crate::{
     base::{
         error::{Error, Result, Subject},
         object::Encoded,
-        timestamp, work,
+        timestamp, timing,
     },
 };
 
-/// The garbage collector's finalizer for each propagation policy.
+/// The garbage collector's finalizer for each propagation policy:
+/// <https://kubernetes.io/docs/concepts/architecture/garbage-collection/#cascading-deletion>.
 const POLICIES: [(&str, &str); 2] = [("Orphan", "orphan"), ("Foreground", "foregroundDeletion")];
 
 /// A collection of up to this many is deleted strictly in order, as in Go. A larger one is deleted
@@ -59,9 +64,13 @@ impl Call<'_> {
         Ok(Page::of(selected, meta))
     }
 
-    async fn try_delete(self, name: &str) -> Result<Option<Outcome>> {
-        let (_room, live) = self.live(name, 0).await?;
-        let live = live.ok_or_else(Error::not_found)?;
+    async fn try_delete(self, name: &str) -> Result<Attempt> {
+        let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
+        self.with_memory(Some(&stored), 0, pin!(self.delete_stored(name, &stored))).await
+    }
+
+    async fn delete_stored(self, name: &str, stored: &Encoded) -> Result<Attempt> {
+        let live = self.parse_live(stored).await?;
         self.check_preconditions(&live.value)?;
         self.run_delete_hooks(&live.value).await?;
         self.admit_unstored(self.review(Operation::Delete, name, Some(&live.value)), None).await?;
@@ -70,15 +79,16 @@ impl Call<'_> {
             return self.commit(&live, marked).await;
         }
         if self.ctx.is_dry_run() {
-            return self.present(live.stored).await.map(|object| Some(Outcome::Deleted(object)));
+            return self.present(live.stored).await.map(|object| Attempt::Done(Outcome::Deleted(object)));
         }
-        work::commit()?;
-        let Some(last) = unless_overtaken(self.endpoint.backend.delete(self.ctx, live.stored).await)? else {
-            return Ok(None);
+        timing::begin_write()?;
+        let last = match self.endpoint.store.delete(self.ctx, live.stored).await {
+            Err(error) if error.is_stale() => return Ok(Attempt::Overtaken),
+            deleted => deleted?,
         };
         let lingers = !self.endpoint.has(Capability::DeletesAtOnce) && fields::is_deleting(&last.decode()?);
         let last: Encoded = self.present(last).await?;
-        Ok(Some(if lingers { Outcome::Kept(last) } else { Outcome::Deleted(last) }))
+        Ok(Attempt::Done(if lingers { Outcome::Kept(last) } else { Outcome::Deleted(last) }))
     }
 
     fn check_preconditions(self, object: &Value) -> Result<()> {

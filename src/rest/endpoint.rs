@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// A [`Store`](crate::Store) with its types erased.
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait DynStore: Send + Sync {
     fn get<'a>(&'a self, ctx: &'a Context, name: &'a str) -> BoxFuture<'a, Result<Encoded>>;
     fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>>;
     fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>>;
@@ -34,14 +34,6 @@ pub(crate) trait Backend: Send + Sync {
 /// Given the old object and the new, both in the storage version.
 pub(crate) type Hook<R> = Box<dyn Fn(&Context, Option<&Value>, &Value) -> BoxFuture<'static, Result<R>> + Send + Sync>;
 
-/// Given the object and the request's body.
-pub(crate) type Handler = Box<dyn Fn(&Context, Encoded, Value) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
-
-pub(crate) struct Action {
-    pub name: String,
-    pub handler: Handler,
-}
-
 /// Returns the items of the reply, as a JSON array.
 pub(crate) type LookupHandler =
     Box<dyn Fn(Context, LookupOptions) -> BoxFuture<'static, Result<Box<RawValue>>> + Send + Sync>;
@@ -49,7 +41,7 @@ pub(crate) type LookupHandler =
 /// One resource: its Store, and how the verbs treat it.
 pub(crate) struct Endpoint {
     pub definition: Definition,
-    pub backend: Box<dyn Backend>,
+    pub store: Box<dyn DynStore>,
     /// What the Store can do.
     pub store_verbs: Verbs,
     /// What is served.
@@ -73,17 +65,17 @@ pub(crate) struct Endpoint {
     /// Given the object that is to go as the new one.
     pub delete_validators: Vec<Hook<()>>,
     pub converter: Option<Converter>,
-    pub actions: Vec<Action>,
+    /// Subresources with a handler of the program's, actions included.
     pub routes: Vec<RouteHandler<Encoded>>,
     pub(super) locks: Locks,
 }
 
 impl Endpoint {
-    pub(crate) fn new(definition: Definition, backend: Box<dyn Backend>, verbs: Verbs) -> Self {
+    pub(crate) fn new(definition: Definition, store: Box<dyn DynStore>, verbs: Verbs) -> Self {
         Self {
             converter: definition.conversion_webhook.is_some().then(refusing),
             definition,
-            backend,
+            store,
             store_verbs: verbs,
             verbs,
             capabilities: Vec::new(),
@@ -99,7 +91,6 @@ impl Endpoint {
             mutators: Vec::new(),
             validators: Vec::new(),
             delete_validators: Vec::new(),
-            actions: Vec::new(),
             routes: Vec::new(),
             locks: Locks::default(),
         }
@@ -107,10 +98,6 @@ impl Endpoint {
 
     pub(crate) fn has(&self, capability: Capability) -> bool {
         self.capabilities.contains(&capability)
-    }
-
-    pub(crate) fn action(&self, name: &str) -> Option<&Action> {
-        self.actions.iter().find(|action| action.name == name)
     }
 
     pub(crate) fn routes_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a RouteHandler<Encoded>> + Clone {
@@ -121,6 +108,10 @@ impl Endpoint {
         self.routes_named(name).next().is_some()
     }
 
+    pub(crate) fn action(&self, name: &str) -> Option<&RouteHandler<Encoded>> {
+        self.routes.iter().find(|handler| handler.is_action() && handler.route.name == name)
+    }
+
     pub(super) fn can_find(&self) -> bool {
         self.store_verbs.contains(Verb::Get) || self.store_verbs.contains(Verb::List)
     }
@@ -128,10 +119,6 @@ impl Endpoint {
     /// A Store may name objects itself, and a review that is never stored needs no name at all.
     pub(super) fn needs_plain_name(&self) -> bool {
         !self.store_owns_metadata && self.definition.has_metadata && self.can_find()
-    }
-
-    pub(super) fn creates_on_apply(&self) -> bool {
-        self.create_on_apply.unwrap_or(self.create_on_update)
     }
 
     /// A finalizer is honoured only where someone can take it off again.
@@ -145,7 +132,7 @@ impl Endpoint {
             return Err("its type has no metadata, so it can only have `get` and `create`; list with a `Lookup`".into());
         }
         let changes = self.verbs.contains(Verb::Update) || self.verbs.contains(Verb::Delete);
-        let has_handlers = !self.actions.is_empty() || !self.routes.is_empty();
+        let has_handlers = !self.routes.is_empty();
         if (changes || has_handlers) && !self.can_find() {
             return Err(
                 "update, delete, actions and subresources read the object first; implement `get` or `list`".into()
@@ -154,20 +141,17 @@ impl Endpoint {
         if self.verbs.iter().next().is_none() && !has_handlers {
             return Err("it has no verbs; implement at least one method of `Store`".into());
         }
-        for (n, Action { name, .. }) in self.actions.iter().enumerate() {
-            let taken =
-                matches!(&**name, "status" | "scale") || self.actions[..n].iter().any(|other| other.name == *name);
-            if taken || !crate::base::names::dns_label(name).is_empty() {
-                return Err(format!("the action {name:?} needs a lower-case name that no other subresource has"));
-            }
-        }
         for (n, handler) in self.routes.iter().enumerate() {
-            let name = &handler.route.name;
-            let taken = matches!(&**name, "status" | "scale") || self.action(name).is_some();
-            if taken || !crate::base::names::dns_label(name).is_empty() {
-                return Err(format!("the route {name:?} needs a lower-case name that no other subresource has"));
+            let (name, earlier) = (&handler.route.name, &self.routes[..n]);
+            // Routes with different methods may share a name. An action has its name to itself.
+            let clashes =
+                |other: &RouteHandler<_>| other.route.name == *name && (other.is_action() || handler.is_action());
+            let is_taken = matches!(&**name, "status" | "scale") || earlier.iter().any(clashes);
+            let what = if handler.is_action() { "action" } else { "route" };
+            if is_taken || !crate::base::names::dns_label(name).is_empty() {
+                return Err(format!("the {what} {name:?} needs a lower-case name that no other subresource has"));
             }
-            handler.check(&self.routes[..n]).map_err(|why| format!("the route {name:?} is refused: {why}"))?;
+            handler.check(earlier).map_err(|why| format!("the route {name:?} is refused: {why}"))?;
         }
         Ok(())
     }

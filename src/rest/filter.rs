@@ -12,8 +12,8 @@ use crate::{
     semantics::selector::{FieldRequirement, FieldSelector, LabelSelector},
 };
 
-/// After this many objects that the client does not see, other tasks get a turn.
-pub(super) const MAX_SKIPPED: usize = 512;
+/// A list or a watch lets other tasks run once it has looked at this many objects.
+pub(super) const OBJECTS_PER_STEP: usize = 512;
 
 /// What a list or a watch selects. It is applied to whatever the Store returns, trusted or not.
 #[derive(Clone)]
@@ -85,7 +85,11 @@ impl Filter {
     }
 
     pub(super) fn present(&self, stored: Encoded) -> Result<Encoded> {
-        if self.converts_in_batches() { Ok(stored) } else { self.endpoint.present_unconverted(stored, &self.version) }
+        if self.converts_in_batches() {
+            Ok(stored)
+        } else {
+            self.endpoint.present_without_converter(stored, &self.version)
+        }
     }
 
     /// If so, objects have been through [`present_all`](Self::present_all) before they come here.

@@ -18,7 +18,12 @@ pub(crate) enum Unfit {
 
 impl Endpoint {
     /// An object of any version as the Store would hold it, with no resourceVersion. No hook runs.
-    pub(crate) async fn import(&self, mut object: Value, validate: bool) -> Result<(Encoded, Option<Unfit>), String> {
+    pub(crate) async fn import(
+        &self,
+        mut object: Value,
+        validate: bool,
+        max_bytes: usize,
+    ) -> Result<(Encoded, Option<Unfit>), String> {
         let storage = &*self.definition.storage;
         let api_version = object["apiVersion"].as_str().unwrap_or_default();
         let given = self.version_of(api_version).ok_or_else(|| {
@@ -54,7 +59,7 @@ impl Endpoint {
             storage.schema.apply_defaults(&mut object);
         }
         let invalid = causes.first().map(|cause| Unfit::Invalid(cause.to_string()));
-        let stored = self.to_stored(&object, storage).await.map_err(|error| error.to_string())?;
+        let stored = self.to_stored(&object, storage, max_bytes).await.map_err(|error| error.to_string())?;
         Ok((stored, unknown.into_iter().next().map(Unfit::UnknownField).or(invalid)))
     }
 

@@ -10,8 +10,8 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::{
     Call,
-    filter::{Filter, MAX_SKIPPED},
-    made_up::ListState,
+    content_version::ListState,
+    filter::{Filter, OBJECTS_PER_STEP},
     unversioned_pages::Place,
 };
 use crate::{
@@ -29,6 +29,8 @@ pub(crate) struct Page {
     filter: Option<Filter>,
     meta: PageMeta,
     state: State,
+    /// How many objects have been looked at since other tasks last ran.
+    examined: usize,
 }
 
 #[derive(Clone, Default)]
@@ -41,9 +43,9 @@ pub(crate) struct PageMeta {
 enum State {
     /// The page has all the items: there is no limit, or the Store has applied it.
     Unlimited,
-    /// The page has room for this many more.
+    /// The page takes this many more.
     Filling {
-        room: usize,
+        capacity: usize,
         next: ContinueToken,
     },
     /// The token is given only if another item follows.
@@ -71,7 +73,7 @@ impl Call<'_> {
     pub(super) async fn list_from_store(self, options: &ListOptions) -> Result<List<Encoded>> {
         let mut options = options.clone();
         self.adapt_selectors(&mut options.label_selector, &mut options.field_selector)?;
-        let list = self.endpoint.backend.list(self.ctx, &options).await?;
+        let list = self.endpoint.store.list(self.ctx, &options).await?;
         if options.continue_token.is_none() {
             self.endpoint.listed_with_version.store(list.meta.resource_version.is_some(), Relaxed);
         }
@@ -109,22 +111,23 @@ impl Page {
             filter: Some(filter),
             meta: PageMeta { continue_token: meta.continue_token, ..PageMeta::default() },
             state: State::Unlimited,
+            examined: 0,
         };
         let Some(version) = meta.resource_version else {
-            return page.with_made_up_version(meta.unordered, options).await;
+            return page.with_content_version(meta.unordered, options).await;
         };
         check_version(&version, options)?;
         if meta.unordered {
             page = Self::of(page.collect_in_order(true).await?, page.meta);
         }
         if meta.resumable
-            && let Some(room) = options.limit
+            && let Some(capacity) = options.limit
             && let Ok(revision) = version.parse()
         {
             // Kubernetes gives no count for a list with a selector.
             let selects = !options.label_selector.is_empty() || !options.field_selector.is_empty();
-            let remaining = meta.len.filter(|_| !selects).map(|len| len.saturating_sub(room as u64));
-            page.state = State::Filling { room, next: ContinueToken { revision, after: String::new(), remaining } };
+            let remaining = meta.len.filter(|_| !selects).map(|len| len.saturating_sub(capacity as u64));
+            page.state = State::Filling { capacity, next: ContinueToken { revision, after: String::new(), remaining } };
         }
         page.meta.resource_version = version;
         Ok(page)
@@ -132,7 +135,7 @@ impl Page {
 
     /// Objects that have been selected already.
     pub(super) fn of(objects: Vec<Encoded>, meta: PageMeta) -> Self {
-        Self { items: stream::iter(objects).map(Ok).boxed(), filter: None, meta, state: State::Unlimited }
+        Self { items: stream::iter(objects).map(Ok).boxed(), filter: None, meta, state: State::Unlimited, examined: 0 }
     }
 
     pub(crate) fn meta(&self) -> &PageMeta {
@@ -151,8 +154,8 @@ impl Page {
         Ok(objects)
     }
 
-    /// For a Store whose list has no version. It takes every object to make one up.
-    async fn with_made_up_version(mut self, needs_sorting: bool, options: &ListOptions) -> Result<Self> {
+    /// For a Store whose list has no version. It takes every object to compute one.
+    async fn with_content_version(mut self, needs_sorting: bool, options: &ListOptions) -> Result<Self> {
         let objects = self.collect_in_order(needs_sorting).await?;
         self.meta.resource_version = ListState::default().with(&objects).version();
         if options.exact && options.resource_version() != Some(&self.meta.resource_version) {
@@ -163,20 +166,22 @@ impl Page {
 
     fn poll_selected(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Result<Encoded>>> {
         let Some(filter) = &self.filter else { return self.items.poll_next_unpin(cx) };
-        for _ in 0..MAX_SKIPPED {
+        while self.examined < OBJECTS_PER_STEP {
             let Some(stored) = ready!(self.items.poll_next_unpin(cx)?) else { return Poll::Ready(None) };
+            self.examined += 1;
             if let Some(object) = filter.select(stored)? {
                 return Poll::Ready(Some(Ok(object)));
             }
         }
+        self.examined = 0;
         cx.waker().wake_by_ref();
         Poll::Pending
     }
 
     fn count(&mut self, object: &Encoded) {
-        let State::Filling { room, next } = &mut self.state else { return };
-        *room = room.saturating_sub(1);
-        if *room == 0 {
+        let State::Filling { capacity, next } = &mut self.state else { return };
+        *capacity = capacity.saturating_sub(1);
+        if *capacity == 0 {
             self.state = State::Full { next: ContinueToken { after: object.key(), ..*next } };
         }
     }

@@ -17,14 +17,14 @@ struct Entry {
     wanted_by: usize,
 }
 
-pub(super) struct Turn<'a> {
+pub(super) struct LockGuard<'a> {
     locks: &'a Locks,
     key: Key,
     held: Option<OwnedMutexGuard<()>>,
 }
 
 impl Locks {
-    pub(super) async fn lock(&self, namespace: Option<&str>, name: &str) -> Turn<'_> {
+    pub(super) async fn lock(&self, namespace: Option<&str>, name: &str) -> LockGuard<'_> {
         let key: Key = (namespace.unwrap_or_default().into(), name.into());
         let lock = {
             let mut entries = self.0.lock();
@@ -33,13 +33,13 @@ impl Locks {
             entry.lock.clone()
         };
         // Made before waiting, so that a request that gives up still takes its entry away.
-        let mut turn = Turn { locks: self, key, held: None };
-        turn.held = Some(lock.lock_owned().await);
-        turn
+        let mut guard = LockGuard { locks: self, key, held: None };
+        guard.held = Some(lock.lock_owned().await);
+        guard
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for LockGuard<'_> {
     fn drop(&mut self) {
         self.held = None;
         let mut entries = self.locks.0.lock();

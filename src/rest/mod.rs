@@ -1,10 +1,10 @@
 //! The verbs, as kube-apiserver performs them on a custom resource: no HTTP and no generics.
 
-mod action;
 mod admit;
 mod batches;
 mod commit;
 mod connect;
+mod content_version;
 mod convert;
 mod create;
 mod decode;
@@ -16,10 +16,10 @@ mod hooks;
 mod import;
 mod list;
 mod locks;
-mod made_up;
-mod room;
+mod memory;
 mod scale;
 mod selectors;
+mod strategy;
 mod unversioned_pages;
 mod update;
 mod validate;
@@ -32,14 +32,16 @@ use std::{sync::Arc, time::Duration};
 use backon::{BackoffBuilder, ExponentialBuilder};
 pub(crate) use convert::{Converter, without_waiting};
 pub(crate) use decode::{Body, Syntax};
-pub(crate) use endpoint::{Action, Backend, Endpoint, Hook, LookupHandler};
+pub(crate) use endpoint::{DynStore, Endpoint, Hook, LookupHandler};
 use futures::TryStreamExt;
 pub(crate) use import::Unfit;
 pub(crate) use list::Page;
 pub(crate) use scale::scale_table;
-pub(crate) use update::{Change, Part};
+pub(crate) use strategy::Part;
+pub(crate) use update::UpdateKind;
 pub(crate) use watch::{WatchEvent, WatchStart, Watcher};
 
+use self::commit::Attempt;
 use crate::{
     api::{
         admission::Admission,
@@ -49,12 +51,16 @@ use crate::{
     },
     base::{
         error::{Error, Result},
+        memory::MemoryBudget,
         object::Encoded,
     },
     semantics::version::KubernetesVersion,
 };
 
 /// One authorized request to one version of one resource.
+///
+/// Its verbs are [`get`](Self::get), [`list`](Self::list), [`watch`](Self::watch), [`create`](Self::create),
+/// [`update`](Self::update), [`delete`](Self::delete) and [`connect`](Self::connect), each in the file of that name.
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
     pub endpoint: &'a Arc<Endpoint>,
@@ -62,6 +68,9 @@ pub(crate) struct Call<'a> {
     pub ctx: &'a Context,
     pub admission: Option<&'a dyn Admission>,
     pub kubernetes: KubernetesVersion,
+    pub max_object_bytes: usize,
+    /// `None` for the server's own writes. They may be part of a request that holds memory, and would wait for it.
+    pub memory: Option<&'a MemoryBudget>,
 }
 
 /// What a write answers with.
@@ -106,7 +115,7 @@ impl Call<'_> {
         if !self.endpoint.store_verbs.contains(Verb::Get) {
             return self.find_in_list(name, None).await;
         }
-        match self.endpoint.backend.get(self.ctx, name).await {
+        match self.endpoint.store.get(self.ctx, name).await {
             Err(error) if error.is_not_found() => Ok(None),
             found => found.map(Some),
         }
@@ -117,7 +126,7 @@ impl Call<'_> {
         options.field_selector.require("metadata.name", name);
         let wanted = |object: &Encoded| object.name() == name && object.namespace() == self.ctx.namespace();
         loop {
-            let mut list = self.endpoint.backend.list(self.ctx, &options).await?;
+            let mut list = self.endpoint.store.list(self.ctx, &options).await?;
             while let Some(object) = list.items.try_next().await? {
                 if wanted(&object) {
                     return Ok(Some(object));
@@ -142,11 +151,11 @@ impl Call<'_> {
     }
 
     /// Runs `attempt`, which reads and then writes `name`, until it is not overtaken between the two.
-    async fn with_retries<T, F>(self, name: &str, attempt: impl Fn() -> F) -> Result<T>
+    async fn with_retries<F>(self, name: &str, attempt: impl Fn() -> F) -> Result<Outcome>
     where
-        F: Future<Output = Result<Option<T>>>,
+        F: Future<Output = Result<Attempt>>,
     {
-        let _turn = self.endpoint.locks.lock(self.ctx.namespace(), name).await;
+        let _lock = self.endpoint.locks.lock(self.ctx.namespace(), name).await;
         let mut pauses = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(1))
             .with_max_delay(Duration::from_millis(20))
@@ -159,18 +168,10 @@ impl Call<'_> {
             if failures > 1 {
                 tokio::time::sleep(pauses.next().unwrap_or_default()).await;
             }
-            if let Some(done) = attempt().await? {
-                return Ok(done);
+            if let Attempt::Done(outcome) = attempt().await? {
+                return Ok(outcome);
             }
         }
         Err(Error::stale())
-    }
-}
-
-/// `None` if the Store says that someone else wrote first.
-fn unless_overtaken<T>(written: Result<T>) -> Result<Option<T>> {
-    match written {
-        Err(error) if error.is_stale() => Ok(None),
-        written => written.map(Some),
     }
 }

@@ -1,14 +1,18 @@
 //! `/scale`: the replica count of any resource, as an `autoscaling/v1` Scale.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    pin::pin,
+    sync::{Arc, LazyLock},
+};
 
 use serde_json::{Value, json};
 
 use super::{
-    Body, Call, Change, Outcome, Part,
+    Body, Call, Outcome, Part, UpdateKind,
+    commit::Attempt,
     decode::{check_name, check_type, report},
     fields,
-    update::{check_uid, invalid_patch, patched},
+    update::{check_uid, invalid_patch},
 };
 use crate::{
     api::{
@@ -65,31 +69,36 @@ impl Call<'_> {
         Encoded::new(&scale(&object, paths))
     }
 
-    pub(crate) async fn update_scale(self, name: &str, change: Change, body: &Body) -> Result<Outcome> {
-        let updated = self.with_retries(name, || self.try_update_scale(name, change, body)).await?;
+    pub(crate) async fn update_scale(self, name: &str, kind: UpdateKind, body: &Body) -> Result<Outcome> {
+        let updated = self.with_retries(name, || self.try_update_scale(name, kind, body)).await?;
         Encoded::new(&scale(&updated.into_object().decode()?, self.scale_paths()?)).map(Outcome::Kept)
     }
 
-    async fn try_update_scale(self, name: &str, change: Change, body: &Body) -> Result<Option<Outcome>> {
+    async fn try_update_scale(self, name: &str, kind: UpdateKind, body: &Body) -> Result<Attempt> {
+        let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
+        let write = pin!(self.scale_stored(name, &stored, kind, body));
+        self.with_memory(Some(&stored), self.parsed_size(body, kind), write).await
+    }
+
+    async fn scale_stored(self, name: &str, stored: &Encoded, kind: UpdateKind, body: &Body) -> Result<Attempt> {
         let paths = self.scale_paths()?;
-        let (_room, live) = self.live(name, body.weight(change)).await?;
-        let live = live.ok_or_else(Error::not_found)?;
+        let live = self.parse_live(stored).await?;
         let (old, mut object) = (scale(&live.value, paths), live.value.clone());
         let manager = self.field_manager(Part::Main);
-        let mut new = match change {
-            Change::Replace => {
-                body.parse().and_then(|parsed| self.normalize_scale(parsed)).map_err(Error::bad_request)?
+        let mut new = match kind {
+            UpdateKind::Replace => {
+                self.parse(body).and_then(|parsed| self.normalize_scale(parsed)).map_err(Error::bad_request)?
             }
-            Change::Apply => {
-                let patch = self.apply_patch(body, API_VERSION)?;
-                manager.apply_scale(&mut object, &old, patch, self.forces(Some(&live.value))).await?
+            UpdateKind::Apply => {
+                let patch = self.apply_configuration(body, API_VERSION)?;
+                manager.apply_scale(&mut object, &old, patch, self.is_forced(Some(&live.value))).await?
             }
-            _ => self.normalize_scale(patched(&old, change, body)?).map_err(|why| invalid_patch(&why))?,
+            _ => self.normalize_scale(self.patched(&old, kind, body)?).map_err(|why| invalid_patch(&why))?,
         };
         self.ensure_namespace(&mut new)?;
         check_name(&new, name)?;
         check_uid(&new, &old)?;
-        if change != Change::Apply {
+        if kind != UpdateKind::Apply {
             manager.update_scale(&mut object, &old, &new).await?;
         }
 
@@ -101,7 +110,7 @@ impl Call<'_> {
             new = self.normalize_scale(Parsed { value: new, duplicates: Vec::new() }).map_err(Error::internal_shown)?;
         }
         let replicas = new["spec"]["replicas"].as_i64();
-        if replicas.is_none() && change != Change::Replace && at(&live.value, &paths.spec_replicas).is_null() {
+        if replicas.is_none() && kind != UpdateKind::Replace && at(&live.value, &paths.spec_replicas).is_null() {
             return Err(Error::bad_request(format!(
                 "the spec replicas field {:?} cannot be empty",
                 dotted(&paths.spec_replicas)
@@ -120,7 +129,8 @@ impl Call<'_> {
         if self.version.view == self.endpoint.definition.storage.view {
             self.version.schema.apply_defaults(&mut object);
         }
-        self.prepare(&live.value, &mut object, Part::Main).await?;
+        self.prepare_for_update(&live.value, &mut object, Part::Main).await?;
+        self.validate(Some(&live.value), &object, Part::Main).await?;
         if let Some(admission) = self.admission {
             admission.validate(review, Some(&scale(&object, paths))).await?;
         }

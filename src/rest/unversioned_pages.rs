@@ -6,7 +6,7 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Page, filter::Filter, made_up::ListState};
+use super::{Call, Page, content_version::ListState, filter::Filter};
 use crate::{
     api::store::{List, ListOptions, Verb},
     base::{

@@ -6,7 +6,7 @@ use super::{Call, Part, fields};
 use crate::{
     base::{
         error::{Cause, Error, Result, Subject},
-        names, work,
+        names, timing,
     },
     semantics::metadata,
 };
@@ -14,8 +14,8 @@ use crate::{
 impl Call<'_> {
     /// The schema and the metadata rules, and then the program's `validate` hooks.
     pub(super) async fn validate(self, old: Option<&Value>, new: &Value, part: Part) -> Result<()> {
-        work::check_deadline()?;
-        Error::check(work::aside_once_slow(|| self.causes(old, new, part)))?;
+        timing::check_deadline()?;
+        Error::check(self.causes(old, new, part))?;
         if part != Part::Status {
             for warning in metadata::warnings(&new["metadata"], old.map(|old| &old["metadata"])) {
                 self.ctx.warn(warning);

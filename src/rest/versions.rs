@@ -1,4 +1,14 @@
 //! Between an object as the Store holds it and as a client sees it.
+//!
+//! A stored object may be older than today's definition. So a read takes three steps, as in
+//! <https://kubernetes.io/docs/tasks/extend-kubernetes/custom-resources/custom-resource-definition-versioning/#writing-reading-and-updating-versioned-customresourcedefinition-objects>:
+//!
+//! 1. The object is pruned and defaulted by the schema of the version that it was written in.
+//! 2. It is converted to the client's version.
+//! 3. It is pruned by that version's schema.
+//!
+//! [`Endpoint::to_value`] does just that. The other methods give the same result, and skip what is known to change
+//! nothing, so that most reads send the stored bytes.
 
 use std::borrow::Cow;
 
@@ -6,106 +16,111 @@ use serde_json::Value;
 
 use super::{
     Endpoint,
+    content_version::content_version,
     convert::{prune, relabel},
     fields,
-    made_up::content_version,
 };
 use crate::{
     api::{definition::Version, store::Capability},
     base::{
         error::{Error, Result},
         object::Encoded,
-        object_size,
     },
     semantics::codec::{self, MAX_OBJECT_DEPTH},
 };
 
+/// An object of the largest size must still be able to take a deletionTimestamp.
+const DELETION_MARK_BYTES: usize = 1024;
+
 impl Endpoint {
-    /// A stored object as a client of `version` sees it. Usually these are the very same bytes.
+    /// A stored object, parsed, as a client of `version` sees it.
+    pub(super) async fn to_value(&self, stored: &Encoded, version: &Version) -> Result<Value> {
+        self.convert(self.parse_stored(stored)?, version).await
+    }
+
+    /// A stored object as a client of `version` sees it.
     pub(crate) async fn present(&self, stored: Encoded, version: &Version) -> Result<Encoded> {
         if self.needs_converter(&stored, version) {
             return Encoded::new(&self.to_value(&stored, version).await?);
         }
-        self.present_unconverted(stored, version)
+        self.present_without_converter(stored, version)
     }
 
     /// Presents each object in place, with at most one call to the converter.
     pub(crate) async fn present_all(&self, objects: Vec<&mut Encoded>, version: &Version) -> Result<()> {
-        let mut waiting = Vec::new();
+        let mut to_convert = Vec::new();
         for object in objects {
             if self.needs_converter(object, version) {
-                waiting.push(object);
+                to_convert.push(object);
             } else {
-                *object = self.present_unconverted(object.clone(), version)?;
+                *object = self.present_without_converter(object.clone(), version)?;
             }
         }
-        if waiting.is_empty() {
+        if to_convert.is_empty() {
             return Ok(());
         }
-        let values = waiting.iter().map(|object| self.as_written(object)).collect::<Result<_>>()?;
-        let converted = self.convert_all(values, version).await?;
-        for (object, value) in waiting.into_iter().zip(converted) {
+        let parsed = to_convert.iter().map(|object| self.parse_stored(object)).collect::<Result<_>>()?;
+        let converted = self.convert_all(parsed, version).await?;
+        for (object, value) in to_convert.into_iter().zip(converted) {
             *object = Encoded::new(&value)?;
         }
         Ok(())
     }
 
-    fn needs_converter(&self, stored: &Encoded, version: &Version) -> bool {
-        self.converter.is_some() && self.written_in(stored).view != version.view
-    }
-
-    fn written_in(&self, stored: &Encoded) -> &Version {
-        self.version_of(stored.api_version()).unwrap_or(&self.definition.storage)
-    }
-
-    /// As [`present`](Self::present), for an object that needs no converter.
-    pub(super) fn present_unconverted(&self, mut stored: Encoded, version: &Version) -> Result<Encoded> {
-        if self.has(Capability::KeepsOldSchemas) {
-            if self.converter.is_some() && version.view != self.definition.storage.view {
-                // It was written in this very version, before another became the storage version.
-                return Encoded::new(&self.as_written(&stored)?);
-            }
-            stored = self.conform(stored)?;
+    /// As [`present`](Self::present), if the object was written in `version` or the resource has no converter.
+    pub(super) fn present_without_converter(&self, stored: Encoded, version: &Version) -> Result<Encoded> {
+        let may_be_outdated = self.has(Capability::KeepsOldSchemas);
+        // Only a converter could take it through the storage version, and there is no need to.
+        if may_be_outdated && self.converter.is_some() && version.view != self.definition.storage.view {
+            return Encoded::new(&self.parse_stored(&stored)?);
         }
-        stored = stored.or_at_version(content_version);
-        if stored.api_version() == version.api_version {
-            return Ok(stored);
+        let current = if may_be_outdated { self.conform_to_storage_version(stored)? } else { stored };
+        let current = current.or_at_version(content_version);
+        if current.api_version() == version.api_version {
+            return Ok(current);
         }
-        if self.converter.is_none()
-            && version.same_schema_as_storage
-            && let Some(relabelled) = stored.with_api_version(&version.api_version)
-        {
+        let differs_only_in_name = self.converter.is_none() && version.same_schema_as_storage;
+        if differs_only_in_name && let Some(relabelled) = current.with_api_version(&version.api_version) {
             return Ok(relabelled);
         }
-        Encoded::new(&relabel(self.as_written(&stored)?, version)?)
+        Encoded::new(&relabel(self.parse_stored(&current)?, version)?)
     }
 
-    /// The schema may have gained a default or lost a field since the object was written.
-    fn conform(&self, stored: Encoded) -> Result<Encoded> {
+    /// A validated object of `version`, in the storage version and ready for the Store.
+    pub(super) async fn to_stored(&self, object: &Value, version: &Version, max_bytes: usize) -> Result<Encoded> {
         let storage = &self.definition.storage;
-        if let Some(known) = stored.conforming(storage.view) {
-            return Ok(known);
+        check_depth(object)?;
+        let stored = Encoded::new(&*self.in_version(object, storage).await?)?;
+        // Patches could otherwise grow an object without end, and past what a PUT can send back.
+        let allowed = max_bytes + if fields::is_deleting(object) { DELETION_MARK_BYTES } else { 0 };
+        if stored.json().len() > allowed {
+            let why = format!("an object may not be larger than {max_bytes} bytes (--max-object-size)");
+            return Err(Error::too_large(why));
         }
-        let current = relabel(self.as_written(&stored)?, storage)?;
-        if current == stored.decode::<Value>()? {
+        // The object has just been pruned and defaulted, so reading it back need not do that again.
+        if self.has(Capability::KeepsOldSchemas) && version.view == storage.view {
             stored.set_conforms_to(storage.view);
-            return Ok(stored);
         }
-        let copy = Encoded::new(&current)?;
-        copy.set_conforms_to(storage.view);
-        stored.keep_conforming(&copy);
-        Ok(copy)
+        Ok(stored)
     }
 
-    /// A stored object, parsed, and then pruned and defaulted in the version that it was written in.
-    fn as_written(&self, stored: &Encoded) -> Result<Value> {
+    /// The answer to a dry run: the object after the trip to the storage version and back that a real write makes.
+    pub(super) async fn as_if_stored(&self, object: &Value, version: &Version) -> Result<Encoded> {
+        let storage = &self.definition.storage;
+        let Cow::Owned(mut stored) = self.in_version(object, storage).await? else { return Encoded::new(object) };
+        storage.schema.apply_defaults(&mut stored);
+        Encoded::new(&self.convert(stored, version).await?)
+    }
+
+    /// Step 1: a stored object, pruned and defaulted in the version that it was written in.
+    fn parse_stored(&self, stored: &Encoded) -> Result<Value> {
         let mut object: Value = stored.decode()?;
         if !stored.conforms_to(self.definition.storage.view) {
-            let written = self.written_in(stored);
-            fields::set(&mut object, "apiVersion", &*written.api_version);
+            let written_in = self.version_written_in(stored);
+            fields::set(&mut object, "apiVersion", &*written_in.api_version);
             fields::set(&mut object, "kind", &*self.definition.kind);
-            prune(&mut object, written)?;
-            written.schema.apply_defaults(&mut object);
+            prune(&mut object, written_in)?;
+            written_in.schema.apply_defaults(&mut object);
         }
         if stored.resource_version().is_none() {
             fields::set(fields::metadata(&mut object), "resourceVersion", content_version(stored));
@@ -113,37 +128,31 @@ impl Endpoint {
         Ok(object)
     }
 
-    /// A stored object, parsed, defaulted and converted to `version`.
-    pub(super) async fn to_value(&self, stored: &Encoded, version: &Version) -> Result<Value> {
-        self.convert(self.as_written(stored)?, version).await
-    }
-
-    /// A validated object of `version`, ready for the Store.
-    pub(super) async fn to_stored(&self, object: &Value, version: &Version) -> Result<Encoded> {
+    /// The object under today's schema of the storage version, which may have gained a default or lost a field since
+    /// it was written. The result is kept with `stored`, so only the first read parses it.
+    fn conform_to_storage_version(&self, stored: Encoded) -> Result<Encoded> {
         let storage = &self.definition.storage;
-        check_depth(object)?;
-        let stored = Encoded::new(&*self.in_version(object, storage).await?)?;
-        // Patches could otherwise grow an object without end, and past what a PUT can send back. The
-        // largest must still have room to be marked for deletion.
-        let limit = object_size::limit();
-        if stored.json().len() > limit + if fields::is_deleting(object) { 1024 } else { 0 } {
-            return Err(Error::too_large(format!(
-                "an object may not be larger than {limit} bytes (--max-object-size)"
-            )));
+        if let Some(known) = stored.conforming(storage.view) {
+            return Ok(known);
         }
-        // It has just been pruned and defaulted, so reading it back need not do that again.
-        if self.has(Capability::KeepsOldSchemas) && version.view == storage.view {
+        let current = relabel(self.parse_stored(&stored)?, storage)?;
+        if current == stored.decode::<Value>()? {
             stored.set_conforms_to(storage.view);
+            return Ok(stored);
         }
-        Ok(stored)
+        let current = Encoded::new(&current)?;
+        current.set_conforms_to(storage.view);
+        stored.keep_conforming(&current);
+        Ok(current)
     }
 
-    /// The answer to a dry run, which has lost and gained what it would have in the storage version.
-    pub(super) async fn as_if_stored(&self, object: &Value, version: &Version) -> Result<Encoded> {
-        let storage = &self.definition.storage;
-        let Cow::Owned(mut stored) = self.in_version(object, storage).await? else { return Encoded::new(object) };
-        storage.schema.apply_defaults(&mut stored);
-        Encoded::new(&self.convert(stored, version).await?)
+    fn needs_converter(&self, stored: &Encoded, version: &Version) -> bool {
+        self.converter.is_some() && self.version_written_in(stored).view != version.view
+    }
+
+    /// A hand-written Store's objects may name no version, and are then of the storage version.
+    fn version_written_in(&self, stored: &Encoded) -> &Version {
+        self.version_of(stored.api_version()).unwrap_or(&self.definition.storage)
     }
 }
 

@@ -46,6 +46,10 @@ pub struct ServerBuilder {
     pub(super) authorizer: Option<Arc<dyn DynAuthorizer>>,
     /// Empty if nobody asked for it, and then no database is opened.
     pub(crate) storage: OnceLock<Storage>,
+    /// Whether it runs as the program's command, and so may take every storage in the process for its own.
+    pub(crate) owns_process: bool,
+    /// Those storages, if a hand-written Store may wrap one.
+    pub(super) other_storages: Vec<Storage>,
     pub(super) client: LateClient,
     pub(crate) work: Work,
     /// Empty if the program does its own logging.
@@ -68,6 +72,8 @@ impl ServerBuilder {
             authenticators: Vec::new(),
             authorizer: None,
             storage: OnceLock::new(),
+            owns_process: false,
+            other_storages: Vec::new(),
             client: LateClient::default(),
             work: Work::default(),
             log_level: None,
@@ -105,7 +111,7 @@ impl ServerBuilder {
 
     /// The storage that `--store` names. It can be used once the server has started.
     pub fn storage(&self) -> Storage {
-        self.storage.get_or_init(Storage::deferred).clone()
+        self.storage.get_or_init(Storage::without_location).clone()
     }
 
     /// A client for the cluster, with the server's own rights. It can be used once the server has
@@ -140,6 +146,9 @@ impl ServerBuilder {
     /// Serves these groups' installed CRDs too, which are known only once there is a cluster to ask.
     pub(crate) fn prepare_to_adopt(&mut self, options: &AdoptOptions) -> Result<(), ServerError> {
         self.adopts = !options.groups().is_empty();
+        if self.adopts && !cfg!(feature = "database") {
+            return Err(ServerError::new("--adopt needs a database: turn on the feature `sqlite` or `postgres`"));
+        }
         if self.adopts {
             self.storage();
         }
@@ -151,8 +160,12 @@ impl ServerBuilder {
         if self.resources.is_empty() && !self.adopts {
             return Err(ServerError::new("there is nothing to serve: pass --crd, --adopt or --tokens"));
         }
+        self.take_registrations()
+    }
+
+    pub(crate) fn take_registrations(&mut self) -> Result<Vec<Registration>, ServerError> {
         let mut resources = std::mem::take(&mut self.resources).into_iter().collect::<Result<Vec<_>, _>>()?;
-        Registration::default_create_on_apply(&mut resources);
+        self.find_storages(&mut resources);
         Ok(resources)
     }
 }

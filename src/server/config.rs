@@ -71,10 +71,9 @@ pub(crate) struct CommonOptions {
     #[arg(long, value_name = "URL", env = "KUBE_DELEGATE_STORE", hide_env_values = true, help_heading = "Storage")]
     pub store: Option<String>,
 
-    /// Memory for stored objects and recent changes; what does not fit is read from the database
-    #[arg(id = "limit-storage-cache-size", long = "storage-cache-size", value_name = "QUANTITY")]
-    #[arg(default_value = "256Mi", value_parser = quantity::parse, help_heading = "Storage")]
-    pub storage_cache_size: f64,
+    /// Memory for stored objects and recent changes; what does not fit is read from the database [default: 256Mi]
+    #[arg(long, value_name = "QUANTITY", value_parser = quantity::parse_bytes, help_heading = "Storage")]
+    pub storage_cache_size: Option<usize>,
 
     /// How long to go on serving after SIGTERM, with /readyz failing
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse, help_heading = "Serving")]

@@ -9,6 +9,8 @@ mod late_client;
 mod own;
 mod own_config;
 mod presence;
+#[cfg(feature = "database")]
+mod protection;
 mod readiness;
 mod routes;
 mod standalone;
@@ -25,7 +27,6 @@ pub(crate) use start::default_store;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use self::presence::Presence;
 use crate::{base::error::ServerError, http::Handler};
 
 /// A running server. Dropping it stops it at once, without draining.
@@ -35,7 +36,8 @@ use crate::{base::error::ServerError, http::Handler};
 pub struct Server {
     address: SocketAddr,
     handler: Arc<Handler>,
-    presence: Option<Presence>,
+    #[cfg(feature = "database")]
+    protection: protection::Protection,
     /// The accept loop and all else that runs beside the requests. One that fails stops the server.
     background: JoinSet<Result<(), ServerError>>,
     /// Fails `/readyz`.
@@ -74,9 +76,8 @@ impl Server {
             abort.cancel();
         }
         self.background.shutdown().await;
-        if let Some(presence) = &self.presence {
-            presence.finish().await;
-        }
+        #[cfg(feature = "database")]
+        self.protection.finish().await;
         for storage in &self.handler.storages {
             storage.close().await;
         }

@@ -13,6 +13,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone, config::CommonOptions, election::Election,
+    presence::Presence,
 };
 use crate::{
     api::{admission::Admission, auth::DynAuthorizer, definition::Definition},
@@ -23,7 +24,6 @@ use crate::{
     catalogue::Catalogue,
     cluster::{self, Authentication, AuthorizationOptions, ClusterAdmission, ClusterVersion, DelegatedAuthorizer},
     http::{self, Access, Handler, Health, Limits, LogLevel, Metrics},
-    server::Presence,
     storage::Storage,
 };
 
@@ -67,6 +67,7 @@ impl ServerBuilder {
         let client = matches!(config.mode, Mode::Delegated(_)).then(|| self.client());
         for registration in &mut registrations {
             cluster::use_conversion_webhook(&mut registration.endpoint, client.as_ref());
+            registration.share_definition();
         }
         let definitions = registrations.iter().map(|it| it.endpoint.definition.clone()).collect();
         let databases = self.databases(&registrations);
@@ -90,16 +91,21 @@ impl ServerBuilder {
 
         let storages: Vec<_> = databases.iter().map(|database| database.storage.clone()).collect();
         self.open_storages(&config.common, &storages).await?;
-        if let Some(presence) = &mut presence {
-            presence.protect(&databases, &mut background).await?;
+        #[cfg(feature = "database")]
+        let mut protection = super::protection::Protection::default();
+        #[cfg(feature = "database")]
+        if let Some(presence) = &presence {
+            protection.check(presence, &databases, &mut background).await?;
             if self.work.has_hooks_or_gates() {
-                presence.until_trusted().await;
+                protection.until_trusted().await;
             }
         }
         self.work.run_hooks().await?;
         if let Some(presence) = &mut presence {
-            presence.read_crds(&catalogue, &definitions).await?;
+            presence.read_crds(&catalogue, &definitions).await;
         }
+        #[cfg(feature = "database")]
+        protection.publish(&catalogue).await?;
         let (checked, counted) = (storages.clone(), storages.clone());
         if !storages.is_empty() {
             readiness.add("storage", move || checked.iter().try_for_each(Storage::health));
@@ -134,6 +140,8 @@ impl ServerBuilder {
         if let Some(presence) = &mut presence {
             presence.start(&mut background);
         }
+        #[cfg(feature = "database")]
+        protection.start(&mut background);
         // Tracked, so that a shutdown waits for the Lease to be released.
         handler.tasks.spawn(periodic);
         let names: Vec<_> = definitions.iter().map(Definition::name).collect();
@@ -141,7 +149,8 @@ impl ServerBuilder {
         Ok(Server {
             address,
             handler,
-            presence,
+            #[cfg(feature = "database")]
+            protection,
             background,
             stopping,
             shutdown_delay: config.common.shutdown_delay_duration,
@@ -211,12 +220,16 @@ impl ServerBuilder {
     }
 
     async fn open_storages(&self, options: &CommonOptions, storages: &[Storage]) -> Result<(), ServerError> {
-        let chosen = options.store.as_deref().map(str::parse::<Storage>).transpose()?;
-        if let Some(deferred) = self.storage.get() {
-            let chosen = chosen.map_or_else(|| default_store(Path::new("")).parse(), Ok)?;
-            deferred.bind(&chosen.with_cache_size(options.storage_cache_size as usize));
+        // A bad --store is refused even if nothing uses it.
+        let own = self.storage.get().cloned().unwrap_or_else(Storage::without_location);
+        if options.store.is_some() || self.storage.get().is_some() {
+            own.set_location(&options.store.clone().unwrap_or_else(|| default_store(Path::new(""))))?;
+        }
+        if let Some(bytes) = options.storage_cache_size {
+            own.set_cache_size(bytes);
         }
         for storage in storages {
+            storage.set_max_object_bytes(options.limits.object_size.max_object_size);
             storage.open().await?;
         }
         Ok(())

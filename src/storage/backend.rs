@@ -57,7 +57,6 @@ pub(super) trait Backend: Send + Sync {
 }
 
 /// Every revision given to it is one that the cache has reached. One that is older than the history gets 410.
-/// Its futures and streams need no runtime.
 pub(super) trait Disk: Send + Sync {
     fn get<'a>(&'a self, resource: &'a Arc<str>, key: &'a str, revision: u64)
     -> BoxFuture<'a, Result<Option<Encoded>>>;

@@ -1,19 +1,17 @@
 //! The built-in storage. Reads go to a [`Cache`], and for what that does not hold, to the database. A
 //! [`Backend`] makes each write durable before the cache shows it.
 
-// With no database, what the cache does for one is not needed.
-#![cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code))]
-
 mod backend;
 mod cache;
 mod change;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(feature = "database")]
 mod durable;
 mod hold;
 mod location;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod raw;
+mod resources;
 mod settings;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
@@ -24,22 +22,27 @@ mod version;
 use std::{
     fmt,
     str::FromStr,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
 };
 
 pub(crate) use cache::Mirror;
 pub(crate) use change::new_history_after;
 pub(crate) use hold::{Hold, Mark, Status};
+use parking_lot::Mutex;
 pub(crate) use raw::RawStore;
+pub(crate) use resources::{Resources, ServedAs};
 use tokio::sync::OnceCell;
 
 use self::{backend::Backend, cache::Cache, location::Location, settings::Settings};
 use crate::base::error::{Error, Result, ServerError};
 
+/// The group of the server's own records, such as the key that signs Tokens. They are never served or exported.
+pub(crate) const INTERNAL_GROUP: &str = "internal.delegate.example.com";
+
 /// Ready-made storage for any number of resources: in memory, in SQLite or in PostgreSQL.
 ///
 /// It is a handle, and clones share the data. Nothing is opened until [`open`](Self::open) or the
-/// first use. It parses from what `--store` takes, and never shows a password.
+/// first use, after which it needs that Tokio runtime. It parses from what `--store` takes, and never shows a password.
 /// [`ServerBuilder::storage`](crate::ServerBuilder::storage) gives the one that the flag names.
 ///
 /// | To | Call |
@@ -58,13 +61,18 @@ use crate::base::error::{Error, Result, ServerError};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Storage(Arc<OnceLock<Arc<Shared>>>);
+pub struct Storage(Arc<Shared>);
 
 struct Shared {
-    location: Location,
+    /// Empty in the server's own storage, until `--store` has been read.
+    location: OnceLock<Location>,
     cache: Arc<Cache>,
     backend: OnceCell<Box<dyn Backend>>,
+    resources: Resources,
 }
+
+/// Nothing can look inside a program's Stores, so this is how its commands find every storage that it has made.
+static IN_PROCESS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
 impl Storage {
     /// Storage that lasts as long as the process.
@@ -87,13 +95,17 @@ impl Storage {
     }
 
     /// Sets how much memory is spent on objects and recent changes, for this storage and its clones. The
-    /// default is 256 MiB. Call it before the storage is opened; the server's own takes `--storage-cache-size`.
+    /// default is 256 MiB. Call it before the storage is opened. For the server's own, `--storage-cache-size` overrides it.
     ///
     /// What does not fit is read from the database. In [`memory`](Self::memory), it limits only the history.
     #[must_use]
     pub fn with_cache_size(self, bytes: usize) -> Self {
-        self.configure(|settings| settings.cache_bytes = bytes);
+        self.set_cache_size(bytes);
         self
+    }
+
+    pub(crate) fn set_cache_size(&self, bytes: usize) {
+        self.configure(|settings| settings.cache_bytes = bytes);
     }
 
     /// Before it is opened. A SQLite file can then be read while a server has it, and shows one revision for good.
@@ -101,33 +113,56 @@ impl Storage {
         self.configure(|settings| settings.is_read_only = true);
     }
 
+    pub(crate) fn max_object_bytes(&self) -> usize {
+        self.0.cache.settings().max_object_bytes
+    }
+
+    pub(crate) fn set_max_object_bytes(&self, bytes: usize) {
+        self.configure(|settings| settings.max_object_bytes = bytes);
+    }
+
     fn configure(&self, change: impl FnOnce(&mut Settings)) {
-        if let Some(shared) = self.0.get() {
-            shared.cache.configure(change);
-        }
+        self.0.cache.configure(change);
     }
 
     fn at(location: Location, settings: Settings) -> Self {
-        let shared = Shared { location, cache: Arc::new(Cache::new(settings)), backend: OnceCell::new() };
-        Self(Arc::new(Arc::new(shared).into()))
+        let storage = Self::new(location.into(), settings);
+        let mut in_process = IN_PROCESS.lock();
+        in_process.retain(|other| other.strong_count() > 0);
+        in_process.push(Arc::downgrade(&storage.0));
+        storage
     }
 
-    /// A handle to give out before `--store` is parsed. It works once it is [bound](Self::bind).
-    pub(crate) fn deferred() -> Self {
-        Self(Arc::default())
+    fn new(location: OnceLock<Location>, settings: Settings) -> Self {
+        let cache = Arc::new(Cache::new(settings));
+        Self(Arc::new(Shared { location, cache, backend: OnceCell::new(), resources: Resources::default() }))
     }
 
-    /// Makes a [deferred](Self::deferred) handle and its clones stand for `chosen`. Any other is left as it is.
-    pub(crate) fn bind(&self, chosen: &Self) {
-        if let Some(shared) = chosen.0.get() {
-            self.0.get_or_init(|| shared.clone());
-        }
+    /// A storage to give out before `--store` is read. It works once its location is [set](Self::set_location).
+    pub(crate) fn without_location() -> Self {
+        Self::new(OnceLock::new(), Settings::default())
+    }
+
+    /// Takes what `--store` does. A storage that has a location keeps it.
+    pub(crate) fn set_location(&self, url: &str) -> Result<(), ServerError> {
+        let location = url.parse()?;
+        self.0.location.get_or_init(|| location);
+        Ok(())
+    }
+
+    /// The storages that the program has made itself, and has made a `Stored` or a `Collection` of.
+    pub(crate) fn all_with_handles() -> Vec<Self> {
+        let all = IN_PROCESS.lock().iter().filter_map(Weak::upgrade).map(Self).collect::<Vec<_>>();
+        all.into_iter().filter(|storage| !storage.resources().with_handles().is_empty()).collect()
+    }
+
+    pub(crate) fn resources(&self) -> &Resources {
+        &self.0.resources
     }
 
     /// Whether both are handles to one storage.
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
-            || self.0.get().zip(other.0.get()).is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
     }
 
     /// Opens the database, migrates it if it is old and fills the cache, unless that has been done. A server does this as it starts.
@@ -149,7 +184,7 @@ impl Storage {
 
     /// Whether what is written outlives the process.
     pub(crate) fn is_durable(&self) -> bool {
-        self.0.get().is_some_and(|shared| !matches!(shared.location, Location::Memory(_)))
+        !matches!(self.0.location.get(), None | Some(Location::Memory(_)))
     }
 
     /// Whether other processes may write to it. Call it once it is open.
@@ -157,9 +192,9 @@ impl Storage {
         self.backend().is_some_and(Backend::is_shared)
     }
 
-    /// What decides whether it answers. `None` until the storage is chosen.
-    pub(crate) fn hold(&self) -> Option<Arc<Hold>> {
-        self.0.get().map(|shared| shared.cache.hold.clone())
+    /// What decides whether it answers.
+    pub(crate) fn hold(&self) -> Arc<Hold> {
+        self.0.cache.hold.clone()
     }
 
     /// `None` if the database has this commit. Otherwise, the last commit before it that the database does have.
@@ -172,7 +207,7 @@ impl Storage {
 
     /// Whether opening it would create a file.
     pub(crate) fn is_missing(&self) -> bool {
-        match self.0.get().map(|shared| &shared.location) {
+        match self.0.location.get() {
             #[cfg(feature = "sqlite")]
             Some(Location::Sqlite(path)) => !path.exists(),
             _ => false,
@@ -181,7 +216,7 @@ impl Storage {
 
     /// How many objects each resource has, ordered by resource.
     pub(crate) fn counts(&self) -> Vec<(String, usize)> {
-        self.0.get().map(|shared| shared.cache.counts()).unwrap_or_default()
+        self.0.cache.counts()
     }
 
     /// The objects of one resource, such as `widgets.shop.example.com`.
@@ -190,12 +225,13 @@ impl Storage {
     }
 
     fn backend(&self) -> Option<&dyn Backend> {
-        self.0.get()?.backend.get().map(Box::as_ref)
+        self.0.backend.get().map(Box::as_ref)
     }
 
     async fn opened(&self) -> Result<(&Arc<Cache>, &dyn Backend), ServerError> {
-        let Shared { location, cache, backend } =
-            &**self.0.get().ok_or_else(|| ServerError::new("the storage is not chosen until the server starts"))?;
+        let Shared { location, cache, backend, .. } = &*self.0;
+        let location =
+            location.get().ok_or_else(|| ServerError::new("the storage is not chosen until the server starts"))?;
         let backend = match backend.get() {
             Some(backend) => backend,
             // Boxed, so that every request's future need not have room for it.
@@ -220,8 +256,8 @@ impl FromStr for Storage {
 
 impl fmt::Display for Storage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.get() {
-            Some(shared) => shared.location.fmt(f),
+        match self.0.location.get() {
+            Some(location) => location.fmt(f),
             None => f.write_str("not chosen yet"),
         }
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{
     Storage,
     backend::Backend,
-    cache::{Cache, Lookup, Scope},
+    cache::{Cache, Cached, Scope},
     change::{Edit, Write},
     version::StorageVersion,
 };
@@ -112,8 +112,8 @@ impl RawStore {
         let (cache, backend) = self.caught_up(None).await?;
         let key = key_of(ctx.namespace(), name);
         let object = match cache.get(&self.resource, &key) {
-            Lookup::Known(object) => object,
-            Lookup::OnDisk { revision } => match backend.disk() {
+            Cached::Known(object) => object,
+            Cached::OnDisk { revision } => match backend.disk() {
                 Some(disk) if !key.contains('\0') => disk.get(&self.resource, &key, revision).await?,
                 _ => None,
             },
@@ -142,7 +142,6 @@ impl RawStore {
             listing => listing?,
         };
         let mut list = List::from_stream(listing.objects);
-        list.meta.needs_no_runtime = true;
         list.meta.resumable = true;
         list.meta.len = token.map_or(listing.count, |token| token.remaining).filter(|_| !has_selectors);
         Ok(list.with_resource_version(listing.revision.to_string()))

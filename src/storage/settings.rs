@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::base::object_size;
+
 const DEFAULT_CACHE_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +15,8 @@ pub(super) struct Settings {
     /// The most changes to keep in memory.
     pub changes: usize,
     pub is_read_only: bool,
+    /// For the writes that no request asked for.
+    pub max_object_bytes: usize,
 }
 
 impl Default for Settings {
@@ -20,7 +24,13 @@ impl Default for Settings {
         // As often as kube-apiserver compacts etcd: `DefaultCompactInterval` in
         // https://github.com/kubernetes/kubernetes/blob/master/staging/src/k8s.io/apiserver/pkg/storage/storagebackend/config.go
         let history = Duration::from_secs(5 * 60);
-        Self { cache_bytes: DEFAULT_CACHE_BYTES, history, changes: usize::MAX, is_read_only: false }
+        Self {
+            cache_bytes: DEFAULT_CACHE_BYTES,
+            history,
+            changes: usize::MAX,
+            is_read_only: false,
+            max_object_bytes: object_size::DEFAULT,
+        }
     }
 }
 

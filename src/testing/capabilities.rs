@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::{NAMESPACES, PATIENCE, Violation, atomicity, fresh_name};
 use crate::{
     Capability, Context, Encoded, ListOptions, Result, User, Verb, Watch, WatchOptions,
-    rest::{Backend, Endpoint},
+    rest::{DynStore, Endpoint},
 };
 
 /// How long a watch is given to have its say, each time it is asked.
@@ -22,7 +22,7 @@ type Checked<T = ()> = Result<T, Violation>;
 /// A Store, and what it takes to write to it.
 pub(super) struct Direct<'a> {
     endpoint: &'a Endpoint,
-    pub store: &'a dyn Backend,
+    pub store: &'a dyn DynStore,
     pub ctx: Context,
     sample: &'a Value,
 }
@@ -30,7 +30,7 @@ pub(super) struct Direct<'a> {
 pub(super) async fn check(endpoint: &Endpoint, sample: &Value, also: Option<Capability>) -> Checked {
     let namespace = if endpoint.definition.namespaced { NAMESPACES[0] } else { "" };
     let ctx = Context::new(User::new("admin").with_group("system:masters")).in_namespace(namespace);
-    let direct = Direct { endpoint, store: &*endpoint.backend, ctx, sample };
+    let direct = Direct { endpoint, store: &*endpoint.store, ctx, sample };
     for capability in endpoint.capabilities.iter().chain(&also) {
         let checked = match capability {
             Capability::Versioned => direct.check_versioned().await,

@@ -17,16 +17,16 @@ pub(crate) struct TokenOptions {
     token_max_ttl: Option<Duration>,
 
     /// How long an expired Token is shown before it is deleted
-    #[arg(id = "limit-token-keep-expired", long = "token-keep-expired")]
+    #[arg(long)]
     #[arg(value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
     pub(super) token_keep_expired: Duration,
 
     /// How many Tokens one user may have; 0 is no limit
-    #[arg(id = "limit-token-max-per-user", long = "token-max-per-user", value_name = "N", default_value_t = 500)]
+    #[arg(long, value_name = "N", default_value_t = 500)]
     pub(super) token_max_per_user: usize,
 
     /// How many Tokens there may be in all; 0 is no limit
-    #[arg(id = "limit-token-max-total", long = "token-max-total", value_name = "N", default_value_t = 20_000)]
+    #[arg(long, value_name = "N", default_value_t = 20_000)]
     pub(super) token_max_total: usize,
 }
 

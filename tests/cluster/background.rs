@@ -21,7 +21,9 @@ use crate::{
 
 #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
 #[kube(group = "background.example.com", version = "v1", kind = "Thing")]
-struct ThingSpec {}
+struct ThingSpec {
+    text: String,
+}
 
 const TICK: Duration = Duration::from_millis(1);
 
@@ -43,6 +45,22 @@ async fn hooks_run_in_order_until_one_fails() {
     });
     assert_eq!(start(server, &[]).await.err().unwrap().to_string(), "the start-up hook broken failed: no disk");
     assert_eq!(*ran.lock(), ["slow", "broken"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a control plane; use tests/run"]
+async fn a_hook_has_the_object_size_limit_of_its_own_server() {
+    let writing_4_mib = || {
+        let server = Server::builder();
+        let (things, delegate) = (server.storage().collection(), server.storage().delegate::<Thing>());
+        server.resource(delegate).on_start("write", async move {
+            things.create(&Thing::new("large", ThingSpec { text: "x".repeat(4 << 20) })).await?;
+            Ok(())
+        })
+    };
+    let _generous = start(writing_4_mib(), &["--store=memory", "--max-object-size=8Mi"]).await.unwrap();
+    let refusal = start(writing_4_mib(), &["--store=memory"]).await.err().unwrap();
+    assert!(refusal.to_string().contains("--max-object-size"), "{refusal}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

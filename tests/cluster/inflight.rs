@@ -1,4 +1,4 @@
-//! A server with every seat taken turns users away, and still looks alive to the cluster.
+//! A server with every slot taken turns users away, and still looks alive to the cluster.
 
 use std::{io::Write, net::TcpStream};
 
@@ -40,13 +40,13 @@ fn a_full_server_refuses_users_and_answers_probes() {
     let _proxy = Kubectl::new(plane.kubeconfig_for(server.port, "alice-token")).proxy(port, &[]);
 
     let slow_write = begin(port, "POST", &notes.path, "Content-Length: 100");
-    eventually("the write has its seat", || in_flight(&server) == [0, 1]);
-    assert_eq!(server.client("alice").code(&one), 200, "reads have seats of their own");
+    eventually("the write has its slot", || in_flight(&server) == [0, 1]);
+    assert_eq!(server.client("alice").code(&one), 200, "reads have slots of their own");
 
     // The server ends an unread list after some seconds, so on a slow machine this takes another round.
-    eventually("a round with both seats taken throughout", || {
+    eventually("a round with both slots taken throughout", || {
         let _unread = begin(port, "GET", &notes.path, "Accept-Encoding: identity");
-        eventually("the list has its seat", || in_flight(&server) == [1, 1]);
+        eventually("the list has its slot", || in_flight(&server) == [1, 1]);
 
         // The APIService becomes available only if the aggregator's probes and discovery get through.
         let _registered = plane.register(&server);
@@ -66,6 +66,6 @@ fn a_full_server_refuses_users_and_answers_probes() {
     });
 
     drop(slow_write);
-    eventually("the seats are free", || in_flight(&server) == [0, 0]);
+    eventually("the slots are free", || in_flight(&server) == [0, 0]);
     assert_eq!([server.client("alice").code(&one), server.client("alice").delete(&one).code], [200, 200]);
 }

@@ -83,7 +83,7 @@ fn watches_past_the_limit_get_429_until_one_ends() {
     assert_eq!((refused.code, refused.header("retry-after")), (429, "1"));
     assert_eq!([admin.code(NOTES), admin.code("/readyz")], [200, 200]);
     drop(open);
-    eventually("a free seat", || admin.code(&format!("{path}&timeoutSeconds=1")) == 200);
+    eventually("a free slot", || admin.code(&format!("{path}&timeoutSeconds=1")) == 200);
 }
 
 fn open_watches(admin: &Client) -> u32 {

@@ -3,25 +3,26 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod capabilities;
 mod command_line;
 mod conformance;
 mod faults;
 mod fixtures;
 mod formats;
+mod handles;
+mod heavy_requests;
 mod hooks;
 mod http1;
 mod informers;
 mod limits;
 mod naive;
-mod neighbours;
 mod operations;
 mod other_kinds;
 mod public_api;
 mod rewrites;
 mod routes;
-mod seams;
 mod sharing;
+mod store_mistakes;
 mod tokens;
-mod traps;
 mod versions;
 mod views;

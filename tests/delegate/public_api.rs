@@ -111,7 +111,7 @@ async fn a_store_can_be_called_with_no_server() -> Result<()> {
         versions.extend(store.create(&ctx, note).await?.resource_version());
     }
     let options = ListOptions::default();
-    assert_eq!(store.list(&ctx, &options.clone().exactly_at(&versions[0])).await?.into_vec()?.len(), 1);
-    assert_eq!(store.list(&ctx, &options.not_older_than(&versions[0])).await?.into_vec()?.len(), 2);
+    assert_eq!(store.list(&ctx, &options.clone().exactly_at(&versions[0])).await?.try_collect().await?.len(), 1);
+    assert_eq!(store.list(&ctx, &options.not_older_than(&versions[0])).await?.try_collect().await?.len(), 2);
     Ok(())
 }

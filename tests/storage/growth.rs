@@ -41,7 +41,7 @@ async fn only_the_objects_are_left_of_40_000_updates_after_five_minutes() {
         try_join_all((0..500).map(|count| store.update(&ctx, counter(count)))).await.unwrap();
     }
     let at_the_start = ListOptions::default().exactly_at("11");
-    assert_eq!(store.list(&ctx, &at_the_start).await.unwrap().into_vec().unwrap().len(), 10);
+    assert_eq!(store.list(&ctx, &at_the_start).await.unwrap().try_collect().await.unwrap().len(), 10);
 
     age_the_history(&url);
     let holds = |query: &str| postgres.sql(&url, query) == "t";
@@ -53,7 +53,7 @@ async fn only_the_objects_are_left_of_40_000_updates_after_five_minutes() {
     let reopened = Storage::postgres(&url).store::<Counter>();
     let list = reopened.list(&ctx, &ListOptions::default()).await.unwrap();
     assert_eq!(list.resource_version(), Some("40011"));
-    assert_eq!(list.into_vec().unwrap().len(), 10);
+    assert_eq!(list.try_collect().await.unwrap().len(), 10);
 }
 
 #[test]

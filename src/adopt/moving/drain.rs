@@ -45,6 +45,10 @@ impl Drains {
         self.0.remove(crd.uid());
     }
 
+    pub(in crate::adopt) fn forget_all(&mut self) {
+        self.0.clear();
+    }
+
     /// How much longer a sealed CRD has to wait.
     pub(in crate::adopt) fn time_left(&mut self, group: &Group, crd: &Crd) -> Duration {
         if !self.0.contains_key(crd.uid()) {

@@ -75,7 +75,7 @@ async fn check_objects(cluster: &Cluster, options: &ReleaseOptions, crds: &[Arc<
             count += page.objects.len();
             for object in page.objects {
                 let copy = copy::for_etcd(object);
-                let why = why_refused(&copy, options.etcd_max_request_bytes as usize, &active);
+                let why = why_refused(&copy, options.etcd_max_request_bytes, &active);
                 refused.extend(why.map(|why| format!("{} {} {why}", crd.name(), json::key(&copy))));
             }
         }

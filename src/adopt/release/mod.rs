@@ -9,7 +9,6 @@
 
 mod check;
 mod copy;
-mod follower;
 mod owners;
 
 use std::{collections::BTreeSet, io::Write, sync::Arc, time::Duration};
@@ -19,7 +18,6 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-pub(super) use self::follower::{Follower, Next};
 use self::{check::Extent, owners::NewUids};
 use super::{
     cleanup,
@@ -64,8 +62,8 @@ pub(crate) struct ReleaseOptions {
 
     /// The largest write that the cluster's etcd takes, which is its --max-request-bytes
     #[arg(id = "release-etcd-max-request-bytes", long = "etcd-max-request-bytes", value_name = "QUANTITY")]
-    #[arg(default_value = "1.5Mi", value_parser = quantity::parse)]
-    etcd_max_request_bytes: f64,
+    #[arg(default_value = "1.5Mi", value_parser = quantity::parse_bytes)]
+    etcd_max_request_bytes: usize,
 }
 
 impl ReleaseOptions {
@@ -289,7 +287,7 @@ impl Releasing<'_> {
 }
 
 /// Lets kube-apiserver serve the group again, from an etcd that has all its objects.
-async fn give_back(cluster: &Cluster, group: &str, crds: &[Arc<Crd>]) -> Result<()> {
+pub(super) async fn give_back(cluster: &Cluster, group: &str, crds: &[Arc<Crd>]) -> Result<()> {
     for crd in crds {
         seal::unseal(cluster, crd).await?;
     }

@@ -16,8 +16,20 @@ pub(crate) const PATH_FIELD: &str = "path";
 /// A query, as JSON.
 pub(crate) type Options = Map<String, Value>;
 
-pub(crate) type Call<Parent> =
-    Box<dyn Fn(Context, Parent, Request<Options>) -> BoxFuture<'static, Result<Response>> + Send + Sync>;
+/// What admission is shown and a handler is given: a route's query, or an action's body.
+pub(crate) type Input = Value;
+
+/// A handler that has been given its request.
+pub(crate) type Handling = BoxFuture<'static, Result<Response>>;
+
+type Handler<Parent> = Box<dyn Fn(Context, Parent, Request<Input>) -> Handling + Send + Sync>;
+
+/// The OpenAPI schemas of an action's bodies.
+#[derive(Clone, Debug)]
+pub(crate) struct ActionSchema {
+    pub request: Value,
+    pub response: Value,
+}
 
 /// `Parent` is the object that a subresource belongs to, and `()` for any other path.
 pub(crate) struct RouteHandler<Parent> {
@@ -25,10 +37,16 @@ pub(crate) struct RouteHandler<Parent> {
     pub parameters: Parameters,
     /// Whether a query fits the handler's type.
     pub fits: fn(&Parameters, Options) -> Result<()>,
-    pub call: Call<Parent>,
+    /// Set if the route is an action.
+    pub action: Option<ActionSchema>,
+    pub call: Handler<Parent>,
 }
 
 impl<Parent> RouteHandler<Parent> {
+    pub(crate) fn is_action(&self) -> bool {
+        self.action.is_some()
+    }
+
     /// The one of `handlers`, which share a name, that takes a request. Otherwise 404 or 405.
     pub(crate) fn choose<'a>(
         handlers: impl Iterator<Item = &'a Self> + Clone,
@@ -45,7 +63,7 @@ impl<Parent> RouteHandler<Parent> {
     }
 
     /// Checks all that can be checked before the handler runs, and reads the query.
-    pub(crate) fn prepare(&self, request: Request) -> Result<Request<Options>> {
+    pub(crate) fn prepare(&self, request: Request) -> Result<Request<Input>> {
         path::check(&request.sent.trailing_path)?;
         // A handler that knows nothing of dry runs would do the real thing.
         let is_dry_run = form_urlencoded::parse(request.raw_query().as_bytes()).any(|(name, _)| name == "dryRun");
@@ -54,7 +72,7 @@ impl<Parent> RouteHandler<Parent> {
         }
         let options = self.parameters.read(request.raw_query())?;
         (self.fits)(&self.parameters, options.clone())?;
-        Ok(request.with_query(options))
+        Ok(request.with_query(options.into()))
     }
 
     /// Why this cannot be served beside `others`, if it cannot.

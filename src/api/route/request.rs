@@ -14,10 +14,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::headers;
-use crate::base::{
-    error::{Error, Result},
-    object_size,
-};
+use crate::base::error::{Error, Result};
 
 /// A request that has been authenticated, authorized and admitted.
 ///
@@ -161,18 +158,24 @@ pub struct Body {
     pieces: Mutex<BoxStream<'static, Result<Bytes>>>,
     /// The request's head says that there is none.
     pub(super) is_absent: bool,
+    /// The most that is read whole.
+    max_bytes: usize,
 }
 
 impl Body {
-    pub(crate) fn new(pieces: BoxStream<'static, Result<Bytes>>, is_absent: bool) -> Self {
-        Self { pieces: Mutex::new(pieces), is_absent }
+    pub(crate) fn new(pieces: BoxStream<'static, Result<Bytes>>, is_absent: bool, max_bytes: usize) -> Self {
+        Self { pieces: Mutex::new(pieces), is_absent, max_bytes }
+    }
+
+    pub(crate) fn absent() -> Self {
+        Self::new(futures::stream::empty().boxed(), true, 0)
     }
 
     async fn gather(mut self) -> Result<Bytes> {
         let mut whole = Vec::new();
         while let Some(piece) = self.next().await.transpose()? {
-            if whole.len() + piece.len() > object_size::limit() {
-                return Err(Error::too_large(format!("limit is {}", object_size::limit())));
+            if whole.len() + piece.len() > self.max_bytes {
+                return Err(Error::too_large(format!("limit is {}", self.max_bytes)));
             }
             whole.extend_from_slice(&piece);
         }

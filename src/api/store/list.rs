@@ -1,8 +1,7 @@
 use std::{any::Any, fmt};
 
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use kube::core::ObjectList;
-use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::base::error::Result;
 
@@ -16,9 +15,10 @@ pub(crate) type Items<T> = BoxStream<'static, Result<T>>;
 /// ```
 /// use kube_delegate::List;
 ///
+/// # #[tokio::main] async fn main() -> kube_delegate::Result<()> {
 /// let list = List::new(1..=4).with_resource_version("12").filter(|n| n % 2 == 0);
-/// assert_eq!(list.into_vec()?, [2, 4]);
-/// # Ok::<(), kube_delegate::Error>(())
+/// assert_eq!(list.try_collect().await?, [2, 4]);
+/// # Ok(()) }
 /// ```
 #[must_use]
 pub struct List<T> {
@@ -37,18 +37,16 @@ pub(crate) struct ListMeta {
     pub len: Option<u64>,
     /// The items are in no useful order, so the Delegate sorts them.
     pub unordered: bool,
-    /// The items are in a `Vec` of this length, so producing them only frees memory.
-    pub in_memory: Option<usize>,
-    /// The items come from the built-in storage, which has threads of its own to produce them.
-    pub needs_no_runtime: bool,
+    /// The items are in a `Vec`, so producing them only frees memory.
+    pub is_in_memory: bool,
 }
 
 impl<T: Send + 'static> List<T> {
     /// These objects, in this order.
     pub fn new(items: impl IntoIterator<Item = T, IntoIter: Send + 'static>) -> Self {
         let items = items.into_iter();
-        let in_memory = (&items as &dyn Any).downcast_ref::<std::vec::IntoIter<T>>().map(ExactSizeIterator::len);
-        Self { meta: ListMeta { in_memory, ..ListMeta::default() }, ..Self::from_results(items.map(Ok)) }
+        let is_in_memory = (&items as &dyn Any).is::<std::vec::IntoIter<T>>();
+        Self { meta: ListMeta { is_in_memory, ..ListMeta::default() }, ..Self::from_results(items.map(Ok)) }
     }
 
     /// As [`new`](Self::new), for objects that may fail to be produced. The first error fails the
@@ -57,8 +55,10 @@ impl<T: Send + 'static> List<T> {
     /// ```
     /// use kube_delegate::{Encoded, List};
     ///
+    /// # #[tokio::main] async fn main() {
     /// let rows = vec![r#"{"metadata": {"name": "a"}}"#, "damaged"];
-    /// assert!(List::from_results(rows.into_iter().map(Encoded::from_json)).into_vec().is_err());
+    /// assert!(List::from_results(rows.into_iter().map(Encoded::from_json)).try_collect().await.is_err());
+    /// # }
     /// ```
     pub fn from_results(items: impl IntoIterator<Item = Result<T>, IntoIter: Send + 'static>) -> Self {
         Self::from_stream(futures::stream::iter(items))
@@ -122,33 +122,13 @@ impl<T: Send + 'static> List<T> {
 
     /// As [`map`](Self::map), for a conversion that can fail.
     pub fn try_map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> Result<U> + Send + 'static) -> List<U> {
-        let meta = ListMeta { in_memory: None, ..self.meta };
+        let meta = ListMeta { is_in_memory: false, ..self.meta };
         List { items: self.items.map(move |item| convert(item?)).boxed(), meta }
     }
 
     /// Waits for every object.
     pub async fn try_collect(self) -> Result<Vec<T>> {
         self.items.try_collect().await
-    }
-
-    /// Produces every object now, blocking the thread if some have to be waited for. In async code
-    /// prefer [`try_collect`](Self::try_collect): a [stream](Self::from_stream) that needs this thread would never end.
-    ///
-    /// # Panics
-    ///
-    /// If such a stream has to be waited for inside tokio's `LocalSet`.
-    pub fn into_vec(self) -> Result<Vec<T>> {
-        let needs_runtime = !self.meta.needs_no_runtime;
-        // A task's budget is only renewed when it yields, which this cannot do.
-        let mut collecting = std::pin::pin!(tokio::task::coop::unconstrained(self.try_collect()));
-        if let Some(objects) = collecting.as_mut().now_or_never() {
-            return objects;
-        }
-        let wait = || pollster::block_on(collecting);
-        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-            Ok(RuntimeFlavor::MultiThread) if needs_runtime => tokio::task::block_in_place(wait),
-            _ => wait(),
-        }
     }
 }
 

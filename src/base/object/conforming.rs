@@ -1,6 +1,6 @@
 //! What an object remembers of being pruned and defaulted, so that reading it need not do that again.
 
-#![cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code))]
+#![cfg_attr(not(feature = "database"), allow(dead_code))]
 
 use std::sync::{MutexGuard, PoisonError, atomic::Ordering::Relaxed};
 

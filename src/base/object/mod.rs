@@ -2,7 +2,6 @@
 
 mod conforming;
 mod head;
-mod packed;
 mod write;
 
 use std::{
@@ -20,10 +19,9 @@ use memchr::memmem::Finder;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
 use self::head::{Flaw, Head, Layout, Span};
-pub(crate) use self::packed::Packed;
 use crate::base::{
+    blocking,
     error::{Error, Result},
-    work::aside_if_large,
 };
 
 /// A type that a [`Store`](crate::Store) can hold: a `CustomResource`, a `DynamicObject`, an
@@ -147,7 +145,7 @@ impl Encoded {
     }
 
     pub(crate) fn try_decode<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        aside_if_large(self.json().len(), || serde_json::from_str(self.json()))
+        blocking::if_large(self.json().len(), || serde_json::from_str(self.json()))
     }
 
     /// The JSON text, on one line.
@@ -213,7 +211,7 @@ impl Encoded {
             return self;
         }
         let at_version = || self.0.versioned.get_or_init(|| self.with_resource_version(&make_up(&self)));
-        self.0.versioned.get().unwrap_or_else(|| aside_if_large(self.json().len(), at_version)).clone()
+        self.0.versioned.get().unwrap_or_else(|| blocking::if_large(self.json().len(), at_version)).clone()
     }
 
     /// A copy under another apiVersion, made without parsing. `None` if the object has no apiVersion.
@@ -253,9 +251,10 @@ impl Encoded {
         let slot = &self.0.memos[memo as usize];
         let length = self.json().len();
         // Waiting for another thread's `derive` takes as long as running it.
-        match slot.get().unwrap_or_else(|| aside_if_large(length, || slot.get_or_init(|| (view, derive().into())))) {
+        match slot.get().unwrap_or_else(|| blocking::if_large(length, || slot.get_or_init(|| (view, derive().into()))))
+        {
             (owner, bytes) if *owner == view => Cow::Borrowed(bytes),
-            _ => Cow::Owned(aside_if_large(length, derive)),
+            _ => Cow::Owned(blocking::if_large(length, derive)),
         }
     }
 

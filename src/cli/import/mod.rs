@@ -62,8 +62,10 @@ pub(super) struct ImportCommand {
 
 impl ImportCommand {
     pub(super) async fn run(self, server: ServerBuilder) -> Result<(), ServerError> {
-        self.object_size.apply();
         let resources = self.stored.resources(server)?;
+        for resource in &resources {
+            resource.storage.set_max_object_bytes(self.object_size.max_object_size);
+        }
         let from_cluster = self.from_file.is_empty();
         let mut source = Source::new(&resources, from_cluster, self.lenient)?;
         if from_cluster {

@@ -68,7 +68,10 @@ impl<'a> Source<'a> {
 
     async fn check(&self, resource: &StoredResource, object: Value) -> Result<Encoded, String> {
         let subject = subject_of(&resource.endpoint.definition.kind, &object);
-        let imported = resource.endpoint.import(object, !self.is_listed && !self.lenient).await;
+        let imported = resource
+            .endpoint
+            .import(object, !self.is_listed && !self.lenient, resource.storage.max_object_bytes())
+            .await;
         match imported.map_err(|cause| format!("{subject}: {cause}"))? {
             (_, Some(Unfit::UnknownField(path))) if !self.lenient => {
                 // No CRD can add a field to metadata.

@@ -8,17 +8,17 @@ use std::{
 };
 
 pub(super) use self::output::Output;
-use super::resources::add_crds;
+pub(super) use super::logging::say;
+use super::{logging::show_warnings, resources::add_crds};
 use crate::{
     Context, Encoded, Error, List, ListOptions, ServerBuilder, ServerError, Storage, Store, User,
-    delegate::Registration, rest::Endpoint, server::default_store,
+    delegate::Registration, rest::Endpoint, server::default_store, storage::INTERNAL_GROUP,
 };
-
-/// The group of the key that signs Tokens.
-const INTERNAL_GROUP: &str = "internal.delegate.example.com";
 
 /// Where `import` keeps its records. No CRD has a name without a dot, so this is never served.
 pub(super) const LEDGERS: &str = "imports";
+
+const TOKENS: &str = "tokens.delegate.example.com";
 
 /// Each object is read or written once, so a server's cache would only take up memory.
 const CACHE_BYTES: usize = 32 << 20;
@@ -43,12 +43,15 @@ pub(super) struct StoredResource {
 }
 
 impl StoredOptions {
-    /// The program's own resources and those of `--crd`, with those that its Stores wrap. Nothing is opened yet.
+    /// The resources of the program and of `--crd` that are in built-in storage, served or not. Nothing is opened yet.
     pub(super) fn resources(&self, server: ServerBuilder) -> Result<Vec<StoredResource>, ServerError> {
         show_warnings();
         let mut server = add_crds(server, &self.crd)?;
-        let registrations = std::mem::take(&mut server.resources).into_iter().collect::<Result<Vec<_>, _>>()?;
-        let wrapped: Vec<_> = registrations.iter().flat_map(|it| it.wrapped.clone()).collect();
+        let own = server.storage().with_cache_size(CACHE_BYTES);
+        own.set_location(&self.store.clone().unwrap_or_else(|| default_store(Path::new(""))))?;
+        let registrations = server.take_registrations()?;
+        let storages = server.storages(&registrations);
+
         let mut resources: Vec<StoredResource> = Vec::new();
         for Registration { endpoint, storage, .. } in registrations {
             let name = endpoint.definition.name();
@@ -58,20 +61,28 @@ impl StoredOptions {
             if resources.iter().any(|other| other.name == name) {
                 return Err(ServerError::new(format!("{name} is defined twice: give it to --crd once")));
             }
-            match storage.or_else(|| wrapped.iter().find(|it| it.name == name).map(|it| it.storage.clone())) {
+            match storage {
                 Some(storage) => resources.push(StoredResource { name, endpoint, storage }),
                 None => say(format_args!("{name}: left out, as its Store is not known to keep it in built-in storage")),
             }
         }
-        // A Store may keep its data as another kind, which is not served.
-        for wrapped in wrapped {
-            if !resources.iter().any(|other| other.name == wrapped.name) {
-                let endpoint = wrapped.storage.endpoint((wrapped.definition)()?);
-                resources.push(StoredResource {
-                    name: wrapped.name.into(),
-                    endpoint,
-                    storage: wrapped.storage.clone(),
-                });
+        // A Store, a hook or a task may keep data as a kind that is not served.
+        for storage in storages.iter().filter(|storage| storage.is_durable()) {
+            for (name, definition) in storage.resources().with_handles() {
+                match resources.iter().find(|other| other.name == name) {
+                    _ if name.ends_with(INTERNAL_GROUP) => {}
+                    Some(other) if other.storage.is(storage) => {}
+                    Some(other) => {
+                        let places = format!("{} and in {storage}", other.storage);
+                        return Err(ServerError::new(format!(
+                            "{name} is both in {places}, and only one can be copied"
+                        )));
+                    }
+                    None => {
+                        let endpoint = storage.endpoint(definition()?);
+                        resources.push(StoredResource { name: name.into(), endpoint, storage: storage.clone() });
+                    }
+                }
             }
         }
         for resource in &mut resources {
@@ -82,8 +93,6 @@ impl StoredOptions {
                 "no resource is in built-in storage, so there is nothing to copy: pass --crd",
             ));
         }
-        let chosen: Storage = self.store.clone().unwrap_or_else(|| default_store(Path::new(""))).parse()?;
-        server.storage().bind(&chosen.with_cache_size(CACHE_BYTES));
         match resources.iter().find(|resource| !resource.storage.is_durable()) {
             Some(StoredResource { name, .. }) => Err(ServerError::new(format!(
                 "{name} is kept in memory, which no other process shares: use sqlite:PATH or postgres://…"
@@ -106,21 +115,22 @@ impl StoredResource {
     }
 }
 
-/// Such as that the tables are in another schema than the first. A program's own subscriber stays.
-pub(super) fn show_warnings() {
-    let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).without_time();
-    let _ = lines.with_target(false).with_max_level(tracing::Level::WARN).try_init();
-}
-
-/// Names what the storages hold besides `resources`, so that nobody takes a part for the whole.
-pub(super) fn name_the_rest(resources: &[StoredResource]) {
+/// Names what the storages hold besides `resources`. Unless `--crd` has chosen a part, that is an incomplete backup.
+pub(super) fn check_the_rest(resources: &[StoredResource], options: &StoredOptions) -> Result<(), ServerError> {
     let counts: BTreeMap<_, _> = resources.iter().flat_map(|resource| resource.storage.counts()).collect();
     for (name, count) in counts {
         let is_copied = resources.iter().any(|resource| resource.name == name);
-        if count > 0 && !is_copied && name != LEDGERS && !name.ends_with(INTERNAL_GROUP) {
-            say(format_args!("{name}: {count} in the store, but not exported: give its CRD to --crd"));
+        if count == 0 || is_copied || name == LEDGERS || name.ends_with(INTERNAL_GROUP) {
+            continue;
         }
+        let rest = format!("{name}: {count} in the store, but not exported: give its CRD to --crd");
+        // Tokens are of no use without their key, which is never exported.
+        if options.crd.is_empty() && name != TOKENS {
+            return Err(ServerError::new(rest));
+        }
+        say(format_args!("{rest}"));
     }
+    Ok(())
 }
 
 /// A context that spans all namespaces. The storage does not ask who is calling.
@@ -133,11 +143,4 @@ pub(super) async fn close(resources: &[StoredResource]) {
     for resource in resources {
         resource.storage.close().await;
     }
-}
-
-/// Writes a line to standard error. If that is closed, the work goes on.
-pub(super) fn say(line: std::fmt::Arguments<'_>) {
-    use std::io::Write;
-
-    let _ = writeln!(std::io::stderr(), "{line}");
 }

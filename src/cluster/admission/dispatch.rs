@@ -80,7 +80,8 @@ async fn patch(
     }
     let before = &*seen.versioned.object;
     let mut after = before.clone();
-    json_patch(&mut after, operations.into()).map_err(|_| fail("returned a patch that does not apply"))?;
+    json_patch(&mut after, operations.into(), request.review.max_object_bytes)
+        .map_err(|_| fail("returned a patch that does not apply"))?;
     if after == *before {
         return Ok(None);
     }

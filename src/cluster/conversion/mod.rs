@@ -41,7 +41,7 @@ pub(crate) fn use_conversion_webhook(endpoint: &mut Endpoint, cluster: Option<&k
         let resource = endpoint.definition.name();
         tracing::warn!(resource, "cannot call the conversion webhook, so only the storage version will work: {why}");
     }
-    endpoint.converter = Some(Box::new(move |objects: Vec<Value>, api_version: &str| {
+    endpoint.converter = Some(Arc::new(move |objects: Vec<Value>, api_version: &str| {
         webhook.clone().convert_all(objects, api_version.to_owned()).boxed()
     }));
 }

@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use serde_json::Value;
 
 use super::Failure;
+use crate::base::object_size;
 use crate::{base::error::BoxError, semantics::codec};
 
 /// How much of a failure's text is passed on.
@@ -83,7 +84,8 @@ impl Answer {
             return Err(Failure { message: self.describe_failure(), code: self.code() });
         }
         let is_json = self.body.trim_ascii_start().starts_with(b"{");
-        let parsed = if is_json { codec::json::parse(&self.body) } else { codec::yaml::parse(&self.body) };
+        let parsed =
+            if is_json { codec::json::parse(&self.body) } else { codec::yaml::parse(&self.body, object_size::DEFAULT) };
         match parsed {
             Ok(parsed) if parsed.value.is_object() => Ok(parsed.value),
             Ok(_) => Err(format!("the response, of {} bytes, is not an object", self.body.len()).into()),

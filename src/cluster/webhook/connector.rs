@@ -4,7 +4,7 @@ use std::{
     net::IpAddr,
     sync::Arc,
     task::{Context, Poll},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -17,7 +17,6 @@ use hyper_util::{
 };
 use k8s_openapi::api::core::v1;
 use kube::Api;
-use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::net::TcpStream;
 use tower::ServiceExt;
@@ -32,8 +31,6 @@ use crate::{
 };
 
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long to leave a Service alone after being forbidden to read it.
-const SERVICE_PAUSE: Duration = Duration::from_secs(60);
 
 /// `uri` is the one that `config` gives.
 pub(super) fn https(
@@ -51,7 +48,7 @@ pub(super) fn https(
     tls.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
     let service = config.service.clone().map(|reference| {
         let api = cluster.map(|cluster| Api::namespaced(cluster.clone(), &reference.namespace));
-        Arc::new(Service { reference, api, forbidden_since: Mutex::default() })
+        Arc::new(Service { reference, api })
     });
     // The first URL is always HTTPS. As in Go, the webhook may redirect to one that is not.
     let https_only = false;
@@ -116,7 +113,6 @@ impl tower::Service<Uri> for Connector {
 struct Service {
     reference: ServiceReference,
     api: Option<Api<v1::Service>>,
-    forbidden_since: Mutex<Option<Instant>>,
 }
 
 impl Service {
@@ -128,8 +124,7 @@ impl Service {
     }
 
     async fn read_host(&self) -> Result<Option<String>, BoxError> {
-        let paused = self.forbidden_since.lock().is_some_and(|since| since.elapsed() < SERVICE_PAUSE);
-        let Some(api) = self.api.as_ref().filter(|_| !paused) else { return Ok(None) };
+        let Some(api) = &self.api else { return Ok(None) };
         let name = &self.reference.name;
         match tokio::time::timeout(SERVICE_TIMEOUT, api.get_opt(name)).await {
             Ok(Ok(Some(service))) => {
@@ -139,10 +134,6 @@ impl Service {
                 Ok(host.filter(|host| host != "None"))
             }
             Ok(Ok(None)) => Err(format!("service {name:?} not found").into()),
-            Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
-                *self.forbidden_since.lock() = Some(Instant::now());
-                Ok(None)
-            }
             _ => Ok(None),
         }
     }

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
 pub(crate) use document::Document;
-pub(crate) use resource::{ActionSchema, GroupVersion, Resource, Served, Subresource, groups};
+pub(crate) use resource::{GroupVersion, Resource, Served, Subresource, groups};
 pub(crate) use routes::RouteSchema;
 use serde_json::{Value, json};
 

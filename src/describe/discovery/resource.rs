@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         definition::{Definition, Version},
+        route::handler::ActionSchema,
         store::{Verb, Verbs},
     },
     base::error::ServerError,
@@ -20,7 +21,6 @@ use crate::{
 pub(crate) struct Resource {
     pub definition: Definition,
     pub verbs: Verbs,
-    pub actions: Vec<ActionSchema>,
     pub routes: Vec<super::RouteSchema>,
 }
 
@@ -29,14 +29,11 @@ impl Resource {
     pub(crate) fn has_only_subresources(&self) -> bool {
         self.verbs.iter().next().is_none()
     }
-}
 
-/// A POST subresource, with the OpenAPI schemas of its bodies.
-#[derive(Clone, Debug)]
-pub(crate) struct ActionSchema {
-    pub name: String,
-    pub request: Value,
-    pub response: Value,
+    /// The routes but for the actions, which are described as Kubernetes' own subresources are.
+    pub(crate) fn streaming_routes(&self) -> impl Iterator<Item = &super::RouteSchema> {
+        self.routes.iter().filter(|schema| schema.action.is_none())
+    }
 }
 
 /// One served version of a resource.
@@ -50,7 +47,7 @@ pub(crate) struct Served<'a> {
 pub(crate) enum Subresource<'a> {
     Status,
     Scale,
-    Action(&'a ActionSchema),
+    Action(&'a str, &'a ActionSchema),
 }
 
 /// The resources of one version of a group, by name.
@@ -90,7 +87,9 @@ impl<'a> Served<'a> {
         let allowed: Verbs = allowed.collect();
         let standard = [(Subresource::Status, self.version.status), (Subresource::Scale, self.version.scale.is_some())];
         let standard = standard.into_iter().filter(move |(_, on)| *on && allowed.iter().next().is_some());
-        let actions = self.resource.actions.iter().map(|a| (Subresource::Action(a), Verbs::from_iter([Verb::Create])));
+        let actions = self.resource.routes.iter().filter_map(|schema| {
+            Some((Subresource::Action(&schema.route.name, schema.action.as_ref()?), Verbs::from_iter([Verb::Create])))
+        });
         standard.map(move |(subresource, _)| (subresource, allowed)).chain(actions)
     }
 }
@@ -100,7 +99,7 @@ impl<'a> Subresource<'a> {
         match self {
             Self::Status => "status",
             Self::Scale => "scale",
-            Self::Action(action) => &action.name,
+            Self::Action(name, _) => name,
         }
     }
 }

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use super::Served;
 use crate::api::{
-    route::{Route, handler::RouteHandler, parameters::Parameters},
+    route::{
+        Route,
+        handler::{ActionSchema, RouteHandler},
+        parameters::Parameters,
+    },
     store::Verbs,
 };
 
@@ -13,11 +17,12 @@ use crate::api::{
 pub(crate) struct RouteSchema {
     pub route: Route,
     pub parameters: Parameters,
+    pub action: Option<ActionSchema>,
 }
 
 impl RouteSchema {
     pub(crate) fn of<Parent>(handler: &RouteHandler<Parent>) -> Self {
-        Self { route: handler.route.clone(), parameters: handler.parameters.clone() }
+        Self { route: handler.route.clone(), parameters: handler.parameters.clone(), action: handler.action.clone() }
     }
 }
 
@@ -30,7 +35,7 @@ pub(super) struct RoutedSubresource<'a> {
 
 pub(super) fn subresources(served: Served<'_>) -> Vec<RoutedSubresource<'_>> {
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
-    for RouteSchema { route, .. } in &served.resource.routes {
+    for RouteSchema { route, .. } in served.resource.streaming_routes() {
         by_name.entry(route.name.as_str()).or_default().push(route);
     }
     let merged = by_name.into_iter().map(|(name, routes)| RoutedSubresource {

@@ -1,17 +1,14 @@
 use super::*;
 use crate::api::definition::tests::{add_version, define, manifest};
+use crate::api::route::{Route, handler::ActionSchema, parameters::Parameters};
 
 fn resource(manifest: &Value, verbs: &[Verb]) -> Resource {
-    Resource {
-        definition: define(manifest).unwrap(),
-        verbs: verbs.iter().copied().collect(),
-        actions: Vec::new(),
-        routes: Vec::new(),
-    }
+    Resource { definition: define(manifest).unwrap(), verbs: verbs.iter().copied().collect(), routes: Vec::new() }
 }
 
-fn action(name: &str) -> ActionSchema {
-    ActionSchema { name: name.into(), request: json!({}), response: json!({}) }
+fn action(name: &str) -> RouteSchema {
+    let action = Some(ActionSchema { request: json!({}), response: json!({}) });
+    RouteSchema { route: Route::post(name), parameters: Parameters::none(), action }
 }
 
 fn get(discovery: &Discovery, path: &str, aggregated: Option<&str>) -> Value {
@@ -52,7 +49,7 @@ fn subresources_have_only_the_verbs_that_their_resource_allows() {
         (&[Verb::Create], json!(["notes", "notes/sign"]), json!([["create"], ["create"]])),
     ] {
         let discovery =
-            Discovery::new(&[Resource { actions: vec![action("sign")], ..resource(&manifest, verbs) }]).unwrap();
+            Discovery::new(&[Resource { routes: vec![action("sign")], ..resource(&manifest, verbs) }]).unwrap();
         let resources = &get(&discovery, "/apis/demo.example.com/v1", None)["resources"];
         assert_eq!((each(resources, "name"), each(resources, "verbs")), (names, expected));
     }

@@ -145,7 +145,7 @@ fn operation(served: Served<'_>, target: Target<'_>, verb: Verb) -> PathOperatio
     let kind = |kind: &str| reference(&kinds::name(served, kind));
     let (request, response) = match target {
         Target::Subresource(Subresource::Scale) => (reference_to::<Scale>(), reference_to::<Scale>()),
-        Target::Subresource(Subresource::Action(action)) => (action.request.clone(), action.response.clone()),
+        Target::Subresource(Subresource::Action(_, action)) => (action.request.clone(), action.response.clone()),
         _ => (kind(&definition.kind), kind(&definition.kind)),
     };
     let object = Some(Body { media_types: OBJECT_TYPES, schema: request, required: true });

@@ -20,7 +20,7 @@ pub(super) fn add(served: Served<'_>, dialect: Dialect, paths: &mut Map<String, 
     let definition = &served.resource.definition;
     let scope = if definition.namespaced { "/namespaces/{namespace}" } else { "" };
     let object = format!("/apis/{}/{}{scope}/{}/{{name}}", definition.group, served.version.name, definition.plural);
-    for schema in &served.resource.routes {
+    for schema in served.resource.streaming_routes() {
         let plain = format!("{object}/{}", schema.route.name);
         let below = schema.route.has_trailing_path.then(|| format!("{plain}/{{{PATH_FIELD}}}"));
         for (template, with_path) in [(plain, false)].into_iter().chain(below.map(|below| (below, true))) {

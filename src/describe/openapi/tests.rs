@@ -2,11 +2,12 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::{
+    api::route::{Route, handler::ActionSchema, parameters::Parameters},
     api::{
         definition::tests::{add_version, define, manifest},
         store::Verb,
     },
-    describe::discovery::ActionSchema,
+    describe::discovery::RouteSchema,
 };
 
 const V3: &str = "/openapi/v3/apis/demo.example.com/v1";
@@ -21,13 +22,8 @@ struct Tree {
     anything: Value,
 }
 
-fn open_api(manifest: &Value, verbs: &[Verb], actions: Vec<ActionSchema>) -> OpenApi {
-    OpenApi::new(&[Resource {
-        definition: define(manifest).unwrap(),
-        verbs: verbs.iter().copied().collect(),
-        actions,
-        routes: Vec::new(),
-    }])
+fn open_api(manifest: &Value, verbs: &[Verb], routes: Vec<RouteSchema>) -> OpenApi {
+    OpenApi::new(&[Resource { definition: define(manifest).unwrap(), verbs: verbs.iter().copied().collect(), routes }])
 }
 
 fn get(open_api: &OpenApi, path: &str) -> Value {
@@ -46,8 +42,12 @@ fn everything() -> OpenApi {
     let scale = json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"});
     manifest["spec"]["versions"][0]["subresources"] = json!({"status": {}, "scale": scale});
     add_version(&mut manifest, "v2");
-    let action = ActionSchema { name: "re-plant".into(), request: schema_of::<Tree>(), response: schema_of::<()>() };
-    open_api(&manifest, &Verb::ALL, vec![action])
+    let action = Some(ActionSchema { request: schema_of::<Tree>(), response: schema_of::<()>() });
+    open_api(
+        &manifest,
+        &Verb::ALL,
+        vec![RouteSchema { route: Route::post("re-plant"), parameters: Parameters::none(), action }],
+    )
 }
 
 #[test]

@@ -5,15 +5,16 @@ use std::{sync::Arc, time::Duration};
 use http::Version;
 use tokio::sync::Semaphore;
 
-use super::{record::Record, seats::Seats};
+use super::{record::Record, slots::Slots};
 use crate::{
     api::{auth::User, store::Verb},
     base::{
         duration,
         error::{Error, Result},
+        memory::MemoryBudget,
         object_size::ObjectSizeOption,
         quantity,
-        work::Workload,
+        timing::Timing,
     },
     http::{
         request::{Request, query::Query},
@@ -21,8 +22,8 @@ use crate::{
     },
 };
 
-/// A watch keeps its parsed selectors and tries them on every event, so it takes a seat more for this much query.
-const QUERY_BYTES_PER_SEAT: usize = 512;
+/// A watch keeps its parsed selectors and tries them on every event, so it takes a slot more for this much query.
+const QUERY_BYTES_PER_SLOT: usize = 512;
 /// Once no more than one connection in this many is free, the rest are kept for brief requests.
 const SPARE_CONNECTIONS: usize = 16;
 
@@ -46,16 +47,15 @@ pub(crate) struct LimitOptions {
     max_mutating_requests_inflight: u32,
 
     /// Large writes wait while those in flight would take more memory than this; 0 is no limit
-    #[arg(id = "limit-max-mutating-memory-inflight", long = "max-mutating-memory-inflight")]
-    #[arg(value_name = "QUANTITY", default_value = "512Mi", value_parser = quantity::parse)]
-    max_mutating_memory_inflight: f64,
+    #[arg(long, value_name = "QUANTITY", default_value = "512Mi", value_parser = quantity::parse_bytes)]
+    max_mutating_memory_inflight: usize,
 
     /// Open watches beyond this many get 429; 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 20_000)]
     max_watches: u32,
 
     /// Requests to a program's own routes beyond this many get 429; 0 is no limit
-    #[arg(id = "limit-max-streams", long = "max-streams", value_name = "N", default_value_t = 1000)]
+    #[arg(long, value_name = "N", default_value_t = 1000)]
     max_streams: u32,
 
     /// Connections beyond this many wait to be accepted; 0 is no limit
@@ -63,7 +63,7 @@ pub(crate) struct LimitOptions {
     max_connections: u32,
 
     #[command(flatten)]
-    object_size: ObjectSizeOption,
+    pub object_size: ObjectSizeOption,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,34 +78,33 @@ pub(crate) enum Load {
 pub(crate) struct Limits {
     options: LimitOptions,
     /// By [`Load`].
-    seats: [Arc<Seats>; 4],
-    workload: Workload,
+    slots: [Arc<Slots>; 4],
+    pub(crate) memory: MemoryBudget,
     spare_connections: usize,
     pub(crate) connections: Arc<Semaphore>,
 }
 
 impl Limits {
     pub(crate) fn new(options: LimitOptions) -> Self {
-        options.object_size.apply();
         let or_unlimited = |limit: usize| if limit == 0 { usize::MAX } else { limit };
         let connections = or_unlimited(options.max_connections as usize).min(make_room_for_connections());
         let connections = connections.min(Semaphore::MAX_PERMITS);
-        let seats = [
+        let slots = [
             options.max_requests_inflight,
             options.max_mutating_requests_inflight,
             options.max_watches,
             options.max_streams,
         ];
         Self {
-            seats: seats.map(Seats::new),
-            workload: Workload::new(or_unlimited(options.max_mutating_memory_inflight as usize)),
+            slots: slots.map(Slots::new),
+            memory: MemoryBudget::new(or_unlimited(options.max_mutating_memory_inflight)),
             spare_connections: connections / SPARE_CONNECTIONS,
             connections: Arc::new(Semaphore::new(connections)),
             options,
         }
     }
 
-    /// Takes a seat among the requests in flight, which `record` holds until the response has been sent.
+    /// Takes a slot among the requests in flight, which `record` holds until the response has been sent.
     pub(super) fn limit(&self, request: &Request, user: &User, record: &mut Record) -> Result<()> {
         // Health checks and discovery take none: a busy server must not look like a dead one.
         if request.info.attributes.path().is_some() {
@@ -116,38 +115,42 @@ impl Limits {
             _ if request.info.is_mutating() => Load::Write,
             _ => Load::Read,
         };
-        self.seat(load, request, user, record)
+        self.take_slot(load, request, user, record)
     }
 
-    /// Trades the request's seat for a stream's, which has no deadline. Nobody who is refused ever holds one.
+    /// Trades the request's slot for a stream's, which has no deadline. Nobody who is refused ever holds one.
     pub(super) fn limit_stream(&self, request: &Request, user: &User, record: &mut Record) -> Result<()> {
         record.deadline = None;
-        self.seat(Load::Stream, request, user, record)
+        self.take_slot(Load::Stream, request, user, record)
     }
 
-    fn seat(&self, load: Load, request: &Request, user: &User, record: &mut Record) -> Result<()> {
+    fn take_slot(&self, load: Load, request: &Request, user: &User, record: &mut Record) -> Result<()> {
         let is_administrator = user.in_group("system:masters");
-        let seats = &self.seats[load as usize];
-        let seat = match load {
+        let slots = &self.slots[load as usize];
+        let slot = match load {
             // As in Go, an administrator can always get through to repair things.
             Load::Read | Load::Write if is_administrator => None,
-            Load::Read | Load::Write => Some(seats.take(&user.name, 1, false)?),
+            Load::Read | Load::Write => Some(slots.take(&user.name, 1, false)?),
             Load::Watch | Load::Stream if self.needs_connection_back(request.head.version) => {
                 return Err(Error::too_many_requests("Too many connections, please try again later."));
             }
-            Load::Stream => Some(seats.take(&user.name, 1, is_administrator)?),
+            Load::Stream => Some(slots.take(&user.name, 1, is_administrator)?),
             Load::Watch => {
-                let wanted = 1 + request.head.uri.query().map_or(0, str::len) / QUERY_BYTES_PER_SEAT;
-                Some(seats.take(&user.name, wanted, is_administrator)?)
+                let wanted = 1 + request.head.uri.query().map_or(0, str::len) / QUERY_BYTES_PER_SLOT;
+                Some(slots.take(&user.name, wanted, is_administrator)?)
             }
         };
-        record.begin(load, seat, self.workload.begin(&user.name, record.deadline));
+        record.begin(load, slot, Timing::new(record.deadline));
         Ok(())
     }
 
     /// Whether a request has a connection to itself, when so few are left that a health check may find none.
     pub(super) fn needs_connection_back(&self, version: Version) -> bool {
         version < Version::HTTP_2 && self.connections.available_permits() < self.spare_connections
+    }
+
+    pub(crate) fn max_object_bytes(&self) -> usize {
+        self.options.object_size.max_object_size
     }
 
     pub(crate) fn max_request_time(&self) -> Duration {

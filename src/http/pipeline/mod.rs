@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | identify | What is asked for, in RBAC's terms | `Request::identify` |
 //! | authenticate | Who is asking | `access.rs` |
-//! | limit | Whether there is room, and for how long | `limits.rs` |
+//! | limit | Whether the server can take it, and for how long | `limits.rs` |
 //! | authorize | Whether they may | `access.rs` |
 //! | route | What answers it | `route.rs` |
 //! | serve | The answer | `serve.rs`, `own_routes.rs` |
@@ -19,8 +19,8 @@ pub(super) mod limits;
 mod own_routes;
 pub(super) mod record;
 mod route;
-mod seats;
 mod serve;
+mod slots;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
@@ -44,13 +44,14 @@ use super::{
     transport::{connection::Connection, stalls::Stalls, streamed::Streamed},
 };
 use crate::{
-    api::{admission::Admission, store::Verb},
+    api::{admission::Admission, context::Context, store::Verb},
     base::{
         error::{Error, Result},
-        work::timed_out,
+        timing::{Timing, timed_out},
     },
-    catalogue::Catalogue,
+    catalogue::{Catalogue, ServedResource},
     cluster::ClusterVersion,
+    rest::Call,
     storage::Storage,
 };
 
@@ -142,12 +143,30 @@ impl Handler {
             Ok::<_, Error>((caller, ctx))
         };
         let (caller, ctx) = timeout_at(deadline, entering).await.map_err(|_| timed_out())??;
-        let call = Authorized { request, body, caller, ctx, work: record.work.clone() };
+        let call = Authorized {
+            request,
+            body,
+            caller,
+            ctx,
+            timing: record.timing.clone().unwrap_or_else(|| Timing::new(None)),
+        };
         if let Some(route) = own_route {
             return Ok(Answer::Reply(Box::pin(self.serve_own_route(route, call, deadline, record)).await));
         }
         let route = self.route(&call.request, &catalogue.resources, &record.connection.peer)?;
         timeout_at(deadline, self.serve(route, call, record)).await.map_err(|_| timed_out())?
+    }
+
+    pub(super) fn call<'a>(&'a self, resource: &'a ServedResource, ctx: &'a Context) -> Call<'a> {
+        Call {
+            endpoint: &resource.endpoint,
+            version: &resource.version,
+            ctx,
+            admission: self.admission.as_deref(),
+            kubernetes: self.cluster_version.get(),
+            max_object_bytes: self.limits.max_object_bytes(),
+            memory: Some(&self.limits.memory),
+        }
     }
 
     /// The request is recorded when `record` is dropped: here, or when a streamed body or an upgraded connection ends.

@@ -4,20 +4,18 @@
 
 use std::{pin::pin, sync::Arc};
 
-use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
-use tracing::Instrument;
 
 use super::{Handler, extra_routes::ExtraPath, record::Record, serve::Authorized, timed_out};
 use crate::{
     api::{
         context::Context,
-        route::{self, Response, handler::RouteHandler},
+        route::{
+            self,
+            handler::{Handling, RouteHandler},
+        },
     },
-    base::{
-        error::{Error, Result},
-        work,
-    },
+    base::error::Result,
     catalogue::ServedResource,
     http::{
         render::reply::Reply,
@@ -28,7 +26,6 @@ use crate::{
             upload::Progress,
         },
     },
-    rest::Call,
 };
 
 /// Where a route is.
@@ -36,9 +33,6 @@ pub(super) enum OwnRoute {
     Subresource(Arc<ServedResource>),
     Extra(ExtraPath),
 }
-
-/// A handler that has not begun.
-type Handling = BoxFuture<'static, Result<Response>>;
 
 impl Handler {
     /// A refusal is made into a reply here, since it carries warnings too.
@@ -72,12 +66,12 @@ impl Handler {
         deadline: Instant,
         record: &mut Record,
     ) -> Result<Reply> {
-        let Authorized { request, body, caller, ctx, work } = call;
+        let Authorized { request, body, caller, ctx, timing } = call;
         let ending = self.ending(&request, caller.revocable, record);
         let progress = Progress::start();
-        let body = progress.follow(body, ending.clone());
+        let body = progress.follow(body, ending.clone(), self.limits.max_object_bytes());
         let admitting = pin!(self.admit_to(route, &request, body, &ctx));
-        let handling = timeout_at(deadline, work::run(work, admitting)).await.map_err(|_| timed_out())??;
+        let handling = timeout_at(deadline, timing.run(admitting)).await.map_err(|_| timed_out())??;
 
         self.limits.limit_stream(&request, &caller.user, record)?;
         record.patient_until = Some(self.shutdown.clone());
@@ -89,7 +83,7 @@ impl Handler {
             }
         };
         let is_safe = request.head.method.is_safe();
-        let response = if is_safe { handling.await } else { self.handle_to_the_end(handling, record).await };
+        let response = if is_safe { handling.await } else { self.run_to_the_end(handling, record).await? };
         reply(response?, &request.head, ending)
     }
 
@@ -103,15 +97,11 @@ impl Handler {
         let head = &request.head;
         match route {
             OwnRoute::Subresource(resource) => {
-                let ServedResource { endpoint, version, .. } = &**resource;
-                let call = Call {
-                    endpoint,
-                    version,
-                    ctx,
-                    admission: self.admission.as_deref(),
-                    kubernetes: self.cluster_version.get(),
-                };
-                call.connect(route::Request::new(head, &request.info.trailing_path, body)).await
+                let handlers = resource.endpoint.routes_named(ctx.request().subresource());
+                let trailing_path = &request.info.trailing_path;
+                let handler = RouteHandler::choose(handlers, &head.method, trailing_path)?;
+                let request = handler.prepare(route::Request::new(head, trailing_path, body))?;
+                self.call(resource, ctx).connect(handler, request).await
             }
             OwnRoute::Extra(ExtraPath { name, trailing_path }) => {
                 let handler = RouteHandler::choose(self.extra_routes.named(name), &head.method, trailing_path)?;
@@ -119,21 +109,6 @@ impl Handler {
                 Ok((handler.call)(ctx.clone(), (), request))
             }
         }
-    }
-
-    /// Gives a write a task of its own, so that it is not dropped halfway if the client goes.
-    async fn handle_to_the_end(
-        &self,
-        handling: impl Future<Output = Result<Response>> + Send + 'static,
-        record: &mut Record,
-    ) -> Result<Response> {
-        let seat = record.seat.take();
-        let seated = async move { (handling.await, seat) };
-        let ended = self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(seated).in_current_span()).await;
-        let (response, seat) =
-            ended.map_err(|_| Error::internal("a route's handler panicked"))?.ok_or_else(timed_out)?;
-        record.seat = seat;
-        response
     }
 
     fn ending(self: &Arc<Self>, request: &Request, is_revocable: bool, record: &Record) -> Ending {

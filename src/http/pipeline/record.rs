@@ -7,13 +7,13 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
-use super::{limits::Load, seats::Seat};
+use super::{limits::Load, slots::Slot};
 use crate::{
     api::{
         auth::{Attributes, User},
         store::Verb,
     },
-    base::{error::Error, object::non_empty, work::Work},
+    base::{error::Error, object::non_empty, timing::Timing},
     catalogue::Resources,
     http::{
         Metrics,
@@ -44,9 +44,9 @@ pub(crate) struct Record {
     pub code: u16,
     /// Why it failed, beyond what the caller was told.
     pub cause: Option<String>,
-    pub seat: Option<Seat>,
+    pub slot: Option<Slot>,
     /// Only a request for a resource has it.
-    pub work: Option<Arc<Work>>,
+    pub timing: Option<Timing>,
     metrics: Arc<Metrics>,
     audit_id: HeaderValue,
     request: Attributes,
@@ -67,8 +67,8 @@ impl Record {
             impersonator: None,
             code: CLIENT_GONE,
             cause: None,
-            seat: None,
-            work: None,
+            slot: None,
+            timing: None,
             metrics,
             audit_id,
             request: Attributes::default(),
@@ -126,10 +126,10 @@ impl Record {
         self.dry_run = self.mutating && query.get("dryRun").is_some();
     }
 
-    pub(crate) fn begin(&mut self, load: Load, seat: Option<Seat>, work: Arc<Work>) {
+    pub(crate) fn begin(&mut self, load: Load, slot: Option<Slot>, timing: Timing) {
         self.in_flight = Some(self.metrics.begin(load, &self.labels));
-        self.seat = seat;
-        self.work = Some(work);
+        self.slot = slot;
+        self.timing = Some(timing);
     }
 
     pub(crate) fn refuse(&mut self, error: &Error, syntax: Syntax) -> Reply {
@@ -141,10 +141,10 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         let took = self.started.elapsed();
-        let excused = self.work.as_ref().map(|work| work.excused_time()).unwrap_or_default();
+        let outside_sli = self.timing.as_ref().map(Timing::time_outside_sli).unwrap_or_default();
         // How long a stream lasts is up to its client.
         if self.patient_until.is_none() {
-            self.metrics.record_service_level(&self.labels, took.saturating_sub(excused));
+            self.metrics.record_service_level(&self.labels, took.saturating_sub(outside_sli));
         }
         self.metrics.record(std::mem::take(&mut self.labels), self.dry_run, self.code, took);
         if let Some(expiry) = self.connection.peer.accepted_until() {

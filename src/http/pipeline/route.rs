@@ -35,7 +35,7 @@ impl Handler {
             return Some(OwnRoute::Extra(path));
         }
         let subresource = Some(info.attributes.subresource()).filter(|name| !name.is_empty())?;
-        let parent = resources.parent(&info.attributes).filter(|parent| parent.endpoint.has_route(subresource))?;
+        let parent = resources.parent(&info.attributes).filter(|parent| has_streaming_route(parent, subresource))?;
         let is_in_scope = parent.endpoint.definition.namespaced != info.attributes.namespace().is_empty();
         is_in_scope.then(|| OwnRoute::Subresource(parent.clone()))
     }
@@ -54,7 +54,8 @@ impl Handler {
         if self.access.unrestricted && self_review::is_asked(&request.head) {
             return Ok(Route::SelfReview);
         }
-        if let Some(resource) = resources.find(attributes).filter(|it| !it.endpoint.has_route(attributes.subresource()))
+        if let Some(resource) =
+            resources.find(attributes).filter(|it| !has_streaming_route(it, attributes.subresource()))
         {
             return Ok(Route::Resource(resource.clone()));
         }
@@ -82,4 +83,9 @@ impl Handler {
         let mut counts = self.storages.iter().flat_map(Storage::counts);
         !resources.has_in_any_version(asked) && counts.any(|(stored, count)| stored == name && count > 0)
     }
+}
+
+/// An action is left out, since it has the limits of any other write.
+fn has_streaming_route(resource: &ServedResource, subresource: &str) -> bool {
+    resource.endpoint.routes_named(subresource).any(|handler| !handler.is_action())
 }

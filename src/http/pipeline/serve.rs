@@ -18,7 +18,7 @@ use crate::{
     },
     base::{
         error::{Error, Result},
-        work::{self, Work, timed_out},
+        timing::{Timing, timed_out},
     },
     catalogue::ServedResource,
     http::{
@@ -40,7 +40,7 @@ pub(super) struct Authorized {
     pub body: Incoming,
     pub caller: Caller,
     pub ctx: Context,
-    pub work: Option<Arc<Work>>,
+    pub timing: Timing,
 }
 
 /// The result of a verb.
@@ -58,7 +58,9 @@ impl Handler {
                 let Ok(response) = Box::pin(self.router.clone().oneshot(request)).await;
                 Ok(Answer::Routed(response))
             }
-            Route::SelfReview => self_review::allow(call.body).await.map(Answer::Reply),
+            Route::SelfReview => {
+                self_review::allow(call.body, &self.limits, &call.caller.user.name).await.map(Answer::Reply)
+            }
             Route::Resource(resource) => self.serve_resource(resource, call, record).await.map(Answer::Reply),
         }
     }
@@ -78,7 +80,10 @@ impl Handler {
         let may_be_dropped = resource.endpoint.has(Capability::CancelSafe) && !is_action;
 
         let Performed { mut reply, hidden_cause } = if call.request.info.is_mutating() && !may_be_dropped {
-            self.perform_to_the_end(resource, call, record).await?
+            let handler = self.clone();
+            let write = Box::pin(async move { handler.perform(&resource, call).await });
+            let write = timeout_at(record.started + self.limits.max_request_time(), write);
+            self.run_to_the_end(write, record).await?.map_err(|_| timed_out())?
         } else {
             self.perform(&resource, call).await
         };
@@ -96,32 +101,25 @@ impl Handler {
     }
 
     /// Gives a write a task of its own, so that it is not dropped halfway if the client goes.
-    async fn perform_to_the_end(
-        self: &Arc<Self>,
-        resource: Arc<ServedResource>,
-        call: Authorized,
+    pub(super) async fn run_to_the_end<T: Send + 'static>(
+        &self,
+        write: impl Future<Output = T> + Send + 'static,
         record: &mut Record,
-    ) -> Result<Performed> {
-        let handler = self.clone();
-        let seat = record.seat.take();
-        let write = Box::pin(async move {
-            let _seat = seat;
-            handler.perform(&resource, call).await
-        });
-        let write = timeout_at(record.started + self.limits.max_request_time(), write);
-        let write = self.abort.clone().run_until_cancelled_owned(write);
-        match self.tasks.spawn(write.in_current_span()).await {
-            Ok(Some(Ok(performed))) => Ok(performed),
-            Ok(_) => Err(timed_out()),
-            Err(_) => Err(Error::internal("the Store panicked")),
-        }
+    ) -> Result<T> {
+        let slot = record.slot.take();
+        let holding_slot = self.abort.clone().run_until_cancelled_owned(async move { (write.await, slot) });
+        let ended = self.tasks.spawn(holding_slot.in_current_span()).await;
+        let (output, slot) =
+            ended.map_err(|_| Error::internal("a Store or a handler panicked"))?.ok_or_else(timed_out)?;
+        record.slot = slot;
+        Ok(output)
     }
 
     /// A refusal is made into a reply here, since it carries warnings too.
     async fn perform(&self, resource: &ServedResource, call: Authorized) -> Performed {
-        let Authorized { request, body, mut ctx, work, .. } = call;
+        let Authorized { request, body, mut ctx, timing, .. } = call;
         let exchange = Exchange { handler: self, resource, head: &request.head, query: &request.query, ctx: &mut ctx };
-        let served = work::run(work, pin!(exchange.serve(request.info.verb, body))).await;
+        let served = timing.run(pin!(exchange.serve(request.info.verb, body))).await;
         let mut performed = match served {
             Ok(reply) => Performed { reply, hidden_cause: None },
             Err(error) => {

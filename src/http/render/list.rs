@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     base::{
+        blocking,
         error::{Error, Result},
         object::quote,
-        work::aside_if_large,
     },
     http::request::accept::{Form, Format},
     rest::{Page, Syntax},
@@ -96,7 +96,7 @@ impl Writer {
                 let mut item = Vec::new();
                 self.renderer.write_item(&object, self.now, &mut item)?;
                 let as_yaml = || parse(&item).map(|item| codec::yaml::to_string(&Value::Array(vec![item])));
-                push(&mut out, [if first { "\n" } else { "" }, &aside_if_large(item.len(), as_yaml)?]);
+                push(&mut out, [if first { "\n" } else { "" }, &blocking::if_large(item.len(), as_yaml)?]);
             }
         }
         Ok(out.into())

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::{
     base::{
+        blocking,
         error::{Error, Result},
-        work::aside_if_large,
     },
     http::request::accept::Format,
     rest::Syntax,
@@ -55,7 +55,7 @@ impl Reply {
     /// One JSON document, in the syntax that was asked for.
     pub(crate) fn document(status: StatusCode, json: Bytes, format: Format) -> Result<Self> {
         let rewrite = |write: fn(&Value) -> String| {
-            aside_if_large(json.len(), || {
+            blocking::if_large(json.len(), || {
                 serde_json::from_slice(&json).map(|value| write(&value)).map_err(Error::internal)
             })
         };
@@ -102,7 +102,7 @@ impl Reply {
     }
 
     /// A request ends when its last chunk is taken. Handed over whole, a large reply would wait for
-    /// its client with no seat and no deadline, and a shutdown would not wait for it.
+    /// its client with no slot and no deadline, and a shutdown would not wait for it.
     pub(crate) fn paced(mut self) -> Self {
         match self.content {
             Content::Whole(bytes) if bytes.len() > PIECE_BYTES => {

@@ -10,19 +10,19 @@ use hyper::body::Incoming;
 use crate::{
     base::{
         error::{BoxError, Error, Result},
-        object_size,
-        work::{self, Room},
+        memory::{Allowance, Reservation},
     },
-    rest::{Change, Syntax},
+    http::Limits,
+    rest::{Syntax, UpdateKind},
 };
 
-/// A body no longer than this is read without waiting for room.
+/// A body no longer than this is read without a reservation of memory.
 const SMALL_BODY_BYTES: usize = 64 * 1024;
 
-/// A body that holds its room in memory for as long as it is kept.
+/// A body that holds its reservation for as long as it is kept.
 struct Held {
     bytes: Vec<u8>,
-    room: Option<Room>,
+    reservation: Option<Reservation>,
 }
 
 impl AsRef<[u8]> for Held {
@@ -31,21 +31,22 @@ impl AsRef<[u8]> for Held {
     }
 }
 
-pub(crate) async fn read(mut body: Incoming) -> Result<Bytes> {
-    let refusal = match gather(&mut body, object_size::limit()).await {
+pub(crate) async fn read(mut body: Incoming, limits: &Limits, user: &str) -> Result<Bytes> {
+    let limit = limits.max_object_bytes();
+    let refusal = match gather(&mut body, limit, &limits.memory.bodies, user).await {
         Ok(bytes) => return Ok(bytes),
         Err(refusal) => refusal,
     };
     // Closing on a client that is still sending can cost it the refusal, so a little more is thrown away.
     tokio::spawn(tokio::time::timeout(Duration::from_secs(2), async move {
-        let mut rest = Limited::new(body, 4 * object_size::limit());
+        let mut rest = Limited::new(body, 4 * limit);
         while let Some(Ok(_)) = rest.frame().await {}
     }));
     Err(refusal)
 }
 
 /// Frames are copied as they come: each one that is kept, however short, keeps a whole read buffer.
-async fn gather<B>(body: &mut B, limit: usize) -> Result<Bytes>
+async fn gather<B>(body: &mut B, limit: usize, memory: &Allowance, user: &str) -> Result<Bytes>
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
 {
@@ -54,7 +55,7 @@ where
         return Err(too_large());
     }
     let expected = body.size_hint().exact().map_or(limit, |declared| declared as usize);
-    let mut held = Held { bytes: Vec::new(), room: None };
+    let mut held = Held { bytes: Vec::new(), reservation: None };
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| Error::bad_request("the body was cut short").with_source(error.into()))?;
         let Ok(data) = frame.into_data() else { continue };
@@ -62,8 +63,8 @@ where
         if length > limit {
             return Err(too_large());
         }
-        if length > SMALL_BODY_BYTES && held.room.is_none() {
-            held.room = Some(Box::pin(work::room_for_body(expected)).await?);
+        if length > SMALL_BODY_BYTES && held.reservation.is_none() {
+            held.reservation = Some(Box::pin(memory.reserve(user, expected)).await?);
         } else if held.bytes.is_empty() && body.is_end_stream() {
             return Ok(data);
         }
@@ -82,11 +83,11 @@ pub(crate) fn syntax(headers: &HeaderMap) -> Result<Syntax> {
 }
 
 /// A strategic merge patch must get 415, on which the garbage collector falls back to a merge patch.
-pub(crate) fn patch_type(headers: &HeaderMap) -> Result<(Change, Syntax)> {
+pub(crate) fn patch_type(headers: &HeaderMap) -> Result<(UpdateKind, Syntax)> {
     match &*media_type(headers) {
-        "application/merge-patch+json" => Ok((Change::MergePatch, Syntax::Json)),
-        "application/json-patch+json" => Ok((Change::JsonPatch, Syntax::Json)),
-        "application/apply-patch+yaml" => Ok((Change::Apply, Syntax::Yaml)),
+        "application/merge-patch+json" => Ok((UpdateKind::MergePatch, Syntax::Json)),
+        "application/json-patch+json" => Ok((UpdateKind::JsonPatch, Syntax::Json)),
+        "application/apply-patch+yaml" => Ok((UpdateKind::Apply, Syntax::Yaml)),
         _ => {
             Err(unsupported("application/json-patch+json, application/merge-patch+json, application/apply-patch+yaml"))
         }
@@ -119,6 +120,11 @@ mod tests {
             assert!(buffer.is_unique());
             Ok::<_, Error>(Frame::data(buffer.slice(n..=n)))
         });
-        assert_eq!(gather(&mut StreamBody::new(frames), 3).await.unwrap(), "xxx");
+        assert_eq!(
+            gather(&mut StreamBody::new(frames), 3, &crate::base::memory::MemoryBudget::new(0).bodies, "")
+                .await
+                .unwrap(),
+            "xxx"
+        );
     }
 }

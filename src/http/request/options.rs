@@ -15,7 +15,8 @@ use crate::{
         store::{ListOptions, WatchOptions},
     },
     base::error::{Cause, Error, Result, Subject},
-    rest::{Body, Change, WatchStart},
+    base::object_size,
+    rest::{Body, UpdateKind, WatchStart},
     semantics::{codec::Parsed, metadata::MAX_MANAGER_BYTES},
 };
 
@@ -92,14 +93,14 @@ pub(crate) fn watch(query: &Query, request: &Attributes) -> Result<(WatchOptions
 }
 
 /// The options of a create (no `change`), an update or a patch.
-pub(crate) fn write(query: &Query, headers: &HeaderMap, change: Option<Change>) -> Result<WriteOptions> {
+pub(crate) fn write(query: &Query, headers: &HeaderMap, change: Option<UpdateKind>) -> Result<WriteOptions> {
     let (manager, validation) = (query.text("fieldManager"), query.text("fieldValidation"));
     let dry_run: Vec<&str> = query.all("dryRun").collect();
-    let patches = matches!(change, Some(Change::MergePatch | Change::JsonPatch));
+    let patches = matches!(change, Some(UpdateKind::MergePatch | UpdateKind::JsonPatch));
     let mut causes =
         forbidden([(patches && query.get("force").is_some(), "force", "may not be specified for non-apply patch")]);
     match manager {
-        None if change == Some(Change::Apply) => {
+        None if change == Some(UpdateKind::Apply) => {
             causes.push(Cause::required("fieldManager", "is required for apply patch"))
         }
         Some(manager) if manager.len() > MAX_MANAGER_BYTES => {
@@ -114,7 +115,7 @@ pub(crate) fn write(query: &Query, headers: &HeaderMap, change: Option<Change>) 
     causes.extend(one_of("fieldValidation", validation, &["", "Ignore", "Strict", "Warn"]));
     let kind = match change {
         None => "CreateOptions",
-        Some(Change::Replace) => "UpdateOptions",
+        Some(UpdateKind::Replace) => "UpdateOptions",
         Some(_) => "PatchOptions",
     };
     check(kind, causes)?;
@@ -131,7 +132,7 @@ pub(crate) fn write(query: &Query, headers: &HeaderMap, change: Option<Change>) 
             Some("Strict") => FieldValidation::Strict,
             _ => FieldValidation::Warn,
         },
-        is_apply: change == Some(Change::Apply),
+        is_apply: change == Some(UpdateKind::Apply),
         force: query.flag("force") == Some(true),
         given,
         ..WriteOptions::default()
@@ -188,7 +189,7 @@ fn delete_from_query(query: &Query) -> Result<DeleteOptions> {
 
 fn delete_from_body(body: &Body) -> Result<DeleteOptions> {
     let refuse = |why| Error::bad_request(format!("the body cannot be handled as DeleteOptions: {why}"));
-    let Parsed { value, duplicates } = body.parse().map_err(refuse)?;
+    let Parsed { value, duplicates } = body.parse(object_size::DEFAULT).map_err(refuse)?;
     // Go would merge two sets of preconditions. Keeping only the last could delete what was to be spared.
     if let Some(duplicate) = duplicates.into_iter().next() {
         return Err(refuse(duplicate));

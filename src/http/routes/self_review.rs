@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::{
     base::error::Result,
+    http::Limits,
     http::{
         render::reply::Reply,
         request::{accept::Format, body},
@@ -17,8 +18,8 @@ pub(crate) fn is_asked(head: &Parts) -> bool {
 }
 
 /// For a user who may do anything. The question, which Go clients send as protobuf, makes no difference then.
-pub(crate) async fn allow(question: Incoming) -> Result<Reply> {
-    body::read(question).await?;
+pub(crate) async fn allow(question: Incoming, limits: &Limits, user: &str) -> Result<Reply> {
+    body::read(question, limits, user).await?;
     let review = json!({
         "apiVersion": "authorization.k8s.io/v1",
         "kind": "SelfSubjectAccessReview",

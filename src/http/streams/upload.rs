@@ -22,14 +22,14 @@ impl Progress {
     }
 
     /// The body, each piece of which counts as progress.
-    pub(crate) fn follow(&self, body: Incoming, ending: Ending) -> Body {
+    pub(crate) fn follow(&self, body: Incoming, ending: Ending, max_bytes: usize) -> Body {
         let is_absent = body.is_end_stream();
         let latest = self.0.clone();
         let pieces = body.into_data_stream().map(move |piece| {
             *latest.lock() = Instant::now();
             piece.map_err(|error| Error::bad_request("the body was cut short").with_source(error))
         });
-        Body::new(until(pieces, ending), is_absent)
+        Body::new(until(pieces, ending), is_absent, max_bytes)
     }
 
     /// Returns once there has been none for `limit`, from now on.

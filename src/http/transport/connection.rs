@@ -29,7 +29,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{corked::Corked, on_wake::poll_on_wake, socket::Socket, stalls::Sender, streamed::Streamed};
-use crate::{base::work, cluster::Peer, http::Handler};
+use crate::{cluster::Peer, http::Handler};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(32);
@@ -39,8 +39,6 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_HEADER_BYTES: u32 = 1024 * 1024;
 /// The front proxy sends one header for each of the user's groups.
 const MAX_HEADERS: usize = 2048;
-/// Selectors are parsed before the caller is known, and this much of them takes a noticeable time.
-const LONG_QUERY_BYTES: usize = 2048;
 const MAX_STREAMS: u32 = 1000;
 /// How much of a body may arrive before its request reads it, as in kube-apiserver.
 const STREAM_WINDOW_BYTES: u32 = 256 * 1024;
@@ -60,12 +58,12 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
     let accepting = async {
         // Moved in, so that it closes as soon as this stops.
         let listener = listener;
-        while let Ok(seat) = handler.limits.connections.clone().acquire_owned().await {
+        while let Ok(permit) = handler.limits.connections.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, _)) => {
                     while open.try_join_next().is_some() {}
                     Sender::start(|sender| {
-                        let serving = connect(Socket::new(socket, seat), acceptor.clone(), handler.clone(), sender);
+                        let serving = connect(Socket::new(socket, permit), acceptor.clone(), handler.clone(), sender);
                         open.spawn(handler.tasks.track_future(serving))
                     });
                 }
@@ -109,7 +107,7 @@ async fn serve_http2(stream: Corked<Tls>, connection: &Arc<Connection>, handler:
     let mut builder = http2::Builder::new(Streams);
     builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
     builder.max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(MAX_STREAMS);
-    // Every stream has a window to itself, so a request that waits its turn holds up no other's body.
+    // Every stream has a window to itself, so a request that waits for memory holds up no other's body.
     builder.initial_stream_window_size(STREAM_WINDOW_BYTES);
     builder.initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS);
     if handler.access.authentication.is_front_proxy(&connection.peer) {
@@ -139,9 +137,7 @@ fn begin(
     handler: &Arc<Handler>,
 ) -> BoxFuture<'static, Response<Either<Body, Streamed>>> {
     connection.used.store(true, Relaxed);
-    let is_long = request.uri().query().is_some_and(|query| query.len() > LONG_QUERY_BYTES);
-    let serving = Box::pin(handler.clone().handle(request, connection.clone()));
-    if is_long { Box::pin(work::begin_aside(serving)) } else { serving }
+    Box::pin(handler.clone().handle(request, connection.clone()))
 }
 
 /// Runs a connection until its client closes it, it has been idle too long, or the server shuts down.

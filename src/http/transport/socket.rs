@@ -15,14 +15,14 @@ use tokio::{
 pub(crate) struct Socket {
     stream: TcpStream,
     /// Its place among the open connections, which it keeps through an upgrade.
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Socket {
-    pub(crate) fn new(stream: TcpStream, seat: OwnedSemaphorePermit) -> Self {
+    pub(crate) fn new(stream: TcpStream, permit: OwnedSemaphorePermit) -> Self {
         // Without this, a watch event can wait for the acknowledgement of the one before.
         let _ = stream.set_nodelay(true);
-        Self { stream, _seat: seat }
+        Self { stream, _permit: permit }
     }
 
     /// Acknowledges what has arrived. A client without `TCP_NODELAY` holds back its next write until then.

@@ -11,8 +11,8 @@ use http_body::Frame;
 use super::stalls::{Guard, Stalls};
 use crate::{
     base::{
+        blocking::Steps,
         error::{Error, Result},
-        work::Pacer,
     },
     http::{pipeline::record::Record, render::reply::Chunks},
 };
@@ -21,24 +21,23 @@ use crate::{
 pub(crate) struct Streamed {
     chunks: Chunks,
     guard: Guard,
-    pacer: Option<Pacer>,
+    steps: Steps,
     record: Box<Record>,
 }
 
 impl Streamed {
     pub(crate) fn new(chunks: Chunks, record: Record, stalls: &Stalls) -> Self {
-        let pacer = record.work.clone().map(Pacer::new);
         Self {
             chunks,
-            pacer,
+            steps: Steps::default(),
             guard: stalls.guard(record.deadline, record.patient_until.clone()),
             record: Box::new(record),
         }
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
-        let poll = || match &mut self.pacer {
-            Some(pacer) => pacer.poll(cx, |cx| self.chunks.poll_next_unpin(cx)),
+        let poll = || match &self.record.timing {
+            Some(timing) => timing.scope(|| self.steps.run(|| self.chunks.poll_next_unpin(cx))),
             None => self.chunks.poll_next_unpin(cx),
         };
         let chunk = catch_unwind(AssertUnwindSafe(poll))

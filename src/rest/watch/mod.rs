@@ -2,7 +2,7 @@
 //!
 //! The rules are at <https://kubernetes.io/docs/reference/using-api/api-concepts/#semantics-for-watch>.
 
-mod selection;
+mod client_view;
 mod start;
 
 use std::{
@@ -13,8 +13,8 @@ use std::{
 use compact_str::CompactString;
 use futures::{Stream, StreamExt};
 
-use self::selection::Selection;
-use super::{Page, filter::MAX_SKIPPED};
+use self::client_view::ClientView;
+use super::{Page, filter::OBJECTS_PER_STEP};
 use crate::{
     api::watch::{Event, Watch},
     base::{error::Result, object::Encoded},
@@ -55,7 +55,7 @@ pub(crate) struct Watcher {
     /// What is left of the objects that existed at the start.
     initial: Option<Box<InitialEvents>>,
     changes: Watch<Encoded>,
-    selection: Selection,
+    view: ClientView,
     /// Everything up to here has been sent or passed over.
     progress: Option<CompactString>,
 }
@@ -97,10 +97,10 @@ impl Watcher {
             self.progress = Some(version.into());
         }
         match event {
-            Event::Added(object) => self.selection.event_for(EventType::Added, None, object),
-            Event::Modified(object) => self.selection.event_for(EventType::Modified, None, object),
-            Event::Changed { old, new } => self.selection.event_for(EventType::Modified, Some(old), new),
-            Event::Deleted(object) => self.selection.event_for(EventType::Deleted, None, object),
+            Event::Added(object) => self.view.event_for(EventType::Added, None, object),
+            Event::Modified(object) => self.view.event_for(EventType::Modified, None, object),
+            Event::Changed { old, new } => self.view.event_for(EventType::Modified, Some(old), new),
+            Event::Deleted(object) => self.view.event_for(EventType::Deleted, None, object),
             Event::Bookmark(version) => {
                 self.progress = Some(version.into());
                 Ok(self.bookmark())
@@ -116,7 +116,7 @@ impl Stream for Watcher {
         if let Some(event) = ready!(self.poll_initial(cx)) {
             return Poll::Ready(Some(event));
         }
-        for _ in 0..MAX_SKIPPED {
+        for _ in 0..OBJECTS_PER_STEP {
             let Some(event) = ready!(self.changes.poll_next_unpin(cx)?) else { return Poll::Ready(None) };
             if let Some(event) = self.translate(event)? {
                 return Poll::Ready(Some(Ok(event)));

@@ -1,119 +1,138 @@
 //! Joins a Store's list and its watch, so that no change falls between them.
+//!
+//! | The client wants | The Store's lists have a version | They have none |
+//! |---|---|---|
+//! | The objects, then the changes | List, then watch from the list's version | Watch, then list |
+//! | The changes after a version | Watch from it | Watch, then list. The list must have that [content version](crate::rest::content_version) |
+//!
+//! What a client may ask for is at <https://kubernetes.io/docs/reference/using-api/api-concepts/#semantics-for-watch>.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{InitialEvents, Selection, WatchStart, Watcher};
+use super::{ClientView, InitialEvents, WatchStart, Watcher};
 use crate::{
     api::{
         store::{Capability, List, ListOptions, Verb, WatchOptions},
         watch::Watch,
     },
-    base::{error::Result, object::Encoded},
-    rest::{Call, Page, filter::Filter, list::too_old, made_up::is_made_up},
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
+    rest::{Call, Page, content_version::is_content_version, filter::Filter, list::too_old},
 };
 
 impl Call<'_> {
     pub(crate) async fn watch(self, mut options: WatchOptions, start: WatchStart) -> Result<Watcher> {
         let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
         let version = options.resource_version.take();
-        let starting = Starting { call: self, filter: &filter, options: &options };
+        let request = WatchRequest { call: self, filter: &filter, selectors: &options };
         let started = match start {
-            WatchStart::Nothing => starting.resume(version.filter(|version| version != "0")).await,
-            _ => starting.list_and_follow(version, start).await,
+            WatchStart::Nothing => request.changes_only(version.filter(|version| version != "0")).await,
+            _ => request.objects_then_changes(version, start).await,
         };
         match started {
             // A version that is too old or too new is told as the first event, since kube-rs lists again only then.
-            Err(error) if matches!(error.code(), 410 | 504) => Ok(Watcher {
-                initial: None,
-                changes: Watch::from_stream(futures::stream::iter([Err(error)])),
-                selection: Selection::new(filter),
-                progress: None,
-            }),
+            Err(error) if matches!(error.code(), 410 | 504) => Ok(Watcher::failing(error, filter)),
             started => started,
         }
     }
 }
 
-#[derive(Clone, Copy)]
-struct Starting<'a> {
-    call: Call<'a>,
-    filter: &'a Filter,
-    /// The selectors.
-    options: &'a WatchOptions,
-}
-
-impl Starting<'_> {
-    /// The objects as they are, at least as new as `version`, and then the changes.
-    async fn list_and_follow(self, version: Option<String>, start: WatchStart) -> Result<Watcher> {
-        let listing = ListOptions { resource_version: version, ..self.listing() };
-        let mut list = self.list_whole(&listing).await?;
-        let changes = self.changes_after(list.meta.resource_version.clone()).await?;
-        let lacks_version = self.lacks_version(&list);
-        if lacks_version {
-            // With no version to join them at, only a list made after the watch began leaves no gap.
-            list = self.list_whole(&listing).await?;
-        }
-        let mut page = Page::new(list, self.filter.clone(), &listing).await?;
-        let mut selection = Selection::new(self.filter.clone());
-        if lacks_version || self.needs_memory(&changes) {
-            let objects = page.collect_objects().await?;
-            selection = Selection::holding(self.filter.clone(), &objects, true);
-            page = Page::of(objects, page.meta().clone());
-        }
-        let initial = InitialEvents { objects: page, ends_with_bookmark: start == WatchStart::ObjectsAndBookmark };
-        Ok(Watcher { initial: Some(initial.into()), changes, selection, progress: None })
+impl Watcher {
+    fn failing(error: Error, filter: Filter) -> Self {
+        Self::resuming(Watch::from_stream(futures::stream::iter([Err(error)])), ClientView::new(filter), None)
     }
 
-    /// Only the changes: those after `version`, or from now on.
-    async fn resume(self, version: Option<String>) -> Result<Watcher> {
-        let endpoint = self.call.endpoint;
-        let is_known_versioned =
-            endpoint.has(Capability::Versioned) || version.is_some() && endpoint.listed_with_version.load(Relaxed);
-        let mut after = version.clone();
-        if !is_known_versioned {
-            // Only a list tells whether this Store keeps versions.
-            let list = self.list_whole(&self.listing()).await?;
-            if self.lacks_version(&list) {
-                return self.resume_unversioned(version).await;
-            }
-            after = after.or(list.meta.resource_version);
+    fn resuming(changes: Watch<Encoded>, view: ClientView, version: Option<String>) -> Self {
+        Self { initial: None, changes, view, progress: version.map(Into::into) }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct WatchRequest<'a> {
+    call: Call<'a>,
+    filter: &'a Filter,
+    selectors: &'a WatchOptions,
+}
+
+impl WatchRequest<'_> {
+    /// The objects as they are, at least as new as `version`, and then the changes.
+    async fn objects_then_changes(self, version: Option<String>, start: WatchStart) -> Result<Watcher> {
+        let options = ListOptions { resource_version: version, ..self.list_options() };
+        let mut list = self.list(&options).await?;
+        let changes = self.changes_after(list.meta.resource_version.clone()).await?;
+        let is_unversioned = self.is_unversioned(&list);
+        if is_unversioned {
+            // Only a list that is made after the watch began leaves no gap. The view drops the changes that it shows.
+            list = self.list(&options).await?;
         }
-        // The Store versions its lists but not its objects, so this is no version that it knows.
-        if self.can_list() && version.as_deref().is_some_and(is_made_up) {
+
+        let mut objects = Page::new(list, self.filter.clone(), &options).await?;
+        let mut view = ClientView::new(self.filter.clone());
+        if is_unversioned || self.must_remember_objects(&changes) {
+            let sent = objects.collect_objects().await?;
+            view.remember_sent(&sent);
+            objects = Page::of(sent, objects.meta().clone());
+        }
+        let initial = InitialEvents { objects, ends_with_bookmark: start == WatchStart::ObjectsAndBookmark };
+        Ok(Watcher { initial: Some(initial.into()), changes, view, progress: None })
+    }
+
+    /// The changes after `version`, or from now on.
+    async fn changes_only(self, version: Option<String>) -> Result<Watcher> {
+        let endpoint = self.call.endpoint;
+        let has_given_versions = version.is_some() && endpoint.listed_with_version.load(Relaxed);
+        if endpoint.has(Capability::Versioned) || has_given_versions {
+            return self.resume_versioned(version.clone(), version).await;
+        }
+        // Only a list tells whether this Store keeps versions.
+        let list = self.list(&self.list_options()).await?;
+        if self.is_unversioned(&list) {
+            return self.resume_unversioned(version).await;
+        }
+        let after = version.clone().or(list.meta.resource_version);
+        self.resume_versioned(version, after).await
+    }
+
+    /// `asked` is the version that the client gave, and `after` the one from which the Store is watched.
+    async fn resume_versioned(self, asked: Option<String>, after: Option<String>) -> Result<Watcher> {
+        // The Store versions its lists but not its objects, and the client has brought the version of an object.
+        if self.can_list() && asked.as_deref().is_some_and(is_content_version) {
             return Err(too_old());
         }
         let changes = self.changes_after(after.clone()).await?;
-        let mut selection = Selection::new(self.filter.clone());
-        if self.needs_memory(&changes) {
-            let list = self.list_whole(&self.listing()).await?;
-            let is_exact = list.meta.resource_version == after;
-            let objects = Page::new(list, self.filter.clone(), &self.listing()).await?.collect_objects().await?;
-            selection = Selection::holding(self.filter.clone(), &objects, is_exact);
+        let mut view = ClientView::new(self.filter.clone());
+        if self.must_remember_objects(&changes) {
+            let list = self.list(&self.list_options()).await?;
+            let is_what_client_has = list.meta.resource_version == after;
+            let objects = self.select(list).await?.collect_objects().await?;
+            if is_what_client_has { view.remember_sent(&objects) } else { view.remember_newer(&objects) }
         }
-        Ok(Watcher { initial: None, changes, selection, progress: version.map(Into::into) })
+        Ok(Watcher::resuming(changes, view, asked))
     }
 
-    /// A made-up version stands for a state. The watch can go on from it only if that is the state still.
-    async fn resume_unversioned(self, version: Option<String>) -> Result<Watcher> {
+    /// A content version stands for a state. The watch can go on from it only if that is still the state.
+    async fn resume_unversioned(self, asked: Option<String>) -> Result<Watcher> {
         let changes = self.changes_after(None).await?;
-        let list = self.list_whole(&self.listing()).await?;
-        let mut page = Page::new(list, self.filter.clone(), &self.listing()).await?;
-        if version.as_ref().is_some_and(|version| *version != page.meta().resource_version) {
+        let mut current = self.select(self.list(&self.list_options()).await?).await?;
+        if asked.as_ref().is_some_and(|version| *version != current.meta().resource_version) {
             return Err(too_old());
         }
-        let selection = Selection::holding(self.filter.clone(), &page.collect_objects().await?, true);
-        Ok(Watcher { initial: None, changes, selection, progress: version.map(Into::into) })
+        let mut view = ClientView::new(self.filter.clone());
+        view.remember_sent(&current.collect_objects().await?);
+        Ok(Watcher::resuming(changes, view, asked))
     }
 
     async fn changes_after(self, version: Option<String>) -> Result<Watch<Encoded>> {
-        let mut options = WatchOptions { resource_version: version, ..self.options.clone() };
+        let mut options = WatchOptions { resource_version: version, ..self.selectors.clone() };
         self.call.adapt_selectors(&mut options.label_selector, &mut options.field_selector)?;
-        let changes = self.call.endpoint.backend.watch(self.call.ctx, &options).await?;
+        let changes = self.call.endpoint.store.watch(self.call.ctx, &options).await?;
         Ok(self.filter.convert_events(self.call.visible_in_watch(changes).await?))
     }
 
-    /// Whether it takes a memory of the selected objects to notice one leaving the selection.
-    fn needs_memory(self, changes: &Watch<Encoded>) -> bool {
+    /// To notice an object leaving the selection, its old state is needed, and not every Store's events carry that.
+    fn must_remember_objects(self, changes: &Watch<Encoded>) -> bool {
         !changes.knows_old && self.filter.depends_on_content()
     }
 
@@ -122,17 +141,21 @@ impl Starting<'_> {
     }
 
     /// A Store that cannot list is trusted to understand the versions that clients bring.
-    fn lacks_version(self, list: &List<Encoded>) -> bool {
+    fn is_unversioned(self, list: &List<Encoded>) -> bool {
         self.can_list() && list.meta.resource_version.is_none()
     }
 
-    fn listing(self) -> ListOptions {
+    fn list_options(self) -> ListOptions {
         ListOptions::default()
-            .with_label_selector(self.options.label_selector.clone())
-            .with_field_selector(self.options.field_selector.clone())
+            .with_label_selector(self.selectors.label_selector.clone())
+            .with_field_selector(self.selectors.field_selector.clone())
     }
 
-    async fn list_whole(self, options: &ListOptions) -> Result<List<Encoded>> {
+    async fn list(self, options: &ListOptions) -> Result<List<Encoded>> {
         if self.can_list() { self.call.list_whole(options).await } else { Ok(List::new([])) }
+    }
+
+    async fn select(self, list: List<Encoded>) -> Result<Page> {
+        Page::new(list, self.filter.clone(), &self.list_options()).await
     }
 }

@@ -6,7 +6,10 @@ use super::{
     fail,
     value::{List, Map, Val},
 };
-use crate::{base::work, semantics::text::Pattern};
+use crate::{
+    base::{blocking, timing},
+    semantics::text::Pattern,
+};
 
 /// How tall the expressions that wait on each other's `variables` may be together, and the values that they build.
 const MAX_HEIGHT: usize = 300;
@@ -93,8 +96,9 @@ impl<'a> Env<'a> {
 
     pub(super) fn run(&mut self, program: &'a Program) -> Result<Val<'a>> {
         // The request is then answered with a timeout, whatever is made of this error.
-        work::check_deadline().map_err(|_| Error::Budget)?;
-        let result = self.meter.steps(1).and_then(|()| work::aside_once_slow(|| self.nested(program)));
+        timing::check_deadline().map_err(|_| Error::Budget)?;
+        let result =
+            self.meter.steps(1).and_then(|()| blocking::if_slow(self.meter.has_been_slow(), || self.nested(program)));
         self.meter.settle().and(result)
     }
 

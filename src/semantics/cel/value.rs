@@ -13,10 +13,7 @@ use super::{
     fail,
     library::{Answer, Checks, Question},
 };
-use crate::{
-    base::timestamp,
-    semantics::text::{Quantity, format},
-};
+use crate::{base::quantity::Quantity, base::timestamp, semantics::text::format};
 
 #[derive(Clone)]
 pub(super) enum Val<'a> {

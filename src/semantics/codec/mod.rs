@@ -2,6 +2,7 @@
 
 mod files;
 pub(crate) mod json;
+#[cfg(feature = "database")]
 mod large;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ pub(crate) mod yaml;
 use std::fmt::{Display, LowerExp};
 
 pub(crate) use files::{documents, manifests};
+#[cfg(feature = "database")]
 pub(crate) use large::{Section, each_object};
 use serde_json::Value;
 

@@ -5,12 +5,16 @@ use serde_json::{Value, json};
 
 use super::*;
 
+fn parse_yaml(bytes: &[u8]) -> Result<Parsed, String> {
+    yaml::parse(bytes, crate::base::object_size::DEFAULT)
+}
+
 fn from_json(text: impl AsRef<[u8]>) -> Value {
     json::parse(text.as_ref()).unwrap().value
 }
 
 fn from_yaml(text: impl AsRef<[u8]>) -> Value {
-    yaml::parse(text.as_ref()).unwrap().value
+    parse_yaml(text.as_ref()).unwrap().value
 }
 
 /// Made of pieces that mean something to YAML.
@@ -39,7 +43,7 @@ fn any_value_survives_both_formats() {
         let value = random_value(&mut random, 3);
         assert_eq!(from_json(value.to_string()), value);
         let text = yaml::to_string(&value);
-        assert_eq!(yaml::parse(text.as_bytes()).map(|parsed| parsed.value), Ok(value), "{text}");
+        assert_eq!(parse_yaml(text.as_bytes()).map(|parsed| parsed.value), Ok(value), "{text}");
     }
     let long_key = json!({"a": {"k".repeat(2_000): {"b": [1]}, "l".repeat(2_000): "x\ny"}});
     assert_eq!(from_yaml(yaml::to_string(&long_key)), long_key);
@@ -53,7 +57,7 @@ fn damaged_input_is_refused_or_gives_a_value_that_survives() {
         let mut bytes = if random.bool() { value.to_string() } else { yaml::to_string(&value) }.into_bytes();
         let at = random.usize(..bytes.len());
         bytes.splice(at..at + 1, random_text(&mut random).into_bytes());
-        for parsed in [json::parse(&bytes), yaml::parse(&bytes)].into_iter().flatten() {
+        for parsed in [json::parse(&bytes), parse_yaml(&bytes)].into_iter().flatten() {
             assert_eq!(from_json(parsed.value.to_string()), parsed.value);
         }
     }
@@ -81,7 +85,7 @@ fn duplicates_are_named_and_the_last_wins() {
     assert_eq!(parsed.duplicates, [r#"duplicate field "a""#, r#"duplicate field "a.b[1].c""#]);
 
     for text in ["a: 1\na: 2\n", "{\"a\": 1,\n\"a\": 2}"] {
-        let parsed = yaml::parse(text.as_bytes()).unwrap();
+        let parsed = parse_yaml(text.as_bytes()).unwrap();
         assert_eq!(parsed.value, json!({"a": 2}));
         assert_eq!(parsed.duplicates, [r#"line 2: key "a" already set in map"#]);
     }
@@ -122,7 +126,7 @@ fn yaml_scalars_mean_what_they_do_in_kubernetes() {
         assert_eq!(from_yaml(text), expected, "{text}");
     }
     for bad in [".inf", "~: 1", "[1]: 2", "!!int x", "!!binary '*'", "*a", "&a [*a]", "<<: 1", "a: b: c"] {
-        assert!(yaml::parse(bad.as_bytes()).unwrap_err().starts_with("yaml: line 1: "), "{bad}");
+        assert!(parse_yaml(bad.as_bytes()).unwrap_err().starts_with("yaml: line 1: "), "{bad}");
     }
 }
 
@@ -135,13 +139,13 @@ fn a_merge_applies_where_it_stands() {
 #[test]
 fn nesting_is_bounded() {
     let nested = |depth: usize| "[".repeat(depth) + &"]".repeat(depth);
-    for parse in [json::parse, yaml::parse] {
+    for parse in [json::parse, parse_yaml] {
         assert!(parse(nested(MAX_DEPTH).as_bytes()).is_ok());
         assert!(parse(nested(MAX_DEPTH + 1).as_bytes()).unwrap_err().contains("max depth"));
         assert!(parse(nested(100_000).as_bytes()).is_err());
     }
     let through_alias = format!("- &a {}\n- [[*a]]", nested(MAX_DEPTH - 1));
-    assert!(yaml::parse(through_alias.as_bytes()).unwrap_err().contains("max depth"));
+    assert!(parse_yaml(through_alias.as_bytes()).unwrap_err().contains("max depth"));
 }
 
 #[test]
@@ -149,7 +153,7 @@ fn aliases_are_bounded_but_size_alone_is_not() {
     let levels: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
     let wide = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(100));
     for bomb in [format!("a0: &a0 [x]\n{levels}"), wide] {
-        assert!(yaml::parse(bomb.as_bytes()).unwrap_err().contains("excessive aliasing"));
+        assert!(parse_yaml(bomb.as_bytes()).unwrap_err().contains("excessive aliasing"));
     }
     let honest = format!("- &a {{b: c}}\n{}", "- *a\n".repeat(20_000));
     assert_eq!(from_yaml(honest).as_array().unwrap().len(), 20_001);

@@ -7,7 +7,6 @@ use serde_json::{Map, Value};
 use self::draft::Draft;
 use crate::{
     base::error::{Error, Result},
-    base::object_size,
     semantics::codec::{MAX_DEPTH, depth},
 };
 
@@ -50,13 +49,13 @@ fn without_nulls(value: &Value) -> Value {
     }
 }
 
-/// Applies a JSON patch. After an error, `object` may be partly patched.
-pub(crate) fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
-    if json_patch_if_tests_pass(object, patch)? { Ok(()) } else { Err(does_not_apply()) }
+/// Applies a JSON patch, which may copy at most `max_bytes`. After an error, `object` may be partly patched.
+pub(crate) fn json_patch(object: &mut Value, patch: Value, max_bytes: usize) -> Result<()> {
+    if json_patch_if_tests_pass(object, patch, max_bytes)? { Ok(()) } else { Err(does_not_apply()) }
 }
 
 /// The same, but a `test` that finds another value gives `false`, and no error.
-pub(crate) fn json_patch_if_tests_pass(object: &mut Value, patch: Value) -> Result<bool> {
+pub(crate) fn json_patch_if_tests_pass(object: &mut Value, patch: Value, max_bytes: usize) -> Result<bool> {
     let operations: Option<Vec<Option<Map<String, Value>>>> = serde_json::from_value(patch)
         .map_err(|_| Error::bad_request("error decoding patch: a JSON patch must be a list of objects"))?;
     let operations = operations.unwrap_or_default();
@@ -66,8 +65,7 @@ pub(crate) fn json_patch_if_tests_pass(object: &mut Value, patch: Value) -> Resu
             operations.len()
         )));
     }
-    let mut patcher =
-        Patcher { object: Draft::Whole(object.take()), allowance: object_size::limit(), failed_test: false };
+    let mut patcher = Patcher { object: Draft::Whole(object.take()), allowance: max_bytes, failed_test: false };
     let done = operations.into_iter().try_for_each(|operation| patcher.run(operation?));
     *object = patcher.object.into_value();
     if done.is_some() || patcher.failed_test { Ok(done.is_some()) } else { Err(does_not_apply()) }
@@ -170,10 +168,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::base::object_size;
 
     fn patched(patch: Value) -> Result<Value, u16> {
         let mut object = json!({"a/b": 1, "list": [1, 2]});
-        json_patch(&mut object, patch).map(|()| object).map_err(|error| error.code())
+        json_patch(&mut object, patch, object_size::DEFAULT).map(|()| object).map_err(|error| error.code())
     }
 
     #[test]
@@ -234,7 +233,7 @@ mod tests {
         }
         operations.push(json!({"op": "test", "path": "", "value": expected}));
         let mut ours = original;
-        json_patch(&mut ours, operations.into()).unwrap();
+        json_patch(&mut ours, operations.into(), object_size::DEFAULT).unwrap();
         assert_eq!(ours, expected);
     }
 

@@ -2,9 +2,7 @@
 
 pub(crate) mod format;
 mod pattern;
-mod quantity;
 mod uri;
 
 pub(crate) use pattern::Pattern;
-pub(crate) use quantity::Quantity;
 pub(crate) use uri::Uri;

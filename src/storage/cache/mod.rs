@@ -1,14 +1,16 @@
 //! What a process holds in memory: the latest changes, the resources that fit, and the most used objects of
 //! those that do not. It holds only what is durable. With no database behind it, it holds every object.
 
+mod cursor;
 mod hot;
 mod listing;
+mod loans;
 mod log;
 mod mirror;
 mod resident;
 mod scope;
 mod snapshot;
-mod watcher;
+mod watch;
 
 use std::sync::{
     Arc,
@@ -20,15 +22,9 @@ use parking_lot::{Mutex, RwLock};
 use tokio::{sync::Notify, time::Instant};
 
 pub(crate) use self::mirror::Mirror;
-use self::{
-    hot::Hot,
-    listing::Readers,
-    log::Log,
-    resident::Holding,
-    watcher::{Cursor, Cursors},
-};
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(super) use self::{resident::Candidate, watcher::too_old};
+use self::{cursor::Cursors, hot::Hot, loans::Loans, log::Log, resident::Holding};
+#[cfg(feature = "database")]
+pub(super) use self::{resident::Candidate, watch::too_old};
 pub(super) use self::{scope::Scope, snapshot::Snapshot};
 use super::{
     change::{Change, FIRST_REVISION, Key},
@@ -47,8 +43,6 @@ pub(super) struct Cache {
     /// Taken before any lock but `settings`, which is never held.
     state: RwLock<State>,
     cursors: Mutex<Cursors>,
-    /// Those that have something to take, and have not been woken.
-    due: Mutex<Vec<Arc<Cursor>>>,
     advanced: Notify,
     /// Counts the times that it has started over.
     history: AtomicU64,
@@ -61,17 +55,17 @@ struct State {
     /// `None` if there is no database, and so nothing may be left out.
     hot: Option<Hot>,
     log: Log,
-    readers: Arc<Mutex<Readers>>,
+    loans: Arc<Mutex<Loans>>,
 }
 
-pub(super) enum Lookup {
+pub(super) enum Cached {
     /// The object, or that there is none.
     Known(Option<Encoded>),
     /// The database knows, and this is the revision to ask it about.
     OnDisk { revision: u64 },
 }
 
-impl Lookup {
+impl Cached {
     /// For a cache with no database.
     pub(super) fn known(self) -> Option<Encoded> {
         match self {
@@ -83,7 +77,11 @@ impl Lookup {
 
 impl State {
     fn starting_after(revision: u64) -> Self {
-        Self { resources: HashMap::default(), hot: None, log: Log::starting_after(revision), readers: Arc::default() }
+        Self { resources: HashMap::default(), hot: None, log: Log::starting_after(revision), loans: Arc::default() }
+    }
+
+    fn has_database(&self) -> bool {
+        self.hot.is_some()
     }
 
     fn store(&mut self, change: &Change) {
@@ -99,17 +97,17 @@ impl State {
     /// Forgets what is past the settings. What it returns is slow to drop.
     fn trim(&mut self, settings: &Settings, now: Instant) -> Vec<Snapshot> {
         let floor = self.log.floor();
-        if self.hot.is_none() {
+        if !self.has_database() {
             // The more there is to list, the longer a client needs its version, and the more a 410 costs.
             let stored = self.resources.values().map(|holding| holding.bytes).sum();
             self.log.trim(settings, settings.cache_bytes.max(stored), now);
-            self.readers.lock().forget_before(self.log.floor());
+            self.loans.lock().forget_past_before(self.log.floor());
             return Vec::new();
         }
         self.log.trim(settings, settings.log_bytes(), now);
         let mut dropped = self.evict(settings);
         if !dropped.is_empty() || self.log.floor() != floor {
-            dropped.extend(self.recall_snapshots());
+            dropped.extend(self.take_back_snapshots());
         }
         dropped
     }
@@ -121,7 +119,6 @@ impl Cache {
             settings: Mutex::new(settings),
             state: RwLock::new(State::starting_after(FIRST_REVISION)),
             cursors: Mutex::default(),
-            due: Mutex::default(),
             advanced: Notify::new(),
             history: AtomicU64::new(0),
             hold: Arc::default(),
@@ -153,9 +150,9 @@ impl Cache {
         let mut state = self.state.write();
         let outdated = std::mem::replace(&mut *state, new);
         self.history.fetch_add(1, SeqCst);
-        self.cursors.lock().expire();
+        self.cursors.lock().expire_all();
         drop(state);
-        outdated.readers.lock().recall_all();
+        outdated.loans.lock().take_back_all();
         self.advanced.notify_waiters();
     }
 
@@ -183,14 +180,14 @@ impl Cache {
         }
     }
 
-    pub(super) fn get(&self, resource: &str, key: &str) -> Lookup {
+    pub(super) fn get(&self, resource: &str, key: &str) -> Cached {
         let state = self.state.read();
         match state.resources.get(resource).map(|holding| &holding.snapshot) {
-            None => Lookup::Known(None),
-            Some(Some(snapshot)) => Lookup::Known(snapshot.get(key).cloned()),
+            None => Cached::Known(None),
+            Some(Some(snapshot)) => Cached::Known(snapshot.get(key).cloned()),
             Some(None) => match state.hot.as_ref().and_then(|hot| hot.get(resource, key)) {
-                Some(object) => Lookup::Known(Some(object)),
-                None => Lookup::OnDisk { revision: state.log.revision() },
+                Some(object) => Cached::Known(Some(object)),
+                None => Cached::OnDisk { revision: state.log.revision() },
             },
         }
     }
@@ -219,43 +216,32 @@ impl Cache {
         counts
     }
 
-    /// Shows durable changes to readers and watchers. They follow on from the current revision, or leap.
+    /// Shows durable changes to readers and watchers. If they skip revisions, the history before them ends.
     pub(super) fn apply(&self, changes: impl IntoIterator<Item = Change>) {
-        self.apply_without_waking(changes);
-        self.wake_watchers();
-    }
-
-    /// Someone must call [`wake_watchers`](Self::wake_watchers) soon after.
-    pub(super) fn apply_without_waking(&self, changes: impl IntoIterator<Item = Change>) {
         let now = Instant::now();
         let settings = self.settings();
-        let mut due = Vec::new();
+        let mut to_wake = Vec::new();
         let mut state = self.state.write();
         let mut cursors = self.cursors.lock();
         for change in changes {
             if change.revision > state.log.revision() + 1 {
                 state.log = Log::starting_after(change.revision - 1);
-                cursors.expire();
+                cursors.expire_all();
             }
             state.store(&change);
-            cursors.announce(&change, &mut due);
+            cursors.announce(&change, &mut to_wake);
             // Without a database the new object is current, or is a later change's old one.
-            let holds_new_object = state.hot.is_some() || change.deleted;
+            let holds_new_object = state.has_database() || change.deleted;
             state.log.push(change, holds_new_object, now);
         }
-        cursors.offer_bookmarks(now, &mut due);
+        cursors.offer_bookmarks(now, &mut to_wake);
         drop(cursors);
         let dropped = state.trim(&settings, now);
         drop(state);
         drop(dropped);
-        self.due.lock().append(&mut due);
         self.advanced.notify_waiters();
-    }
-
-    pub(super) fn wake_watchers(&self) {
-        let due = std::mem::take(&mut *self.due.lock());
-        for cursor in due {
-            cursor.wake();
+        for cursor in to_wake {
+            cursor.waker.wake();
         }
     }
 }

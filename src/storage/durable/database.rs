@@ -21,9 +21,6 @@ pub(in crate::storage) const COMPACTION_BYTES: i64 = 32 << 20;
 pub(in crate::storage) type Answer<'a, T> = BoxFuture<'a, Result<T, Failure>>;
 
 /// Each call is one short transaction, so nothing is held while a client or a replica is slow.
-///
-/// [`keys`](Self::keys) and [`rows`](Self::rows) may be awaited on any thread, with or without a runtime.
-/// The others are awaited on the storage's own thread.
 pub(in crate::storage) trait Database: Send + Sync {
     /// Whether other processes write to it.
     fn is_shared(&self) -> bool;
@@ -49,11 +46,11 @@ pub(in crate::storage) trait Database: Send + Sync {
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>>;
 
     /// The head, as [`head`](Self::head) gives it, and the revision from which the counter leapt if it leapt over
-    /// `revision`. It may be awaited on any thread.
+    /// `revision`.
     fn head_and_gap(&self, revision: u64) -> Answer<'_, (Head, Option<u64>)>;
 
     /// Makes a commit durable. `None`, with nothing written, if what it was planned against has changed.
-    fn append<'a>(&'a self, commit: &'a Commit) -> Answer<'a, Option<Appended>>;
+    fn append(&self, commit: Commit) -> Answer<'_, Option<Appended>>;
 
     /// Starts a new history at revision `to`, or just after the head if that is later.
     fn leap(&self, to: u64) -> Answer<'_, ()>;
@@ -62,13 +59,13 @@ pub(in crate::storage) trait Database: Send + Sync {
     fn compact(&self, age: Duration) -> Answer<'_, bool>;
 
     /// Has every writer index this field from now on, and records how far back its entries are complete.
-    fn set_field<'a>(&'a self, field: &'a IndexedField) -> Answer<'a, ()>;
+    fn set_field(&self, field: IndexedField) -> Answer<'_, ()>;
 
     /// Adds the entries that no writer has touched.
-    fn fill<'a>(&'a self, entries: &'a [Entry]) -> Answer<'a, ()>;
+    fn fill(&self, entries: Vec<Entry>) -> Answer<'_, ()>;
 
     /// Keeps these with their rows, in place of any that those have.
-    fn keep_conformed<'a>(&'a self, conformed: &'a [Conformed]) -> Answer<'a, ()>;
+    fn keep_conformed(&self, conformed: Vec<Conformed>) -> Answer<'_, ()>;
 
     /// The schema for which a resource's objects have all been looked at, if any.
     fn conformed_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>>;
@@ -76,7 +73,7 @@ pub(in crate::storage) trait Database: Send + Sync {
     fn set_conformed_for<'a>(&'a self, resource: &'a str, schema: i64) -> Answer<'a, ()>;
 
     /// Lets go of the database. Every later call fails.
-    fn close(&self);
+    fn close(&self) -> BoxFuture<'_, ()>;
 }
 
 pub(in crate::storage) struct Head {

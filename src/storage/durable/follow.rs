@@ -41,8 +41,7 @@ impl Engine {
                 // Only those who asked before the check begins can be answered by it.
                 1.. = requests.recv_many(&mut waiters, WAITERS) => {}
                 () = pace.wait(self.news(), || self.cache.revision()) => self.is_polling.store(pace.is_polling(), SeqCst),
-                // In case a writer that was left to wake the watchers is not being polled.
-                () = tokio::time::sleep(pause) => self.cache.wake_watchers(),
+                () = tokio::time::sleep(pause) => {}
             }
             if self.is_up() && !self.database.is_shared() {
                 continue;
@@ -73,7 +72,7 @@ impl Engine {
     async fn news(&self) {
         tokio::select! {
             () = self.database.news() => {}
-            () = self.left_behind.notified() => {}
+            () = self.left_to_follower.notified() => {}
         }
     }
 
@@ -101,7 +100,7 @@ impl Engine {
     }
 
     pub(super) async fn advance(&self) -> Result<(), Failure> {
-        let mut mark = self.mark.lock().await;
+        let mut mark = self.applied.lock().await;
         let newest = std::cmp::max_by_key(*self.acknowledged.lock(), *mark, |mark| mark.revision);
         let (rows, mut head) = match self.is_polling.load(SeqCst) {
             true => self.database.poll(log_after(mark.revision, u64::MAX), newest.revision).await?,

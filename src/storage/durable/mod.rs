@@ -1,8 +1,8 @@
 //! Storage in a database, which is the truth. What is here holds for SQLite and PostgreSQL alike.
 //!
-//! Each storage has a thread with a runtime of its own. All that changes the cache happens there: commits
-//! (`write`), other replicas' changes (`follow`) and `upkeep`. Requests read the cache, and go to the database
-//! (`read`) for what it does not hold. So nothing here needs the runtime of a caller, which may be blocked.
+//! Each storage has one task, its [`Engine`]. All that changes the cache happens there: commits (`write`), other
+//! replicas' changes (`follow`) and `upkeep`. Requests read the cache, and go to the database (`read`) for what it
+//! does not hold.
 
 mod compression;
 pub(super) mod conformed;
@@ -48,14 +48,13 @@ use super::{
     version::StorageVersion,
 };
 use crate::base::{
+    blocking,
     error::{Error, Result},
     object::Encoded,
 };
 
 /// Past this many requests that wait for the cache to be current, the next waits for room.
 const WAITERS: usize = 1024;
-/// In a debug build, connecting over TLS takes more than a thread has by default.
-const STACK_BYTES: usize = 16 << 20;
 /// While the database is down, how long a request waits to hear that it is back.
 const PATIENCE_WHILE_DOWN: Duration = Duration::from_secs(1);
 
@@ -64,11 +63,11 @@ struct Engine {
     database: Box<dyn Database>,
     cache: Arc<Cache>,
     /// How far the cache has come. Whoever moves the cache on holds this.
-    mark: tokio::sync::Mutex<Mark>,
-    /// The last commit of this process that was left for the follower to show.
+    applied: tokio::sync::Mutex<Mark>,
+    /// The last commit of this process that was left for the follower to apply.
     acknowledged: Mutex<Mark>,
     /// Tells the follower of such a commit.
-    left_behind: Notify,
+    left_to_follower: Notify,
     /// The follower expects changes, and looks for them without being told.
     is_polling: AtomicBool,
     index: ArcSwap<Index>,
@@ -77,8 +76,8 @@ struct Engine {
     served: Served,
 }
 
-/// The way in for requests. The storage's thread ends when the last of these is dropped.
-struct Entrance {
+/// What requests use. The engine's task ends when the last of these is dropped.
+struct Durable {
     engine: Arc<Engine>,
     queue: Queue,
     waiters: mpsc::Sender<Waiter>,
@@ -90,7 +89,7 @@ pub(super) enum Opened {
     Loaded,
 }
 
-/// Starts the storage's thread, and there `connect`s to the database.
+/// Starts the engine's task, and there `connect`s to the database.
 pub(super) async fn open(
     cache: Arc<Cache>,
     connect: impl Future<Output = Result<Opened, Failure>> + Send + 'static,
@@ -99,25 +98,19 @@ pub(super) async fn open(
     let (waiters, waiting) = mpsc::channel(WAITERS);
     let (report, opened) = oneshot::channel();
     let loaded = Memory::new(cache.clone());
-    let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => runtime.block_on(async {
-            match Engine::open(cache, connect).await {
-                Ok(engine) => {
-                    // If nobody hears this, the queue has been dropped too, and the engine ends at once.
-                    let _ = report.send(Ok(engine.clone()));
-                    if let Some(engine) = engine {
-                        engine.run(&mut inbox, waiting).await;
-                    }
-                }
-                Err(failure) => drop(report.send(Err(failure.to_string()))),
-            }
-        }),
-        Err(error) => drop(report.send(Err(error.to_string()))),
+    let run = async move {
+        let opened = Engine::open(cache, connect).await;
+        let engine = opened.as_ref().ok().cloned().flatten();
+        // If nobody hears this, the queue has been dropped too, and the engine ends at once.
+        let _ = report.send(opened.map_err(|failure| failure.to_string()));
+        if let Some(engine) = engine {
+            engine.run(&mut inbox, waiting).await;
+        }
     };
-    let thread = std::thread::Builder::new().name("storage".into()).stack_size(STACK_BYTES);
-    thread.spawn(run).map_err(|error| error.to_string())?;
-    let Some(engine) = opened.await.map_err(|_| "its thread ended")?? else { return Ok(Box::new(loaded)) };
-    Ok(Box::new(Arc::new(Entrance { engine, queue, waiters })))
+    let mut run = Box::pin(run);
+    tokio::spawn(async move { blocking::in_steps(run.as_mut()).await });
+    let Some(engine) = opened.await.map_err(|_| "its task ended")?? else { return Ok(Box::new(loaded)) };
+    Ok(Box::new(Arc::new(Durable { engine, queue, waiters })))
 }
 
 impl Engine {
@@ -129,16 +122,16 @@ impl Engine {
         let engine = Arc::new(Self {
             database,
             cache,
-            mark: tokio::sync::Mutex::default(),
+            applied: tokio::sync::Mutex::default(),
             acknowledged: Mutex::default(),
-            left_behind: Notify::new(),
+            left_to_follower: Notify::new(),
             is_polling: false.into(),
             index: ArcSwap::default(),
             is_up: true.into(),
             served: Served::default(),
         });
         let started = async {
-            engine.start_over(&mut *engine.mark.lock().await).await?;
+            engine.start_over(&mut *engine.applied.lock().await).await?;
             engine.advance().await?;
             engine.is_up.store(true, SeqCst);
             engine.load_what_fits().await
@@ -147,7 +140,7 @@ impl Engine {
             // Another replica has leapt meanwhile, which is followed in due course.
             Ok(()) | Err(Failure::Compacted { .. }) => Ok(Some(engine)),
             Err(failure) => {
-                engine.database.close();
+                engine.database.close().await;
                 Err(failure)
             }
         }
@@ -156,11 +149,11 @@ impl Engine {
     /// Returns once the storage is closed. Should any part panic, all stop, and `/readyz` fails.
     async fn run(self: Arc<Self>, inbox: &mut Inbox, waiters: mpsc::Receiver<Waiter>) {
         tokio::select! {
-            () = self.write(inbox) => {}
+            () = self.commit_all(inbox) => {}
             () = self.follow(waiters) => {}
             () = self.keep_up(), if !self.cache.settings().is_read_only => {}
         }
-        self.database.close();
+        self.database.close().await;
     }
 
     fn is_up(&self) -> bool {
@@ -168,7 +161,7 @@ impl Engine {
     }
 }
 
-impl Entrance {
+impl Durable {
     async fn catch_up(&self) -> Result<()> {
         let current = async {
             let (waiter, current) = oneshot::channel();
@@ -182,7 +175,7 @@ impl Entrance {
     }
 }
 
-impl Backend for Arc<Entrance> {
+impl Backend for Arc<Durable> {
     fn write(&self, write: Write) -> BoxFuture<'_, Result<Encoded>> {
         Box::pin(async move {
             if !self.engine.is_up() {

@@ -70,7 +70,7 @@ impl Engine {
         }
         self.catch_up().await?;
         let history = self.cache.history();
-        self.database.set_field(&field).await?;
+        self.database.set_field(field.clone()).await?;
         self.catch_up().await?;
 
         let mut after = None;
@@ -81,7 +81,7 @@ impl Engine {
                 let terms = index.field_terms(resource, object).filter(|(other, _)| other.path == field.path);
                 entries.extend(terms.map(|(_, term)| Entry { term, key: object.key().into(), until: None }));
             }
-            self.database.fill(&entries).await?;
+            self.database.fill(entries).await?;
         }
 
         self.catch_up().await?;
@@ -89,7 +89,7 @@ impl Engine {
             // Some of what was filled in may be gone.
             return Err(Failure::Restored);
         }
-        self.database.set_field(&IndexedField { complete_from: Some(self.cache.revision()), ..field }).await?;
+        self.database.set_field(IndexedField { complete_from: Some(self.cache.revision()), ..field }).await?;
         self.catch_up().await
     }
 
@@ -108,12 +108,12 @@ impl Engine {
                     // One that cannot be pruned fails the requests that read it.
                     let conforming = (served.conform)(stored.clone()).ok();
                     conformed.extend(conforming.and_then(|conforming| Conformed::new(&stored, &conforming)));
-                    // Commits share this thread.
+                    // Commits share this task.
                     tokio::task::yield_now().await;
                 }
             }
             if !conformed.is_empty() {
-                self.database.keep_conformed(&conformed).await?;
+                self.database.keep_conformed(conformed).await?;
             }
         }
         self.database.set_conformed_for(resource, schema).await

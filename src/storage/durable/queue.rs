@@ -17,7 +17,7 @@ use crate::{
         error::{Error, Result},
         object::Encoded,
     },
-    storage::{cache::Cache, change::Write},
+    storage::change::Write,
 };
 
 /// Past this many writes in the queue, the next waits for room.
@@ -27,21 +27,10 @@ const MAX_BATCH_BYTES: usize = 4 << 20;
 /// The longest that a write waits for others to share its commit. Timers round it up to the next millisecond.
 const LINGER: Duration = Duration::from_millis(1);
 
-type Reply = oneshot::Sender<(Result<Encoded>, WakeWatchers)>;
+type Reply = oneshot::Sender<Result<Encoded>>;
 
 /// A write, or `None` to say that there will be no more.
 type Message = Option<(Write, Reply)>;
-
-/// Wakes the watchers of a commit, when and where its first answer is dropped.
-///
-/// That is usually on the thread that serves them. From the storage's thread, it would cost each of them more.
-struct WakeWatchers(Arc<Cache>);
-
-impl Drop for WakeWatchers {
-    fn drop(&mut self) {
-        self.0.wake_watchers();
-    }
-}
 
 #[derive(Default)]
 struct Signals {
@@ -71,8 +60,7 @@ impl Queue {
         if (1..=queued).contains(&self.signals.awaited.load(SeqCst)) {
             self.signals.filled.notify_waiters();
         }
-        let (outcome, _wake_watchers) = answer.await.map_err(|_| Error::unavailable(CLOSED))?;
-        outcome
+        answer.await.map_err(|_| Error::unavailable(CLOSED))?
     }
 
     pub(super) fn health(&self) -> Result<(), String> {
@@ -148,11 +136,11 @@ pub(super) struct Batch {
 
 impl Batch {
     /// If the commit failed, so does every write: even a refusal may rest on a change that was not made.
-    pub(super) fn answer(self, committed: Result<Vec<Result<Encoded>>>, cache: &Arc<Cache>) {
+    pub(super) fn answer(self, committed: Result<Vec<Result<Encoded>>>) {
         let outcomes = committed.unwrap_or_else(|error| vec![Err(error); self.replies.len()]);
         for (reply, outcome) in self.replies.into_iter().zip(outcomes) {
             // A caller that has gone needs no answer.
-            let _ = reply.send((outcome, WakeWatchers(cache.clone())));
+            let _ = reply.send(outcome);
         }
     }
 }

@@ -12,7 +12,7 @@ use futures::{
 };
 
 use super::{
-    Engine, Entrance,
+    Durable, Engine,
     database::{BATCH_BYTES, KeyRange, Mark, Scan, Select},
     failure::Failure,
     row::Row,
@@ -21,7 +21,7 @@ use crate::{
     base::{error::Result, object::Encoded},
     storage::{
         backend::{Backlog, Disk},
-        cache::{Lookup, Scope},
+        cache::{Cached, Scope},
         change::{Change, Key, at_revision, revision_of},
     },
 };
@@ -33,7 +33,7 @@ const MAX_KEYS: usize = 512;
 /// How many of a list's labels and fields are tried, to go by the rarest.
 const MAX_PROBES: usize = 4;
 
-impl Disk for Entrance {
+impl Disk for Durable {
     fn get<'a>(
         &'a self,
         resource: &'a Arc<str>,
@@ -61,10 +61,10 @@ impl Disk for Entrance {
         after: Option<Key>,
     ) -> BoxStream<'static, Result<Vec<Encoded>>> {
         let walk = Walk::new(scope, revision, after);
-        let batches = stream::try_unfold((self, walk), |(entrance, mut walk)| async move {
-            let batch = walk.next(&entrance.engine).await;
-            let batch = entrance.engine.trusted(batch).map_err(Failure::of_read)?;
-            Ok(batch.map(|batch| (batch, (entrance, walk))))
+        let batches = stream::try_unfold((self, walk), |(durable, mut walk)| async move {
+            let batch = walk.next(&durable.engine).await;
+            let batch = durable.engine.trusted(batch).map_err(Failure::of_read)?;
+            Ok(batch.map(|batch| (batch, (durable, walk))))
         });
         batches.boxed()
     }
@@ -151,7 +151,7 @@ impl Engine {
             states.extend(row.decode()?.map(|object| (row.revision, object)));
             let Some(previous) = row.previous.filter(|previous| !states.contains_key(previous)) else { continue };
             match self.cache.get(&row.resource, &row.key) {
-                Lookup::Known(Some(held)) if revision_of(&held) == Some(previous) => _ = states.insert(previous, held),
+                Cached::Known(Some(held)) if revision_of(&held) == Some(previous) => _ = states.insert(previous, held),
                 _ => missing.push(previous),
             }
         }
@@ -224,8 +224,8 @@ impl Walk {
         let resource = &self.scope.resource;
         // What is current, and no newer than the list, is what the list shows.
         let held = |key: &Key| match engine.cache.get(resource, key) {
-            Lookup::Known(object) => object.filter(|object| revision_of(object).is_some_and(|at| at <= self.revision)),
-            Lookup::OnDisk { .. } => None,
+            Cached::Known(object) => object.filter(|object| revision_of(object).is_some_and(|at| at <= self.revision)),
+            Cached::OnDisk { .. } => None,
         };
         let next = self.keys.iter().take(self.stride);
         let held: Vec<_> = next.map(|key| if self.uses_cache { held(key) } else { None }).collect();

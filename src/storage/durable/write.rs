@@ -1,5 +1,11 @@
-//! Committing writes. They are checked here with no lock held, and the database takes them in one call
-//! unless one of their keys has changed meanwhile. So replicas that write different objects never try twice.
+//! Committing a batch of writes.
+//!
+//! 1. **Plan.** Each write is checked against what its key holds at the cache's revision, with no lock held.
+//! 2. **Append.** The database takes the changes in one call, unless one of their keys has changed since that revision.
+//! 3. **Apply.** The changes reach the cache, and with that the readers and the watchers.
+//!
+//! If the database refuses, the cache catches up and the batch is planned again. So replicas that write different
+//! objects never have to try twice.
 
 use foldhash::HashMap;
 
@@ -16,7 +22,7 @@ use crate::{
         object::Encoded,
     },
     storage::{
-        cache::Lookup,
+        cache::Cached,
         change::{Change, Plan, Write},
     },
 };
@@ -24,113 +30,128 @@ use crate::{
 /// Each failed attempt means that one of these very objects had a change that the cache lacked.
 const MAX_ATTEMPTS: usize = 100;
 /// An update of an object this large is stored as a difference, at the cost of reading its row first.
-const DIFFERENCE_FROM: usize = 16 << 10;
+const DIFFERENCE_FROM_BYTES: usize = 16 << 10;
 
+/// The answer to each write of a batch, in order.
 type Outcomes = Vec<Result<Encoded>>;
 
+enum Attempt {
+    Done(Outcomes),
+    /// Nothing was written, and the cache has to catch up before the next attempt.
+    CacheIsBehind,
+}
+
+/// What the keys of a batch held at one revision.
+struct Before {
+    revision: u64,
+    /// One for each write.
+    objects: Vec<Option<Encoded>>,
+}
+
 impl Engine {
-    /// Returns once the queue is closed and empty.
-    pub(super) async fn write(&self, inbox: &mut Inbox) {
+    /// Commits one batch after another. Returns once the queue is closed and empty.
+    pub(super) async fn commit_all(&self, inbox: &mut Inbox) {
         while let Some(batch) = inbox.next().await {
-            let committed = match batch.writes.as_slice() {
-                [] => continue,
-                _ if self.cache.settings().is_read_only => Err(Failure::ReadOnly.of_write()),
-                _ if !self.is_up() => Err(Error::unavailable(DOWN)),
-                writes => self.commit(writes).await.map_err(Failure::of_write),
-            };
+            let committed = self.commit(&batch.writes).await;
             let writers = batch.writes.len() + inbox.queued();
-            batch.answer(committed, &self.cache);
+            batch.answer(committed);
             inbox.linger(writers).await;
-            // SQLite commits without yielding, and upkeep needs its turn.
-            if inbox.queued() > 0 {
-                tokio::task::yield_now().await;
-            }
         }
     }
 
-    async fn commit(&self, writes: &[Write]) -> Result<Outcomes, Failure> {
-        let mut is_current = !self.database.is_shared();
+    async fn commit(&self, writes: &[Write]) -> Result<Outcomes> {
+        if self.cache.settings().is_read_only {
+            return Err(Failure::ReadOnly.of_write());
+        }
+        if !self.is_up() {
+            return Err(Error::unavailable(DOWN));
+        }
+        // With no other writers, the cache is never behind.
+        let mut has_caught_up = !self.database.is_shared();
         for _ in 0..MAX_ATTEMPTS {
-            match self.attempt(writes, is_current).await {
-                Ok(Some(outcomes)) => return Ok(outcomes),
-                Ok(None) | Err(Failure::Compacted { .. } | Failure::Restored) => {}
-                Err(failure) => return Err(failure),
+            match self.attempt(writes, has_caught_up).await {
+                Ok(Attempt::Done(outcomes)) => return Ok(outcomes),
+                Ok(Attempt::CacheIsBehind) | Err(Failure::Compacted { .. } | Failure::Restored) => {}
+                Err(failure) => return Err(failure.of_write()),
             }
-            self.catch_up().await?;
-            is_current = true;
+            self.catch_up().await.map_err(Failure::of_write)?;
+            has_caught_up = true;
         }
-        Err(Failure::Locked)
+        Err(Failure::Locked.of_write())
     }
 
-    /// `None` if the cache has to catch up first. `is_current` says that it has since the writes came.
-    async fn attempt(&self, writes: &[Write], is_current: bool) -> Result<Option<Outcomes>, Failure> {
-        let (known, stored) = self.look_up(writes).await?;
-        let plan = Plan::new(writes, &stored, known);
-        // The database checks the changes. Nothing would check a refusal.
-        if !is_current && plan.changes.len() < writes.len() {
-            return Ok(None);
+    async fn attempt(&self, writes: &[Write], has_caught_up: bool) -> Result<Attempt, Failure> {
+        let before = self.look_up(writes).await?;
+        let plan = Plan::new(writes, &before.objects, before.revision);
+        // The database checks each change again. Nothing checks a refusal, so that must not come from an old cache.
+        let has_refusals = plan.changes.len() < writes.len();
+        if has_refusals && !has_caught_up {
+            return Ok(Attempt::CacheIsBehind);
         }
         if plan.changes.is_empty() {
-            return Ok(Some(plan.outcomes));
+            return Ok(Attempt::Done(plan.outcomes));
         }
-        let bases = self.bases(&plan.changes, known).await?;
-        let commit = self.index.load().commit(known, &plan.changes, bases)?;
-        if !self.is_up() {
-            return Ok(None);
-        }
-        let Some(appended) = self.database.append(&commit).await? else { return Ok(None) };
 
-        let plan = if appended.after == known { plan } else { Plan::new(writes, &stored, appended.after) };
-        self.show(plan.changes, &appended).await;
-        Ok(Some(plan.outcomes))
+        let bases = self.bases_for_differences(&plan.changes, before.revision).await?;
+        let commit = self.index.load().commit(before.revision, &plan.changes, bases)?;
+        // The database may have been replaced while those were read.
+        if !self.is_up() {
+            return Ok(Attempt::CacheIsBehind);
+        }
+        let Some(appended) = self.database.append(commit).await? else { return Ok(Attempt::CacheIsBehind) };
+
+        // If commits of other keys came first, the database has given these changes later revisions.
+        let plan =
+            if appended.after == before.revision { plan } else { Plan::new(writes, &before.objects, appended.after) };
+        self.apply_own(plan.changes, &appended).await;
+        Ok(Attempt::Done(plan.outcomes))
     }
 
-    /// The cache's revision, and what each write's key held then.
-    async fn look_up(&self, writes: &[Write]) -> Result<(u64, Vec<Option<Encoded>>), Failure> {
-        // Only this thread moves the cache on, so it stands still until the first `await`.
-        let known = self.cache.revision();
-        let lookups: Vec<_> = writes.iter().map(|write| self.cache.get(&write.resource, &write.key)).collect();
-        let on_disk = writes.iter().zip(&lookups).filter(|(_, lookup)| matches!(lookup, Lookup::OnDisk { .. }));
-        let wanted: Vec<_> = on_disk.map(|(write, _)| (write.resource.clone(), write.key.clone())).collect();
+    async fn look_up(&self, writes: &[Write]) -> Result<Before, Failure> {
+        // Only the engine's task changes the cache, so it stands still until the first `await`.
+        let revision = self.cache.revision();
+        let cached: Vec<_> = writes.iter().map(|write| self.cache.get(&write.resource, &write.key)).collect();
+        let on_disk = writes.iter().zip(&cached).filter(|(_, cached)| matches!(cached, Cached::OnDisk { .. }));
+        let keys_to_read: Vec<_> = on_disk.map(|(write, _)| (write.resource.clone(), write.key.clone())).collect();
 
         let mut read = Vec::new();
-        while read.len() < wanted.len() {
-            read.extend(self.objects_at(&wanted[read.len()..], known).await?);
+        while read.len() < keys_to_read.len() {
+            read.extend(self.objects_at(&keys_to_read[read.len()..], revision).await?);
         }
         let mut read = read.into_iter();
-        let stored = lookups.into_iter().map(|lookup| match lookup {
-            Lookup::Known(object) => object,
-            Lookup::OnDisk { .. } => read.next().flatten(),
+        let objects = cached.into_iter().map(|cached| match cached {
+            Cached::Known(object) => object,
+            Cached::OnDisk { .. } => read.next().flatten(),
         });
-        Ok((known, stored.collect()))
+        Ok(Before { revision, objects: objects.collect() })
     }
 
-    /// What the large updates may be stored as differences from, by the revision that each replaces.
-    async fn bases(&self, changes: &[Change], known: u64) -> Result<HashMap<u64, Base>, Failure> {
-        let is_large = |object: Option<&Encoded>| object.is_some_and(|object| object.json().len() >= DIFFERENCE_FROM);
+    /// The rows that the large updates may be stored as differences from, by the revision that each update replaces.
+    async fn bases_for_differences(&self, changes: &[Change], revision: u64) -> Result<HashMap<u64, Base>, Failure> {
+        let is_large = |object: Option<&Encoded>| object.is_some_and(|it| it.json().len() >= DIFFERENCE_FROM_BYTES);
         let large = changes.iter().filter(|change| is_large(change.old.as_ref()) && is_large(change.stored()));
-        let replaced = large.filter_map(Change::replaces).filter(|revision| *revision <= known).collect();
-        let rows = self.numbered(replaced, known).await?;
+        // A later revision is of this very batch, and has no row yet.
+        let replaced = large.filter_map(Change::replaces).filter(|replaced| *replaced <= revision).collect();
+        let rows = self.numbered(replaced, revision).await?;
         Ok(rows.into_iter().filter_map(|row| Some((row.revision, row.into_base()?))).collect())
     }
 
-    /// Applies our own changes, unless the cache lacks commits that came before them.
+    /// Applies this process's changes to the cache, unless it lacks other replicas' commits that came before them.
     ///
-    /// Reading those now would add a query to every commit. So the follower reads theirs and ours, many at a time.
-    async fn show(&self, mut changes: Vec<Change>, appended: &Appended) {
-        let mut mark = self.mark.lock().await;
-        // They may have been followed already, like anyone's.
-        changes.retain(|change| change.revision > mark.revision);
+    /// Reading those now would add a query to every commit. The follower reads theirs and ours instead, many at a time.
+    async fn apply_own(&self, mut changes: Vec<Change>, appended: &Appended) {
+        let mut applied = self.applied.lock().await;
+        // The follower may have been quicker.
+        changes.retain(|change| change.revision > applied.revision);
         let Some(last) = changes.last() else { return };
-        let reached = Mark { revision: last.revision, written: Some(appended.written) };
-        self.cache.hold.note_commit(reached);
-        if mark.revision < appended.after {
-            *self.acknowledged.lock() = reached;
-            self.left_behind.notify_one();
-            return;
+        let commit = Mark { revision: last.revision, written: Some(appended.written) };
+        self.cache.hold.note_commit(commit);
+        if applied.revision < appended.after {
+            *self.acknowledged.lock() = commit;
+            self.left_to_follower.notify_one();
+        } else {
+            *applied = commit;
+            self.cache.apply(changes);
         }
-        *mark = reached;
-        self.cache.wake_watchers();
-        self.cache.apply_without_waking(changes);
     }
 }

@@ -86,7 +86,7 @@ pub(super) struct Connection {
 impl Connection {
     /// With `news`, it tells of its own end, and of other replicas' commits while it [listens](Self::listen).
     pub(super) async fn open(target: &Target, news: Option<Arc<News>>) -> Result<Self, Failure> {
-        let (client, mut socket) = target.connect().await.map_err(Failure::Other)?;
+        let (client, mut socket) = Box::pin(target.connect()).await.map_err(Failure::Other)?;
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
                 if let (AsyncMessage::Notification(notification), Some(news)) = (message, &news)

@@ -12,7 +12,7 @@ mod writes;
 use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use tokio::{runtime::Handle, sync::oneshot};
+use tokio::sync::oneshot;
 
 pub(super) use self::target::Target;
 use self::{
@@ -35,8 +35,6 @@ use super::{
 struct Postgres {
     pool: Arc<Pool>,
     compactor: Compactor,
-    /// The storage's own, which drives every connection.
-    runtime: Handle,
 }
 
 pub(super) async fn open(target: Target, cache: Arc<Cache>) -> Result<Box<dyn Backend>, String> {
@@ -49,17 +47,17 @@ async fn connect(target: Target, cache: Arc<Cache>) -> Result<Opened, Failure> {
     }
     migration::migrate(&target, cache.settings().is_read_only).await?;
     let pool = Arc::new(Pool::new(target));
-    Ok(Opened::Database(Box::new(Postgres { pool, compactor: Compactor::default(), runtime: Handle::current() })))
+    Ok(Opened::Database(Box::new(Postgres { pool, compactor: Compactor::default() })))
 }
 
 /// Does `$work` on one of the pool's connections.
 macro_rules! with_connection {
     ($pool:expr, $purpose:expr, |$connection:ident| $work:expr) => {
         Box::pin(async move {
-            let turn = $pool.take($purpose).await?;
-            let $connection = &turn.connection;
+            let borrowed = $pool.take($purpose).await?;
+            let $connection = &borrowed.connection;
             let outcome = $work.await;
-            turn.finish(outcome)
+            borrowed.finish(outcome)
         })
     };
 }
@@ -73,17 +71,17 @@ impl Postgres {
     ) -> Answer<'static, T> {
         let pool = self.pool.clone();
         let (mut reply, answer) = oneshot::channel();
-        self.runtime.spawn(async move {
+        tokio::spawn(async move {
             let mut may_retry = true;
             let outcome = loop {
-                let turn = tokio::select! {
-                    turn = pool.take(Purpose::Other) => turn,
+                let borrowed = tokio::select! {
+                    borrowed = pool.take(Purpose::Other) => borrowed,
                     () = reply.closed() => return,
                 };
                 let attempt = async {
-                    let turn = turn?;
-                    let outcome = run(&turn.connection, &query).await;
-                    turn.finish(outcome)
+                    let borrowed = borrowed?;
+                    let outcome = run(&borrowed.connection, &query).await;
+                    borrowed.finish(outcome)
                 };
                 match attempt.await {
                     Err(Failure::Disconnected(_)) if may_retry => may_retry = false,
@@ -136,9 +134,9 @@ impl Database for Postgres {
         self.read(revision, |connection, revision| Box::pin(reads::head_and_gap(connection, *revision)))
     }
 
-    fn append<'a>(&'a self, commit: &'a Commit) -> Answer<'a, Option<Appended>> {
+    fn append(&self, commit: Commit) -> Answer<'_, Option<Appended>> {
         let replica = &self.pool.news.replica;
-        with_connection!(self.pool, Purpose::Write, |connection| writes::append(connection, commit, replica))
+        with_connection!(self.pool, Purpose::Write, |connection| writes::append(connection, &commit, replica))
     }
 
     fn leap(&self, to: u64) -> Answer<'_, ()> {
@@ -149,16 +147,16 @@ impl Database for Postgres {
         with_connection!(self.pool, Purpose::Other, |connection| self.compactor.step(connection, age))
     }
 
-    fn set_field<'a>(&'a self, field: &'a IndexedField) -> Answer<'a, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| writes::set_field(connection, field))
+    fn set_field(&self, field: IndexedField) -> Answer<'_, ()> {
+        with_connection!(self.pool, Purpose::Other, |connection| writes::set_field(connection, &field))
     }
 
-    fn fill<'a>(&'a self, entries: &'a [Entry]) -> Answer<'a, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| writes::fill(connection, entries))
+    fn fill(&self, entries: Vec<Entry>) -> Answer<'_, ()> {
+        with_connection!(self.pool, Purpose::Other, |connection| writes::fill(connection, &entries))
     }
 
-    fn keep_conformed<'a>(&'a self, conformed: &'a [Conformed]) -> Answer<'a, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| writes::keep_conformed(connection, conformed))
+    fn keep_conformed(&self, conformed: Vec<Conformed>) -> Answer<'_, ()> {
+        with_connection!(self.pool, Purpose::Other, |connection| writes::keep_conformed(connection, &conformed))
     }
 
     fn conformed_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>> {
@@ -171,7 +169,7 @@ impl Database for Postgres {
         ))
     }
 
-    fn close(&self) {
-        self.pool.close();
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async { self.pool.close() })
     }
 }

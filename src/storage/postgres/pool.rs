@@ -27,7 +27,7 @@ pub(super) struct Pool {
     target: Target,
     pub news: Arc<News>,
     /// By [`Purpose`].
-    turns: [Semaphore; 3],
+    permits: [Semaphore; 3],
     state: Mutex<State>,
 }
 
@@ -41,7 +41,7 @@ struct State {
 }
 
 /// A connection that is in use. Unless it is [given back](Self::finish), it is closed.
-pub(super) struct Turn<'a> {
+pub(super) struct Borrowed<'a> {
     pub connection: Connection,
     pool: &'a Pool,
     purpose: Purpose,
@@ -51,11 +51,11 @@ pub(super) struct Turn<'a> {
 impl Pool {
     pub(super) fn new(target: Target) -> Self {
         let news = Arc::new(News { arrived: Notify::new(), replica: uuid::Uuid::new_v4().to_string() });
-        Self { target, news, turns: CONNECTIONS.map(Semaphore::new), state: Mutex::default() }
+        Self { target, news, permits: CONNECTIONS.map(Semaphore::new), state: Mutex::default() }
     }
 
-    pub(super) async fn take(&self, purpose: Purpose) -> Result<Turn<'_>, Failure> {
-        let permit = self.turns[purpose as usize].acquire().await.map_err(|_| Failure::Closed)?;
+    pub(super) async fn take(&self, purpose: Purpose) -> Result<Borrowed<'_>, Failure> {
+        let permit = self.permits[purpose as usize].acquire().await.map_err(|_| Failure::Closed)?;
         let idle = {
             let idle = &mut self.state.lock().idle[purpose as usize];
             idle.retain(|connection| !connection.client.is_closed());
@@ -70,7 +70,7 @@ impl Pool {
             state.has_moved = purpose != Purpose::Follow;
             return Err(Failure::Other("it has restarted, or another server has taken over".into()));
         }
-        Ok(Turn { connection, pool: self, purpose, _permit: permit })
+        Ok(Borrowed { connection, pool: self, purpose, _permit: permit })
     }
 
     async fn connect(&self, purpose: Purpose) -> Result<Connection, Failure> {
@@ -87,12 +87,12 @@ impl Pool {
     }
 
     pub(super) fn close(&self) {
-        self.turns.iter().for_each(Semaphore::close);
+        self.permits.iter().for_each(Semaphore::close);
         self.state.lock().idle = Default::default();
     }
 }
 
-impl Turn<'_> {
+impl Borrowed<'_> {
     /// Keeps the connection for the next, unless the outcome of its work casts doubt on it.
     pub(super) fn finish<T>(self, outcome: Result<T, Failure>) -> Result<T, Failure> {
         let mut state = self.pool.state.lock();

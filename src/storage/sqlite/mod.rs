@@ -1,10 +1,10 @@
-//! SQLite as a [`Database`]. The storage's thread writes the file, and other threads read it.
+//! SQLite as a [`Database`]. One thread writes the file, and others read it, so that no read waits for a commit.
 
 mod file;
 mod lock;
 mod migration;
-mod readers;
 mod reads;
+mod threads;
 mod writes;
 
 use std::{
@@ -15,10 +15,9 @@ use std::{
 };
 
 use futures::future::{BoxFuture, pending};
-use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use self::readers::Readers;
+use self::threads::Threads;
 pub(crate) use self::{
     file::APPLICATION_ID,
     lock::{Lock, beside},
@@ -41,20 +40,22 @@ const MAX_LOG_BYTES: u64 = 64 << 20;
 const READER_WAIT: Duration = Duration::from_millis(50);
 
 struct Sqlite {
-    path: PathBuf,
-    readers: Readers,
-    /// `None` if it is only read, or is closed.
-    writer: Mutex<Option<Writer>>,
+    readers: Threads<Connection>,
+    /// It has no thread if the file is only read.
+    writer: Threads<Writer>,
 }
 
 struct Writer {
+    path: PathBuf,
     /// Before the lock, so that it is closed first.
     connection: Connection,
     lock: Lock,
 }
 
 pub(super) async fn open(path: PathBuf, cache: Arc<Cache>) -> Result<Box<dyn Backend>, String> {
-    durable::open(cache.clone(), async move { connect(file::resolve(&path)?, &cache) }).await
+    let to_fill = cache.clone();
+    let connecting = tokio::task::spawn_blocking(move || connect(file::resolve(&path)?, &to_fill));
+    durable::open(cache, async { connecting.await.map_err(|panic| Failure::Other(panic.to_string()))? }).await
 }
 
 fn connect(path: PathBuf, cache: &Cache) -> Result<Opened, Failure> {
@@ -74,37 +75,62 @@ impl Sqlite {
     fn writable(path: PathBuf) -> Result<Self, Failure> {
         let (connection, lock) = file::open_to_write(&path)?;
         let readers = (0..READERS).map(|_| file::open_to_read(&path)).collect::<Result<_, _>>()?;
-        Ok(Self { path, readers: Readers::start(readers)?, writer: Mutex::new(Some(Writer { connection, lock })) })
+        Self::start(readers, vec![Writer { path, connection, lock }])
     }
 
     /// Shows the file as it is now, for good, whatever a server goes on to write.
     fn pinned(path: PathBuf) -> Result<Self, Failure> {
         let connection = file::open_to_read(&path)?;
         connection.execute_batch("BEGIN")?;
-        Ok(Self { path, readers: Readers::start(vec![connection])?, writer: Mutex::new(None) })
+        Self::start(vec![connection], Vec::new())
     }
 
-    /// It blocks the storage's thread, which has nothing else to do until the commit is over.
-    fn write<'a, T>(&'a self, work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'a) -> Answer<'a, T> {
-        Box::pin(async move {
-            let writer = self.writer.lock();
-            let Writer { connection, .. } = writer.as_ref().ok_or(Failure::Closed)?;
-            writes::transact(connection, || Ok(work(connection)?))
+    fn start(readers: Vec<Connection>, writer: Vec<Writer>) -> Result<Self, Failure> {
+        Ok(Self {
+            readers: Threads::start("sqlite-reader", readers)?,
+            writer: Threads::start("sqlite-writer", writer)?,
         })
     }
 
-    fn note(&self, mark: Mark) {
-        if let Some(Err(error)) = self.writer.lock().as_ref().map(|writer| writer.lock.note(mark)) {
+    /// Runs `work` on one state of the file.
+    fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T, Failure> + Send + 'static,
+    ) -> Answer<'static, T> {
+        self.readers.run(|connection| {
+            let is_pinned = !connection.is_autocommit();
+            if is_pinned { work(connection) } else { writes::within(connection, "BEGIN", || work(connection)) }
+        })
+    }
+
+    fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Answer<'static, T> {
+        self.writer.run(|writer| writer.transact(work))
+    }
+}
+
+impl Writer {
+    fn transact<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, Failure> {
+        writes::transact(&self.connection, || Ok(work(&self.connection)?))
+    }
+
+    fn append(&self, commit: &Commit) -> Result<Option<Appended>, Failure> {
+        let appended = self.transact(|connection| writes::append(connection, commit))?;
+        if let Some((appended, last)) = appended.as_ref().zip(commit.rows.last())
+            && let Err(error) = self.lock.note(Mark { revision: last.revision, written: Some(appended.written) })
+        {
             tracing::warn!(%error, "cannot write to the database's -lock file, so a restore may go unnoticed");
         }
+        Ok(appended)
     }
 
     fn shorten_log(&self) -> Result<(), Failure> {
-        let writer = self.writer.lock();
-        if let Some(Writer { connection, .. }) = writer.as_ref().filter(|_| log_bytes(&self.path) > MAX_LOG_BYTES) {
-            connection.busy_timeout(READER_WAIT)?;
-            let shortened = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
-            connection.busy_timeout(file::LOCK_WAIT)?;
+        if log_bytes(&self.path) > MAX_LOG_BYTES {
+            self.connection.busy_timeout(READER_WAIT)?;
+            let shortened = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+            self.connection.busy_timeout(file::LOCK_WAIT)?;
             shortened?;
         }
         Ok(())
@@ -125,39 +151,33 @@ impl Database for Sqlite {
     }
 
     fn head(&self, known: u64) -> Answer<'_, Head> {
-        self.readers.read(move |connection| Ok(reads::head(connection, known)?))
+        self.read(move |connection| Ok(reads::head(connection, known)?))
     }
 
     fn summary(&self) -> Answer<'_, Summary> {
-        self.readers.read(|connection| Ok(reads::summary(connection)?))
+        self.read(|connection| Ok(reads::summary(connection)?))
     }
 
     fn keys(&self, scan: Scan) -> Answer<'_, Vec<Key>> {
-        self.readers.read(move |connection| {
+        self.read(move |connection| {
             reads::head(connection, 0)?.vouch_for(scan.revision)?;
             Ok(reads::keys(connection, &scan)?)
         })
     }
 
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>> {
-        self.readers.read(move |connection| {
+        self.read(move |connection| {
             reads::head(connection, 0)?.vouch_for(needed)?;
             Ok(reads::rows(connection, &select)?)
         })
     }
 
     fn head_and_gap(&self, revision: u64) -> Answer<'_, (Head, Option<u64>)> {
-        self.readers.read(move |connection| Ok((reads::head(connection, revision)?, reads::gap(connection, revision)?)))
+        self.read(move |connection| Ok((reads::head(connection, revision)?, reads::gap(connection, revision)?)))
     }
 
-    fn append<'a>(&'a self, commit: &'a Commit) -> Answer<'a, Option<Appended>> {
-        Box::pin(async move {
-            let appended = self.write(|connection| writes::append(connection, commit)).await?;
-            if let Some((appended, last)) = appended.as_ref().zip(commit.rows.last()) {
-                self.note(Mark { revision: last.revision, written: Some(appended.written) });
-            }
-            Ok(appended)
-        })
+    fn append(&self, commit: Commit) -> Answer<'_, Option<Appended>> {
+        self.writer.run(move |writer| writer.append(&commit))
     }
 
     fn leap(&self, to: u64) -> Answer<'_, ()> {
@@ -165,35 +185,38 @@ impl Database for Sqlite {
     }
 
     fn compact(&self, age: Duration) -> Answer<'_, bool> {
-        Box::pin(async move {
-            self.shorten_log()?;
-            self.write(|connection| writes::compact(connection, age)).await
+        self.writer.run(move |writer| {
+            writer.shorten_log()?;
+            writer.transact(|connection| writes::compact(connection, age))
         })
     }
 
-    fn set_field<'a>(&'a self, field: &'a IndexedField) -> Answer<'a, ()> {
-        self.write(|connection| writes::set_field(connection, field))
+    fn set_field(&self, field: IndexedField) -> Answer<'_, ()> {
+        self.write(move |connection| writes::set_field(connection, &field))
     }
 
-    fn fill<'a>(&'a self, entries: &'a [Entry]) -> Answer<'a, ()> {
-        self.write(|connection| writes::fill(connection, entries))
+    fn fill(&self, entries: Vec<Entry>) -> Answer<'_, ()> {
+        self.write(move |connection| writes::fill(connection, &entries))
     }
 
-    fn keep_conformed<'a>(&'a self, conformed: &'a [Conformed]) -> Answer<'a, ()> {
-        self.write(|connection| writes::keep_conformed(connection, conformed))
+    fn keep_conformed(&self, conformed: Vec<Conformed>) -> Answer<'_, ()> {
+        self.write(move |connection| writes::keep_conformed(connection, &conformed))
     }
 
     fn conformed_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>> {
         let resource = resource.to_owned();
-        self.readers.read(move |connection| Ok(reads::conformed_for(connection, &resource)?))
+        self.read(move |connection| Ok(reads::conformed_for(connection, &resource)?))
     }
 
     fn set_conformed_for<'a>(&'a self, resource: &'a str, schema: i64) -> Answer<'a, ()> {
-        self.write(move |connection| writes::set_conformed_for(connection, resource, schema))
+        let resource = resource.to_owned();
+        self.write(move |connection| writes::set_conformed_for(connection, &resource, schema))
     }
 
-    fn close(&self) {
-        self.readers.close();
-        *self.writer.lock() = None;
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            self.readers.close().await;
+            self.writer.close().await;
+        })
     }
 }

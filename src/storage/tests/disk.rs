@@ -46,7 +46,7 @@ async fn updates_of_a_large_object_take_little_room_and_are_all_read_back() {
     for (event, object) in events.iter().zip(&written) {
         assert!(event.object().unwrap().json() == object.json());
         let then = store.list(&ctx(""), &at_version(object.resource_version().unwrap(), true)).await.unwrap();
-        assert!(then.into_vec().unwrap()[0].json() == object.json());
+        assert!(then.try_collect().await.unwrap()[0].json() == object.json());
     }
 }
 
@@ -105,7 +105,7 @@ async fn a_resource_is_held_whole_again_once_it_has_shrunk() {
     let notes =
         try_join_all((0..100).map(|n| store.create(&all, object(&format!("a/{n}"), &[], 1_000)))).await.unwrap();
     let cache = storage.opened().await.unwrap().0;
-    let is_held = || matches!(cache.get("notes", "a/missing"), cache::Lookup::Known(None));
+    let is_held = || matches!(cache.get("notes", "a/missing"), cache::Cached::Known(None));
     assert!(!is_held());
 
     try_join_all(notes[10..].iter().map(|note| store.delete(&all, note.clone()))).await.unwrap();

@@ -59,14 +59,15 @@ fn ready_versions(watch: &mut Watch<Encoded>) -> Vec<u64> {
 }
 
 #[tokio::test]
-async fn a_deferred_handle_works_once_it_is_bound() {
-    let (deferred, chosen) = (Storage::deferred(), Storage::memory());
-    let store = deferred.raw("notes");
+async fn the_servers_own_storage_keeps_its_settings_and_works_once_it_has_a_location() {
+    let storage = Storage::without_location().with_cache_size(1234);
+    let store = storage.raw("notes");
     assert_eq!(store.get(&ctx("a"), "x").await.unwrap_err().code(), 503);
-    assert!(deferred.health().is_err());
-    deferred.bind(&chosen);
+    assert!(storage.health().is_err());
+    storage.set_location("memory").unwrap();
     store.create(&ctx(""), object("a/x", &[], 0)).await.unwrap();
-    assert_eq!((deferred.health(), chosen.counts()), (Ok(()), vec![("notes".into(), 1)]));
+    assert_eq!((storage.health(), storage.counts()), (Ok(()), vec![("notes".into(), 1)]));
+    assert_eq!(storage.0.cache.settings().cache_bytes, 1234);
 }
 
 #[tokio::test]
@@ -92,7 +93,7 @@ async fn a_list_waits_for_a_version_from_the_future() {
     for key in ["a/x", "a/y"] {
         store.create(&all, object(key, &[], 0)).await.unwrap();
     }
-    assert_eq!(waiting.await.unwrap().into_vec().unwrap().len(), 1);
+    assert_eq!(waiting.await.unwrap().try_collect().await.unwrap().len(), 1);
     assert_eq!(store.list(&all, &at_version(u64::MAX, false)).await.unwrap_err().code(), 504);
 }
 
@@ -108,7 +109,7 @@ async fn an_expired_continue_token_is_replaced_by_one_that_goes_on_from_the_same
     assert_eq!(status["code"], 410);
     let rest = store.list(&all, &page(status["metadata"]["continue"].as_str().unwrap())).await.unwrap();
     assert_eq!((rest.resource_version(), rest.meta.len), (Some("5"), None));
-    assert_eq!(rest.map(|object| object.name().to_owned()).into_vec().unwrap(), ["c", "d"]);
+    assert_eq!(rest.map(|object| object.name().to_owned()).try_collect().await.unwrap(), ["c", "d"]);
 }
 
 #[test]

@@ -200,7 +200,7 @@ impl Model {
             let is_counted = countable && (list.meta.len.is_some() || !storage.is_durable());
             assert_eq!(list.meta.len, is_counted.then_some(expected.len() as u64));
             assert_eq!(list.resource_version(), Some(&*revision.to_string()));
-            assert_eq!(list.map(|object| object.json().to_owned()).into_vec().unwrap(), expected);
+            assert_eq!(list.map(|object| object.json().to_owned()).try_collect().await.unwrap(), expected);
             if !options.exact && after.is_empty() {
                 return;
             }

@@ -36,7 +36,7 @@ async fn assert_refused_untouched(path: &Path, expected: &str) {
 }
 
 pub(super) async fn everything(store: &RawStore) -> Vec<String> {
-    let objects = store.list(&ctx(""), &ListOptions::default()).await.unwrap().into_vec().unwrap();
+    let objects = store.list(&ctx(""), &ListOptions::default()).await.unwrap().try_collect().await.unwrap();
     objects.iter().map(|object| object.json().to_owned()).collect()
 }
 

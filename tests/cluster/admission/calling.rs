@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{
     raw_webhook::{Call, listen, read_head, response, serve},
-    twins::{Twins, called, having, note},
+    side_by_side::{SideBySide, called, having, note},
     webhook_server::WebhookServer,
 };
 use crate::support::{Client, Scratch, binary, free_port, scratch, unique};
@@ -38,9 +38,9 @@ fn plain(call: &Call) -> Vec<u8> {
 }
 
 /// A webhook that is ignored if it fails, for the objects that have the label `name`.
-fn lenient(twins: &Twins, name: &str, url: &str, bundle: &str) -> Value {
+fn lenient(both: &SideBySide, name: &str, url: &str, bundle: &str) -> Value {
     let config = json!({"url": url, "caBundle": BASE64_STANDARD.encode(bundle)});
-    twins.webhook(name, json!({"clientConfig": config, "failurePolicy": "Ignore", "objectSelector": having(name)}))
+    both.webhook(name, json!({"clientConfig": config, "failurePolicy": "Ignore", "objectSelector": having(name)}))
 }
 
 /// Makes certificates as people do.
@@ -73,7 +73,7 @@ impl OpenSsl {
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn certificates_are_judged_as_kube_apiserver_judges_them() {
-    let twins = Twins::start();
+    let both = SideBySide::start();
     let openssl = OpenSsl(scratch());
     let ca = "basicConstraints=critical,CA:TRUE";
     let here = "subjectAltName=IP:127.0.0.1";
@@ -137,15 +137,15 @@ fn certificates_are_judged_as_kube_apiserver_judges_them() {
         let bundle = format!("# trusted\n{damaged}{key}{}", openssl.read(bundle, "crt").replace('\n', "\r\n"));
         for (name, version) in [("old", &TLS12), ("new", &TLS13)] {
             let port = listen(&openssl.read(chain, "crt"), &key, version, plain);
-            hooks.push(lenient(&twins, &format!("{name}-{index}"), &format!("https://127.0.0.1:{port}"), &bundle));
+            hooks.push(lenient(&both, &format!("{name}-{index}"), &format!("https://127.0.0.1:{port}"), &bundle));
         }
     }
-    twins.configure("mutating", &unique("hooks"), &hooks);
-    twins.settle();
+    both.configure("mutating", &unique("hooks"), &hooks);
+    both.settle();
 
     for (index, (chain, bundle, is_called)) in cases.into_iter().enumerate() {
         for name in ["old", "new"] {
-            let created = twins.try_create(&[&format!("{name}-{index}")], json!({"case": [chain, bundle]}));
+            let created = both.try_create(&[&format!("{name}-{index}")], json!({"case": [chain, bundle]}));
             assert_eq!(created["body"]["spec"]["seen"].is_string(), is_called, "{chain} under {bundle}");
         }
     }
@@ -199,8 +199,8 @@ fn spelled(call: &Call, is_repeat: bool) -> Vec<u8> {
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn urls_retries_and_spellings_are_those_of_kube_apiserver() {
-    let twins = Twins::start();
-    let (serving, ca) = (&twins.plane.serving, &twins.plane.serving_ca.cert);
+    let both = SideBySide::start();
+    let (serving, ca) = (&both.plane.serving, &both.plane.serving_ca.cert);
     let reviewed = Mutex::new(HashSet::new());
     let port = listen(&serving.cert, &serving.key, &TLS13, move |call| {
         let is_repeat = !reviewed.lock().insert(call.review["request"]["uid"].to_string());
@@ -208,17 +208,17 @@ fn urls_retries_and_spellings_are_those_of_kube_apiserver() {
     });
     let paths = [("", "/"), ("/a/", "/a"), ("//a/./b/../c?", "/a/c"), ("/a b%2Fé!~#", "/a%20b/%C3%A9%21~")];
     let url = |path| format!("HTTPS://LocalHost:{port}{path}");
-    let mut hooks = vec![lenient(&twins, "spelled", &url(""), ca)];
+    let mut hooks = vec![lenient(&both, "spelled", &url(""), ca)];
     for (index, (path, _)) in paths.iter().enumerate() {
-        hooks.push(lenient(&twins, &format!("path-{index}"), &url(path), ca));
+        hooks.push(lenient(&both, &format!("path-{index}"), &url(path), ca));
     }
     let http2 = WebhookServer::start_with_http2(serving);
-    hooks.push(lenient(&twins, "http2", &format!("https://127.0.0.1:{}/http2", http2.port), ca));
-    twins.configure("mutating", &unique("hooks"), &hooks);
-    twins.settle();
+    hooks.push(lenient(&both, "http2", &format!("https://127.0.0.1:{}/http2", http2.port), ca));
+    both.configure("mutating", &unique("hooks"), &hooks);
+    both.settle();
 
     for (index, (_, cleaned)) in paths.iter().enumerate() {
-        let created = twins.try_create(&[&format!("path-{index}")], json!({}));
+        let created = both.try_create(&[&format!("path-{index}")], json!({}));
         assert_eq!(created["body"]["spec"]["seen"], format!("{cleaned}?timeout=10s"));
     }
     let accepted = "bytes, wrapped, null-warning, status, other-case, annotated, repeated, yaml, bom, html, untyped, \
@@ -228,18 +228,18 @@ fn urls_retries_and_spellings_are_those_of_kube_apiserver() {
                    cut-short, not-base64, code-as-text, empty";
     for (ways, is_applied) in [(accepted, true), (refused, false)] {
         for how in ways.split(", ") {
-            let created = twins.try_create(&["spelled"], json!({"how": how}));
+            let created = both.try_create(&["spelled"], json!({"how": how}));
             assert_eq!(created["body"]["spec"]["seen"].is_string(), is_applied, "{how}");
         }
     }
-    assert_eq!(twins.try_create(&["http2"], json!({"http2": {"allowed": false}}))["code"], 400);
+    assert_eq!(both.try_create(&["http2"], json!({"http2": {"allowed": false}}))["code"], 400);
 }
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn a_url_is_reached_through_the_proxy() {
-    let mut twins = Twins::start();
-    let pair = twins.plane.serving_ca.serving(&["webhook.invalid"]);
+    let mut both = SideBySide::start();
+    let pair = both.plane.serving_ca.serving(&["webhook.invalid"]);
     let hook_port = listen(&pair.cert, &pair.key, &TLS13, plain);
     let proxy_port = serve(move |mut client| {
         let head = read_head(&mut BufReader::new(&client))?;
@@ -251,15 +251,15 @@ fn a_url_is_reached_through_the_proxy() {
         std::thread::spawn(move || io::copy(&mut from, &mut to));
         io::copy(&mut hook, &mut client).map(drop)
     });
-    let far = lenient(&twins, "far", "https://webhook.invalid/far", &twins.plane.serving_ca.cert);
-    twins.configure("mutating", &unique("hooks"), &[far, twins.webhook("near", json!({}))]);
+    let far = lenient(&both, "far", "https://webhook.invalid/far", &both.plane.serving_ca.cert);
+    both.configure("mutating", &unique("hooks"), &[far, both.webhook("near", json!({}))]);
     let port = free_port();
-    let mut command = twins.plane.serve_command(binary(), port, &["--store=memory", &twins.crd_flag]);
+    let mut command = both.plane.serve_command(binary(), port, &["--store=memory", &both.crd_flag]);
     command.env("HTTPS_PROXY", format!("http://me:p%40ss@127.0.0.1:{proxy_port}"));
     command.env_remove("NO_PROXY").env_remove("no_proxy");
-    twins.server = twins.plane.start_server(command, port);
+    both.server = both.plane.start_server(command, port);
 
-    let created = twins.send(1, "admin", "POST", "v1/notes", &note(&["far"], json!({})));
+    let created = both.send(1, "admin", "POST", "v1/notes", &note(&["far"], json!({})));
     assert_eq!(created["body"]["spec"]["seen"], "/far?timeout=10s");
     assert_eq!(called(&created), ["near"], "loopback is exempt");
 }
@@ -267,19 +267,19 @@ fn a_url_is_reached_through_the_proxy() {
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn calls_are_counted_as_kube_apiserver_counts_them() {
-    let twins = Twins::start();
+    let both = SideBySide::start();
     let name = unique("counted");
     let hook = |failure_policy: &str| json!({"failurePolicy": failure_policy, "objectSelector": having(&name)});
-    twins.configure("mutating", &name, &[twins.webhook(&name, hook("Ignore"))]);
-    twins.configure("validating", &name, &[twins.webhook(&name, hook("Fail"))]);
-    twins.settle();
+    both.configure("mutating", &name, &[both.webhook(&name, hook("Ignore"))]);
+    both.configure("validating", &name, &[both.webhook(&name, hook("Fail"))]);
+    both.settle();
 
     let denial = json!({"allowed": false, "status": {"code": 403}});
     for orders in [json!({}), denial, json!({"http": 500}), json!({"uid": "other"})] {
-        twins.try_create(&[&name], json!({&name: orders}));
+        both.try_create(&[&name], json!({&name: orders}));
     }
-    let ours = series(&twins.server.admin, &name);
-    assert_eq!(ours, series(&twins.plane.admin, &name));
+    let ours = series(&both.server.admin, &name);
+    assert_eq!(ours, series(&both.plane.admin, &name));
     assert!(ours.iter().any(|series| series.starts_with("apiserver_admission_webhook_fail_open_count")));
 }
 

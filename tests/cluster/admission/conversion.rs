@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::{
     raw_webhook::{Call, listen, response},
-    twins::{Twins, crd, having, message, note},
+    side_by_side::{SideBySide, crd, having, message, note},
 };
 use crate::support::{Authority, ControlPlane, Pair, SERVER_USER, Server, binary, scratch, unique};
 
@@ -83,12 +83,12 @@ fn every_verb_converts_as_in_kube_apiserver() {
     plane.grant(SERVER_USER, Some(SERVER_USER), rules);
     let service = json!({"namespace": SERVER_USER, "name": SERVER_USER, "port": converter.port, "path": "/convert"});
     let config = json!({"service": service, "caBundle": BASE64_STANDARD.encode(&plane.serving_ca.cert)});
-    let twins = Twins::start_on(plane, |group| converted_crd(group, &config, "v1"), &[]);
-    let in_v2 = json!({"rules": [twins.rule(json!({"apiVersions": ["v2"]}))], "objectSelector": having("hooked")});
-    twins.configure("mutating", &unique("hooks"), &[twins.webhook("m", in_v2)]);
-    twins.settle();
-    let notes = format!("/apis/{}/v2/namespaces/{}/notes", twins.groups[1], twins.namespace);
-    let mut events = twins.server.admin.watch(&format!("{notes}?watch=true"));
+    let both = SideBySide::start_on(plane, |group| converted_crd(group, &config, "v1"), &[]);
+    let in_v2 = json!({"rules": [both.rule(json!({"apiVersions": ["v2"]}))], "objectSelector": having("hooked")});
+    both.configure("mutating", &unique("hooks"), &[both.webhook("m", in_v2)]);
+    both.settle();
+    let notes = format!("/apis/{}/v2/namespaces/{}/notes", both.groups[1], both.namespace);
+    let mut events = both.server.admin.watch(&format!("{notes}?watch=true"));
 
     let count = |count: u8| json!({"spec": {"count": count}});
     for (method, path, body, code) in [
@@ -104,22 +104,22 @@ fn every_verb_converts_as_in_kube_apiserver() {
         ("GET", "v2/notes", json!({}), 200),
         ("DELETE", "v2/notes/a", json!({}), 200),
     ] {
-        assert_eq!(twins.same(method, path, &body)["code"], code, "{method} {path}");
+        assert_eq!(both.same(method, path, &body)["code"], code, "{method} {path}");
     }
     let seen = [(); 4].map(|()| events.event()["object"]["spec"]["count"].take());
     assert_eq!(seen, [1, 2, 3, 3]);
 
     let patch = json!([{"op": "replace", "path": "/spec/count", "value": 7}]);
     let hooked = note(&["hooked"], json!({"replicas": 1, "m": {"patch": patch}}));
-    let [theirs, ours] = [0, 1].map(|side| twins.send(side, "admin", "POST", "v1/notes?dryRun=All", &hooked));
+    let [theirs, ours] = [0, 1].map(|side| both.send(side, "admin", "POST", "v1/notes?dryRun=All", &hooked));
     assert_eq!((&ours["body"], &ours["body"]["spec"]["replicas"]), (&theirs["body"], &json!(7)));
 
     drop(events);
     for n in 0..50 {
-        twins.send(1, "admin", "POST", "v1/notes", &named(&format!("n-{n}"), json!({"replicas": n})));
+        both.send(1, "admin", "POST", "v1/notes", &named(&format!("n-{n}"), json!({"replicas": n})));
     }
     converter.batches.lock().clear();
-    assert_eq!(twins.server.admin.get(&notes).ok()["items"].as_array().unwrap().len(), 51);
+    assert_eq!(both.server.admin.get(&notes).ok()["items"].as_array().unwrap().len(), 51);
     assert!(converter.batches.lock().contains(&51), "a list takes one call");
 }
 
@@ -149,9 +149,9 @@ fn answers_are_checked_as_kube_apiserver_checks_them() {
         (object(json!({"metadata": {"annotations": {"not valid": ""}}})), "metadata.annotation"),
     ];
     for review_version in ["v1", "v1beta1"] {
-        let twins = Twins::start_on(plane, |group| converted_crd(group, &config, review_version), &[]);
+        let both = SideBySide::start_on(plane, |group| converted_crd(group, &config, review_version), &[]);
         let create =
-            |side, name: &str, spec: &Value| twins.send(side, "admin", "POST", "v2/notes", &named(name, spec.clone()));
+            |side, name: &str, spec: &Value| both.send(side, "admin", "POST", "v2/notes", &named(name, spec.clone()));
         for side in 0..2 {
             for (spec, words) in &faults {
                 let refused = create(side, "a", spec);
@@ -165,8 +165,7 @@ fn answers_are_checked_as_kube_apiserver_checks_them() {
             }
         }
         let changes = json!({"labels": {"by": "hook"}, "generation": 9, "finalizers": ["a.b/c"]});
-        let created =
-            twins.same("POST", "v2/notes", &named("a", object(json!({"metadata": changes, "undeclared": 1}))));
+        let created = both.same("POST", "v2/notes", &named("a", object(json!({"metadata": changes, "undeclared": 1}))));
         let metadata = &created["body"]["metadata"];
         assert_eq!(
             json!([metadata["labels"]["by"], metadata["generation"], metadata["finalizers"]]),
@@ -178,16 +177,14 @@ fn answers_are_checked_as_kube_apiserver_checks_them() {
         for side in 0..2 {
             let apply = |version: &str| {
                 let path = format!("{version}/notes/b?fieldManager={version}");
-                twins.send(side, "admin", "APPLY", &path, &named("b", spec.clone()))
+                both.send(side, "admin", "APPLY", &path, &named("b", spec.clone()))
             };
             assert_eq!(apply("v2")["code"], 201);
             assert!(message(&apply("v1")).contains("field not declared in schema"));
         }
 
         let series = r#"apiserver_conversion_webhook_request_total{failure_type="conversion_webhook_partial_response_failure",result="failure"}"#;
-        assert!(
-            [&plane.admin, &twins.server.admin].iter().all(|server| server.get("/metrics").text().contains(series))
-        );
+        assert!([&plane.admin, &both.server.admin].iter().all(|server| server.get("/metrics").text().contains(series)));
     }
 }
 
@@ -201,19 +198,19 @@ fn admission_is_shown_the_object_converted_to_an_unserved_version() {
         crd["spec"]["versions"][1]["served"] = false.into();
         crd
     };
-    let twins = Twins::start_on(plane, unserved, &[]);
-    let in_v2 = json!({"resourceRules": [twins.rule(json!({"apiVersions": ["v2"]}))]});
+    let both = SideBySide::start_on(plane, unserved, &[]);
+    let in_v2 = json!({"resourceRules": [both.rule(json!({"apiVersions": ["v2"]}))]});
     let policy = json!({"matchConstraints": in_v2, "validations": [{"expression": "object.spec.count < 3"}]});
-    twins.policy("few", policy, json!({}));
-    twins.settle();
-    assert_eq!([2, 3].map(|count| twins.try_create(&["few"], json!({"replicas": count}))["code"].take()), [201, 422]);
+    both.policy("few", policy, json!({}));
+    both.settle();
+    assert_eq!([2, 3].map(|count| both.try_create(&["few"], json!({"replicas": count}))["code"].take()), [201, 422]);
 
     // kube-apiserver takes no CRD whose webhook has no address. In a file, such a CRD must not escape the policy.
-    let mut broken = unserved(&twins.groups[1]);
+    let mut broken = unserved(&both.groups[1]);
     broken["spec"]["conversion"] = json!({"strategy": "Webhook"});
     let flag = format!("--crd={}", scratch().write("crd.json", broken.to_string()).display());
-    let twins = Twins { server: plane.serve(binary(), &["--store=memory", &flag]), ..twins };
-    let refused = twins.send(1, "admin", "POST", "v1/notes", &note(&["few"], json!({"replicas": 2})));
+    let both = SideBySide { server: plane.serve(binary(), &["--store=memory", &flag]), ..both };
+    let refused = both.send(1, "admin", "POST", "v1/notes", &note(&["few"], json!({"replicas": 2})));
     assert!(message(&refused).contains("cannot convert the object to v2"), "{refused}");
 }
 
@@ -227,16 +224,16 @@ fn no_manager_is_lost_while_the_webhook_is_down() {
         if switch.load(Relaxed) { response(503, "", "") } else { response(200, "", answer(call).to_string()) }
     });
     let config = Converter { port, batches: Arc::default() }.by_url(&plane.serving_ca.cert);
-    let twins = Twins::start_on(plane, |group| converted_crd(group, &config, "v1"), &[]);
-    let ours = |method, path: &str, body: Value| twins.send(1, "admin", method, path, &body);
+    let both = SideBySide::start_on(plane, |group| converted_crd(group, &config, "v1"), &[]);
+    let ours = |method, path: &str, body: Value| both.send(1, "admin", method, path, &body);
     let managers = |seen: Value| {
         let entries = seen["body"]["metadata"]["managedFields"].as_array().unwrap().iter();
         let mut names: Vec<_> = entries.map(|entry| entry["manager"].as_str().unwrap()).collect();
         names.sort_unstable();
         names.join(" ")
     };
-    assert_eq!(twins.same("APPLY", "v2/notes/a?fieldManager=two", &named("a", json!({"count": 1})))["code"], 201);
-    assert_eq!(twins.same("POST", "v1/notes", &named("only-v1", json!({})))["code"], 201);
+    assert_eq!(both.same("APPLY", "v2/notes/a?fieldManager=two", &named("a", json!({"count": 1})))["code"], 201);
+    assert_eq!(both.same("POST", "v1/notes", &named("only-v1", json!({})))["code"], 201);
 
     is_down.store(true, Relaxed);
     let change = json!({"spec": {"colour": "blue"}});
@@ -246,14 +243,14 @@ fn no_manager_is_lost_while_the_webhook_is_down() {
         assert!(refused["code"] == 500 && message(&refused).contains("conversion webhook"), "{refused}");
     }
     assert_eq!(managers(ours("GET", "v1/notes/a", json!({}))), "two");
-    assert_eq!(twins.same("PATCH", "v1/notes/only-v1", &change)["code"], 200);
+    assert_eq!(both.same("PATCH", "v1/notes/only-v1", &change)["code"], 200);
     let invalid = json!({"metadata": {"labels": {"a": "not valid"}}});
     assert_eq!(ours("PATCH", "v1/notes/a", invalid)["code"], 422);
     let cleared = json!({"metadata": {"managedFields": [{}]}});
-    assert_eq!(twins.same("PATCH", "v1/notes/a?dryRun=All", &cleared)["code"], 200);
+    assert_eq!(both.same("PATCH", "v1/notes/a?dryRun=All", &cleared)["code"], 200);
 
     is_down.store(false, Relaxed);
-    assert_eq!(managers(twins.same("PATCH", "v1/notes/a", &change)), "test two");
+    assert_eq!(managers(both.same("PATCH", "v1/notes/a", &change)), "test two");
     let undeclared = json!({"spec": {"spoilObject": json!({"undeclared": 1}).to_string()}});
     assert_eq!(managers(ours("PATCH", "v1/notes/a?fieldManager=one", undeclared)), "one test two");
 }

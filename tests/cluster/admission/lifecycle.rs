@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::twins::{Twins, called, message, note};
+use super::side_by_side::{SideBySide, called, message, note};
 use crate::support::{
     Client, ControlPlane, Process, binary, eventually, free_port, note_crd, scratch, unique, unique_group,
 };
@@ -10,31 +10,31 @@ use crate::support::{
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn namespaces_must_exist_and_not_be_terminating() {
-    let mut twins = Twins::start();
-    let (admin, a) = (&twins.plane.admin, note(&[], json!({})));
-    twins.namespace = unique("late");
-    assert_eq!(twins.same("POST", "v1/notes", &a)["body"]["details"]["kind"], "namespaces");
+    let mut both = SideBySide::start();
+    let (admin, a) = (&both.plane.admin, note(&[], json!({})));
+    both.namespace = unique("late");
+    assert_eq!(both.same("POST", "v1/notes", &a)["body"]["details"]["kind"], "namespaces");
 
     let (path, namespace) =
-        (format!("/api/v1/namespaces/{}", twins.namespace), json!({"metadata": {"name": twins.namespace}}));
+        (format!("/api/v1/namespaces/{}", both.namespace), json!({"metadata": {"name": both.namespace}}));
     admin.post("/api/v1/namespaces", &namespace).ok();
-    assert_eq!(twins.same("POST", "v1/notes", &a)["code"], 201);
+    assert_eq!(both.same("POST", "v1/notes", &a)["code"], 201);
 
-    let create = |side| twins.send(side, "admin", "POST", "v1/notes?dryRun=All", &json!({"metadata": {"name": "b"}}));
+    let create = |side| both.send(side, "admin", "POST", "v1/notes?dryRun=All", &json!({"metadata": {"name": "b"}}));
     let both_answer = |code: u16| eventually("the change is seen", || (0..2).all(|side| create(side)["code"] == code));
     let mut terminating = admin.delete(&path).ok();
     both_answer(403);
     for metadata in [json!({"name": "b"}), json!({"generateName": "b-"}), json!({})] {
-        let refused = twins.same("POST", "v1/notes", &json!({"metadata": metadata}));
+        let refused = both.same("POST", "v1/notes", &json!({"metadata": metadata}));
         assert_eq!(refused["body"]["details"]["causes"][0]["reason"], "NamespaceTerminating");
     }
-    assert_eq!(twins.same("PATCH", "v1/notes/a", &json!({"spec": {"x": 1}}))["code"], 200);
+    assert_eq!(both.same("PATCH", "v1/notes/a", &json!({"spec": {"x": 1}}))["code"], 200);
 
     terminating["spec"]["finalizers"] = json!([]);
     admin.put(&format!("{path}/finalize"), &terminating).ok();
     both_answer(404);
-    assert_eq!(twins.same("PATCH", "v1/notes/a", &json!({"spec": {"x": 2}}))["code"], 404);
-    assert_eq!(twins.same("DELETE", "v1/notes/a", &json!({}))["code"], 200);
+    assert_eq!(both.same("PATCH", "v1/notes/a", &json!({"spec": {"x": 2}}))["code"], 404);
+    assert_eq!(both.same("DELETE", "v1/notes/a", &json!({}))["code"], 200);
 
     admin.post("/api/v1/namespaces", &namespace).ok();
     assert_eq!(create(1)["code"], 201, "a namespace that is made again is usable at once");
@@ -44,14 +44,15 @@ fn namespaces_must_exist_and_not_be_terminating() {
 #[ignore = "needs a control plane; use tests/run"]
 fn plugins_can_be_turned_off() {
     let flag = "--disable-admission-plugins=NamespaceLifecycle,MutatingAdmissionWebhook,ValidatingAdmissionPolicy";
-    let mut twins = Twins::start_with("Namespaced", &[flag, "--enable-admission-plugins=ValidatingAdmissionWebhook"]);
-    twins.policy("refused", json!({"validations": [{"expression": "false"}]}), json!({}));
+    let mut both =
+        SideBySide::start_with("Namespaced", &[flag, "--enable-admission-plugins=ValidatingAdmissionWebhook"]);
+    both.policy("refused", json!({"validations": [{"expression": "false"}]}), json!({}));
     for kind in ["mutating", "validating"] {
-        twins.configure(kind, &unique("hooks"), &[twins.webhook(kind, json!({}))]);
+        both.configure(kind, &unique("hooks"), &[both.webhook(kind, json!({}))]);
     }
-    twins.server.restart();
-    twins.namespace = "absent".into();
-    let created = twins.send(1, "admin", "POST", "v1/notes", &note(&["refused"], json!({})));
+    both.server.restart();
+    both.namespace = "absent".into();
+    let created = both.send(1, "admin", "POST", "v1/notes", &note(&["refused"], json!({})));
     assert_eq!((called(&created), message(&created)), (vec!["validating"], ""));
 
     for (flags, words) in [
@@ -59,7 +60,7 @@ fn plugins_can_be_turned_off() {
         (&[flag, "--enable-admission-plugins=NamespaceLifecycle"], "in both"),
     ] {
         let mut command =
-            twins.plane.serve_command(binary(), free_port(), &["--store=memory", &crd_flag(&unique_group())]);
+            both.plane.serve_command(binary(), free_port(), &["--store=memory", &crd_flag(&unique_group())]);
         let mut process = Process::spawn(command.args(flags));
         assert!(!process.wait().success() && process.log().contains(words), "{}", process.log());
     }

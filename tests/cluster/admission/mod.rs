@@ -9,7 +9,7 @@ mod policies;
 mod quotas;
 pub(crate) mod raw_webhook;
 mod rights;
-mod twins;
+mod side_by_side;
 mod upgrades;
 pub(crate) mod webhook_server;
 mod webhooks;

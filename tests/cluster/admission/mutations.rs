@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::twins::{Twins, called, having, message, note};
+use super::side_by_side::{SideBySide, called, having, message, note};
 use crate::support::{SERVER_USER, eventually, unique};
 
 fn applying(expression: &str) -> Value {
@@ -22,7 +22,7 @@ fn appending(value: &str) -> Value {
     patching(&format!("JSONPatch{{op: 'add', path: '/spec/trail/-', value: {value}}}"))
 }
 
-impl Twins {
+impl SideBySide {
     /// A policy and its binding, for the objects that have the label `label`.
     fn mutating_policy(&self, name: &str, label: &str, mut policy: Value, mut binding: Value) {
         let name = format!("{}.{name}", self.namespace);
@@ -56,7 +56,7 @@ impl Twins {
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn mutations_change_what_they_change_in_kube_apiserver() {
-    let twins = Twins::start_with_mutating_policies();
+    let both = SideBySide::start_with_mutating_policies();
     let test = |path: &str| format!("JSONPatch{{op: 'test', path: '{path}', value: 1}}");
     let add = "JSONPatch{op: 'add', path: '/spec/y', value: dyn({'a': [1.5]})}";
     // The mutations, the spec that is sent, and a part of the spec that comes back.
@@ -103,38 +103,38 @@ fn mutations_change_what_they_change_in_kube_apiserver() {
         (vec![patching(&format!("{add}, {}", test("/spec/x")))], json!({}), json!({"y": null})),
     ];
     for (index, (mutations, ..)) in cases.iter().enumerate() {
-        twins.mutating(&format!("case-{index}"), mutations);
+        both.mutating(&format!("case-{index}"), mutations);
     }
     let variables = json!([{"name": "next", "expression": "object.spec.x + 1"}]);
     let twice = [setting("x: variables.next"), setting("x: variables.next")];
-    twins.mutating_policy("variables", "variables", json!({"variables": variables, "mutations": twice}), json!({}));
-    let in_v2 = json!({"resourceRules": [twins.rule(json!({"apiVersions": ["v2"]}))]});
+    both.mutating_policy("variables", "variables", json!({"variables": variables, "mutations": twice}), json!({}));
+    let in_v2 = json!({"resourceRules": [both.rule(json!({"apiVersions": ["v2"]}))]});
     let in_v2 = json!({"matchConstraints": in_v2, "mutations": [setting("shown: request.kind.version + ' ' + object.apiVersion")]});
-    twins.mutating_policy("in-v2", "in-v2", in_v2, json!({}));
-    twins.mutating("always", &[setting("by: request.operation")]);
-    twins.mutating("invalid", &[patching("JSONPatch{op: 'add', path: '/spec/colour', value: 7}")]);
-    twins.settle_mutations();
+    both.mutating_policy("in-v2", "in-v2", in_v2, json!({}));
+    both.mutating("always", &[setting("by: request.operation")]);
+    both.mutating("invalid", &[patching("JSONPatch{op: 'add', path: '/spec/colour', value: 7}")]);
+    both.settle_mutations();
 
     for (index, (_, spec, expected)) in cases.into_iter().enumerate() {
-        let created = twins.try_create(&[&format!("case-{index}")], spec);
+        let created = both.try_create(&[&format!("case-{index}")], spec);
         assert_eq!(created["code"], 201, "case {index}: {created}");
         for (field, value) in expected.as_object().unwrap() {
             assert_eq!(&created["body"]["spec"][field], value, "case {index}");
         }
     }
-    assert_eq!(twins.try_create(&["variables"], json!({"x": 0}))["body"]["spec"]["x"], 2);
-    assert_eq!(twins.try_create(&["in-v2"], json!({}))["body"]["spec"]["shown"], "v2 GROUP/v2");
-    assert_eq!(twins.try_create(&["invalid"], json!({}))["code"], 422);
-    assert_eq!(twins.same("POST", "v1/notes", &note(&["always"], json!({})))["body"]["spec"]["by"], "CREATE");
-    assert_eq!(twins.same("PATCH", "v1/notes/a", &json!({"spec": {"x": 1}}))["body"]["spec"]["by"], "UPDATE");
-    assert_eq!(twins.same("PATCH", "v1/notes/a/status", &json!({"status": {"replicas": 1}}))["code"], 200);
-    assert_eq!(twins.same("DELETE", "v1/notes/a", &json!({}))["code"], 200);
+    assert_eq!(both.try_create(&["variables"], json!({"x": 0}))["body"]["spec"]["x"], 2);
+    assert_eq!(both.try_create(&["in-v2"], json!({}))["body"]["spec"]["shown"], "v2 GROUP/v2");
+    assert_eq!(both.try_create(&["invalid"], json!({}))["code"], 422);
+    assert_eq!(both.same("POST", "v1/notes", &note(&["always"], json!({})))["body"]["spec"]["by"], "CREATE");
+    assert_eq!(both.same("PATCH", "v1/notes/a", &json!({"spec": {"x": 1}}))["body"]["spec"]["by"], "UPDATE");
+    assert_eq!(both.same("PATCH", "v1/notes/a/status", &json!({"status": {"replicas": 1}}))["code"], 200);
+    assert_eq!(both.same("DELETE", "v1/notes/a", &json!({}))["code"], 200);
 }
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn a_mutation_that_fails_follows_the_failure_policy() {
-    let twins = Twins::start_with_mutating_policies();
+    let both = SideBySide::start_with_mutating_policies();
     // Each with the words that the two refusals share, if they are not the same throughout.
     let faults = [
         ("missing", setting("x: object.spec.absent"), None),
@@ -146,42 +146,42 @@ fn a_mutation_that_fails_follows_the_failure_policy() {
         ("untestable", patching("JSONPatch{op: 'test', path: '/spec/no/such', value: 1}"), Some("JSON Patch")),
     ];
     for (label, mutation, _) in &faults {
-        twins.mutating(label, std::slice::from_ref(mutation));
+        both.mutating(label, std::slice::from_ref(mutation));
         let ignoring = json!({"failurePolicy": "Ignore", "mutations": [mutation, setting(&format!("{label}: true"))]});
-        twins.mutating_policy(&format!("ignored-{label}"), "ignored", ignoring, json!({}));
+        both.mutating_policy(&format!("ignored-{label}"), "ignored", ignoring, json!({}));
     }
     let condition = json!([{"name": "small", "expression": "object.spec.size < 5"}]);
     let conditional = json!({"matchConditions": condition, "mutations": [setting("small: true")]});
-    twins.mutating_policy("conditional", "conditional", conditional, json!({}));
-    twins.settle_mutations();
+    both.mutating_policy("conditional", "conditional", conditional, json!({}));
+    both.settle_mutations();
 
-    let ignored = twins.try_create(&["ignored"], json!({}));
+    let ignored = both.try_create(&["ignored"], json!({}));
     for (label, _, words) in faults {
         assert_eq!(ignored["body"]["spec"][label], true, "what follows the fault still applies");
         match words {
-            Some(words) => twins.both_refuse(&[label], &json!({}), 403, words),
-            None => assert_eq!(twins.try_create(&[label], json!({}))["code"], 403),
+            Some(words) => both.both_refuse(&[label], &json!({}), 403, words),
+            None => assert_eq!(both.try_create(&[label], json!({}))["code"], 403),
         }
     }
     // kube-apiserver runs policies in no fixed order.
     for side in 0..2 {
-        let both = twins.send(side, "admin", "POST", "v1/notes?dryRun=All", &note(&["missing", "atomic"], json!({})));
+        let both = both.send(side, "admin", "POST", "v1/notes?dryRun=All", &note(&["missing", "atomic"], json!({})));
         assert_eq!(both["body"]["details"]["causes"].as_array().unwrap().len(), 2);
     }
-    assert_eq!(twins.try_create(&["conditional"], json!({"size": 4}))["body"]["spec"]["small"], true);
-    assert_eq!(twins.try_create(&["conditional"], json!({"size": 5}))["body"]["spec"]["small"], Value::Null);
-    assert_eq!(twins.try_create(&["conditional"], json!({}))["code"], 403);
+    assert_eq!(both.try_create(&["conditional"], json!({"size": 4}))["body"]["spec"]["small"], true);
+    assert_eq!(both.try_create(&["conditional"], json!({"size": 5}))["body"]["spec"]["small"], Value::Null);
+    assert_eq!(both.try_create(&["conditional"], json!({}))["code"], 403);
 }
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn mutations_take_params_and_run_again_if_needed() {
-    let twins = Twins::start_with_mutating_policies();
+    let both = SideBySide::start_with_mutating_policies();
     let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}]);
-    twins.plane.grant(SERVER_USER, None, rules);
+    both.plane.grant(SERVER_USER, None, rules);
     for name in ["one", "two"] {
         let map = json!({"metadata": {"name": name, "labels": {"chosen": "yes"}}, "data": {"word": name}});
-        twins.plane.admin.post(&format!("/api/v1/namespaces/{}/configmaps", twins.namespace), &map).ok();
+        both.plane.admin.post(&format!("/api/v1/namespaces/{}/configmaps", both.namespace), &map).ok();
     }
     let with_params = json!({
         "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
@@ -193,29 +193,29 @@ fn mutations_take_params_and_run_again_if_needed() {
         ("required", json!({"name": "absent", "parameterNotFoundAction": "Deny"})),
         ("optional", json!({"name": "absent", "parameterNotFoundAction": "Allow"})),
     ] {
-        twins.mutating_policy(label, label, with_params.clone(), json!({"paramRef": reference}));
+        both.mutating_policy(label, label, with_params.clone(), json!({"paramRef": reference}));
     }
     for (label, reinvocation) in [("a-again", "IfNeeded"), ("b-once", "Never"), ("c-again", "IfNeeded")] {
         let policy =
             json!({"reinvocationPolicy": reinvocation, "mutations": [appending(&format!("'{}'", &label[..1]))]});
-        twins.mutating_policy(label, label, policy, json!({}));
+        both.mutating_policy(label, label, policy, json!({}));
     }
-    twins.mutating("a-labelling", &[applying("Object{metadata: Object.metadata{labels: {'b-once': 'yes'}}}")]);
+    both.mutating("a-labelling", &[applying("Object{metadata: Object.metadata{labels: {'b-once': 'yes'}}}")]);
     let hook = json!({"reinvocationPolicy": "IfNeeded", "objectSelector": having("hooked")});
-    twins.configure("mutating", &unique("hooks"), &[twins.webhook("w", hook)]);
-    twins.settle();
-    twins.settle_mutations();
+    both.configure("mutating", &unique("hooks"), &[both.webhook("w", hook)]);
+    both.settle();
+    both.settle_mutations();
 
     for side in 0..2 {
-        let create = || twins.send(side, "admin", "POST", "v1/notes?dryRun=All", &note(&["named"], json!({})));
+        let create = || both.send(side, "admin", "POST", "v1/notes?dryRun=All", &note(&["named"], json!({})));
         eventually("the params have loaded", || create()["code"] == 201);
     }
     for (label, words) in
         [("named", json!({"one": true})), ("selected", json!({"one": true, "two": true})), ("optional", Value::Null)]
     {
-        assert_eq!(twins.try_create(&[label], json!({}))["body"]["spec"]["words"], words, "{label}");
+        assert_eq!(both.try_create(&[label], json!({}))["body"]["spec"]["words"], words, "{label}");
     }
-    assert!(message(&twins.try_create(&["required"], json!({}))).contains("no params found"));
+    assert!(message(&both.try_create(&["required"], json!({}))).contains("no params found"));
 
     let append = json!({"patch": [{"op": "add", "path": "/spec/trail/-", "value": "w"}]});
     for (labels, trail, calls) in [
@@ -225,12 +225,12 @@ fn mutations_take_params_and_run_again_if_needed() {
         (&["b-once", "hooked"], "bw", 1),
         (&["a-again", "hooked"], "awaw", 2),
     ] {
-        let created = twins.try_create(labels, json!({"trail": [], "w": append}));
+        let created = both.try_create(labels, json!({"trail": [], "w": append}));
         let left: Vec<String> = serde_json::from_value(created["body"]["spec"]["trail"].clone()).unwrap();
         assert_eq!((&*left.concat(), called(&created).len()), (trail, calls), "{labels:?}");
     }
     // kube-apiserver runs policies in no fixed order, and we go by their names.
     let all = note(&["a-again", "b-once", "c-again"], json!({"trail": []}));
-    let ours = twins.send(1, "admin", "POST", "v1/notes?dryRun=All", &all);
+    let ours = both.send(1, "admin", "POST", "v1/notes?dryRun=All", &all);
     assert_eq!(ours["body"]["spec"]["trail"], json!(["a", "b", "c", "a", "c"]));
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::twins::{Twins, crd, having, message, note};
+use super::side_by_side::{SideBySide, crd, having, message, note};
 use crate::support::{SERVER_USER, eventually, unique_group};
 
 fn requiring(expression: &str) -> Value {
@@ -10,16 +10,16 @@ fn requiring(expression: &str) -> Value {
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn policies_decide_as_in_kube_apiserver() {
-    let twins = Twins::start();
+    let both = SideBySide::start();
     let small = "object.spec.size < 5";
     let mut ignoring = requiring(small);
     ignoring["failurePolicy"] = "Ignore".into();
-    twins.policy("plain", requiring(small), json!({}));
-    twins.policy("ignoring", ignoring, json!({}));
-    twins.policy("warning", requiring(small), json!({"validationActions": ["Warn", "Audit"]}));
-    twins.policy("unbound", requiring("false"), json!({"policyName": "absent"}));
-    twins.policy("narrowed", requiring("false"), json!({"matchResources": {"objectSelector": having("too")}}));
-    twins.policy("elsewhere", requiring("false"), json!({"matchResources": {"namespaceSelector": having("absent")}}));
+    both.policy("plain", requiring(small), json!({}));
+    both.policy("ignoring", ignoring, json!({}));
+    both.policy("warning", requiring(small), json!({"validationActions": ["Warn", "Audit"]}));
+    both.policy("unbound", requiring("false"), json!({"policyName": "absent"}));
+    both.policy("narrowed", requiring("false"), json!({"matchResources": {"objectSelector": having("too")}}));
+    both.policy("elsewhere", requiring("false"), json!({"matchResources": {"namespaceSelector": having("absent")}}));
     let worded = json!({
         "variables": [{"name": "size", "expression": "object.spec.size"}, {"name": "twice", "expression": "variables.size * 2"}],
         "validations": [
@@ -27,12 +27,12 @@ fn policies_decide_as_in_kube_apiserver() {
             {"expression": "variables.size != 3", "reason": "RequestEntityTooLarge"},
         ],
     });
-    twins.policy("worded", worded, json!({}));
+    both.policy("worded", worded, json!({}));
     let mut conditional = requiring("false");
     conditional["matchConditions"] = json!([{"name": "small", "expression": small}]);
-    twins.policy("conditional", conditional, json!({}));
+    both.policy("conditional", conditional, json!({}));
     let annotation = json!({"key": "size", "valueExpression": "'is ' + string(object.spec.size)"});
-    twins.policy("annotating", json!({"auditAnnotations": [annotation]}), json!({"validationActions": ["Audit"]}));
+    both.policy("annotating", json!({"auditAnnotations": [annotation]}), json!({"validationActions": ["Audit"]}));
     let shown = [
         "request.operation",
         "request.name",
@@ -47,17 +47,17 @@ fn policies_decide_as_in_kube_apiserver() {
     ];
     let shown = shown.map(|part| format!("string({part})")).join(" + ' ' + ");
     let showing = json!({
-        "matchConstraints": {"resourceRules": [twins.rule(json!({"apiVersions": ["v2"]}))]},
+        "matchConstraints": {"resourceRules": [both.rule(json!({"apiVersions": ["v2"]}))]},
         "validations": [{"expression": "false", "messageExpression": shown}],
     });
-    twins.policy("showing", showing, json!({}));
+    both.policy("showing", showing, json!({}));
     let mut named = requiring("false");
     named["matchConstraints"] = json!({
-        "resourceRules": [twins.rule(json!({"resourceNames": ["a", "b"]}))],
-        "excludeResourceRules": [twins.rule(json!({"resourceNames": ["b"], "apiVersions": ["v2"]}))],
+        "resourceRules": [both.rule(json!({"resourceNames": ["a", "b"]}))],
+        "excludeResourceRules": [both.rule(json!({"resourceNames": ["b"], "apiVersions": ["v2"]}))],
     });
-    twins.policy("named", named, json!({}));
-    twins.settle();
+    both.policy("named", named, json!({}));
+    both.settle();
 
     for (label, spec, code) in [
         ("plain", json!({"size": 4}), 201),
@@ -82,26 +82,24 @@ fn policies_decide_as_in_kube_apiserver() {
         ("annotating", json!({}), 422),
         ("showing", json!({}), 422),
     ] {
-        assert_eq!(twins.try_create(&[label], spec.clone())["code"], code, "{label} {spec}");
+        assert_eq!(both.try_create(&[label], spec.clone())["code"], code, "{label} {spec}");
     }
-    assert!(message(&twins.try_create(&["showing"], json!({}))).contains("CREATE a v2 GROUP/v2 admin true"));
-    assert_eq!(twins.try_create(&["narrowed", "too"], json!({}))["code"], 422);
+    assert!(message(&both.try_create(&["showing"], json!({}))).contains("CREATE a v2 GROUP/v2 admin true"));
+    assert_eq!(both.try_create(&["narrowed", "too"], json!({}))["code"], 422);
     for (name, code) in [("a", 422), ("b", 201), ("c", 201)] {
         let object = json!({"metadata": {"name": name, "labels": {"named": "yes"}}});
-        assert_eq!(twins.same("POST", "v1/notes", &object)["code"], code, "{name}");
+        assert_eq!(both.same("POST", "v1/notes", &object)["code"], code, "{name}");
     }
-    eventually("audits are logged", || {
-        ["validation_failure", "is 77"].iter().all(|it| twins.server.log().contains(it))
-    });
+    eventually("audits are logged", || ["validation_failure", "is 77"].iter().all(|it| both.server.log().contains(it)));
 }
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn policies_ask_the_authorizer() {
-    let twins = Twins::start();
-    let (plane, namespace) = (twins.plane, &twins.namespace);
-    let create = json!({"apiGroups": twins.groups, "resources": ["notes"], "verbs": ["create"]});
-    let bless = json!({"apiGroups": twins.groups, "resources": ["notes"], "verbs": ["bless"], "resourceNames": ["a"]});
+    let both = SideBySide::start();
+    let (plane, namespace) = (both.plane, &both.namespace);
+    let create = json!({"apiGroups": both.groups, "resources": ["notes"], "verbs": ["create"]});
+    let bless = json!({"apiGroups": both.groups, "resources": ["notes"], "verbs": ["bless"], "resourceNames": ["a"]});
     let read = json!({"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]});
     plane.grant("bob", Some(namespace), json!([create]));
     plane.grant("alice", Some(namespace), json!([create, bless, read]));
@@ -119,12 +117,12 @@ fn policies_ask_the_authorizer() {
         ),
     ];
     for (label, expression, _) in &checks {
-        twins.policy(label, requiring(expression), json!({}));
+        both.policy(label, requiring(expression), json!({}));
     }
-    twins.settle();
+    both.settle();
     for (label, _, code_for_bob) in checks {
         let create =
-            |user| twins.same_as(user, "POST", "v1/notes?dryRun=All", &note(&[label], json!({})))["code"].take();
+            |user| both.same_as(user, "POST", "v1/notes?dryRun=All", &note(&[label], json!({})))["code"].take();
         assert_eq!([create("alice"), create("bob")], [201, code_for_bob], "{label}");
     }
 }
@@ -132,8 +130,8 @@ fn policies_ask_the_authorizer() {
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn params_are_found_and_followed() {
-    let twins = Twins::start();
-    let (plane, other) = (twins.plane, twins.plane.namespace());
+    let both = SideBySide::start();
+    let (plane, other) = (both.plane, both.plane.namespace());
     let [local, global, hidden, late] = [(); 4].map(|()| unique_group());
     let rules = json!([{"apiGroups": [local, global, late], "resources": ["notes"], "verbs": ["list", "watch"]}]);
     plane.grant(SERVER_USER, None, rules);
@@ -147,8 +145,8 @@ fn params_are_found_and_followed() {
         plane.install_crd(&crd(group, scope));
         plane.wait_for_api(&format!("{group}/v1"));
     }
-    add(&local, &format!("namespaces/{}/", twins.namespace), "limit", 5);
-    add(&local, &format!("namespaces/{}/", twins.namespace), "tight", 3);
+    add(&local, &format!("namespaces/{}/", both.namespace), "limit", 5);
+    add(&local, &format!("namespaces/{}/", both.namespace), "tight", 3);
     add(&local, &format!("namespaces/{other}/"), "limit", 1);
     add(&global, "", "limit", 7);
 
@@ -157,7 +155,7 @@ fn params_are_found_and_followed() {
         policy["paramKind"] = json!({"apiVersion": format!("{group}/v1"), "kind": "Note"});
         policy["failurePolicy"] = failure_policy.into();
         reference.as_object_mut().map(|it| it.entry("parameterNotFoundAction").or_insert("Deny".into()));
-        twins.policy(label, policy, json!({"paramRef": reference}));
+        both.policy(label, policy, json!({"paramRef": reference}));
     };
     // Each with the sizes that it allows, of 1, 3, 5, 7 and 9.
     let cases = [
@@ -176,22 +174,22 @@ fn params_are_found_and_followed() {
     }
     policy("hidden", &hidden, json!({"name": "limit", "parameterNotFoundAction": "Allow"}), "Fail");
     policy("hidden-ignored", &hidden, json!({"name": "limit"}), "Ignore");
-    twins.settle();
+    both.settle();
 
     let create = |side, label, size: u8| {
-        twins.send(side, "admin", "POST", "v1/notes?dryRun=All", &note(&[label], json!({"size": size})))
+        both.send(side, "admin", "POST", "v1/notes?dryRun=All", &note(&[label], json!({"size": size})))
     };
     for (side, label) in [(0, "named"), (0, "global"), (1, "named"), (1, "global")] {
         eventually("the params have loaded", || create(side, label, 1)["code"] == 201);
     }
     for (label, _, _, allowed) in cases {
-        let codes = [1, 3, 5, 7, 9].map(|size| twins.try_create(&[label], json!({"size": size}))["code"].take());
+        let codes = [1, 3, 5, 7, 9].map(|size| both.try_create(&[label], json!({"size": size}))["code"].take());
         assert_eq!(codes.iter().filter(|code| **code == 201).count(), allowed, "{label}");
     }
 
     assert!(message(&create(1, "hidden", 1)).contains("not yet synced"));
     assert_eq!(create(1, "hidden-ignored", 1)["code"], 201);
-    eventually("the missing right is logged", || twins.server.log().contains(&format!("may not read notes.{hidden}")));
+    eventually("the missing right is logged", || both.server.log().contains(&format!("may not read notes.{hidden}")));
 
     plane.admin.patch(&format!("/apis/{global}/v1/notes/limit"), &json!({"spec": {"most": 9}})).ok();
     eventually("a change applies", || create(1, "global", 9)["code"] == 201);

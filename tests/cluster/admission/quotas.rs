@@ -4,10 +4,10 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-use super::twins::{Twins, message};
+use super::side_by_side::{SideBySide, message};
 use crate::support::{Client, binary, eventually};
 
-impl Twins {
+impl SideBySide {
     fn quota_path(&self, name: &str) -> String {
         format!("/api/v1/namespaces/{}/resourcequotas/{name}", self.namespace)
     }
@@ -60,19 +60,19 @@ fn named(name: &str) -> Value {
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn quotas_count_objects() {
-    let mut twins = Twins::start_with_mutating_policies();
+    let mut both = SideBySide::start_with_mutating_policies();
     for check in [as_kube_apiserver_does, until_the_controller_has_counted, across_replicas, with_the_controller] {
-        twins.namespace = twins.plane.namespace();
-        check(&twins);
+        both.namespace = both.plane.namespace();
+        check(&both);
     }
 }
 
-fn as_kube_apiserver_does(twins: &Twins) {
-    twins.quota("loose", "2k", Some("999"));
-    twins.quota("tight", "3", Some("0"));
-    twins.policy("refused", json!({"validations": [{"expression": "false"}]}), json!({}));
-    twins.settle();
-    twins.settle_quotas();
+fn as_kube_apiserver_does(both: &SideBySide) {
+    both.quota("loose", "2k", Some("999"));
+    both.quota("tight", "3", Some("0"));
+    both.policy("refused", json!({"validations": [{"expression": "false"}]}), json!({}));
+    both.settle();
+    both.settle_quotas();
     let refused = json!({"metadata": {"name": "r", "labels": {"refused": "yes"}}});
     for (method, path, body, code, used) in [
         ("POST", "v1/notes?dryRun=All", named("a"), 201, "0"),
@@ -87,50 +87,50 @@ fn as_kube_apiserver_does(twins: &Twins) {
         ("PATCH", "v1/notes/a", json!({"spec": {"x": 1}}), 200, "3"),
         ("DELETE", "v1/notes/a", json!({}), 200, "3"),
     ] {
-        assert_eq!(twins.same(method, path, &body)["code"], code, "{method} {path} {body}");
-        assert_eq!(twins.used("tight"), used, "{method} {path} {body}");
+        assert_eq!(both.same(method, path, &body)["code"], code, "{method} {path} {body}");
+        assert_eq!(both.used("tight"), used, "{method} {path} {body}");
     }
-    assert_eq!(twins.used("loose"), "1002");
+    assert_eq!(both.used("loose"), "1002");
 }
 
-fn until_the_controller_has_counted(twins: &Twins) {
-    let unseen = json!({"metadata": {"name": "unseen"}, "spec": {"hard": twins.counts("0")}});
-    twins.plane.admin.post(&twins.quota_path(""), &unseen).ok();
-    twins.settle_quotas();
-    assert_eq!(twins.same("POST", "v1/notes", &named("a"))["code"], 201);
-    twins.quota("uncounted", "5", None);
+fn until_the_controller_has_counted(both: &SideBySide) {
+    let unseen = json!({"metadata": {"name": "unseen"}, "spec": {"hard": both.counts("0")}});
+    both.plane.admin.post(&both.quota_path(""), &unseen).ok();
+    both.settle_quotas();
+    assert_eq!(both.same("POST", "v1/notes", &named("a"))["code"], 201);
+    both.quota("uncounted", "5", None);
     eventually("the quota is seen", || {
-        twins.send(0, "admin", "POST", "v1/notes?dryRun=All", &named("b"))["code"] == 403
+        both.send(0, "admin", "POST", "v1/notes?dryRun=All", &named("b"))["code"] == 403
     });
-    assert!(message(&twins.same("POST", "v1/notes", &named("b"))).contains("status unknown for quota"));
+    assert!(message(&both.same("POST", "v1/notes", &named("b"))).contains("status unknown for quota"));
 }
 
-fn across_replicas(twins: &Twins) {
-    twins.quota("loose", "100", Some("0"));
-    twins.quota("tight", "25", Some("0"));
-    twins.settle_quotas();
-    let other = twins.plane.serve(binary(), &["--store=memory", &twins.crd_flag]);
+fn across_replicas(both: &SideBySide) {
+    both.quota("loose", "100", Some("0"));
+    both.quota("tight", "25", Some("0"));
+    both.settle_quotas();
+    let other = both.plane.serve(binary(), &["--store=memory", &both.crd_flag]);
     let codes: Vec<u16> = thread::scope(|scope| {
         let writers = (0..20).map(|writer| {
-            let server = if writer % 2 == 0 { &twins.server.admin } else { &other.admin };
-            scope.spawn(move || [0, 1, 2].map(|n| twins.create_through(server, &format!("n-{writer}-{n}"))))
+            let server = if writer % 2 == 0 { &both.server.admin } else { &other.admin };
+            scope.spawn(move || [0, 1, 2].map(|n| both.create_through(server, &format!("n-{writer}-{n}"))))
         });
         writers.collect::<Vec<_>>().into_iter().flat_map(|writer| writer.join().unwrap()).collect()
     });
     let count = |code| codes.iter().filter(|it| **it == code).count();
     assert_eq!((count(201), count(403)), (25, 35));
-    assert_eq!(twins.used("tight"), "25");
+    assert_eq!(both.used("tight"), "25");
 }
 
-fn with_the_controller(twins: &Twins) {
-    let _registered = twins.plane.register(&twins.server);
-    let _controller = twins.plane.controllers("resourcequota");
-    let create = |name| twins.create_through(&twins.plane.admin, name);
+fn with_the_controller(both: &SideBySide) {
+    let _registered = both.plane.register(&both.server);
+    let _controller = both.plane.controllers("resourcequota");
+    let create = |name| both.create_through(&both.plane.admin, name);
     assert_eq!(create("earlier"), 201);
-    let quota = json!({"metadata": {"name": "two"}, "spec": {"hard": twins.counts("2")}});
-    twins.plane.admin.post(&twins.quota_path(""), &quota).ok();
-    eventually("the controller counts", || twins.used("two") == "1");
+    let quota = json!({"metadata": {"name": "two"}, "spec": {"hard": both.counts("2")}});
+    both.plane.admin.post(&both.quota_path(""), &quota).ok();
+    eventually("the controller counts", || both.used("two") == "1");
     assert_eq!([create("a"), create("b")], [201, 403]);
-    twins.send(1, "admin", "DELETE", "v1/notes/a", &json!({}));
+    both.send(1, "admin", "DELETE", "v1/notes/a", &json!({}));
     eventually("a deletion makes room", || create("b") == 201);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::twins::{MUTATING_POLICIES, Twins};
+use super::side_by_side::{MUTATING_POLICIES, SideBySide};
 use crate::support::{
     Client, ControlPlane, Process, Reply, binary, eventually, free_port, note_crd, scratch, unique_group,
 };
@@ -69,24 +69,24 @@ fn reading(resources: &[&str]) -> Value {
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn creates_are_refused_until_quotas_can_be_read_and_charged() {
-    let twins = Twins::start();
-    twins.quota("one", "1", Some("0"));
-    let mut server = Limited::start(twins.plane, &twins.groups[1], &twins.namespace);
+    let both = SideBySide::start();
+    both.quota("one", "1", Some("0"));
+    let mut server = Limited::start(both.plane, &both.groups[1], &both.namespace);
     server.assert_refuses_for_want_of("ResourceQuota");
 
-    twins.plane.grant(&server.user, None, reading(&["resourcequotas"]));
+    both.plane.grant(&server.user, None, reading(&["resourcequotas"]));
     server.wait_until_ready();
     let refused = server.create("a");
     assert!(refused.code == 500 && refused.text().contains("patch on resourcequotas/status"), "{}", refused.text());
 
     // What `manifests` grants is enough.
     let mut manifests = std::process::Command::new(binary());
-    let printed = manifests.args(["manifests", "--image=i", "--store=memory", &twins.crd_flag]).output().unwrap();
+    let printed = manifests.args(["manifests", "--image=i", "--store=memory", &both.crd_flag]).output().unwrap();
     let objects: Vec<Value> = serde_saphyr::from_multiple(str::from_utf8(&printed.stdout).unwrap()).unwrap();
     let role = objects.iter().find(|object| object["kind"] == "ClusterRole").expect("a ClusterRole");
-    twins.plane.grant(&server.user, None, role["rules"].clone());
+    both.plane.grant(&server.user, None, role["rules"].clone());
     assert_eq!(["a", "b"].map(|name| server.create(name).code), [201, 403]);
-    assert_eq!(twins.used("one"), "1");
+    assert_eq!(both.used("one"), "1");
 }
 
 #[test]

@@ -2,7 +2,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kube_delegate::{Definition, Server, ServerConfig, Storage, kube::api::DynamicObject};
 use serde_json::{Value, json};
 
-use super::twins::{Twins, called, crd, having, message, note};
+use super::side_by_side::{SideBySide, called, crd, having, message, note};
 use crate::support::{Authority, Client, SERVER_USER, binary, eventually, free_port, unique};
 
 fn set(field: &str, value: Value) -> Value {
@@ -12,17 +12,17 @@ fn set(field: &str, value: Value) -> Value {
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn webhooks_are_sent_what_kube_apiserver_sends() {
-    let twins = Twins::start();
+    let both = SideBySide::start();
     let older = json!({"admissionReviewVersions": ["v9", "v1beta1", "v1"], "timeoutSeconds": 7});
-    let in_v2 = json!({"rules": [twins.rule(json!({"apiVersions": ["v2"]}))]});
-    twins.configure("mutating", &unique("hooks"), &[twins.webhook("m", older), twins.webhook("second", in_v2)]);
-    twins.configure("validating", &unique("hooks"), &[twins.webhook("v", json!({}))]);
-    let rules = json!([{"apiGroups": twins.groups, "resources": ["*"], "verbs": ["*"]}]);
-    twins.plane.grant("alice", Some(&twins.namespace), rules);
-    twins.settle();
+    let in_v2 = json!({"rules": [both.rule(json!({"apiVersions": ["v2"]}))]});
+    both.configure("mutating", &unique("hooks"), &[both.webhook("m", older), both.webhook("second", in_v2)]);
+    both.configure("validating", &unique("hooks"), &[both.webhook("v", json!({}))]);
+    let rules = json!([{"apiGroups": both.groups, "resources": ["*"], "verbs": ["*"]}]);
+    both.plane.grant("alice", Some(&both.namespace), rules);
+    both.settle();
 
     let spec = json!({"replicas": 1, "second": set("seen", true.into())});
-    let created = twins.same_as("alice", "POST", "v1/notes?fieldManager=me", &note(&[], spec));
+    let created = both.same_as("alice", "POST", "v1/notes?fieldManager=me", &note(&[], spec));
     assert_eq!((called(&created), &created["body"]["spec"]["seen"]), (vec!["m", "second", "v"], &json!(true)));
     let replicas = |count: u8| json!({"spec": {"replicas": count}});
     for (method, path, body) in [
@@ -36,23 +36,23 @@ fn webhooks_are_sent_what_kube_apiserver_sends() {
         ("PATCH", "v1/notes/a", json!({"spec": {"second": null}})),
         ("DELETE", "v1/notes", json!({})),
     ] {
-        assert_eq!(called(&twins.same(method, path, &body)), ["m", "second", "v"], "{method} {path}");
+        assert_eq!(called(&both.same(method, path, &body)), ["m", "second", "v"], "{method} {path}");
     }
 
-    let connections = twins.hooks.connections();
+    let connections = both.hooks.connections();
     for _ in 0..10 {
-        assert_eq!(twins.send(1, "admin", "POST", "v1/notes?dryRun=All", &note(&[], json!({})))["code"], 201);
+        assert_eq!(both.send(1, "admin", "POST", "v1/notes?dryRun=All", &note(&[], json!({})))["code"], 201);
     }
-    assert!(twins.hooks.connections() < connections + 5, "30 calls should share their connections");
+    assert!(both.hooks.connections() < connections + 5, "30 calls should share their connections");
 }
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn answers_mean_what_they_mean_to_kube_apiserver() {
-    let twins = Twins::start();
-    twins.configure("mutating", &unique("hooks"), &[twins.webhook("m", json!({}))]);
-    twins.configure("validating", &unique("hooks"), &[twins.webhook("v", json!({}))]);
-    twins.settle();
+    let both = SideBySide::start();
+    both.configure("mutating", &unique("hooks"), &[both.webhook("m", json!({}))]);
+    both.configure("validating", &unique("hooks"), &[both.webhook("v", json!({}))]);
+    both.settle();
 
     let details = json!({"name": "n", "causes": [{"reason": "FieldValueInvalid", "message": "m", "field": "f"}]});
     for (code, answer) in [
@@ -69,12 +69,12 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
         (500, json!({"http": 404})),
     ] {
         for hook in ["m", "v"] {
-            assert_eq!(twins.try_create(&[], json!({hook: answer}))["code"], code, "{hook} {answer}");
+            assert_eq!(both.try_create(&[], json!({hook: answer}))["code"], code, "{hook} {answer}");
         }
     }
 
     let patch = |operation: Value| json!({"m": {"patch": [operation]}});
-    let defaulted = twins.try_create(&[], patch(json!({"op": "remove", "path": "/spec/colour"})));
+    let defaulted = both.try_create(&[], patch(json!({"op": "remove", "path": "/spec/colour"})));
     assert_eq!(defaulted["body"]["spec"]["colour"], "red");
     for (code, spec) in [
         (201, json!({"m": {"patch": []}})),
@@ -88,12 +88,12 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
         (201, patch(json!({"op": "add", "path": "/unknown", "value": 1}))),
         (500, json!({"v": set("x", 1.into())})),
     ] {
-        assert_eq!(twins.try_create(&[], spec.clone())["code"], code, "{spec}");
+        assert_eq!(both.try_create(&[], spec.clone())["code"], code, "{spec}");
     }
     // Here the results agree, though the validating webhook is shown something else.
     for path in ["/metadata/unknown", "/metadata/name"] {
         let object = note(&[], patch(json!({"op": "add", "path": path, "value": "b"})));
-        let [theirs, ours] = [0, 1].map(|side| twins.send(side, "admin", "POST", "v1/notes?dryRun=All", &object));
+        let [theirs, ours] = [0, 1].map(|side| both.send(side, "admin", "POST", "v1/notes?dryRun=All", &object));
         assert_eq!((&ours["code"], &ours["body"]), (&json!(201), &theirs["body"]), "{path}");
     }
     let stored = |spec: Value| json!({"metadata": {"name": "stored"}, "spec": spec});
@@ -103,34 +103,34 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
         ("PATCH", "v1/notes/stored", unknown, 200),
         ("PATCH", "v1/notes/stored", json!({"m": set("trail", Value::Null)}), 422),
     ] {
-        assert_eq!(twins.same(method, path, &stored(spec))["code"], code, "{method}");
+        assert_eq!(both.same(method, path, &stored(spec))["code"], code, "{method}");
     }
     let mislabelled = patch(json!({"op": "add", "path": "/metadata/labels", "value": {"a": "not valid"}}));
-    twins.both_refuse(&[], &mislabelled, 422, "metadata.labels");
+    both.both_refuse(&[], &mislabelled, 422, "metadata.labels");
     let older = json!({"v": {"review": {"apiVersion": "admission.k8s.io/v1beta1"}}});
-    twins.both_refuse(&[], &older, 500, "failed calling webhook");
-    twins.both_refuse(&[], &patch(json!({"op": "remove", "path": "/spec/absent"})), 500, "Internal error");
-    twins.both_refuse(&[], &json!({"m": {"patch": {"not": "a list"}}}), 500, "received undecodable patch");
+    both.both_refuse(&[], &older, 500, "failed calling webhook");
+    both.both_refuse(&[], &patch(json!({"op": "remove", "path": "/spec/absent"})), 500, "Internal error");
+    both.both_refuse(&[], &json!({"m": {"patch": {"not": "a list"}}}), 500, "received undecodable patch");
 
-    twins.same("POST", "v1/notes", &note(&[], json!({"m": set("x", 1.into())})));
-    assert!(message(&twins.same("DELETE", "v1/notes/a", &json!({}))).contains("attempted to modify the object"));
+    both.same("POST", "v1/notes", &note(&[], json!({"m": set("x", 1.into())})));
+    assert!(message(&both.same("DELETE", "v1/notes/a", &json!({}))).contains("attempted to modify the object"));
 
-    let flood = twins.send(1, "admin", "POST", "v1/notes", &note(&[], json!({"v": {"padding": 17_000_000}})));
+    let flood = both.send(1, "admin", "POST", "v1/notes", &note(&[], json!({"v": {"padding": 17_000_000}})));
     assert!(message(&flood).contains("length limit exceeded"), "{flood}");
 }
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn webhooks_run_in_order_and_again_if_needed() {
-    let twins = Twins::start();
+    let both = SideBySide::start();
     let again = json!({"reinvocationPolicy": "IfNeeded"});
     let name = unique("hooks");
-    let later = [twins.webhook("c", json!({})), twins.webhook("d", again.clone())];
-    let later = twins.configure("mutating", &format!("{name}-z"), &later);
-    twins.configure("mutating", &format!("{name}-a"), &[twins.webhook("b", again), twins.webhook("a", json!({}))]);
-    let meeting = ["left", "right"].map(|name| twins.webhook(name, json!({"objectSelector": having("meet")})));
-    twins.configure("validating", &name, &meeting);
-    twins.settle();
+    let later = [both.webhook("c", json!({})), both.webhook("d", again.clone())];
+    let later = both.configure("mutating", &format!("{name}-z"), &later);
+    both.configure("mutating", &format!("{name}-a"), &[both.webhook("b", again), both.webhook("a", json!({}))]);
+    let meeting = ["left", "right"].map(|name| both.webhook(name, json!({"objectSelector": having("meet")})));
+    both.configure("validating", &name, &meeting);
+    both.settle();
 
     let append = json!({"patch": [{"op": "add", "path": "/spec/list/-", "value": 1}]});
     for (spec, order) in [
@@ -141,16 +141,16 @@ fn webhooks_run_in_order_and_again_if_needed() {
         (json!({"list": [], "b": append, "d": append}), "bacdbd"),
         (json!({"a": {"allowed": false}}), "ba"),
     ] {
-        assert_eq!(called(&twins.try_create(&[], spec.clone())).concat(), order, "{spec}");
+        assert_eq!(called(&both.try_create(&[], spec.clone())).concat(), order, "{spec}");
     }
 
     // Neither answers until the other has been called.
     let spec = json!({"left": {"meet": true}, "right": {"meet": true, "allowed": false}});
-    twins.both_refuse(&["meet"], &spec, 400, "\"right.example.com\" denied the request");
+    both.both_refuse(&["meet"], &spec, 400, "\"right.example.com\" denied the request");
 
-    twins.plane.admin.delete(&later).ok();
+    both.plane.admin.delete(&later).ok();
     eventually("deleted webhooks are no longer called", || {
-        called(&twins.send(1, "admin", "POST", "v1/notes?dryRun=All", &note(&[], json!({})))) == ["b", "a"]
+        called(&both.send(1, "admin", "POST", "v1/notes?dryRun=All", &note(&[], json!({})))) == ["b", "a"]
     });
 }
 
@@ -158,8 +158,8 @@ fn webhooks_run_in_order_and_again_if_needed() {
 #[ignore = "needs a control plane; use tests/run"]
 fn rules_selectors_and_conditions_choose_the_webhooks() {
     for scope in ["Namespaced", "Cluster"] {
-        let twins = Twins::start_with(scope, &[]);
-        let rule = |overrides| json!({"rules": [twins.rule(overrides)]});
+        let both = SideBySide::start_with(scope, &[]);
+        let rule = |overrides| json!({"rules": [both.rule(overrides)]});
         let when = |expressions: &[&str], failure_policy: &str| {
             let conditions: Vec<_> =
                 expressions.iter().map(|it| json!({"name": unique("c"), "expression": it})).collect();
@@ -167,7 +167,7 @@ fn rules_selectors_and_conditions_choose_the_webhooks() {
         };
         let here = |operator| {
             let requirement =
-                json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": [twins.namespace]});
+                json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": [both.namespace]});
             json!({"namespaceSelector": {"matchExpressions": [requirement]}})
         };
         let hooks = [
@@ -178,7 +178,7 @@ fn rules_selectors_and_conditions_choose_the_webhooks() {
             ("updates", rule(json!({"operations": ["UPDATE"]}))),
             ("Cluster", rule(json!({"scope": "Cluster"}))),
             ("Namespaced", rule(json!({"scope": "Namespaced"}))),
-            ("exact", json!({"rules": [twins.rule(json!({"apiVersions": ["v2"]}))], "matchPolicy": "Exact"})),
+            ("exact", json!({"rules": [both.rule(json!({"apiVersions": ["v2"]}))], "matchPolicy": "Exact"})),
             ("here", here("In")),
             ("elsewhere", here("NotIn")),
             ("labelled", json!({"objectSelector": {"matchLabels": {"chosen": "yes"}}})),
@@ -187,34 +187,34 @@ fn rules_selectors_and_conditions_choose_the_webhooks() {
             ("ignored", when(&["object.spec.absent == 1"], "Ignore")),
             ("strict", when(&["object.spec.one == 1", "object.spec.two == 2"], "Fail")),
         ];
-        let hooks = hooks.map(|(name, overrides)| twins.webhook(&name.to_lowercase(), overrides));
-        twins.configure("mutating", &unique("hooks"), &hooks);
-        twins.settle();
+        let hooks = hooks.map(|(name, overrides)| both.webhook(&name.to_lowercase(), overrides));
+        both.configure("mutating", &unique("hooks"), &hooks);
+        both.settle();
 
-        let created = twins.same("POST", "v1/notes", &note(&["chosen"], json!({})));
+        let created = both.same("POST", "v1/notes", &note(&["chosen"], json!({})));
         let expected: &[_] = match scope {
             "Cluster" => &["main", "parts", "cluster", "here", "elsewhere", "labelled"],
             _ => &["main", "parts", "namespaced", "here", "labelled"],
         };
         assert_eq!(called(&created), expected);
-        assert!(called(&twins.same("PATCH", "v1/notes/a/status", &json!({"status": {}}))).contains(&"status"));
-        let unlabelled = twins.same("PATCH", "v1/notes/a", &json!({"metadata": {"labels": null}}));
+        assert!(called(&both.same("PATCH", "v1/notes/a/status", &json!({"status": {}}))).contains(&"status"));
+        let unlabelled = both.same("PATCH", "v1/notes/a", &json!({"metadata": {"labels": null}}));
         assert!(called(&unlabelled).contains(&"labelled"), "the old object counts too");
-        assert!(called(&twins.same("DELETE", "v2/notes/a", &json!({}))).contains(&"exact"));
-        assert!(called(&twins.try_create(&["when"], json!({"one": 1, "two": 2}))).ends_with(&["true", "strict"]));
-        assert_eq!(twins.try_create(&["when"], json!({"one": 1}))["code"], 403);
-        assert_eq!(twins.try_create(&["when"], json!({}))["code"], 403);
+        assert!(called(&both.same("DELETE", "v2/notes/a", &json!({}))).contains(&"exact"));
+        assert!(called(&both.try_create(&["when"], json!({"one": 1, "two": 2}))).ends_with(&["true", "strict"]));
+        assert_eq!(both.try_create(&["when"], json!({"one": 1}))["code"], 403);
+        assert_eq!(both.try_create(&["when"], json!({}))["code"], 403);
     }
 }
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn services_are_found_and_failures_follow_the_failure_policy() {
-    let twins = Twins::start();
+    let both = SideBySide::start();
     let rules = json!([{"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}]);
-    twins.plane.grant(SERVER_USER, Some(SERVER_USER), rules);
+    both.plane.grant(SERVER_USER, Some(SERVER_USER), rules);
     let service = |name| {
-        let service = json!({"namespace": SERVER_USER, "name": name, "port": twins.hooks.port, "path": "/service"});
+        let service = json!({"namespace": SERVER_USER, "name": name, "port": both.hooks.port, "path": "/service"});
         json!({"clientConfig": {"url": null, "service": service}})
     };
     let bundle = |pem: &str| json!({"clientConfig": {"caBundle": BASE64_STANDARD.encode(pem)}});
@@ -226,10 +226,10 @@ fn services_are_found_and_failures_follow_the_failure_policy() {
         ("missing", service("missing"), "service \"missing\" not found"),
         ("slow", json!({"timeoutSeconds": 1}), "/slow?timeout=1s"),
     ];
-    let mut hooks = vec![twins.webhook("service", service(SERVER_USER))];
+    let mut hooks = vec![both.webhook("service", service(SERVER_USER))];
     hooks[0]["objectSelector"] = having("service");
     for (name, overrides, _) in &faults {
-        let mut hook = twins.webhook(name, overrides.clone());
+        let mut hook = both.webhook(name, overrides.clone());
         hook["objectSelector"] = having(name);
         hooks.push(hook.clone());
         let ignored = json!({"name": format!("ignored.{name}.example.com"), "failurePolicy": "Ignore"});
@@ -237,26 +237,26 @@ fn services_are_found_and_failures_follow_the_failure_policy() {
         hook["objectSelector"] = having("ignored");
         hooks.push(hook);
     }
-    twins.configure("validating", &unique("hooks"), &hooks);
-    twins.settle();
+    both.configure("validating", &unique("hooks"), &hooks);
+    both.settle();
 
-    assert_eq!(called(&twins.try_create(&["service"], json!({}))), ["service"]);
+    assert_eq!(called(&both.try_create(&["service"], json!({}))), ["service"]);
     let spec = json!({"slow": {"hang": true}});
     for (name, _, words) in faults {
-        twins.both_refuse(&[name], &spec, 500, words);
+        both.both_refuse(&[name], &spec, 500, words);
     }
-    assert_eq!(twins.send(1, "admin", "POST", "v1/notes", &note(&["ignored"], spec))["code"], 201);
-    assert!(twins.server.log().contains("failing open"));
+    assert_eq!(both.send(1, "admin", "POST", "v1/notes", &note(&["ignored"], spec))["code"], 201);
+    assert!(both.server.log().contains("failing open"));
 }
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn an_action_is_a_connect() {
-    let twins = Twins::start();
-    let (plane, group, port) = (twins.plane, &twins.groups[1], free_port());
-    let connects = json!({"rules": [twins.rule(json!({"operations": ["CONNECT"], "resources": ["notes/echo"]}))]});
-    twins.configure("mutating", &unique("hooks"), &[twins.webhook("m", connects.clone())]);
-    twins.configure("validating", &unique("hooks"), &[twins.webhook("v", connects)]);
+    let both = SideBySide::start();
+    let (plane, group, port) = (both.plane, &both.groups[1], free_port());
+    let connects = json!({"rules": [both.rule(json!({"operations": ["CONNECT"], "resources": ["notes/echo"]}))]});
+    both.configure("mutating", &unique("hooks"), &[both.webhook("m", connects.clone())]);
+    both.configure("validating", &unique("hooks"), &[both.webhook("v", connects)]);
 
     let definition = Definition::from_crd(&serde_json::from_value(crd(group, "Namespaced")).unwrap()).unwrap();
     let notes = Storage::memory().delegate_with_definition::<DynamicObject>(definition);
@@ -267,11 +267,11 @@ fn an_action_is_a_connect() {
     runtime.spawn(server.serve_until(std::future::pending()));
 
     let admin = Client::new(port, &plane.serving_ca.cert).with_token("admin-token");
-    let path = format!("/apis/{group}/v1/namespaces/{}/notes", twins.namespace);
+    let path = format!("/apis/{group}/v1/namespaces/{}/notes", both.namespace);
     admin.post(&path, &json!({"apiVersion": format!("{group}/v1"), "kind": "Note", "metadata": {"name": "a"}})).ok();
     let echo = |spec: Value| admin.post(&format!("{path}/a/echo"), &json!({"spec": spec}));
     assert_eq!(echo(json!({"m": set("x", 1.into())})).ok()["spec"]["x"], 1);
-    let calls = twins.hooks.take_calls();
+    let calls = both.hooks.take_calls();
     let request = &calls[1]["review"]["request"];
     let seen = json!([request["operation"], request["subResource"], request["name"], request["object"]["spec"]["x"]]);
     assert_eq!((calls.len(), seen), (2, json!(["CONNECT", "echo", "a", 1])));

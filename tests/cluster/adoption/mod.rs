@@ -1,5 +1,6 @@
 //! `--adopt` and `release`, with the garbage collector running.
 
+mod bad_upgrades;
 mod beside_a_crd;
 mod converted;
 mod during_the_move;
@@ -8,6 +9,5 @@ mod mistakes;
 mod preflight;
 mod releasing;
 mod sealing;
-mod second_thoughts;
 mod upgrade;
 mod writers;

@@ -134,7 +134,7 @@ fn a_websocket_takes_a_watchs_seat_and_ends_with_the_server() {
     let mut server = plane.serve(binary(), &["--store=memory", "--max-watches=1", &crd]);
     let way = Way::new("directly", server.anonymous.clone(), &group);
     let alice = way.user("alice").with_header("origin", "https://localhost");
-    let open = |query| eventually_some("a seat is free", || alice.try_websocket(&way.watch(query)).ok());
+    let open = |query| eventually_some("a slot is free", || alice.try_websocket(&way.watch(query)).ok());
 
     let first = open("");
     assert_eq!(alice.websocket_code(&way.watch("")), 429);

@@ -9,10 +9,7 @@ use serde_json::{Value, json};
 
 use super::{BoundPolicy, Rules};
 use crate::{
-    base::{
-        error::{Error, Result},
-        work,
-    },
+    base::error::{Error, Result},
     cluster::admission::{
         expression::{Expression, FailurePolicy, Inputs, with_authorizer},
         request::Request,
@@ -217,13 +214,13 @@ impl Mutation {
             }
         });
         let change = change.await?;
-        work::aside_once_slow(|| self.change(&inputs.versioned.object, change, request))
+        self.change(&inputs.versioned.object, change, request)
     }
 
     fn change(&self, before: &Value, mut change: Value, request: Request<'_>) -> Result<Value, String> {
         let mut object = before.clone();
         if let Self::JsonPatch { .. } = self {
-            let applied = patch::json_patch_if_tests_pass(&mut object, change);
+            let applied = patch::json_patch_if_tests_pass(&mut object, change, request.review.max_object_bytes);
             let applied = applied.map_err(|_| "JSON Patch: an operation does not apply")?;
             return Ok(if applied { object } else { before.clone() });
         }

@@ -7,7 +7,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::Refusal;
-use crate::semantics::text::Quantity;
+use crate::base::quantity::Quantity;
 
 /// One quota's figures for one resource.
 pub(super) struct Count<'a> {

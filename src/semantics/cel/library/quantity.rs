@@ -1,7 +1,7 @@
 use std::rc::Rc;
 
 use super::{Function, or_fail, overloads, read};
-use crate::semantics::{cel::value::Val, text::Quantity};
+use crate::{base::quantity::Quantity, semantics::cel::value::Val};
 
 pub(super) fn function(name: &str) -> Option<Function> {
     use Val::{Bool, Int, Quantity as Q};

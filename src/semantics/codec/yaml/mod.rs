@@ -13,7 +13,9 @@ use self::read::Input;
 use super::{Parsed, json};
 
 /// Reads a request body. As in kube-apiserver, documents after the first are ignored.
-pub(crate) fn parse(bytes: &[u8]) -> Result<Parsed, String> {
+///
+/// Its aliases may add at most `max_bytes`.
+pub(crate) fn parse(bytes: &[u8], max_bytes: usize) -> Result<Parsed, String> {
     let text = decode(bytes)?;
     // An apply patch is usually JSON, which is far quicker to read. But YAML words its duplicates differently.
     if text.trim_ascii_start().starts_with('{')
@@ -22,7 +24,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Parsed, String> {
     {
         return Ok(parsed);
     }
-    let first = read::documents(&text, Input::Request).map_err(|why| format!("yaml: {why}"))?.pop();
+    let first = read::documents(&text, Input::Request { max_bytes }).map_err(|why| format!("yaml: {why}"))?.pop();
     Ok(first.map_or(Parsed { value: Value::Null, duplicates: Vec::new() }, |(_, parsed)| parsed))
 }
 

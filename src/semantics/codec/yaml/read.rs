@@ -23,7 +23,7 @@ const MAX_REREAD_BYTES: usize = 8 << 20;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Input {
     /// Only the first document counts, and the last of two equal keys wins.
-    Request,
+    Request { max_bytes: usize },
     /// Every document counts, and two equal keys are refused.
     File,
 }
@@ -31,7 +31,7 @@ pub(super) enum Input {
 /// The documents, each with the line on which it starts.
 pub(super) fn documents(text: &str, input: Input) -> Result<Vec<(usize, Parsed)>, String> {
     let (max_depth, limit) = match input {
-        Input::Request => (MAX_DEPTH, 1),
+        Input::Request { .. } => (MAX_DEPTH, 1),
         Input::File => (MAX_FILE_DEPTH, usize::MAX),
     };
     let (mut text, mut repairs) = (Cow::Borrowed(text), 0);
@@ -43,7 +43,7 @@ pub(super) fn documents(text: &str, input: Input) -> Result<Vec<(usize, Parsed)>
         };
         drop(reader);
         repairs += 1;
-        if repairs > MAX_REPAIRS || repairs * text.len() > MAX_REREAD_BYTES.max(2 * object_size::limit()) {
+        if repairs > MAX_REPAIRS || repairs * text.len() > MAX_REREAD_BYTES.max(2 * text.len()) {
             return read;
         }
         text.to_mut().replace_range(range, replacement);
@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
     }
 
     fn document(&mut self, input: Input) -> Result<Option<(usize, Parsed)>, String> {
-        let tokens = self.tokens()?;
+        let tokens = self.tokens(input)?;
         let Some(&(line, _)) = tokens.first() else { return Ok(None) };
         let mut builder = Builder { tokens: &tokens, input, max_depth: self.max_depth, duplicates: Vec::new() };
         let value = builder.value(&mut 0, 0)?;
@@ -113,7 +113,11 @@ impl<'a> Reader<'a> {
     }
 
     /// The next document's tokens, which are none at the end of the text.
-    fn tokens(&mut self) -> Result<Vec<(usize, Token)>, String> {
+    fn tokens(&mut self, input: Input) -> Result<Vec<(usize, Token)>, String> {
+        let max_aliased_bytes = match input {
+            Input::Request { max_bytes } => max_bytes,
+            Input::File => object_size::LARGEST,
+        };
         let (mut tokens, mut open, mut anchors) = (Vec::new(), Vec::new(), HashMap::<_, (usize, Size)>::new());
         let (mut total, mut aliased) = (Size::default(), Size::default());
         for event in &mut self.parser {
@@ -150,7 +154,7 @@ impl<'a> Reader<'a> {
                     aliased.add(size);
                     // Kubernetes also refuses a document that is nearly all aliases.
                     let written = start.max(10);
-                    if aliased.bytes > object_size::limit() || aliased.nodes > 100 * written {
+                    if aliased.bytes > max_aliased_bytes || aliased.nodes > 100 * written {
                         return Err(at(line, "document contains excessive aliasing"));
                     }
                     Token::Alias(target)

@@ -1,4 +1,4 @@
-//! How many requests of one kind may be in progress, with room left for the users who have few.
+//! How many requests of one kind may be in progress, with some left for the users who have few.
 
 use std::{hash::BuildHasher, sync::Arc};
 
@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 
 use crate::base::error::{Error, Result};
 
-/// A user may hold this many seats for each that is left free: three quarters of those that the others leave.
+/// One user may hold up to 75% of the slots that other users are not using: three for each that stays free.
 const SHARE: usize = 3;
 
-pub(super) struct Seats {
+pub(super) struct Slots {
     limit: usize,
     hasher: RandomState,
     taken: Mutex<Taken>,
@@ -23,14 +23,14 @@ struct Taken {
     by_user: HashMap<u64, usize>,
 }
 
-/// Frees its seats when it is dropped.
-pub(crate) struct Seat {
-    seats: Arc<Seats>,
+/// Frees its slots when it is dropped.
+pub(crate) struct Slot {
+    slots: Arc<Slots>,
     user: u64,
     count: usize,
 }
 
-impl Seats {
+impl Slots {
     /// 0 is no limit.
     pub(super) fn new(limit: u32) -> Arc<Self> {
         let limit = if limit == 0 { usize::MAX } else { limit as usize };
@@ -38,7 +38,7 @@ impl Seats {
     }
 
     /// With `may_take_all`, the user is held to the limit but not to a share.
-    pub(super) fn take(self: &Arc<Self>, user: &str, wanted: usize, may_take_all: bool) -> Result<Seat> {
+    pub(super) fn take(self: &Arc<Self>, user: &str, wanted: usize, may_take_all: bool) -> Result<Slot> {
         // However heavy a request is, it fits in an empty server.
         let count = wanted.min(self.limit / 2).max(1);
         let user = self.hasher.hash_one(user);
@@ -52,13 +52,13 @@ impl Seats {
         }
         taken.total += count;
         taken.by_user.insert(user, held + count);
-        Ok(Seat { seats: self.clone(), user, count })
+        Ok(Slot { slots: self.clone(), user, count })
     }
 }
 
-impl Drop for Seat {
+impl Drop for Slot {
     fn drop(&mut self) {
-        let mut taken = self.seats.taken.lock();
+        let mut taken = self.slots.taken.lock();
         taken.total -= self.count;
         if let Some(held) = taken.by_user.remove(&self.user).filter(|held| *held > self.count) {
             taken.by_user.insert(self.user, held - self.count);
@@ -72,14 +72,14 @@ mod tests {
 
     #[test]
     fn each_greedy_user_leaves_room_for_the_next() {
-        let seats = Seats::new(200);
-        let grab = |user| std::iter::from_fn(|| seats.take(user, 1, false).ok()).collect::<Vec<_>>();
+        let slots = Slots::new(200);
+        let grab = |user| std::iter::from_fn(|| slots.take(user, 1, false).ok()).collect::<Vec<_>>();
         let held = ["a", "b", "c", "d", "e", "f"].map(grab);
         assert_eq!(held.each_ref().map(Vec::len), [150, 37, 9, 3, 1, 0]);
         drop(held);
-        assert!(seats.taken.lock().by_user.is_empty());
+        assert!(slots.taken.lock().by_user.is_empty());
 
-        let _heavy = seats.take("a", 1000, false).unwrap();
+        let _heavy = slots.take("a", 1000, false).unwrap();
         assert_eq!(grab("a").len(), 50);
     }
 }

@@ -14,7 +14,7 @@ const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1";
 pub(super) const MUTATING_POLICIES: [&str; 2] =
     ["--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"];
 
-pub(super) struct Twins {
+pub(super) struct SideBySide {
     pub plane: &'static ControlPlane,
     pub server: Server,
     pub hooks: WebhookServer,
@@ -24,7 +24,7 @@ pub(super) struct Twins {
     pub crd_flag: String,
 }
 
-impl Twins {
+impl SideBySide {
     pub(super) fn start() -> Self {
         Self::start_with("Namespaced", &[])
     }

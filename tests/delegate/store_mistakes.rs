@@ -136,7 +136,7 @@ fn sample() -> Note {
 }
 
 #[tokio::test]
-async fn the_kit_fails_a_store_with_a_trap() {
+async fn the_kit_fails_a_store_with_a_mistake() {
     let traps = [
         (Quirk::HidesInGet, "or it deletes what the object owns"),
         (Quirk::HidesInList, "or the object outlives its namespace"),
@@ -297,7 +297,7 @@ fn apply_creates_unless_a_store_of_your_own_says_not_to() {
         (storage().delegate::<Note>(), 201),
         (storage().delegate::<Note>().create_on_update(false), 201),
         (storage().delegate::<Note>().create_on_apply(false), 404),
-        (Delegate::new(quirky(Quirk::HidesSafely)).create_on_update(false), 201),
+        (Delegate::new(quirky(Quirk::HidesSafely)).create_on_update(false).backed_by(&storage()), 201),
     ];
     for (n, (delegate, code)) in delegates.into_iter().enumerate() {
         let running = Running::of(delegate);

@@ -1,4 +1,4 @@
-//! Versions for a Store that keeps none, made from content.
+//! Content versions: the resourceVersions of a Store that keeps none. Each is a hash of an object, or of a list.
 //!
 //! They are never decimals, since clients may take those to be ordered:
 //! <https://kubernetes.io/docs/reference/using-api/api-concepts/#resource-versions>.
@@ -20,7 +20,7 @@ pub(super) fn content_version(object: &Encoded) -> String {
     version_from(hash(&content))
 }
 
-pub(super) fn is_made_up(version: &str) -> bool {
+pub(super) fn is_content_version(version: &str) -> bool {
     version.strip_prefix(PREFIX).is_some_and(|hash| hash.len() == 16)
 }
 

@@ -6,7 +6,8 @@ use crate::{
     rest::filter::Filter,
 };
 
-pub(super) struct Selection {
+/// The objects that a watch selects, and the events that keep a client's copy of them right.
+pub(super) struct ClientView {
     filter: Filter,
     /// Kept only for a Store whose events do not say what an object was before.
     held: Option<Held>,
@@ -28,14 +29,19 @@ enum Before {
     Unknown,
 }
 
-impl Selection {
+impl ClientView {
     pub(super) fn new(filter: Filter) -> Self {
         Self { filter, held: None }
     }
 
-    pub(super) fn holding(filter: Filter, objects: &[Encoded], is_exact: bool) -> Self {
-        let objects = objects.iter().map(|object| (object.key(), object.clone())).collect();
-        Self { filter, held: Some(Held { objects, is_exact }) }
+    /// Starts from the objects that the client has.
+    pub(super) fn remember_sent(&mut self, objects: &[Encoded]) {
+        self.held = Some(Held { objects: by_key(objects), is_exact: true });
+    }
+
+    /// Starts from a list that is newer than what the client has.
+    pub(super) fn remember_newer(&mut self, objects: &[Encoded]) {
+        self.held = Some(Held { objects: by_key(objects), is_exact: false });
     }
 
     /// What the client is told of a change, if anything.
@@ -88,6 +94,10 @@ impl Selection {
             before.map_or(Before::Unknown, Before::MayHaveHad)
         }
     }
+}
+
+fn by_key(objects: &[Encoded]) -> foldhash::HashMap<String, Encoded> {
+    objects.iter().map(|object| (object.key(), object.clone())).collect()
 }
 
 fn event_for_selected(change: EventType, before: Before, now: Encoded) -> Option<WatchEvent> {

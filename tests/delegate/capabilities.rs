@@ -11,8 +11,7 @@ use std::{
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube_delegate::{
-    Capability, Context, Delegate, List, ListOptions, Result, Server, Storage, Store, Stored, User, Watch,
-    WatchOptions,
+    Capability, Context, Delegate, List, ListOptions, Result, Server, Storage, Store, Watch, WatchOptions,
     testing::{TestServer, check_store},
 };
 use serde_json::json;
@@ -150,14 +149,16 @@ fn a_store_gets_the_short_cuts_that_it_declares() {
 
 #[tokio::test]
 async fn a_wrapped_storage_is_opened_checked_and_closed() {
-    let wrapping = |notes: Stored<Note>| Server::builder().resource(Delegate::new(declares(notes, &[])));
+    let wrapping = |storage: &Storage| {
+        Server::builder().resource(Delegate::new(declares(storage.store::<Note>(), &[])).backed_by(storage))
+    };
     let folder = scratch();
     let unopenable = Storage::sqlite(folder.write("not-a-database", "x".repeat(4096)));
-    let error = TestServer::start(wrapping(unopenable.store())).await.unwrap_err();
+    let error = TestServer::start(wrapping(&unopenable)).await.unwrap_err();
     assert!(error.to_string().contains("not-a-database"), "{error}");
 
     let storage = Storage::sqlite(folder.join("notes.db"));
-    let server = TestServer::start(wrapping(storage.store())).await.unwrap();
+    let server = TestServer::start(wrapping(&storage)).await.unwrap();
     assert!(folder.join("notes.db").exists());
     let readiness = async || {
         let request = http::Request::get("/readyz?verbose").body(Vec::new()).unwrap();
@@ -197,9 +198,4 @@ fn a_list_can_be_a_stream() {
     assert_eq!(names(&listed).len(), 3000);
     let mut events = running.admin.watch(&format!("{NOTES}?watch=true&labelSelector=even%3Dfalse"));
     assert_eq!(next(&mut events, 2), ["ADDED note-0001", "ADDED note-0003"]);
-
-    let collected = running
-        .runtime
-        .spawn(async { Slow(1000).list(&Context::new(User::new("test")), &ListOptions::default()).await?.into_vec() });
-    assert_eq!(running.runtime.block_on(collected).unwrap().unwrap().len(), 1000);
 }

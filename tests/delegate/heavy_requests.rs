@@ -42,18 +42,18 @@ fn one_user_cannot_take_every_watch() {
     let refused = alice.get(&path);
     assert_eq!((refused.code, refused.header("retry-after")), (429, "1"));
     let long_selector = format!("{path}&labelSelector={}", vec!["a"; 1000].join(","));
-    assert_eq!(bob.code(&long_selector), 429, "it needs four seats");
+    assert_eq!(bob.code(&long_selector), 429, "it needs four slots");
     open.push(bob.watch(&path));
 }
 
 #[test]
-fn one_user_cannot_take_every_seat() {
+fn one_user_cannot_take_every_slot() {
     let (server, _folder) = dev(&["--store=memory", "--max-mutating-requests-inflight=4"]);
     let [alice, bob] = ["alice", "bob"].map(|user| as_user(&server, user));
     let unfinished = || alice.with_header("content-length", "100").begin("POST", NOTES);
     let _held = [unfinished(), unfinished(), unfinished()];
     let in_flight = r#"apiserver_current_inflight_requests{request_kind="mutating"} 3"#;
-    eventually("the writes have their seats", || server.admin.get("/metrics").text().contains(in_flight));
+    eventually("the writes have their slots", || server.admin.get("/metrics").text().contains(in_flight));
     assert_eq!([&alice, &bob].map(|user| user.post(NOTES, &note("a", json!({}))).code), [429, 201]);
 }
 
@@ -89,7 +89,7 @@ fn large_writes_hold_up_no_health_check_and_store_nothing_after_their_deadline()
 }
 
 #[test]
-fn small_patches_of_large_objects_take_turns_in_memory() {
+fn small_patches_of_large_objects_wait_for_memory() {
     const OBJECTS: usize = 8;
     let (server, _folder) = dev(&["--store=memory", "--max-mutating-memory-inflight=64Mi"]);
     let dense = json!({"list": vec![json!({"a": 0}); 30_000]});
@@ -116,7 +116,7 @@ fn small_patches_of_large_objects_take_turns_in_memory() {
 }
 
 #[test]
-fn large_bodies_that_wait_for_room_all_get_through_one_connection() {
+fn large_bodies_that_wait_for_memory_all_get_through_one_connection() {
     let (server, _folder) = dev(&["--store=memory", "--max-mutating-memory-inflight=1Mi"]);
     thread::scope(|scope| {
         for n in 0..12 {

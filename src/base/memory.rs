@@ -1,0 +1,111 @@
+//! The budget in bytes for large writes: `--max-mutating-memory-inflight`.
+
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{
+    error::{Error, Result},
+    timing,
+};
+
+/// Half of the budget is for bodies, and half for the objects that they are parsed into. A write reserves from the
+/// first and then from the second, so writes that hold a body can never use up what they need to finish.
+pub(crate) struct MemoryBudget {
+    pub bodies: Allowance,
+    pub objects: Allowance,
+}
+
+impl MemoryBudget {
+    pub(crate) fn new(bytes: usize) -> Self {
+        Self { bodies: Allowance::new(bytes / 2), objects: Allowance::new(bytes / 2) }
+    }
+}
+
+/// Memory of which one user may hold half. Each permit stands for a KiB.
+pub(crate) struct Allowance {
+    free: Arc<Semaphore>,
+    kib_for_one_user: u32,
+    free_by_user: Mutex<HashMap<String, Weak<Semaphore>>>,
+}
+
+/// Memory that is set aside until this is dropped.
+#[must_use]
+pub(crate) struct Reservation {
+    _permits: [OwnedSemaphorePermit; 2],
+}
+
+impl Allowance {
+    fn new(bytes: usize) -> Self {
+        let kib_for_one_user = (bytes / 2 / 1024).clamp(1, 1 << 27);
+        Self {
+            free: Arc::new(Semaphore::new(2 * kib_for_one_user)),
+            kib_for_one_user: kib_for_one_user as u32,
+            free_by_user: Mutex::default(),
+        }
+    }
+
+    /// Waits until `bytes` are free. A write that needs more than one user's half takes that half.
+    pub(crate) async fn reserve(&self, user: &str, bytes: usize) -> Result<Reservation> {
+        let kib = bytes.div_ceil(1024).min(self.kib_for_one_user as usize) as u32;
+        let reserving = async {
+            // The user's own half comes first, so that other users do not queue behind one who has used it up.
+            let of_user = self.free_for(user).acquire_many_owned(kib).await.map_err(Error::internal)?;
+            let of_server = self.free.clone().acquire_many_owned(kib).await.map_err(Error::internal)?;
+            Ok(Reservation { _permits: [of_user, of_server] })
+        };
+        let Some(time_left) = timing::time_left() else { return reserving.await };
+        // Giving up early allows a 429, which tells the client that nothing was done. A timeout would not.
+        let reserved = timing::outside_sli(tokio::time::timeout(time_left * 3 / 4, reserving)).await;
+        reserved.unwrap_or_else(|_| Err(Error::too_many_requests("Too many large requests, please try again later.")))
+    }
+
+    fn free_for(&self, user: &str) -> Arc<Semaphore> {
+        let mut by_user = self.free_by_user.lock();
+        by_user.retain(|_, free| free.strong_count() > 0);
+        by_user.get(user).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let free = Arc::new(Semaphore::new(self.kib_for_one_user as usize));
+            by_user.insert(user.into(), Arc::downgrade(&free));
+            free
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{pin::pin, time::Duration};
+
+    use futures::FutureExt;
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::base::timing::Timing;
+
+    const MIB: usize = 1024 * 1024;
+
+    #[tokio::test]
+    async fn a_user_gets_half_and_waits_for_more() {
+        let allowance = Allowance::new(64 * MIB);
+        let oversized = allowance.reserve("alice", 1000 * MIB).await.unwrap();
+        let mut waiting = pin!(allowance.reserve("alice", MIB));
+        assert!(waiting.as_mut().now_or_never().is_none());
+        let _other_half = allowance.reserve("bob", 32 * MIB).await.unwrap();
+        assert!(allowance.reserve("carol", MIB).now_or_never().is_none());
+        drop(oversized);
+        assert!(waiting.await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_wait_that_nears_the_deadline_gets_429() {
+        let allowance = Allowance::new(2 * MIB);
+        let _all = allowance.reserve("alice", MIB).await.unwrap();
+        let waiting = pin!(async {
+            let refusal = allowance.reserve("alice", MIB).await.err();
+            assert_eq!(refusal.map(|error| error.code()), Some(429));
+            Ok(())
+        });
+        let _ = Timing::new(Some(Instant::now() + Duration::from_millis(20))).run(waiting).await;
+    }
+}

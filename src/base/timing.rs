@@ -1,0 +1,114 @@
+//! A request's deadline, and how much of its time counts towards the service level indicator (SLI).
+//!
+//! A timer cannot interrupt code that never waits, so long computing checks the deadline itself. The functions here
+//! act on the request that is being polled. Outside a request they do nothing.
+
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    blocking,
+    error::{Error, Result},
+};
+
+tokio::task_local! {
+    static CURRENT: Timing;
+}
+
+/// The clock of one request. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Timing(Arc<Shared>);
+
+struct Shared {
+    /// A watch has none.
+    deadline: Option<Instant>,
+    has_begun_write: AtomicBool,
+    micros_outside_sli: AtomicU64,
+}
+
+impl Timing {
+    pub(crate) fn new(deadline: Option<Instant>) -> Self {
+        Self(Arc::new(Shared { deadline, has_begun_write: false.into(), micros_outside_sli: 0.into() }))
+    }
+
+    /// Awaits `serving` as this request.
+    pub(crate) async fn run<T>(self, serving: Pin<&mut impl Future<Output = Result<T>>>) -> Result<T> {
+        let result = CURRENT.scope(self.clone(), blocking::in_steps(serving)).await;
+        // A policy that the deadline cut short may have been ignored, so a late result cannot be trusted.
+        self.check_deadline().and(result)
+    }
+
+    /// Calls `step` as a part of this request.
+    pub(crate) fn scope<T>(&self, step: impl FnOnce() -> T) -> T {
+        CURRENT.sync_scope(self.clone(), step)
+    }
+
+    /// How long the request has spent in [`outside_sli`].
+    pub(crate) fn time_outside_sli(&self) -> Duration {
+        Duration::from_micros(self.0.micros_outside_sli.load(Relaxed))
+    }
+
+    fn check_deadline(&self) -> Result<()> {
+        let is_late = self.0.deadline.is_some_and(|deadline| deadline <= Instant::now());
+        if is_late && !self.0.has_begun_write.load(Relaxed) { Err(timed_out()) } else { Ok(()) }
+    }
+}
+
+pub(super) fn is_in_request() -> bool {
+    CURRENT.try_with(|_| ()).is_ok()
+}
+
+/// `None` if there is no deadline.
+pub(super) fn time_left() -> Option<Duration> {
+    let deadline = CURRENT.try_with(|timing| timing.0.deadline).ok()??;
+    Some(deadline.saturating_duration_since(Instant::now()))
+}
+
+pub(crate) fn check_deadline() -> Result<()> {
+    CURRENT.try_with(Timing::check_deadline).unwrap_or(Ok(()))
+}
+
+/// Checks the deadline for the last time, before a Store or a handler is called. Their code is not interrupted.
+pub(crate) fn begin_write() -> Result<()> {
+    check_deadline()?;
+    let _ = CURRENT.try_with(|timing| timing.0.has_begun_write.store(true, Relaxed));
+    Ok(())
+}
+
+/// Awaits something that says nothing of this server's health, such as a webhook. Kubernetes leaves those waits out too:
+/// <https://github.com/kubernetes/community/blob/master/sig-scalability/slos/api_call_latency.md>.
+pub(crate) async fn outside_sli<T>(waiting: impl Future<Output = T>) -> T {
+    let began = Instant::now();
+    let output = waiting.await;
+    let micros = began.elapsed().as_micros() as u64;
+    let _ = CURRENT.try_with(|timing| timing.0.micros_outside_sli.fetch_add(micros, Relaxed));
+    output
+}
+
+pub(crate) fn timed_out() -> Error {
+    Error::timeout("Timeout: request did not complete within the allotted timeout")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_request_that_ignores_its_deadline_can_neither_write_nor_succeed() {
+        let serving = pin!(async {
+            assert!(begin_write().is_err());
+            Ok(())
+        });
+        assert_eq!(Timing::new(Some(Instant::now())).run(serving).await.unwrap_err().code(), 504);
+    }
+}
