@@ -19,7 +19,6 @@ use crate::{
         error::{Error, Result},
         object::Encoded,
     },
-    http::transport::on_wake::{PollOnWake, poll_on_wake},
     rest::{WatchEvent, Watcher},
 };
 
@@ -41,7 +40,7 @@ pub(crate) struct WatchStream {
     deadline: Instant,
     shutdown: CancellationToken,
     /// Fires when a bookmark is due, and tells whether the watch is over.
-    pause: PollOnWake<BoxFuture<'static, bool>>,
+    pause: BoxFuture<'static, bool>,
     columns_sent: bool,
     done: bool,
 }
@@ -117,9 +116,9 @@ impl WatchStream {
 }
 
 /// The end of a watch brings a bookmark too, so that the client resumes from as late as possible.
-fn pause(deadline: Instant, shutdown: CancellationToken) -> PollOnWake<BoxFuture<'static, bool>> {
+fn pause(deadline: Instant, shutdown: CancellationToken) -> BoxFuture<'static, bool> {
     let until = deadline.min(Instant::now() + BOOKMARK_INTERVAL);
-    poll_on_wake(async move { timeout_at(until, shutdown.cancelled()).await.is_ok() || until == deadline }.boxed())
+    async move { timeout_at(until, shutdown.cancelled()).await.is_ok() || until == deadline }.boxed()
 }
 
 impl Stream for WatchStream {

@@ -28,7 +28,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{corked::Corked, on_wake::poll_on_wake, socket::Socket, stalls::Sender, streamed::Streamed};
+use super::{corked::Corked, socket::Socket, stalls::Sender, streamed::Streamed};
 use crate::{cluster::Peer, http::Handler};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -148,7 +148,7 @@ where
     let ended = tokio::select! {
         biased;
         ended = &mut serving => ended,
-        _ = poll_on_wake(handler.shutdown.run_until_cancelled(idle(connection, HEADER_TIMEOUT, IDLE_TIMEOUT))) => {
+        _ = handler.shutdown.run_until_cancelled(idle(connection, HEADER_TIMEOUT, IDLE_TIMEOUT)) => {
             close(serving.as_mut());
             tokio::select! {
                 ended = serving => ended,

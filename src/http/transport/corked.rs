@@ -1,7 +1,8 @@
 //! Lets the streams of an HTTP/2 connection share TLS records and system calls.
 //!
 //! h2 flushes after every response and every watch event, and the front proxy sends all of its
-//! traffic down one connection. So a flush waits until the tasks that are ready have had a turn.
+//! traffic down one connection. So a flush waits until the tasks that are ready have run.
+//! `benches/run transport` measures what that saves.
 
 use std::{
     future::poll_fn,

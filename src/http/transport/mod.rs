@@ -3,7 +3,6 @@
 pub(super) mod connection;
 mod corked;
 pub(super) mod listener;
-pub(super) mod on_wake;
 mod socket;
 pub(super) mod stalls;
 pub(super) mod streamed;

@@ -10,11 +10,10 @@ use tokio::{
     sync::OwnedSemaphorePermit,
 };
 
-/// A TCP connection that sends a lone TLS record, such as a watch event or a small reply, with
-/// `send`. That costs the kernel less than the `writev` that is worth it for many.
+/// A TCP connection, counted among the open ones until it is dropped.
 pub(crate) struct Socket {
     stream: TcpStream,
-    /// Its place among the open connections, which it keeps through an upgrade.
+    /// Kept here, so that it lasts through an upgrade to WebSocket.
     _permit: OwnedSemaphorePermit,
 }
 
@@ -30,18 +29,6 @@ impl Socket {
         #[cfg(target_os = "linux")]
         let _ = self.stream.set_quickack(true);
     }
-
-    /// There is nearly always room, and trying costs less than asking tokio first. `None` if there was none.
-    #[cfg(target_os = "linux")]
-    fn send_at_once(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Option<Result<usize>>> {
-        tokio::task::coop::poll_proceed(cx).map(|turn| {
-            turn.made_progress();
-            match rustix::net::send(&self.stream, bytes, rustix::net::SendFlags::NOSIGNAL) {
-                Err(rustix::io::Errno::AGAIN) => None,
-                sent => Some(sent.map_err(Into::into)),
-            }
-        })
-    }
 }
 
 impl AsyncRead for Socket {
@@ -52,10 +39,6 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize>> {
-        #[cfg(target_os = "linux")]
-        if let Some(sent) = std::task::ready!(self.send_at_once(cx, bytes)) {
-            return Poll::Ready(sent);
-        }
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
@@ -64,10 +47,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<Result<usize>> {
-        match slices {
-            [only] => self.poll_write(cx, only),
-            many => Pin::new(&mut self.stream).poll_write_vectored(cx, many),
-        }
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
