@@ -1,10 +1,10 @@
-//! Removes a CRD's copies from etcd, through the [door].
+//! Removes a CRD's copies from etcd, through the [etcd version](crate::adopt::etcd_version).
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{crd::Crd, door, exemption, progress::Progress};
+use super::{crd::Crd, etcd_version, exemption, progress::Progress};
 use crate::cluster::untyped::{Cluster, Failure, ResourcePath, Result, json, several_at_once, unless};
 
 /// On a copy whose finalizers we took off, so that this write is never taken for a client's.
@@ -49,7 +49,7 @@ pub(super) async fn remove_all(cluster: &Cluster, group: &str, crds: &[Arc<Crd>]
 }
 
 impl Cleanup<'_> {
-    /// The caller closes the door, and revokes the [exemption].
+    /// The caller closes the etcd version, and revokes the [exemption].
     pub(super) async fn run(&self, cluster: &Cluster) -> Result<Cleaned> {
         let mut gone = BTreeSet::new();
         let cleaned = self.sweep(cluster, &mut gone).await?;
@@ -65,10 +65,10 @@ impl Cleanup<'_> {
 
     /// Adds to `gone` the namespaces that are gone, and have copies that cannot be removed without them.
     async fn sweep(&self, cluster: &Cluster, gone: &mut BTreeSet<String>) -> Result<Cleaned> {
-        let resource = self.crd.resource(door::VERSION);
+        let resource = self.crd.resource(etcd_version::NAME);
         let mut progress = Progress::new(self.crd.name(), "removed from etcd");
         for _ in 0..MAX_ROUNDS {
-            door::keep_open(cluster, self.crd).await?;
+            etcd_version::keep_open(cluster, self.crd).await?;
             let mut pages = cluster.metadata_pages(resource.all());
             let (mut found_any, mut listed_at) = (false, None);
             while let Some(page) = pages.next().await? {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
-use super::{door, seal};
+use super::{etcd_version, seal};
 use crate::{
     api::definition::Definition,
     cluster::untyped::{
@@ -23,8 +23,8 @@ pub(super) const FINALIZER: &str = "delegate.example.com/adopted";
 #[derive(Debug)]
 pub(super) struct Crd {
     json: Value,
-    /// Whether something of the [door] is on the installed one.
-    pub has_door: bool,
+    /// Whether something of the [etcd version](crate::adopt::etcd_version) is on the installed one.
+    pub has_etcd_version: bool,
     pub is_sealed: bool,
     /// The installed one's `spec.names`. Those of [`spec`](Self::spec) are the accepted ones.
     pub requested_names: Value,
@@ -32,8 +32,8 @@ pub(super) struct Crd {
 
 impl Crd {
     pub(super) fn new(mut json: Value) -> Self {
-        let has_door = door::is_present(&json);
-        door::undo(&mut json);
+        let has_etcd_version = etcd_version::is_present(&json);
+        etcd_version::undo(&mut json);
         // Names that clash with another CRD's are not served.
         let accepted = json["status"]["acceptedNames"].clone();
         let requested_names = std::mem::replace(&mut json["spec"]["names"], accepted);
@@ -41,7 +41,7 @@ impl Crd {
         if is_sealed {
             json["spec"]["names"]["listKind"] = requested_names["listKind"].clone();
         }
-        Self { json, has_door, is_sealed, requested_names }
+        Self { json, has_etcd_version, is_sealed, requested_names }
     }
 
     pub(super) fn name(&self) -> &str {

@@ -1,7 +1,7 @@
 //! Keeps webhooks and admission policies from seeing what a move does in etcd.
 //!
 //! To them it would look like objects being deleted or created, which they might refuse, or act on. Each one that
-//! matches gets a `matchCondition` for the length of the step. It skips only our own user, and only at the [door].
+//! matches gets a `matchCondition` for the length of the step. It skips only our own user, and only at the [etcd version](crate::adopt::etcd_version).
 //!
 //! <https://kubernetes.io/docs/reference/access-authn-authz/extensible-admission-controllers/#matching-requests-matchconditions>
 
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::door;
+use super::etcd_version;
 use crate::{
     cluster::untyped::{
         Cluster, Failure, Result, escape,
@@ -132,6 +132,6 @@ async fn expression(cluster: &Cluster, group: &str) -> Result<String> {
         "!(request.userInfo.username == {user} && request.requestResource.group == {} \
          && request.requestResource.version == '{}')",
         json!(group),
-        door::VERSION
+        etcd_version::NAME
     ))
 }

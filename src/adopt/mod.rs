@@ -8,15 +8,14 @@
 //! | Draining | The store | Requests from before the switch end, and what they wrote is copied | `moving/drain` |
 //! | Cleaning | The store | The copies in etcd are removed | `cleanup` |
 //!
-//! The phase is in a [`record`] in the store. Every replica follows it, and its [`gate`] refuses requests unless
+//! The phase is in a [`record`] in the store. Every replica follows it, and its [`AdoptedStore`](store) refuses requests unless
 //! the store is the truth. One replica at a time runs the [`mover`], which takes the [`steps`] that the [`plan`] chooses.
 
 mod cleanup;
 mod crd;
-mod door;
 mod enrol;
+mod etcd_version;
 mod exemption;
-mod gate;
 mod mover;
 mod moving;
 mod objects;
@@ -32,6 +31,7 @@ mod seal;
 mod serving;
 mod signals;
 mod steps;
+mod store;
 
 use std::sync::Arc;
 
@@ -72,8 +72,8 @@ struct Group {
     crds: CrdReader,
     /// Held while clients wait for a switch, which nothing may then interrupt.
     switching: tokio::sync::Mutex<()>,
-    /// The name of the CRD whose door this replica has opened, and not yet closed.
-    open_door: parking_lot::Mutex<Option<String>>,
+    /// The name of the CRD whose etcd version this replica has opened, and not yet closed.
+    open_etcd_version: parking_lot::Mutex<Option<String>>,
 }
 
 impl Group {
@@ -98,30 +98,34 @@ impl Group {
         })
     }
 
-    /// Opens the door for `work`. If that fails or is dropped, [`close_open_door`](Self::close_open_door) closes it.
-    async fn with_door<T>(&self, crd: &Crd, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        self.close_open_door().await;
-        *self.open_door.lock() = Some(crd.name().into());
-        door::keep_open(&self.cluster, crd).await?;
+    /// Opens the etcd version for `work`. If that fails or is dropped, [`close_etcd_version`](Self::close_etcd_version) closes it.
+    async fn with_etcd_version<T>(
+        &self,
+        crd: &Crd,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        self.close_etcd_version().await;
+        *self.open_etcd_version.lock() = Some(crd.name().into());
+        etcd_version::keep_open(&self.cluster, crd).await?;
         let done = work.await?;
-        unless(404, door::close(&self.cluster, crd).await)?;
-        *self.open_door.lock() = None;
+        unless(404, etcd_version::close(&self.cluster, crd).await)?;
+        *self.open_etcd_version.lock() = None;
         Ok(done)
     }
 
     /// If this fails, the next pass closes it.
-    async fn close_open_door(&self) {
-        let Some(name) = self.open_door.lock().clone() else { return };
+    async fn close_etcd_version(&self) {
+        let Some(name) = self.open_etcd_version.lock().clone() else { return };
         let closed = async {
             match self.crds().await?.iter().find(|crd| crd.name() == name) {
-                Some(crd) => door::close(&self.cluster, crd).await,
+                Some(crd) => etcd_version::close(&self.cluster, crd).await,
                 None => Ok(()),
             }
         };
         if let Err(failure) = closed.await {
-            tracing::warn!("cannot take {} off {name}: {failure}", door::VERSION);
+            tracing::warn!("cannot take {} off {name}: {failure}", etcd_version::NAME);
         }
-        *self.open_door.lock() = None;
+        *self.open_etcd_version.lock() = None;
     }
 }
 
@@ -153,7 +157,7 @@ impl Adoption {
                 webhook_configurations: webhook_configurations.into(),
                 crds: CrdReader::default(),
                 switching: tokio::sync::Mutex::default(),
-                open_door: parking_lot::Mutex::default(),
+                open_etcd_version: parking_lot::Mutex::default(),
             };
             Ok(Self { group: Arc::new(group), serving: None })
         };
@@ -185,7 +189,7 @@ impl Adoption {
 
     /// Call it once the background tasks have stopped.
     pub(crate) async fn finish(&self) {
-        self.group.close_open_door().await;
+        self.group.close_etcd_version().await;
     }
 }
 

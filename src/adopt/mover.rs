@@ -6,13 +6,13 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Group, door,
+    Group, etcd_version,
     plan::{Observed, Pass, Step, next_step},
     record::{Lock, Phase},
     recovery,
     routes::{Release, Routes},
     signals::Signals,
-    steps::Steps,
+    steps::StepRunner,
 };
 use crate::{
     base::error::ServerError,
@@ -28,7 +28,7 @@ pub(super) struct Mover {
     group: Arc<Group>,
     /// Who this replica is to the others.
     identity: String,
-    steps: Steps,
+    steps: StepRunner,
     /// What `release` last said, and when that was first seen.
     last_heartbeat: (Heartbeat, Instant),
 }
@@ -39,7 +39,7 @@ impl Mover {
     pub(super) fn new(group: Arc<Group>) -> Self {
         Self {
             identity: uuid::Uuid::new_v4().to_string(),
-            steps: Steps::new(group.clone()),
+            steps: StepRunner::new(group.clone()),
             last_heartbeat: ((None, None), Instant::now()),
             group,
         }
@@ -56,7 +56,7 @@ impl Mover {
                 () = group.hold.until(|status| *status != Status::Trusted) => {}
             }
             self.steps.drains.forget_all();
-            group.close_open_door().await;
+            group.close_etcd_version().await;
         }
     }
 
@@ -80,7 +80,7 @@ impl Mover {
         if Routes::read(&group.cluster, &group.name).await?.release().is_some() {
             return Ok(());
         }
-        door::close_all(&group.cluster, &group.crds().await?).await
+        etcd_version::close_all(&group.cluster, &group.crds().await?).await
     }
 
     /// Returns only a failure that no further pass could cure.
@@ -89,7 +89,7 @@ impl Mover {
         let mut after_failure = pauses().build();
         loop {
             let outcome = self.pass_under_lock(signals).await;
-            self.group.close_open_door().await;
+            self.group.close_etcd_version().await;
             match outcome {
                 Ok(rest) => {
                     after_failure = pauses().build();

@@ -25,7 +25,7 @@ pub(super) fn everywhere() -> Context {
 /// What the store's revisions must be above, when one of etcd's is `revision`. Clients then never see a version go
 /// backwards, and a watch from one of etcd's gets 410.
 ///
-/// It is a round number, so that the store seldom has to leap. Some clusters count nanoseconds, and so need more room.
+/// It is a round number, so that the store seldom has to jump. Some clusters count nanoseconds, and so need more room.
 pub(super) fn floor_above(revision: u64) -> u64 {
     let step: u64 = if revision < 10_u64.pow(17) { 10_u64.pow(12) } else { 10_u64.pow(16) };
     (revision.saturating_add(step / 2) / step + 1).saturating_mul(step)

@@ -62,7 +62,7 @@ pub(super) async fn check(group: &Group) -> Result<()> {
         let seen = seen.unwrap_or_default();
         Failure::new(format!(
             "nothing has been moved, since kube-apiserver cannot reach this server through the Service {} \
-             (its check says {}); see docs/troubleshooting.md",
+             (its check says {}); see docs/guides/troubleshooting.md",
             group.destination.service.qualified_name(),
             seen["status"]["conditions"][0]["message"],
         ))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{crd::Crd, door, probe};
+use super::{crd::Crd, etcd_version, probe};
 use crate::{
     cluster::untyped::{
         Cluster, Failure, Result,
@@ -76,7 +76,7 @@ impl Routes {
         for api_service in api_services.iter().filter(|it| it["spec"]["group"] == group) {
             by_version.insert(text(&api_service["spec"]["version"]).to_owned(), api_service.clone());
         }
-        by_version.remove(door::VERSION);
+        by_version.remove(etcd_version::NAME);
         let has_probe = by_version.remove(probe::VERSION).is_some();
         Self { by_version, has_probe }
     }

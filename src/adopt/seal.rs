@@ -7,14 +7,14 @@
 //! Sealing also has it finish the CRD's requests and then end its watches: see `tearDown` there.
 //!
 //! A policy keeps kube-apiserver's naming controller from putting the name back, and keeps everyone but the one who is
-//! moving objects from writing through the [door].
+//! moving objects from writing through the [etcd version](crate::adopt::etcd_version).
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{crd::Crd, door};
+use super::{crd::Crd, etcd_version};
 use crate::{
     cluster::untyped::{Cluster, Failure, Result, policy, unless},
     install::seal_policy_name,
@@ -29,7 +29,7 @@ const CHECKER: &str = "kube-delegate-policy-check";
 const PAUSE: Duration = Duration::from_millis(250);
 const MAX_ATTEMPTS: usize = 40;
 
-/// Makes the policy, or repairs it, with the caller as the one who may write through the door. Gives the caller's name.
+/// Makes the policy, or repairs it, with the caller as the one who may write through the etcd version. Gives the caller's name.
 pub(super) async fn apply_policy(cluster: &Cluster, group: &str) -> Result<String> {
     let mover = cluster.username().await?;
     let metadata = json!({"name": seal_policy_name(group), "finalizers": [FINALIZER]});
@@ -128,9 +128,10 @@ fn spec(group: &str, mover: &str) -> Value {
         "apiVersions": ["*"],
         "resources": ["customresourcedefinitions/status"],
     });
-    let door = json!({"operations": ["*"], "apiGroups": [group], "apiVersions": [door::VERSION], "resources": ["*"]});
+    let moved_objects =
+        json!({"operations": ["*"], "apiGroups": [group], "apiVersions": [etcd_version::NAME], "resources": ["*"]});
     // The group is a DNS name, and a JSON string is a CEL string.
-    let is_door = format!("request.resource.group == '{group}'");
+    let is_moved_object = format!("request.resource.group == '{group}'");
     let is_restoring = "request.userInfo.username == 'system:apiserver' \
         && oldObject.status.conditions.exists(it, it.type == 'Established' && it.status == 'True') \
         && oldObject.status.acceptedNames.?listKind.orValue('') == '' \
@@ -139,15 +140,15 @@ fn spec(group: &str, mover: &str) -> Value {
     let refuse = |condition: String, message: String| json!({"expression": format!("!({condition})"), "message": message, "reason": "Forbidden"});
     json!({
         "failurePolicy": "Fail",
-        "matchConstraints": {"matchPolicy": "Exact", "resourceRules": [crd_status, door]},
-        "matchConditions": [{"name": "is-of-the-group", "expression": format!("{is_door} || object.spec.group == '{group}'")}],
+        "matchConstraints": {"matchPolicy": "Exact", "resourceRules": [crd_status, moved_objects]},
+        "matchConditions": [{"name": "is-of-the-group", "expression": format!("{is_moved_object} || object.spec.group == '{group}'")}],
         "validations": [
             refuse(
-                format!("{is_door} && request.userInfo.username != {}", json!(mover)),
-                format!("{} is only for moving objects between etcd and kube-delegate; use another version", door::VERSION),
+                format!("{is_moved_object} && request.userInfo.username != {}", json!(mover)),
+                format!("{} is only for moving objects between etcd and kube-delegate; use another version", etcd_version::NAME),
             ),
             refuse(
-                format!("!({is_door}) && has(oldObject.status.conditions) && oldObject.status.conditions != null && {is_restoring}"),
+                format!("!({is_moved_object}) && has(oldObject.status.conditions) && oldObject.status.conditions != null && {is_restoring}"),
                 "its objects are not in etcd, so kube-delegate keeps it sealed".into(),
             ),
             refuse(is_check, proof(mover)),

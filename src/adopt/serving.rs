@@ -1,4 +1,4 @@
-//! What every replica does for a group: it keeps the catalogue in step with the CRDs, and the gates with the record.
+//! What every replica does for a group: it keeps the catalogue in step with the CRDs, and the adopted stores with the record.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -12,11 +12,11 @@ use tokio::{
 use super::{
     Group,
     crd::Crd,
-    gate::Gate,
     probe::Probes,
     record::{GroupState, Record},
     routes,
     signals::Signals,
+    store::AdoptedStore,
 };
 use crate::{
     base::object::Encoded,
@@ -103,7 +103,7 @@ impl Serving {
             signals.interrupt();
         }
         let sealed = crds.iter().filter(|crd| crd.is_sealed).count();
-        if sealed < std::mem::replace(&mut self.sealed, sealed) && self.group.open_door.lock().is_none() {
+        if sealed < std::mem::replace(&mut self.sealed, sealed) && self.group.open_etcd_version.lock().is_none() {
             signals.interrupt();
         }
         if !self.publish(crds).await? {
@@ -131,7 +131,7 @@ impl Serving {
         let mut endpoint = self.group.storage.endpoint(definition);
         use_conversion_webhook(&mut endpoint, Some(&self.group.cluster.client));
         self.group.storage.share_definition(&endpoint);
-        endpoint.store = Box::new(Gate { store: endpoint.store, crd, group: self.group.clone(), fault });
+        endpoint.store = Box::new(AdoptedStore { store: endpoint.store, crd, group: self.group.clone(), fault });
         // The cluster publishes the CRD's own OpenAPI.
         Ok(Arc::new(Entry { endpoint: Arc::new(endpoint), computed: None, in_open_api: false }))
     }

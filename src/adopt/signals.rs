@@ -17,7 +17,7 @@ use kube::{
 };
 use tokio::sync::Notify;
 
-use super::{Group, crd, door, probe};
+use super::{Group, crd, etcd_version, probe};
 
 /// Each has one listener, and is remembered until that listens.
 #[derive(Default)]
@@ -79,7 +79,8 @@ pub(super) async fn watch_api_services(group: Arc<Group>, signals: Arc<Signals>)
         };
         let spec = api_service.spec.unwrap_or_default();
         let version = spec.version.unwrap_or_default();
-        if spec.group.as_ref() != Some(&group.name) || [door::VERSION, probe::VERSION].contains(&version.as_str()) {
+        if spec.group.as_ref() != Some(&group.name) || [etcd_version::NAME, probe::VERSION].contains(&version.as_str())
+        {
             continue;
         }
         if exists && spec.service.is_some() {

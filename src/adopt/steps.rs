@@ -8,7 +8,7 @@ use super::{
     Group,
     cleanup::{Cleaned, Cleanup},
     crd::Crd,
-    door, enrol, exemption,
+    enrol, etcd_version, exemption,
     moving::{Drains, check_switch, switch},
     objects,
     plan::{Observed, Step},
@@ -20,9 +20,9 @@ use super::{
 };
 use crate::{
     cluster::untyped::Result,
-    install::release_anchor_name,
+    install::release_owner_name,
     protect::{
-        dependents::Anchor,
+        dependents::TemporaryOwner,
         uninstall::{self, Cure},
     },
 };
@@ -31,7 +31,7 @@ use crate::{
 const OTHERS_NOTICE: Duration = Duration::from_secs(1);
 
 /// What one process remembers from step to step. Losing it only makes a move take longer.
-pub(super) struct Steps {
+pub(super) struct StepRunner {
     group: Arc<Group>,
     pub drains: Drains,
     pub is_starting: bool,
@@ -39,7 +39,7 @@ pub(super) struct Steps {
     last_warning: String,
 }
 
-impl Steps {
+impl StepRunner {
     pub(super) fn new(group: Arc<Group>) -> Self {
         Self {
             group,
@@ -110,7 +110,7 @@ impl Steps {
                 tracing::warn!("{name}: `release` has fallen silent, so the group stays adopted");
                 routes.withdraw_release(cluster, name, routes.heartbeat()).await?;
                 // Each dependent that has this owner still has its old one too.
-                Anchor::delete(cluster, &release_anchor_name(name)).await?;
+                TemporaryOwner::delete(cluster, &release_owner_name(name)).await?;
             }
             Step::TakeBack => {
                 tracing::info!("{name}: the release was given up; serving again");
@@ -176,10 +176,10 @@ impl Steps {
             seal::enforce_policy(cluster, name, first).await?;
         }
         for crd in crds {
-            door::close(cluster, crd).await?;
+            etcd_version::close(cluster, crd).await?;
         }
         // An old copy of the CRD has been put back, and so perhaps have the webhooks of that time.
-        if crds.iter().any(|crd| crd.has_door && record.phase(crd) == Some(Phase::Done)) {
+        if crds.iter().any(|crd| crd.has_etcd_version && record.phase(crd) == Some(Phase::Done)) {
             exemption::revoke(cluster, name).await?;
         }
         Ok(())
@@ -215,7 +215,7 @@ impl Steps {
         // One at a time, so that each is unsealed only while it is being worked on.
         let mut emptied = Vec::new();
         for &crd in crds {
-            match group.with_door(crd, self.remove_copies(group, lock, crd)).await? {
+            match group.with_etcd_version(crd, self.remove_copies(group, lock, crd)).await? {
                 Cleaned::All { revision } => emptied.push((crd, revision)),
                 Cleaned::UntilLateWrite => lock.update_entry(crd, Entry::drain_again).await?,
             }
@@ -243,10 +243,10 @@ impl Steps {
 
     async fn confirm_seal(&self, lock: &Lock, crd: &Crd, kubernetes_version: &str) -> Result<()> {
         let cluster = &self.group.cluster;
-        let works = door::is_kept_shut_by_seal(cluster, crd).await;
-        door::close(cluster, crd).await?;
+        let works = etcd_version::is_kept_shut_by_seal(cluster, crd).await;
+        etcd_version::close(cluster, crd).await?;
         if !works? {
-            tracing::error!("{}: {}; release the group", self.group.name, door::SEAL_HAS_NO_EFFECT);
+            tracing::error!("{}: {}; release the group", self.group.name, etcd_version::SEAL_HAS_NO_EFFECT);
         }
         lock.update(|record| record.seal_confirmed_on = kubernetes_version.into()).await
     }

@@ -34,7 +34,7 @@ static EXPANDED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\$|\$\([^)]+\
 
 /// Fails if the resources, routes and tasks could not be served together, whatever the flags.
 pub(super) fn check_program(server: &mut ServerBuilder, resources: Vec<Registration>) -> Result<(), ServerError> {
-    server.work.check()?;
+    server.jobs.check()?;
     server.take_routes(&resources)?;
     let entries = resources.into_iter().map(|resource| Arc::new(resource.into_entry()));
     Catalogue::new(CancellationToken::new())?.replace(entries.collect())
@@ -122,7 +122,7 @@ impl Parsed {
         let options: ServeOptions = self.options()?;
         options.check()?;
         served.iter().try_for_each(|definition| options.adoption.check(definition))?;
-        if server.work.has_tasks() && self.knows_all("leader_elect") {
+        if server.jobs.has_tasks() && self.knows_all("leader_elect") {
             options.election.check()?;
         }
         let resources: ResourceOptions = self.options()?;
@@ -213,16 +213,13 @@ mod tests {
         struct Flags {
             #[arg(long)]
             pin: u16,
-            /// Takes the name of one of ours.
-            #[arg(long)]
-            max_streams: Option<String>,
         }
         let server = Server::builder();
         server.own_flags.set(Flags::augment_args).unwrap();
-        assert_eq!(checked(&server, "--pin=$(FLAG_PIN) --max-streams=many --limit-max-streams=$(N)"), Ok(()));
+        assert_eq!(checked(&server, "--pin=$(FLAG_PIN) --max-streams=$(N)"), Ok(()));
         refuses(&server, "--pin=x", "invalid value 'x' for '--pin");
         refuses(&server, "--pin=1 --pim=2", "unexpected argument '--pim'");
-        refuses(&server, "--pin=1 --limit-max-streams=many", "'many'");
+        refuses(&server, "--pin=1 --max-streams=many", "'many'");
         refuses(&server, "--tokens", "--pin");
     }
 

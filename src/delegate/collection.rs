@@ -4,7 +4,7 @@ use kube::CustomResourceExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::handle::{Handle, View};
+use super::handle::{Handle, TypeView};
 use crate::{
     api::{
         auth::User,
@@ -126,7 +126,7 @@ impl<T: Object> Collection<T> {
         Call { ctx: &ctx, ..self.call_on_one(&view)? }.delete(object.name()).await?.into_object().into_object()
     }
 
-    fn call<'a>(&'a self, view: &'a View) -> Result<Call<'a>> {
+    fn call<'a>(&'a self, view: &'a TypeView) -> Result<Call<'a>> {
         let definition = &view.endpoint.definition;
         if !definition.namespaced && self.ctx.namespace().is_some() {
             return Err(Error::internal(format!("{} has no namespaces", definition.name())));
@@ -142,7 +142,7 @@ impl<T: Object> Collection<T> {
         })
     }
 
-    fn call_on_one<'a>(&'a self, view: &'a View) -> Result<Call<'a>> {
+    fn call_on_one<'a>(&'a self, view: &'a TypeView) -> Result<Call<'a>> {
         let call = self.call(view)?;
         if call.endpoint.definition.namespaced && self.ctx.namespace().is_none() {
             return Err(Error::internal(format!(

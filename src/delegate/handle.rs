@@ -27,11 +27,11 @@ pub(super) struct Handle {
     pub storage: Storage,
     name: &'static str,
     of_type: Result<Definition>,
-    last_view: Mutex<Option<Arc<View>>>,
+    last_view: Mutex<Option<Arc<TypeView>>>,
 }
 
 /// A resource in the version of the handle's type.
-pub(super) struct View {
+pub(super) struct TypeView {
     pub endpoint: Arc<Endpoint>,
     pub version: Arc<Version>,
     /// `None` if the type's own definition is all that is known.
@@ -45,9 +45,10 @@ impl Handle {
         Arc::new(Self { storage: storage.clone(), name: T::crd_name(), of_type, last_view: Mutex::default() })
     }
 
-    pub(super) fn view(&self) -> Result<Arc<View>> {
+    pub(super) fn view(&self) -> Result<Arc<TypeView>> {
         let served = self.storage.resources().served(self.name);
-        let is_current = |view: &Arc<View>| view.served.as_ref().map(Arc::as_ptr) == served.as_ref().map(Arc::as_ptr);
+        let is_current =
+            |view: &Arc<TypeView>| view.served.as_ref().map(Arc::as_ptr) == served.as_ref().map(Arc::as_ptr);
         let mut last_view = self.last_view.lock();
         match last_view.clone().filter(is_current) {
             Some(view) => Ok(view),
@@ -55,7 +56,7 @@ impl Handle {
         }
     }
 
-    fn make_view(&self, served: Option<Arc<ServedAs>>) -> Result<View> {
+    fn make_view(&self, served: Option<Arc<ServedAs>>) -> Result<TypeView> {
         let of_type = self.of_type.as_ref().map_err(Error::clone)?;
         let endpoint = match &served {
             Some(served) => {
@@ -76,11 +77,11 @@ impl Handle {
                 self.name
             ))
         })?;
-        Ok(View { endpoint: Arc::new(endpoint), version, served })
+        Ok(TypeView { endpoint: Arc::new(endpoint), version, served })
     }
 }
 
-impl View {
+impl TypeView {
     /// A stored object, ready to be read as the handle's type.
     pub(super) async fn present(&self, stored: Encoded) -> Result<Encoded> {
         match self.served {

@@ -77,7 +77,7 @@ pub(crate) fn seal_policy_name(group: &str) -> String {
 }
 
 /// The name of the ClusterRole that owns a group's dependents while `release` gives their owners new uids.
-pub(crate) fn release_anchor_name(group: &str) -> String {
+pub(crate) fn release_owner_name(group: &str) -> String {
     format!("kube-delegate:releasing:{group}")
 }
 
@@ -88,13 +88,13 @@ pub(crate) fn adoption_rules(groups: &[&str]) -> Vec<Value> {
     }
     let api_service_verbs = ["get", "list", "watch", "create", "update", "patch", "delete"];
     let policies = groups.iter().flat_map(|group| [uninstall_policy_name(group), seal_policy_name(group)]).collect();
-    let anchors = groups.iter().map(|group| release_anchor_name(group)).collect();
+    let owners = groups.iter().map(|group| release_owner_name(group)).collect();
     let mut rules = vec![
         rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["watch", "update"]),
         rule("apiextensions.k8s.io", &["customresourcedefinitions/status"], &["patch"]),
         rule("apiregistration.k8s.io", &["apiservices"], &api_service_verbs),
         policy_rule(&["create", "patch", "delete"], policies),
-        named(rule("rbac.authorization.k8s.io", &["clusterroles"], &["delete"]), anchors),
+        named(rule("rbac.authorization.k8s.io", &["clusterroles"], &["delete"]), owners),
     ];
     rules.extend(groups.iter().map(|group| rule(group, &["*"], &["list", "watch", "patch", "delete"])));
     rules

@@ -90,7 +90,9 @@ pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'
             .push(format!("Before uninstalling, move them back: {} release {group} --accept-new-uids", program_name()));
     }
     if !protected_versions(installation.stored).is_empty() {
-        notes.push("A policy refuses to delete the server's parts: see \"Uninstall\" in docs/deploying.md.".into());
+        notes.push(
+            "A policy refuses to delete the server's parts: see \"Uninstall\" in docs/guides/deploying.md.".into(),
+        );
     }
     let ca_bundle = certificate(&service, options, &mut notes, &mut objects)?;
     objects.extend(workload::objects(&service, options, installation, ca_bundle.as_deref(), &mut notes)?);

@@ -18,7 +18,7 @@ mod store;
 mod workload;
 
 pub(crate) use adoption::{
-    ADOPTED_LABEL, AdoptOptions, adoption_rules, group as parse_group, needs_a_database, release_anchor_name,
+    ADOPTED_LABEL, AdoptOptions, adoption_rules, group as parse_group, needs_a_database, release_owner_name,
     seal_policy_name,
 };
 pub(crate) use api_service::{Destination, GroupVersion, Service};

@@ -1,7 +1,7 @@
 //! Finding the objects, of whatever kind, that others own, and keeping them from the garbage collector.
 //!
 //! The collector deletes nothing that has one owner left. So while a dependent's owner is in question, the dependent
-//! gets a second owner, the [`Anchor`]. Taking the first away would not do, since an operator that has not listed
+//! gets a second owner, the [`TemporaryOwner`]. Taking the first away would not do, since an operator that has not listed
 //! again yet would put it back.
 //!
 //! <https://github.com/kubernetes/kubernetes/blob/master/pkg/controller/garbagecollector/garbagecollector.go>
@@ -45,7 +45,7 @@ pub(crate) struct Dependent<'a> {
 pub(crate) type Change<'a> = &'a (dyn Fn(&mut Value) + Sync);
 
 /// A ClusterRole with no rules, since that is something which can own an object in any namespace.
-pub(crate) struct Anchor {
+pub(crate) struct TemporaryOwner {
     name: String,
     uid: String,
     /// Whether [`commit`](Self::commit) has been called, by this process or an earlier one.
@@ -173,7 +173,7 @@ pub(crate) async fn wait_for_operators(refused_since: Option<Timestamp>) {
     tokio::time::sleep(backoff).await;
 }
 
-impl Anchor {
+impl TemporaryOwner {
     pub(crate) async fn find(cluster: &Cluster, name: &str) -> Result<Option<Self>> {
         Ok(cluster.find(&anchor_path(name)).await?.as_ref().map(Self::of))
     }
@@ -217,7 +217,7 @@ impl Anchor {
 
     /// Detaches it from every object, along with the references to owners that are gone, and deletes it.
     /// A dependent that has no owner left then stays, as an orphan.
-    pub(crate) async fn lift(self, cluster: &Cluster) -> Result<()> {
+    pub(crate) async fn remove(self, cluster: &Cluster) -> Result<()> {
         let resources = discover(cluster, |_| false).await?;
         let anchored = search(cluster, &resources, |_, object| self.holds(object)).await?;
         let gone = &owners_that_are_gone(cluster, &resources, &anchored).await?;

@@ -4,14 +4,14 @@
 //!
 //! | If | Then | See |
 //! |---|---|---|
-//! | The database loses writes, or is another one | Its resources are held: they answer 503 | [`keeper`], [`lease`] |
+//! | The database loses writes, or is another one | Its resources are held: they answer 503 | [`monitor`], [`lease`] |
 //! | Someone decides to go on without those writes | Their dependents are kept, and the hold ends | [`resume`](mod@resume) |
 //! | Someone deletes a part of the installation | A policy refuses | [`uninstall`] |
 
 pub(crate) mod dependents;
 mod identity;
-mod keeper;
 mod lease;
+mod monitor;
 mod other_cluster;
 mod own_resources;
 mod resume;
@@ -24,8 +24,8 @@ use serde_json::Value;
 
 pub(crate) use self::{
     identity::database_id,
-    keeper::Keeper,
     lease::HeldResource,
+    monitor::Monitor,
     own_resources::OwnResources,
     resume::{ResumeOptions, resume},
 };

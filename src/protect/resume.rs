@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    dependents::{self, Anchor, Dependent, Resource},
+    dependents::{self, Dependent, Resource, TemporaryOwner},
     lease::{Decision, HeldResource, HoldNotice, Lease},
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-const ANCHOR: &str = "kube-delegate:resuming";
+const TEMPORARY_OWNER: &str = "kube-delegate:resuming";
 /// How long the server may take to act on a decision.
 const SERVER_PATIENCE: Duration = Duration::from_secs(60);
 /// kube would go on retrying a 503 for minutes.
@@ -77,12 +77,12 @@ async fn run(cluster: &Cluster, options: &ResumeOptions) -> Result<()> {
     if servers.is_empty() {
         print("No server is held.");
         // An earlier run was interrupted.
-        if let Some(anchor) = Anchor::find(cluster, ANCHOR).await?.filter(|_| !options.dry_run) {
+        if let Some(temporary) = TemporaryOwner::find(cluster, TEMPORARY_OWNER).await?.filter(|_| !options.dry_run) {
             if !find_held(cluster, None).await?.is_empty() {
                 return Ok(());
             }
             dependents::wait_for_operators(None).await;
-            anchor.lift(cluster).await?;
+            temporary.remove(cluster).await?;
         }
         return Ok(());
     }
@@ -98,7 +98,7 @@ async fn run(cluster: &Cluster, options: &ResumeOptions) -> Result<()> {
         server.decide(cluster, Decision::KeepDatabase).await?;
     }
 
-    let anchor = keep_dependents(cluster, &mut servers, options).await?;
+    let temporary = keep_dependents(cluster, &mut servers, options).await?;
     if options.dry_run {
         return Ok(());
     }
@@ -106,9 +106,9 @@ async fn run(cluster: &Cluster, options: &ResumeOptions) -> Result<()> {
         server.decide(cluster, Decision::Resume).await?;
     }
     print("The hold has ended.");
-    if let Some(anchor) = anchor {
+    if let Some(temporary) = temporary {
         dependents::wait_for_operators(servers.iter().map(|server| server.notice.since).min()).await;
-        anchor.lift(cluster).await.map_err(|failure| Failure::new(format!("{failure}; run `resume` again")))?;
+        temporary.remove(cluster).await.map_err(|failure| Failure::new(format!("{failure}; run `resume` again")))?;
     }
     Ok(())
 }
@@ -119,8 +119,12 @@ async fn find_held(cluster: &Cluster, group: Option<&str>) -> Result<Vec<Held>> 
     Ok(Lease::all(cluster).await?.into_iter().filter_map(held).collect())
 }
 
-/// Names the dependents that have no owner. Gives the anchor that keeps them, if there is one.
-async fn keep_dependents(cluster: &Cluster, servers: &mut [Held], options: &ResumeOptions) -> Result<Option<Anchor>> {
+/// Names the dependents that have no owner. Gives the temporary owner that keeps them, if there is one.
+async fn keep_dependents(
+    cluster: &Cluster,
+    servers: &mut [Held],
+    options: &ResumeOptions,
+) -> Result<Option<TemporaryOwner>> {
     let unreachable = unreachable_groups(cluster, servers, options).await?;
     let resources = dependents::discover(cluster, |group| unreachable.contains(group)).await?;
     for server in
@@ -141,21 +145,21 @@ async fn keep_dependents(cluster: &Cluster, servers: &mut [Held], options: &Resu
     if options.dry_run {
         return Ok(None);
     }
-    let earlier = Anchor::find(cluster, ANCHOR).await?;
+    let earlier = TemporaryOwner::find(cluster, TEMPORARY_OWNER).await?;
     if options.delete_dependents || orphans.is_empty() {
         return Ok(earlier);
     }
     print("They are kept, and lose their references to the owners that are gone.");
-    let anchor = Anchor::make(cluster, ANCHOR).await?;
-    dependents::edit_all(cluster, &orphans, "", &|object| anchor.attach(object)).await?;
+    let temporary = TemporaryOwner::make(cluster, TEMPORARY_OWNER).await?;
+    dependents::edit_all(cluster, &orphans, "", &|object| temporary.attach(object)).await?;
     // Operators that still remember the lost objects may have made more.
     let attach = |object: &mut Value| {
         if json::owners(object).iter().any(|owner| census.is_held(owner) && census.lacks(owner)) {
-            anchor.attach(object);
+            temporary.attach(object);
         }
     };
     dependents::change_everywhere(cluster, &resources, &attach).await?;
-    Ok(Some(anchor))
+    Ok(Some(temporary))
 }
 
 /// The groups whose objects cannot be read: their server is down, or their requests go to another than the held one.

@@ -52,7 +52,7 @@ fn spec(group: &str, service: &Service, cure: Cure) -> Value {
             OWN_FINALIZER,
             format!(
                 "this is needed to serve the objects of {group}, without which the garbage collector deletes what \
-                 they own; see \"Uninstall\" in kube-delegate's docs/deploying.md"
+                 they own; see \"Uninstall\" in kube-delegate's docs/guides/deploying.md"
             ),
         ),
     };

@@ -1,10 +1,8 @@
 //! POST to a collection.
 
-use std::pin::pin;
-
 use serde_json::Value;
 
-use super::{Body, Call, Outcome, Part, UpdateKind, fields, strategy::clear_system_metadata};
+use super::{Body, Call, Outcome, Part, fields, strategy::clear_system_metadata};
 use crate::{
     api::store::Capability,
     base::{
@@ -21,12 +19,7 @@ const MAX_PREFIX_LENGTH: usize = 63 - SUFFIX_LENGTH;
 const SUFFIX_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
 impl Call<'_> {
-    /// Creates the object in `body`. `part` is [`Part::Main`] unless the server itself is writing.
-    pub(crate) async fn create(self, body: &Body, part: Part) -> Result<Outcome> {
-        self.with_memory(None, self.parsed_size(body, UpdateKind::Replace), pin!(self.create_from(body, part))).await
-    }
-
-    async fn create_from(self, body: &Body, part: Part) -> Result<Outcome> {
+    pub(super) async fn create_from(self, body: &Body, part: Part) -> Result<Outcome> {
         let mut object = self.decode(body)?;
         self.ensure_namespace(&mut object)?;
         clear_system_metadata(&mut object);

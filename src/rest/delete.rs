@@ -27,10 +27,6 @@ const POLICIES: [(&str, &str); 2] = [("Orphan", "orphan"), ("Foreground", "foreg
 const BATCH: usize = 64;
 
 impl Call<'_> {
-    pub(crate) async fn delete(self, name: &str) -> Result<Outcome> {
-        self.with_retries(name, || self.try_delete(name)).await.map_err(|error| self.about(name, error))
-    }
-
     /// Deletes what `options` select, and answers with those objects as they were.
     pub(crate) async fn delete_collection(self, mut options: ListOptions) -> Result<Page> {
         let mut selected = Vec::new();
@@ -64,7 +60,7 @@ impl Call<'_> {
         Ok(Page::of(selected, meta))
     }
 
-    async fn try_delete(self, name: &str) -> Result<Attempt> {
+    pub(super) async fn try_delete(self, name: &str) -> Result<Attempt> {
         let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
         self.with_memory(Some(&stored), 0, pin!(self.delete_stored(name, &stored))).await
     }

@@ -12,7 +12,6 @@ use super::{
     Call,
     content_version::ListState,
     filter::{Filter, OBJECTS_PER_STEP},
-    unversioned_pages::Place,
 };
 use crate::{
     api::store::{ContinueToken, Items, List, ListOptions},
@@ -56,19 +55,6 @@ enum State {
 }
 
 impl Call<'_> {
-    pub(crate) async fn list(self, options: &ListOptions) -> Result<Page> {
-        let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
-        if let Some(place) = Place::of(options)? {
-            return Box::pin(self.unversioned_page(place, filter, options)).await;
-        }
-        let list = self.list_from_store(options).await?;
-        if self.needs_whole_version(&list, options) {
-            drop(list);
-            return Box::pin(self.first_unversioned_page(filter, options)).await;
-        }
-        Page::new(list, filter, options).await
-    }
-
     /// What the Store has for this caller, given the selectors in its own terms.
     pub(super) async fn list_from_store(self, options: &ListOptions) -> Result<List<Encoded>> {
         let mut options = options.clone();

@@ -8,7 +8,7 @@ use std::pin::pin;
 use serde_json::Value;
 
 use super::{
-    Body, Call, Outcome, Part,
+    Body, Call, Part,
     commit::{Attempt, Live},
     decode::{check_name, check_type, report},
     fields,
@@ -20,7 +20,7 @@ use crate::{
     },
     base::{
         error::{Cause, Error, Result, Subject},
-        object::{Encoded, non_empty},
+        object::non_empty,
     },
     semantics::{apply::FieldManager, codec::Parsed, metadata, patch},
 };
@@ -37,35 +37,15 @@ pub(crate) enum UpdateKind {
 
 /// One PUT or PATCH.
 #[derive(Clone, Copy)]
-struct Update<'a> {
-    call: Call<'a>,
-    name: &'a str,
-    part: Part,
-    kind: UpdateKind,
-    body: &'a Body,
+pub(super) struct Update<'a> {
+    pub call: Call<'a>,
+    pub name: &'a str,
+    pub part: Part,
+    pub kind: UpdateKind,
+    pub body: &'a Body,
 }
 
 impl Call<'_> {
-    pub(crate) async fn update(self, name: &str, part: Part, kind: UpdateKind, body: &Body) -> Result<Outcome> {
-        let update = Update { call: self, name, part, kind, body };
-        self.with_retries(name, || update.attempt()).await
-    }
-
-    /// The server's own read-modify-write. `edit` runs again whenever someone else writes first.
-    pub(crate) async fn modify(self, name: &str, edit: &(dyn Fn(Encoded) -> Result<Value> + Sync)) -> Result<Outcome> {
-        let attempt = || async {
-            let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
-            let live = self.parse_live(&stored).await?;
-            let edited = Parsed { value: edit(Encoded::new(&live.value)?)?, duplicates: Vec::new() };
-            let mut new = self.normalize(edited).map_err(Error::bad_request)?;
-            self.update_managed_fields(Some(&live.value), &mut new, Part::Whole).await?;
-            self.prepare_for_update(&live.value, &mut new, Part::Whole).await?;
-            self.validate(Some(&live.value), &new, Part::Whole).await?;
-            self.commit(&live, new).await
-        };
-        self.with_retries(name, attempt).await
-    }
-
     /// `old` with a merge patch or a JSON patch applied.
     pub(super) fn patched(self, old: &Value, kind: UpdateKind, body: &Body) -> Result<Parsed> {
         let patch = self.parse(body).map_err(|why| Error::bad_request(format!("error decoding patch: {why}")))?;
@@ -114,7 +94,7 @@ impl Call<'_> {
 }
 
 impl Update<'_> {
-    async fn attempt(self) -> Result<Attempt> {
+    pub(super) async fn attempt(self) -> Result<Attempt> {
         let call = self.call;
         let stored = call.find(self.name).await?;
         let write = pin!(async {

@@ -1,4 +1,4 @@
-//! Work beside the requests: start-up hooks, readiness gates and periodic tasks.
+//! What runs beside the requests: start-up hooks, readiness gates and periodic tasks.
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{ServerBuilder, election::Election, readiness::Check};
+use super::{election::Election, readiness::Check};
 use crate::{
     base::error::{BoxError, ServerError, chain},
     http::{Health, OwnMetrics},
@@ -21,108 +21,27 @@ pub(super) type Job = BoxFuture<'static, Result<(), BoxError>>;
 
 /// What a program has asked for. None of it has started. The locks only make it `Sync`.
 #[derive(Default)]
-pub(crate) struct Work {
-    hooks: Vec<(String, Mutex<Job>)>,
-    gates: Vec<(String, Mutex<Job>)>,
-    tasks: Vec<Task>,
-    loops: Vec<Mutex<BoxFuture<'static, ()>>>,
+pub(crate) struct Jobs {
+    pub(super) hooks: Vec<(String, Mutex<Job>)>,
+    pub(super) gates: Vec<(String, Mutex<Job>)>,
+    pub(super) tasks: Vec<Task>,
+    pub(super) loops: Vec<Mutex<BoxFuture<'static, ()>>>,
     pub(super) checks: Vec<Check>,
     pub metrics: OwnMetrics,
 }
 
 #[derive(Clone)]
-struct Task {
-    name: String,
-    period: Duration,
-    run: Arc<dyn Fn() -> Job + Send + Sync>,
+pub(super) struct Task {
+    pub name: String,
+    pub period: Duration,
+    pub run: Arc<dyn Fn() -> Job + Send + Sync>,
 }
 
-impl ServerBuilder {
-    /// Adds a start-up hook. Hooks run on every replica, in the order they were added, once
-    /// [`client`](Self::client) and [`storage`](Self::storage) work and before the server listens.
-    /// If one fails, the server does not start.
-    ///
-    /// ```no_run
-    /// let server = kube_delegate::Server::builder();
-    /// let client = server.client();
-    /// let server = server.on_start("reach-cluster", async move {
-    ///     client.apiserver_version().await?;
-    ///     Ok(())
-    /// });
-    /// ```
-    pub fn on_start(
-        mut self,
-        name: impl Into<String>,
-        hook: impl Future<Output = Result<(), BoxError>> + Send + 'static,
-    ) -> Self {
-        self.work.hooks.push((name.into(), guarded(hook).into()));
-        self
-    }
-
-    /// Adds a readiness gate: `/readyz` fails, and no periodic task runs, until `gate` completes.
-    /// Gates start together, after the hooks. The server stops with an error if one fails, or is
-    /// still closed after `--readiness-timeout`.
-    ///
-    /// ```
-    /// let (primed, is_primed) = tokio::sync::oneshot::channel::<()>();
-    /// let server = kube_delegate::Server::builder().ready_when("prices", async { Ok(is_primed.await?) });
-    /// ```
-    pub fn ready_when(
-        mut self,
-        name: impl Into<String>,
-        gate: impl Future<Output = Result<(), BoxError>> + Send + 'static,
-    ) -> Self {
-        self.work.gates.push((name.into(), guarded(gate).into()));
-        self
-    }
-
-    /// Adds a periodic task, which runs on the one replica that holds the server's Lease: at once on
-    /// becoming the leader, and then every `period`. Each run calls a clone of `task`.
-    ///
-    /// Runs never overlap, and an error or a panic is only logged. On shutdown or lost leadership a
-    /// run is dropped at its next `await`, so write it such that the next run can finish the job.
-    ///
-    /// ```no_run
-    /// # use std::time::Duration;
-    /// let server = kube_delegate::Server::builder();
-    /// let client = server.client();
-    /// let server = server.every("report", Duration::from_secs(300), || async move {
-    ///     println!("{}", client.apiserver_version().await?.git_version);
-    ///     Ok(())
-    /// });
-    /// ```
-    pub fn every<Fut>(
-        mut self,
-        name: impl Into<String>,
-        period: Duration,
-        task: impl FnOnce() -> Fut + Clone + Send + Sync + 'static,
-    ) -> Self
-    where
-        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
-    {
-        if self.work.tasks.is_empty() {
-            self.namespace_rules.push(Election::rule());
-        }
-        let run = move || {
-            let task = task.clone();
-            guarded(async move { task().await })
-        };
-        self.work.tasks.push(Task { name: name.into(), period, run: Arc::new(run) });
-        self
-    }
-
-    /// Runs `work` for as long as the server serves, whether or not this replica leads.
-    pub(crate) fn on_every_replica(mut self, work: impl Future<Output = ()> + Send + 'static) -> Self {
-        self.work.loops.push(work.boxed().into());
-        self
-    }
-}
-
-pub(super) fn guarded(job: impl Future<Output = Result<(), BoxError>> + Send + 'static) -> Job {
+pub(super) fn catching_panics(job: impl Future<Output = Result<(), BoxError>> + Send + 'static) -> Job {
     AssertUnwindSafe(job).catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err("it panicked".into()))).boxed()
 }
 
-impl Work {
+impl Jobs {
     pub(crate) fn has_tasks(&self) -> bool {
         !self.tasks.is_empty()
     }

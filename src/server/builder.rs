@@ -1,20 +1,35 @@
 use std::{
     fmt,
+    path::Path,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
+use futures::FutureExt;
 use k8s_openapi::api::rbac::v1::PolicyRule;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 
-use super::{background::Work, late_client::LateClient};
+use super::{
+    background::{Jobs, Task, catching_panics},
+    election::Election,
+    late_client::LateClient,
+    readiness::Check,
+};
 use crate::{
     api::{
         auth::{Authenticator, Authorizer, DynAuthenticator, DynAuthorizer},
-        route::handler::RouteHandler,
+        context::Context,
+        route::{Request, Response, Route, handler::RouteHandler},
         store::IntoList,
     },
-    base::{error::ServerError, object::Object},
-    delegate::{Delegate, Dependency, Registration},
-    http::LogLevel,
+    base::{
+        error::{BoxError, Result, ServerError},
+        object::Object,
+    },
+    cluster,
+    delegate::{Delegate, Dependency, Lookup, Registration, erase_route},
+    http::{ExtraRoutes, LogLevel},
     install::AdoptOptions,
     storage::Storage,
 };
@@ -51,7 +66,7 @@ pub struct ServerBuilder {
     /// Those storages, if a hand-written Store may wrap one.
     pub(super) other_storages: Vec<Storage>,
     pub(super) client: LateClient,
-    pub(crate) work: Work,
+    pub(crate) jobs: Jobs,
     /// Empty if the program does its own logging.
     pub(crate) log_level: Option<LogLevel>,
     /// RBAC rules that `manifests` adds, for the whole cluster and for the server's namespace.
@@ -75,7 +90,7 @@ impl ServerBuilder {
             owns_process: false,
             other_storages: Vec::new(),
             client: LateClient::default(),
-            work: Work::default(),
+            jobs: Jobs::default(),
             log_level: None,
             cluster_rules: Vec::new(),
             namespace_rules: Vec::new(),
@@ -141,6 +156,172 @@ impl ServerBuilder {
     pub fn needs_in_own_namespace(mut self, rule: PolicyRule) -> Self {
         self.namespace_rules.push(rule);
         self
+    }
+
+    /// Serves a [`Lookup`]. A group version can have one, beside any number of resources.
+    pub fn lookup(mut self, lookup: Lookup) -> Self {
+        self.resources.push(lookup.into_registration());
+        self
+    }
+
+    /// Serves a path that belongs to no object, behind the same TLS and authentication as the rest. See
+    /// [`route`](crate::route) for the limits. Admission does not see it, and it is not in discovery.
+    ///
+    /// | Path | Reached | The caller needs |
+    /// |---|---|---|
+    /// | `/queue` | Directly, since the aggregator sends us only our groups | `nonResourceURLs`, with the method as the verb |
+    /// | `/apis/GROUP/VERSION/NAME`, in a group that is served | Through the aggregator too | A verb on the resource `NAME`: `list` for a GET |
+    ///
+    /// ```
+    /// use kube_delegate::{Server, route::{Request, Response, Route}};
+    ///
+    /// let server = Server::builder().route(Route::get("/hello"), |ctx, _request: Request| async move {
+    ///     Ok(Response::text(format!("hello {}\n", ctx.user().name)))
+    /// });
+    /// ```
+    pub fn route<Q, F>(
+        mut self,
+        route: Route,
+        handler: impl FnOnce(Context, Request<Q>) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        Q: DeserializeOwned + JsonSchema,
+        F: Future<Output = Result<Response>> + Send + 'static,
+    {
+        self.routes.push(erase_route(route, |ctx, (), request| Ok(handler(ctx, request))));
+        self
+    }
+
+    /// Adds a start-up hook. Hooks run on every replica, in the order they were added, once
+    /// [`client`](Self::client) and [`storage`](Self::storage) work and before the server listens.
+    /// If one fails, the server does not start.
+    ///
+    /// ```no_run
+    /// let server = kube_delegate::Server::builder();
+    /// let client = server.client();
+    /// let server = server.on_start("reach-cluster", async move {
+    ///     client.apiserver_version().await?;
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn on_start(
+        mut self,
+        name: impl Into<String>,
+        hook: impl Future<Output = Result<(), BoxError>> + Send + 'static,
+    ) -> Self {
+        self.jobs.hooks.push((name.into(), catching_panics(hook).into()));
+        self
+    }
+
+    /// Adds a readiness gate: `/readyz` fails, and no periodic task runs, until `gate` completes.
+    /// Gates start together, after the hooks. The server stops with an error if one fails, or is
+    /// still closed after `--readiness-timeout`.
+    ///
+    /// ```
+    /// let (primed, is_primed) = tokio::sync::oneshot::channel::<()>();
+    /// let server = kube_delegate::Server::builder().ready_when("prices", async { Ok(is_primed.await?) });
+    /// ```
+    pub fn ready_when(
+        mut self,
+        name: impl Into<String>,
+        gate: impl Future<Output = Result<(), BoxError>> + Send + 'static,
+    ) -> Self {
+        self.jobs.gates.push((name.into(), catching_panics(gate).into()));
+        self
+    }
+
+    /// Adds a readiness check: `/readyz` fails unless the last run of `check` succeeded.
+    ///
+    /// It runs a second after it last ended, however often `/readyz` is asked. A run that panics or takes
+    /// more than 5 s has failed. Unlike a [gate](Self::ready_when), it never stops the server.
+    ///
+    /// ```
+    /// let server = kube_delegate::Server::builder().ready_while("spool", || async {
+    ///     tokio::fs::metadata("/var/spool/notes").await?;
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn ready_while<Fut>(
+        mut self,
+        name: impl Into<String>,
+        check: impl FnOnce() -> Fut + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let run = move || {
+            let check = check.clone();
+            catching_panics(async move { check().await })
+        };
+        self.jobs.checks.push(Check { name: name.into(), run: Box::new(run) });
+        self
+    }
+
+    /// Adds a periodic task, which runs on the one replica that holds the server's Lease: at once on
+    /// becoming the leader, and then every `period`. Each run calls a clone of `task`.
+    ///
+    /// Runs never overlap, and an error or a panic is only logged. On shutdown or lost leadership a
+    /// run is dropped at its next `await`, so write it such that the next run can finish the job.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// let server = kube_delegate::Server::builder();
+    /// let client = server.client();
+    /// let server = server.every("report", Duration::from_secs(300), || async move {
+    ///     println!("{}", client.apiserver_version().await?.git_version);
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn every<Fut>(
+        mut self,
+        name: impl Into<String>,
+        period: Duration,
+        task: impl FnOnce() -> Fut + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        if self.jobs.tasks.is_empty() {
+            self.namespace_rules.push(Election::rule());
+        }
+        let run = move || {
+            let task = task.clone();
+            catching_panics(async move { task().await })
+        };
+        self.jobs.tasks.push(Task { name: name.into(), period, run: Arc::new(run) });
+        self
+    }
+
+    /// Adds the program's own metrics to `/metrics`. `encode` gives them in Prometheus' text format or as
+    /// OpenMetrics. It is called for every scrape and must not block. If it fails, they are left out.
+    ///
+    /// ```
+    /// let started = std::time::Instant::now();
+    /// let server = kube_delegate::Server::builder()
+    ///     .metrics(move || Ok(format!("notes_uptime_seconds {}", started.elapsed().as_secs())));
+    /// ```
+    pub fn metrics(mut self, encode: impl Fn() -> Result<String, BoxError> + Send + Sync + 'static) -> Self {
+        self.jobs.metrics.add(encode);
+        self
+    }
+
+    /// Runs `work` for as long as the server serves, whether or not this replica leads.
+    pub(crate) fn on_every_replica(mut self, work: impl Future<Output = ()> + Send + 'static) -> Self {
+        self.jobs.loops.push(work.boxed().into());
+        self
+    }
+
+    /// Gives [`client`](Self::client) a cluster, for a server that does not run behind one.
+    pub(crate) async fn connect_client(&self, kubeconfig: &Path) -> Result<(), ServerError> {
+        self.client.bind(&cluster::client(cluster::connect(Some(kubeconfig)).await?)?);
+        Ok(())
+    }
+
+    /// Every route, or the first one's fault.
+    pub(crate) fn take_routes(&mut self, resources: &[Registration]) -> Result<ExtraRoutes, ServerError> {
+        let handlers: Result<_, _> = std::mem::take(&mut self.routes).into_iter().collect();
+        let served: Vec<_> = resources.iter().map(|resource| &resource.endpoint.definition).collect();
+        ExtraRoutes::new(handlers?, &served)
     }
 
     /// Serves these groups' installed CRDs too, which are known only once there is a cluster to ask.

@@ -1,21 +1,6 @@
-use std::{
-    path::Path,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
-use super::ServerBuilder;
-use crate::{
-    base::error::{BoxError, NoCluster, ServerError},
-    cluster,
-};
-
-impl ServerBuilder {
-    /// Gives [`client`](Self::client) a cluster, for a server that does not run behind one.
-    pub(crate) async fn connect_client(&self, kubeconfig: &Path) -> Result<(), ServerError> {
-        self.client.bind(&cluster::client(cluster::connect(Some(kubeconfig)).await?)?);
-        Ok(())
-    }
-}
+use crate::base::error::{BoxError, NoCluster};
 
 /// Lets Stores be given a client before the flags that say which cluster it is for have been read.
 #[derive(Default)]

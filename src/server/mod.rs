@@ -6,13 +6,11 @@ mod config;
 mod databases;
 mod election;
 mod late_client;
-mod own;
 mod own_config;
 mod presence;
 #[cfg(feature = "database")]
 mod protection;
 mod readiness;
-mod routes;
 mod standalone;
 mod start;
 

@@ -13,7 +13,7 @@ use crate::{
     base::error::ServerError,
     catalogue::Catalogue,
     install::{self, check_rights},
-    protect::{Contents, Keeper, OwnResources},
+    protect::{Contents, Monitor, OwnResources},
 };
 
 /// A cluster that does not answer must not hold up the shutdown.
@@ -22,7 +22,7 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(super) struct Protection {
     adoptions: Vec<Adoption>,
-    keepers: Vec<Arc<Keeper>>,
+    monitors: Vec<Arc<Monitor>>,
 }
 
 impl Protection {
@@ -65,11 +65,11 @@ impl Protection {
             let adopted = self.adoptions.iter().filter(|_| index == 0).map(Adoption::contents);
             let contents = adopted.chain([own.clone() as Arc<dyn Contents>]).collect();
             let lease = install::lease_name(service, index);
-            let keeper =
-                Keeper::start(presence.cluster.clone(), service.clone(), lease, storage.clone(), contents).await;
-            let keeper = Arc::new(keeper?);
-            self.keepers.push(keeper.clone());
-            background.spawn(async move { keeper.run().await }.map(Ok));
+            let monitor =
+                Monitor::start(presence.cluster.clone(), service.clone(), lease, storage.clone(), contents).await;
+            let monitor = Arc::new(monitor?);
+            self.monitors.push(monitor.clone());
+            background.spawn(async move { monitor.run().await }.map(Ok));
             let storage = storage.clone();
             background.spawn(async move { own.keep_protected(&storage).await }.map(Ok));
         }
@@ -78,9 +78,9 @@ impl Protection {
 
     /// Waits until no database is held.
     pub(super) async fn until_trusted(&self) {
-        for keeper in self.keepers.iter().filter(|keeper| keeper.is_held()) {
+        for monitor in self.monitors.iter().filter(|monitor| monitor.is_held()) {
             tracing::warn!("the start-up hooks and readiness gates wait until the hold has ended");
-            keeper.until_trusted().await;
+            monitor.until_trusted().await;
         }
     }
 
@@ -101,7 +101,7 @@ impl Protection {
 
     /// Leaves the cluster safe without this process. Call it once the requests and the background tasks have ended.
     pub(super) async fn finish(&self) {
-        let marks = self.keepers.iter().map(|keeper| keeper.finish());
+        let marks = self.monitors.iter().map(|monitor| monitor.finish());
         let finishing = futures::future::join(join_all(marks), join_all(self.adoptions.iter().map(Adoption::finish)));
         if tokio::time::timeout(FINISH_TIMEOUT, finishing).await.is_err() {
             tracing::warn!("stopping without a last word to the cluster, which does not answer");

@@ -5,50 +5,15 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::{
-    ServerBuilder,
-    background::{Job, guarded},
-};
-use crate::{
-    base::error::{BoxError, chain},
-    http::Health,
-};
+use super::background::Job;
+use crate::{base::error::chain, http::Health};
 
 const PAUSE: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Check {
-    name: String,
-    run: Box<dyn Fn() -> Job + Send + Sync>,
-}
-
-impl ServerBuilder {
-    /// Adds a readiness check: `/readyz` fails unless the last run of `check` succeeded.
-    ///
-    /// It runs a second after it last ended, however often `/readyz` is asked. A run that panics or takes
-    /// more than 5 s has failed. Unlike a [gate](Self::ready_when), it never stops the server.
-    ///
-    /// ```
-    /// let server = kube_delegate::Server::builder().ready_while("spool", || async {
-    ///     tokio::fs::metadata("/var/spool/notes").await?;
-    ///     Ok(())
-    /// });
-    /// ```
-    pub fn ready_while<Fut>(
-        mut self,
-        name: impl Into<String>,
-        check: impl FnOnce() -> Fut + Clone + Send + Sync + 'static,
-    ) -> Self
-    where
-        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
-    {
-        let run = move || {
-            let check = check.clone();
-            guarded(async move { check().await })
-        };
-        self.work.checks.push(Check { name: name.into(), run: Box::new(run) });
-        self
-    }
+    pub name: String,
+    pub run: Box<dyn Fn() -> Job + Send + Sync>,
 }
 
 impl Check {

@@ -96,11 +96,11 @@ impl ServerBuilder {
         #[cfg(feature = "database")]
         if let Some(presence) = &presence {
             protection.check(presence, &databases, &mut background).await?;
-            if self.work.has_hooks_or_gates() {
+            if self.jobs.has_hooks_or_gates() {
                 protection.until_trusted().await;
             }
         }
-        self.work.run_hooks().await?;
+        self.jobs.run_hooks().await?;
         if let Some(presence) = &mut presence {
             presence.read_crds(&catalogue, &definitions).await;
         }
@@ -115,9 +115,9 @@ impl ServerBuilder {
         let stopped = stopping.clone();
         readiness.add("shutdown", move || if stopped.is_cancelled() { Err("shutting down".into()) } else { Ok(()) });
 
-        let own_metrics = self.work.metrics.clone();
+        let own_metrics = self.jobs.metrics.clone();
         let limit = config.common.readiness_timeout;
-        let periodic = self.work.start(limit, election, &mut readiness, &mut background, stopping.clone());
+        let periodic = self.jobs.start(limit, election, &mut readiness, &mut background, stopping.clone());
         let debug = self.log_level.map(LogLevel::router).unwrap_or_default();
 
         let handler = Arc::new(Handler {
@@ -169,7 +169,7 @@ impl ServerBuilder {
         self.client.bind(&client);
         // With connections of its own, so that a busy Store cannot cost the Lease.
         let election =
-            if self.work.has_tasks() { Election::new(&options.election, connect(&None).await?)? } else { None };
+            if self.jobs.has_tasks() { Election::new(&options.election, connect(&None).await?)? } else { None };
         let certificate = follow_certificate(client, &options, parts).await?;
         let tls = tls::server_config(certificate.clone(), &options.tls_min_version)?;
 

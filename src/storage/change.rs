@@ -31,7 +31,7 @@ pub(super) struct Write {
     pub key: Key,
     edit: Edit,
     pub object: Encoded,
-    /// Its revision must be above this one, even if the counter has to leap.
+    /// Its revision must be above this one, even if the counter has to jump.
     pub above: u64,
 }
 
@@ -104,7 +104,7 @@ impl Plan {
 /// Where a new history starts, in a database that is known to have reached `revision`.
 ///
 /// How much further the old one went is unknown. It did not outrun a clock in microseconds, unless an import or
-/// an earlier leap put it ahead. The margin for that also grows, so that one backup can be restored twice.
+/// an earlier jump put it ahead. The margin for that also grows, so that one backup can be restored twice.
 pub(crate) fn new_history_after(revision: u64) -> u64 {
     let now = jiff::Timestamp::now();
     now.as_microsecond().unsigned_abs().max(revision + now.as_millisecond().unsigned_abs())
@@ -118,7 +118,7 @@ pub(super) fn at_revision(object: &Encoded, revision: u64) -> Encoded {
     object.with_resource_version(&compact_str::ToCompactString::to_compact_string(&revision))
 }
 
-/// One step of the storage's history. Only a mirror's revisions have gaps, since a leap starts a new history.
+/// One step of the storage's history. Only a mirror's revisions have gaps, since a jump starts a new history.
 #[derive(Clone)]
 pub(super) struct Change {
     pub revision: u64,

@@ -30,7 +30,7 @@ pub(crate) use change::new_history_after;
 pub(crate) use hold::{Hold, Mark, Status};
 use parking_lot::Mutex;
 pub(crate) use raw::RawStore;
-pub(crate) use resources::{Resources, ServedAs};
+pub(crate) use resources::{KnownResources, ServedAs};
 use tokio::sync::OnceCell;
 
 use self::{backend::Backend, cache::Cache, location::Location, settings::Settings};
@@ -68,7 +68,7 @@ struct Shared {
     location: OnceLock<Location>,
     cache: Arc<Cache>,
     backend: OnceCell<Box<dyn Backend>>,
-    resources: Resources,
+    resources: KnownResources,
 }
 
 /// Nothing can look inside a program's Stores, so this is how its commands find every storage that it has made.
@@ -135,7 +135,7 @@ impl Storage {
 
     fn new(location: OnceLock<Location>, settings: Settings) -> Self {
         let cache = Arc::new(Cache::new(settings));
-        Self(Arc::new(Shared { location, cache, backend: OnceCell::new(), resources: Resources::default() }))
+        Self(Arc::new(Shared { location, cache, backend: OnceCell::new(), resources: KnownResources::default() }))
     }
 
     /// A storage to give out before `--store` is read. It works once its location is [set](Self::set_location).
@@ -156,7 +156,7 @@ impl Storage {
         all.into_iter().filter(|storage| !storage.resources().with_handles().is_empty()).collect()
     }
 
-    pub(crate) fn resources(&self) -> &Resources {
+    pub(crate) fn resources(&self) -> &KnownResources {
         &self.0.resources
     }
 

@@ -25,7 +25,7 @@ use crate::{
 /// How long a list waits for a version that has not been reached, as in kube-apiserver.
 const FUTURE_VERSION_WAIT: Duration = Duration::from_secs(3);
 /// A database counts in 63 bits, and needs room to go on.
-const MAX_LEAP: u64 = 7 << 60;
+const MAX_JUMP: u64 = 7 << 60;
 
 /// Keeps objects as they are given. It knows nothing of schemas or finalizers.
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ impl RawStore {
         Self { storage, resource: resource.into(), above: 0, served: None, is_mirror: false }
     }
 
-    /// Writes get revisions above this one. If the storage's counter has to leap there, the history of
+    /// Writes get revisions above this one. If the storage's counter has to jump there, the history of
     /// every resource ends, so that all watches from an earlier version expire.
     pub(crate) fn writing_above(self, revision: u64) -> Self {
         Self { above: revision, ..self }
@@ -77,7 +77,7 @@ impl RawStore {
     }
 
     async fn write(&self, edit: Edit, object: Encoded) -> Result<Encoded> {
-        if self.above > MAX_LEAP {
+        if self.above > MAX_JUMP {
             return Err(Error::bad_request(format!("the storage cannot count on from {}", self.above)));
         }
         let mut write = Write::new(self.resource.clone(), edit, object)?;

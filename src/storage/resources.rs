@@ -17,12 +17,12 @@ pub(crate) type TypeDefinition = fn() -> Result<Definition, ServerError>;
 
 /// By name, such as `widgets.shop.example.com`.
 #[derive(Default)]
-pub(crate) struct Resources {
+pub(crate) struct KnownResources {
     with_handles: RwLock<BTreeMap<&'static str, TypeDefinition>>,
     served: RwLock<BTreeMap<String, Arc<ServedAs>>>,
 }
 
-impl Resources {
+impl KnownResources {
     /// Notes that the program has made a `Stored` or a `Collection`.
     pub(crate) fn add_handle(&self, name: &'static str, definition: TypeDefinition) {
         self.with_handles.write().insert(name, definition);

@@ -1,4 +1,4 @@
-//! `import` and `export` with files, and the leap that versions make.
+//! `import` and `export` with files, and the jump that versions make.
 
 use std::process::Command;
 
@@ -168,8 +168,8 @@ fn another_run_keeps_what_the_server_wrote() {
     assert_eq!(notes, unversioned(json!([theirs, b, c, e])));
 }
 
-/// With history of every kind before the leap, which must not be taken for damage after it.
-fn versions_leap(store: &str, while_serving: bool) {
+/// With history of every kind before the jump, which must not be taken for damage after it.
+fn versions_jump(store: &str, while_serving: bool) {
     let mut server = serve(store);
     for name in ["changed", "deleted"] {
         create(&server.admin, name);
@@ -196,12 +196,12 @@ fn versions_leap(store: &str, while_serving: bool) {
 }
 
 #[test]
-fn versions_leap_in_sqlite() {
-    versions_leap(&sqlite(), false);
+fn versions_jump_in_sqlite() {
+    versions_jump(&sqlite(), false);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL; use tests/run"]
-fn versions_leap_under_a_replica() {
-    versions_leap(&Postgres::shared().new_database(), true);
+fn versions_jump_under_a_replica() {
+    versions_jump(&Postgres::shared().new_database(), true);
 }

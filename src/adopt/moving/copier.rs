@@ -10,7 +10,7 @@ use crate::{
     adopt::{
         Group, cleanup,
         crd::Crd,
-        door,
+        etcd_version,
         objects::{self, CONCURRENT_WRITES, everywhere},
         progress::Progress,
         record::{Entry, Lock, Phase},
@@ -76,19 +76,19 @@ impl<'a> Copier<'a> {
         }
     }
 
-    pub(super) fn uses_door(&self) -> bool {
-        self.version == door::VERSION
+    pub(super) fn uses_etcd_version(&self) -> bool {
+        self.version == etcd_version::NAME
     }
 
-    pub(super) fn use_door(&mut self) {
-        self.version = door::VERSION;
+    pub(super) fn use_etcd_version(&mut self) {
+        self.version = etcd_version::NAME;
     }
 
     /// Compares every object. Both sides list in the same order, so neither has to fit in memory.
     ///
-    /// If it uses the door, the caller has opened that.
+    /// If it uses the etcd version, the caller has opened that.
     pub(super) async fn copy_all(&mut self) -> Result<()> {
-        let step = if self.uses_door() { "checked against etcd" } else { "copied from etcd" };
+        let step = if self.uses_etcd_version() { "checked against etcd" } else { "copied from etcd" };
         let mut progress = Progress::new(self.crd.name(), step);
         let mut pages = self.group.cluster.pages(self.resource().all());
         let mut in_store = objects::list(&self.store).await?;
@@ -223,9 +223,9 @@ impl<'a> Copier<'a> {
         Ok(())
     }
 
-    /// The door cannot convert, so what came through a real version must not be replaced by what it shows.
+    /// The etcd version cannot convert, so what came through a real version must not be replaced by what it shows.
     fn was_copied(&self, pair: &Pair) -> bool {
-        let Some(object) = pair.in_etcd.as_ref().filter(|_| self.uses_door()) else { return false };
+        let Some(object) = pair.in_etcd.as_ref().filter(|_| self.uses_etcd_version()) else { return false };
         let is_known = self.opened_at.is_some() || pair.stored.is_some();
         cleanup::is_discarded(object) || (is_known && json::revision(object) <= self.copied_until)
     }
@@ -259,9 +259,9 @@ impl<'a> Copier<'a> {
         Ok(Outcome::Written(objects::revision(&written)))
     }
 
-    /// What is copied through the door was written lately, and so in the storage version.
+    /// What is copied through the etcd version was written lately, and so in the storage version.
     fn as_stored(&self, mut object: Value) -> Result<Encoded> {
-        let version = if self.uses_door() { self.crd.storage_version() } else { self.version };
+        let version = if self.uses_etcd_version() { self.crd.storage_version() } else { self.version };
         object["apiVersion"] = self.crd.api_version(version).into();
         json::remove(&mut object, "/metadata", "resourceVersion");
         Encoded::new(&object)

@@ -12,7 +12,7 @@ use crate::{
     adopt::{
         Group,
         crd::Crd,
-        door,
+        etcd_version,
         record::{Lock, Phase},
     },
     cluster::untyped::Result,
@@ -57,11 +57,11 @@ impl Drains {
         self.0.get(crd.uid()).map_or(Duration::ZERO, |it| group.options.drain_time.saturating_sub(it.began.elapsed()))
     }
 
-    /// Takes a CRD from [`Phase::Draining`] to [`Phase::Cleaning`]. It leaves the door open.
+    /// Takes a CRD from [`Phase::Draining`] to [`Phase::Cleaning`]. It leaves the etcd version open.
     pub(in crate::adopt) async fn finish(&mut self, group: &Group, lock: &Lock, crd: &Crd) -> Result<()> {
         let record = lock.read().await?;
         let Some(entry) = record.entry(crd) else { return Ok(()) };
-        let mut copier = Copier::new(group, lock, crd, entry, door::VERSION);
+        let mut copier = Copier::new(group, lock, crd, entry, etcd_version::NAME);
         copier.trusts_absence = self.0.get(crd.uid()).is_some_and(|drain| drain.follows_switch);
         copier.copy_all().await?;
         lock.update_entry(crd, |entry| entry.phase = Phase::Cleaning).await?;

@@ -21,7 +21,7 @@ use crate::{
     adopt::{
         Group,
         crd::Crd,
-        door, objects, preflight, probe,
+        etcd_version, objects, preflight, probe,
         record::{Entry, Lock, Phase, Record},
         routes::{Claim, Routes},
         seal,
@@ -52,10 +52,10 @@ pub(in crate::adopt) async fn check_switch(
     }
     for &crd in crds {
         let Some(entry) = record.entry(crd) else { continue };
-        if way_to_etcd(crd, entry, routes) != door::VERSION {
+        if way_to_etcd(crd, entry, routes) != etcd_version::NAME {
             crd.definition()?;
             seal::try_out(&group.cluster, crd).await?;
-            door::try_out(&group.cluster, crd).await?;
+            etcd_version::try_out(&group.cluster, crd).await?;
         } else if entry.copied_until == 0 && crd.needs_conversion() {
             return Err(Failure::new(format!(
                 "etcd may hold objects of {} in several versions, and no served version leads there to convert \
@@ -76,7 +76,7 @@ pub(in crate::adopt) async fn check_switch(
 /// The version through which to copy. Once copies have been made, one that may lack fields must not replace them.
 fn way_to_etcd<'a>(crd: &'a Crd, entry: &Entry, routes: &Routes) -> &'a str {
     let is_whole = |version: &&str| entry.copied_until == 0 || crd.served().first() == Some(version);
-    routes.local_version(crd).filter(|_| !crd.is_sealed).filter(is_whole).unwrap_or(door::VERSION)
+    routes.local_version(crd).filter(|_| !crd.is_sealed).filter(is_whole).unwrap_or(etcd_version::NAME)
 }
 
 /// Takes `crds` from [`Phase::Copying`] to [`Phase::Draining`].
@@ -89,12 +89,12 @@ pub(in crate::adopt) async fn switch(
 ) -> Result<()> {
     let record = lock.read().await?;
     let mut live = Vec::new();
-    // Only the door leads to these, as after a crash in the middle of a switch.
+    // Only the etcd version leads to these, as after a crash in the middle of a switch.
     let mut unsure = Vec::new();
     for &crd in crds {
         let Some(entry) = record.entry(crd) else { continue };
         let copier = Copier::new(group, lock, crd, entry, way_to_etcd(crd, entry, routes));
-        if copier.uses_door() { unsure.push(copier) } else { live.push(copier) }
+        if copier.uses_etcd_version() { unsure.push(copier) } else { live.push(copier) }
     }
     let watches = catch_up(&mut live).await?;
     lock.update(|record| save(record, &live, Phase::Copying)).await?;
@@ -110,8 +110,8 @@ pub(in crate::adopt) async fn switch(
         // Whoever made the switch may have died before it ended the watches.
         seal::seal(&group.cluster, copier.crd).await?;
         sleep(QUIET).await;
-        copier.use_door();
-        group.with_door(copier.crd, copier.copy_all()).await?;
+        copier.use_etcd_version();
+        group.with_etcd_version(copier.crd, copier.copy_all()).await?;
         copied.push(copier);
     }
     // No client has seen a later revision of etcd's than that of the last seal.
@@ -178,7 +178,7 @@ async fn follow_through_switch<'a>(
     let versions: BTreeSet<_> = crds.iter().flat_map(|crd| crd.served()).collect();
     let claims: Vec<_> = versions.into_iter().map(|version| claim.take(&group.cluster, version)).collect();
     let seals: Vec<_> = copiers.iter().map(|copier| seal::seal(&group.cluster, copier.crd)).collect();
-    let turn = async {
+    let switching = async {
         // In order, so that of two servers with different databases one gets them all.
         for claim in claims {
             claim.await?;
@@ -196,7 +196,7 @@ async fn follow_through_switch<'a>(
     };
     let following = copiers.into_iter().zip(watches);
     let following: Vec<_> = following.map(|(copier, watch)| follow(copier, watch, &last_write, &is_draining)).collect();
-    Ok(try_join(turn, try_join_all(following)).await?.1)
+    Ok(try_join(switching, try_join_all(following)).await?.1)
 }
 
 async fn follow<'a>(

@@ -289,7 +289,7 @@ impl Observed {
 
 /// Whether no request can reach the CRD's objects in etcd.
 fn is_shut(crd: &Crd) -> bool {
-    crd.is_sealed && !crd.has_door
+    crd.is_sealed && !crd.has_etcd_version
 }
 
 fn for_any(crds: Vec<String>, step: fn(Vec<String>) -> Step) -> Option<Step> {

@@ -11,8 +11,8 @@ use crate::{
         Cluster, Failure, Result,
         json::{self, text},
     },
-    install::release_anchor_name,
-    protect::dependents::{self, Anchor},
+    install::release_owner_name,
+    protect::dependents::{self, TemporaryOwner},
 };
 
 /// What a write to etcd carries beside the object: its key, and the metadata that kube-apiserver adds.
@@ -111,10 +111,10 @@ fn why_refused(copy: &Value, max_bytes: usize, active_namespaces: &BTreeSet<Stri
 
 /// Tries every edit of a dependent as a dry run, and counts them.
 async fn check_dependents(cluster: &Cluster, group: &str) -> Result<usize> {
-    let anchor = Anchor::imagined(&release_anchor_name(group));
+    let temporary = TemporaryOwner::imagined(&release_owner_name(group));
     let attach = |object: &mut Value| {
         if json::owners(object).iter().any(|owner| json::group_of(owner) == group) {
-            anchor.attach(object);
+            temporary.attach(object);
         }
     };
     let resources = dependents::discover(cluster, |other| other == group).await?;

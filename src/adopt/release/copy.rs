@@ -1,6 +1,6 @@
-//! Copies a group's objects from the server to etcd, through the [door].
+//! Copies a group's objects from the server to etcd, through the [etcd version](crate::adopt::etcd_version).
 //!
-//! The door has no status subresource and no schema, so an object arrives whole, even if today's rules refuse it.
+//! The etcd version has no status subresource and no schema, so an object arrives whole, even if today's rules refuse it.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 
 use super::owners::NewUids;
 use crate::{
-    adopt::{crd::Crd, door, exemption, gate::RELEASE_READER, progress::Progress},
+    adopt::{crd::Crd, etcd_version, exemption, progress::Progress, store::RELEASE_READER},
     cluster::untyped::{Cluster, Failure, Pages, ResourcePath, Result, escape, json, several_at_once, unless},
-    protect::dependents::Anchor,
+    protect::dependents::TemporaryOwner,
 };
 
-/// For every kube-apiserver to serve the doors.
-const DOORS_OPEN: Duration = Duration::from_secs(1);
+/// For every kube-apiserver to serve the etcd versions.
+const VERSIONS_SERVED: Duration = Duration::from_secs(1);
 
 /// The fields of metadata that a create cannot set.
 const KUBERNETES_SETS: [&str; 6] =
@@ -48,18 +48,23 @@ pub(super) fn in_store(crd: &Crd) -> Option<String> {
     Some(format!("{collection}?labelSelector={}", escape(&format!("!{RELEASE_READER}"))))
 }
 
-/// Leaves the doors open, and the [exemption] granted.
-pub(super) async fn to_etcd(cluster: &Cluster, group: &str, crds: &[Arc<Crd>], anchor: &Anchor) -> Result<NewUids> {
+/// Leaves the etcd versions open, and the [exemption] granted.
+pub(super) async fn to_etcd(
+    cluster: &Cluster,
+    group: &str,
+    crds: &[Arc<Crd>],
+    temporary: &TemporaryOwner,
+) -> Result<NewUids> {
     for crd in crds {
-        door::keep_open(cluster, crd).await?;
+        etcd_version::keep_open(cluster, crd).await?;
     }
-    tokio::time::sleep(DOORS_OPEN).await;
+    tokio::time::sleep(VERSIONS_SERVED).await;
 
     let mut new_uids = NewUids::default();
     let mut first_reading = DefaultHasher::new();
     for crd in crds {
-        let resource = crd.resource(door::VERSION);
-        let api_version = crd.api_version(door::VERSION);
+        let resource = crd.resource(etcd_version::NAME);
+        let api_version = crd.api_version(etcd_version::NAME);
         let mut pages = read(cluster, crd)?;
         let mut progress = Progress::new(crd.name(), "copied to etcd");
         while let Some(objects) = next(&mut pages, &mut first_reading).await? {
@@ -75,12 +80,12 @@ pub(super) async fn to_etcd(cluster: &Cluster, group: &str, crds: &[Arc<Crd>], a
     // An object's owner may come after it, so references can be set only now.
     let mut second_reading = DefaultHasher::new();
     for crd in crds {
-        let resource = crd.resource(door::VERSION);
+        let resource = crd.resource(etcd_version::NAME);
         let mut pages = read(cluster, crd)?;
         let mut progress = Progress::new(crd.name(), "given their owners and managers");
         while let Some(objects) = next(&mut pages, &mut second_reading).await? {
             exemption::grant(cluster, group).await?;
-            let complete = |object| complete(cluster, &resource, &new_uids, anchor, object);
+            let complete = |object| complete(cluster, &resource, &new_uids, temporary, object);
             let writes = objects.into_iter().map(complete).collect();
             progress.advance(several_at_once(writes).await?.len());
         }
@@ -136,13 +141,13 @@ async fn complete(
     cluster: &Cluster,
     resource: &ResourcePath,
     new_uids: &NewUids,
-    anchor: &Anchor,
+    temporary: &TemporaryOwner,
     mut object: Value,
 ) -> Result<()> {
     let path = resource.path_of(&object);
     let managed_fields = new_uids.managed_fields(&object);
     if new_uids.replace(&mut object) {
-        anchor.attach(&mut object);
+        temporary.attach(&mut object);
         cluster.merge(&path, &json!({"metadata": {"ownerReferences": object["metadata"]["ownerReferences"]}})).await?;
     }
     // A write of its own, since whoever changes a field comes to own it.

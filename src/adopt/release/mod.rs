@@ -22,16 +22,16 @@ use self::{check::Extent, owners::NewUids};
 use super::{
     cleanup,
     crd::{self, Crd, CrdReader},
-    door, exemption,
+    etcd_version, exemption,
     routes::{self, Release, Routes},
     seal,
 };
 use crate::{
     base::{error::ServerError, quantity},
     cluster::untyped::{Cluster, Failure, Result},
-    install::{parse_group, release_anchor_name},
+    install::{parse_group, release_owner_name},
     protect::{
-        dependents::{self, Anchor},
+        dependents::{self, TemporaryOwner},
         uninstall,
     },
 };
@@ -81,7 +81,7 @@ pub(crate) async fn release(client: kube::Client, options: &ReleaseOptions) -> R
         cluster: Cluster::new(client),
         options,
         group,
-        anchor: release_anchor_name(group),
+        temporary: release_owner_name(group),
         run: uuid::Uuid::new_v4().to_string(),
         crds: CrdReader::default(),
     };
@@ -92,8 +92,8 @@ struct Releasing<'a> {
     cluster: Cluster,
     options: &'a ReleaseOptions,
     group: &'a str,
-    /// The name of the group's [`Anchor`].
-    anchor: String,
+    /// The name of the group's [`TemporaryOwner`].
+    temporary: String,
     /// Tells this run's heartbeats from another's.
     run: String,
     crds: CrdReader,
@@ -104,8 +104,10 @@ impl Releasing<'_> {
         let routes = Routes::read(&self.cluster, self.group).await?;
         let began = if routes.release().is_some() { routes.release_began() } else { Some(Timestamp::now()) };
         let (is_routed, is_done) = (!routes.adopted().is_empty(), routes.release() == Some(Release::Done));
-        let anchor = match Anchor::find(&self.cluster, &self.anchor).await? {
-            Some(anchor) if (!is_routed && is_done) || (anchor.is_committed && (!is_routed || is_done)) => anchor,
+        let temporary = match TemporaryOwner::find(&self.cluster, &self.temporary).await? {
+            Some(temporary) if (!is_routed && is_done) || (temporary.is_committed && (!is_routed || is_done)) => {
+                temporary
+            }
             None if !is_routed && is_done => {
                 tracing::info!("{} has been released already", self.group);
                 return Ok(());
@@ -127,7 +129,7 @@ impl Releasing<'_> {
         let finished = async {
             give_back(&self.cluster, self.group, &self.crds().await?).await?;
             dependents::wait_for_operators(began).await;
-            anchor.lift(&self.cluster).await
+            temporary.remove(&self.cluster).await
         };
         finished.await.map_err(unfinished)?;
         tracing::info!("{} is served from etcd again; take --adopt off the server, or uninstall it", self.group);
@@ -151,13 +153,13 @@ impl Releasing<'_> {
     }
 
     /// Ends with etcd as the truth, and the server knowing it.
-    async fn move_objects(&self, routes: &Routes, left_over: Option<Anchor>) -> Result<Anchor> {
+    async fn move_objects(&self, routes: &Routes, left_over: Option<TemporaryOwner>) -> Result<TemporaryOwner> {
         let stage = routes.release().unwrap_or(Release::Copying);
         if stage == Release::Copying {
             self.check(routes).await?;
         }
-        if let Some(anchor) = left_over.filter(|_| routes.release().is_none()) {
-            anchor.lift(&self.cluster).await?;
+        if let Some(temporary) = left_over.filter(|_| routes.release().is_none()) {
+            temporary.remove(&self.cluster).await?;
         }
         routes.begin_release(&self.cluster, self.group, stage, &self.run).await?;
         let new_uids = match stage {
@@ -172,10 +174,11 @@ impl Releasing<'_> {
             routes.continue_release(&self.cluster, self.group, &self.run, Some(Release::Done)).await?;
             self.wait_for_server(Some(410)).await?;
             // Operators that still have the old uids may have made further dependents.
-            let anchor = Anchor::make(&self.cluster, &self.anchor).await?;
+            let temporary = TemporaryOwner::make(&self.cluster, &self.temporary).await?;
             let resources = dependents::discover(&self.cluster, |group| group == self.group).await?;
-            dependents::change_everywhere(&self.cluster, &resources, &|object| new_uids.add(object, &anchor)).await?;
-            anchor.commit(&self.cluster).await
+            dependents::change_everywhere(&self.cluster, &resources, &|object| new_uids.add(object, &temporary))
+                .await?;
+            temporary.commit(&self.cluster).await
         };
         self.while_alive(routes, commit).await?.map_err(unfinished)
     }
@@ -209,11 +212,11 @@ impl Releasing<'_> {
         if stage == Release::Copying {
             cleanup::remove_all(&self.cluster, self.group, &crds).await?;
         }
-        let anchor = Anchor::make(&self.cluster, &self.anchor).await?;
-        let new_uids = copy::to_etcd(&self.cluster, self.group, &crds, &anchor).await?;
-        self.close_doors().await?;
+        let temporary = TemporaryOwner::make(&self.cluster, &self.temporary).await?;
+        let new_uids = copy::to_etcd(&self.cluster, self.group, &crds, &temporary).await?;
+        self.close_etcd_versions().await?;
 
-        let reconnect = |object: &mut Value| new_uids.add(object, &anchor);
+        let reconnect = |object: &mut Value| new_uids.add(object, &temporary);
         let resources = dependents::discover(&self.cluster, |group| group == self.group).await?;
         // All are found before any is edited, so that a kill seldom comes between the first edit and the last.
         let found = dependents::to_change(&self.cluster, &resources, &reconnect).await?;
@@ -225,16 +228,16 @@ impl Releasing<'_> {
     /// Undoes what was done, and has the server serve again. Gives the failure to report.
     async fn give_up(&self, routes: &Routes, cause: Failure) -> Failure {
         let undo = async {
-            // Otherwise the doors are the server's, which is still adopting.
+            // Otherwise the etcd versions are the server's, which is still adopting.
             if self.ask_server().await?.is_ok() {
-                self.close_doors().await?;
+                self.close_etcd_versions().await?;
             }
-            if let Some(anchor) = Anchor::find(&self.cluster, &self.anchor).await? {
+            if let Some(temporary) = TemporaryOwner::find(&self.cluster, &self.temporary).await? {
                 let resources = dependents::discover(&self.cluster, |group| group == self.group).await?;
-                let restore = |object: &mut Value| owners::restore_old_uids(object, &anchor);
+                let restore = |object: &mut Value| owners::restore_old_uids(object, &temporary);
                 dependents::change_everywhere(&self.cluster, &resources, &restore).await?;
             }
-            Anchor::delete(&self.cluster, &self.anchor).await
+            TemporaryOwner::delete(&self.cluster, &self.temporary).await
         };
         let withdrawn = async {
             self.while_alive(routes, undo).await??;
@@ -276,8 +279,8 @@ impl Releasing<'_> {
         Ok(answer.unwrap_or_else(|_| Err(Failure::new("it does not answer"))).map(drop))
     }
 
-    async fn close_doors(&self) -> Result<()> {
-        door::close_all(&self.cluster, &self.crds().await?).await?;
+    async fn close_etcd_versions(&self) -> Result<()> {
+        etcd_version::close_all(&self.cluster, &self.crds().await?).await?;
         exemption::revoke(&self.cluster, self.group).await
     }
 

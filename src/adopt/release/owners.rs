@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::untyped::json::{self, text},
-    protect::dependents::Anchor,
+    protect::dependents::TemporaryOwner,
 };
 
 /// Each object's uid in etcd, by its uid in the store.
@@ -29,9 +29,9 @@ impl NewUids {
         changed
     }
 
-    /// Gives each reference that has an old uid the new one, and adds a plain reference to the old one, and `anchor`.
-    pub(super) fn add(&self, object: &mut Value, anchor: &Anchor) {
-        let was_changed = anchor.holds(object);
+    /// Gives each reference that has an old uid the new one, and adds a plain reference to the old one, and `temporary_owner`.
+    pub(super) fn add(&self, object: &mut Value, temporary: &TemporaryOwner) {
+        let was_changed = temporary.holds(object);
         for old in json::owners(object).to_vec() {
             let Some(new) = self.0.get(text(&old["uid"])) else { continue };
             let has_pair = was_changed && json::owners(object).iter().filter(|it| is_namesake(it, &old)).count() > 1;
@@ -45,7 +45,7 @@ impl NewUids {
                 let plain = json!({"apiVersion": old["apiVersion"], "kind": old["kind"], "name": old["name"], "uid": old["uid"]});
                 json::push(&mut object["metadata"]["ownerReferences"], plain);
             }
-            anchor.attach(object);
+            temporary.attach(object);
         }
     }
 
@@ -62,11 +62,11 @@ impl NewUids {
 }
 
 /// Undoes [`NewUids::add`].
-pub(super) fn restore_old_uids(object: &mut Value, anchor: &Anchor) {
-    if !anchor.holds(object) {
+pub(super) fn restore_old_uids(object: &mut Value, temporary: &TemporaryOwner) {
+    if !temporary.holds(object) {
         return;
     }
-    anchor.detach(object);
+    temporary.detach(object);
     let mut restored: Vec<Value> = Vec::new();
     for owner in json::owners(object) {
         match restored.iter_mut().find(|first| is_namesake(first, owner)) {
@@ -98,15 +98,15 @@ mod tests {
         let note = json!({"apiVersion": "a.b/v1", "kind": "Note", "name": "a", "uid": "old", "controller": true});
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "pod"});
         let original = json!({"metadata": {"ownerReferences": [note, pod]}});
-        let (mut object, anchor) = (original.clone(), Anchor::imagined("anchor"));
+        let (mut object, temporary) = (original.clone(), TemporaryOwner::imagined("temporary"));
         for new in ["first", "first", "second"] {
-            NewUids([("old".into(), new.into())].into()).add(&mut object, &anchor);
+            NewUids([("old".into(), new.into())].into()).add(&mut object, &temporary);
             assert_eq!(uids(&object), [new, "pod", "old"]);
-            assert!(anchor.holds(&object));
+            assert!(temporary.holds(&object));
             let controllers: Vec<_> = json::owners(&object).iter().filter(|it| it["controller"] == true).collect();
             assert!(matches!(controllers[..], [only] if only["uid"] == new));
         }
-        restore_old_uids(&mut object, &anchor);
+        restore_old_uids(&mut object, &temporary);
         assert_eq!(object, original);
     }
 }

@@ -208,7 +208,7 @@ impl Pages {
                 .send(Request::get(self.cluster.uri(&path)).header(header::ACCEPT, self.accept), None)
                 .await
             {
-                Ok((list, bytes)) => return Ok(Some(self.turn(list, bytes))),
+                Ok((list, bytes)) => return Ok(Some(self.advance(list, bytes))),
                 Err(failure) => {
                     let metadata = failure.status.as_ref().and_then(|status| status.metadata.as_ref());
                     let replacement = metadata.and_then(|metadata| metadata.continue_.clone());
@@ -219,7 +219,7 @@ impl Pages {
         Ok(None)
     }
 
-    fn turn(&mut self, mut list: Value, bytes: usize) -> Page {
+    fn advance(&mut self, mut list: Value, bytes: usize) -> Page {
         let objects = list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default();
         self.token = list["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(str::to_owned);
         self.limit = (PAGE_BYTES * objects.len() / bytes.max(1)).clamp(SMALLEST_PAGE, LARGEST_PAGE);

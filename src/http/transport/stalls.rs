@@ -64,13 +64,13 @@ impl Progress {
 }
 
 /// Through which a response says whom it is waiting for. At first that is its client.
-pub(crate) struct Guard {
+pub(crate) struct StallTimer {
     progress: Arc<Progress>,
     /// Saves a visit to `progress` for each watch event.
     waits_for_client: bool,
 }
 
-impl Guard {
+impl StallTimer {
     /// The client has taken all that there was.
     pub(crate) fn progress(&mut self) {
         if std::mem::take(&mut self.waits_for_client) {
@@ -87,7 +87,11 @@ impl Guard {
 
 impl Stalls {
     /// Watches over a streamed response, which must also be over by `deadline`.
-    pub(crate) fn guard(&self, deadline: Option<Instant>, patient_until: Option<CancellationToken>) -> Guard {
+    pub(crate) fn start_timer(
+        &self,
+        deadline: Option<Instant>,
+        patient_until: Option<CancellationToken>,
+    ) -> StallTimer {
         let progress = Arc::new(Progress {
             unread_for: 1.into(),
             deadline,
@@ -95,7 +99,7 @@ impl Stalls {
             sender: SENDER.try_get().unwrap_or_default(),
         });
         self.0.lock().push(Arc::downgrade(&progress));
-        Guard { progress, waits_for_client: true }
+        StallTimer { progress, waits_for_client: true }
     }
 
     pub(crate) async fn sweep_forever(&self) {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use http_body::Frame;
 
-use super::stalls::{Guard, Stalls};
+use super::stalls::{StallTimer, Stalls};
 use crate::{
     base::{
         blocking::Steps,
@@ -20,7 +20,7 @@ use crate::{
 /// A body that is produced as it is sent. Its request is in progress until it is dropped.
 pub(crate) struct Streamed {
     chunks: Chunks,
-    guard: Guard,
+    stall_timer: StallTimer,
     steps: Steps,
     record: Box<Record>,
 }
@@ -30,7 +30,7 @@ impl Streamed {
         Self {
             chunks,
             steps: Steps::default(),
-            guard: stalls.guard(record.deadline, record.patient_until.clone()),
+            stall_timer: stalls.start_timer(record.deadline, record.patient_until.clone()),
             record: Box::new(record),
         }
     }
@@ -56,9 +56,9 @@ impl http_body::Body for Streamed {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>>>> {
         let chunk = self.poll_chunk(cx);
         // hyper asks again only once it has room, so any chunk may be the one that is left unread.
-        self.guard.progress();
+        self.stall_timer.progress();
         if chunk.is_ready() {
-            self.guard.wait_for_client();
+            self.stall_timer.wait_for_client();
         }
         chunk.map_ok(Frame::data)
     }

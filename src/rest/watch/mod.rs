@@ -14,6 +14,7 @@ use compact_str::CompactString;
 use futures::{Stream, StreamExt};
 
 use self::client_view::ClientView;
+pub(super) use self::start::WatchRequest;
 use super::{Page, filter::OBJECTS_PER_STEP};
 use crate::{
     api::watch::{Event, Watch},

@@ -22,23 +22,6 @@ use crate::{
     rest::{Call, Page, content_version::is_content_version, filter::Filter, list::too_old},
 };
 
-impl Call<'_> {
-    pub(crate) async fn watch(self, mut options: WatchOptions, start: WatchStart) -> Result<Watcher> {
-        let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
-        let version = options.resource_version.take();
-        let request = WatchRequest { call: self, filter: &filter, selectors: &options };
-        let started = match start {
-            WatchStart::Nothing => request.changes_only(version.filter(|version| version != "0")).await,
-            _ => request.objects_then_changes(version, start).await,
-        };
-        match started {
-            // A version that is too old or too new is told as the first event, since kube-rs lists again only then.
-            Err(error) if matches!(error.code(), 410 | 504) => Ok(Watcher::failing(error, filter)),
-            started => started,
-        }
-    }
-}
-
 impl Watcher {
     fn failing(error: Error, filter: Filter) -> Self {
         Self::resuming(Watch::from_stream(futures::stream::iter([Err(error)])), ClientView::new(filter), None)
@@ -50,13 +33,25 @@ impl Watcher {
 }
 
 #[derive(Clone, Copy)]
-struct WatchRequest<'a> {
-    call: Call<'a>,
-    filter: &'a Filter,
-    selectors: &'a WatchOptions,
+pub(in crate::rest) struct WatchRequest<'a> {
+    pub call: Call<'a>,
+    pub filter: &'a Filter,
+    pub selectors: &'a WatchOptions,
 }
 
 impl WatchRequest<'_> {
+    pub(in crate::rest) async fn start(self, version: Option<String>, start: WatchStart) -> Result<Watcher> {
+        let started = match start {
+            WatchStart::Nothing => self.changes_only(version.filter(|version| version != "0")).await,
+            _ => self.objects_then_changes(version, start).await,
+        };
+        match started {
+            // A version that is too old or too new is told as the first event, since kube-rs lists again only then.
+            Err(error) if matches!(error.code(), 410 | 504) => Ok(Watcher::failing(error, self.filter.clone())),
+            started => started,
+        }
+    }
+
     /// The objects as they are, at least as new as `version`, and then the changes.
     async fn objects_then_changes(self, version: Option<String>, start: WatchStart) -> Result<Watcher> {
         let options = ListOptions { resource_version: version, ..self.list_options() };

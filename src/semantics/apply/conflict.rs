@@ -13,10 +13,10 @@ const MAX_LISTED: usize = 1000;
 pub(super) fn refusal(mut conflicts: Vec<(&Entry, Set)>) -> Error {
     conflicts.sort_by(|a, b| a.0.id().cmp(&b.0.id()));
     let count: usize = conflicts.iter().map(|(_, set)| set.count()).sum();
-    let mut room = MAX_LISTED;
+    let mut left_to_report = MAX_LISTED;
     let list = |(entry, set): &(&Entry, Set)| {
-        let paths = set.first_paths(room);
-        room -= paths.len();
+        let paths = set.first_paths(left_to_report);
+        left_to_report -= paths.len();
         (describe(entry), paths)
     };
     let conflicts: Vec<_> = conflicts.iter().take(MAX_LISTED).map(list).collect();

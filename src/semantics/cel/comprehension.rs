@@ -63,7 +63,7 @@ impl<'a> Env<'a> {
         self.conclude(of.kind, range, outcome)
     }
 
-    /// Binds a turn's variables. One variable is a list's item but a map's key.
+    /// Binds an iteration's variables. One variable is a list's item but a map's key.
     fn enter(&mut self, of: &Comprehension, range: &Val<'a>, key: Option<Val<'a>>, index: usize) -> Result<()> {
         self.meter.steps(if matches!(of.kind, Macro::All | Macro::Exists) { 3 } else { 1 })?;
         match (range, key) {
@@ -81,7 +81,7 @@ impl<'a> Env<'a> {
         Ok(())
     }
 
-    /// Takes in a turn's result, and returns whether the answer is now known.
+    /// Takes in an iteration's result, and returns whether the answer is now known.
     fn gather(
         &mut self,
         kind: Macro,

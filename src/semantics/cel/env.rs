@@ -140,13 +140,15 @@ impl<'a> Env<'a> {
 }
 
 /// Variables can wrap each other's values without end, and comparing or dropping a value takes stack.
-fn check_height(value: &Val, room: usize, meter: &mut Meter) -> Result<()> {
+fn check_height(value: &Val, depth_left: usize, meter: &mut Meter) -> Result<()> {
     meter.bytes(1)?;
-    let Some(room) = room.checked_sub(1) else { return too_deep() };
+    let Some(depth_left) = depth_left.checked_sub(1) else { return too_deep() };
     match value {
-        Val::List(List::Built(items, _)) => items.iter().try_for_each(|item| check_height(item, room, meter)),
-        Val::Map(Map::Built(entries, _)) => entries.values().try_for_each(|(_, item)| check_height(item, room, meter)),
-        Val::Optional(Some(inner)) => check_height(inner, room, meter),
+        Val::List(List::Built(items, _)) => items.iter().try_for_each(|item| check_height(item, depth_left, meter)),
+        Val::Map(Map::Built(entries, _)) => {
+            entries.values().try_for_each(|(_, item)| check_height(item, depth_left, meter))
+        }
+        Val::Optional(Some(inner)) => check_height(inner, depth_left, meter),
         _ => Ok(()),
     }
 }

@@ -60,10 +60,12 @@ impl Encoder {
         Self { meter: Meter::new(Env::BUDGET) }
     }
 
-    /// `expected` is the name that a struct must have in this place, if that is known. `room` is the depth that is left.
-    fn encode(&mut self, value: &Val, expected: Option<&str>, room: usize) -> Result<Value> {
+    /// `expected` is the name that a struct must have in this place, if that is known.
+    fn encode(&mut self, value: &Val, expected: Option<&str>, depth_left: usize) -> Result<Value> {
         self.meter.bytes(4)?;
-        let Some(room) = room.checked_sub(1) else { return fail(format!("the value {}", codec::too_deep(MAX_DEPTH))) };
+        let Some(depth_left) = depth_left.checked_sub(1) else {
+            return fail(format!("the value {}", codec::too_deep(MAX_DEPTH)));
+        };
         Ok(match value {
             Val::Null => Value::Null,
             Val::Bool(value) => (*value).into(),
@@ -72,21 +74,27 @@ impl Encoder {
             Val::Double(value) if value.is_finite() => codec::number(*value),
             Val::String(_) | Val::Timestamp(_) | Val::Duration(_) => library::to_string(value, &mut self.meter)?.into(),
             Val::Bytes(bytes) => self.meter.bytes(bytes.len()).map(|()| BASE64_STANDARD.encode(bytes))?.into(),
-            Val::Optional(Some(inner)) => self.encode(inner, expected, room)?,
+            Val::Optional(Some(inner)) => self.encode(inner, expected, depth_left)?,
             Val::List(list) => {
                 let items = (0..list.len()).map(|index| {
                     let item = list.get(index, &mut self.meter)?;
-                    self.encode(&item, expected, room)
+                    self.encode(&item, expected, depth_left)
                 });
                 items.collect::<Result<_>>()?
             }
-            Val::Map(map) => self.encode_map(map, struct_name(value), expected, room)?,
+            Val::Map(map) => self.encode_map(map, struct_name(value), expected, depth_left)?,
             other => return fail(format!("this {} has no form in JSON", other.type_name())),
         })
     }
 
     /// A struct is named for the fields that lead to it. The lists and maps on the way add nothing to its name.
-    fn encode_map(&mut self, map: &Map, name: Option<&str>, expected: Option<&str>, room: usize) -> Result<Value> {
+    fn encode_map(
+        &mut self,
+        map: &Map,
+        name: Option<&str>,
+        expected: Option<&str>,
+        depth_left: usize,
+    ) -> Result<Value> {
         if let Some((name, expected)) = name.zip(expected).filter(|(name, expected)| name != expected) {
             return fail(format!(
                 "type mismatch: unexpected type name {name:?}, expected {expected:?}, which matches field name path \
@@ -99,7 +107,7 @@ impl Encoder {
             self.meter.bytes(field.len())?;
             let below = name.and(expected).map(|parent| format!("{parent}.{}", &**field));
             let value = map.at(&key, &mut self.meter)?;
-            fields.insert((**field).to_owned(), self.encode(&value, below.as_deref().or(expected), room)?);
+            fields.insert((**field).to_owned(), self.encode(&value, below.as_deref().or(expected), depth_left)?);
         }
         Ok(Value::Object(fields))
     }

@@ -92,7 +92,7 @@ fn coerce_resource(fields: &mut Map<String, Value>, path: &Path, unknown: &mut V
     let Some(value) = fields.get_mut("metadata") else { return Ok(()) };
     let mut found = Vec::new();
     let result = metadata::coerce(value, &mut found);
-    let room = MAX_CAUSES.saturating_sub(unknown.len());
-    unknown.extend(found.iter().take(room).map(|name| Path::Field(path, "metadata").child(name)));
+    let left_to_report = MAX_CAUSES.saturating_sub(unknown.len());
+    unknown.extend(found.iter().take(left_to_report).map(|name| Path::Field(path, "metadata").child(name)));
     result.map_err(|why| if is_root { why } else { Cause::invalid(path.child("metadata"), value, &why).to_string() })
 }

@@ -129,20 +129,21 @@ impl Node {
 }
 
 fn check_list(list_type: &ListType, items: &[Value], path: &Path, causes: &mut Vec<Cause>) {
-    let room = MAX_CAUSES.saturating_sub(causes.len());
+    let left_to_report = MAX_CAUSES.saturating_sub(causes.len());
     let at = |index| Path::Index(path, index).field();
     match list_type {
         ListType::Atomic => {}
         ListType::Set => {
-            let repeats = second_occurrences(items.iter()).into_iter().take(room);
+            let repeats = second_occurrences(items.iter()).into_iter().take(left_to_report);
             causes.extend(repeats.map(|index| Cause::duplicate(at(index), &items[index])));
         }
         ListType::Map(keys) => {
             if let Some(index) = items.iter().position(|item| !item.is_object() && !item.is_null()) {
                 let detail = "must be an object for an array of list-type map";
-                return causes.extend((room > 0).then(|| Cause::invalid(at(index), &items[index], detail)));
+                return causes.extend((left_to_report > 0).then(|| Cause::invalid(at(index), &items[index], detail)));
             }
-            for index in second_occurrences(items.iter().map(|item| correlate::key(keys, item))).into_iter().take(room)
+            for index in
+                second_occurrences(items.iter().map(|item| correlate::key(keys, item))).into_iter().take(left_to_report)
             {
                 let key = keys.iter().filter_map(|key| Some((key.clone(), items[index].get(key)?.clone())));
                 causes.push(Cause::duplicate(at(index), &key.collect::<Map<_, _>>()));

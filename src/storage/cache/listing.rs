@@ -16,7 +16,7 @@ use futures::{
 };
 use parking_lot::Mutex;
 
-use super::{Cache, Scope, Snapshot, State, loans::Loan, snapshot::Scan, watch::too_old};
+use super::{Cache, Scope, Snapshot, State, loans::Loan, snapshot::SnapshotScan, watch::too_old};
 use crate::{
     base::{error::Result, object::Encoded},
     storage::{backend::Disk, change::Key},
@@ -41,8 +41,8 @@ impl Cache {
     ) -> Result<Listing> {
         let loan = Arc::new(Loan { scope: Arc::new(scope), lent_at: self.revision(), snapshot: Mutex::default() });
         let (revision, count) = self.lend_snapshot(&loan, exactly);
-        let scan = Scan::new(loan.scope.clone(), after);
-        let mut batches = Batches { loan, scan, revision, disk, from_disk: None };
+        let scan = SnapshotScan::new(loan.scope.clone(), after);
+        let mut batches = ListReader { loan, scan, revision, disk, from_disk: None };
         // Read now, so that a revision which is gone is an answer, and not a list that breaks off.
         let first = batches.next().await?.unwrap_or_default();
         let rest = stream::try_unfold(batches, |mut batches| async move {
@@ -121,16 +121,16 @@ impl State {
 }
 
 /// One list, a batch at a time.
-struct Batches {
+struct ListReader {
     loan: Arc<Loan>,
-    scan: Scan,
+    scan: SnapshotScan,
     revision: u64,
     disk: Option<Arc<dyn Disk>>,
     /// Set once the list has no snapshot.
     from_disk: Option<BoxStream<'static, Result<Vec<Encoded>>>>,
 }
 
-impl Batches {
+impl ListReader {
     /// A batch, which may be empty. `None` at the end.
     async fn next(&mut self) -> Result<Option<Vec<Encoded>>> {
         if self.scan.is_finished() {

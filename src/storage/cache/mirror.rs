@@ -65,7 +65,7 @@ impl Mirror {
             return self.advance(revision);
         };
         let (resource, key) = (self.resource.clone(), key_of(namespace, name).into());
-        // Otherwise the gap would be taken for a leap, which ends the history.
+        // Otherwise the gap would be taken for a jump, which ends the history.
         self.cache.state.write().log.skip_to(revision - 1);
         self.cache.apply([Change { revision, resource, key, old, object, deleted }]);
     }

@@ -25,7 +25,7 @@ pub(super) struct Holding {
 pub(in crate::storage) struct Candidate {
     pub resource: Arc<str>,
     pub revision: u64,
-    pub room: usize,
+    pub free_bytes: usize,
 }
 
 impl Holding {
@@ -85,11 +85,11 @@ impl Cache {
     pub(in crate::storage) fn next_to_load(&self) -> Option<Candidate> {
         let budget = self.settings().resident_bytes();
         let state = self.state.read();
-        let room = budget.saturating_sub(state.resident_weight());
+        let free_bytes = budget.saturating_sub(state.resident_weight());
         let on_disk = state.resources.iter().filter(|(_, holding)| holding.snapshot.is_none());
         let (resource, smallest) = on_disk.min_by_key(|(_, holding)| holding.expected_weight())?;
-        let fits = smallest.expected_weight() < room / 10 * 9;
-        fits.then(|| Candidate { resource: resource.clone(), revision: state.log.revision(), room })
+        let fits = smallest.expected_weight() < free_bytes / 10 * 9;
+        fits.then(|| Candidate { resource: resource.clone(), revision: state.log.revision(), free_bytes })
     }
 
     /// Takes every object that a resource had at a revision. False if that is too long ago to go on from.

@@ -94,7 +94,7 @@ impl Snapshot {
 }
 
 /// A list's way through a snapshot, which it is shown again for each batch.
-pub(super) struct Scan {
+pub(super) struct SnapshotScan {
     scope: Arc<Scope>,
     /// The last key looked at.
     after: Key,
@@ -105,7 +105,7 @@ pub(super) struct Scan {
     labels: Option<Vec<u64>>,
 }
 
-impl Scan {
+impl SnapshotScan {
     /// Of the objects in `scope` whose keys follow `after`.
     pub(super) fn new(scope: Arc<Scope>, after: Option<Key>) -> Self {
         let (after, end) = scope.key_range(after);

@@ -1,4 +1,4 @@
-//! What SQLite and PostgreSQL each have to do. `docs/storage.md` describes the tables.
+//! What SQLite and PostgreSQL each have to do. `docs/storage-format.md` describes the tables.
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,13 +26,13 @@ pub(in crate::storage) trait Database: Send + Sync {
     fn is_shared(&self) -> bool;
 
     /// Waits for a hint that another process has written, or that the connection is lost.
-    fn news(&self) -> BoxFuture<'_, ()>;
+    fn notified(&self) -> BoxFuture<'_, ()>;
 
-    /// Where the history stands, and what it has at revision `known`. There is [`news`](Self::news) of what follows.
+    /// Where the history stands, and what it has at revision `known`. There is [a notification](Self::notified) of what follows.
     fn head(&self, known: u64) -> Answer<'_, Head>;
 
     /// Any number of the first selected rows, and then the head, which tells whether to trust them.
-    /// There may be no [`news`](Self::news) from now until the next call of [`head`](Self::head).
+    /// There may be no [notification](Self::notified) from now until the next call of [`head`](Self::head).
     fn poll(&self, _select: Select, known: u64) -> Answer<'_, (Vec<Row>, Head)> {
         Box::pin(async move { Ok((Vec::new(), self.head(known).await?)) })
     }
@@ -45,7 +45,7 @@ pub(in crate::storage) trait Database: Send + Sync {
     /// The first of the selected rows, in the order asked for. It fails if revision `needed` is compacted.
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>>;
 
-    /// The head, as [`head`](Self::head) gives it, and the revision from which the counter leapt if it leapt over
+    /// The head, as [`head`](Self::head) gives it, and the revision from which the counter jumped if it jumped over
     /// `revision`.
     fn head_and_gap(&self, revision: u64) -> Answer<'_, (Head, Option<u64>)>;
 
@@ -53,7 +53,7 @@ pub(in crate::storage) trait Database: Send + Sync {
     fn append(&self, commit: Commit) -> Answer<'_, Option<Appended>>;
 
     /// Starts a new history at revision `to`, or just after the head if that is later.
-    fn leap(&self, to: u64) -> Answer<'_, ()>;
+    fn start_new_history(&self, to: u64) -> Answer<'_, ()>;
 
     /// One step of removing what changes older than `age` made obsolete. Tells whether it did anything.
     fn compact(&self, age: Duration) -> Answer<'_, bool>;
@@ -100,7 +100,7 @@ impl Head {
         }
     }
 
-    /// Whether `commit`, which this head was asked about, is missing. The caller knows that no leap passed over it.
+    /// Whether `commit`, which this head was asked about, is missing. The caller knows that no jump passed over it.
     pub(in crate::storage) fn lacks(&self, commit: Mark) -> bool {
         match (commit.written, self.written) {
             _ if commit.revision > self.revision => true,
@@ -111,7 +111,7 @@ impl Head {
     }
 
     /// Whether a read of revision `needed`, made just before this head was read, can be trusted.
-    pub(in crate::storage) fn vouch_for(&self, needed: u64) -> Result<(), Failure> {
+    pub(in crate::storage) fn check_can_read(&self, needed: u64) -> Result<(), Failure> {
         if self.is_copy || self.revision < needed {
             return Err(Failure::Restored);
         }
@@ -183,7 +183,7 @@ pub(in crate::storage) struct Commit {
     /// The revision that they were checked against.
     pub known: u64,
     pub fields_version: i64,
-    /// If the first does not follow on from the head, the counter leaps there, which ends the history.
+    /// If the first does not follow on from the head, the counter jumps there, which ends the history.
     pub rows: Vec<Row>,
     /// At most one for each term and key.
     pub entries: Vec<Entry>,

@@ -40,7 +40,7 @@ impl Engine {
             tokio::select! {
                 // Only those who asked before the check begins can be answered by it.
                 1.. = requests.recv_many(&mut waiters, WAITERS) => {}
-                () = pace.wait(self.news(), || self.cache.revision()) => self.is_polling.store(pace.is_polling(), SeqCst),
+                () = pace.wait(self.notified(), || self.cache.revision()) => self.is_polling.store(pace.is_polling(), SeqCst),
                 () = tokio::time::sleep(pause) => {}
             }
             if self.is_up() && !self.database.is_shared() {
@@ -69,9 +69,9 @@ impl Engine {
     }
 
     /// Waits for a hint that the database has more than the cache.
-    async fn news(&self) {
+    async fn notified(&self) {
         tokio::select! {
-            () = self.database.news() => {}
+            () = self.database.notified() => {}
             () = self.left_to_follower.notified() => {}
         }
     }
@@ -110,7 +110,7 @@ impl Engine {
             self.is_up.store(false, SeqCst);
             self.cache.hold.doubt();
             tracing::warn!("the database was restored or has failed over: starting a new history, so watches expire");
-            self.database.leap(new_history_after(newest.revision.max(head.revision))).await?;
+            self.database.start_new_history(new_history_after(newest.revision.max(head.revision))).await?;
             head = self.database.head(newest.revision).await?;
             if head.has_diverged_from(newest) {
                 return Err(Failure::Restored);

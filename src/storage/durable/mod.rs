@@ -137,7 +137,7 @@ impl Engine {
             engine.load_what_fits().await
         };
         match started.await {
-            // Another replica has leapt meanwhile, which is followed in due course.
+            // Another replica has jumped meanwhile, which is followed in due course.
             Ok(()) | Err(Failure::Compacted { .. }) => Ok(Some(engine)),
             Err(failure) => {
                 engine.database.close().await;
@@ -151,7 +151,7 @@ impl Engine {
         tokio::select! {
             () = self.commit_all(inbox) => {}
             () = self.follow(waiters) => {}
-            () = self.keep_up(), if !self.cache.settings().is_read_only => {}
+            () = self.run_upkeep(), if !self.cache.settings().is_read_only => {}
         }
         self.database.close().await;
     }

@@ -24,10 +24,10 @@ impl Pace {
     }
 
     /// Waits until the database should be looked at. `revision` tells how far the cache has come.
-    pub(super) async fn wait(&mut self, news: impl Future<Output = ()>, revision: impl Fn() -> u64) {
+    pub(super) async fn wait(&mut self, notifications: impl Future<Output = ()>, revision: impl Fn() -> u64) {
         let is_busy = match *self {
             Self::Listening { last_news } => {
-                news.await;
+                notifications.await;
                 last_news.is_some_and(|last| last.elapsed() < PERIOD)
             }
             Self::Polling { next, revision: before } => {
@@ -58,7 +58,7 @@ mod tests {
         pace.wait(ready(()), || 2).await;
         assert!(!pace.is_polling());
 
-        // However slowly this test runs, that news is still fresh.
+        // However slowly this test runs, that notifications is still fresh.
         pace = Pace::Listening { last_news: Some(Instant::now() + Duration::from_secs(3600)) };
         pace.wait(ready(()), || 3).await;
         assert!(pace.is_polling());

@@ -83,14 +83,14 @@ impl Disk for Durable {
 
 impl Engine {
     async fn last_before_lost(&self, commit: Mark) -> Result<Option<Mark>, Failure> {
-        let (head, leapt_from) = self.database.head_and_gap(commit.revision).await?;
+        let (head, jumped_from) = self.database.head_and_gap(commit.revision).await?;
         if head.is_copy {
             return Err(Failure::Restored);
         }
-        if leapt_from.is_none() && !head.lacks(commit) {
+        if jumped_from.is_none() && !head.lacks(commit) {
             return Ok(None);
         }
-        let revision = leapt_from.unwrap_or(head.revision.min(commit.revision - 1));
+        let revision = jumped_from.unwrap_or(head.revision.min(commit.revision - 1));
         Ok(Some(Mark { revision, written: self.database.head_and_gap(revision).await?.0.written }))
     }
 

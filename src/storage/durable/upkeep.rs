@@ -19,7 +19,7 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 
 impl Engine {
     /// It never returns.
-    pub(super) async fn keep_up(&self) {
+    pub(super) async fn run_upkeep(&self) {
         let compaction = async {
             loop {
                 tokio::time::sleep(COMPACTION_PERIOD).await;
@@ -51,17 +51,19 @@ impl Engine {
 
     /// Brings whole resources into the cache while it has room, the smallest first.
     pub(super) async fn load_what_fits(&self) -> Result<(), Failure> {
-        while let Some(Candidate { resource, revision, room }) = self.cache.next_to_load().filter(|_| self.is_up()) {
+        while let Some(Candidate { resource, revision, free_bytes }) =
+            self.cache.next_to_load().filter(|_| self.is_up())
+        {
             let mut walk = Walk::of_all(&resource, revision, None);
             let mut snapshot = Snapshot::default();
-            while snapshot.weight() <= room
+            while snapshot.weight() <= free_bytes
                 && let Some(objects) = walk.next(self).await?
             {
                 for object in &objects {
                     snapshot.set(&object.key().into(), Some(object));
                 }
             }
-            if snapshot.weight() > room {
+            if snapshot.weight() > free_bytes {
                 self.cache.decline(&resource, &snapshot);
             } else if !self.cache.admit(&resource, snapshot, revision).map_err(Failure::Damaged)? {
                 break;

@@ -35,14 +35,14 @@ const DIFFERENCE_FROM_BYTES: usize = 16 << 10;
 /// The answer to each write of a batch, in order.
 type Outcomes = Vec<Result<Encoded>>;
 
-enum Attempt {
+enum CommitAttempt {
     Done(Outcomes),
     /// Nothing was written, and the cache has to catch up before the next attempt.
     CacheIsBehind,
 }
 
 /// What the keys of a batch held at one revision.
-struct Before {
+struct StoredBefore {
     revision: u64,
     /// One for each write.
     objects: Vec<Option<Encoded>>,
@@ -70,8 +70,8 @@ impl Engine {
         let mut has_caught_up = !self.database.is_shared();
         for _ in 0..MAX_ATTEMPTS {
             match self.attempt(writes, has_caught_up).await {
-                Ok(Attempt::Done(outcomes)) => return Ok(outcomes),
-                Ok(Attempt::CacheIsBehind) | Err(Failure::Compacted { .. } | Failure::Restored) => {}
+                Ok(CommitAttempt::Done(outcomes)) => return Ok(outcomes),
+                Ok(CommitAttempt::CacheIsBehind) | Err(Failure::Compacted { .. } | Failure::Restored) => {}
                 Err(failure) => return Err(failure.of_write()),
             }
             self.catch_up().await.map_err(Failure::of_write)?;
@@ -80,34 +80,34 @@ impl Engine {
         Err(Failure::Locked.of_write())
     }
 
-    async fn attempt(&self, writes: &[Write], has_caught_up: bool) -> Result<Attempt, Failure> {
+    async fn attempt(&self, writes: &[Write], has_caught_up: bool) -> Result<CommitAttempt, Failure> {
         let before = self.look_up(writes).await?;
         let plan = Plan::new(writes, &before.objects, before.revision);
         // The database checks each change again. Nothing checks a refusal, so that must not come from an old cache.
         let has_refusals = plan.changes.len() < writes.len();
         if has_refusals && !has_caught_up {
-            return Ok(Attempt::CacheIsBehind);
+            return Ok(CommitAttempt::CacheIsBehind);
         }
         if plan.changes.is_empty() {
-            return Ok(Attempt::Done(plan.outcomes));
+            return Ok(CommitAttempt::Done(plan.outcomes));
         }
 
         let bases = self.bases_for_differences(&plan.changes, before.revision).await?;
         let commit = self.index.load().commit(before.revision, &plan.changes, bases)?;
         // The database may have been replaced while those were read.
         if !self.is_up() {
-            return Ok(Attempt::CacheIsBehind);
+            return Ok(CommitAttempt::CacheIsBehind);
         }
-        let Some(appended) = self.database.append(commit).await? else { return Ok(Attempt::CacheIsBehind) };
+        let Some(appended) = self.database.append(commit).await? else { return Ok(CommitAttempt::CacheIsBehind) };
 
         // If commits of other keys came first, the database has given these changes later revisions.
         let plan =
             if appended.after == before.revision { plan } else { Plan::new(writes, &before.objects, appended.after) };
         self.apply_own(plan.changes, &appended).await;
-        Ok(Attempt::Done(plan.outcomes))
+        Ok(CommitAttempt::Done(plan.outcomes))
     }
 
-    async fn look_up(&self, writes: &[Write]) -> Result<Before, Failure> {
+    async fn look_up(&self, writes: &[Write]) -> Result<StoredBefore, Failure> {
         // Only the engine's task changes the cache, so it stands still until the first `await`.
         let revision = self.cache.revision();
         let cached: Vec<_> = writes.iter().map(|write| self.cache.get(&write.resource, &write.key)).collect();
@@ -123,7 +123,7 @@ impl Engine {
             Cached::Known(object) => object,
             Cached::OnDisk { .. } => read.next().flatten(),
         });
-        Ok(Before { revision, objects: objects.collect() })
+        Ok(StoredBefore { revision, objects: objects.collect() })
     }
 
     /// The rows that the large updates may be stored as differences from, by the revision that each update replaces.

@@ -39,7 +39,7 @@ const STEP: &str = "
         WINDOW earlier AS (ORDER BY revision)
     ), passed AS (
         SELECT * FROM next WHERE is_due AND bytes < $4
-    ), turn AS (
+    ), step AS (
         SELECT (SELECT max(revision) FROM passed) AS stop
         FROM kube_delegate_compaction AS compaction, kube_delegate_head AS head
         WHERE swept = (SELECT swept FROM done) AND EXISTS (SELECT FROM passed)
@@ -51,16 +51,16 @@ const STEP: &str = "
                 nullif(previous, base),
                 nullif((SELECT base FROM kube_delegate_changes WHERE revision = passed.previous), base),
                 CASE WHEN size = 0 THEN revision END
-            ]) FROM passed, turn
+            ]) FROM passed, step
         )) RETURNING revision, coalesce(octet_length(object), 0) + $5 AS bytes
     ), outdated AS (
         DELETE FROM kube_delegate_conformed WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
     ), ended AS (
         DELETE FROM kube_delegate_entries WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM kube_delegate_entries WHERE until <= (SELECT stop FROM turn) FOR UPDATE SKIP LOCKED
+            SELECT ctid FROM kube_delegate_entries WHERE until <= (SELECT stop FROM step) FOR UPDATE SKIP LOCKED
         ))
     )
-    UPDATE kube_delegate_compaction SET swept = stop, compacted = greatest(compacted, stop) FROM turn
+    UPDATE kube_delegate_compaction SET swept = stop, compacted = greatest(compacted, stop) FROM step
     RETURNING (SELECT coalesce(sum(bytes), 0)::bigint FROM removed), pg_table_size('kube_delegate_changes')";
 
 #[derive(Default)]

@@ -61,7 +61,7 @@ pub(super) async fn timed<T>(work: impl Future<Output = Result<T, tokio_postgres
 }
 
 /// Word that the database should be looked at.
-pub(super) struct News {
+pub(super) struct Notifications {
     pub arrived: Notify,
     /// What this replica's own notifications say, so that it can ignore them.
     pub replica: String,
@@ -84,20 +84,20 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// With `news`, it tells of its own end, and of other replicas' commits while it [listens](Self::listen).
-    pub(super) async fn open(target: &Target, news: Option<Arc<News>>) -> Result<Self, Failure> {
+    /// With `notifications`, it tells of its own end, and of other replicas' commits while it [listens](Self::listen).
+    pub(super) async fn open(target: &Target, notifications: Option<Arc<Notifications>>) -> Result<Self, Failure> {
         let (client, mut socket) = Box::pin(target.connect()).await.map_err(Failure::Other)?;
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
-                if let (AsyncMessage::Notification(notification), Some(news)) = (message, &news)
-                    && notification.payload() != news.replica
+                if let (AsyncMessage::Notification(notification), Some(notifications)) = (message, &notifications)
+                    && notification.payload() != notifications.replica
                 {
-                    news.arrived.notify_one();
+                    notifications.arrived.notify_one();
                 }
             }
             drop(socket);
-            if let Some(news) = news {
-                news.arrived.notify_one();
+            if let Some(notifications) = notifications {
+                notifications.arrived.notify_one();
             }
         });
         let driver = AbortOnDropHandle::new(driver);

@@ -135,7 +135,7 @@ async fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
     }
     connection.query("UPDATE kube_delegate_compaction SET compacted = $1, swept = $1", &[&compacted]).await?;
     if is_restored {
-        writes::leap(connection, new_history_after(head as u64)).await?;
+        writes::start_new_history(connection, new_history_after(head as u64)).await?;
     }
     connection.run("DROP TABLE kube_delegate_format_1").await
 }

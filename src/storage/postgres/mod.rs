@@ -100,8 +100,8 @@ impl Database for Postgres {
         true
     }
 
-    fn news(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.pool.news.arrived.notified())
+    fn notified(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.pool.notifications.arrived.notified())
     }
 
     fn head(&self, known: u64) -> Answer<'_, Head> {
@@ -135,12 +135,12 @@ impl Database for Postgres {
     }
 
     fn append(&self, commit: Commit) -> Answer<'_, Option<Appended>> {
-        let replica = &self.pool.news.replica;
+        let replica = &self.pool.notifications.replica;
         with_connection!(self.pool, Purpose::Write, |connection| writes::append(connection, &commit, replica))
     }
 
-    fn leap(&self, to: u64) -> Answer<'_, ()> {
-        with_connection!(self.pool, Purpose::Follow, |connection| writes::leap(connection, to))
+    fn start_new_history(&self, to: u64) -> Answer<'_, ()> {
+        with_connection!(self.pool, Purpose::Follow, |connection| writes::start_new_history(connection, to))
     }
 
     fn compact(&self, age: Duration) -> Answer<'_, bool> {

@@ -7,7 +7,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 use super::{
     Target,
-    connection::{Connection, Instance, News},
+    connection::{Connection, Instance, Notifications},
 };
 use crate::storage::durable::Failure;
 
@@ -25,7 +25,7 @@ const CONNECTIONS: [usize; 3] = [1, 1, 4];
 
 pub(super) struct Pool {
     target: Target,
-    pub news: Arc<News>,
+    pub notifications: Arc<Notifications>,
     /// By [`Purpose`].
     permits: [Semaphore; 3],
     state: Mutex<State>,
@@ -50,8 +50,9 @@ pub(super) struct Borrowed<'a> {
 
 impl Pool {
     pub(super) fn new(target: Target) -> Self {
-        let news = Arc::new(News { arrived: Notify::new(), replica: uuid::Uuid::new_v4().to_string() });
-        Self { target, news, permits: CONNECTIONS.map(Semaphore::new), state: Mutex::default() }
+        let notifications =
+            Arc::new(Notifications { arrived: Notify::new(), replica: uuid::Uuid::new_v4().to_string() });
+        Self { target, notifications, permits: CONNECTIONS.map(Semaphore::new), state: Mutex::default() }
     }
 
     pub(super) async fn take(&self, purpose: Purpose) -> Result<Borrowed<'_>, Failure> {
@@ -74,14 +75,14 @@ impl Pool {
     }
 
     async fn connect(&self, purpose: Purpose) -> Result<Connection, Failure> {
-        let news = (purpose == Purpose::Follow).then(|| self.news.clone());
-        let connection = Connection::open(&self.target, news).await?;
+        let notifications = (purpose == Purpose::Follow).then(|| self.notifications.clone());
+        let connection = Connection::open(&self.target, notifications).await?;
         let mut state = self.state.lock();
         let earlier = state.server.replace(connection.server.clone());
         if earlier.is_some_and(|earlier| earlier != connection.server) {
             state.idle = Default::default();
             state.has_moved = true;
-            self.news.arrived.notify_one();
+            self.notifications.arrived.notify_one();
         }
         Ok(connection)
     }

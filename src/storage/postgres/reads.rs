@@ -90,11 +90,11 @@ pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Fa
 }
 
 pub(super) async fn head_and_gap(connection: &Connection, revision: u64) -> Result<(Head, Option<u64>), Failure> {
-    const GAP: &str = "SELECT min(leapt_from) FROM kube_delegate_gaps WHERE leapt_from < $1 AND leapt_to > $1";
-    // In this order, a leap between the two cannot hide a commit's loss.
+    const GAP: &str = "SELECT min(jumped_from) FROM kube_delegate_gaps WHERE jumped_from < $1 AND jumped_to > $1";
+    // In this order, a jump between the two cannot hide a commit's loss.
     let head = head(connection, revision).await?;
-    let leapt_from: Option<i64> = connection.query_one(GAP, &[&(revision as i64)]).await?.try_get(0)?;
-    Ok((head, leapt_from.map(|from| from as u64)))
+    let jumped_from: Option<i64> = connection.query_one(GAP, &[&(revision as i64)]).await?.try_get(0)?;
+    Ok((head, jumped_from.map(|from| from as u64)))
 }
 
 pub(super) async fn summary(connection: &Connection) -> Result<Summary, Failure> {
@@ -126,13 +126,13 @@ pub(super) async fn keys(connection: &Connection, scan: &Scan) -> Result<Vec<Key
     let before = scan.keys.before.as_deref();
     let given: Parameters<'_> = &[&scan.terms, &after, &before, &(scan.revision as i64), &(scan.limit as i64)];
     let (rows, head) = with_head(connection, KEYS, given, 0).await?;
-    head.vouch_for(scan.revision)?;
+    head.check_can_read(scan.revision)?;
     Ok(rows.iter().map(|row| text(row, 0)).collect::<Result<_, _>>()?)
 }
 
 pub(super) async fn rows(connection: &Connection, select: &Select, needed: u64) -> Result<Vec<Row>, Failure> {
     let (rows, head) = rows_and_head(connection, select, 0).await?;
-    head.vouch_for(needed)?;
+    head.check_can_read(needed)?;
     Ok(rows)
 }
 

@@ -1,4 +1,4 @@
--- Format 2. docs/storage.md says what the columns hold.
+-- Format 2. docs/storage-format.md says what the columns hold.
 -- pg_dump fills tables in the order of their names, so the head comes last, and is empty until the rest is whole.
 
 CREATE TABLE kube_delegate_changes (

@@ -30,13 +30,13 @@ const CREATE_GAPS: &str = "
     DO $$ BEGIN
         IF to_regclass('kube_delegate_gaps') IS NULL THEN
             PERFORM pg_advisory_xact_lock(hashtext('kube_delegate'));
-            CREATE TABLE IF NOT EXISTS kube_delegate_gaps (leapt_from bigint NOT NULL, leapt_to bigint NOT NULL);
+            CREATE TABLE IF NOT EXISTS kube_delegate_gaps (jumped_from bigint NOT NULL, jumped_to bigint NOT NULL);
         END IF;
     END $$";
 
 /// A restore makes each index after it has filled the table, so nothing is served from a part of the data.
 /// A dump that has no gaps leaves those of the history that it replaces, so those are removed.
-const LEAP: &str = "
+const JUMP: &str = "
     WITH old AS (SELECT revision FROM kube_delegate_head FOR UPDATE),
     head AS (
         UPDATE kube_delegate_head AS head
@@ -45,10 +45,10 @@ const LEAP: &str = "
             SELECT every(to_regclass('kube_delegate_' || name) IS NOT NULL)
             FROM unnest('{changes_pkey, changes_by_key, conformed_pkey, counts_pkey, entries_pkey, fields_pkey}'::text[]) AS name
         )
-        RETURNING old.revision AS leapt_from, head.revision
+        RETURNING old.revision AS jumped_from, head.revision
     ),
-    outdated AS (DELETE FROM kube_delegate_gaps USING head WHERE leapt_to > head.leapt_from),
-    gap AS (INSERT INTO kube_delegate_gaps SELECT leapt_from, revision FROM head)
+    outdated AS (DELETE FROM kube_delegate_gaps USING head WHERE jumped_to > head.jumped_from),
+    gap AS (INSERT INTO kube_delegate_gaps SELECT jumped_from, revision FROM head)
     UPDATE kube_delegate_compaction SET compacted = head.revision FROM head RETURNING compacted";
 
 /// It must not vouch for a head that was restored.
@@ -63,8 +63,8 @@ const SET_FIELD: &str = "
 
 /// In turn with commits, which might otherwise take the same rows in another order.
 const FILL: &str = "
-    WITH turn AS (SELECT FROM kube_delegate_head WHERE format = $1 FOR UPDATE)
-    INSERT INTO kube_delegate_entries SELECT term, key FROM turn, unnest($2::bigint[], $3::text[]) AS given (term, key)
+    WITH locked AS (SELECT FROM kube_delegate_head WHERE format = $1 FOR UPDATE)
+    INSERT INTO kube_delegate_entries SELECT term, key FROM locked, unnest($2::bigint[], $3::text[]) AS given (term, key)
     ON CONFLICT DO NOTHING";
 
 /// The protocol ends a statement with a message of its own. A replica that stops just before the last few
@@ -102,8 +102,8 @@ pub(super) async fn append(
         &column(counts, |count| count.objects),
         &column(counts, |count| count.bytes),
     ];
-    let leaps = rows.first().is_some_and(|first| first.revision > commit.known + 1);
-    let row = in_turn(connection, if leaps { APPEND_AFTER_A_GAP } else { APPEND }, given).await?;
+    let jumps = rows.first().is_some_and(|first| first.revision > commit.known + 1);
+    let row = in_turn(connection, if jumps { APPEND_AFTER_A_GAP } else { APPEND }, given).await?;
     let Some(after) = row.try_get::<_, Option<i64>>(0)? else { return Ok(None) };
     Ok(Some(Appended { after: after as u64, written: row.try_get(1)? }))
 }
@@ -112,9 +112,9 @@ pub(super) async fn create_gaps(connection: &Connection) -> Result<(), Failure> 
     connection.run(CREATE_GAPS).await
 }
 
-pub(super) async fn leap(connection: &Connection, to: u64) -> Result<(), Failure> {
+pub(super) async fn start_new_history(connection: &Connection, to: u64) -> Result<(), Failure> {
     create_gaps(connection).await?;
-    in_turn(connection, LEAP, &[&FORMAT, &(to as i64), &connection.server.identity]).await.map(drop)
+    in_turn(connection, JUMP, &[&FORMAT, &(to as i64), &connection.server.identity]).await.map(drop)
 }
 
 pub(super) async fn set_field(connection: &Connection, field: &IndexedField) -> Result<(), Failure> {

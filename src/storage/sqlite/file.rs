@@ -37,7 +37,7 @@ const WRITER_SETTINGS: &str = "
 const READER_SETTINGS: &str = "PRAGMA query_only = ON; PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY";
 
 /// A file in format 2 need not have this table yet.
-const GAPS: &str = "CREATE TABLE IF NOT EXISTS gaps (leapt_from INTEGER NOT NULL, leapt_to INTEGER NOT NULL) STRICT";
+const GAPS: &str = "CREATE TABLE IF NOT EXISTS gaps (jumped_from INTEGER NOT NULL, jumped_to INTEGER NOT NULL) STRICT";
 
 pub(super) const LOCK_WAIT: Duration = Duration::from_secs(1);
 /// A larger file would make every start slow, so its pages and rows are checked as they are read.
@@ -117,7 +117,7 @@ fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
         if is_restored {
             tracing::warn!("the database was restored or moved: starting a new history, so that no watch resumes");
             let reached = reads::head(&connection, 0)?.revision.max(noted.unwrap_or_default().revision);
-            writes::leap(&connection, new_history_after(reached))?;
+            writes::start_new_history(&connection, new_history_after(reached))?;
         }
         Ok(())
     })?;

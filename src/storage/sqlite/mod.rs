@@ -146,7 +146,7 @@ impl Database for Sqlite {
         false
     }
 
-    fn news(&self) -> BoxFuture<'_, ()> {
+    fn notified(&self) -> BoxFuture<'_, ()> {
         Box::pin(pending())
     }
 
@@ -160,14 +160,14 @@ impl Database for Sqlite {
 
     fn keys(&self, scan: Scan) -> Answer<'_, Vec<Key>> {
         self.read(move |connection| {
-            reads::head(connection, 0)?.vouch_for(scan.revision)?;
+            reads::head(connection, 0)?.check_can_read(scan.revision)?;
             Ok(reads::keys(connection, &scan)?)
         })
     }
 
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>> {
         self.read(move |connection| {
-            reads::head(connection, 0)?.vouch_for(needed)?;
+            reads::head(connection, 0)?.check_can_read(needed)?;
             Ok(reads::rows(connection, &select)?)
         })
     }
@@ -180,8 +180,8 @@ impl Database for Sqlite {
         self.writer.run(move |writer| writer.append(&commit))
     }
 
-    fn leap(&self, to: u64) -> Answer<'_, ()> {
-        self.write(move |connection| writes::leap(connection, to))
+    fn start_new_history(&self, to: u64) -> Answer<'_, ()> {
+        self.write(move |connection| writes::start_new_history(connection, to))
     }
 
     fn compact(&self, age: Duration) -> Answer<'_, bool> {

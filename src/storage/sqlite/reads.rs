@@ -52,9 +52,9 @@ pub(super) fn head(connection: &Connection, known: u64) -> Result<Head> {
     })
 }
 
-/// Where the counter leapt from, if it leapt over `revision`.
+/// Where the counter jumped from, if it jumped over `revision`.
 pub(super) fn gap(connection: &Connection, revision: u64) -> Result<Option<u64>> {
-    const GAP: &str = "SELECT min(leapt_from) FROM gaps WHERE leapt_from < ?1 AND leapt_to > ?1";
+    const GAP: &str = "SELECT min(jumped_from) FROM gaps WHERE jumped_from < ?1 AND jumped_to > ?1";
     let found: Option<i64> = connection.prepare_cached(GAP)?.query_row([revision as i64], |row| row.get(0))?;
     Ok(found.map(|from| from as u64))
 }

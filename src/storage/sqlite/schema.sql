@@ -1,4 +1,4 @@
--- Format 2. docs/storage.md says what the columns hold.
+-- Format 2. docs/storage-format.md says what the columns hold.
 
 CREATE TABLE head (
     revision INTEGER NOT NULL,

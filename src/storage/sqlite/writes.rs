@@ -70,10 +70,10 @@ pub(super) fn append(connection: &Connection, commit: &Commit) -> Result<Option<
     Ok(Some(Appended { after: commit.known, written }))
 }
 
-pub(super) fn leap(connection: &Connection, to: u64) -> Result<()> {
-    const LEAP: &str = "UPDATE head SET revision = max(revision + 1, ?1), compacted = max(revision + 1, ?1)";
+pub(super) fn start_new_history(connection: &Connection, to: u64) -> Result<()> {
+    const JUMP: &str = "UPDATE head SET revision = max(revision + 1, ?1), compacted = max(revision + 1, ?1)";
     run(connection, "INSERT INTO gaps SELECT revision, max(revision + 1, ?) FROM head", [to as i64])?;
-    run(connection, LEAP, [to as i64]).map(drop)
+    run(connection, JUMP, [to as i64]).map(drop)
 }
 
 /// Whether there was anything to do.

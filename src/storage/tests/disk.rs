@@ -133,14 +133,14 @@ async fn a_reader_beside_a_writer_sees_one_revision_and_cannot_write() {
 }
 
 #[tokio::test]
-async fn a_leap_ends_the_history_and_keeps_the_objects() {
+async fn a_jump_ends_the_history_and_keeps_the_objects() {
     let (_folder, path) = new_file();
     let storage = with_cache(&path, 0);
     let store = storage.raw("notes");
     store.create(&ctx(""), object("a/x", &[], 0)).await.unwrap();
     let mut watch = watch_after(&store, "", 2).await.unwrap();
-    let leapt = store.clone().writing_above(1_000).create(&ctx(""), object("a/y", &[], 0)).await.unwrap();
-    assert_eq!(leapt.resource_version(), Some("1001"));
+    let jumped = store.clone().writing_above(1_000).create(&ctx(""), object("a/y", &[], 0)).await.unwrap();
+    assert_eq!(jumped.resource_version(), Some("1001"));
     assert_eq!(watch.next().await.unwrap().unwrap_err().code(), 410);
     storage.close().await;
 

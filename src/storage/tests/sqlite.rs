@@ -85,35 +85,20 @@ async fn a_write_that_is_abandoned_is_shown_without_waiting_for_another() {
     let storage = Storage::sqlite(&path);
     let store = storage.raw("notes");
     let (mut watch, patience) = (watch_after(&store, "", 1).await.unwrap(), std::time::Duration::from_secs(60));
-    let (waker, answered) = {
-        let (sender, receiver) = std::sync::mpsc::channel();
-        (Arc::new(Signal(sender)).into(), receiver)
-    };
-    for (n, wait_for_the_answer) in [(0, true), (1, false)] {
-        let logged = || fs::metadata(path.with_extension("db-wal")).map_or(0, |log| log.len());
-        let (before, began) = (logged(), std::time::Instant::now());
-        let mut abandoned = Box::pin(store.create(&all, object(&format!("a/{n}"), &[], 0)));
-        if abandoned.as_mut().poll(&mut std::task::Context::from_waker(&waker)).is_pending() {
-            // Once it is in the log it is no longer called off, though it may not have been answered.
-            while logged() == before {
-                assert!(began.elapsed() < patience, "nothing was written");
-                std::thread::yield_now();
-            }
-            if wait_for_the_answer {
-                answered.recv_timeout(patience).unwrap();
-            }
-        }
-        drop(abandoned);
-        let event = tokio::time::timeout(patience, watch.next()).await.unwrap();
-        assert_eq!(event.unwrap().unwrap().object().unwrap().name(), n.to_string());
+    store.create(&all, object("a/first", &[], 0)).await.unwrap();
+    let logged = || fs::metadata(path.with_extension("db-wal")).map_or(0, |log| log.len());
+    let (before, began) = (logged(), std::time::Instant::now());
+    let mut abandoned = Box::pin(store.create(&all, object("a/abandoned", &[], 0)));
+    assert!(futures::poll!(&mut abandoned).is_pending());
+    // Once it is in the log it is no longer called off, though it may not have been answered.
+    while logged() == before {
+        assert!(began.elapsed() < patience, "nothing was written");
+        tokio::task::yield_now().await;
     }
-}
-
-struct Signal(std::sync::mpsc::Sender<()>);
-
-impl std::task::Wake for Signal {
-    fn wake(self: Arc<Self>) {
-        let _ = self.0.send(());
+    drop(abandoned);
+    for name in ["first", "abandoned"] {
+        let event = tokio::time::timeout(patience, watch.next()).await.unwrap();
+        assert_eq!(event.unwrap().unwrap().object().unwrap().name(), name);
     }
 }
 

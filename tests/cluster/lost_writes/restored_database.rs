@@ -68,7 +68,7 @@ fn a_backup_is_held_if_it_lacks_a_write_and_resume_keeps_the_dependents() {
     copy(&site, ["restore", "--from-file"], &backup);
     site.start();
     assert_held_and_kept(&site, "has lost the writes after", "lost");
-    // The restore has made the counter leap far past the mark.
+    // The restore has made the counter jump far past the mark.
     site.start();
     site.wait_until_held("has lost the writes after");
 

@@ -30,11 +30,13 @@ impl<'a> Count<'a> {
         Some(Self { quota, counted, hard: figure("hard")?, used: figure("used") })
     }
 
-    pub(super) fn room(&self) -> Room {
+    pub(super) fn remaining(&self) -> Remaining {
         let Self { counted, hard, .. } = self;
         let name = self.quota.name_any();
         let Some(used) = self.used else {
-            return Room::none(Refusal::Forbidden(format!("status unknown for quota: {name}, resources: {counted}")));
+            return Remaining::none(Refusal::Forbidden(format!(
+                "status unknown for quota: {name}, resources: {counted}"
+            )));
         };
         let objects = usize::try_from(whole(hard).saturating_sub(whole(used)).max(0)).unwrap_or(usize::MAX);
         // Whoever is refused comes after those who filled the room.
@@ -42,7 +44,7 @@ impl<'a> Count<'a> {
         let why = format!(
             "exceeded quota: {name}, requested: {counted}=1, used: {counted}={used}, limited: {counted}={hard}"
         );
-        Room { objects, refusal: Refusal::Forbidden(why) }
+        Remaining { objects, refusal: Refusal::Forbidden(why) }
     }
 
     /// The cluster refuses this patch if the quota has changed since it was read.
@@ -61,12 +63,12 @@ fn whole(quantity: &str) -> i128 {
 }
 
 /// How many more objects may be made, and what to tell whoever wants another.
-pub(super) struct Room {
+pub(super) struct Remaining {
     pub(super) objects: usize,
     refusal: Refusal,
 }
 
-impl Room {
+impl Remaining {
     pub(super) fn unlimited() -> Self {
         Self { objects: usize::MAX, refusal: Refusal::Forbidden("exceeded quota".into()) }
     }

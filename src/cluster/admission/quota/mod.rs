@@ -21,7 +21,7 @@ use kube::{
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use self::count::{Count, Room};
+use self::count::{Count, Remaining};
 use super::{
     mirror::{Mirror, Target, with_prefix},
     request::Request,
@@ -141,16 +141,16 @@ impl Ledger {
         while let Some(claims) = self.next_batch(&account) {
             let wanted = claims.iter().filter(|claim| !claim.is_dry_run).count();
             let outcome = tokio::time::timeout(TIMEOUT, self.charge(&account, wanted)).await;
-            let mut room = match outcome {
-                Ok(Ok(room)) => room,
+            let mut remaining = match outcome {
+                Ok(Ok(remaining)) => remaining,
                 Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
-                    Room::none(Refusal::MissingRight(status.message))
+                    Remaining::none(Refusal::MissingRight(status.message))
                 }
-                Ok(Err(error)) => Room::none(Refusal::Failed(chain(&error))),
-                Err(_) => Room::none(Refusal::Failed("the cluster did not take the new count in time".into())),
+                Ok(Err(error)) => Remaining::none(Refusal::Failed(chain(&error))),
+                Err(_) => Remaining::none(Refusal::Failed("the cluster did not take the new count in time".into())),
             };
             for Claim { is_dry_run, verdict } in claims {
-                verdict.send(room.take(is_dry_run)).ok();
+                verdict.send(remaining.take(is_dry_run)).ok();
             }
         }
     }
@@ -167,17 +167,17 @@ impl Ledger {
     }
 
     /// Adds as many as fit, up to `wanted`, to each quota. Returns the room that there was before.
-    async fn charge(&self, account: &Account, wanted: usize) -> kube::Result<Room> {
+    async fn charge(&self, account: &Account, wanted: usize) -> kube::Result<Remaining> {
         let resource = ApiResource::erase::<ResourceQuota>(&());
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &account.namespace, &resource);
-        let mut room = Room::unlimited();
+        let mut remaining = Remaining::unlimited();
         let mut charged = Vec::new();
         'read: for pause in AFTER_CONFLICT.build() {
             let listed = api.list(&ListParams::default()).await?;
             let uncharged = listed.iter().filter(|quota| !charged.contains(&quota.name_any()));
             let counts: Vec<_> = uncharged.filter_map(|quota| Count::of(quota, &account.counted)).collect();
-            room = counts.iter().map(Count::room).fold(room, Room::least);
-            let added = wanted.min(room.objects);
+            remaining = counts.iter().map(Count::remaining).fold(remaining, Remaining::least);
+            let added = wanted.min(remaining.objects);
             for count in counts.iter().filter(|_| added > 0) {
                 let name = count.quota.name_any();
                 match api.patch_status(&name, &PatchParams::default(), &count.raise(added)).await {
@@ -191,6 +191,6 @@ impl Ledger {
             }
             break;
         }
-        Ok(room)
+        Ok(remaining)
     }
 }

@@ -36,7 +36,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// How long after the drain a namespace's deletion may wait for its copies to be removed from etcd.
 const NAMESPACE_PATIENCE: Duration = Duration::from_secs(600);
 
-pub(super) struct Gate {
+pub(super) struct AdoptedStore {
     pub store: Box<dyn DynStore>,
     pub crd: Arc<Crd>,
     pub group: Arc<Group>,
@@ -44,12 +44,12 @@ pub(super) struct Gate {
     pub fault: Option<String>,
 }
 
-impl Gate {
+impl AdoptedStore {
     fn check_fault(&self) -> Result<()> {
         self.fault.clone().map_or(Ok(()), |fault| Err(Error::unavailable(fault)))
     }
 
-    async fn pass(&self, ctx: &Context) -> Result<()> {
+    async fn check_available(&self, ctx: &Context) -> Result<()> {
         if let Err(held) = self.group.hold.admit().await {
             let is_resuming = ctx.ignores_hold && matches!(self.group.hold.state().status, Status::Held(_));
             return if is_resuming { Ok(()) } else { Err(held) };
@@ -95,7 +95,7 @@ impl Gate {
     }
 
     /// The answer also tells `release` whether this replica has heard of it.
-    fn pass_release_reader(&self) -> Result<()> {
+    fn check_release_reader(&self) -> Result<()> {
         match self.state() {
             // An outline cannot convert, and would pass off an older version's fields as the storage version's.
             GroupState::Frozen if self.crd.has_conversion_webhook() => self.check_fault(),
@@ -106,10 +106,10 @@ impl Gate {
     }
 }
 
-impl DynStore for Gate {
+impl DynStore for AdoptedStore {
     fn get<'a>(&'a self, ctx: &'a Context, name: &'a str) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async move {
-            self.pass(ctx).await?;
+            self.check_available(ctx).await?;
             let may_be_in_etcd = ctx.wants_only_metadata && self.phase() == Some(Phase::Draining);
             match self.store.get(ctx, name).await {
                 // It may have been created through another kube-apiserver, and the garbage collector must wait for it.
@@ -125,9 +125,9 @@ impl DynStore for Gate {
     fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>> {
         Box::pin(async move {
             if options.label_selector().requirements().iter().any(|requirement| requirement.key() == RELEASE_READER) {
-                self.pass_release_reader()?;
+                self.check_release_reader()?;
             } else if !ctx.ignores_hold {
-                self.pass(ctx).await?;
+                self.check_available(ctx).await?;
                 self.keep_namespace(ctx).await?;
             }
             self.store.list(ctx, options).await
@@ -136,7 +136,7 @@ impl DynStore for Gate {
 
     fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async move {
-            self.pass(ctx).await?;
+            self.check_available(ctx).await?;
             if self.crd.is_terminating() {
                 return Err(Error::forbidden("create not allowed while custom resource definition is terminating"));
             }
@@ -146,14 +146,14 @@ impl DynStore for Gate {
 
     fn update<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async move {
-            self.pass(ctx).await?;
+            self.check_available(ctx).await?;
             self.store.update(ctx, object).await
         })
     }
 
     fn delete<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async move {
-            self.pass(ctx).await?;
+            self.check_available(ctx).await?;
             self.store.delete(ctx, object).await
         })
     }
@@ -164,7 +164,7 @@ impl DynStore for Gate {
             if self.state() != GroupState::Adopted {
                 return Err(Error::expired(format!("{} is being moved back to etcd", self.crd.name())));
             }
-            self.pass(ctx).await?;
+            self.check_available(ctx).await?;
             self.store.watch(ctx, options).await
         })
     }

@@ -35,7 +35,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 /// A conflict means that another replica has written, which each does about once a second.
 const MAX_CONFLICTS: usize = 20;
 
-pub(crate) struct Keeper {
+pub(crate) struct Monitor {
     cluster: Cluster,
     service: Service,
     lease: String,
@@ -53,7 +53,7 @@ enum Verdict {
     Outdated,
 }
 
-impl Keeper {
+impl Monitor {
     /// Takes charge of `storage`, which is open, and checks it. It may then be [held](Self::is_held).
     pub(crate) async fn start(
         cluster: Cluster,
@@ -64,9 +64,9 @@ impl Keeper {
     ) -> Result<Self> {
         let hold = storage.hold();
         hold.take_charge();
-        let keeper = Self { cluster, service, lease, storage, hold, contents, trusted: None.into() };
-        keeper.check().await?;
-        Ok(keeper)
+        let monitor = Self { cluster, service, lease, storage, hold, contents, trusted: None.into() };
+        monitor.check().await?;
+        Ok(monitor)
     }
 
     pub(crate) fn is_held(&self) -> bool {
@@ -139,7 +139,7 @@ impl Keeper {
                     }
                     return Ok(());
                 }
-                // Where a leap has landed, there is no commit that could be lost.
+                // Where a jump has landed, there is no commit that could be lost.
                 if commit.revision <= marked.commit.revision || commit.written.is_none() {
                     if !is_trusted || ours.objects.keys().eq(marked.objects.keys()) {
                         return Ok(());
@@ -203,7 +203,7 @@ impl Keeper {
             if identity.clusters.insert(cluster_id) {
                 identity.write(&self.storage, 0).await?;
             }
-            // Another replica may be further on. Where a leap has landed, there is no commit that could be lost.
+            // Another replica may be further on. Where a jump has landed, there is no commit that could be lost.
             let newest = self.hold.newest();
             let commit = match lease.mark.as_ref().filter(|marked| marked.database == identity.id) {
                 Some(marked) if marked.commit.revision >= newest.revision || newest.written.is_none() => marked.commit,
@@ -239,7 +239,7 @@ impl Keeper {
             }
             _ => {}
         }
-        // A volume's snapshot has not leapt yet, and would give the lost revisions out again.
+        // A volume's snapshot has not jumped yet, and would give the lost revisions out again.
         if let Some(marked) = lease.mark.as_ref().filter(|marked| marked.database == identity.id)
             && marked.commit.revision > self.hold.newest().revision
             && self.storage.last_before_lost(marked.commit).await?.is_some()

@@ -1,7 +1,7 @@
-//! The door: a version that a CRD has for the length of a move, and the only way to etcd once the APIServices of
-//! its real versions lead here.
+//! The etcd version, `v0etcd`: an extra version that a CRD has during a move. Once the APIServices of the CRD's real
+//! versions lead here, this one is the only way to reach the objects in etcd.
 //!
-//! A conversion webhook would not know that version, so conversion is off while the door is open. An object then
+//! A conversion webhook would not know that version, so conversion is off while the etcd version is open. An object then
 //! passes through it as it is stored, with only another apiVersion.
 //!
 //! Nothing can keep others from reading through it, and kubectl does if the real versions are unavailable. So it is
@@ -19,9 +19,9 @@ use crate::cluster::untyped::{
 };
 
 /// It sorts after every usual version, so that no client prefers it.
-pub(super) const VERSION: &str = "v0etcd";
+pub(super) const NAME: &str = "v0etcd";
 
-/// Holds the CRD's own `conversion` and `managedFields` while the door is open.
+/// Holds the CRD's own `conversion` and `managedFields` while the etcd version is open.
 const SAVED: &str = "delegate.example.com/before-move";
 /// Among a CRD's managers only between the two writes that a change takes.
 const MANAGER: &str = "kube-delegate-move";
@@ -50,14 +50,14 @@ pub(super) async fn keep_open(cluster: &Cluster, crd: &Crd) -> Result<()> {
     (|| cluster.get(&first)).retry(RETRIES).await.map(drop)
 }
 
-/// Seals the CRD and adds the door, which is the one version that shows whether a seal works.
+/// Seals the CRD and adds the etcd version, which is the one version that shows whether a seal works.
 pub(super) async fn is_kept_shut_by_seal(cluster: &Cluster, crd: &Crd) -> Result<bool> {
     seal::seal(cluster, crd).await?;
     let editor = cluster.with_manager(MANAGER);
     editor.edit(&crd.path(), add).await?;
     editor.edit(&crd.path(), restore_managers).await?;
     let first = first_object(crd);
-    // A kube-apiserver that has not seen the door answers 404. One that has, has seen the seal.
+    // A kube-apiserver that has not seen the etcd version answers 404. One that has, has seen the seal.
     let ask = || async {
         match cluster.get(&first).await {
             Err(failure) if failure.code() == Some(500) => Ok(true),
@@ -68,7 +68,7 @@ pub(super) async fn is_kept_shut_by_seal(cluster: &Cluster, crd: &Crd) -> Result
 }
 
 fn first_object(crd: &Crd) -> String {
-    format!("{}?limit=1", crd.resource(VERSION).all())
+    format!("{}?limit=1", crd.resource(NAME).all())
 }
 
 /// Fails if the cluster would not let it be opened.
@@ -79,7 +79,7 @@ pub(super) async fn try_out(cluster: &Cluster, crd: &Crd) -> Result<()> {
 }
 
 pub(super) async fn close_all(cluster: &Cluster, crds: &[Arc<Crd>]) -> Result<()> {
-    for crd in crds.iter().filter(|crd| crd.has_door) {
+    for crd in crds.iter().filter(|crd| crd.has_etcd_version) {
         close(cluster, crd).await?;
     }
     Ok(())
@@ -109,10 +109,10 @@ pub(super) fn is_present(crd: &Value) -> bool {
     has_version(crd) || json::annotation(crd, SAVED).is_some()
 }
 
-/// Gives a CRD the spec that it has without the door.
+/// Gives a CRD the spec that it has without the etcd version.
 pub(super) fn undo(crd: &mut Value) {
     let conversion = saved(crd)["conversion"].clone();
-    json::retain(&mut crd["spec"], "versions", |version| version["name"] != VERSION);
+    json::retain(&mut crd["spec"], "versions", |version| version["name"] != NAME);
     // Any other strategy was put there since, by the CRD's owner.
     if conversion.is_object() && crd["spec"]["conversion"]["strategy"] == "None" {
         crd["spec"]["conversion"] = conversion;
@@ -120,7 +120,7 @@ pub(super) fn undo(crd: &mut Value) {
 }
 
 fn has_version(crd: &Value) -> bool {
-    items(&crd["spec"]["versions"]).iter().any(|version| version["name"] == VERSION)
+    items(&crd["spec"]["versions"]).iter().any(|version| version["name"] == NAME)
 }
 
 fn saved(crd: &Value) -> Value {
@@ -143,15 +143,12 @@ fn undo_and_save(crd: &mut Value) {
 }
 
 fn add(crd: &mut Value) -> Result<()> {
-    if items(&crd["status"]["storedVersions"]).iter().any(|version| version == VERSION) {
-        return Err(Failure::new(format!(
-            "{} has a version {VERSION} of its own, which a move needs",
-            json::name(crd)
-        )));
+    if items(&crd["status"]["storedVersions"]).iter().any(|version| version == NAME) {
+        return Err(Failure::new(format!("{} has a version {NAME} of its own, which a move needs", json::name(crd))));
     }
     undo_and_save(crd);
     let version = json!({
-        "name": VERSION,
+        "name": NAME,
         "served": true,
         "storage": false,
         "deprecated": true,

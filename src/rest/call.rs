@@ -1,0 +1,192 @@
+//! The verbs.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::TryStreamExt;
+use serde_json::Value;
+
+use super::{
+    Body, Endpoint, Page, Part, UpdateKind, WatchStart, Watcher, commit::Attempt, filter::Filter,
+    unversioned_pages::Place, update::Update, watch::WatchRequest,
+};
+use crate::{
+    api::{
+        admission::Admission,
+        context::Context,
+        definition::Version,
+        store::{Capability, ListOptions, Verb, WatchOptions},
+    },
+    base::{
+        error::{Error, Result},
+        memory::MemoryBudget,
+        object::Encoded,
+    },
+    semantics::{codec::Parsed, version::KubernetesVersion},
+};
+
+/// One authorized request to one version of one resource.
+///
+/// Each verb begins here. The other files of this folder have the steps that the verbs are made of.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub endpoint: &'a Arc<Endpoint>,
+    pub version: &'a Arc<Version>,
+    pub ctx: &'a Context,
+    pub admission: Option<&'a dyn Admission>,
+    pub kubernetes: KubernetesVersion,
+    pub max_object_bytes: usize,
+    /// `None` for the server's own writes. They may be part of a request that holds memory, and would wait for it.
+    pub memory: Option<&'a MemoryBudget>,
+}
+
+/// What a write answers with.
+pub(crate) enum Outcome {
+    Created(Encoded),
+    /// Updated, unchanged, or marked for deletion.
+    Kept(Encoded),
+    Deleted(Encoded),
+}
+
+impl Outcome {
+    pub(crate) fn into_object(self) -> Encoded {
+        let (Self::Created(object) | Self::Kept(object) | Self::Deleted(object)) = self;
+        object
+    }
+}
+
+/// How often a write reads again after losing a race with another replica, or with the Store's other writers.
+const MAX_ATTEMPTS: usize = 30;
+
+impl Call<'_> {
+    /// The object, at least as new as `not_older_than`.
+    pub(crate) async fn get(self, name: &str, not_older_than: Option<&str>) -> Result<Encoded> {
+        let stored = match not_older_than.filter(|version| self.endpoint.has(Capability::Versioned) && *version != "0")
+        {
+            Some(version) => self.if_visible(self.find_in_list(name, Some(version)).await?).await?,
+            None => self.find(name).await?,
+        };
+        self.present(stored.ok_or_else(Error::not_found)?).await
+    }
+
+    pub(crate) async fn list(self, options: &ListOptions) -> Result<Page> {
+        let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
+        if let Some(place) = Place::of(options)? {
+            return Box::pin(self.unversioned_page(place, filter, options)).await;
+        }
+        let list = self.list_from_store(options).await?;
+        if self.needs_whole_version(&list, options) {
+            drop(list);
+            return Box::pin(self.first_unversioned_page(filter, options)).await;
+        }
+        Page::new(list, filter, options).await
+    }
+
+    pub(crate) async fn watch(self, mut options: WatchOptions, start: WatchStart) -> Result<Watcher> {
+        let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
+        let version = options.resource_version.take();
+        WatchRequest { call: self, filter: &filter, selectors: &options }.start(version, start).await
+    }
+
+    /// Creates the object in `body`. `part` is [`Part::Main`] unless the server itself is writing.
+    pub(crate) async fn create(self, body: &Body, part: Part) -> Result<Outcome> {
+        self.with_memory(None, self.parsed_size(body, UpdateKind::Replace), pin!(self.create_from(body, part))).await
+    }
+
+    pub(crate) async fn update(self, name: &str, part: Part, kind: UpdateKind, body: &Body) -> Result<Outcome> {
+        let update = Update { call: self, name, part, kind, body };
+        self.with_retries(name, || update.attempt()).await
+    }
+
+    /// The server's own read-modify-write. `edit` runs again whenever someone else writes first.
+    pub(crate) async fn modify(self, name: &str, edit: &(dyn Fn(Encoded) -> Result<Value> + Sync)) -> Result<Outcome> {
+        let attempt = || async {
+            let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
+            let live = self.parse_live(&stored).await?;
+            let edited = Parsed { value: edit(Encoded::new(&live.value)?)?, duplicates: Vec::new() };
+            let mut new = self.normalize(edited).map_err(Error::bad_request)?;
+            self.update_managed_fields(Some(&live.value), &mut new, Part::Whole).await?;
+            self.prepare_for_update(&live.value, &mut new, Part::Whole).await?;
+            self.validate(Some(&live.value), &new, Part::Whole).await?;
+            self.commit(&live, new).await
+        };
+        self.with_retries(name, attempt).await
+    }
+
+    pub(crate) async fn delete(self, name: &str) -> Result<Outcome> {
+        self.with_retries(name, || self.try_delete(name)).await.map_err(|error| self.about(name, error))
+    }
+
+    /// The object as the Store holds it.
+    pub(super) async fn find(self, name: &str) -> Result<Option<Encoded>> {
+        // A Store that ignores the namespace must not show one namespace's object in another.
+        let here = |object: &Encoded| object.namespace().is_none() || object.namespace() == self.ctx.namespace();
+        let found = self.find_anywhere(name).await?;
+        self.if_visible(found.filter(|object| !self.endpoint.definition.namespaced || here(object))).await
+    }
+
+    /// Whatever has taken the name, even if the caller may not see it.
+    pub(super) async fn find_anywhere(self, name: &str) -> Result<Option<Encoded>> {
+        if !self.endpoint.store_verbs.contains(Verb::Get) {
+            return self.find_in_list(name, None).await;
+        }
+        match self.endpoint.store.get(self.ctx, name).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    async fn find_in_list(self, name: &str, not_older_than: Option<&str>) -> Result<Option<Encoded>> {
+        let mut options = ListOptions { resource_version: not_older_than.map(Into::into), ..ListOptions::default() };
+        options.field_selector.require("metadata.name", name);
+        let wanted = |object: &Encoded| object.name() == name && object.namespace() == self.ctx.namespace();
+        loop {
+            let mut list = self.endpoint.store.list(self.ctx, &options).await?;
+            while let Some(object) = list.items.try_next().await? {
+                if wanted(&object) {
+                    return Ok(Some(object));
+                }
+            }
+            // A Store may page unasked, and a wrong 404 makes controllers delete things.
+            if list.meta.continue_token.is_none() || list.meta.continue_token == options.continue_token {
+                return Ok(None);
+            }
+            options.continue_token = list.meta.continue_token;
+            options.resource_version = None;
+        }
+    }
+
+    pub(super) async fn present(self, stored: Encoded) -> Result<Encoded> {
+        self.endpoint.present(stored, self.version).await
+    }
+
+    /// Names the object in a refusal.
+    pub(crate) fn about(self, name: &str, error: Error) -> Error {
+        error.about(self.endpoint.definition.subject(name))
+    }
+
+    /// Runs `attempt`, which reads and then writes `name`, until it is not overtaken between the two.
+    pub(super) async fn with_retries<F>(self, name: &str, attempt: impl Fn() -> F) -> Result<Outcome>
+    where
+        F: Future<Output = Result<Attempt>>,
+    {
+        let _lock = self.endpoint.locks.lock(self.ctx.namespace(), name).await;
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(1))
+            .with_max_delay(Duration::from_millis(20))
+            .with_factor(1.3)
+            .with_jitter()
+            .without_max_times()
+            .build();
+        for failures in 0..MAX_ATTEMPTS {
+            // One lost race is common, and says nothing of the next.
+            if failures > 1 {
+                tokio::time::sleep(pauses.next().unwrap_or_default()).await;
+            }
+            if let Attempt::Done(outcome) = attempt().await? {
+                return Ok(outcome);
+            }
+        }
+        Err(Error::stale())
+    }
+}
