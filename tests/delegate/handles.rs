@@ -44,6 +44,11 @@ async fn with_an_old_note() -> Storage {
     storage
 }
 
+fn add_a_star(note: &mut Note) -> Result<()> {
+    note.spec.stars = Some(1);
+    Ok(())
+}
+
 fn ctx() -> Context {
     Context::new(User::new("test")).in_namespace("default")
 }
@@ -62,7 +67,7 @@ async fn a_collection_converts_an_object_of_an_earlier_storage_version() {
     let storage = with_an_old_note().await;
     let notes = storage.collection::<Note>().in_namespace("default");
     let _served = storage.delegate_with_definition::<Note>(both_versions()).convert(rename);
-    notes.modify("a", |note| Ok(note.spec.stars = Some(1))).await.unwrap();
+    notes.modify("a", add_a_star).await.unwrap();
     assert_eq!(notes.get("a").await.unwrap().spec.text, "kept");
     let as_old = storage.collection::<old::Note>().in_namespace("default").get("a").await;
     assert_eq!(as_old.unwrap().spec.words, "kept");
@@ -83,7 +88,7 @@ async fn a_wrapped_store_converts_an_object_of_an_earlier_storage_version() {
 async fn with_no_converter_a_renamed_field_is_an_error_and_is_not_erased() {
     let storage = with_an_old_note().await;
     let notes = storage.collection::<Note>().in_namespace("default");
-    let refusal = notes.modify("a", |note| Ok(note.spec.stars = Some(1))).await.unwrap_err();
+    let refusal = notes.modify("a", add_a_star).await.unwrap_err();
     assert!(format!("{refusal:?}").contains("spec.words"), "{refusal:?}");
     assert!(storage.store::<Note>().get(&ctx(), "a").await.is_err());
 }
@@ -102,7 +107,7 @@ fn modify_keeps_the_fields_that_only_the_served_schema_has() {
     running.admin.post(NOTES, &red).ok();
 
     let notes = storage.collection::<Note>().in_namespace("default");
-    running.runtime.block_on(notes.modify("a", |note| Ok(note.spec.stars = Some(1)))).unwrap();
+    running.runtime.block_on(notes.modify("a", add_a_star)).unwrap();
     let spec = running.admin.get(&format!("{NOTES}/a")).ok()["spec"].take();
     assert_eq!(spec, json!({"text": "hello", "color": "red", "stars": 1}));
 }

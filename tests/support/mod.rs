@@ -44,6 +44,7 @@ mod websocket;
 
 use std::{
     net::TcpListener,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         LazyLock,
         atomic::{AtomicU32, Ordering},
@@ -86,6 +87,14 @@ pub fn eventually_some<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) ->
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(100));
     }
+}
+
+/// Checks every case of a table, so that the first failure does not hide the others.
+#[track_caller]
+pub fn check_each<T>(cases: impl IntoIterator<Item = T>, mut check: impl FnMut(T)) {
+    let outcomes = cases.into_iter().map(|case| catch_unwind(AssertUnwindSafe(|| check(case))));
+    let failures = outcomes.filter(Result::is_err).count();
+    assert!(failures == 0, "{failures} cases failed, as printed above");
 }
 
 /// A loopback port that is free, and below those that the kernel gives to outgoing connections.

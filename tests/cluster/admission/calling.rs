@@ -19,7 +19,7 @@ use super::{
     side_by_side::{SideBySide, called, having, note},
     webhook_server::WebhookServer,
 };
-use crate::support::{Client, Scratch, binary, free_port, scratch, unique};
+use crate::support::{Client, Scratch, binary, check_each, free_port, scratch, unique};
 
 const JSON: &str = "Content-Type: application/json\r\n";
 
@@ -143,12 +143,12 @@ fn certificates_are_judged_as_kube_apiserver_judges_them() {
     both.configure("mutating", &unique("hooks"), &hooks);
     both.settle();
 
-    for (index, (chain, bundle, is_called)) in cases.into_iter().enumerate() {
+    check_each(cases.into_iter().enumerate(), |(index, (chain, bundle, is_called))| {
         for name in ["old", "new"] {
             let created = both.try_create(&[&format!("{name}-{index}")], json!({"case": [chain, bundle]}));
             assert_eq!(created["body"]["spec"]["seen"].is_string(), is_called, "{chain} under {bundle}");
         }
-    }
+    });
 }
 
 /// Answers in the way that `spec.how` names. `is_repeat` says whether this review has come before.
@@ -217,10 +217,10 @@ fn urls_retries_and_spellings_are_those_of_kube_apiserver() {
     both.configure("mutating", &unique("hooks"), &hooks);
     both.settle();
 
-    for (index, (_, cleaned)) in paths.iter().enumerate() {
+    check_each(paths.iter().enumerate(), |(index, (_, cleaned))| {
         let created = both.try_create(&[&format!("path-{index}")], json!({}));
         assert_eq!(created["body"]["spec"]["seen"], format!("{cleaned}?timeout=10s"));
-    }
+    });
     let accepted = "bytes, wrapped, null-warning, status, other-case, annotated, repeated, yaml, bom, html, untyped, \
                     folded, code 201, code 206, until-closed, continue, gzip, retry 429, retry 503, redirect 307, \
                     redirect 308";

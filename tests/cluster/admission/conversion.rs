@@ -17,7 +17,7 @@ use super::{
     raw_webhook::{Call, listen, response},
     side_by_side::{SideBySide, crd, having, message, note},
 };
-use crate::support::{Authority, ControlPlane, Pair, SERVER_USER, Server, binary, scratch, unique};
+use crate::support::{Authority, ControlPlane, Pair, SERVER_USER, Server, binary, check_each, scratch, unique};
 
 /// Calls the field `replicas` in v1 and `count` in v2.
 struct Converter {
@@ -148,15 +148,15 @@ fn answers_are_checked_as_kube_apiserver_checks_them() {
         (object(json!({"metadata": {"labels": {"a": "not valid"}}})), "metadata.labels"),
         (object(json!({"metadata": {"annotations": {"not valid": ""}}})), "metadata.annotation"),
     ];
-    for review_version in ["v1", "v1beta1"] {
+    check_each(["v1", "v1beta1"], |review_version| {
         let both = SideBySide::start_on(plane, |group| converted_crd(group, &config, review_version), &[]);
         let create =
             |side, name: &str, spec: &Value| both.send(side, "admin", "POST", "v2/notes", &named(name, spec.clone()));
         for side in 0..2 {
-            for (spec, words) in &faults {
+            check_each(&faults, |(spec, words)| {
                 let refused = create(side, "a", spec);
                 assert!(refused["code"] == 500 && message(&refused).contains(words), "{side} {spec}: {refused}");
-            }
+            });
             for (n, (spec, words)) in unchecked_in_v1beta1.iter().enumerate() {
                 let seen = create(side, &format!("lax-{n}"), spec);
                 let is_right =
@@ -185,7 +185,7 @@ fn answers_are_checked_as_kube_apiserver_checks_them() {
 
         let series = r#"apiserver_conversion_webhook_request_total{failure_type="conversion_webhook_partial_response_failure",result="failure"}"#;
         assert!([&plane.admin, &both.server.admin].iter().all(|server| server.get("/metrics").text().contains(series)));
-    }
+    });
 }
 
 #[test]

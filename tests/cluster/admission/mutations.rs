@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::side_by_side::{SideBySide, called, having, message, note};
-use crate::support::{SERVER_USER, eventually, unique};
+use crate::support::{SERVER_USER, check_each, eventually, unique};
 
 fn applying(expression: &str) -> Value {
     json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}})
@@ -105,6 +105,21 @@ fn mutations_change_what_they_change_in_kube_apiserver() {
     for (index, (mutations, ..)) in cases.iter().enumerate() {
         both.mutating(&format!("case-{index}"), mutations);
     }
+    both.settle_mutations();
+
+    check_each(cases.into_iter().enumerate(), |(index, (_, spec, expected))| {
+        let created = both.try_create(&[&format!("case-{index}")], spec);
+        assert_eq!(created["code"], 201, "case {index}: {created}");
+        for (field, value) in expected.as_object().unwrap() {
+            assert_eq!(&created["body"]["spec"][field], value, "case {index}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn mutations_use_variables_and_versions_and_apply_to_every_write() {
+    let both = SideBySide::start_with_mutating_policies();
     let variables = json!([{"name": "next", "expression": "object.spec.x + 1"}]);
     let twice = [setting("x: variables.next"), setting("x: variables.next")];
     both.mutating_policy("variables", "variables", json!({"variables": variables, "mutations": twice}), json!({}));
@@ -115,13 +130,6 @@ fn mutations_change_what_they_change_in_kube_apiserver() {
     both.mutating("invalid", &[patching("JSONPatch{op: 'add', path: '/spec/colour', value: 7}")]);
     both.settle_mutations();
 
-    for (index, (_, spec, expected)) in cases.into_iter().enumerate() {
-        let created = both.try_create(&[&format!("case-{index}")], spec);
-        assert_eq!(created["code"], 201, "case {index}: {created}");
-        for (field, value) in expected.as_object().unwrap() {
-            assert_eq!(&created["body"]["spec"][field], value, "case {index}");
-        }
-    }
     assert_eq!(both.try_create(&["variables"], json!({"x": 0}))["body"]["spec"]["x"], 2);
     assert_eq!(both.try_create(&["in-v2"], json!({}))["body"]["spec"]["shown"], "v2 GROUP/v2");
     assert_eq!(both.try_create(&["invalid"], json!({}))["code"], 422);
@@ -156,13 +164,13 @@ fn a_mutation_that_fails_follows_the_failure_policy() {
     both.settle_mutations();
 
     let ignored = both.try_create(&["ignored"], json!({}));
-    for (label, _, words) in faults {
+    check_each(faults, |(label, _, words)| {
         assert_eq!(ignored["body"]["spec"][label], true, "what follows the fault still applies");
         match words {
             Some(words) => both.both_refuse(&[label], &json!({}), 403, words),
             None => assert_eq!(both.try_create(&[label], json!({}))["code"], 403),
         }
-    }
+    });
     // kube-apiserver runs policies in no fixed order.
     for side in 0..2 {
         let both = both.send(side, "admin", "POST", "v1/notes?dryRun=All", &note(&["missing", "atomic"], json!({})));
@@ -218,17 +226,18 @@ fn mutations_take_params_and_run_again_if_needed() {
     assert!(message(&both.try_create(&["required"], json!({}))).contains("no params found"));
 
     let append = json!({"patch": [{"op": "add", "path": "/spec/trail/-", "value": "w"}]});
-    for (labels, trail, calls) in [
+    let cases = [
         (&["b-once"][..], "b", 0),
         (&["a-again"], "aa", 0),
         (&["a-labelling"], "", 0),
         (&["b-once", "hooked"], "bw", 1),
         (&["a-again", "hooked"], "awaw", 2),
-    ] {
+    ];
+    check_each(cases, |(labels, trail, calls)| {
         let created = both.try_create(labels, json!({"trail": [], "w": append}));
         let left: Vec<String> = serde_json::from_value(created["body"]["spec"]["trail"].clone()).unwrap();
         assert_eq!((&*left.concat(), called(&created).len()), (trail, calls), "{labels:?}");
-    }
+    });
     // kube-apiserver runs policies in no fixed order, and we go by their names.
     let all = note(&["a-again", "b-once", "c-again"], json!({"trail": []}));
     let ours = both.send(1, "admin", "POST", "v1/notes?dryRun=All", &all);

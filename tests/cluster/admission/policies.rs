@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::side_by_side::{SideBySide, crd, having, message, note};
-use crate::support::{SERVER_USER, eventually, unique_group};
+use crate::support::{SERVER_USER, check_each, eventually, unique_group};
 
 fn requiring(expression: &str) -> Value {
     json!({"validations": [{"expression": expression}]})
@@ -33,33 +33,9 @@ fn policies_decide_as_in_kube_apiserver() {
     both.policy("conditional", conditional, json!({}));
     let annotation = json!({"key": "size", "valueExpression": "'is ' + string(object.spec.size)"});
     both.policy("annotating", json!({"auditAnnotations": [annotation]}), json!({"validationActions": ["Audit"]}));
-    let shown = [
-        "request.operation",
-        "request.name",
-        "request.kind.version",
-        "object.apiVersion",
-        "request.userInfo.username",
-        "request.dryRun",
-        "namespaceObject.metadata.labels['kubernetes.io/metadata.name']",
-        "namespaceObject.status.phase",
-        "oldObject == null",
-        "request.options.kind",
-    ];
-    let shown = shown.map(|part| format!("string({part})")).join(" + ' ' + ");
-    let showing = json!({
-        "matchConstraints": {"resourceRules": [both.rule(json!({"apiVersions": ["v2"]}))]},
-        "validations": [{"expression": "false", "messageExpression": shown}],
-    });
-    both.policy("showing", showing, json!({}));
-    let mut named = requiring("false");
-    named["matchConstraints"] = json!({
-        "resourceRules": [both.rule(json!({"resourceNames": ["a", "b"]}))],
-        "excludeResourceRules": [both.rule(json!({"resourceNames": ["b"], "apiVersions": ["v2"]}))],
-    });
-    both.policy("named", named, json!({}));
     both.settle();
 
-    for (label, spec, code) in [
+    let cases = [
         ("plain", json!({"size": 4}), 201),
         ("plain", json!({"size": 5}), 422),
         ("plain", json!({}), 422),
@@ -80,17 +56,59 @@ fn policies_decide_as_in_kube_apiserver() {
         ("conditional", json!({}), 422),
         ("annotating", json!({"size": 77}), 201),
         ("annotating", json!({}), 422),
-        ("showing", json!({}), 422),
-    ] {
+    ];
+    check_each(cases, |(label, spec, code)| {
         assert_eq!(both.try_create(&[label], spec.clone())["code"], code, "{label} {spec}");
-    }
-    assert!(message(&both.try_create(&["showing"], json!({}))).contains("CREATE a v2 GROUP/v2 admin true"));
+    });
     assert_eq!(both.try_create(&["narrowed", "too"], json!({}))["code"], 422);
+    eventually("audits are logged", || ["validation_failure", "is 77"].iter().all(|it| both.server.log().contains(it)));
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn policies_see_the_request_in_the_version_that_they_match() {
+    let both = SideBySide::start();
+    let shown = [
+        "request.operation",
+        "request.name",
+        "request.kind.version",
+        "object.apiVersion",
+        "request.userInfo.username",
+        "request.dryRun",
+        "namespaceObject.metadata.labels['kubernetes.io/metadata.name']",
+        "namespaceObject.status.phase",
+        "oldObject == null",
+        "request.options.kind",
+    ];
+    let shown = shown.map(|part| format!("string({part})")).join(" + ' ' + ");
+    let showing = json!({
+        "matchConstraints": {"resourceRules": [both.rule(json!({"apiVersions": ["v2"]}))]},
+        "validations": [{"expression": "false", "messageExpression": shown}],
+    });
+    both.policy("showing", showing, json!({}));
+    both.settle();
+
+    let refused = both.try_create(&["showing"], json!({}));
+    assert_eq!(refused["code"], 422);
+    assert!(message(&refused).contains("CREATE a v2 GROUP/v2 admin true"));
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn policies_match_and_exclude_by_name() {
+    let both = SideBySide::start();
+    let mut named = requiring("false");
+    named["matchConstraints"] = json!({
+        "resourceRules": [both.rule(json!({"resourceNames": ["a", "b"]}))],
+        "excludeResourceRules": [both.rule(json!({"resourceNames": ["b"], "apiVersions": ["v2"]}))],
+    });
+    both.policy("named", named, json!({}));
+    both.settle();
+
     for (name, code) in [("a", 422), ("b", 201), ("c", 201)] {
         let object = json!({"metadata": {"name": name, "labels": {"named": "yes"}}});
         assert_eq!(both.same("POST", "v1/notes", &object)["code"], code, "{name}");
     }
-    eventually("audits are logged", || ["validation_failure", "is 77"].iter().all(|it| both.server.log().contains(it)));
 }
 
 #[test]
@@ -120,11 +138,11 @@ fn policies_ask_the_authorizer() {
         both.policy(label, requiring(expression), json!({}));
     }
     both.settle();
-    for (label, _, code_for_bob) in checks {
+    check_each(checks, |(label, _, code_for_bob)| {
         let create =
             |user| both.same_as(user, "POST", "v1/notes?dryRun=All", &note(&[label], json!({})))["code"].take();
         assert_eq!([create("alice"), create("bob")], [201, code_for_bob], "{label}");
-    }
+    });
 }
 
 #[test]
@@ -182,10 +200,10 @@ fn params_are_found_and_followed() {
     for (side, label) in [(0, "named"), (0, "global"), (1, "named"), (1, "global")] {
         eventually("the params have loaded", || create(side, label, 1)["code"] == 201);
     }
-    for (label, _, _, allowed) in cases {
+    check_each(cases, |(label, _, _, allowed)| {
         let codes = [1, 3, 5, 7, 9].map(|size| both.try_create(&[label], json!({"size": size}))["code"].take());
         assert_eq!(codes.iter().filter(|code| **code == 201).count(), allowed, "{label}");
-    }
+    });
 
     assert!(message(&create(1, "hidden", 1)).contains("not yet synced"));
     assert_eq!(create(1, "hidden-ignored", 1)["code"], 201);

@@ -5,7 +5,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use super::side_by_side::{SideBySide, message};
-use crate::support::{Client, binary, eventually};
+use crate::support::{Client, binary, check_each, eventually};
 
 impl SideBySide {
     fn quota_path(&self, name: &str) -> String {
@@ -61,10 +61,11 @@ fn named(name: &str) -> Value {
 #[ignore = "needs a control plane; use tests/run"]
 fn quotas_count_objects() {
     let mut both = SideBySide::start_with_mutating_policies();
-    for check in [as_kube_apiserver_does, until_the_controller_has_counted, across_replicas, with_the_controller] {
+    let checks = [as_kube_apiserver_does, until_the_controller_has_counted, across_replicas, with_the_controller];
+    check_each(checks, |check| {
         both.namespace = both.plane.namespace();
         check(&both);
-    }
+    });
 }
 
 fn as_kube_apiserver_does(both: &SideBySide) {

@@ -3,7 +3,7 @@ use kube_delegate::{Definition, Server, ServerConfig, Storage, kube::api::Dynami
 use serde_json::{Value, json};
 
 use super::side_by_side::{SideBySide, called, crd, having, message, note};
-use crate::support::{Authority, Client, SERVER_USER, binary, eventually, free_port, unique};
+use crate::support::{Authority, Client, SERVER_USER, binary, check_each, eventually, free_port, unique};
 
 fn set(field: &str, value: Value) -> Value {
     json!({"patch": [{"op": "add", "path": format!("/spec/{field}"), "value": value}]})
@@ -46,16 +46,26 @@ fn webhooks_are_sent_what_kube_apiserver_sends() {
     assert!(both.hooks.connections() < connections + 5, "30 calls should share their connections");
 }
 
-#[test]
-#[ignore = "needs a control plane; use tests/run"]
-fn answers_mean_what_they_mean_to_kube_apiserver() {
+/// With the mutating webhook `m` and the validating webhook `v`. Each answers as the spec's field of its name says.
+fn with_two_webhooks() -> SideBySide {
     let both = SideBySide::start();
     both.configure("mutating", &unique("hooks"), &[both.webhook("m", json!({}))]);
     both.configure("validating", &unique("hooks"), &[both.webhook("v", json!({}))]);
     both.settle();
+    both
+}
 
+/// A spec that makes `m` answer with a patch.
+fn patch(operation: Value) -> Value {
+    json!({"m": {"patch": [operation]}})
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn answers_mean_what_they_mean_to_kube_apiserver() {
+    let both = with_two_webhooks();
     let details = json!({"name": "n", "causes": [{"reason": "FieldValueInvalid", "message": "m", "field": "f"}]});
-    for (code, answer) in [
+    let cases = [
         (400, json!({"allowed": false})),
         (400, json!({"allowed": null, "status": {"code": 200, "reason": "Because"}})),
         (409, json!({"allowed": false, "status": {"code": 409, "message": "no", "details": details}})),
@@ -67,16 +77,21 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
         (500, json!({"patch": [], "patchType": null})),
         (500, json!({"http": 500})),
         (500, json!({"http": 404})),
-    ] {
+    ];
+    check_each(cases, |(code, answer)| {
         for hook in ["m", "v"] {
             assert_eq!(both.try_create(&[], json!({hook: answer}))["code"], code, "{hook} {answer}");
         }
-    }
+    });
+}
 
-    let patch = |operation: Value| json!({"m": {"patch": [operation]}});
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn a_patched_object_is_pruned_defaulted_and_validated_as_in_kube_apiserver() {
+    let both = with_two_webhooks();
     let defaulted = both.try_create(&[], patch(json!({"op": "remove", "path": "/spec/colour"})));
     assert_eq!(defaulted["body"]["spec"]["colour"], "red");
-    for (code, spec) in [
+    let cases = [
         (201, json!({"m": {"patch": []}})),
         (400, patch(json!({"op": "replace", "path": "/metadata/namespace", "value": "default"}))),
         (422, json!({"m": set("colour", 7.into())})),
@@ -87,9 +102,10 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
         (201, json!({"m": set("ports", json!([{"name": "a", "unknown": 1}]))})),
         (201, patch(json!({"op": "add", "path": "/unknown", "value": 1}))),
         (500, json!({"v": set("x", 1.into())})),
-    ] {
+    ];
+    check_each(cases, |(code, spec)| {
         assert_eq!(both.try_create(&[], spec.clone())["code"], code, "{spec}");
-    }
+    });
     // Here the results agree, though the validating webhook is shown something else.
     for path in ["/metadata/unknown", "/metadata/name"] {
         let object = note(&[], patch(json!({"op": "add", "path": path, "value": "b"})));
@@ -105,6 +121,12 @@ fn answers_mean_what_they_mean_to_kube_apiserver() {
     ] {
         assert_eq!(both.same(method, path, &stored(spec))["code"], code, "{method}");
     }
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn a_bad_answer_fails_the_request_and_says_why() {
+    let both = with_two_webhooks();
     let mislabelled = patch(json!({"op": "add", "path": "/metadata/labels", "value": {"a": "not valid"}}));
     both.both_refuse(&[], &mislabelled, 422, "metadata.labels");
     let older = json!({"v": {"review": {"apiVersion": "admission.k8s.io/v1beta1"}}});
@@ -133,16 +155,17 @@ fn webhooks_run_in_order_and_again_if_needed() {
     both.settle();
 
     let append = json!({"patch": [{"op": "add", "path": "/spec/list/-", "value": 1}]});
-    for (spec, order) in [
+    let cases = [
         (json!({}), "bacd"),
         (json!({"b": set("x", 1.into())}), "bacd"),
         (json!({"c": set("x", 1.into())}), "bacdb"),
         (json!({"x": 1, "c": set("x", 1.into())}), "bacd"),
         (json!({"list": [], "b": append, "d": append}), "bacdbd"),
         (json!({"a": {"allowed": false}}), "ba"),
-    ] {
+    ];
+    check_each(cases, |(spec, order)| {
         assert_eq!(called(&both.try_create(&[], spec.clone())).concat(), order, "{spec}");
-    }
+    });
 
     // Neither answers until the other has been called.
     let spec = json!({"left": {"meet": true}, "right": {"meet": true, "allowed": false}});
@@ -242,9 +265,9 @@ fn services_are_found_and_failures_follow_the_failure_policy() {
 
     assert_eq!(called(&both.try_create(&["service"], json!({}))), ["service"]);
     let spec = json!({"slow": {"hang": true}});
-    for (name, _, words) in faults {
+    check_each(faults, |(name, _, words)| {
         both.both_refuse(&[name], &spec, 500, words);
-    }
+    });
     assert_eq!(both.send(1, "admin", "POST", "v1/notes", &note(&["ignored"], spec))["code"], 201);
     assert!(both.server.log().contains("failing open"));
 }

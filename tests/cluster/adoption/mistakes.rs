@@ -26,11 +26,11 @@ pub(super) fn serve(plane: &ControlPlane, group: &str, store: &Path, port: u16, 
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
-fn no_crash_or_mistake_shows_the_cluster_an_empty_collection() {
+fn no_crash_during_a_move_shows_the_cluster_an_empty_collection() {
     let plane = ControlPlane::start();
     let admin = &plane.admin;
     shop::open(&plane);
-    let collector = plane.controllers("garbagecollector");
+    let _collector = plane.controllers("garbagecollector");
     shop::collects(&plane, OWNERS[0]);
     let before = shop::notes(&plane, &["resourceVersion"]);
     let folder = scratch();
@@ -47,9 +47,9 @@ fn no_crash_or_mistake_shows_the_cluster_an_empty_collection() {
 
     let mut server = None;
     while_writing(&[admin], true, || {
-        let has_door = || admin.get(CRD).ok()["spec"]["versions"][1].is_object();
+        let has_etcd_version = || admin.get(CRD).ok()["spec"]["versions"][1].is_object();
         let is_cleaning = || plane.objects_in_etcd(GROUP) < before.len() as u64;
-        let moments: [&dyn Fn() -> bool; 4] = [&is_routed, &is_served, &has_door, &is_cleaning];
+        let moments: [&dyn Fn() -> bool; 4] = [&is_routed, &is_served, &has_etcd_version, &is_cleaning];
         for has_come in moments {
             Process::spawn(&mut command).wait_until(has_come);
         }
@@ -60,15 +60,33 @@ fn no_crash_or_mistake_shows_the_cluster_an_empty_collection() {
     assert_eq!(shop::notes(&plane, &["resourceVersion"]), before);
     assert_eq!(admin.get(CRD).ok()["spec"]["versions"].as_array().unwrap().len(), 1);
     assert_eq!(admin.code(&api_service("v0probe")), 404);
+    shop::collects(&plane, OWNERS[1]);
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn no_mistake_after_a_move_shows_the_cluster_an_empty_collection() {
+    let plane = ControlPlane::start();
+    let admin = &plane.admin;
+    shop::open(&plane);
+    let collector = plane.controllers("garbagecollector");
+    shop::collects(&plane, OWNERS[0]);
+    let folder = scratch();
+    let port = free_port();
+    let mut command = serve(&plane, GROUP, &folder.join("store.db"), port, port);
+    let is_routed = || admin.get(&api_service("v1")).json()["spec"]["service"].is_object();
+    let is_served = || is_routed() && admin.code(&format!("{NOTES}/old-0-0")) == 200;
+    let server = Process::spawn(&mut command);
+    shop::wait_until_adopted(&plane);
 
     drop(server);
     for path in [api_service("v1"), format!("/api/v1/namespaces/{SERVER_USER}")] {
         let refusal = admin.delete(&path);
         assert!(refusal.code == 403 && refusal.text().contains(&format!("release {GROUP}")), "{}", refusal.text());
     }
-    let guard =
+    let policy =
         format!("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/kube-delegate-holds.{GROUP}");
-    admin.delete(&guard).ok();
+    admin.delete(&policy).ok();
     eventually("the APIService is marked for deletion", || admin.delete(&api_service("v1")).code < 300);
     assert_eq!(admin.code(NOTES), 503);
 

@@ -185,8 +185,15 @@ fn a_user_is_told_what_is_refused_or_cannot_exist() {
     page.says(PROBLEM, "\"gadgets.example.com\" is not served");
     assert_eq!(browser.eval(HEADINGS), json!([]));
     assert_eq!(browser.eval("location.search"), "?resource=gadgets.example.com");
+}
 
-    // This user may list and not watch, and may see which namespaces there are.
+#[test]
+#[ignore = "needs a control plane and Chromium; use tests/run"]
+fn a_user_who_may_not_watch_is_served_by_polling() {
+    let page = Dashboard::start("alice");
+    let Dashboard { browser, notes, .. } = &page;
+    page.write("a", "hers");
+    // This user may also see which namespaces there are.
     let port = free_port();
     let plane = ControlPlane::shared();
     let rules = json!([
