@@ -60,29 +60,30 @@
 //!
 //! ```toml
 //! [dependencies]
-//! kube-delegate = "0.1"
+//! kube-delegate = { version = "0.1", default-features = false }
 //! kube = { version = "5", default-features = false, features = ["derive"] }
-//! k8s-openapi = "0.29"
+//! k8s-openapi = { version = "0.29", features = ["latest"] }
 //! schemars = "1"
 //! serde = { version = "1", features = ["derive"] }
 //! serde_json = "1"
 //! tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
 //! ```
 //!
-//! | Feature, on by default | Adds |
+//! That is enough for a Store, the storage in memory and the command line. These features add more,
+//! and all are on by default:
+//!
+//! | Feature | Adds |
 //! |---|---|
 //! | `sqlite` | `Storage::sqlite` and `--store sqlite:PATH`. It compiles SQLite in |
 //! | `postgres` | `Storage::postgres` and `--store postgres://…` |
+//! | `projection` | [`Projection`] |
+//! | `tokens` | The Token API |
+//! | `testing` | The [`testing`] module |
 //! | `cli` | The `kube-delegate` binary, for which it compiles mimalloc and turns on `k8s-openapi/latest` |
 //!
-//! Your own program has its command line without `cli`, and keeps its own allocator with it. To
-//! build less, or against another Kubernetes version, turn it off. A library should, since
-//! k8s-openapi allows one version in a build:
-//!
-//! ```toml
-//! kube-delegate = { version = "0.1", default-features = false, features = ["sqlite"] }
-//! k8s-openapi = { version = "0.29", features = ["v1_33"] }
-//! ```
+//! Either database also brings `--adopt` and the commands `import`, `export`, `release` and `resume`.
+//! A library should leave `cli` off and choose no version of `k8s-openapi`, which allows only one
+//! in a build.
 //!
 //! [aggregated API servers]: https://kubernetes.io/docs/concepts/extend-kubernetes/api-extension/apiserver-aggregation/
 
@@ -164,9 +165,27 @@ pub use serde_json;
 pub use server::{Server, ServerBuilder, ServerConfig, policy_rule};
 pub use storage::Storage;
 
-/// The manual's Rust code is compiled with the doctests.
+/// The manual's Rust is compiled with the doctests. `tests/delegate/manual.rs` checks that no page is left out.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/writing-a-store.md"))]
-#[doc = include_str!("../docs/other-kinds.md")]
-#[doc = include_str!("../docs/embedding.md")]
-struct Manual;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/tutorial.md")]
+    struct Tutorial;
+    #[doc = include_str!("../docs/guides/access-control.md")]
+    struct AccessControl;
+    #[doc = include_str!("../docs/guides/background-work.md")]
+    struct BackgroundWork;
+    #[doc = include_str!("../docs/guides/built-in-storage.md")]
+    struct BuiltInStorage;
+    #[doc = include_str!("../docs/guides/embedding.md")]
+    struct Embedding;
+    #[doc = include_str!("../docs/guides/other-kinds.md")]
+    struct OtherKinds;
+    #[doc = include_str!("../docs/guides/projections.md")]
+    struct Projections;
+    #[doc = include_str!("../docs/guides/routes.md")]
+    struct Routes;
+    #[doc = include_str!("../docs/guides/writing-a-store.md")]
+    struct WritingAStore;
+}

@@ -1,4 +1,4 @@
-//! Measures this server beside a real kube-apiserver, and prints the tables of `docs/performance.md`.
+//! Measures this server beside a real kube-apiserver, and prints the tables of `docs/reference/performance.md`.
 //! Run it with `benches/run`, which takes the names of the parts to run: `cost`, `aggregator`, `growth`, `replicas`,
 //! `transport`.
 

@@ -267,7 +267,7 @@ mod tests {
     /// `UPDATE_DOCS=1 cargo test --lib cli` writes the page anew.
     #[test]
     fn the_manual_lists_every_flag_as_help_does() {
-        const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/flags.md");
+        const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/flags.md");
         let mut groups: Vec<(String, String, Vec<&str>)> = Vec::new();
         let mut cli = Server::builder().command();
         cli.build();

@@ -150,7 +150,7 @@ fn every_form_of_option_has_the_effect_that_it_has_on_kube_apiserver() {
     for case in cases() {
         let mut expected = outcome(&plane.admin, &group, &namespace, &case);
         let actual = outcome(&server.admin, &group, &namespace, &case);
-        // Bad input is the caller's fault, as docs/differences.md says.
+        // Bad input is the caller's fault, as docs/reference/differences.md says.
         if expected["code"] == 500 {
             expected["code"] = 400.into();
         }

@@ -15,7 +15,7 @@ pub(crate) const HOLD: &str = "example.com/hold";
 /// Each of these Notes owns the ConfigMap of its name.
 pub(crate) const OWNERS: [&str; 4] = ["owner-a", "owner-b", "owner-c", "owner-d"];
 
-const GUIDE: &str = include_str!("../../docs/moving-a-crd.md");
+const GUIDE: &str = include_str!("../../docs/guides/moving-a-crd.md");
 
 pub(crate) fn crd() -> Value {
     let mut crd = note_crd(GROUP);

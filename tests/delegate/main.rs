@@ -15,6 +15,7 @@ mod hooks;
 mod http1;
 mod informers;
 mod limits;
+mod manual;
 mod naive;
 mod operations;
 mod other_kinds;

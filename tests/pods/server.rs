@@ -1,4 +1,4 @@
-//! kube-delegate, installed and run as `docs/moving-a-crd.md` says.
+//! kube-delegate, installed and run as `docs/guides/moving-a-crd.md` says.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! The commands of docs/backups.md, as they are written.
+//! The commands of docs/guides/backups.md, as they are written.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -8,7 +8,7 @@ use super::{
     *,
 };
 
-const GUIDE: &str = include_str!("../../docs/backups.md");
+const GUIDE: &str = include_str!("../../docs/guides/backups.md");
 
 fn shell(folder: &Scratch, store: &str, script: &str) -> Output {
     let path = format!("{}:{}", binary().parent().unwrap().display(), std::env::var("PATH").unwrap());

@@ -5,5 +5,5 @@ mod restored_cluster;
 mod restored_database;
 mod uninstalling;
 
-const GUIDE: &str = include_str!("../../../docs/lost-writes.md");
+const GUIDE: &str = include_str!("../../../docs/guides/lost-writes.md");
 const RESUME: &str = "Go on without the lost writes";

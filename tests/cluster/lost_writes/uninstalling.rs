@@ -45,6 +45,6 @@ fn its_parts_are_refused_deletion_until_the_manual_is_followed() {
     // There is no kubelet to stop it.
     drop(pod);
     let _controller = plane.controllers_as_themselves("namespace", &[]);
-    shop::follow(&plane, scratch().path(), include_str!("../../../docs/deploying.md"), "Uninstall").ok();
+    shop::follow(&plane, scratch().path(), include_str!("../../../docs/guides/deploying.md"), "Uninstall").ok();
     assert_eq!([admin.code(&api_service("v1")), admin.code(&namespace)], [404, 404]);
 }
