@@ -23,5 +23,8 @@ impl Store<Greeting> for Greeter {
 
 #[tokio::main]
 async fn main() -> Result<(), ServerError> {
-    Server::builder().resource(Delegate::new(Greeter)).run().await
+    Server::builder()
+        .resource(Delegate::new(Greeter))
+        .run()
+        .await
 }

@@ -9,18 +9,30 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "whoami.example.com", version = "v1", kind = "WhoAmI", plural = "whoamis", status = "User")]
+#[kube(
+    group = "whoami.example.com",
+    version = "v1",
+    kind = "WhoAmI",
+    plural = "whoamis",
+    status = "User"
+)]
 struct WhoAmISpec {}
 
 struct Mirror;
 
 impl Store<WhoAmI> for Mirror {
     async fn create(&self, ctx: &Context, review: WhoAmI) -> Result<WhoAmI> {
-        Ok(WhoAmI { status: Some(ctx.user().clone()), ..review })
+        Ok(WhoAmI {
+            status: Some(ctx.user().clone()),
+            ..review
+        })
     }
 }
 
 #[tokio::main]
 async fn main() -> Result<(), ServerError> {
-    Server::builder().resource(Delegate::new(Mirror)).run().await
+    Server::builder()
+        .resource(Delegate::new(Mirror))
+        .run()
+        .await
 }

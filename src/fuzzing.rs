@@ -33,7 +33,10 @@ pub fn selectors(text: &str) {
 
 pub fn continue_token(text: &str) {
     use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-    for token in [text, &BASE64_URL_SAFE_NO_PAD.encode(text)].into_iter().flat_map(ContinueToken::decode) {
+    for token in [text, &BASE64_URL_SAFE_NO_PAD.encode(text)]
+        .into_iter()
+        .flat_map(ContinueToken::decode)
+    {
         assert_eq!(ContinueToken::decode(&token.encode()).unwrap(), token);
     }
 }
@@ -48,7 +51,9 @@ pub fn yaml(text: &str) {
     if let Ok(parsed) = codec::yaml::parse(text.as_bytes(), crate::base::object_size::DEFAULT) {
         let written = codec::yaml::to_string(&parsed.value);
         assert_eq!(
-            codec::yaml::parse(written.as_bytes(), crate::base::object_size::DEFAULT).unwrap().value,
+            codec::yaml::parse(written.as_bytes(), crate::base::object_size::DEFAULT)
+                .unwrap()
+                .value,
             parsed.value,
             "{written}"
         );
@@ -56,7 +61,8 @@ pub fn yaml(text: &str) {
 }
 
 pub fn cel(text: &str) {
-    let object = json!({"s": "héllo", "n": 3, "d": 1.5, "l": [1, 2, 3], "m": {"a": "b"}, "none": null});
+    let object =
+        json!({"s": "héllo", "n": 3, "d": 1.5, "l": [1, 2, 3], "m": {"a": "b"}, "none": null});
     if let Ok(program) = cel::Program::compile(text, &["self"]) {
         let mut env = cel::Env::new(100_000);
         env.bind("self", &object, None);

@@ -100,7 +100,10 @@
     allow(dead_code, unused_imports)
 )]
 
-#[cfg(all(feature = "database", not(any(feature = "sqlite", feature = "postgres"))))]
+#[cfg(all(
+    feature = "database",
+    not(any(feature = "sqlite", feature = "postgres"))
+))]
 compile_error!("the feature `database` comes with `sqlite` or `postgres`; turn on one of those");
 
 // The layers, from the bottom up. Each imports only from those before it.
@@ -159,7 +162,9 @@ pub use kube;
 #[cfg(feature = "projection")]
 pub use projection::Projection;
 pub use schemars;
-pub use semantics::selector::{FieldRequirement, FieldSelector, LabelOperator, LabelRequirement, LabelSelector};
+pub use semantics::selector::{
+    FieldRequirement, FieldSelector, LabelOperator, LabelRequirement, LabelSelector,
+};
 pub use serde;
 pub use serde_json;
 pub use server::{Server, ServerBuilder, ServerConfig, policy_rule};

@@ -16,7 +16,8 @@ use tokio::runtime::{Builder, Runtime};
 use crate::{order, support::Client};
 
 /// One thread, so that the generator leaves a core to the server.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread().enable_all().build().unwrap());
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_current_thread().enable_all().build().unwrap());
 
 /// How many objects patches and applies take turns over, so that they seldom meet.
 pub(crate) const SMALL: u64 = 200;
@@ -40,7 +41,9 @@ impl Work {
     /// Keeps `at_once` requests in flight, and returns how long each took.
     pub(crate) fn run(&self, client: &Client, at_once: usize, until: Until) -> Vec<Duration> {
         let client = match self {
-            Self::Table(_) => client.with_header("accept", "application/json;as=Table;v=v1;g=meta.k8s.io"),
+            Self::Table(_) => {
+                client.with_header("accept", "application/json;as=Table;v=v1;g=meta.k8s.io")
+            }
             _ => client.clone(),
         };
         self.spread(&[client], at_once, until)
@@ -61,14 +64,22 @@ impl Work {
             }
             latencies
         };
-        RUNTIME.block_on(join_all(clients.iter().cycle().take(at_once).map(worker))).concat()
+        RUNTIME
+            .block_on(join_all(clients.iter().cycle().take(at_once).map(worker)))
+            .concat()
     }
 
     async fn send(&self, client: &Client) {
         // Every write has a new value, so that none is a no-op.
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let n = NEXT.fetch_add(1, Relaxed);
-        let one = || format!("{}/order-{}?fieldManager=bench", order::path("small"), n % SMALL);
+        let one = || {
+            format!(
+                "{}/order-{}?fieldManager=bench",
+                order::path("small"),
+                n % SMALL
+            )
+        };
         let (method, path, content_type, body) = match self {
             Self::Get(path) | Self::Table(path) => ("GET", path.clone(), "", Value::Null),
             Self::Create(namespace, tier) => {
@@ -80,14 +91,34 @@ impl Work {
                     order::sample(metadata, n),
                 )
             }
-            Self::Patch => ("PATCH", one(), "application/merge-patch+json", json!({"spec": {"total": n}})),
-            Self::Apply => {
-                ("PATCH", one() + "&force=true", "application/apply-patch+yaml", order::sample(json!({}), n))
-            }
+            Self::Patch => (
+                "PATCH",
+                one(),
+                "application/merge-patch+json",
+                json!({"spec": {"total": n}}),
+            ),
+            Self::Apply => (
+                "PATCH",
+                one() + "&force=true",
+                "application/apply-patch+yaml",
+                order::sample(json!({}), n),
+            ),
         };
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        let mut response = client.open(method, &path, content_type, body.into()).unwrap().await.unwrap();
-        assert!(response.status().is_success(), "{method} {path}: {}", response.status());
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        let mut response = client
+            .open(method, &path, content_type, body.into())
+            .unwrap()
+            .await
+            .unwrap();
+        assert!(
+            response.status().is_success(),
+            "{method} {path}: {}",
+            response.status()
+        );
         while response.frame().await.transpose().unwrap().is_some() {}
     }
 }

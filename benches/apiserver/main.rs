@@ -30,15 +30,22 @@ struct Flags {
 }
 
 fn main() -> Result<(), ServerError> {
-    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
     // The server with a hand-written Store is this same program.
     if arguments.first().is_some_and(|command| command == "serve") {
         let server = Server::builder();
         let server = match server.flags()? {
-            Flags { shared: true } => server.resource(Delegate::shared(Orders::<Arc<Order>>::new())),
+            Flags { shared: true } => {
+                server.resource(Delegate::shared(Orders::<Arc<Order>>::new()))
+            }
             Flags { shared: false } => server.resource(Delegate::new(Orders::<Order>::new())),
         };
-        return tokio::runtime::Runtime::new().expect("a runtime").block_on(server.run());
+        return tokio::runtime::Runtime::new()
+            .expect("a runtime")
+            .block_on(server.run());
     }
     let parts: [(&str, fn()); 5] = [
         ("cost", cost::run),
@@ -47,9 +54,14 @@ fn main() -> Result<(), ServerError> {
         ("replicas", replicas::run),
         ("transport", transport::run),
     ];
-    if let Some(unknown) = arguments.iter().find(|argument| parts.iter().all(|(name, _)| name != argument)) {
+    if let Some(unknown) = arguments
+        .iter()
+        .find(|argument| parts.iter().all(|(name, _)| name != argument))
+    {
         let names = parts.map(|(name, _)| name).join(", ");
-        return Err(ServerError::new(format!("there is no part {unknown:?}; there are {names}")));
+        return Err(ServerError::new(format!(
+            "there is no part {unknown:?}; there are {names}"
+        )));
     }
     for (name, run) in parts {
         if arguments.is_empty() || arguments.iter().any(|argument| argument == name) {
@@ -61,7 +73,11 @@ fn main() -> Result<(), ServerError> {
 
 /// Prints a Markdown table.
 fn print_table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
-    println!("\n| {} |\n|---|{}", headings.join(" | "), "--:|".repeat(headings.len() - 1));
+    println!(
+        "\n| {} |\n|---|{}",
+        headings.join(" | "),
+        "--:|".repeat(headings.len() - 1)
+    );
     for row in rows {
         println!("| {} |", row.join(" | "));
     }

@@ -10,10 +10,19 @@ use serde_json::{Value, json};
 use crate::{load::SMALL, support::Client};
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, KubeSchema)]
-#[kube(group = "bench.example.com", version = "v1", kind = "Order", namespaced)]
+#[kube(
+    group = "bench.example.com",
+    version = "v1",
+    kind = "Order",
+    namespaced
+)]
 #[kube(printcolumn(name = "Customer", type_ = "string", json_path = ".spec.customer"))]
 #[kube(printcolumn(name = "Total", type_ = "integer", json_path = ".spec.total"))]
-#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Age",
+    type_ = "date",
+    json_path = ".metadata.creationTimestamp"
+))]
 #[x_kube(validation = "self.paid <= self.total")]
 pub(crate) struct OrderSpec {
     customer: String,
@@ -53,6 +62,11 @@ pub(crate) fn sample(mut metadata: Value, total: u64) -> Value {
 /// Creates the objects that patches and applies change.
 pub(crate) fn fill_small(client: &Client) {
     for n in 0..SMALL {
-        client.post(&path("small"), &sample(json!({"name": format!("order-{n}")}), 0)).ok();
+        client
+            .post(
+                &path("small"),
+                &sample(json!({"name": format!("order-{n}")}), 0),
+            )
+            .ok();
     }
 }

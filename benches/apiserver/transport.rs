@@ -13,8 +13,14 @@ pub(crate) fn run() {
     let figures = [
         ("get, 16 at once, µs", target.cost(&get, 16)),
         ("get, 1 at once, µs", target.cost(&get, 1)),
-        ("watch event to 1 of 200 watchers, µs", median([(); 3].map(|()| cost::delivery(&target)))),
+        (
+            "watch event to 1 of 200 watchers, µs",
+            median([(); 3].map(|()| cost::delivery(&target))),
+        ),
         ("patch, 16 at once, µs", target.cost(&Work::Patch, 16)),
     ];
-    print_table(&["SQLite", "CPU"], figures.map(|(name, value)| vec![name.into(), figure(value)]));
+    print_table(
+        &["SQLite", "CPU"],
+        figures.map(|(name, value)| vec![name.into(), figure(value)]),
+    );
 }

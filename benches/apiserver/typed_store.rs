@@ -37,29 +37,43 @@ struct State<T> {
 
 impl<T: Held> Orders<T> {
     pub(crate) fn new() -> Self {
-        Self(RwLock::new(State { orders: BTreeMap::new(), version: 0, watchers: Vec::new() }))
+        Self(RwLock::new(State {
+            orders: BTreeMap::new(),
+            version: 0,
+            watchers: Vec::new(),
+        }))
     }
 
     fn put(&self, mut held: T, event: fn(T) -> Event<T>) -> Result<T> {
         let (mut state, order) = (self.0.write(), held.edit());
         state.version += 1;
         order.metadata.resource_version = Some(state.version.to_string());
-        state.orders.insert((order.namespace(), order.name_any()), held.clone());
-        state.watchers.retain(|watcher| watcher.try_send(event(held.clone())).is_ok());
+        state
+            .orders
+            .insert((order.namespace(), order.name_any()), held.clone());
+        state
+            .watchers
+            .retain(|watcher| watcher.try_send(event(held.clone())).is_ok());
         Ok(held)
     }
 }
 
 impl<T: Held> Store<T> for Orders<T> {
     async fn get(&self, ctx: &Context, name: &str) -> Result<T> {
-        self.0.read().orders.get(&(ctx.namespace().map(Into::into), name.into())).cloned().ok_or_else(Error::not_found)
+        self.0
+            .read()
+            .orders
+            .get(&(ctx.namespace().map(Into::into), name.into()))
+            .cloned()
+            .ok_or_else(Error::not_found)
     }
 
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<T>> {
         let state = self.0.read();
         let wanted = |held: &&T| {
             let order: &Order = (*held).borrow();
-            ctx.namespace().is_none_or(|namespace| order.metadata.namespace.as_deref() == Some(namespace))
+            ctx.namespace()
+                .is_none_or(|namespace| order.metadata.namespace.as_deref() == Some(namespace))
                 && options.label_selector().matches(order.labels())
         };
         let orders: Vec<T> = state.orders.values().filter(wanted).cloned().collect();
@@ -76,7 +90,10 @@ impl<T: Held> Store<T> for Orders<T> {
 
     async fn watch(&self, _: &Context, options: &WatchOptions) -> Result<Watch<T>> {
         let mut state = self.0.write();
-        if options.resource_version().is_some_and(|version| version != state.version.to_string()) {
+        if options
+            .resource_version()
+            .is_some_and(|version| version != state.version.to_string())
+        {
             return Err(Error::expired("this Store keeps no history"));
         }
         let (sender, watch) = watch::channel(64);

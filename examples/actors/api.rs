@@ -13,11 +13,23 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct AtespaceSpec {}
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "actors.example.com", version = "v1", kind = "Actor", namespaced, status = "ActorStatus")]
-#[kube(doc = "An Actor is a workload that can be suspended to a snapshot, and resumed on any worker.")]
+#[kube(
+    group = "actors.example.com",
+    version = "v1",
+    kind = "Actor",
+    namespaced,
+    status = "ActorStatus"
+)]
+#[kube(
+    doc = "An Actor is a workload that can be suspended to a snapshot, and resumed on any worker."
+)]
 #[kube(printcolumn(name = "State", type_ = "string", json_path = ".status.state"))]
 #[kube(printcolumn(name = "Worker", type_ = "string", json_path = ".status.worker"))]
-#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Age",
+    type_ = "date",
+    json_path = ".metadata.creationTimestamp"
+))]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ActorSpec {
     /// The labels that its worker must have. A change counts from the next resume.
@@ -79,10 +91,19 @@ pub(crate) struct Preconditions {
 }
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "actors.example.com", version = "v1", kind = "ActorSnapshot", namespaced)]
+#[kube(
+    group = "actors.example.com",
+    version = "v1",
+    kind = "ActorSnapshot",
+    namespaced
+)]
 #[kube(doc = "An ActorSnapshot is the state of an actor when it was suspended. It never changes.")]
 #[kube(printcolumn(name = "Actor", type_ = "string", json_path = ".spec.actor"))]
-#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Age",
+    type_ = "date",
+    json_path = ".metadata.creationTimestamp"
+))]
 pub(crate) struct ActorSnapshotSpec {
     pub actor: String,
     /// Where the worker put it.
@@ -90,7 +111,12 @@ pub(crate) struct ActorSnapshotSpec {
 }
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "actors.example.com", version = "v1", kind = "SnapshotTag", namespaced)]
+#[kube(
+    group = "actors.example.com",
+    version = "v1",
+    kind = "SnapshotTag",
+    namespaced
+)]
 #[kube(doc = "A SnapshotTag names a snapshot, so that actors can be cloned from it.")]
 #[kube(printcolumn(name = "Snapshot", type_ = "string", json_path = ".spec.snapshot"))]
 #[kube(printcolumn(name = "Scope", type_ = "string", json_path = ".spec.scope"))]
@@ -113,7 +139,11 @@ pub(crate) enum Scope {
 #[kube(group = "actors.example.com", version = "v1", kind = "Worker")]
 #[kube(doc = "A Worker is a Pod of the pool. It runs one actor at a time.")]
 #[kube(printcolumn(name = "Address", type_ = "string", json_path = ".spec.address"))]
-#[kube(printcolumn(name = "Atespace", type_ = "string", json_path = ".spec.actor.atespace"))]
+#[kube(printcolumn(
+    name = "Atespace",
+    type_ = "string",
+    json_path = ".spec.actor.atespace"
+))]
 #[kube(printcolumn(name = "Actor", type_ = "string", json_path = ".spec.actor.name"))]
 pub(crate) struct WorkerSpec {
     /// The Pod's IP and its first container port.
@@ -140,17 +170,31 @@ impl Actor {
     pub(crate) fn require(&self, states: &[State]) -> Result<()> {
         match self.status().state {
             state if states.contains(&state) => Ok(()),
-            state => Err(Error::conflict(format!("it is {state:?}, and must be {:?}", states[0]))),
+            state => Err(Error::conflict(format!(
+                "it is {state:?}, and must be {:?}",
+                states[0]
+            ))),
         }
     }
 }
 
 impl Preconditions {
     pub(crate) fn check(&self, actor: &Actor) -> Result<()> {
-        let pairs =
-            [("uid", &self.uid, actor.uid()), ("resourceVersion", &self.resource_version, actor.resource_version())];
-        match pairs.into_iter().find(|(_, wanted, actual)| wanted.is_some() && *wanted != actual) {
-            Some((field, ..)) => Err(Error::conflict(format!("its {field} is no longer the one given"))),
+        let pairs = [
+            ("uid", &self.uid, actor.uid()),
+            (
+                "resourceVersion",
+                &self.resource_version,
+                actor.resource_version(),
+            ),
+        ];
+        match pairs
+            .into_iter()
+            .find(|(_, wanted, actual)| wanted.is_some() && *wanted != actual)
+        {
+            Some((field, ..)) => Err(Error::conflict(format!(
+                "its {field} is no longer the one given"
+            ))),
             None => Ok(()),
         }
     }

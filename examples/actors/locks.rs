@@ -20,18 +20,35 @@ pub(crate) struct Locks {
 }
 
 impl Locks {
-    pub(crate) fn new(client: &Client, namespace: &str, duration: Duration) -> Result<Self, ServerError> {
+    pub(crate) fn new(
+        client: &Client,
+        namespace: &str,
+        duration: Duration,
+    ) -> Result<Self, ServerError> {
         if !(1..=3600).contains(&duration.as_secs()) || duration.subsec_nanos() != 0 {
-            return Err(ServerError::new("--lock-duration must be whole seconds, from 1s to 1h"));
+            return Err(ServerError::new(
+                "--lock-duration must be whole seconds, from 1s to 1h",
+            ));
         }
-        Ok(Self { leases: Api::namespaced(client.clone(), namespace), duration })
+        Ok(Self {
+            leases: Api::namespaced(client.clone(), namespace),
+            duration,
+        })
     }
 
     /// Runs `work` under the lock. If someone else has it, or it is lost and `work` dropped, the result is a 409.
-    pub(crate) async fn hold<T>(&self, key: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(crate) async fn hold<T>(
+        &self,
+        key: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let (name, holder) = (format!("lock-{key}"), uuid::Uuid::new_v4().to_string());
         let deadline = self.deadline();
-        if !self.take(&name, &holder, true).await.map_err(Error::internal)? {
+        if !self
+            .take(&name, &holder, true)
+            .await
+            .map_err(Error::internal)?
+        {
             return Err(Error::conflict("another operation on it is in progress"));
         }
         let result = tokio::select! {
@@ -39,8 +56,14 @@ impl Locks {
             () = self.keep(&name, &holder, deadline) => Err(Error::conflict("its lock was lost; repeat the call")),
             result = work => result,
         };
-        if !matches!(timeout(self.duration / 5, self.release(&name, &holder)).await, Ok(Ok(()))) {
-            tracing::warn!(lease = name, "cannot release a lock, so it is left to expire");
+        if !matches!(
+            timeout(self.duration / 5, self.release(&name, &holder)).await,
+            Ok(Ok(()))
+        ) {
+            tracing::warn!(
+                lease = name,
+                "cannot release a lock, so it is left to expire"
+            );
         }
         result
     }
@@ -76,10 +99,15 @@ impl Locks {
         let params = PostParams::default();
         let written = match self.leases.get_opt(name).await? {
             Some(lease) if is_held_by(&lease, holder) || first && has_expired(&lease) => {
-                self.leases.replace(name, &params, &Lease { spec, ..lease }).await
+                self.leases
+                    .replace(name, &params, &Lease { spec, ..lease })
+                    .await
             }
             None if first => {
-                let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
+                let metadata = ObjectMeta {
+                    name: Some(name.into()),
+                    ..ObjectMeta::default()
+                };
                 self.leases.create(&params, &Lease { metadata, spec }).await
             }
             _ => return Ok(false),
@@ -91,9 +119,21 @@ impl Locks {
     }
 
     async fn release(&self, name: &str, holder: &str) -> kube::Result<()> {
-        while let Some(lease) = self.leases.get_opt(name).await?.filter(|lease| is_held_by(lease, holder)) {
-            let unchanged = Preconditions { resource_version: lease.resource_version(), uid: lease.uid() };
-            match self.leases.delete(name, &DeleteParams::default().preconditions(unchanged)).await {
+        while let Some(lease) = self
+            .leases
+            .get_opt(name)
+            .await?
+            .filter(|lease| is_held_by(lease, holder))
+        {
+            let unchanged = Preconditions {
+                resource_version: lease.resource_version(),
+                uid: lease.uid(),
+            };
+            match self
+                .leases
+                .delete(name, &DeleteParams::default().preconditions(unchanged))
+                .await
+            {
                 // The last renewal was still on its way.
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
                 deleted => return deleted.map(drop),
@@ -104,14 +144,20 @@ impl Locks {
 }
 
 fn is_held_by(lease: &Lease, holder: &str) -> bool {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()) == Some(holder)
+    lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.holder_identity.as_deref())
+        == Some(holder)
 }
 
 fn has_expired(lease: &Lease) -> bool {
     match &lease.spec {
-        Some(LeaseSpec { renew_time: Some(renewed), lease_duration_seconds: Some(seconds), .. }) => {
-            Timestamp::now().duration_since(renewed.0).as_secs() >= i64::from(*seconds)
-        }
+        Some(LeaseSpec {
+            renew_time: Some(renewed),
+            lease_duration_seconds: Some(seconds),
+            ..
+        }) => Timestamp::now().duration_since(renewed.0).as_secs() >= i64::from(*seconds),
         _ => true,
     }
 }

@@ -48,7 +48,11 @@ struct Flags {
 #[tokio::main]
 async fn main() -> Result<(), ServerError> {
     let server = Server::builder();
-    let Flags { pool_namespace, lock_duration, call_timeout } = server.flags()?;
+    let Flags {
+        pool_namespace,
+        lock_duration,
+        call_timeout,
+    } = server.flags()?;
     let (storage, client) = (server.storage(), server.client());
     let pool = Arc::new(Pool::new(&client, &pool_namespace, &storage, call_timeout));
     let lifecycle = Arc::new(Lifecycle {
@@ -66,16 +70,25 @@ async fn main() -> Result<(), ServerError> {
         .validate_delete(|_, atespace| rules.check_empty(atespace));
 
     let (rules, resumer, suspender) = (Rules::new(&storage), lifecycle.clone(), lifecycle.clone());
-    let actors = Delegate::new(ActorStore { actors: storage.store(), lifecycle })
-        .create_on_update(false)
-        .mutate(|_, old, new| rules.admit_actor(old, new))
-        .validate_delete(|_, actor| async move { actor.require(&[State::Suspended]) })
-        .action("resume", |_, actor, request| resumer.resume(actor, request))
-        .action("suspend", |_, actor, request| suspender.suspend(actor, request));
+    let actors = Delegate::new(ActorStore {
+        actors: storage.store(),
+        lifecycle,
+    })
+    .create_on_update(false)
+    .mutate(|_, old, new| rules.admit_actor(old, new))
+    .validate_delete(|_, actor| async move { actor.require(&[State::Suspended]) })
+    .action("resume", |_, actor, request| resumer.resume(actor, request))
+    .action("suspend", |_, actor, request| {
+        suspender.suspend(actor, request)
+    });
 
     let rules = Rules::new(&storage);
-    let tags = storage.delegate::<SnapshotTag>().validate(|_, old, new| rules.check_tag(old, new));
-    let snapshots = storage.delegate::<ActorSnapshot>().verbs([Verb::Get, Verb::List]);
+    let tags = storage
+        .delegate::<SnapshotTag>()
+        .validate(|_, old, new| rules.check_tag(old, new));
+    let snapshots = storage
+        .delegate::<ActorSnapshot>()
+        .verbs([Verb::Get, Verb::List]);
 
     server
         .resource(atespaces)

@@ -39,11 +39,23 @@ struct Flags {
 async fn main() -> Result<()> {
     let Flags { port, dir, driver } = Flags::parse();
     fs::create_dir_all(&dir)?;
-    let (dir, listener) = (dir.canonicalize()?, tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?);
+    let (dir, listener) = (
+        dir.canonicalize()?,
+        tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?,
+    );
     println!("listening on {}", listener.local_addr()?);
     match driver {
         Some(name) => rpc::serve(listener, Arc::new(Driver { name, dir })).await,
-        None => rpc::serve(listener, Arc::new(Worker { dir, guest: Mutex::default() })).await,
+        None => {
+            rpc::serve(
+                listener,
+                Arc::new(Worker {
+                    dir,
+                    guest: Mutex::default(),
+                }),
+            )
+            .await
+        }
     }
 }
 
@@ -63,16 +75,26 @@ impl Service for Worker {
         let mut guest = self.guest.lock();
         match path {
             "/restore" => {
-                let Restore { actor, location, volume } = serde_json::from_slice(body)?;
+                let Restore {
+                    actor,
+                    location,
+                    volume,
+                } = serde_json::from_slice(body)?;
                 match &*guest {
                     Some(guest) if guest.actor == actor => {}
                     Some(_) => return Err("another actor is running here".into()),
                     None => {
                         let counter = match location {
-                            Some(location) => fs::read_to_string(entry(&self.dir, &location)?)?.parse()?,
+                            Some(location) => {
+                                fs::read_to_string(entry(&self.dir, &location)?)?.parse()?
+                            }
                             None => 0,
                         };
-                        *guest = Some(Guest { actor, counter, volume });
+                        *guest = Some(Guest {
+                            actor,
+                            counter,
+                            volume,
+                        });
                     }
                 }
                 Ok(Value::Null)
@@ -84,7 +106,11 @@ impl Service for Worker {
                     fs::write(&file, running.counter.to_string())?;
                     *guest = None;
                 }
-                if file.exists() { Ok(json!(snapshot)) } else { Err("that actor is not running here".into()) }
+                if file.exists() {
+                    Ok(json!(snapshot))
+                } else {
+                    Err("that actor is not running here".into())
+                }
             }
             "/increment" => {
                 let guest = guest.as_mut().ok_or("no actor is running here")?;
@@ -104,7 +130,12 @@ struct Driver {
 impl Service for Driver {
     async fn answer(&self, path: &str, body: &[u8]) -> Result<Value> {
         println!("{path}");
-        let folder = || entry(&self.dir, &serde_json::from_slice::<VolumeRequest>(body)?.volume);
+        let folder = || {
+            entry(
+                &self.dir,
+                &serde_json::from_slice::<VolumeRequest>(body)?.volume,
+            )
+        };
         match path {
             "/name" => Ok(json!(self.name)),
             "/create" => {

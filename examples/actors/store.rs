@@ -29,7 +29,9 @@ impl Store<Actor> for ActorStore {
     }
 
     async fn delete(&self, ctx: &Context, actor: Actor) -> Result<Actor> {
-        self.lifecycle.dismantle(&actor, self.actors.delete(ctx, actor.clone())).await
+        self.lifecycle
+            .dismantle(&actor, self.actors.delete(ctx, actor.clone()))
+            .await
     }
 
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Actor>> {

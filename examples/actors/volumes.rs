@@ -24,14 +24,28 @@ pub(crate) struct Drivers {
 
 impl Drivers {
     pub(crate) fn new(client: &Client, namespace: &str, timeout: Duration) -> Self {
-        let (classes, config_maps) = (Api::all(client.clone()), Api::namespaced(client.clone(), namespace));
-        Self { classes, config_maps, timeout, endpoints: Mutex::default() }
+        let (classes, config_maps) = (
+            Api::all(client.clone()),
+            Api::namespaced(client.clone(), namespace),
+        );
+        Self {
+            classes,
+            config_maps,
+            timeout,
+            endpoints: Mutex::default(),
+        }
     }
 
     /// The name of a StorageClass's driver, which is known to work.
     pub(crate) async fn of_class(&self, class: &str) -> Result<String> {
-        let found = self.classes.get_opt(class).await.map_err(Error::from_cluster)?;
-        let driver = found.ok_or_else(|| Error::conflict(format!("there is no StorageClass {class:?}")))?.provisioner;
+        let found = self
+            .classes
+            .get_opt(class)
+            .await
+            .map_err(Error::from_cluster)?;
+        let driver = found
+            .ok_or_else(|| Error::conflict(format!("there is no StorageClass {class:?}")))?
+            .provisioner;
         self.endpoint(&driver).await.map(|_| driver)
     }
 
@@ -44,24 +58,43 @@ impl Drivers {
         self.call(driver, "delete", volume).await
     }
 
-    async fn call<R: DeserializeOwned>(&self, driver: &str, method: &str, volume: String) -> Result<R> {
+    async fn call<R: DeserializeOwned>(
+        &self,
+        driver: &str,
+        method: &str,
+        volume: String,
+    ) -> Result<R> {
         let url = format!("{}/{method}", self.endpoint(driver).await?);
-        rpc::call(&url, &VolumeRequest { volume }, self.timeout).await.map_err(|why| {
-            // It may have moved, so the next call looks it up again.
-            self.endpoints.lock().remove(driver);
-            failure(driver, &why)
-        })
+        rpc::call(&url, &VolumeRequest { volume }, self.timeout)
+            .await
+            .map_err(|why| {
+                // It may have moved, so the next call looks it up again.
+                self.endpoints.lock().remove(driver);
+                failure(driver, &why)
+            })
     }
 
     async fn endpoint(&self, driver: &str) -> Result<String> {
-        let cell = self.endpoints.lock().entry(driver.into()).or_default().clone();
-        cell.get_or_try_init(|| self.handshake(driver)).await.cloned()
+        let cell = self
+            .endpoints
+            .lock()
+            .entry(driver.into())
+            .or_default()
+            .clone();
+        cell.get_or_try_init(|| self.handshake(driver))
+            .await
+            .cloned()
     }
 
     async fn handshake(&self, driver: &str) -> Result<String> {
-        let endpoints = self.config_maps.get_opt(ENDPOINTS).await.map_err(Error::from_cluster)?;
+        let endpoints = self
+            .config_maps
+            .get_opt(ENDPOINTS)
+            .await
+            .map_err(Error::from_cluster)?;
         let url = endpoints.and_then(|endpoints| endpoints.data?.remove(driver));
-        let url = url.ok_or_else(|| failure(driver, &format!("it is not in the ConfigMap {ENDPOINTS}")))?;
+        let url =
+            url.ok_or_else(|| failure(driver, &format!("it is not in the ConfigMap {ENDPOINTS}")))?;
         match rpc::call::<String>(&format!("{url}/name"), &(), self.timeout).await {
             Ok(name) if name == driver => Ok(url),
             Ok(name) => Err(failure(driver, &format!("{url} calls itself {name:?}"))),
@@ -71,5 +104,7 @@ impl Drivers {
 }
 
 fn failure(driver: &str, why: &str) -> Error {
-    Error::unavailable(format!("the volume driver {driver:?} cannot be used: {why}"))
+    Error::unavailable(format!(
+        "the volume driver {driver:?} cannot be used: {why}"
+    ))
 }

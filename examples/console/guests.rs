@@ -17,11 +17,16 @@ pub(crate) struct Guests(Arc<BTreeMap<String, Proxy>>);
 
 impl Guests {
     pub(crate) async fn read(file: Option<PathBuf>) -> Result<Self, BoxError> {
-        let Some(file) = file else { return Ok(Self::default()) };
+        let Some(file) = file else {
+            return Ok(Self::default());
+        };
         let kubeconfig = Kubeconfig::read_from(file)?;
         let mut proxies = BTreeMap::new();
         for context in &kubeconfig.contexts {
-            let options = KubeConfigOptions { context: Some(context.name.clone()), ..KubeConfigOptions::default() };
+            let options = KubeConfigOptions {
+                context: Some(context.name.clone()),
+                ..KubeConfigOptions::default()
+            };
             let config = Config::from_custom_kubeconfig(kubeconfig.clone(), &options).await?;
             proxies.insert(context.name.clone(), Proxy::from_config(config)?);
         }
@@ -33,7 +38,14 @@ impl Guests {
     }
 
     pub(crate) fn proxy(&self, machine: &Machine) -> Result<Proxy> {
-        let name = format!("{}/{}", machine.namespace().unwrap_or_default(), machine.name_any());
-        self.0.get(&name).cloned().ok_or_else(|| Error::conflict("it runs no API server that --guests names"))
+        let name = format!(
+            "{}/{}",
+            machine.namespace().unwrap_or_default(),
+            machine.name_any()
+        );
+        self.0
+            .get(&name)
+            .cloned()
+            .ok_or_else(|| Error::conflict("it runs no API server that --guests names"))
     }
 }

@@ -19,7 +19,12 @@ use serde_json::json;
 
 /// kube-apiserver serves it, from machines.yaml.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "machines.example.com", version = "v1", kind = "Machine", namespaced)]
+#[kube(
+    group = "machines.example.com",
+    version = "v1",
+    kind = "Machine",
+    namespaced
+)]
 pub(crate) struct MachineSpec {
     #[serde(default)]
     running: bool,
@@ -38,12 +43,22 @@ pub(crate) async fn start(client: kube::Client, machine: Machine) -> Result<Resp
     }
     // With the version in it, the patch fails if the machine has changed since it was read.
     let patch = json!({"metadata": {"resourceVersion": machine.resource_version()}, "spec": {"running": true}});
-    let patched = api(client, &machine).patch(&machine.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await;
+    let patched = api(client, &machine)
+        .patch(
+            &machine.name_any(),
+            &PatchParams::default(),
+            &Patch::Merge(patch),
+        )
+        .await;
     patched.map_err(Error::from_cluster)?;
     Ok(Response::empty().with_status(StatusCode::ACCEPTED))
 }
 
-pub(crate) async fn log(client: kube::Client, machine: Machine, request: Request<LogOptions>) -> Result<Response> {
+pub(crate) async fn log(
+    client: kube::Client,
+    machine: Machine,
+    request: Request<LogOptions>,
+) -> Result<Response> {
     if !request.query().follow {
         return Ok(Response::text(log_line(&machine)));
     }
@@ -54,14 +69,25 @@ pub(crate) async fn log(client: kube::Client, machine: Machine, request: Request
 }
 
 fn log_line(machine: &Machine) -> String {
-    format!("{} is {}\n", machine.name_any(), if machine.spec.running { "running" } else { "stopped" })
+    format!(
+        "{} is {}\n",
+        machine.name_any(),
+        if machine.spec.running {
+            "running"
+        } else {
+            "stopped"
+        }
+    )
 }
 
 pub(crate) async fn console(ctx: Context, machine: Machine, _: Request) -> Result<Response> {
     if !machine.spec.running {
         return Err(Error::conflict("it is not running"));
     }
-    Ok(Response::websocket(&["plain.machines.example.com"], |socket| shell(socket, ctx, machine)))
+    Ok(Response::websocket(
+        &["plain.machines.example.com"],
+        |socket| shell(socket, ctx, machine),
+    ))
 }
 
 async fn shell(mut socket: WebSocket, ctx: Context, machine: Machine) -> Result<()> {

@@ -26,20 +26,35 @@ async fn main() -> Result<(), BoxError> {
     let guests = Guests::read(flags.guests).await?;
     let names = guests.names();
 
-    let machines = Delegate::<Machine>::subresources_only("subresources.machines.example.com/v1", server.client())
-        .subresource(Route::put("start").describe("Starts the machine."), {
-            let client = server.client();
-            |_, machine, _: Request| machine::start(client, machine)
-        })
-        .subresource(Route::get("log").describe("Reads the machine's log."), {
-            let client = server.client();
-            |_, machine, request| machine::log(client, machine, request)
-        })
-        .subresource(Route::get("console").describe("Opens a shell, over a WebSocket."), machine::console)
-        .subresource(Route::any("proxy").with_trailing_path(), |ctx, machine, request: Request| async move {
-            guests.proxy(&machine)?.as_user(ctx.user()).forward(request).await
-        });
+    let machines = Delegate::<Machine>::subresources_only(
+        "subresources.machines.example.com/v1",
+        server.client(),
+    )
+    .subresource(Route::put("start").describe("Starts the machine."), {
+        let client = server.client();
+        |_, machine, _: Request| machine::start(client, machine)
+    })
+    .subresource(Route::get("log").describe("Reads the machine's log."), {
+        let client = server.client();
+        |_, machine, request| machine::log(client, machine, request)
+    })
+    .subresource(
+        Route::get("console").describe("Opens a shell, over a WebSocket."),
+        machine::console,
+    )
+    .subresource(
+        Route::any("proxy").with_trailing_path(),
+        |ctx, machine, request: Request| async move {
+            guests
+                .proxy(&machine)?
+                .as_user(ctx.user())
+                .forward(request)
+                .await
+        },
+    );
 
-    let server = server.route(Route::get("/guests"), |_, _: Request| async move { Response::json(&names) });
+    let server = server.route(Route::get("/guests"), |_, _: Request| async move {
+        Response::json(&names)
+    });
     Ok(server.resource(machines).run().await?)
 }

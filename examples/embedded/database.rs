@@ -32,7 +32,10 @@ struct Session {
 
 impl Database {
     pub(crate) fn new(config: Config) -> Self {
-        Self { config, session: Arc::default() }
+        Self {
+            config,
+            session: Arc::default(),
+        }
     }
 
     pub(crate) async fn migrate(&self) -> Result<(), BoxError> {
@@ -69,11 +72,19 @@ impl Database {
         };
         let announce = async {
             client.batch_execute("LISTEN orders").await?;
-            *self.session.lock().unwrap() = Some(Session { client: Arc::new(client), watchers: Vec::new() });
+            *self.session.lock().unwrap() = Some(Session {
+                client: Arc::new(client),
+                watchers: Vec::new(),
+            });
             while let Some(change) = changes.recv().await {
-                let Some((shop, id)) = change.payload().rsplit_once('/') else { continue };
+                let Some((shop, id)) = change.payload().rsplit_once('/') else {
+                    continue;
+                };
                 let event = self.event(shop, id).await?;
-                self.with_session(|it| it.watchers.retain(|watcher| watcher.try_send(event.clone()).is_ok()))?;
+                self.with_session(|it| {
+                    it.watchers
+                        .retain(|watcher| watcher.try_send(event.clone()).is_ok())
+                })?;
             }
             Ok(())
         };
@@ -83,9 +94,16 @@ impl Database {
         }
     }
 
-    pub(crate) async fn query(&self, statement: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
+    pub(crate) async fn query(
+        &self,
+        statement: &str,
+        values: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<Row>> {
         let client = self.with_session(|session| session.client.clone())?;
-        client.query(statement, values).await.map_err(Error::internal)
+        client
+            .query(statement, values)
+            .await
+            .map_err(Error::internal)
     }
 
     pub(crate) async fn ping(self) -> Result<(), BoxError> {
@@ -104,6 +122,11 @@ impl Database {
 
     /// An outage is a 503. A 404 would tell controllers that the order is gone.
     fn with_session<T>(&self, work: impl FnOnce(&mut Session) -> T) -> Result<T> {
-        self.session.lock().unwrap().as_mut().map(work).ok_or_else(|| Error::unavailable("the database is down"))
+        self.session
+            .lock()
+            .unwrap()
+            .as_mut()
+            .map(work)
+            .ok_or_else(|| Error::unavailable("the database is down"))
     }
 }

@@ -42,7 +42,9 @@ enum Command {
 async fn main() -> Result<(), BoxError> {
     let cli = Cli::parse();
     let database = Database::new(cli.database.parse()?);
-    let Command::Server(command) = cli.command else { return database.migrate().await };
+    let Command::Server(command) = cli.command else {
+        return database.migrate().await;
+    };
 
     let server = Server::builder();
     let reporter = Arc::new(Reporter::new(server.client(), database.clone()));
@@ -52,7 +54,10 @@ async fn main() -> Result<(), BoxError> {
         .on_start("database", database.clone().start())
         .ready_while("database", || database.ping())
         .metrics(move || {
-            Ok(format!("# TYPE shop_reports_total counter\nshop_reports_total {}", reports.load(Ordering::Relaxed)))
+            Ok(format!(
+                "# TYPE shop_reports_total counter\nshop_reports_total {}",
+                reports.load(Ordering::Relaxed)
+            ))
         })
         .needs(policy_rule::<ConfigMap>(&["list", "watch", "patch"]))
         // A task runs on the leader alone. This one never ends, so its period does not matter.

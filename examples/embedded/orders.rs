@@ -1,7 +1,9 @@
 //! The table `orders` as a resource. It has no versions to offer, so the Delegate makes them from the content.
 
 use kube::CustomResource;
-use kube_delegate::{Context, Error, List, ListOptions, Result, Store, Watch, WatchOptions, watch::Event};
+use kube_delegate::{
+    Context, Error, List, ListOptions, Result, Store, Watch, WatchOptions, watch::Event,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::Row;
@@ -9,7 +11,13 @@ use tokio_postgres::Row;
 use crate::database::Database;
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "shop.example.com", version = "v1", kind = "Order", namespaced, selectable = ".spec.item")]
+#[kube(
+    group = "shop.example.com",
+    version = "v1",
+    kind = "Order",
+    namespaced,
+    selectable = ".spec.item"
+)]
 #[kube(printcolumn(name = "Item", type_ = "string", json_path = ".spec.item"))]
 #[kube(printcolumn(name = "Quantity", type_ = "integer", json_path = ".spec.quantity"))]
 pub(crate) struct OrderSpec {
@@ -25,7 +33,10 @@ impl Order {
     }
 
     fn from_row(row: &Row) -> Self {
-        let spec = OrderSpec { item: row.get("item"), quantity: row.get("quantity") };
+        let spec = OrderSpec {
+            item: row.get("item"),
+            quantity: row.get("quantity"),
+        };
         Self::at(row.get("shop"), &row.get::<_, i64>("id").to_string(), spec)
     }
 }
@@ -33,7 +44,12 @@ impl Order {
 impl Database {
     async fn find(&self, shop: &str, name: &str) -> Result<Option<Order>> {
         let id = name.parse::<i64>().ok().filter(|id| id.to_string() == name);
-        let rows = self.query("SELECT * FROM orders WHERE shop = $1 AND id = $2", &[&shop, &id]).await?;
+        let rows = self
+            .query(
+                "SELECT * FROM orders WHERE shop = $1 AND id = $2",
+                &[&shop, &id],
+            )
+            .await?;
         Ok(rows.first().map(Order::from_row))
     }
 
@@ -48,7 +64,9 @@ impl Database {
 
 impl Store<Order> for Database {
     async fn get(&self, ctx: &Context, name: &str) -> Result<Order> {
-        self.find(ctx.request().namespace(), name).await?.ok_or_else(Error::not_found)
+        self.find(ctx.request().namespace(), name)
+            .await?
+            .ok_or_else(Error::not_found)
     }
 
     /// A continue token is the id of the last row sent.
@@ -58,13 +76,17 @@ impl Store<Order> for Database {
         let after = options.continue_token().map(str::parse::<i64>).transpose();
         let after = after.map_err(|_| Error::bad_request("invalid continue token"))?;
         let limit = options.limit().and_then(|limit| i64::try_from(limit).ok());
-        let rows = self.query(PAGE, &[&ctx.namespace(), &after, &limit]).await?;
+        let rows = self
+            .query(PAGE, &[&ctx.namespace(), &after, &limit])
+            .await?;
 
         let page = List::new(rows.iter().map(Order::from_row).collect::<Vec<_>>());
-        Ok(match rows.last().filter(|_| Some(rows.len()) == options.limit()) {
-            Some(last) => page.with_continue_token(last.get::<_, i64>("id").to_string()),
-            None => page,
-        })
+        Ok(
+            match rows.last().filter(|_| Some(rows.len()) == options.limit()) {
+                Some(last) => page.with_continue_token(last.get::<_, i64>("id").to_string()),
+                None => page,
+            },
+        )
     }
 
     async fn watch(&self, _: &Context, _: &WatchOptions) -> Result<Watch<Order>> {

@@ -16,7 +16,12 @@ use serde_json::{Map, Value, json};
 
 /// Something that happened.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "backing.journal.example.com", version = "v1", kind = "Record", namespaced)]
+#[kube(
+    group = "backing.journal.example.com",
+    version = "v1",
+    kind = "Record",
+    namespaced
+)]
 pub(crate) struct Content {
     /// What kind of thing happened, such as AppCreate.
     #[schemars(length(min = 1))]
@@ -78,31 +83,65 @@ impl Entry {
         crd.spec.group = "journal.example.com".into();
         let names = &mut crd.spec.names;
         (names.kind, names.plural, names.singular) = ("Entry".into(), "entries".into(), None);
-        for schema in crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()) {
-            schema.open_api_v3_schema =
-                schema.open_api_v3_schema.take().and_then(|root| root.properties?.remove("spec"));
+        for schema in crd
+            .spec
+            .versions
+            .iter_mut()
+            .filter_map(|version| version.schema.as_mut())
+        {
+            schema.open_api_v3_schema = schema
+                .open_api_v3_schema
+                .take()
+                .and_then(|root| root.properties?.remove("spec"));
         }
         Definition::from_crd(&crd)
     }
 
     pub(crate) fn from_record(record: Record) -> Self {
-        Self { types: TypeMeta::default(), metadata: record.metadata, content: record.spec }
+        Self {
+            types: TypeMeta::default(),
+            metadata: record.metadata,
+            content: record.spec,
+        }
     }
 
     pub(crate) fn into_record(self) -> Record {
-        let ObjectMeta { labels, annotations, .. } = self.metadata;
-        Record { metadata: ObjectMeta { labels, annotations, ..Default::default() }, spec: self.content }
+        let ObjectMeta {
+            labels,
+            annotations,
+            ..
+        } = self.metadata;
+        Record {
+            metadata: ObjectMeta {
+                labels,
+                annotations,
+                ..Default::default()
+            },
+            spec: self.content,
+        }
     }
 
     /// Sets what the server decides. The name comes from the content, so that a replay is refused.
     pub(crate) fn stamped(mut self, caller: &User) -> Self {
         let content = &mut self.content;
         content.actor.clone_from(&caller.name);
-        content.observed.get_or_insert_with(|| MicroTime(Timestamp::now()));
-        let identity =
-            json!([content.r#type, content.severity, content.resource, content.description, content.observed]);
+        content
+            .observed
+            .get_or_insert_with(|| MicroTime(Timestamp::now()));
+        let identity = json!([
+            content.r#type,
+            content.severity,
+            content.resource,
+            content.description,
+            content.observed
+        ]);
         let hash = digest(&SHA256, identity.to_string().as_bytes());
-        self.metadata.name = Some(hash.as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect());
+        self.metadata.name = Some(
+            hash.as_ref()[..16]
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
+        );
         self
     }
 }
@@ -110,7 +149,9 @@ impl Entry {
 impl Content {
     /// A Record that was written directly may have no time, and then counts as the oldest.
     pub(crate) fn observed_at(&self) -> Timestamp {
-        self.observed.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
+        self.observed
+            .as_ref()
+            .map_or(Timestamp::UNIX_EPOCH, |time| time.0)
     }
 }
 

@@ -26,17 +26,40 @@ pub(crate) async fn crd(client: Client) -> Result<(), BoxError> {
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    Err(format!("the CRD {} is not Established after a minute; see its conditions", Record::crd_name()).into())
+    Err(format!(
+        "the CRD {} is not Established after a minute; see its conditions",
+        Record::crd_name()
+    )
+    .into())
 }
 
 pub(crate) async fn namespace(client: Client, name: String) -> Result<(), BoxError> {
-    ensure(&Api::all(client), Namespace { metadata: named(&name), ..Default::default() }).await
+    ensure(
+        &Api::all(client),
+        Namespace {
+            metadata: named(&name),
+            ..Default::default()
+        },
+    )
+    .await
 }
 
 pub(crate) async fn config(configs: Api<ConfigMap>) -> Result<(), BoxError> {
     let defaults = [("domain", "journal.example.com"), ("registrar", "")];
-    let data = Some(defaults.map(|(key, value)| (key.into(), value.into())).into());
-    ensure(&configs, ConfigMap { metadata: named(CONFIG), data, ..Default::default() }).await
+    let data = Some(
+        defaults
+            .map(|(key, value)| (key.into(), value.into()))
+            .into(),
+    );
+    ensure(
+        &configs,
+        ConfigMap {
+            metadata: named(CONFIG),
+            data,
+            ..Default::default()
+        },
+    )
+    .await
 }
 
 async fn ensure<K: Object + Clone + Debug>(api: &Api<K>, object: K) -> Result<(), BoxError> {
@@ -47,5 +70,8 @@ async fn ensure<K: Object + Clone + Debug>(api: &Api<K>, object: K) -> Result<()
 }
 
 fn named(name: &str) -> ObjectMeta {
-    ObjectMeta { name: Some(name.into()), ..Default::default() }
+    ObjectMeta {
+        name: Some(name.into()),
+        ..Default::default()
+    }
 }

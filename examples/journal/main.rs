@@ -32,7 +32,11 @@ struct Flags {
 #[tokio::main]
 async fn main() -> Result<(), ServerError> {
     let server = Server::builder();
-    let Flags { config_namespace, retention, renewal } = server.flags()?;
+    let Flags {
+        config_namespace,
+        retention,
+        renewal,
+    } = server.flags()?;
     let client = server.client();
     let configs = Api::namespaced(client.clone(), &config_namespace);
 
@@ -43,13 +47,25 @@ async fn main() -> Result<(), ServerError> {
         .field_selector("until", selectors::until)
         .field_selector("prefix", selectors::prefix)
         .delegate_with_definition(Entry::definition()?)
-        .verbs([Verb::Create, Verb::Get, Verb::List, Verb::Watch, Verb::Delete])
+        .verbs([
+            Verb::Create,
+            Verb::Get,
+            Verb::List,
+            Verb::Watch,
+            Verb::Delete,
+        ])
         .mutate(|ctx, _, entry| async move { Ok(entry.stamped(ctx.user())) })
         .column(Column::string("Type"), |entry| entry.content.r#type.clone())
-        .column(Column::string("Resource"), |entry| entry.content.resource.as_ref().map(ToString::to_string))
+        .column(Column::string("Resource"), |entry| {
+            entry.content.resource.as_ref().map(ToString::to_string)
+        })
         .column(Column::string("Actor"), |entry| entry.content.actor.clone())
-        .column(Column::date("Observed"), |entry| entry.content.observed_at().to_string())
-        .column(Column::string("Description").wide(), |entry| entry.content.description.clone());
+        .column(Column::date("Observed"), |entry| {
+            entry.content.observed_at().to_string()
+        })
+        .column(Column::string("Description").wide(), |entry| {
+            entry.content.description.clone()
+        });
 
     let (for_trim, for_purge) = (client.clone(), client.clone());
     server
@@ -64,9 +80,15 @@ async fn main() -> Result<(), ServerError> {
         .on_start("crd", bootstrap::crd(client.clone()))
         .on_start("namespace", bootstrap::namespace(client, config_namespace))
         .on_start("config", bootstrap::config(configs.clone()))
-        .every("trim", retention.trim_period, move || retention.trim(for_trim))
-        .every("purge", retention.purge_period, move || retention.purge(for_purge))
-        .every("renew", renewal.renew_period, move || renewal.renew(configs))
+        .every("trim", retention.trim_period, move || {
+            retention.trim(for_trim)
+        })
+        .every("purge", retention.purge_period, move || {
+            retention.purge(for_purge)
+        })
+        .every("renew", renewal.renew_period, move || {
+            renewal.renew(configs)
+        })
         .run()
         .await
 }

@@ -32,8 +32,13 @@ pub(crate) struct Renewal {
 impl Renewal {
     pub(crate) async fn renew(self, configs: Api<ConfigMap>) -> Result<(), BoxError> {
         for attempt in 1..ATTEMPTS {
-            let Err(error) = self.attempt(&configs).await else { return Ok(()) };
-            let pause = self.retry_delay.saturating_mul(1 << (attempt - 1)).min(self.max_retry_delay);
+            let Err(error) = self.attempt(&configs).await else {
+                return Ok(());
+            };
+            let pause = self
+                .retry_delay
+                .saturating_mul(1 << (attempt - 1))
+                .min(self.max_retry_delay);
             tracing::warn!(attempt, ?pause, error, "cannot renew the domain");
             tokio::time::sleep(pause).await;
         }
@@ -47,10 +52,15 @@ impl Renewal {
             tracing::info!("no registrar is configured");
             return Ok(());
         };
-        let body = json!({"domain": config.get("domain"), "replica": std::env::var("HOSTNAME").ok()});
-        let request = Request::post(registrar).header(CONTENT_TYPE, "application/json").body(body.to_string())?;
+        let body =
+            json!({"domain": config.get("domain"), "replica": std::env::var("HOSTNAME").ok()});
+        let request = Request::post(registrar)
+            .header(CONTENT_TYPE, "application/json")
+            .body(body.to_string())?;
         let http = Client::builder(TokioExecutor::new()).build_http();
-        let status = tokio::time::timeout(self.renew_timeout, http.request(request)).await??.status();
+        let status = tokio::time::timeout(self.renew_timeout, http.request(request))
+            .await??
+            .status();
         if !status.is_success() {
             return Err(format!("the registrar answered {status}").into());
         }

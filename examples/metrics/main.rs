@@ -19,20 +19,32 @@ async fn main() -> Result<(), ServerError> {
     let (server, services) = Readings::<Service>::follow(server);
 
     // Ordinary resources, although no CRD could have these names.
-    let node_metrics = Definition::builder::<NodeMetrics>("metrics.k8s.io/v1beta1", "nodes", "NodeMetrics");
-    let pod_metrics = Definition::builder::<PodMetrics>("metrics.k8s.io/v1beta1", "pods", "PodMetrics").namespaced();
+    let node_metrics =
+        Definition::builder::<NodeMetrics>("metrics.k8s.io/v1beta1", "nodes", "NodeMetrics");
+    let pod_metrics =
+        Definition::builder::<PodMetrics>("metrics.k8s.io/v1beta1", "pods", "PodMetrics")
+            .namespaced();
 
     // Here the caller chooses the resource's name, and the selectors are arguments.
     let (asked, listed) = (pods.clone(), pods.clone());
-    let custom = Lookup::new("custom.metrics.k8s.io/v1beta2", "MetricValue", |ctx, arguments| async move {
-        values::custom(&asked, ctx.request(), &arguments)
-    })
-    .discovery(move || listed.names().into_iter().map(|name| LookupName::namespaced(format!("pods/{name}"))));
+    let custom = Lookup::new(
+        "custom.metrics.k8s.io/v1beta2",
+        "MetricValue",
+        |ctx, arguments| async move { values::custom(&asked, ctx.request(), &arguments) },
+    )
+    .discovery(move || {
+        listed
+            .names()
+            .into_iter()
+            .map(|name| LookupName::namespaced(format!("pods/{name}")))
+    });
 
     let asked = services.clone();
-    let external = Lookup::new("external.metrics.k8s.io/v1beta1", "ExternalMetricValue", |ctx, arguments| async move {
-        values::external(&asked, ctx.request(), &arguments)
-    })
+    let external = Lookup::new(
+        "external.metrics.k8s.io/v1beta1",
+        "ExternalMetricValue",
+        |ctx, arguments| async move { values::external(&asked, ctx.request(), &arguments) },
+    )
     .discovery(move || services.names().into_iter().map(LookupName::namespaced));
 
     server

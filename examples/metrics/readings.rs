@@ -23,12 +23,16 @@ impl<K: Resource<DynamicType = ()> + Object + Clone + Debug> Readings<K> {
     /// The server is not ready until they have been listed.
     pub(crate) fn follow(server: ServerBuilder) -> (ServerBuilder, Self) {
         let (cache, writer) = reflector::store();
-        let events = watcher(Api::<K>::all(server.client()), Default::default()).default_backoff().reflect(writer);
+        let events = watcher(Api::<K>::all(server.client()), Default::default())
+            .default_backoff()
+            .reflect(writer);
         let readings = Self(cache.clone());
-        let server = server.needs(policy_rule::<K>(&["list", "watch"])).ready_when(K::plural(&()), async move {
-            tokio::spawn(events.for_each(|_| async {}));
-            Ok(cache.wait_until_ready().await?)
-        });
+        let server = server
+            .needs(policy_rule::<K>(&["list", "watch"]))
+            .ready_when(K::plural(&()), async move {
+                tokio::spawn(events.for_each(|_| async {}));
+                Ok(cache.wait_until_ready().await?)
+            });
         (server, readings)
     }
 
@@ -45,16 +49,26 @@ impl<K: Resource<DynamicType = ()> + Object + Clone + Debug> Readings<K> {
     /// Every metric that some object has just now.
     pub(crate) fn names(&self) -> BTreeSet<String> {
         let objects = self.objects();
-        let keys = objects.iter().flat_map(|object| object.annotations().keys());
-        keys.filter_map(|key| key.strip_prefix(PREFIX)).map(String::from).collect()
+        let keys = objects
+            .iter()
+            .flat_map(|object| object.annotations().keys());
+        keys.filter_map(|key| key.strip_prefix(PREFIX))
+            .map(String::from)
+            .collect()
     }
 }
 
 /// A whole number, with or without a unit. Anything else is ignored, since clients would refuse the whole reply.
 pub(crate) fn reading(object: &impl Resource, metric: &str) -> Option<Quantity> {
     let text = object.annotations().get(&format!("{PREFIX}{metric}"))?;
-    let number = ["m", "k", "M", "G", "Ki", "Mi", "Gi"].iter().find_map(|unit| text.strip_suffix(unit));
-    number.unwrap_or(text).parse::<u32>().ok().map(|_| Quantity(text.clone()))
+    let number = ["m", "k", "M", "G", "Ki", "Mi", "Gi"]
+        .iter()
+        .find_map(|unit| text.strip_suffix(unit));
+    number
+        .unwrap_or(text)
+        .parse::<u32>()
+        .ok()
+        .map(|_| Quantity(text.clone()))
 }
 
 pub(crate) fn now() -> Time {

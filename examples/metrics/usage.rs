@@ -42,42 +42,80 @@ struct Usage {
 }
 
 fn usage(object: &impl Resource) -> Option<Usage> {
-    Some(Usage { cpu: reading(object, "cpu")?, memory: reading(object, "memory")? })
+    Some(Usage {
+        cpu: reading(object, "cpu")?,
+        memory: reading(object, "memory")?,
+    })
 }
 
 /// With the object's own labels, so that the Delegate can apply selectors.
 fn metadata(object: &impl Resource) -> ObjectMeta {
-    let ObjectMeta { name, namespace, labels, .. } = object.meta().clone();
-    ObjectMeta { name, namespace, labels, ..Default::default() }
+    let ObjectMeta {
+        name,
+        namespace,
+        labels,
+        ..
+    } = object.meta().clone();
+    ObjectMeta {
+        name,
+        namespace,
+        labels,
+        ..Default::default()
+    }
 }
 
 fn of_node(node: &Node) -> Option<NodeMetrics> {
-    Some(NodeMetrics { metadata: metadata(node), timestamp: now(), window: WINDOW.into(), usage: usage(node)? })
+    Some(NodeMetrics {
+        metadata: metadata(node),
+        timestamp: now(),
+        window: WINDOW.into(),
+        usage: usage(node)?,
+    })
 }
 
 /// All of a Pod's usage is put down to its first container.
 fn of_pod(pod: &Pod) -> Option<PodMetrics> {
     let name = pod.spec.as_ref()?.containers.first()?.name.clone();
-    let containers = vec![ContainerMetrics { name, usage: usage(pod)? }];
-    Some(PodMetrics { metadata: metadata(pod), timestamp: now(), window: WINDOW.into(), containers })
+    let containers = vec![ContainerMetrics {
+        name,
+        usage: usage(pod)?,
+    }];
+    Some(PodMetrics {
+        metadata: metadata(pod),
+        timestamp: now(),
+        window: WINDOW.into(),
+        containers,
+    })
 }
 
 impl Store<NodeMetrics> for Readings<Node> {
     async fn get(&self, ctx: &Context, name: &str) -> Result<NodeMetrics> {
-        self.object(ctx.namespace(), name).and_then(|node| of_node(&node)).ok_or_else(Error::not_found)
+        self.object(ctx.namespace(), name)
+            .and_then(|node| of_node(&node))
+            .ok_or_else(Error::not_found)
     }
 
     async fn list(&self, _: &Context, _: &ListOptions) -> Result<List<NodeMetrics>> {
-        Ok(self.objects().iter().filter_map(|node| of_node(node)).collect())
+        Ok(self
+            .objects()
+            .iter()
+            .filter_map(|node| of_node(node))
+            .collect())
     }
 }
 
 impl Store<PodMetrics> for Readings<Pod> {
     async fn get(&self, ctx: &Context, name: &str) -> Result<PodMetrics> {
-        self.object(ctx.namespace(), name).and_then(|pod| of_pod(&pod)).ok_or_else(Error::not_found)
+        self.object(ctx.namespace(), name)
+            .and_then(|pod| of_pod(&pod))
+            .ok_or_else(Error::not_found)
     }
 
     async fn list(&self, _: &Context, _: &ListOptions) -> Result<List<PodMetrics>> {
-        Ok(self.objects().iter().filter_map(|pod| of_pod(pod)).collect())
+        Ok(self
+            .objects()
+            .iter()
+            .filter_map(|pod| of_pod(pod))
+            .collect())
     }
 }

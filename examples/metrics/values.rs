@@ -8,7 +8,11 @@ use serde_json::{Value, json};
 use crate::readings::{Readings, now, reading};
 
 /// `namespaces/NAMESPACE/pods/NAME/METRIC`, where the name `*` stands for the Pods that the selector selects.
-pub(crate) fn custom(pods: &Readings<Pod>, request: &Attributes, arguments: &LookupOptions) -> Result<Vec<Value>> {
+pub(crate) fn custom(
+    pods: &Readings<Pod>,
+    request: &Attributes,
+    arguments: &LookupOptions,
+) -> Result<Vec<Value>> {
     let metric = request.subresource();
     if request.resource() != "pods" || !pods.names().contains(metric) {
         return Err(Error::not_found());
@@ -22,11 +26,17 @@ pub(crate) fn custom(pods: &Readings<Pod>, request: &Attributes, arguments: &Loo
         }))
     };
     if request.name() != "*" {
-        let found = pods.object(Some(request.namespace()), request.name()).and_then(|pod| value(&pod));
+        let found = pods
+            .object(Some(request.namespace()), request.name())
+            .and_then(|pod| value(&pod));
         return Ok(vec![found.ok_or_else(Error::not_found)?]);
     }
     let all = pods.objects();
-    Ok(all.iter().filter(|pod| is_selected::<Pod>(pod, request, arguments)).filter_map(|pod| value(pod)).collect())
+    Ok(all
+        .iter()
+        .filter(|pod| is_selected::<Pod>(pod, request, arguments))
+        .filter_map(|pod| value(pod))
+        .collect())
 }
 
 /// `namespaces/NAMESPACE/METRIC`: one series for each Service that the selector selects.
@@ -48,11 +58,14 @@ pub(crate) fn external(
         }))
     };
     let all = services.objects();
-    let selected = all.iter().filter(|service| is_selected::<Service>(service, request, arguments));
+    let selected = all
+        .iter()
+        .filter(|service| is_selected::<Service>(service, request, arguments));
     Ok(selected.filter_map(|service| value(service)).collect())
 }
 
 /// Nothing filters a Lookup's answer, so keeping to the namespace is up to us.
 fn is_selected<K: Resource>(object: &K, request: &Attributes, arguments: &LookupOptions) -> bool {
-    object.namespace().as_deref() == Some(request.namespace()) && arguments.label_selector().matches(object.labels())
+    object.namespace().as_deref() == Some(request.namespace())
+        && arguments.label_selector().matches(object.labels())
 }

@@ -11,8 +11,16 @@ use serde::{Deserialize, Serialize};
 const NAME: &str = "^[a-z0-9][-.a-z0-9]*$";
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "reconfigure.example.com", version = "v1", kind = "Reconfiguration", namespaced, status = "Status")]
-#[kube(doc = "A Reconfiguration changes a ConfigMap, and delivers the change to a workload's Pods.")]
+#[kube(
+    group = "reconfigure.example.com",
+    version = "v1",
+    kind = "Reconfiguration",
+    namespaced,
+    status = "Status"
+)]
+#[kube(
+    doc = "A Reconfiguration changes a ConfigMap, and delivers the change to a workload's Pods."
+)]
 #[kube(printcolumn(name = "Target", type_ = "string", json_path = ".spec.target.name"))]
 #[kube(printcolumn(name = "Policy", type_ = "string", json_path = ".spec.policy"))]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
@@ -84,7 +92,10 @@ impl Reconfiguration {
     }
 
     pub(crate) fn is_unfinished(&self) -> bool {
-        !self.status.as_ref().is_some_and(|status| matches!(status.phase, Phase::Succeeded | Phase::Failed))
+        !self
+            .status
+            .as_ref()
+            .is_some_and(|status| matches!(status.phase, Phase::Succeeded | Phase::Failed))
     }
 }
 
@@ -95,7 +106,13 @@ impl ReconfigurationSpec {
             None => 1,
             Some(IntOrString::Int(count)) => usize::try_from(*count).ok()?,
             Some(IntOrString::String(text)) => {
-                replicas * text.strip_suffix('%')?.parse().ok().filter(|percent: &usize| *percent <= 100)? / 100
+                replicas
+                    * text
+                        .strip_suffix('%')?
+                        .parse()
+                        .ok()
+                        .filter(|percent: &usize| *percent <= 100)?
+                    / 100
             }
         };
         Some(size.max(1))

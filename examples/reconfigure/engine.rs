@@ -33,12 +33,20 @@ impl Engine {
     pub(crate) async fn step_all(self) -> Result<(), BoxError> {
         let mut operations = self.operations.list(&ListOptions::default()).await?;
         // Two creates that race can both be accepted. Then one of them waits for the other to finish.
-        operations
-            .sort_by_key(|it| (it.status.as_ref().is_none_or(|it| it.version.is_none()), it.creation_timestamp()));
+        operations.sort_by_key(|it| {
+            (
+                it.status.as_ref().is_none_or(|it| it.version.is_none()),
+                it.creation_timestamp(),
+            )
+        });
         let mut targets = HashSet::new();
-        operations
-            .retain(|it| it.is_unfinished() && targets.insert((it.namespace().to_owned(), it.spec.target.clone())));
-        futures::stream::iter(operations).for_each_concurrent(OPERATIONS_AT_ONCE, |it| self.step(it)).await;
+        operations.retain(|it| {
+            it.is_unfinished()
+                && targets.insert((it.namespace().to_owned(), it.spec.target.clone()))
+        });
+        futures::stream::iter(operations)
+            .for_each_concurrent(OPERATIONS_AT_ONCE, |it| self.step(it))
+            .await;
         Ok(())
     }
 
@@ -59,13 +67,24 @@ impl Engine {
             Ok(())
         };
         let (namespace, name) = (operation.namespace(), operation.name_any());
-        match self.operations.in_namespace(namespace).modify(&name, edit).await {
-            Err(error) if !error.is_not_found() => tracing::warn!(namespace, name, %error, "cannot record a step"),
+        match self
+            .operations
+            .in_namespace(namespace)
+            .modify(&name, edit)
+            .await
+        {
+            Err(error) if !error.is_not_found() => {
+                tracing::warn!(namespace, name, %error, "cannot record a step")
+            }
             _ => {}
         }
     }
 
-    async fn advance(&self, operation: &Reconfiguration, status: &mut Status) -> Result<(), Setback> {
+    async fn advance(
+        &self,
+        operation: &Reconfiguration,
+        status: &mut Status,
+    ) -> Result<(), Setback> {
         let workload = Workload::read(&self.client, operation, self.flags).await?;
         status.expected = workload.replicas;
         // No Pod is touched until the version is stored, so an operation never delivers two.
@@ -73,15 +92,26 @@ impl Engine {
             status.version = Some(self.merge(operation).await?);
             return Err(Setback::Wait("the ConfigMap has been updated".into()));
         };
-        Pass { workload: &workload, spec: &operation.spec, version }.run(&mut status.updated).await
+        Pass {
+            workload: &workload,
+            spec: &operation.spec,
+            version,
+        }
+        .run(&mut status.updated)
+        .await
     }
 
     /// Puts the parameters in the ConfigMap, and gives its version.
     async fn merge(&self, operation: &Reconfiguration) -> Result<String, Setback> {
         let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), operation.namespace());
         let patch = Patch::Merge(json!({"data": operation.spec.parameters}));
-        let merged = config_maps.patch(&operation.spec.config_map, &PatchParams::default(), &patch).await?;
+        let merged = config_maps
+            .patch(&operation.spec.config_map, &PatchParams::default(), &patch)
+            .await?;
         let hash = digest(&SHA256, json!(merged.data).to_string().as_bytes());
-        Ok(hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect())
+        Ok(hash.as_ref()[..8]
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect())
     }
 }

@@ -45,11 +45,26 @@ async fn main() -> Result<(), ServerError> {
     let server = Server::builder();
     let flags: Flags = server.flags()?;
     let (storage, operations) = (server.storage(), server.storage().collection());
-    let engine = Engine { client: server.client(), operations: operations.clone(), flags };
+    let engine = Engine {
+        client: server.client(),
+        operations: operations.clone(),
+        flags,
+    };
     let reconfigurations = storage
         .delegate::<Reconfiguration>()
-        .verbs([Verb::Create, Verb::Get, Verb::List, Verb::Watch, Verb::Delete])
-        .mutate(|_, _, new| async { Ok(Reconfiguration { status: Some(Default::default()), ..new }) })
+        .verbs([
+            Verb::Create,
+            Verb::Get,
+            Verb::List,
+            Verb::Watch,
+            Verb::Delete,
+        ])
+        .mutate(|_, _, new| async {
+            Ok(Reconfiguration {
+                status: Some(Default::default()),
+                ..new
+            })
+        })
         .validate(|ctx, _, new| rules::check(ctx, new, operations));
     server
         .resource(reconfigurations)

@@ -25,32 +25,57 @@ impl Pass<'_> {
         let pending: Vec<_> = pods.iter().filter(|pod| !self.is_done(pod)).collect();
         *updated = pods.len() - pending.len();
         let awaited = match self.spec.policy {
-            Policy::Restart => self.workload.restart(self.version).await.map(|()| pending)?,
+            Policy::Restart => self
+                .workload
+                .restart(self.version)
+                .await
+                .map(|()| pending)?,
             Policy::Parallel => self.deliver(pending.clone()).await.map(|()| pending)?,
             Policy::Online => {
-                self.deliver(pending.iter().copied().filter(|pod| is_ready(pod)).collect()).await?;
+                self.deliver(
+                    pending
+                        .iter()
+                        .copied()
+                        .filter(|pod| is_ready(pod))
+                        .collect(),
+                )
+                .await?;
                 pending
             }
             Policy::Rolling => self.roll(pending).await?,
         };
         match awaited.first() {
             Some(pod) => Err(Setback::Wait(format!("waiting for {}", pod.name_any()))),
-            None if pods.len() < *replicas && self.spec.policy != Policy::Parallel => Err(self.miscount()),
+            None if pods.len() < *replicas && self.spec.policy != Policy::Parallel => {
+                Err(self.miscount())
+            }
             None => Ok(()),
         }
     }
 
     fn is_done(&self, pod: &Pod) -> bool {
         match self.spec.policy {
-            Policy::Restart => pod.annotations().get(VERSION).is_some_and(|it| it == self.version) && is_ready(pod),
+            Policy::Restart => {
+                pod.annotations()
+                    .get(VERSION)
+                    .is_some_and(|it| it == self.version)
+                    && is_ready(pod)
+            }
             Policy::Parallel | Policy::Online => is_labelled(pod, self.version),
-            Policy::Rolling => is_labelled(pod, self.version) && has_settled(pod, self.workload.settle_time),
+            Policy::Rolling => {
+                is_labelled(pod, self.version) && has_settled(pod, self.workload.settle_time)
+            }
         }
     }
 
     /// Restarts the Pods in the window, and gives them.
     async fn roll<'p>(&self, mut pending: Vec<&'p Pod>) -> Result<Vec<&'p Pod>, Setback> {
-        let Workload { pods, replicas, strategy, .. } = self.workload;
+        let Workload {
+            pods,
+            replicas,
+            strategy,
+            ..
+        } = self.workload;
         if pods.len() < *replicas || strategy.needs_exact_count && pods.len() != *replicas {
             return Err(self.miscount());
         }
@@ -67,17 +92,34 @@ impl Pass<'_> {
     async fn deliver(&self, mut pods: Vec<&Pod>) -> Result<(), Setback> {
         pods.retain(|pod| !is_labelled(pod, self.version));
         let calls: Vec<_> = pods.into_iter().map(|pod| self.deliver_to(pod)).collect();
-        futures::stream::iter(calls).buffered(PODS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+        futures::stream::iter(calls)
+            .buffered(PODS_AT_ONCE)
+            .collect::<Vec<_>>()
+            .await
+            .into_iter()
+            .collect()
     }
 
     async fn deliver_to(&self, pod: &Pod) -> Result<(), Setback> {
         match self.spec.policy {
-            Policy::Online => self.workload.update(pod, &self.spec.parameters, self.version).await,
-            _ => self.workload.restart_containers(pod, &self.spec.containers, self.version).await,
+            Policy::Online => {
+                self.workload
+                    .update(pod, &self.spec.parameters, self.version)
+                    .await
+            }
+            _ => {
+                self.workload
+                    .restart_containers(pod, &self.spec.containers, self.version)
+                    .await
+            }
         }
     }
 
     fn miscount(&self) -> Setback {
-        Setback::Wait(format!("there are {} Pods for {} replicas", self.workload.pods.len(), self.workload.replicas))
+        Setback::Wait(format!(
+            "there are {} Pods for {} replicas",
+            self.workload.pods.len(),
+            self.workload.replicas
+        ))
     }
 }

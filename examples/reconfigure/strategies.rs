@@ -37,7 +37,11 @@ static REGISTRY: [Strategy; 4] = [
         needs_exact_count: true,
         ..STATEFUL
     },
-    Strategy { key: "Replication", sort: |pods| pods.sort_by_key(|pod| Reverse(pod.name_any())), ..STATEFUL },
+    Strategy {
+        key: "Replication",
+        sort: |pods| pods.sort_by_key(|pod| Reverse(pod.name_any())),
+        ..STATEFUL
+    },
     Strategy {
         key: "Stateless",
         kind: "Deployment",
@@ -49,10 +53,13 @@ static REGISTRY: [Strategy; 4] = [
 
 impl Strategy {
     pub(crate) fn of(workload_type: &str) -> Result<&'static Self> {
-        REGISTRY.iter().find(|strategy| strategy.key == workload_type).ok_or_else(|| {
-            let keys = REGISTRY.each_ref().map(|strategy| strategy.key).join(", ");
-            Error::invalid("spec.workloadType", format!("must be one of {keys}"))
-        })
+        REGISTRY
+            .iter()
+            .find(|strategy| strategy.key == workload_type)
+            .ok_or_else(|| {
+                let keys = REGISTRY.each_ref().map(|strategy| strategy.key).join(", ");
+                Error::invalid("spec.workloadType", format!("must be one of {keys}"))
+            })
     }
 
     pub(crate) fn resource(&self) -> ApiResource {
@@ -67,5 +74,7 @@ fn ordinal(pod: &Pod) -> Option<u32> {
 /// `None`, for a Pod with no role, sorts first.
 fn rank(pod: &Pod) -> Option<usize> {
     let role = pod.labels().get("role")?;
-    ["learner", "follower", "leader"].iter().position(|other| other == role)
+    ["learner", "follower", "leader"]
+        .iter()
+        .position(|other| other == role)
 }

@@ -31,7 +31,9 @@ pub(crate) enum Setback {
 impl From<kube::Error> for Setback {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) if matches!(status.code, 404 | 422) => Self::Fail(status.message),
+            kube::Error::Api(status) if matches!(status.code, 404 | 422) => {
+                Self::Fail(status.message)
+            }
             kube::Error::Api(status) => Self::Retry(status.message),
             other => Self::Retry(other.to_string()),
         }
@@ -62,28 +64,59 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
-    pub(crate) async fn read(client: &Client, operation: &Reconfiguration, flags: Flags) -> Result<Self, Setback> {
+    pub(crate) async fn read(
+        client: &Client,
+        operation: &Reconfiguration,
+        flags: Flags,
+    ) -> Result<Self, Setback> {
         let fail = |error: &dyn std::error::Error| Setback::Fail(error.to_string());
         let strategy = Strategy::of(&operation.spec.workload_type).map_err(|error| fail(&error))?;
         let (namespace, name) = (operation.namespace(), operation.spec.target.name.clone());
-        let target_api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &strategy.resource());
-        let spec = TargetSpec::deserialize(&target_api.get(&name).await?.data["spec"]).map_err(|error| fail(&error))?;
+        let target_api =
+            Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &strategy.resource());
+        let spec = TargetSpec::deserialize(&target_api.get(&name).await?.data["spec"])
+            .map_err(|error| fail(&error))?;
         let selector = Selector::try_from(spec.selector).map_err(|error| fail(&error))?;
         let pod_api = Api::<Pod>::namespaced(client.clone(), namespace);
-        let mut pods = pod_api.list(&ListParams::default().labels_from(&selector)).await?.items;
+        let mut pods = pod_api
+            .list(&ListParams::default().labels_from(&selector))
+            .await?
+            .items;
         pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
         (strategy.sort)(&mut pods);
-        let settle_time = flags.settle_time.max(Duration::from_secs(spec.min_ready_seconds));
-        Ok(Self { strategy, replicas: spec.replicas, pods, settle_time, name, target_api, pod_api, flags })
+        let settle_time = flags
+            .settle_time
+            .max(Duration::from_secs(spec.min_ready_seconds));
+        Ok(Self {
+            strategy,
+            replicas: spec.replicas,
+            pods,
+            settle_time,
+            name,
+            target_api,
+            pod_api,
+            flags,
+        })
     }
 
     /// Has the workload's own controller replace every Pod.
     pub(crate) async fn restart(&self, version: &str) -> Result<(), Setback> {
-        let patch = Patch::Merge(json!({"spec": {"template": {"metadata": {"annotations": {VERSION: version}}}}}));
-        Ok(self.target_api.patch(&self.name, &PatchParams::default(), &patch).await.map(drop)?)
+        let patch = Patch::Merge(
+            json!({"spec": {"template": {"metadata": {"annotations": {VERSION: version}}}}}),
+        );
+        Ok(self
+            .target_api
+            .patch(&self.name, &PatchParams::default(), &patch)
+            .await
+            .map(drop)?)
     }
 
-    pub(crate) async fn restart_containers(&self, pod: &Pod, names: &[String], version: &str) -> Result<(), Setback> {
+    pub(crate) async fn restart_containers(
+        &self,
+        pod: &Pod,
+        names: &[String],
+        version: &str,
+    ) -> Result<(), Setback> {
         let container_ids = pods::container_ids(pod, names).map_err(|why| retry(pod, why))?;
         let stopped = json!(container_ids.join(","));
         self.call(pod, "stop", &Stop { container_ids }).await?;
@@ -96,14 +129,32 @@ impl Workload {
         parameters: &BTreeMap<String, String>,
         version: &str,
     ) -> Result<(), Setback> {
-        self.call(pod, "params", &Params { parameters: parameters.clone() }).await?;
+        self.call(
+            pod,
+            "params",
+            &Params {
+                parameters: parameters.clone(),
+            },
+        )
+        .await?;
         self.label(pod, version, Value::Null).await
     }
 
     async fn call(&self, pod: &Pod, method: &str, request: &impl Serialize) -> Result<(), Setback> {
-        let ip = pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok());
-        let address = SocketAddr::new(ip.ok_or_else(|| retry(pod, "it has no IP"))?, self.flags.sidecar_port);
-        let reply = rpc::call(&format!("http://{address}/{method}"), request, self.flags.sidecar_timeout).await;
+        let ip = pod
+            .status
+            .as_ref()
+            .and_then(|status| status.pod_ip.as_ref()?.parse().ok());
+        let address = SocketAddr::new(
+            ip.ok_or_else(|| retry(pod, "it has no IP"))?,
+            self.flags.sidecar_port,
+        );
+        let reply = rpc::call(
+            &format!("http://{address}/{method}"),
+            request,
+            self.flags.sidecar_timeout,
+        )
+        .await;
         reply.map_err(|why| retry(pod, why))
     }
 
@@ -111,7 +162,10 @@ impl Workload {
     async fn label(&self, pod: &Pod, version: &str, stopped: Value) -> Result<(), Setback> {
         let metadata = json!({"uid": pod.uid(), "labels": {VERSION: version}, "annotations": {STOPPED: stopped}});
         let patch = Patch::Merge(json!({"metadata": metadata}));
-        let labelled = self.pod_api.patch(&pod.name_any(), &PatchParams::default(), &patch).await;
+        let labelled = self
+            .pod_api
+            .patch(&pod.name_any(), &PatchParams::default(), &patch)
+            .await;
         labelled.map(drop).map_err(|error| retry(pod, error))
     }
 }

@@ -16,9 +16,17 @@ pub(crate) async fn call<R: DeserializeOwned>(
     timeout: Duration,
 ) -> Result<R, String> {
     let exchange = async {
-        let request = http::Request::post(url).body(Full::<Bytes>::from(serde_json::to_vec(request)?))?;
-        let (head, body) = Client::builder(TokioExecutor::new()).build_http().request(request).await?.into_parts();
-        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
+        let request =
+            http::Request::post(url).body(Full::<Bytes>::from(serde_json::to_vec(request)?))?;
+        let (head, body) = Client::builder(TokioExecutor::new())
+            .build_http()
+            .request(request)
+            .await?
+            .into_parts();
+        let body = Limited::new(body, MAX_REPLY_BYTES)
+            .collect()
+            .await?
+            .to_bytes();
         if !head.status.is_success() {
             return Err(format!("{}: {:.200}", head.status, String::from_utf8_lossy(&body)).into());
         }

@@ -27,13 +27,20 @@ pub(crate) async fn serve(listener: TcpListener, service: Arc<impl Service>) -> 
     }
 }
 
-async fn respond(service: Arc<impl Service>, request: Request<Incoming>) -> Result<Response<Full<Bytes>>> {
+async fn respond(
+    service: Arc<impl Service>,
+    request: Request<Incoming>,
+) -> Result<Response<Full<Bytes>>> {
     let (head, body) = request.into_parts();
-    let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await?.to_bytes();
+    let body = Limited::new(body, MAX_REQUEST_BYTES)
+        .collect()
+        .await?
+        .to_bytes();
     // In a task of its own, so that a caller who hangs up leaves nothing half done.
-    let (code, text) = match tokio::spawn(async move { service.answer(head.uri.path(), &body).await }).await? {
-        Ok(reply) => (200, reply.to_string()),
-        Err(error) => (500, error.to_string()),
-    };
+    let (code, text) =
+        match tokio::spawn(async move { service.answer(head.uri.path(), &body).await }).await? {
+            Ok(reply) => (200, reply.to_string()),
+            Err(error) => (500, error.to_string()),
+        };
     Ok(Response::builder().status(code).body(text.into())?)
 }

@@ -11,7 +11,13 @@ use serde_json::{Value, json};
 
 /// Defined in `taskjobs.yaml`, in another group: a CRD and an APIService cannot share one.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize)]
-#[kube(group = "jobs.example.com", version = "v1", kind = "TaskJob", namespaced, schema = "disabled")]
+#[kube(
+    group = "jobs.example.com",
+    version = "v1",
+    kind = "TaskJob",
+    namespaced,
+    schema = "disabled"
+)]
 pub(crate) struct TaskJobSpec {
     pub template: Option<Value>,
     #[serde(default)]
@@ -20,12 +26,25 @@ pub(crate) struct TaskJobSpec {
 
 /// One attempt at one index of a job.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "tasks.example.com", version = "v1", kind = "Task", namespaced, status = "TaskStatus")]
-#[kube(doc = "One attempt at one index of a TaskJob. It is a view of a Pod.", selectable = ".spec.job")]
+#[kube(
+    group = "tasks.example.com",
+    version = "v1",
+    kind = "Task",
+    namespaced,
+    status = "TaskStatus"
+)]
+#[kube(
+    doc = "One attempt at one index of a TaskJob. It is a view of a Pod.",
+    selectable = ".spec.job"
+)]
 #[kube(printcolumn(name = "Job", type_ = "string", json_path = ".spec.job"))]
 #[kube(printcolumn(name = "State", type_ = "string", json_path = ".status.state"))]
 #[kube(printcolumn(name = "Result", type_ = "string", json_path = ".status.result"))]
-#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Age",
+    type_ = "date",
+    json_path = ".metadata.creationTimestamp"
+))]
 pub(crate) struct TaskSpec {
     /// The name of a TaskJob in the same namespace.
     #[schemars(length(max = 200), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
@@ -104,6 +123,9 @@ impl Index {
     }
 
     pub(crate) fn hash(&self) -> String {
-        digest(&SHA256, self.canonical().as_bytes()).as_ref()[..5].iter().map(|byte| format!("{byte:02x}")).collect()
+        digest(&SHA256, self.canonical().as_bytes()).as_ref()[..5]
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
     }
 }

@@ -19,7 +19,13 @@ async fn main() -> Result<(), ServerError> {
         .create(|_, task| pod::from_task(client, task))
         .delete()
         .delegate()
-        .verbs([Verb::Create, Verb::Get, Verb::List, Verb::Watch, Verb::Delete])
+        .verbs([
+            Verb::Create,
+            Verb::Get,
+            Verb::List,
+            Verb::Watch,
+            Verb::Delete,
+        ])
         // Hooks see dry runs too, so those are named and refused as a real create would be.
         .mutate(|_, _, mut task| async move {
             task.metadata.name = Some(task.spec.name());
@@ -27,7 +33,8 @@ async fn main() -> Result<(), ServerError> {
         })
         .validate(|ctx, _, _| async move {
             // The Pod is made with the server's rights, which must not lend the caller more than their own.
-            ctx.require(&Attributes::of::<Pod>("create").in_namespace(ctx.request().namespace())).await
+            ctx.require(&Attributes::of::<Pod>("create").in_namespace(ctx.request().namespace()))
+                .await
         });
     server.resource(tasks).run().await
 }

@@ -31,9 +31,10 @@ impl Variables {
         of_task.extend(match task.spec.index.clone() {
             Index::Num(number) => vec![("task.index_num".into(), number.to_string())],
             Index::Key(key) => vec![("task.index_key".into(), key)],
-            Index::Matrix(cell) => {
-                cell.into_iter().map(|(axis, at)| (format!("task.index_matrix.{axis}"), at)).collect()
-            }
+            Index::Matrix(cell) => cell
+                .into_iter()
+                .map(|(axis, at)| (format!("task.index_matrix.{axis}"), at))
+                .collect(),
         });
         Self([job.spec.substitutions.clone(), of_job, of_task])
     }
@@ -42,12 +43,26 @@ impl Variables {
     pub(crate) fn expand_in(&self, spec: &mut PodSpec) -> Option<()> {
         let mut budget = MAX_INSERTED_BYTES;
         let is_reserved = |name: &str| RESERVED.iter().any(|prefix| name.starts_with(prefix));
-        for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
-            let words = container.command.iter_mut().chain(&mut container.args).flatten();
-            let values = container.env.iter_mut().flatten().filter_map(|variable| variable.value.as_mut());
+        for container in spec
+            .containers
+            .iter_mut()
+            .chain(spec.init_containers.iter_mut().flatten())
+        {
+            let words = container
+                .command
+                .iter_mut()
+                .chain(&mut container.args)
+                .flatten();
+            let values = container
+                .env
+                .iter_mut()
+                .flatten()
+                .filter_map(|variable| variable.value.as_mut());
             for text in container.image.iter_mut().chain(words).chain(values) {
                 for layer in &self.0 {
-                    *text = replace(text, &mut budget, |name| layer.get(name).map(String::as_str))?;
+                    *text = replace(text, &mut budget, |name| {
+                        layer.get(name).map(String::as_str)
+                    })?;
                 }
                 *text = replace(text, &mut budget, |name| is_reserved(name).then_some(""))?;
             }
@@ -56,11 +71,18 @@ impl Variables {
     }
 }
 
-fn replace<'a>(text: &str, budget: &mut usize, value_of: impl Fn(&str) -> Option<&'a str>) -> Option<String> {
+fn replace<'a>(
+    text: &str,
+    budget: &mut usize,
+    value_of: impl Fn(&str) -> Option<&'a str>,
+) -> Option<String> {
     let mut pieces = text.split("${");
     let mut result = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        match piece.split_once('}').and_then(|(name, rest)| Some((value_of(name)?, rest))) {
+        match piece
+            .split_once('}')
+            .and_then(|(name, rest)| Some((value_of(name)?, rest)))
+        {
             Some((value, rest)) => {
                 *budget = budget.checked_sub(value.len())?;
                 result.extend([value, rest]);

@@ -5,7 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{crd::Crd, etcd_version, exemption, progress::Progress};
-use crate::cluster::untyped::{Cluster, Failure, ResourcePath, Result, json, several_at_once, unless};
+use crate::cluster::untyped::{
+    Cluster, Failure, ResourcePath, Result, json, several_at_once, unless,
+};
 
 /// On a copy whose finalizers we took off, so that this write is never taken for a client's.
 const DISCARDED: &str = "delegate.example.com/discarded";
@@ -36,7 +38,14 @@ pub(super) fn is_discarded(object: &Value) -> bool {
 pub(super) async fn remove_all(cluster: &Cluster, group: &str, crds: &[Arc<Crd>]) -> Result<()> {
     for crd in crds.iter().filter(|crd| crd.is_adopted()) {
         let mut gone = BTreeSet::new();
-        Cleanup { group, crd, until: u64::MAX, except: &BTreeSet::new() }.sweep(cluster, &mut gone).await?;
+        Cleanup {
+            group,
+            crd,
+            until: u64::MAX,
+            except: &BTreeSet::new(),
+        }
+        .sweep(cluster, &mut gone)
+        .await?;
         if let Some(namespace) = gone.first() {
             return Err(Failure::new(format!(
                 "etcd has old copies of {} in the namespace {namespace}, which is gone; create it, so that they can \
@@ -74,28 +83,45 @@ impl Cleanup<'_> {
             while let Some(page) = pages.next().await? {
                 listed_at = listed_at.or(Some(page.revision));
                 let mut copies = page.objects;
-                if copies.iter().any(|copy| json::revision(copy) > self.until && !is_discarded(copy)) {
+                if copies
+                    .iter()
+                    .any(|copy| json::revision(copy) > self.until && !is_discarded(copy))
+                {
                     return Ok(Cleaned::UntilLateWrite);
                 }
-                let is_stuck =
-                    |copy: &Value| has_finalizers(copy) && json::namespace(copy).is_some_and(|it| gone.contains(it));
+                let is_stuck = |copy: &Value| {
+                    has_finalizers(copy)
+                        && json::namespace(copy).is_some_and(|it| gone.contains(it))
+                };
                 copies.retain(|copy| !self.except.contains(&json::key(copy)) && !is_stuck(copy));
                 if copies.is_empty() {
                     continue;
                 }
                 found_any = true;
                 exemption::grant(cluster, self.group).await?;
-                let removals = copies.iter().map(|copy| remove(cluster, &resource, copy)).collect();
-                let stuck_in: Vec<_> = several_at_once(removals).await?.into_iter().flatten().collect();
+                let removals = copies
+                    .iter()
+                    .map(|copy| remove(cluster, &resource, copy))
+                    .collect();
+                let stuck_in: Vec<_> = several_at_once(removals)
+                    .await?
+                    .into_iter()
+                    .flatten()
+                    .collect();
                 progress.advance(copies.len() - stuck_in.len());
                 gone.extend(stuck_in);
             }
             if !found_any {
                 progress.finish();
-                return Ok(Cleaned::All { revision: listed_at.unwrap_or_default() });
+                return Ok(Cleaned::All {
+                    revision: listed_at.unwrap_or_default(),
+                });
             }
         }
-        Err(Failure::new(format!("the copies of {} in etcd keep coming back", self.crd.name())))
+        Err(Failure::new(format!(
+            "the copies of {} in etcd keep coming back",
+            self.crd.name()
+        )))
     }
 }
 
@@ -105,18 +131,25 @@ fn has_finalizers(copy: &Value) -> bool {
 
 /// Gives the copy's namespace, if its absence is why the copy stays. One that has changed since it was listed stays
 /// too, for the next round to look at.
-async fn remove(cluster: &Cluster, resource: &ResourcePath, copy: &Value) -> Result<Option<String>> {
+async fn remove(
+    cluster: &Cluster,
+    resource: &ResourcePath,
+    copy: &Value,
+) -> Result<Option<String>> {
     let path = resource.path_of(copy);
     let mut version = copy["metadata"]["resourceVersion"].clone();
     if has_finalizers(copy) {
         let metadata = json!({"resourceVersion": version, "finalizers": null, "annotations": {DISCARDED: "true"}});
         match cluster.merge(&path, &json!({"metadata": metadata})).await {
             Ok(patched) => version = patched["metadata"]["resourceVersion"].clone(),
-            Err(failure) if failure.is_for_missing_namespace() => return Ok(json::namespace(copy).map(str::to_owned)),
+            Err(failure) if failure.is_for_missing_namespace() => {
+                return Ok(json::namespace(copy).map(str::to_owned));
+            }
             Err(failure) if matches!(failure.code(), Some(404 | 409)) => return Ok(None),
             Err(failure) => return Err(failure),
         }
     }
-    let options = json!({"propagationPolicy": "Background", "preconditions": {"resourceVersion": version}});
+    let options =
+        json!({"propagationPolicy": "Background", "preconditions": {"resourceVersion": version}});
     unless(409, cluster.delete(&path, Some(&options)).await).map(|_| None)
 }

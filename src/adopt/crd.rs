@@ -41,7 +41,12 @@ impl Crd {
         if is_sealed {
             json["spec"]["names"]["listKind"] = requested_names["listKind"].clone();
         }
-        Self { json, has_etcd_version, is_sealed, requested_names }
+        Self {
+            json,
+            has_etcd_version,
+            is_sealed,
+            requested_names,
+        }
     }
 
     pub(super) fn name(&self) -> &str {
@@ -87,13 +92,17 @@ impl Crd {
     }
 
     pub(super) fn storage_version(&self) -> &str {
-        let storage = items(&self.spec()["versions"]).iter().find(|version| version["storage"] == true);
+        let storage = items(&self.spec()["versions"])
+            .iter()
+            .find(|version| version["storage"] == true);
         storage.map_or("", |version| text(&version["name"]))
     }
 
     /// The served versions, with the storage version first since that needs no conversion.
     pub(super) fn served(&self) -> Vec<&str> {
-        let served = items(&self.spec()["versions"]).iter().filter(|version| version["served"] == true);
+        let served = items(&self.spec()["versions"])
+            .iter()
+            .filter(|version| version["served"] == true);
         let mut names: Vec<_> = served.map(|version| text(&version["name"])).collect();
         names.sort_by_key(|name| *name != self.storage_version());
         names
@@ -105,7 +114,10 @@ impl Crd {
 
     pub(super) fn resource(&self, version: &str) -> ResourcePath {
         let plural = text(&self.spec()["names"]["plural"]).into();
-        ResourcePath { prefix: format!("/apis/{}", self.api_version(version)), plural }
+        ResourcePath {
+            prefix: format!("/apis/{}", self.api_version(version)),
+            plural,
+        }
     }
 
     pub(super) fn definition(&self) -> Result<Definition> {
@@ -134,7 +146,10 @@ impl Crd {
     pub(super) async fn set_adopted(&self, cluster: &Cluster, adopted: bool) -> Result<()> {
         let change = |crd: &mut Value| {
             if json::uid(crd) != self.uid() {
-                return Err(Failure::new(format!("the CRD {} has been replaced", self.name())));
+                return Err(Failure::new(format!(
+                    "the CRD {} has been replaced",
+                    self.name()
+                )));
             }
             if adopted {
                 json::add_finalizer(crd, FINALIZER);
@@ -148,18 +163,22 @@ impl Crd {
 }
 
 pub(super) fn compile(crd: Value) -> Result<Definition> {
-    let crd = serde_json::from_value(crd).map_err(|error| Failure::new(format!("cannot read a CRD: {error}")))?;
+    let crd = serde_json::from_value(crd)
+        .map_err(|error| Failure::new(format!("cannot read a CRD: {error}")))?;
     Definition::from_crd(&crd).map_err(|error| Failure::new(error.to_string()))
 }
 
 /// Whether a CRD of this name is in `group`.
 pub(super) fn is_in(group: &str, name: &str) -> bool {
-    name.split_once('.').is_some_and(|(_, its_group)| its_group == group)
+    name.split_once('.')
+        .is_some_and(|(_, its_group)| its_group == group)
 }
 
 /// Fails if what was given as a group is the name of a CRD.
 pub(super) async fn refuse_as_group(cluster: &Cluster, name: &str) -> Result<()> {
-    let Some(crd) = cluster.find(&format!("{CRDS}/{name}")).await? else { return Ok(()) };
+    let Some(crd) = cluster.find(&format!("{CRDS}/{name}")).await? else {
+        return Ok(());
+    };
     Err(Failure::fatal(format!(
         "{name} is a CRD, and only a whole API group can be moved; name {} instead",
         text(&crd["spec"]["group"])
@@ -203,5 +222,7 @@ impl CrdReader {
 
 fn is_established(crd: &Value) -> bool {
     let conditions = items(&crd["status"]["conditions"]);
-    conditions.iter().any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+    conditions
+        .iter()
+        .any(|condition| condition["type"] == "Established" && condition["status"] == "True")
 }

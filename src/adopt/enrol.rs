@@ -15,12 +15,24 @@ use crate::cluster::untyped::{Result, several_at_once};
 const REPLICAS_LEARN: Duration = Duration::from_secs(1);
 
 /// Gives each new CRD an entry, and drops those of CRDs that are gone.
-pub(super) async fn enrol(group: &Group, lock: &Lock, crds: &[Arc<Crd>], routes: &Routes) -> Result<()> {
+pub(super) async fn enrol(
+    group: &Group,
+    lock: &Lock,
+    crds: &[Arc<Crd>],
+    routes: &Routes,
+) -> Result<()> {
     let record = lock.read().await?;
     // No request can be on its way to etcd through a version that leads here.
-    let is_settled = !record.resources.is_empty() && record.resources.values().all(|it| it.phase > Phase::Draining);
+    let is_settled = !record.resources.is_empty()
+        && record
+            .resources
+            .values()
+            .all(|it| it.phase > Phase::Draining);
     for (name, entry) in &record.resources {
-        if !crds.iter().any(|crd| crd.name() == name && crd.uid() == entry.uid) {
+        if !crds
+            .iter()
+            .any(|crd| crd.name() == name && crd.uid() == entry.uid)
+        {
             forget(group, lock, name, entry).await?;
         }
     }
@@ -40,22 +52,34 @@ pub(super) async fn enrol(group: &Group, lock: &Lock, crds: &[Arc<Crd>], routes:
     if new.iter().any(|(_, entry)| entry.phase == Phase::Done) {
         tokio::time::sleep(REPLICAS_LEARN).await;
     }
-    lock.update_above(floor, |record| record.resources.extend(new.clone())).await
+    lock.update_above(floor, |record| record.resources.extend(new.clone()))
+        .await
 }
 
 /// Marks the CRDs whose objects are in the store, and then lets clients in.
 pub(super) async fn open(group: &Group, lock: &Lock, crds: &[Arc<Crd>]) -> Result<()> {
     let record = lock.read().await?;
-    let in_store: Vec<_> = crds.iter().filter(|crd| record.phase(crd) > Some(Phase::Copying)).collect();
+    let in_store: Vec<_> = crds
+        .iter()
+        .filter(|crd| record.phase(crd) > Some(Phase::Copying))
+        .collect();
     let unmarked = in_store.iter().filter(|crd| !crd.is_adopted());
-    let marks = unmarked.map(|crd| crd.set_adopted(&group.cluster, true)).collect();
+    let marks = unmarked
+        .map(|crd| crd.set_adopted(&group.cluster, true))
+        .collect();
     several_at_once(marks).await?;
-    if in_store.iter().all(|crd| record.entry(crd).is_some_and(|entry| entry.is_open)) {
+    if in_store
+        .iter()
+        .all(|crd| record.entry(crd).is_some_and(|entry| entry.is_open))
+    {
         return Ok(());
     }
     let open_all = |record: &mut Record| {
         for crd in &in_store {
-            record.resources.entry(crd.name().into()).and_modify(|entry| entry.is_open = true);
+            record
+                .resources
+                .entry(crd.name().into())
+                .and_modify(|entry| entry.is_open = true);
         }
     };
     lock.update(open_all).await
@@ -75,8 +99,12 @@ async fn forget(group: &Group, lock: &Lock, name: &str, entry: &Entry) -> Result
         };
         lock.update(delete).await
     } else if entry.phase != Phase::Done {
-        let done = Entry { phase: Phase::Done, ..entry.clone() };
-        lock.update(|record| drop(record.resources.insert(name.into(), done.clone()))).await
+        let done = Entry {
+            phase: Phase::Done,
+            ..entry.clone()
+        };
+        lock.update(|record| drop(record.resources.insert(name.into(), done.clone())))
+            .await
     } else {
         Ok(())
     }
@@ -85,10 +113,15 @@ async fn forget(group: &Group, lock: &Lock, name: &str, entry: &Entry) -> Result
 async fn first_phase(group: &Group, crd: &Crd, routes: &Routes, is_settled: bool) -> Result<Phase> {
     let local = routes.local_version(crd);
     // Replicas with `--crd` may still be writing to the store.
-    let is_served_by_flag = local.is_none() && routes.adopted().is_empty() && !crd.needs_conversion();
+    let is_served_by_flag =
+        local.is_none() && routes.adopted().is_empty() && !crd.needs_conversion();
     if !is_served_by_flag && objects::is_empty(&group.storage.raw(crd.name())).await? {
         let was_never_in_etcd = is_settled && local.is_none() && crd.is_unchanged();
-        return Ok(if was_never_in_etcd { Phase::Done } else { Phase::Copying });
+        return Ok(if was_never_in_etcd {
+            Phase::Done
+        } else {
+            Phase::Copying
+        });
     }
     // The store served them with `--crd`, or before the cluster was rebuilt. etcd has none, or it would be held.
     Ok(Phase::Draining)

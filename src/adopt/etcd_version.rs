@@ -26,11 +26,12 @@ const SAVED: &str = "delegate.example.com/before-move";
 /// Among a CRD's managers only between the two writes that a change takes.
 const MANAGER: &str = "kube-delegate-move";
 
-pub(super) const SEAL_HAS_NO_EFFECT: &str =
-    "this version of Kubernetes serves a sealed CRD, and so may show the garbage collector an empty etcd";
+pub(super) const SEAL_HAS_NO_EFFECT: &str = "this version of Kubernetes serves a sealed CRD, and so may show the garbage collector an empty etcd";
 
 /// For a kube-apiserver to notice a change of the CRD.
-const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(100);
+const RETRIES: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::from_millis(100))
+    .with_max_times(100);
 
 /// Opens it unless it is open, and waits until it can be used. Helm or a GitOps tool may close it at any time.
 ///
@@ -42,7 +43,9 @@ pub(super) async fn keep_open(cluster: &Cluster, crd: &Crd) -> Result<()> {
         || seal::is_sealed(&installed)
     {
         if !is_kept_shut_by_seal(cluster, crd).await? {
-            return Err(Failure::new(format!("etcd is left as it is, since {SEAL_HAS_NO_EFFECT}")));
+            return Err(Failure::new(format!(
+                "etcd is left as it is, since {SEAL_HAS_NO_EFFECT}"
+            )));
         }
         seal::unseal(cluster, crd).await?;
     }
@@ -75,7 +78,10 @@ fn first_object(crd: &Crd) -> String {
 pub(super) async fn try_out(cluster: &Cluster, crd: &Crd) -> Result<()> {
     let mut installed = cluster.get(&crd.path()).await?;
     add(&mut installed)?;
-    cluster.replace(&format!("{}?dryRun=All", crd.path()), &installed).await.map(drop)
+    cluster
+        .replace(&format!("{}?dryRun=All", crd.path()), &installed)
+        .await
+        .map(drop)
 }
 
 pub(super) async fn close_all(cluster: &Cluster, crds: &[Arc<Crd>]) -> Result<()> {
@@ -112,7 +118,9 @@ pub(super) fn is_present(crd: &Value) -> bool {
 /// Gives a CRD the spec that it has without the etcd version.
 pub(super) fn undo(crd: &mut Value) {
     let conversion = saved(crd)["conversion"].clone();
-    json::retain(&mut crd["spec"], "versions", |version| version["name"] != NAME);
+    json::retain(&mut crd["spec"], "versions", |version| {
+        version["name"] != NAME
+    });
     // Any other strategy was put there since, by the CRD's owner.
     if conversion.is_object() && crd["spec"]["conversion"]["strategy"] == "None" {
         crd["spec"]["conversion"] = conversion;
@@ -120,15 +128,21 @@ pub(super) fn undo(crd: &mut Value) {
 }
 
 fn has_version(crd: &Value) -> bool {
-    items(&crd["spec"]["versions"]).iter().any(|version| version["name"] == NAME)
+    items(&crd["spec"]["versions"])
+        .iter()
+        .any(|version| version["name"] == NAME)
 }
 
 fn saved(crd: &Value) -> Value {
-    json::annotation(crd, SAVED).and_then(|saved| serde_json::from_str(saved).ok()).unwrap_or_default()
+    json::annotation(crd, SAVED)
+        .and_then(|saved| serde_json::from_str(saved).ok())
+        .unwrap_or_default()
 }
 
 fn has_our_manager(crd: &Value) -> bool {
-    items(&crd["metadata"]["managedFields"]).iter().any(|entry| entry["manager"] == MANAGER)
+    items(&crd["metadata"]["managedFields"])
+        .iter()
+        .any(|entry| entry["manager"] == MANAGER)
 }
 
 fn undo_and_save(crd: &mut Value) {
@@ -143,8 +157,14 @@ fn undo_and_save(crd: &mut Value) {
 }
 
 fn add(crd: &mut Value) -> Result<()> {
-    if items(&crd["status"]["storedVersions"]).iter().any(|version| version == NAME) {
-        return Err(Failure::new(format!("{} has a version {NAME} of its own, which a move needs", json::name(crd))));
+    if items(&crd["status"]["storedVersions"])
+        .iter()
+        .any(|version| version == NAME)
+    {
+        return Err(Failure::new(format!(
+            "{} has a version {NAME} of its own, which a move needs",
+            json::name(crd)
+        )));
     }
     undo_and_save(crd);
     let version = json!({

@@ -20,24 +20,34 @@ use crate::{
 };
 
 pub(super) const ADMISSION: &str = "/apis/admissionregistration.k8s.io";
-const EVERYWHERE: [&str; 3] =
-    ["v1/mutatingwebhookconfigurations", "v1/validatingwebhookconfigurations", "v1/validatingadmissionpolicies"];
+const EVERYWHERE: [&str; 3] = [
+    "v1/mutatingwebhookconfigurations",
+    "v1/validatingwebhookconfigurations",
+    "v1/validatingadmissionpolicies",
+];
 /// Served in one version or the other, if at all.
-const OPTIONAL: [&str; 2] = ["v1/mutatingadmissionpolicies", "v1beta1/mutatingadmissionpolicies"];
+const OPTIONAL: [&str; 2] = [
+    "v1/mutatingadmissionpolicies",
+    "v1beta1/mutatingadmissionpolicies",
+];
 
 /// For every kube-apiserver to load a changed configuration.
 const TAKES_EFFECT: Duration = Duration::from_secs(3);
 
 /// Exempts us from all that matches the group. Call it again now and then, since their owners may undo it.
 pub(super) async fn grant(cluster: &Cluster, group: &str) -> Result<()> {
-    let condition = json!({"name": condition_name(group), "expression": expression(cluster, group).await?});
+    let condition =
+        json!({"name": condition_name(group), "expression": expression(cluster, group).await?});
     let exempt = |configuration: &mut Value| {
         if json::name(configuration) == seal_policy_name(group) {
             return Ok(());
         }
         for hook in hooks(configuration) {
-            if is_for(hook, &[group, "*"]) && !items(&hook["matchConditions"]).contains(&condition) {
-                json::retain(hook, "matchConditions", |other| other["name"] != condition["name"]);
+            if is_for(hook, &[group, "*"]) && !items(&hook["matchConditions"]).contains(&condition)
+            {
+                json::retain(hook, "matchConditions", |other| {
+                    other["name"] != condition["name"]
+                });
                 json::push(&mut hook["matchConditions"], condition.clone());
             }
         }
@@ -45,7 +55,9 @@ pub(super) async fn grant(cluster: &Cluster, group: &str) -> Result<()> {
     };
     let mut changed = Vec::new();
     for (path, mut configuration) in to_change(cluster, &exempt).await? {
-        let names_the_group = hooks(&mut configuration).into_iter().any(|hook| is_for(hook, &[group]));
+        let names_the_group = hooks(&mut configuration)
+            .into_iter()
+            .any(|hook| is_for(hook, &[group]));
         match unless(404, cluster.edit(&path, &exempt).await) {
             Ok(_) => changed.push(path),
             // A managed cluster protects its own webhooks, which match everything and know nothing of the group.
@@ -64,7 +76,11 @@ pub(super) async fn grant(cluster: &Cluster, group: &str) -> Result<()> {
         return Ok(());
     }
     tokio::time::sleep(TAKES_EFFECT).await;
-    match to_change(cluster, &exempt).await?.into_iter().find(|(path, _)| changed.contains(path)) {
+    match to_change(cluster, &exempt)
+        .await?
+        .into_iter()
+        .find(|(path, _)| changed.contains(path))
+    {
         Some((path, _)) => Err(Failure::new(format!(
             "something undoes our change to {path}, which would then see the move; pause whatever manages it"
         ))),
@@ -77,7 +93,9 @@ pub(super) async fn revoke(cluster: &Cluster, group: &str) -> Result<()> {
     let name = condition_name(group);
     let restore = |configuration: &mut Value| {
         for hook in hooks(configuration) {
-            json::retain(hook, "matchConditions", |condition| condition["name"] != name);
+            json::retain(hook, "matchConditions", |condition| {
+                condition["name"] != name
+            });
         }
         Ok(())
     };
@@ -94,12 +112,21 @@ async fn to_change(
 ) -> Result<Vec<(String, Value)>> {
     let mut found = Vec::new();
     for resource in EVERYWHERE.into_iter().chain(OPTIONAL) {
-        let list = cluster.find(&format!("{ADMISSION}/{resource}")).await?.unwrap_or_default();
+        let list = cluster
+            .find(&format!("{ADMISSION}/{resource}"))
+            .await?
+            .unwrap_or_default();
         for configuration in items(&list["items"]) {
             let mut changed = configuration.clone();
             change(&mut changed)?;
             if changed != *configuration {
-                found.push((format!("{ADMISSION}/{resource}/{}", escape(json::name(configuration))), changed));
+                found.push((
+                    format!(
+                        "{ADMISSION}/{resource}/{}",
+                        escape(json::name(configuration))
+                    ),
+                    changed,
+                ));
             }
         }
     }
@@ -111,18 +138,32 @@ fn hooks(configuration: &mut Value) -> Vec<&mut Value> {
     if configuration.get("spec").is_some() {
         return vec![&mut configuration["spec"]];
     }
-    configuration.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten().collect()
+    configuration
+        .get_mut("webhooks")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Whether a rule names one of `groups`. Its versions do not count, since an equivalent one matches too.
 fn is_for(hook: &Value, groups: &[&str]) -> bool {
-    let mut rules = items(&hook["rules"]).iter().chain(items(&hook["matchConstraints"]["resourceRules"]));
-    rules.any(|rule| items(&rule["apiGroups"]).iter().any(|group| groups.contains(&text(group))))
+    let mut rules = items(&hook["rules"])
+        .iter()
+        .chain(items(&hook["matchConstraints"]["resourceRules"]));
+    rules.any(|rule| {
+        items(&rule["apiGroups"])
+            .iter()
+            .any(|group| groups.contains(&text(group)))
+    })
 }
 
 /// A group's name may be too long for a condition's.
 fn condition_name(group: &str) -> String {
-    format!("delegate.example.com/move-{}", uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_DNS, group.as_bytes()))
+    format!(
+        "delegate.example.com/move-{}",
+        uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_DNS, group.as_bytes())
+    )
 }
 
 async fn expression(cluster: &Cluster, group: &str) -> Result<String> {

@@ -115,7 +115,9 @@ impl Group {
 
     /// If this fails, the next pass closes it.
     async fn close_etcd_version(&self) {
-        let Some(name) = self.open_etcd_version.lock().clone() else { return };
+        let Some(name) = self.open_etcd_version.lock().clone() else {
+            return;
+        };
         let closed = async {
             match self.crds().await?.iter().find(|crd| crd.name() == name) {
                 Some(crd) => etcd_version::close(&self.cluster, crd).await,
@@ -149,7 +151,10 @@ impl Adoption {
                 name: name.into(),
                 cluster: cluster.clone(),
                 storage: storage.clone(),
-                hold: storage.is_durable().then(|| storage.hold()).ok_or_else(needs_a_database)?,
+                hold: storage
+                    .is_durable()
+                    .then(|| storage.hold())
+                    .ok_or_else(needs_a_database)?,
                 records: Records::new(storage, name),
                 record: watch::Sender::default(),
                 destination: destination.clone(),
@@ -159,7 +164,10 @@ impl Adoption {
                 switching: tokio::sync::Mutex::default(),
                 open_etcd_version: parking_lot::Mutex::default(),
             };
-            Ok(Self { group: Arc::new(group), serving: None })
+            Ok(Self {
+                group: Arc::new(group),
+                serving: None,
+            })
         };
         options.groups().into_iter().map(adoption).collect()
     }
@@ -172,13 +180,18 @@ impl Adoption {
     pub(crate) async fn publish(&mut self, catalogue: &Arc<Catalogue>) -> Result<(), ServerError> {
         let name = &self.group.name;
         let serving = serve(&self.group, catalogue).await;
-        self.serving = Some(serving.map_err(|failure| ServerError::new(format!("cannot adopt {name}: {failure}")))?);
+        self.serving = Some(
+            serving
+                .map_err(|failure| ServerError::new(format!("cannot adopt {name}: {failure}")))?,
+        );
         Ok(())
     }
 
     /// Call it once the group is [published](Self::publish), and the server listens.
     pub(crate) fn start(&mut self, background: &mut JoinSet<Result<(), ServerError>>) {
-        let Some(serving) = self.serving.take() else { return };
+        let Some(serving) = self.serving.take() else {
+            return;
+        };
         let (group, signals) = (&self.group, Arc::new(Signals::default()));
         background.spawn(serving::follow_record(group.clone()).map(Ok));
         background.spawn(signals::watch_crds(group.clone(), signals.clone()).map(Ok));
@@ -198,12 +211,18 @@ async fn serve(group: &Arc<Group>, catalogue: &Arc<Catalogue>) -> Result<Serving
     let routes = Routes::read(&group.cluster, &group.name).await?;
     let record = group.reread_record().await?;
     // Once anything has been moved, one bad CRD must not take the others down.
-    if routes.adopted().is_empty() && routes.release().is_none() && record.state != GroupState::Released {
+    if routes.adopted().is_empty()
+        && routes.release().is_none()
+        && record.state != GroupState::Released
+    {
         crds.iter().try_for_each(|crd| crd.definition().map(drop))?;
     }
     if crds.is_empty() {
         crd::refuse_as_group(&group.cluster, &group.name).await?;
-        tracing::warn!("no CRD of {} is installed; any that comes will be adopted", group.name);
+        tracing::warn!(
+            "no CRD of {} is installed; any that comes will be adopted",
+            group.name
+        );
     }
     let mut serving = Serving::new(group.clone(), catalogue.clone())?;
     serving.publish(crds).await?;

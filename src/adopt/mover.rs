@@ -63,21 +63,30 @@ impl Mover {
     async fn wait_until_trusted(&self) {
         let (group, hold) = (&self.group, &self.group.hold);
         loop {
-            hold.until(|status| matches!(status, Status::Trusted | Status::Held(_))).await;
+            hold.until(|status| matches!(status, Status::Trusted | Status::Held(_)))
+                .await;
             if hold.state().status == Status::Trusted {
                 return;
             }
             if let Err(failure) = self.seal_while_held().await {
                 tracing::warn!("{}: cannot seal the CRDs: {failure}", group.name);
             }
-            let _ = timeout(LONGEST_PAUSE, hold.until(|status| *status == Status::Trusted)).await;
+            let _ = timeout(
+                LONGEST_PAUSE,
+                hold.until(|status| *status == Status::Trusted),
+            )
+            .await;
         }
     }
 
     /// Seals what a killed server left open. It goes by the cluster alone, since the record may be wrong.
     async fn seal_while_held(&self) -> Result<()> {
         let group = &self.group;
-        if Routes::read(&group.cluster, &group.name).await?.release().is_some() {
+        if Routes::read(&group.cluster, &group.name)
+            .await?
+            .release()
+            .is_some()
+        {
             return Ok(());
         }
         etcd_version::close_all(&group.cluster, &group.crds().await?).await
@@ -85,7 +94,12 @@ impl Mover {
 
     /// Returns only a failure that no further pass could cure.
     async fn make_passes(&mut self, signals: &Signals) -> ServerError {
-        let pauses = || ExponentialBuilder::new().with_max_delay(LONGEST_PAUSE).without_max_times().with_jitter();
+        let pauses = || {
+            ExponentialBuilder::new()
+                .with_max_delay(LONGEST_PAUSE)
+                .without_max_times()
+                .with_jitter()
+        };
         let mut after_failure = pauses().build();
         loop {
             let outcome = self.pass_under_lock(signals).await;
@@ -98,7 +112,10 @@ impl Mover {
                 Err(failure) if failure.is_fatal => return failure.into(),
                 Err(failure) => {
                     let pause = after_failure.next().unwrap_or(LONGEST_PAUSE);
-                    tracing::warn!("{}: {failure}; trying again in {pause:.0?}", self.group.name);
+                    tracing::warn!(
+                        "{}: {failure}; trying again in {pause:.0?}",
+                        self.group.name
+                    );
                     let _ = timeout(pause, signals.interrupted.notified()).await;
                 }
             }
@@ -154,11 +171,16 @@ impl Mover {
         let crds = group.crds().await?;
         let routes = Routes::read(&group.cluster, &group.name).await?;
         let record = lock.read().await?;
-        let draining = crds.iter().filter(|crd| crd.is_sealed && record.phase(crd) == Some(Phase::Draining));
-        let drain_time_left =
-            draining.map(|crd| (crd.name().into(), self.steps.drains.time_left(&group, crd))).collect();
+        let draining = crds
+            .iter()
+            .filter(|crd| crd.is_sealed && record.phase(crd) == Some(Phase::Draining));
+        let drain_time_left = draining
+            .map(|crd| (crd.name().into(), self.steps.drains.time_left(&group, crd)))
+            .collect();
         Ok(Observed {
-            database_fits_cluster: recovery::objection(&group, &record, &crds, &routes).await?.is_none(),
+            database_fits_cluster: recovery::objection(&group, &record, &crds, &routes)
+                .await?
+                .is_none(),
             is_release_silent: self.is_release_silent(&routes),
             is_starting: self.steps.is_starting,
             drain_time_left,

@@ -27,22 +27,37 @@ pub(super) fn everywhere() -> Context {
 ///
 /// It is a round number, so that the store seldom has to jump. Some clusters count nanoseconds, and so need more room.
 pub(super) fn floor_above(revision: u64) -> u64 {
-    let step: u64 = if revision < 10_u64.pow(17) { 10_u64.pow(12) } else { 10_u64.pow(16) };
+    let step: u64 = if revision < 10_u64.pow(17) {
+        10_u64.pow(12)
+    } else {
+        10_u64.pow(16)
+    };
     (revision.saturating_add(step / 2) / step + 1).saturating_mul(step)
 }
 
 pub(super) fn revision(stored: &Encoded) -> u64 {
-    stored.resource_version().and_then(|version| version.parse().ok()).unwrap_or(u64::MAX)
+    stored
+        .resource_version()
+        .and_then(|version| version.parse().ok())
+        .unwrap_or(u64::MAX)
 }
 
 /// In the order of their keys.
 pub(super) async fn list(store: &RawStore) -> Result<BoxStream<'static, Result<Encoded, Error>>> {
-    Ok(store.list(&everywhere(), &ListOptions::default()).await?.items)
+    Ok(store
+        .list(&everywhere(), &ListOptions::default())
+        .await?
+        .items)
 }
 
 /// It answers while the storage is held, too.
 pub(super) async fn first(store: &RawStore) -> Result<Option<Encoded>> {
-    Ok(store.list(&Context::ignoring_hold(), &ListOptions::default()).await?.items.try_next().await?)
+    Ok(store
+        .list(&Context::ignoring_hold(), &ListOptions::default())
+        .await?
+        .items
+        .try_next()
+        .await?)
 }
 
 pub(super) async fn is_empty(store: &RawStore) -> Result<bool> {
@@ -61,7 +76,10 @@ pub(super) async fn namesake(store: &RawStore, object: &Value) -> Result<Option<
 /// Removes them all, whatever finalizers they have. It is for copies that were never served, or are no longer.
 pub(super) async fn discard(store: &RawStore) -> Result<()> {
     let discard = |stored| async move { store.delete(&everywhere(), stored).await.map(drop) };
-    Ok(list(store).await?.try_for_each_concurrent(CONCURRENT_WRITES, discard).await?)
+    Ok(list(store)
+        .await?
+        .try_for_each_concurrent(CONCURRENT_WRITES, discard)
+        .await?)
 }
 
 /// Deletes them all as kube-apiserver does when their CRD goes: with no admission, but waiting for finalizers.
@@ -75,7 +93,10 @@ pub(super) async fn delete_all(store: &RawStore) -> Result<()> {
             other => other,
         }
     };
-    Ok(list(store).await?.try_for_each_concurrent(CONCURRENT_WRITES, delete).await?)
+    Ok(list(store)
+        .await?
+        .try_for_each_concurrent(CONCURRENT_WRITES, delete)
+        .await?)
 }
 
 async fn delete(store: &RawStore, stored: Encoded) -> Result<(), Error> {
@@ -86,7 +107,11 @@ async fn delete(store: &RawStore, stored: Encoded) -> Result<(), Error> {
         let metadata = &mut object["metadata"];
         metadata["deletionTimestamp"] = timestamp::now().into();
         metadata["deletionGracePeriodSeconds"] = 0.into();
-        metadata["generation"] = metadata["generation"].as_i64().unwrap_or_default().saturating_add(1).into();
+        metadata["generation"] = metadata["generation"]
+            .as_i64()
+            .unwrap_or_default()
+            .saturating_add(1)
+            .into();
         store.update(&everywhere(), Encoded::new(&object)?).await?;
     }
     Ok(())

@@ -51,7 +51,10 @@ pub(super) async fn check(group: &Group) -> Result<()> {
 
     let discovery = format!("/apis/{}/{VERSION}", group.name);
     let reach = async {
-        while !matches!(tokio::time::timeout(Duration::from_secs(2), group.cluster.get(&discovery)).await, Ok(Ok(_))) {
+        while !matches!(
+            tokio::time::timeout(Duration::from_secs(2), group.cluster.get(&discovery)).await,
+            Ok(Ok(_))
+        ) {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     };
@@ -70,5 +73,8 @@ pub(super) async fn check(group: &Group) -> Result<()> {
 }
 
 pub(super) async fn remove(group: &Group) -> Result<()> {
-    group.cluster.delete(&routes::path(&group.name, VERSION), None).await
+    group
+        .cluster
+        .delete(&routes::path(&group.name, VERSION), None)
+        .await
 }

@@ -13,14 +13,24 @@ pub(super) struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub(super) fn new(resource: &'a str, step: &'static str) -> Self {
-        Self { resource, step, objects: 0, logged: Instant::now() }
+        Self {
+            resource,
+            step,
+            objects: 0,
+            logged: Instant::now(),
+        }
     }
 
     pub(super) fn advance(&mut self, objects: usize) {
         self.objects += objects;
         if self.logged.elapsed() >= EVERY {
             self.logged = Instant::now();
-            tracing::info!("{}: {} objects {} so far", self.resource, self.objects, self.step);
+            tracing::info!(
+                "{}: {} objects {} so far",
+                self.resource,
+                self.objects,
+                self.step
+            );
         }
     }
 

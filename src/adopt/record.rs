@@ -92,7 +92,14 @@ pub(super) enum Phase {
 
 impl Entry {
     pub(super) fn new(crd: &Crd, phase: Phase) -> Self {
-        Self { uid: crd.uid().into(), phase, is_open: false, copied_until: 0, opened_at: 0, conflicts: BTreeSet::new() }
+        Self {
+            uid: crd.uid().into(),
+            phase,
+            is_open: false,
+            copied_until: 0,
+            opened_at: 0,
+            conflicts: BTreeSet::new(),
+        }
     }
 
     /// Has every copy in etcd removed, whatever has been written to it.
@@ -119,7 +126,9 @@ impl Entry {
 impl Record {
     /// The entry of this very CRD, and not of an earlier one of its name.
     pub(super) fn entry(&self, crd: &Crd) -> Option<&Entry> {
-        self.resources.get(crd.name()).filter(|entry| entry.uid == crd.uid())
+        self.resources
+            .get(crd.name())
+            .filter(|entry| entry.uid == crd.uid())
     }
 
     pub(super) fn phase(&self, crd: &Crd) -> Option<Phase> {
@@ -129,7 +138,10 @@ impl Record {
     /// After a release that was given up. The copies that it made would otherwise come back as objects.
     pub(super) fn take_back(&mut self) {
         self.state = GroupState::Adopted;
-        self.resources.values_mut().filter(|entry| entry.phase > Phase::Copying).for_each(Entry::discard_copies);
+        self.resources
+            .values_mut()
+            .filter(|entry| entry.phase > Phase::Copying)
+            .for_each(Entry::discard_copies);
     }
 
     /// After a release, for a group that is to be adopted again.
@@ -149,7 +161,10 @@ pub(super) struct Records {
 
 impl Records {
     pub(super) fn new(storage: &Storage, group: &str) -> Self {
-        Self { store: storage.raw(RESOURCE), group: group.into() }
+        Self {
+            store: storage.raw(RESOURCE),
+            group: group.into(),
+        }
     }
 
     /// The default one if there is none yet.
@@ -163,12 +178,18 @@ impl Records {
             record: Record,
         }
         let record = stored.decode::<Stored>()?.record;
-        Ok(Record { revision: super::objects::revision(&stored), ..record })
+        Ok(Record {
+            revision: super::objects::revision(&stored),
+            ..record
+        })
     }
 
     /// Has an event whenever any group's record is written.
     pub(super) async fn changes(&self) -> Result<Watch<Encoded>> {
-        Ok(self.store.watch(&Context::ignoring_hold(), &WatchOptions::default()).await?)
+        Ok(self
+            .store
+            .watch(&Context::ignoring_hold(), &WatchOptions::default())
+            .await?)
     }
 
     /// Waits until no other replica is at work on the group.
@@ -181,14 +202,18 @@ impl Records {
                 seen = record.revision;
                 unchanged_since = Instant::now();
             }
-            if record.holder.as_deref().is_none_or(|other| other == holder) || unchanged_since.elapsed() > LOCK_EXPIRES
+            if record.holder.as_deref().is_none_or(|other| other == holder)
+                || unchanged_since.elapsed() > LOCK_EXPIRES
             {
                 record.holder = Some(holder.into());
                 if record.id.is_empty() {
                     record.id = uuid::Uuid::new_v4().to_string();
                 }
                 if self.write(&record, 0).await? {
-                    return Ok(Lock { records: self.clone(), holder: holder.into() });
+                    return Ok(Lock {
+                        records: self.clone(),
+                        holder: holder.into(),
+                    });
                 }
             }
             sleep(LOCK_POLL).await;
@@ -206,7 +231,14 @@ impl Records {
         let store = self.store.clone().writing_above(above);
         let written = match record.revision {
             0 => store.create(&Context::ignoring_hold(), object).await,
-            read => store.update(&Context::ignoring_hold(), object.with_resource_version(&read.to_string())).await,
+            read => {
+                store
+                    .update(
+                        &Context::ignoring_hold(),
+                        object.with_resource_version(&read.to_string()),
+                    )
+                    .await
+            }
         };
         match written {
             Err(error) if error.code() == 409 => Ok(false),
@@ -235,7 +267,11 @@ impl Lock {
     }
 
     /// Also raises the store's revisions above `floor`.
-    pub(super) async fn update_above(&self, floor: u64, change: impl Fn(&mut Record) + Send) -> Result<()> {
+    pub(super) async fn update_above(
+        &self,
+        floor: u64,
+        change: impl Fn(&mut Record) + Send,
+    ) -> Result<()> {
         loop {
             let mut record = self.read().await?;
             change(&mut record);
@@ -245,8 +281,19 @@ impl Lock {
         }
     }
 
-    pub(super) async fn update_entry(&self, crd: &Crd, change: impl Fn(&mut Entry) + Send + Sync) -> Result<()> {
-        self.update(|record| record.resources.get_mut(crd.name()).into_iter().for_each(&change)).await
+    pub(super) async fn update_entry(
+        &self,
+        crd: &Crd,
+        change: impl Fn(&mut Entry) + Send + Sync,
+    ) -> Result<()> {
+        self.update(|record| {
+            record
+                .resources
+                .get_mut(crd.name())
+                .into_iter()
+                .for_each(&change)
+        })
+        .await
     }
 
     /// Returns only if the lock could not be renewed.

@@ -33,19 +33,28 @@ pub(super) async fn objection(
         return Ok(None);
     }
     if record.state == GroupState::Released {
-        return missing(format!("the cluster is from before {name} was released, and so is the database"));
+        return missing(format!(
+            "the cluster is from before {name} was released, and so is the database"
+        ));
     }
     let served: Vec<_> = crds.iter().flat_map(|crd| crd.served()).collect();
     routes.check_services(&served, &group.destination, &record.id)?;
     if let Some(crd) = also_in_etcd(group, record, crds, routes).await?.first() {
-        let reason = format!("both etcd and the database hold objects of {}, and either may be the newer", crd.name());
+        let reason = format!(
+            "both etcd and the database hold objects of {}, and either may be the newer",
+            crd.name()
+        );
         return Ok(Some(Objection::AlsoInEtcd(reason)));
     }
     if record.awaits_resume {
-        return missing(format!("the database's objects of {name} have taken the place of etcd's"));
+        return missing(format!(
+            "the database's objects of {name} have taken the place of etcd's"
+        ));
     }
     if routes.stores().any(|store| store != record.id) {
-        return missing(format!("the objects of {name} were adopted into another database"));
+        return missing(format!(
+            "the objects of {name} were adopted into another database"
+        ));
     }
     match crds.iter().find(|crd| is_elsewhere(record, crd)) {
         Some(crd) => missing(format!(
@@ -65,7 +74,10 @@ fn is_released(record: &Record, routes: &Routes) -> bool {
 
 /// Whether the CRD says that its objects have left etcd, and the record does not.
 fn is_elsewhere(record: &Record, crd: &Crd) -> bool {
-    let is_in_store = record.resources.get(crd.name()).is_some_and(|entry| entry.phase > Phase::Copying);
+    let is_in_store = record
+        .resources
+        .get(crd.name())
+        .is_some_and(|entry| entry.phase > Phase::Copying);
     crd.is_adopted() && !is_in_store && !record.deleted.contains(crd.name())
 }
 
@@ -78,11 +90,15 @@ async fn also_in_etcd<'a>(
 ) -> Result<Vec<&'a Crd>> {
     let mut found = Vec::new();
     for crd in crds.iter().filter(|crd| !crd.is_sealed) {
-        let Some(version) = routes.local_version(crd) else { continue };
+        let Some(version) = routes.local_version(crd) else {
+            continue;
+        };
         let was_served = match record.resources.get(crd.name()) {
             Some(entry) if entry.phase == Phase::Copying => false,
             // The cluster has been restored to before the adoption.
-            Some(entry) if entry.uid == crd.uid() => !crd.is_adopted() && (entry.is_open || record.awaits_resume),
+            Some(entry) if entry.uid == crd.uid() => {
+                !crd.is_adopted() && (entry.is_open || record.awaits_resume)
+            }
             // The cluster has been rebuilt, or the database was filled by `--crd` or `import`.
             _ => !objects::is_empty(&group.storage.raw(crd.name())).await?,
         };
@@ -96,26 +112,39 @@ async fn also_in_etcd<'a>(
 
 impl Group {
     async fn prefer_database(&self, lock: &Lock) -> Result<()> {
-        let (crds, routes) = (self.crds().await?, Routes::read(&self.cluster, &self.name).await?);
+        let (crds, routes) = (
+            self.crds().await?,
+            Routes::read(&self.cluster, &self.name).await?,
+        );
         let record = lock.read().await?;
         let in_both = also_in_etcd(self, &record, &crds, &routes).await?;
         let ignore_etcd = |record: &mut Record| {
             for crd in &in_both {
-                let entry = Entry { copied_until: u64::MAX, ..Entry::new(crd, Phase::Draining) };
+                let entry = Entry {
+                    copied_until: u64::MAX,
+                    ..Entry::new(crd, Phase::Draining)
+                };
                 record.resources.insert(crd.name().into(), entry);
                 record.awaits_resume = true;
             }
         };
         lock.update_above(floor(&crds), ignore_etcd).await?;
         let claim = self.claim(&record).await?;
-        for version in in_both.iter().flat_map(|crd| crd.served()).collect::<BTreeSet<_>>() {
+        for version in in_both
+            .iter()
+            .flat_map(|crd| crd.served())
+            .collect::<BTreeSet<_>>()
+        {
             claim.take(&self.cluster, version).await?;
         }
         Ok(())
     }
 
     async fn accept_database(&self, lock: &Lock) -> Result<()> {
-        let (crds, routes) = (self.crds().await?, Routes::read(&self.cluster, &self.name).await?);
+        let (crds, routes) = (
+            self.crds().await?,
+            Routes::read(&self.cluster, &self.name).await?,
+        );
         let record = lock.read().await?;
         if is_released(&record, &routes) {
             return Ok(());
@@ -125,9 +154,13 @@ impl Group {
             for crd in &crds {
                 if is_elsewhere(record, crd) {
                     let copied_until = record.entry(crd).map_or(0, |entry| entry.copied_until);
-                    record
-                        .resources
-                        .insert(crd.name().into(), Entry { copied_until, ..Entry::new(crd, Phase::Draining) });
+                    record.resources.insert(
+                        crd.name().into(),
+                        Entry {
+                            copied_until,
+                            ..Entry::new(crd, Phase::Draining)
+                        },
+                    );
                 }
             }
             if record.state == GroupState::Released {
@@ -145,14 +178,25 @@ impl Group {
 }
 
 fn floor(crds: &[Arc<Crd>]) -> u64 {
-    objects::floor_above(crds.iter().map(|crd| crd.revision()).max().unwrap_or_default())
+    objects::floor_above(
+        crds.iter()
+            .map(|crd| crd.revision())
+            .max()
+            .unwrap_or_default(),
+    )
 }
 
 impl Contents for Group {
     fn at_stake(&self) -> BTreeSet<String> {
         let record = self.record.borrow();
-        let in_store = record.resources.iter().filter(|(_, entry)| entry.phase > Phase::Copying);
-        in_store.filter(|_| record.state != GroupState::Released).map(|(name, _)| name.clone()).collect()
+        let in_store = record
+            .resources
+            .iter()
+            .filter(|(_, entry)| entry.phase > Phase::Copying);
+        in_store
+            .filter(|_| record.state != GroupState::Released)
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     fn has_released(&self, resource: &str) -> bool {
@@ -168,10 +212,13 @@ impl Contents for Group {
             };
             let crds = self.crds().await?;
             let names = crds.iter().map(|crd| &crd.spec()["names"]);
-            let mut resources: Vec<_> = names.map(|names| held(text(&names["plural"]), &names["kind"])).collect();
+            let mut resources: Vec<_> = names
+                .map(|names| held(text(&names["plural"]), &names["kind"]))
+                .collect();
             // In a rebuilt cluster, a CRD may come later than the server.
             for (name, _) in self.storage.counts() {
-                let is_awaited = crd::is_in(&self.name, &name) && !crds.iter().any(|crd| crd.name() == name);
+                let is_awaited =
+                    crd::is_in(&self.name, &name) && !crds.iter().any(|crd| crd.name() == name);
                 if is_awaited
                     && !self.has_released(&name)
                     && let Some(object) = objects::first(&self.storage.raw(&name)).await?
@@ -187,13 +234,20 @@ impl Contents for Group {
     fn api_services(&self) -> BoxFuture<'_, Result<Vec<Value>>> {
         Box::pin(async {
             let routes = Routes::read(&self.cluster, &self.name).await?;
-            Ok(if is_released(&self.records.read().await?, &routes) { Vec::new() } else { routes.into_api_services() })
+            Ok(if is_released(&self.records.read().await?, &routes) {
+                Vec::new()
+            } else {
+                routes.into_api_services()
+            })
         })
     }
 
     fn objection(&self) -> BoxFuture<'_, Result<Option<Objection>>> {
         Box::pin(async {
-            let (crds, routes) = (self.crds().await?, Routes::read(&self.cluster, &self.name).await?);
+            let (crds, routes) = (
+                self.crds().await?,
+                Routes::read(&self.cluster, &self.name).await?,
+            );
             objection(self, &self.reread_record().await?, &crds, &routes).await
         })
     }

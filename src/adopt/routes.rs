@@ -56,7 +56,9 @@ impl Release {
 
     fn of(api_service: &Value) -> Option<Self> {
         let name = json::annotation(api_service, RELEASE)?;
-        [Self::Copying, Self::Reconnecting, Self::Done].into_iter().find(|stage| stage.name() == name)
+        [Self::Copying, Self::Reconnecting, Self::Done]
+            .into_iter()
+            .find(|stage| stage.name() == name)
     }
 }
 
@@ -68,32 +70,51 @@ pub(super) struct Routes {
 
 impl Routes {
     pub(super) async fn read(cluster: &Cluster, group: &str) -> Result<Self> {
-        Ok(Self::among(json::items(&cluster.get(API_SERVICES).await?["items"]), group))
+        Ok(Self::among(
+            json::items(&cluster.get(API_SERVICES).await?["items"]),
+            group,
+        ))
     }
 
     pub(super) fn among(api_services: &[Value], group: &str) -> Self {
         let mut by_version = BTreeMap::new();
-        for api_service in api_services.iter().filter(|it| it["spec"]["group"] == group) {
-            by_version.insert(text(&api_service["spec"]["version"]).to_owned(), api_service.clone());
+        for api_service in api_services
+            .iter()
+            .filter(|it| it["spec"]["group"] == group)
+        {
+            by_version.insert(
+                text(&api_service["spec"]["version"]).to_owned(),
+                api_service.clone(),
+            );
         }
         by_version.remove(etcd_version::NAME);
         let has_probe = by_version.remove(probe::VERSION).is_some();
-        Self { by_version, has_probe }
+        Self {
+            by_version,
+            has_probe,
+        }
     }
 
     /// Whether kube-apiserver serves the version itself, as it does with no APIService too.
     pub(super) fn is_local(&self, version: &str) -> bool {
-        self.by_version.get(version).is_none_or(|api_service| service_of(api_service).is_none())
+        self.by_version
+            .get(version)
+            .is_none_or(|api_service| service_of(api_service).is_none())
     }
 
     /// The best version through which a CRD's objects in etcd can be reached.
     pub(super) fn local_version<'a>(&self, crd: &'a Crd) -> Option<&'a str> {
-        crd.served().into_iter().find(|version| self.is_local(version))
+        crd.served()
+            .into_iter()
+            .find(|version| self.is_local(version))
     }
 
     /// The versions that a server has [claimed](Claim).
     pub(super) fn adopted(&self) -> Vec<&str> {
-        let adopted = self.by_version.iter().filter(|(_, api_service)| json::annotation(api_service, STORE).is_some());
+        let adopted = self
+            .by_version
+            .iter()
+            .filter(|(_, api_service)| json::annotation(api_service, STORE).is_some());
         adopted.map(|(version, _)| version.as_str()).collect()
     }
 
@@ -102,16 +123,22 @@ impl Routes {
     }
 
     pub(super) fn release_began(&self) -> Option<Timestamp> {
-        self.by_version.values().find_map(|api_service| json::annotation(api_service, RELEASE_BEGAN)?.parse().ok())
+        self.by_version
+            .values()
+            .find_map(|api_service| json::annotation(api_service, RELEASE_BEGAN)?.parse().ok())
     }
 
     pub(super) fn heartbeat(&self) -> Option<&str> {
-        self.by_version.values().find_map(|api_service| json::annotation(api_service, RELEASE_HEARTBEAT))
+        self.by_version
+            .values()
+            .find_map(|api_service| json::annotation(api_service, RELEASE_HEARTBEAT))
     }
 
     /// The id of the record that each adopted version belongs to.
     pub(super) fn stores(&self) -> impl Iterator<Item = &str> {
-        self.by_version.values().filter_map(|api_service| json::annotation(api_service, STORE))
+        self.by_version
+            .values()
+            .filter_map(|api_service| json::annotation(api_service, STORE))
     }
 
     pub(super) fn into_api_services(self) -> Vec<Value> {
@@ -119,14 +146,28 @@ impl Routes {
     }
 
     /// Fails if one of `served`, or of the adopted versions, leads to another server with another database.
-    pub(super) fn check_services(&self, served: &[&str], destination: &Destination, store: &str) -> Result<()> {
+    pub(super) fn check_services(
+        &self,
+        served: &[&str],
+        destination: &Destination,
+        store: &str,
+    ) -> Result<()> {
         let adopted = self.adopted();
-        let mut concerned = served.iter().chain(&adopted).filter_map(|version| self.by_version.get(*version));
+        let mut concerned = served
+            .iter()
+            .chain(&adopted)
+            .filter_map(|version| self.by_version.get(*version));
         concerned.try_for_each(|api_service| check_service(api_service, destination, store))
     }
 
     /// Says that `run` is releasing the group, in the place of any earlier run.
-    pub(super) async fn begin_release(&self, cluster: &Cluster, group: &str, stage: Release, run: &str) -> Result<()> {
+    pub(super) async fn begin_release(
+        &self,
+        cluster: &Cluster,
+        group: &str,
+        stage: Release,
+        run: &str,
+    ) -> Result<()> {
         let began = self.release_began().unwrap_or_else(Timestamp::now);
         let begin = |api_service: &mut Value| {
             if Release::of(api_service) == Some(Release::Done) && stage != Release::Done {
@@ -151,7 +192,9 @@ impl Routes {
         stage: Option<Release>,
     ) -> Result<()> {
         let go_on = |api_service: &mut Value| {
-            if !json::annotation(api_service, RELEASE_HEARTBEAT).is_some_and(|last| last.starts_with(run)) {
+            if !json::annotation(api_service, RELEASE_HEARTBEAT)
+                .is_some_and(|last| last.starts_with(run))
+            {
                 return Err(taken_over());
             }
             api_service["metadata"]["annotations"][RELEASE_HEARTBEAT] = heartbeat(run);
@@ -164,7 +207,12 @@ impl Routes {
     }
 
     /// Ends a release that may still give up, unless its heartbeat has come to begin with something else than `last`.
-    pub(super) async fn withdraw_release(&self, cluster: &Cluster, group: &str, last: Option<&str>) -> Result<()> {
+    pub(super) async fn withdraw_release(
+        &self,
+        cluster: &Cluster,
+        group: &str,
+        last: Option<&str>,
+    ) -> Result<()> {
         let first = self.adopted().first().copied();
         let withdraw = |api_service: &mut Value| {
             let now = json::annotation(api_service, RELEASE_HEARTBEAT);
@@ -199,17 +247,22 @@ fn heartbeat(run: &str) -> Value {
 }
 
 fn taken_over() -> Failure {
-    Failure::fatal("the server, or another `release`, has taken over from this one; nothing is lost")
+    Failure::fatal(
+        "the server, or another `release`, has taken over from this one; nothing is lost",
+    )
 }
 
 fn check_service(api_service: &Value, destination: &Destination, store: &str) -> Result<()> {
-    match service_of(api_service).filter(|service| *service != destination.service.qualified_name()) {
-        Some(other) if json::annotation(api_service, STORE) != Some(store) => Err(Failure::fatal(format!(
-            "cannot adopt {}: the APIService {} leads to the Service {other}, whose objects are in another database; \
+    match service_of(api_service).filter(|service| *service != destination.service.qualified_name())
+    {
+        Some(other) if json::annotation(api_service, STORE) != Some(store) => {
+            Err(Failure::fatal(format!(
+                "cannot adopt {}: the APIService {} leads to the Service {other}, whose objects are in another database; \
              give --store that database, or to take that server's place pass its --service-namespace and --service-name",
-            text(&api_service["spec"]["group"]),
-            json::name(api_service),
-        ))),
+                text(&api_service["spec"]["group"]),
+                json::name(api_service),
+            )))
+        }
         _ => Ok(()),
     }
 }
@@ -232,7 +285,9 @@ impl Claim<'_> {
         let change = |api_service: &mut Value| {
             check_service(api_service, self.destination, self.store)?;
             if json::annotation(api_service, STORE).is_some_and(|store| store != self.store) {
-                return Err(Failure::new("it has just been adopted into another database"));
+                return Err(Failure::new(
+                    "it has just been adopted into another database",
+                ));
             }
             if service_of(api_service).is_none()
                 || (self.may_redirect && service_of(api_service) != service_of(&wanted))
@@ -266,7 +321,10 @@ impl Claim<'_> {
             self.name_database(api_service);
             Ok(())
         };
-        cluster.edit(&path(self.group, version), replace).await.map(drop)
+        cluster
+            .edit(&path(self.group, version), replace)
+            .await
+            .map(drop)
     }
 
     fn name_database(&self, api_service: &mut Value) {
@@ -280,7 +338,13 @@ impl Claim<'_> {
 /// Making it local in place would leave the aggregator merging its OpenAPI, which is then the CRD's own.
 pub(super) async fn give_up(cluster: &Cluster, group: &str, version: &str) -> Result<()> {
     let path = path(group, version);
-    let Some(found) = cluster.find(&path).await?.filter(|found| service_of(found).is_some()) else { return Ok(()) };
+    let Some(found) = cluster
+        .find(&path)
+        .await?
+        .filter(|found| service_of(found).is_some())
+    else {
+        return Ok(());
+    };
     let unprotect = |api_service: &mut Value| {
         json::remove_finalizer(api_service, ADOPTED_FINALIZER);
         json::remove_finalizer(api_service, OWN_FINALIZER);
@@ -300,7 +364,8 @@ pub(super) async fn mark_released(cluster: &Cluster, group: &str, version: &str)
 
 /// Has kube-apiserver fetch discovery now. Unless an APIService changes, it does so only once a minute.
 pub(super) async fn announce_new_definitions(cluster: &Cluster, group: &str) -> Result<()> {
-    let patch = json!({"metadata": {"annotations": {DEFINITIONS_CHANGED: Timestamp::now().to_string()}}});
+    let patch =
+        json!({"metadata": {"annotations": {DEFINITIONS_CHANGED: Timestamp::now().to_string()}}});
     for version in Routes::read(cluster, group).await?.adopted() {
         unless(404, cluster.merge(&path(group, version), &patch).await)?;
     }

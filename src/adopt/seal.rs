@@ -42,9 +42,14 @@ pub(super) async fn enforce_policy(cluster: &Cluster, group: &str, crd: &Crd) ->
     let proof = proof(&apply_policy(cluster, group).await?);
     let checker = cluster.with_manager(CHECKER);
     for _ in 0..MAX_ATTEMPTS {
-        match checker.merge(&format!("{}/status?dryRun=All", crd.path()), &json!({})).await {
+        match checker
+            .merge(&format!("{}/status?dryRun=All", crd.path()), &json!({}))
+            .await
+        {
             Err(failure) if failure.to_string().ends_with(&proof) => return Ok(()),
-            Err(failure) if !failure.to_string().contains(&seal_policy_name(group)) => return Err(failure),
+            Err(failure) if !failure.to_string().contains(&seal_policy_name(group)) => {
+                return Err(failure);
+            }
             _ => sleep(PAUSE).await,
         }
     }
@@ -60,7 +65,9 @@ pub(super) async fn delete_policy(cluster: &Cluster, group: &str) -> Result<()> 
 }
 
 pub(super) fn is_sealed(crd: &Value) -> bool {
-    crd["status"]["acceptedNames"]["listKind"].as_str().is_none_or(str::is_empty)
+    crd["status"]["acceptedNames"]["listKind"]
+        .as_str()
+        .is_none_or(str::is_empty)
 }
 
 /// Seals it unless it is sealed, and sees that this lasts. The caller [enforces the policy](enforce_policy).
@@ -72,7 +79,10 @@ pub(super) async fn seal(cluster: &Cluster, crd: &Crd) -> Result<()> {
         accept_names(cluster, crd, "", json!({"listKind": null})).await?;
         sleep(PAUSE).await;
     }
-    Err(Failure::new(format!("cannot seal {}: something keeps restoring its status.acceptedNames", crd.name())))
+    Err(Failure::new(format!(
+        "cannot seal {}: something keeps restoring its status.acceptedNames",
+        crd.name()
+    )))
 }
 
 /// Fails if the cluster would not let it be sealed.
@@ -89,8 +99,15 @@ pub(super) async fn unseal(cluster: &Cluster, crd: &Crd) -> Result<()> {
 /// Does the naming controller's work, which the policy keeps it from, when a sealed CRD asks for other names.
 ///
 /// <https://github.com/kubernetes/kubernetes/blob/master/staging/src/k8s.io/apiextensions-apiserver/pkg/controller/status/naming_controller.go>
-pub(super) async fn update_names<'a>(cluster: &Cluster, crd: &Crd, group: impl Iterator<Item = &'a Crd>) -> Result<()> {
-    let others: Vec<_> = group.filter(|other| other.name() != crd.name()).map(|other| &other.spec()["names"]).collect();
+pub(super) async fn update_names<'a>(
+    cluster: &Cluster,
+    crd: &Crd,
+    group: impl Iterator<Item = &'a Crd>,
+) -> Result<()> {
+    let others: Vec<_> = group
+        .filter(|other| other.name() != crd.name())
+        .map(|other| &other.spec()["names"])
+        .collect();
     match changed_names(&crd.spec()["names"], &crd.requested_names, &others) {
         changed if changed.is_empty() => Ok(()),
         changed => accept_names(cluster, crd, "", changed.into()).await,
@@ -98,23 +115,43 @@ pub(super) async fn update_names<'a>(cluster: &Cluster, crd: &Crd, group: impl I
 }
 
 /// The names that differ from the accepted ones, without those that would clash with another CRD's.
-fn changed_names(accepted: &Value, requested: &Value, others: &[&Value]) -> serde_json::Map<String, Value> {
-    let each = |names: &Value| names.as_array().cloned().unwrap_or_else(|| vec![names.clone()]);
+fn changed_names(
+    accepted: &Value,
+    requested: &Value,
+    others: &[&Value],
+) -> serde_json::Map<String, Value> {
+    let each = |names: &Value| {
+        names
+            .as_array()
+            .cloned()
+            .unwrap_or_else(|| vec![names.clone()])
+    };
     let taken: Vec<_> = others
         .iter()
         .flat_map(|names| ["plural", "singular", "shortNames"].map(|it| each(&names[it])))
         .flatten()
         .collect();
     let is_free = |field: &str| {
-        field == "categories" || each(&requested[field]).iter().all(|name| name.is_null() || !taken.contains(name))
+        field == "categories"
+            || each(&requested[field])
+                .iter()
+                .all(|name| name.is_null() || !taken.contains(name))
     };
-    let changed = ["singular", "shortNames", "categories"].into_iter().filter(|it| requested[it] != accepted[it]);
-    changed.filter(|field| is_free(field)).map(|field| (field.into(), requested[field].clone())).collect()
+    let changed = ["singular", "shortNames", "categories"]
+        .into_iter()
+        .filter(|it| requested[it] != accepted[it]);
+    changed
+        .filter(|field| is_free(field))
+        .map(|field| (field.into(), requested[field].clone()))
+        .collect()
 }
 
 async fn accept_names(cluster: &Cluster, crd: &Crd, query: &str, names: Value) -> Result<()> {
     let patch = json!({"metadata": {"uid": crd.uid()}, "status": {"acceptedNames": names}});
-    cluster.merge(&format!("{}/status{query}", crd.path()), &patch).await.map(drop)
+    cluster
+        .merge(&format!("{}/status{query}", crd.path()), &patch)
+        .await
+        .map(drop)
 }
 
 fn proof(mover: &str) -> String {
@@ -128,15 +165,15 @@ fn spec(group: &str, mover: &str) -> Value {
         "apiVersions": ["*"],
         "resources": ["customresourcedefinitions/status"],
     });
-    let moved_objects =
-        json!({"operations": ["*"], "apiGroups": [group], "apiVersions": [etcd_version::NAME], "resources": ["*"]});
+    let moved_objects = json!({"operations": ["*"], "apiGroups": [group], "apiVersions": [etcd_version::NAME], "resources": ["*"]});
     // The group is a DNS name, and a JSON string is a CEL string.
     let is_moved_object = format!("request.resource.group == '{group}'");
     let is_restoring = "request.userInfo.username == 'system:apiserver' \
         && oldObject.status.conditions.exists(it, it.type == 'Established' && it.status == 'True') \
         && oldObject.status.acceptedNames.?listKind.orValue('') == '' \
         && object.status.acceptedNames.?listKind.orValue('') != ''";
-    let is_check = format!("request.dryRun && request.options.?fieldManager.orValue('') == '{CHECKER}'");
+    let is_check =
+        format!("request.dryRun && request.options.?fieldManager.orValue('') == '{CHECKER}'");
     let refuse = |condition: String, message: String| json!({"expression": format!("!({condition})"), "message": message, "reason": "Forbidden"});
     json!({
         "failurePolicy": "Fail",
@@ -166,11 +203,24 @@ mod tests {
         let accepted = json!({"singular": "note", "shortNames": ["n"]});
         for (requested, changed) in [
             (accepted.clone(), json!({})),
-            (json!({"singular": "note", "categories": ["memo"]}), json!({"shortNames": null, "categories": ["memo"]})),
-            (json!({"singular": "memos", "shortNames": ["n", "no"]}), json!({"shortNames": ["n", "no"]})),
-            (json!({"singular": "jotting", "shortNames": ["n", "m"]}), json!({"singular": "jotting"})),
+            (
+                json!({"singular": "note", "categories": ["memo"]}),
+                json!({"shortNames": null, "categories": ["memo"]}),
+            ),
+            (
+                json!({"singular": "memos", "shortNames": ["n", "no"]}),
+                json!({"shortNames": ["n", "no"]}),
+            ),
+            (
+                json!({"singular": "jotting", "shortNames": ["n", "m"]}),
+                json!({"singular": "jotting"}),
+            ),
         ] {
-            assert_eq!(Value::from(changed_names(&accepted, &requested, &[&other])), changed, "{requested}");
+            assert_eq!(
+                Value::from(changed_names(&accepted, &requested, &[&other])),
+                changed,
+                "{requested}"
+            );
         }
     }
 }

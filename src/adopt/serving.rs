@@ -48,11 +48,26 @@ pub(super) struct Serving {
 impl Serving {
     pub(super) fn new(group: Arc<Group>, catalogue: Arc<Catalogue>) -> Result<Self> {
         let record = group.record.subscribe();
-        let probes = Delegate::<Encoded>::with_definition(Probes::definition(&group.name)?, Probes).into_registration();
-        let probes = probes.map_err(|error| Failure::new(error.to_string()))?.into_entry();
-        let probes = Arc::new(Entry { in_open_api: false, ..probes });
+        let probes = Delegate::<Encoded>::with_definition(Probes::definition(&group.name)?, Probes)
+            .into_registration();
+        let probes = probes
+            .map_err(|error| Failure::new(error.to_string()))?
+            .into_entry();
+        let probes = Arc::new(Entry {
+            in_open_api: false,
+            ..probes
+        });
         let state = record.borrow().state;
-        Ok(Self { group, catalogue, record, probes, served: BTreeMap::new(), state, marked: 0, sealed: 0 })
+        Ok(Self {
+            group,
+            catalogue,
+            record,
+            probes,
+            served: BTreeMap::new(),
+            state,
+            marked: 0,
+            sealed: 0,
+        })
     }
 
     /// Serves `crds` from now on. Whether that is a change.
@@ -62,7 +77,10 @@ impl Serving {
         let mut next = BTreeMap::new();
         let mut changed = crds.len() != self.served.len();
         for crd in crds {
-            let before = self.served.get(crd.name()).filter(|(before, _)| is_same(before, &crd));
+            let before = self
+                .served
+                .get(crd.name())
+                .filter(|(before, _)| is_same(before, &crd));
             changed |= before.is_none();
             let served = match before {
                 Some(before) if state == self.state => before.clone(),
@@ -70,15 +88,26 @@ impl Serving {
             };
             next.insert(crd.name().to_owned(), served);
         }
-        let entries = next.values().map(|(_, entry)| entry.clone()).chain([self.probes.clone()]).collect();
-        self.catalogue.replace_group(&self.group.name, entries).map_err(|error| Failure::new(error.to_string()))?;
+        let entries = next
+            .values()
+            .map(|(_, entry)| entry.clone())
+            .chain([self.probes.clone()])
+            .collect();
+        self.catalogue
+            .replace_group(&self.group.name, entries)
+            .map_err(|error| Failure::new(error.to_string()))?;
         self.served = next;
         self.state = state;
         Ok(changed)
     }
 
     pub(super) async fn run(mut self, signals: Arc<Signals>) {
-        let pauses = || ExponentialBuilder::new().with_min_delay(PAUSE).with_max_delay(REREAD).without_max_times();
+        let pauses = || {
+            ExponentialBuilder::new()
+                .with_min_delay(PAUSE)
+                .with_max_delay(REREAD)
+                .without_max_times()
+        };
         let mut after_failure = pauses().build();
         loop {
             if let Err(failure) = self.refresh(&signals).await {
@@ -103,7 +132,9 @@ impl Serving {
             signals.interrupt();
         }
         let sealed = crds.iter().filter(|crd| crd.is_sealed).count();
-        if sealed < std::mem::replace(&mut self.sealed, sealed) && self.group.open_etcd_version.lock().is_none() {
+        if sealed < std::mem::replace(&mut self.sealed, sealed)
+            && self.group.open_etcd_version.lock().is_none()
+        {
             signals.interrupt();
         }
         if !self.publish(crds).await? {
@@ -112,8 +143,13 @@ impl Serving {
         }
         signals.interrupt();
         // Each replica says so for itself, so the last to be ready has the last word.
-        if let Err(failure) = routes::announce_new_definitions(&self.group.cluster, &self.group.name).await {
-            tracing::warn!("the cluster's discovery of {} may lag by a minute: {failure}", self.group.name);
+        if let Err(failure) =
+            routes::announce_new_definitions(&self.group.cluster, &self.group.name).await
+        {
+            tracing::warn!(
+                "the cluster's discovery of {} may lag by a minute: {failure}",
+                self.group.name
+            );
         }
         Ok(())
     }
@@ -122,7 +158,10 @@ impl Serving {
         let source = crd.clone();
         let compiled = tokio::task::spawn_blocking(move || source.definition()).await;
         let compiled = compiled.unwrap_or_else(|panic| Err(Failure::new(panic.to_string())));
-        let fault = compiled.as_ref().err().map(|failure| format!("{} cannot be served: {failure}", crd.name()));
+        let fault = compiled
+            .as_ref()
+            .err()
+            .map(|failure| format!("{} cannot be served: {failure}", crd.name()));
         if let Some(fault) = &fault {
             tracing::error!("{fault}");
         }
@@ -131,21 +170,35 @@ impl Serving {
         let mut endpoint = self.group.storage.endpoint(definition);
         use_conversion_webhook(&mut endpoint, Some(&self.group.cluster.client));
         self.group.storage.share_definition(&endpoint);
-        endpoint.store = Box::new(AdoptedStore { store: endpoint.store, crd, group: self.group.clone(), fault });
+        endpoint.store = Box::new(AdoptedStore {
+            store: endpoint.store,
+            crd,
+            group: self.group.clone(),
+            fault,
+        });
         // The cluster publishes the CRD's own OpenAPI.
-        Ok(Arc::new(Entry { endpoint: Arc::new(endpoint), computed: None, in_open_api: false }))
+        Ok(Arc::new(Entry {
+            endpoint: Arc::new(endpoint),
+            computed: None,
+            in_open_api: false,
+        }))
     }
 }
 
 fn is_same(before: &Crd, now: &Crd) -> bool {
-    before.uid() == now.uid() && before.is_terminating() == now.is_terminating() && before.spec() == now.spec()
+    before.uid() == now.uid()
+        && before.is_terminating() == now.is_terminating()
+        && before.spec() == now.spec()
 }
 
 /// Keeps the gates' copy of the record current.
 pub(super) async fn follow_record(group: Arc<Group>) {
     loop {
         if let Err(failure) = follow_until_the_watch_ends(&group).await {
-            tracing::debug!("cannot read how far the move of {} has come: {failure}", group.name);
+            tracing::debug!(
+                "cannot read how far the move of {} has come: {failure}",
+                group.name
+            );
         }
         sleep(PAUSE).await;
     }

@@ -52,7 +52,9 @@ pub(super) async fn watch_crds(group: Arc<Group>, signals: Arc<Signals>) {
     let mut events = watcher(api, Config::default()).default_backoff().boxed();
     while let Some(event) = events.next().await {
         match event {
-            Ok(Event::Apply(crd) | Event::Delete(crd)) if crd::is_in(&group.name, &crd.name_any()) => {
+            Ok(Event::Apply(crd) | Event::Delete(crd))
+                if crd::is_in(&group.name, &crd.name_any()) =>
+            {
                 signals.crd_written.notify_one();
             }
             Ok(Event::InitDone) => signals.crd_written.notify_one(),
@@ -70,7 +72,11 @@ pub(super) async fn watch_api_services(group: Arc<Group>, signals: Arc<Signals>)
     while let Some(event) = events.next().await {
         let exists = !matches!(event, Ok(Event::Delete(_)));
         let api_service = match event {
-            Ok(Event::Apply(api_service) | Event::InitApply(api_service) | Event::Delete(api_service)) => api_service,
+            Ok(
+                Event::Apply(api_service)
+                | Event::InitApply(api_service)
+                | Event::Delete(api_service),
+            ) => api_service,
             Ok(Event::Init | Event::InitDone) => continue,
             Err(error) => {
                 tracing::warn!("cannot watch APIServices: {error}");
@@ -79,7 +85,8 @@ pub(super) async fn watch_api_services(group: Arc<Group>, signals: Arc<Signals>)
         };
         let spec = api_service.spec.unwrap_or_default();
         let version = spec.version.unwrap_or_default();
-        if spec.group.as_ref() != Some(&group.name) || [etcd_version::NAME, probe::VERSION].contains(&version.as_str())
+        if spec.group.as_ref() != Some(&group.name)
+            || [etcd_version::NAME, probe::VERSION].contains(&version.as_str())
         {
             continue;
         }

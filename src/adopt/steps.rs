@@ -50,19 +50,36 @@ impl StepRunner {
         }
     }
 
-    pub(super) async fn take(&mut self, step: &Step, observed: &Observed, lock: &Lock) -> Result<()> {
+    pub(super) async fn take(
+        &mut self,
+        step: &Step,
+        observed: &Observed,
+        lock: &Lock,
+    ) -> Result<()> {
         let group = &*self.group.clone();
         let (cluster, name) = (&group.cluster, &group.name);
-        let Observed { crds, routes, record, .. } = observed;
+        let Observed {
+            crds,
+            routes,
+            record,
+            ..
+        } = observed;
         let named = |names: &[String]| -> Vec<&Crd> {
-            crds.iter().map(Arc::as_ref).filter(|crd| names.iter().any(|name| name == crd.name())).collect()
+            crds.iter()
+                .map(Arc::as_ref)
+                .filter(|crd| names.iter().any(|name| name == crd.name()))
+                .collect()
         };
         match step {
             Step::RemoveProbe => probe::remove(group).await?,
             Step::DoubtDatabase => group.hold.doubt(),
             Step::Enrol => enrol::enrol(group, lock, crds, routes).await?,
             Step::Open => enrol::open(group, lock, crds).await?,
-            Step::Route { drain_again, take_versions, give_up_versions } => {
+            Step::Route {
+                drain_again,
+                take_versions,
+                give_up_versions,
+            } => {
                 for crd in named(drain_again) {
                     self.drain_again(lock, crd).await?;
                 }
@@ -76,8 +93,17 @@ impl StepRunner {
             }
             Step::CheckSwitch(names) => check_switch(group, record, &named(names), routes).await?,
             Step::Switch(names) => {
-                switch(group, lock, &named(names), routes, &group.claim(record).await?).await?;
-                named(names).into_iter().for_each(|crd| self.drains.begin(group, crd, true));
+                switch(
+                    group,
+                    lock,
+                    &named(names),
+                    routes,
+                    &group.claim(record).await?,
+                )
+                .await?;
+                named(names)
+                    .into_iter()
+                    .for_each(|crd| self.drains.begin(group, crd, true));
                 // Clients are waiting.
                 enrol::open(group, lock, crds).await?;
             }
@@ -94,21 +120,31 @@ impl StepRunner {
                     self.delete_objects(lock, record, crd).await?;
                 }
             }
-            Step::EmptyEtcd(names) => self.empty_etcd(lock, &named(names), &observed.kubernetes_version).await?,
+            Step::EmptyEtcd(names) => {
+                self.empty_etcd(lock, &named(names), &observed.kubernetes_version)
+                    .await?
+            }
             Step::ConfirmSeal(crd) => {
                 for crd in named(std::slice::from_ref(crd)) {
-                    self.confirm_seal(lock, crd, &observed.kubernetes_version).await?;
+                    self.confirm_seal(lock, crd, &observed.kubernetes_version)
+                        .await?;
                 }
             }
 
             Step::Freeze => {
                 tracing::info!("{name}: refusing requests while `release` moves it back to etcd");
-                lock.update(|record| record.state = GroupState::Frozen).await?;
+                lock.update(|record| record.state = GroupState::Frozen)
+                    .await?;
             }
-            Step::NoteReleased => lock.update(|record| record.state = GroupState::Released).await?,
+            Step::NoteReleased => {
+                lock.update(|record| record.state = GroupState::Released)
+                    .await?
+            }
             Step::WithdrawRelease => {
                 tracing::warn!("{name}: `release` has fallen silent, so the group stays adopted");
-                routes.withdraw_release(cluster, name, routes.heartbeat()).await?;
+                routes
+                    .withdraw_release(cluster, name, routes.heartbeat())
+                    .await?;
                 // Each dependent that has this owner still has its old one too.
                 TemporaryOwner::delete(cluster, &release_owner_name(name)).await?;
             }
@@ -117,7 +153,9 @@ impl StepRunner {
                 lock.update(Record::take_back).await?;
             }
             Step::FinishRelease => {
-                tracing::warn!("{name}: `release` has fallen silent after moving the objects; run it again to tidy up");
+                tracing::warn!(
+                    "{name}: `release` has fallen silent after moving the objects; run it again to tidy up"
+                );
                 give_back(cluster, name, crds).await?;
             }
             Step::StartOver => {
@@ -127,7 +165,9 @@ impl StepRunner {
                 lock.update(Record::start_over).await?;
             }
             Step::AskForRelease => {
-                self.warn_once(format!("{name}: `release` was interrupted where there is no way back; run it again"));
+                self.warn_once(format!(
+                    "{name}: `release` was interrupted where there is no way back; run it again"
+                ));
             }
             Step::StayOut => {
                 self.is_starting = false;
@@ -157,7 +197,10 @@ impl StepRunner {
 
     async fn route(&mut self, record: &Record, take: &[String], give_up: &[String]) -> Result<()> {
         let group = &self.group;
-        let claim = Claim { may_redirect: self.is_starting, ..group.claim(record).await? };
+        let claim = Claim {
+            may_redirect: self.is_starting,
+            ..group.claim(record).await?
+        };
         for version in take {
             claim.take(&group.cluster, version).await?;
         }
@@ -179,16 +222,22 @@ impl StepRunner {
             etcd_version::close(cluster, crd).await?;
         }
         // An old copy of the CRD has been put back, and so perhaps have the webhooks of that time.
-        if crds.iter().any(|crd| crd.has_etcd_version && record.phase(crd) == Some(Phase::Done)) {
+        if crds
+            .iter()
+            .any(|crd| crd.has_etcd_version && record.phase(crd) == Some(Phase::Done))
+        {
             exemption::revoke(cluster, name).await?;
         }
         Ok(())
     }
 
     async fn delete_objects(&self, lock: &Lock, record: &Record, crd: &Crd) -> Result<()> {
-        let Some(entry) = record.entry(crd) else { return Ok(()) };
+        let Some(entry) = record.entry(crd) else {
+            return Ok(());
+        };
         // Kubernetes waits for the finalizers of the copies in etcd too, which no operator can reach.
-        let has_copies = entry.phase != Phase::Copying && (entry.phase != Phase::Done || !entry.conflicts.is_empty());
+        let has_copies = entry.phase != Phase::Copying
+            && (entry.phase != Phase::Done || !entry.conflicts.is_empty());
         if has_copies {
             lock.update_entry(crd, Entry::discard_copies).await?;
         }
@@ -203,9 +252,16 @@ impl StepRunner {
         Ok(())
     }
 
-    async fn empty_etcd(&mut self, lock: &Lock, crds: &[&Crd], kubernetes_version: &str) -> Result<()> {
+    async fn empty_etcd(
+        &mut self,
+        lock: &Lock,
+        crds: &[&Crd],
+        kubernetes_version: &str,
+    ) -> Result<()> {
         let group = &*self.group.clone();
-        let Some(first) = crds.first() else { return Ok(()) };
+        let Some(first) = crds.first() else {
+            return Ok(());
+        };
         seal::enforce_policy(&group.cluster, &group.name, first).await?;
         // Nothing is unsealed again while what stopped the last attempt still would.
         if std::mem::replace(&mut self.is_cleaning_unfinished, true) {
@@ -215,7 +271,10 @@ impl StepRunner {
         // One at a time, so that each is unsealed only while it is being worked on.
         let mut emptied = Vec::new();
         for &crd in crds {
-            match group.with_etcd_version(crd, self.remove_copies(group, lock, crd)).await? {
+            match group
+                .with_etcd_version(crd, self.remove_copies(group, lock, crd))
+                .await?
+            {
                 Cleaned::All { revision } => emptied.push((crd, revision)),
                 Cleaned::UntilLateWrite => lock.update_entry(crd, Entry::drain_again).await?,
             }
@@ -223,9 +282,13 @@ impl StepRunner {
         self.is_cleaning_unfinished = false;
         exemption::revoke(&group.cluster, &group.name).await?;
         // Opening the way to etcd has shown that the seal works.
-        lock.update(|record| record.seal_confirmed_on = kubernetes_version.into()).await?;
+        lock.update(|record| record.seal_confirmed_on = kubernetes_version.into())
+            .await?;
         for (crd, revision) in emptied {
-            lock.update_entry(crd, |entry| (entry.phase, entry.copied_until) = (Phase::Done, revision)).await?;
+            lock.update_entry(crd, |entry| {
+                (entry.phase, entry.copied_until) = (Phase::Done, revision)
+            })
+            .await?;
             tracing::info!("{} has been adopted", crd.name());
         }
         Ok(())
@@ -236,8 +299,15 @@ impl StepRunner {
             self.drains.finish(group, lock, crd).await?;
         }
         let record = lock.read().await?;
-        let Some(entry) = record.entry(crd) else { return Ok(Cleaned::UntilLateWrite) };
-        let cleanup = Cleanup { group: &group.name, crd, until: entry.copied_until, except: &entry.conflicts };
+        let Some(entry) = record.entry(crd) else {
+            return Ok(Cleaned::UntilLateWrite);
+        };
+        let cleanup = Cleanup {
+            group: &group.name,
+            crd,
+            until: entry.copied_until,
+            except: &entry.conflicts,
+        };
         cleanup.run(&group.cluster).await
     }
 
@@ -246,9 +316,14 @@ impl StepRunner {
         let works = etcd_version::is_kept_shut_by_seal(cluster, crd).await;
         etcd_version::close(cluster, crd).await?;
         if !works? {
-            tracing::error!("{}: {}; release the group", self.group.name, etcd_version::SEAL_HAS_NO_EFFECT);
+            tracing::error!(
+                "{}: {}; release the group",
+                self.group.name,
+                etcd_version::SEAL_HAS_NO_EFFECT
+            );
         }
-        lock.update(|record| record.seal_confirmed_on = kubernetes_version.into()).await
+        lock.update(|record| record.seal_confirmed_on = kubernetes_version.into())
+            .await
     }
 
     fn warn_once(&mut self, warning: String) {

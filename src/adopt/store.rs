@@ -46,18 +46,22 @@ pub(super) struct AdoptedStore {
 
 impl AdoptedStore {
     fn check_fault(&self) -> Result<()> {
-        self.fault.clone().map_or(Ok(()), |fault| Err(Error::unavailable(fault)))
+        self.fault
+            .clone()
+            .map_or(Ok(()), |fault| Err(Error::unavailable(fault)))
     }
 
     async fn check_available(&self, ctx: &Context) -> Result<()> {
         if let Err(held) = self.group.hold.admit().await {
-            let is_resuming = ctx.ignores_hold && matches!(self.group.hold.state().status, Status::Held(_));
+            let is_resuming =
+                ctx.ignores_hold && matches!(self.group.hold.state().status, Status::Held(_));
             return if is_resuming { Ok(()) } else { Err(held) };
         }
         self.check_fault()?;
         let is_open = |record: &Record| record.entry(&self.crd).is_some_and(|entry| entry.is_open);
         let mut record = self.group.record.subscribe();
-        let decided = record.wait_for(|record| record.state != GroupState::Adopted || is_open(record));
+        let decided =
+            record.wait_for(|record| record.state != GroupState::Adopted || is_open(record));
         let state = match tokio::time::timeout(PATIENCE, decided).await {
             Ok(Ok(record)) => Some(record.state),
             _ => None,
@@ -67,7 +71,11 @@ impl AdoptedStore {
             Some(GroupState::Frozen | GroupState::Released) => "back to",
             None => "out of",
         };
-        Err(Error::unavailable(format!("{} is being moved {direction} etcd", self.crd.name())).retry_after(1))
+        Err(Error::unavailable(format!(
+            "{} is being moved {direction} etcd",
+            self.crd.name()
+        ))
+        .retry_after(1))
     }
 
     fn state(&self) -> GroupState {
@@ -83,15 +91,28 @@ impl AdoptedStore {
     async fn keep_namespace(&self, ctx: &Context) -> Result<()> {
         let is_its_list = ctx.wants_only_metadata && ctx.request().verb() == "list";
         let has_copies = || matches!(self.phase(), Some(Phase::Draining | Phase::Cleaning));
-        let Some(name) = ctx.namespace().filter(|_| is_its_list && has_copies()) else { return Ok(()) };
-        let namespace =
-            self.group.cluster.get(&format!("/api/v1/namespaces/{}", escape(name))).await.unwrap_or_default();
-        let Ok(deleted) = text(&namespace["metadata"]["deletionTimestamp"]).parse::<Timestamp>() else { return Ok(()) };
-        if Timestamp::now().duration_since(deleted).unsigned_abs() > self.group.options.drain_time + NAMESPACE_PATIENCE
+        let Some(name) = ctx.namespace().filter(|_| is_its_list && has_copies()) else {
+            return Ok(());
+        };
+        let namespace = self
+            .group
+            .cluster
+            .get(&format!("/api/v1/namespaces/{}", escape(name)))
+            .await
+            .unwrap_or_default();
+        let Ok(deleted) = text(&namespace["metadata"]["deletionTimestamp"]).parse::<Timestamp>()
+        else {
+            return Ok(());
+        };
+        if Timestamp::now().duration_since(deleted).unsigned_abs()
+            > self.group.options.drain_time + NAMESPACE_PATIENCE
         {
             return Ok(());
         }
-        Err(Error::unavailable(format!("etcd still has copies of {} in this namespace", self.crd.name())))
+        Err(Error::unavailable(format!(
+            "etcd still has copies of {} in this namespace",
+            self.crd.name()
+        )))
     }
 
     /// The answer also tells `release` whether this replica has heard of it.
@@ -113,18 +134,29 @@ impl DynStore for AdoptedStore {
             let may_be_in_etcd = ctx.wants_only_metadata && self.phase() == Some(Phase::Draining);
             match self.store.get(ctx, name).await {
                 // It may have been created through another kube-apiserver, and the garbage collector must wait for it.
-                Err(error) if error.is_not_found() && may_be_in_etcd => Err(Error::unavailable(format!(
-                    "the last of {} are still being moved out of etcd",
-                    self.crd.name()
-                ))),
+                Err(error) if error.is_not_found() && may_be_in_etcd => {
+                    Err(Error::unavailable(format!(
+                        "the last of {} are still being moved out of etcd",
+                        self.crd.name()
+                    )))
+                }
                 found => found,
             }
         })
     }
 
-    fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>> {
+    fn list<'a>(
+        &'a self,
+        ctx: &'a Context,
+        options: &'a ListOptions,
+    ) -> BoxFuture<'a, Result<List<Encoded>>> {
         Box::pin(async move {
-            if options.label_selector().requirements().iter().any(|requirement| requirement.key() == RELEASE_READER) {
+            if options
+                .label_selector()
+                .requirements()
+                .iter()
+                .any(|requirement| requirement.key() == RELEASE_READER)
+            {
                 self.check_release_reader()?;
             } else if !ctx.ignores_hold {
                 self.check_available(ctx).await?;
@@ -138,7 +170,9 @@ impl DynStore for AdoptedStore {
         Box::pin(async move {
             self.check_available(ctx).await?;
             if self.crd.is_terminating() {
-                return Err(Error::forbidden("create not allowed while custom resource definition is terminating"));
+                return Err(Error::forbidden(
+                    "create not allowed while custom resource definition is terminating",
+                ));
             }
             self.store.create(ctx, object).await
         })
@@ -158,11 +192,18 @@ impl DynStore for AdoptedStore {
         })
     }
 
-    fn watch<'a>(&'a self, ctx: &'a Context, options: &'a WatchOptions) -> BoxFuture<'a, Result<Watch<Encoded>>> {
+    fn watch<'a>(
+        &'a self,
+        ctx: &'a Context,
+        options: &'a WatchOptions,
+    ) -> BoxFuture<'a, Result<Watch<Encoded>>> {
         Box::pin(async move {
             // Clients must forget the store's versions. etcd never reaches them, and would answer with silence.
             if self.state() != GroupState::Adopted {
-                return Err(Error::expired(format!("{} is being moved back to etcd", self.crd.name())));
+                return Err(Error::expired(format!(
+                    "{} is being moved back to etcd",
+                    self.crd.name()
+                )));
             }
             self.check_available(ctx).await?;
             self.store.watch(ctx, options).await

@@ -64,8 +64,16 @@ pub(crate) trait Admission: Send + Sync {
     fn may_mutate(&self, review: Review<'_>) -> bool;
 
     /// Runs before validation, and returns whether it changed `object`, which is `None` for a delete.
-    fn mutate<'a>(&'a self, review: Review<'a>, object: Option<&'a mut Value>) -> BoxFuture<'a, Result<bool>>;
+    fn mutate<'a>(
+        &'a self,
+        review: Review<'a>,
+        object: Option<&'a mut Value>,
+    ) -> BoxFuture<'a, Result<bool>>;
 
     /// Runs last, on the object as it would be stored.
-    fn validate<'a>(&'a self, review: Review<'a>, object: Option<&'a Value>) -> BoxFuture<'a, Result<()>>;
+    fn validate<'a>(
+        &'a self,
+        review: Review<'a>,
+        object: Option<&'a Value>,
+    ) -> BoxFuture<'a, Result<()>>;
 }

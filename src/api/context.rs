@@ -70,7 +70,11 @@ impl Context {
         Self::for_request(Arc::new(user), Attributes::default(), Arc::new(AllowAll))
     }
 
-    pub(crate) fn for_request(user: Arc<User>, attributes: Attributes, authorizer: Arc<dyn DynAuthorizer>) -> Self {
+    pub(crate) fn for_request(
+        user: Arc<User>,
+        attributes: Attributes,
+        authorizer: Arc<dyn DynAuthorizer>,
+    ) -> Self {
         Self {
             user,
             attributes,
@@ -84,13 +88,19 @@ impl Context {
 
     /// For the server's records of itself, which it has to read and write to end a hold.
     pub(crate) fn ignoring_hold() -> Self {
-        Self { ignores_hold: true, ..Self::new(User::new("kube-delegate")) }
+        Self {
+            ignores_hold: true,
+            ..Self::new(User::new("kube-delegate"))
+        }
     }
 
     /// Sets what [`Context::request`] gives, and with that the namespace.
     #[must_use]
     pub fn with_request(self, request: Attributes) -> Self {
-        Self { attributes: request, ..self }
+        Self {
+            attributes: request,
+            ..self
+        }
     }
 
     /// Sets what [`Context::is_dry_run`] gives, to test a hook. It does not keep a Store from writing.
@@ -110,7 +120,10 @@ impl Context {
     /// Sets who answers [`Context::authorize`].
     #[must_use]
     pub fn with_authorizer(self, authorizer: impl Authorizer) -> Self {
-        Self { authorizer: Arc::new(authorizer), ..self }
+        Self {
+            authorizer: Arc::new(authorizer),
+            ..self
+        }
     }
 
     /// The caller.
@@ -157,7 +170,11 @@ impl Context {
     /// As [`Context::authorize`], with a denial turned into Kubernetes' usual 403.
     pub async fn require(&self, attributes: &Attributes) -> Result<()> {
         let decision = self.authorize(attributes).await?;
-        if decision.is_allowed() { Ok(()) } else { Err(attributes.refusal(&self.user, &decision)) }
+        if decision.is_allowed() {
+            Ok(())
+        } else {
+            Err(attributes.refusal(&self.user, &decision))
+        }
     }
 
     /// Whether the caller has the request's verb on every resource of every group, in the request's namespace.
@@ -173,7 +190,8 @@ impl Context {
     /// # Ok(()) }
     /// ```
     pub async fn may_see_everything(&self) -> Result<bool> {
-        let everything = Attributes::new(self.attributes.verb(), "*", "*").in_namespace(self.attributes.namespace());
+        let everything = Attributes::new(self.attributes.verb(), "*", "*")
+            .in_namespace(self.attributes.namespace());
         Ok(self.authorize(&everything).await?.is_allowed())
     }
 

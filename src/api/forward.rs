@@ -32,7 +32,9 @@ impl<K: Clone + Debug + DeserializeOwned + Send + 'static> Watch<K> {
             Some(version) => version.to_owned(),
             // Given no version, the cluster would begin with the objects that exist.
             None => {
-                let params = ListParams::default().fields(&options.field_selector().to_string()).limit(1);
+                let params = ListParams::default()
+                    .fields(&options.field_selector().to_string())
+                    .limit(1);
                 let list = api.list(&params).await.map_err(Error::from_cluster)?;
                 list.metadata.resource_version.unwrap_or_default()
             }
@@ -40,13 +42,20 @@ impl<K: Clone + Debug + DeserializeOwned + Send + 'static> Watch<K> {
         let params = WatchParams::default()
             .labels(&options.label_selector().to_string())
             .fields(&options.field_selector().to_string());
-        let events = api.watch(&params, &version).await.map_err(Error::from_cluster)?;
-        Ok(Self::from_stream(events.map(|event| match event.map_err(Error::from_cluster)? {
-            WatchEvent::Added(object) => Ok(Event::Added(object)),
-            WatchEvent::Modified(object) => Ok(Event::Modified(object)),
-            WatchEvent::Deleted(object) => Ok(Event::Deleted(object)),
-            WatchEvent::Bookmark(bookmark) => Ok(Event::Bookmark(bookmark.metadata.resource_version)),
-            WatchEvent::Error(status) => Err(Error::from_cluster(kube::Error::Api(status))),
-        })))
+        let events = api
+            .watch(&params, &version)
+            .await
+            .map_err(Error::from_cluster)?;
+        Ok(Self::from_stream(events.map(
+            |event| match event.map_err(Error::from_cluster)? {
+                WatchEvent::Added(object) => Ok(Event::Added(object)),
+                WatchEvent::Modified(object) => Ok(Event::Modified(object)),
+                WatchEvent::Deleted(object) => Ok(Event::Deleted(object)),
+                WatchEvent::Bookmark(bookmark) => {
+                    Ok(Event::Bookmark(bookmark.metadata.resource_version))
+                }
+                WatchEvent::Error(status) => Err(Error::from_cluster(kube::Error::Api(status))),
+            },
+        )))
     }
 }

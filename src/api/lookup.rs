@@ -35,8 +35,13 @@ pub struct LookupOptions {
 impl LookupOptions {
     /// Reads a query string, to test a Lookup's function. A malformed selector is a bad request.
     pub fn parse(query: &str) -> Result<Self> {
-        let parameters = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-        let mut arguments = Self { parameters, ..Self::default() };
+        let parameters = form_urlencoded::parse(query.as_bytes())
+            .into_owned()
+            .collect();
+        let mut arguments = Self {
+            parameters,
+            ..Self::default()
+        };
         arguments.label_selector = arguments.get("labelSelector").unwrap_or_default().parse()?;
         arguments.field_selector = arguments.get("fieldSelector").unwrap_or_default().parse()?;
         Ok(arguments)
@@ -54,7 +59,10 @@ impl LookupOptions {
 
     /// The first value of any parameter, decoded.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.parameters
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 }
 
@@ -75,18 +83,27 @@ pub struct LookupName {
 impl LookupName {
     /// A name that is asked for within a namespace.
     pub fn namespaced(name: impl AsRef<str>) -> Self {
-        Self { namespaced: true, ..Self::cluster_scoped(name) }
+        Self {
+            namespaced: true,
+            ..Self::cluster_scoped(name)
+        }
     }
 
     /// A name that is asked for outside any namespace.
     pub fn cluster_scoped(name: impl AsRef<str>) -> Self {
         let mut parts = name.as_ref().splitn(2, '/').map(String::from);
-        Self { resource: parts.next().unwrap_or_default(), subresource: parts.next(), namespaced: false }
+        Self {
+            resource: parts.next().unwrap_or_default(),
+            subresource: parts.next(),
+            namespaced: false,
+        }
     }
 
     /// Whether a request's path could hold it.
     fn is_reachable(&self) -> bool {
-        std::iter::once(&self.resource).chain(&self.subresource).all(|part| !part.is_empty() && !part.contains('/'))
+        std::iter::once(&self.resource)
+            .chain(&self.subresource)
+            .all(|part| !part.is_empty() && !part.contains('/'))
     }
 }
 

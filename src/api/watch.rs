@@ -25,7 +25,9 @@ use std::{
     task::{self, Poll},
 };
 
-use futures::{Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream, task::AtomicWaker};
+use futures::{
+    Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream, task::AtomicWaker,
+};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -76,7 +78,10 @@ impl<T> Event<T> {
         Ok(match self {
             Self::Added(object) => Event::Added(convert(object)?),
             Self::Modified(object) => Event::Modified(convert(object)?),
-            Self::Changed { old, new } => Event::Changed { old: convert(old)?, new: convert(new)? },
+            Self::Changed { old, new } => Event::Changed {
+                old: convert(old)?,
+                new: convert(new)?,
+            },
             Self::Deleted(object) => Event::Deleted(convert(object)?),
             Self::Bookmark(version) => Event::Bookmark(version),
         })
@@ -97,26 +102,49 @@ pub struct Watch<T> {
 impl<T: Send + 'static> Watch<T> {
     /// Takes the events from any stream.
     pub fn from_stream(events: impl Stream<Item = Result<Event<T>>> + Send + 'static) -> Self {
-        Self { events: events.boxed(), knows_old: false, progress: None }
+        Self {
+            events: events.boxed(),
+            knows_old: false,
+            progress: None,
+        }
     }
 
     /// Keeps the events of the objects that `keep` accepts, and every bookmark. Use it for what
     /// never changes in an object's life, such as its owner.
     pub fn filter(self, mut keep: impl FnMut(&T) -> bool + Send + 'static) -> Self {
-        let kept =
-            move |event: &Result<Event<T>>| ready(event.as_ref().ok().and_then(Event::object).is_none_or(&mut keep));
-        Self { events: self.events.filter(kept).boxed(), ..self }
+        let kept = move |event: &Result<Event<T>>| {
+            ready(
+                event
+                    .as_ref()
+                    .ok()
+                    .and_then(Event::object)
+                    .is_none_or(&mut keep),
+            )
+        };
+        Self {
+            events: self.events.filter(kept).boxed(),
+            ..self
+        }
     }
 
     /// Converts each object.
-    pub fn map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> U + Send + 'static) -> Watch<U> {
+    pub fn map<U: Send + 'static>(
+        self,
+        mut convert: impl FnMut(T) -> U + Send + 'static,
+    ) -> Watch<U> {
         self.try_map(move |object| Ok(convert(object)))
     }
 
     /// As [`map`](Self::map), for a conversion that can fail.
-    pub fn try_map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> Result<U> + Send + 'static) -> Watch<U> {
+    pub fn try_map<U: Send + 'static>(
+        self,
+        mut convert: impl FnMut(T) -> Result<U> + Send + 'static,
+    ) -> Watch<U> {
         Watch {
-            events: self.events.map(move |event| event?.try_map(&mut convert)).boxed(),
+            events: self
+                .events
+                .map(move |event| event?.try_map(&mut convert))
+                .boxed(),
             knows_old: self.knows_old,
             progress: self.progress,
         }
@@ -131,19 +159,29 @@ impl<T: Send + 'static> Watch<T> {
 impl Watch<Encoded> {
     /// As [`filter`](Self::filter), for a test whose answer an update can change.
     pub(crate) fn narrowed(self, keep: impl Fn(&Encoded) -> Result<bool> + Send + 'static) -> Self {
-        Self { events: self.events.try_filter_map(move |event| ready(event.narrowed(&keep))).boxed(), ..self }
+        Self {
+            events: self
+                .events
+                .try_filter_map(move |event| ready(event.narrowed(&keep)))
+                .boxed(),
+            ..self
+        }
     }
 }
 
 impl Event<Encoded> {
     fn narrowed(self, keep: impl Fn(&Encoded) -> Result<bool>) -> Result<Option<Self>> {
         let is_kept = self.object().map_or(Ok(true), &keep)?;
-        let Self::Changed { old, new } = self else { return Ok(is_kept.then_some(self)) };
+        let Self::Changed { old, new } = self else {
+            return Ok(is_kept.then_some(self));
+        };
         Ok(match (keep(&old)?, is_kept) {
             (true, true) => Some(Self::Changed { old, new }),
             (false, true) => Some(Self::Added(new)),
             // It leaves with its old content and the new version.
-            (true, false) => Some(Self::Deleted(old.with_resource_version(new.resource_version().unwrap_or_default()))),
+            (true, false) => Some(Self::Deleted(
+                old.with_resource_version(new.resource_version().unwrap_or_default()),
+            )),
             (false, false) => None,
         })
     }
@@ -168,8 +206,13 @@ impl<T> fmt::Debug for Watch<T> {
 /// Either end can be closed or dropped at any time and any number of times; that wakes a blocked
 /// sender. Events sent before the sender closed are still delivered.
 pub fn channel<T: Send + 'static>(capacity: usize) -> (Sender<T>, Watch<T>) {
-    let (queue, mut receiver) = mpsc::channel(capacity.clamp(1, tokio::sync::Semaphore::MAX_PERMITS));
-    let sender = Sender { queue, closed: CancellationToken::new(), reader: Arc::default() };
+    let (queue, mut receiver) =
+        mpsc::channel(capacity.clamp(1, tokio::sync::Semaphore::MAX_PERMITS));
+    let sender = Sender {
+        queue,
+        closed: CancellationToken::new(),
+        reader: Arc::default(),
+    };
     let closed = sender.closed.clone();
     let reader = sender.reader.clone();
     let events = futures::stream::poll_fn(move |cx| {
@@ -177,7 +220,11 @@ pub fn channel<T: Send + 'static>(capacity: usize) -> (Sender<T>, Watch<T>) {
             return Poll::Ready(event);
         }
         reader.register(cx.waker());
-        if closed.is_cancelled() { Poll::Ready(receiver.try_recv().ok()) } else { Poll::Pending }
+        if closed.is_cancelled() {
+            Poll::Ready(receiver.try_recv().ok())
+        } else {
+            Poll::Pending
+        }
     });
     (sender, Watch::from_stream(events.fuse()))
 }
@@ -246,13 +293,19 @@ impl<T> Sender<T> {
 
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
-        Self { queue: self.queue.clone(), closed: self.closed.clone(), reader: self.reader.clone() }
+        Self {
+            queue: self.queue.clone(),
+            closed: self.closed.clone(),
+            reader: self.reader.clone(),
+        }
     }
 }
 
 impl<T> fmt::Debug for Sender<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sender").field("closed", &self.is_closed()).finish()
+        f.debug_struct("Sender")
+            .field("closed", &self.is_closed())
+            .finish()
     }
 }
 
@@ -268,7 +321,11 @@ mod tests {
             let mut blocked = Box::pin(sender.send(Event::Added(2)));
             assert!(futures::poll!(&mut blocked).is_pending());
             for _ in 0..2 {
-                if close_the_watch { watch.close() } else { sender.close() }
+                if close_the_watch {
+                    watch.close()
+                } else {
+                    sender.close()
+                }
             }
             assert_eq!(blocked.await, Err(Closed));
             sender.closed().await;
@@ -279,7 +336,9 @@ mod tests {
     #[tokio::test]
     async fn a_full_channel_ends_rather_than_skips() {
         let (sender, watch) = channel(2);
-        let sent: Vec<_> = (0..4).map(|n| sender.try_send(Event::Added(n)).is_ok()).collect();
+        let sent: Vec<_> = (0..4)
+            .map(|n| sender.try_send(Event::Added(n)).is_ok())
+            .collect();
         assert_eq!(sent, [true, true, false, false]);
         let events: Vec<_> = StreamExt::map(watch, Result::unwrap).collect().await;
         assert_eq!(events, [Event::Added(0), Event::Added(1)]);

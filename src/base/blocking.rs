@@ -27,7 +27,11 @@ pub(crate) fn if_large<T>(bytes: usize, step: impl FnOnce() -> T) -> T {
 ///
 /// Outside a request the thread is the program's, and may be one where `block_in_place` panics.
 pub(crate) fn if_slow<T>(is_slow: bool, step: impl FnOnce() -> T) -> T {
-    if is_slow && timing::is_in_request() { block_in_place(step) } else { step() }
+    if is_slow && timing::is_in_request() {
+        block_in_place(step)
+    } else {
+        step()
+    }
 }
 
 /// Runs the polls of a future or a stream as steps.
@@ -42,7 +46,11 @@ impl Steps {
             let began = Instant::now();
             (step(), began.elapsed())
         };
-        let (output, took) = if self.was_slow { block_in_place(timed_step) } else { timed_step() };
+        let (output, took) = if self.was_slow {
+            block_in_place(timed_step)
+        } else {
+            timed_step()
+        };
         self.was_slow = took > SLOW_STEP;
         output
     }
@@ -73,7 +81,9 @@ mod tests {
     fn wait_for_another_task() {
         let (done, is_done) = mpsc::channel();
         tokio::spawn(async move { done.send(()) });
-        is_done.recv_timeout(Duration::from_secs(60)).expect("the worker is held");
+        is_done
+            .recv_timeout(Duration::from_secs(60))
+            .expect("the worker is held");
     }
 
     async fn as_request(serving: impl Future<Output = ()> + Send + 'static) {

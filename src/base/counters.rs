@@ -8,12 +8,18 @@ use prometheus_client::{
 };
 
 /// `operation` is a fixed word, such as `read` or `write`.
-pub(crate) static DATABASE_ERRORS: Count<1> =
-    Count::new("database_errors", "Calls to the database that failed", ["operation"]);
+pub(crate) static DATABASE_ERRORS: Count<1> = Count::new(
+    "database_errors",
+    "Calls to the database that failed",
+    ["operation"],
+);
 
 /// `kind` is `TokenReview` or `SubjectAccessReview`.
-pub(crate) static REVIEW_FAILURES: Count<1> =
-    Count::new("review_failures", "Attempts to ask the cluster about a caller that failed", ["kind"]);
+pub(crate) static REVIEW_FAILURES: Count<1> = Count::new(
+    "review_failures",
+    "Attempts to ask the cluster about a caller that failed",
+    ["kind"],
+);
 
 /// Adds every count to what `/metrics` shows.
 pub(crate) fn register(registry: &mut Registry) {
@@ -31,12 +37,21 @@ pub(crate) struct Count<const N: usize> {
 
 impl<const N: usize> Count<N> {
     const fn new(name: &'static str, help: &'static str, labels: [&'static str; N]) -> Self {
-        Self { name, help, labels, counters: LazyLock::new(Family::default) }
+        Self {
+            name,
+            help,
+            labels,
+            counters: LazyLock::new(Family::default),
+        }
     }
 
     /// Counts one. Values are kept for good and shown unescaped, so they must be words of our own.
     pub(crate) fn add(&self, values: [&str; N]) {
-        let labels = self.labels.into_iter().zip(values.map(String::from)).collect();
+        let labels = self
+            .labels
+            .into_iter()
+            .zip(values.map(String::from))
+            .collect();
         self.counters.get_or_create(&labels).inc();
     }
 

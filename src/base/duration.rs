@@ -15,11 +15,19 @@ use crate::base::error::ServerError;
 pub fn parse(text: &str) -> Result<Duration, ServerError> {
     let unsigned = text.strip_prefix('+').unwrap_or(text);
     // kube also takes an empty text, several signs, and a bare 0 after a unit. Go does not.
-    let is_well_formed = unsigned == "0" || (!unsigned.starts_with(['+', '-']) && unsigned.ends_with(['h', 'm', 's']));
-    let parsed = unsigned.parse::<kube::core::Duration>().ok().map(Duration::from);
+    let is_well_formed = unsigned == "0"
+        || (!unsigned.starts_with(['+', '-']) && unsigned.ends_with(['h', 'm', 's']));
+    let parsed = unsigned
+        .parse::<kube::core::Duration>()
+        .ok()
+        .map(Duration::from);
     parsed
         .filter(|duration| is_well_formed && duration.as_nanos() <= i64::MAX as u128)
-        .ok_or_else(|| ServerError::new(format!("{text:?} is not a duration such as 500ms, 10s or 1h30m")))
+        .ok_or_else(|| {
+            ServerError::new(format!(
+                "{text:?} is not a duration such as 500ms, 10s or 1h30m"
+            ))
+        })
 }
 
 #[cfg(test)]
@@ -39,10 +47,33 @@ mod tests {
 
     #[test]
     fn reads_go_syntax() {
-        for (text, millis) in [("0", 0), ("0s", 0), ("+10s", 10_000), (".5s", 500), ("1.5h30m", 7_200_000)] {
-            assert_eq!(parse(text).unwrap(), Duration::from_millis(millis), "{text}");
+        for (text, millis) in [
+            ("0", 0),
+            ("0s", 0),
+            ("+10s", 10_000),
+            (".5s", 500),
+            ("1.5h30m", 7_200_000),
+        ] {
+            assert_eq!(
+                parse(text).unwrap(),
+                Duration::from_millis(millis),
+                "{text}"
+            );
         }
-        for text in ["", "10", "s", ".s", "-1s", "1d", "1 s", "1.2.3s", "1s5", "1s0", "++1s", "9999999999h"] {
+        for text in [
+            "",
+            "10",
+            "s",
+            ".s",
+            "-1s",
+            "1d",
+            "1 s",
+            "1.2.3s",
+            "1s5",
+            "1s0",
+            "++1s",
+            "9999999999h",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }
@@ -51,14 +82,23 @@ mod tests {
     fn terms_add_up_and_noise_never_panics() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let terms: Vec<_> = (0..rng.usize(1..4)).map(|_| (rng.u128(..9999), UNITS[rng.usize(..8)])).collect();
-            let text: String = terms.iter().map(|(count, (unit, _))| format!("{count}{unit}")).collect();
+            let terms: Vec<_> = (0..rng.usize(1..4))
+                .map(|_| (rng.u128(..9999), UNITS[rng.usize(..8)]))
+                .collect();
+            let text: String = terms
+                .iter()
+                .map(|(count, (unit, _))| format!("{count}{unit}"))
+                .collect();
             assert_eq!(
                 parse(&text).unwrap().as_nanos(),
-                terms.iter().map(|(count, (_, scale))| count * scale).sum::<u128>()
+                terms
+                    .iter()
+                    .map(|(count, (_, scale))| count * scale)
+                    .sum::<u128>()
             );
-            let noise: String =
-                (0..rng.usize(..50)).map(|_| rng.choice(['9', '9', '.', 'h', 'µ', 's']).unwrap()).collect();
+            let noise: String = (0..rng.usize(..50))
+                .map(|_| rng.choice(['9', '9', '.', 'h', 'µ', 's']).unwrap())
+                .collect();
             assert!(parse(&noise).is_err() || noise.ends_with(['h', 's']));
         }
     }

@@ -21,7 +21,10 @@ impl ArgExt for Arg {
 
 /// The options that these flags alone give.
 pub(crate) fn parse<T: Args>(flags: &[&str]) -> Result<T, clap::Error> {
-    T::from_arg_matches(&T::augment_args(Command::new("defaults").no_binary_name(true)).try_get_matches_from(flags)?)
+    T::from_arg_matches(
+        &T::augment_args(Command::new("defaults").no_binary_name(true))
+            .try_get_matches_from(flags)?,
+    )
 }
 
 #[cfg(test)]

@@ -20,7 +20,10 @@ pub(crate) struct MemoryBudget {
 
 impl MemoryBudget {
     pub(crate) fn new(bytes: usize) -> Self {
-        Self { bodies: Allowance::new(bytes / 2), objects: Allowance::new(bytes / 2) }
+        Self {
+            bodies: Allowance::new(bytes / 2),
+            objects: Allowance::new(bytes / 2),
+        }
     }
 }
 
@@ -52,24 +55,45 @@ impl Allowance {
         let kib = bytes.div_ceil(1024).min(self.kib_for_one_user as usize) as u32;
         let reserving = async {
             // The user's own half comes first, so that other users do not queue behind one who has used it up.
-            let of_user = self.free_for(user).acquire_many_owned(kib).await.map_err(Error::internal)?;
-            let of_server = self.free.clone().acquire_many_owned(kib).await.map_err(Error::internal)?;
-            Ok(Reservation { _permits: [of_user, of_server] })
+            let of_user = self
+                .free_for(user)
+                .acquire_many_owned(kib)
+                .await
+                .map_err(Error::internal)?;
+            let of_server = self
+                .free
+                .clone()
+                .acquire_many_owned(kib)
+                .await
+                .map_err(Error::internal)?;
+            Ok(Reservation {
+                _permits: [of_user, of_server],
+            })
         };
-        let Some(time_left) = timing::time_left() else { return reserving.await };
+        let Some(time_left) = timing::time_left() else {
+            return reserving.await;
+        };
         // Giving up early allows a 429, which tells the client that nothing was done. A timeout would not.
-        let reserved = timing::outside_sli(tokio::time::timeout(time_left * 3 / 4, reserving)).await;
-        reserved.unwrap_or_else(|_| Err(Error::too_many_requests("Too many large requests, please try again later.")))
+        let reserved =
+            timing::outside_sli(tokio::time::timeout(time_left * 3 / 4, reserving)).await;
+        reserved.unwrap_or_else(|_| {
+            Err(Error::too_many_requests(
+                "Too many large requests, please try again later.",
+            ))
+        })
     }
 
     fn free_for(&self, user: &str) -> Arc<Semaphore> {
         let mut by_user = self.free_by_user.lock();
         by_user.retain(|_, free| free.strong_count() > 0);
-        by_user.get(user).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let free = Arc::new(Semaphore::new(self.kib_for_one_user as usize));
-            by_user.insert(user.into(), Arc::downgrade(&free));
-            free
-        })
+        by_user
+            .get(user)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let free = Arc::new(Semaphore::new(self.kib_for_one_user as usize));
+                by_user.insert(user.into(), Arc::downgrade(&free));
+                free
+            })
     }
 }
 
@@ -106,6 +130,8 @@ mod tests {
             assert_eq!(refusal.map(|error| error.code()), Some(429));
             Ok(())
         });
-        let _ = Timing::new(Some(Instant::now() + Duration::from_millis(20))).run(waiting).await;
+        let _ = Timing::new(Some(Instant::now() + Duration::from_millis(20)))
+            .run(waiting)
+            .await;
     }
 }

@@ -31,7 +31,10 @@ pub(crate) fn dns_subdomain_prefix(prefix: &str) -> Vec<&'static str> {
 
 /// Makes a prefix checkable as a name. Like Kubernetes, this also hides the character before the dash.
 pub(crate) fn mask_trailing_dash(prefix: &str) -> String {
-    match prefix.strip_suffix('-').and_then(|rest| Some(&rest[..rest.char_indices().next_back()?.0])) {
+    match prefix
+        .strip_suffix('-')
+        .and_then(|rest| Some(&rest[..rest.char_indices().next_back()?.0]))
+    {
         Some(rest) => format!("{rest}a"),
         None => prefix.to_owned(),
     }
@@ -51,9 +54,13 @@ pub(crate) fn dns_1035_label(name: &str) -> Vec<&'static str> {
 
 /// A label key or a finalizer: `example.com/MyName`.
 pub(crate) fn qualified_name(name: &str) -> Vec<&'static str> {
-    let (prefix, name) = name.split_once('/').map_or((None, name), |(prefix, name)| (Some(prefix), name));
+    let (prefix, name) = name
+        .split_once('/')
+        .map_or((None, name), |(prefix, name)| (Some(prefix), name));
     if name.contains('/') {
-        return vec!["a qualified name must be a name with an optional DNS subdomain prefix and '/'"];
+        return vec![
+            "a qualified name must be a name with an optional DNS subdomain prefix and '/'",
+        ];
     }
     faults([
         (prefix == Some(""), "prefix part must be non-empty"),
@@ -62,7 +69,10 @@ pub(crate) fn qualified_name(name: &str) -> Vec<&'static str> {
             "prefix part must be a lowercase RFC 1123 subdomain of no more than 253 characters",
         ),
         (name.is_empty(), "name part must be non-empty"),
-        (name.len() > 63, "name part must be no more than 63 characters"),
+        (
+            name.len() > 63,
+            "name part must be no more than 63 characters",
+        ),
         (
             !is_word(name),
             "name part must consist of alphanumeric characters, '-', '_' or '.', and must start and end with an \
@@ -94,7 +104,10 @@ pub(crate) fn path_segment(name: &str) -> Vec<&'static str> {
 }
 
 fn faults<const N: usize>(checks: [(bool, &'static str); N]) -> Vec<&'static str> {
-    checks.into_iter().filter_map(|(failed, why)| failed.then_some(why)).collect()
+    checks
+        .into_iter()
+        .filter_map(|(failed, why)| failed.then_some(why))
+        .collect()
 }
 
 fn is_dns_label(text: &str) -> bool {

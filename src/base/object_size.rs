@@ -17,5 +17,9 @@ pub(crate) struct ObjectSizeOption {
 
 fn parse(text: &str) -> Result<usize, String> {
     let bytes = quantity::parse_bytes(text)?;
-    if (DEFAULT..=LARGEST).contains(&bytes) { Ok(bytes) } else { Err("it must be from 3Mi to 128Mi".into()) }
+    if (DEFAULT..=LARGEST).contains(&bytes) {
+        Ok(bytes)
+    } else {
+        Err("it must be from 3Mi to 128Mi".into())
+    }
 }

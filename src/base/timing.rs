@@ -36,12 +36,21 @@ struct Shared {
 
 impl Timing {
     pub(crate) fn new(deadline: Option<Instant>) -> Self {
-        Self(Arc::new(Shared { deadline, has_begun_write: false.into(), micros_outside_sli: 0.into() }))
+        Self(Arc::new(Shared {
+            deadline,
+            has_begun_write: false.into(),
+            micros_outside_sli: 0.into(),
+        }))
     }
 
     /// Awaits `serving` as this request.
-    pub(crate) async fn run<T>(self, serving: Pin<&mut impl Future<Output = Result<T>>>) -> Result<T> {
-        let result = CURRENT.scope(self.clone(), blocking::in_steps(serving)).await;
+    pub(crate) async fn run<T>(
+        self,
+        serving: Pin<&mut impl Future<Output = Result<T>>>,
+    ) -> Result<T> {
+        let result = CURRENT
+            .scope(self.clone(), blocking::in_steps(serving))
+            .await;
         // A policy that the deadline cut short may have been ignored, so a late result cannot be trusted.
         self.check_deadline().and(result)
     }
@@ -57,8 +66,15 @@ impl Timing {
     }
 
     fn check_deadline(&self) -> Result<()> {
-        let is_late = self.0.deadline.is_some_and(|deadline| deadline <= Instant::now());
-        if is_late && !self.0.has_begun_write.load(Relaxed) { Err(timed_out()) } else { Ok(()) }
+        let is_late = self
+            .0
+            .deadline
+            .is_some_and(|deadline| deadline <= Instant::now());
+        if is_late && !self.0.has_begun_write.load(Relaxed) {
+            Err(timed_out())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -109,6 +125,13 @@ mod tests {
             assert!(begin_write().is_err());
             Ok(())
         });
-        assert_eq!(Timing::new(Some(Instant::now())).run(serving).await.unwrap_err().code(), 504);
+        assert_eq!(
+            Timing::new(Some(Instant::now()))
+                .run(serving)
+                .await
+                .unwrap_err()
+                .code(),
+            504
+        );
     }
 }

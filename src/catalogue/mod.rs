@@ -36,7 +36,12 @@ impl Entry {
         discovery::Resource {
             definition: self.endpoint.definition.clone(),
             verbs: self.endpoint.verbs,
-            routes: self.endpoint.routes.iter().map(discovery::RouteSchema::of).collect(),
+            routes: self
+                .endpoint
+                .routes
+                .iter()
+                .map(discovery::RouteSchema::of)
+                .collect(),
         }
     }
 }
@@ -67,7 +72,11 @@ impl Catalogue {
     /// An empty one. `shutdown` ends the watches of every resource.
     pub(crate) fn new(shutdown: CancellationToken) -> Result<Self, ServerError> {
         let empty = Snapshot::of(&[], &BTreeSet::new())?;
-        Ok(Self { current: ArcSwap::from_pointee(empty), contents: Mutex::default(), shutdown })
+        Ok(Self {
+            current: ArcSwap::from_pointee(empty),
+            contents: Mutex::default(),
+            shutdown,
+        })
     }
 
     pub(crate) fn current(&self) -> Arc<Snapshot> {
@@ -83,28 +92,50 @@ impl Catalogue {
     }
 
     /// As [`replace`](Self::replace), for the resources of one API group alone.
-    pub(crate) fn replace_group(&self, group: &str, entries: Vec<Arc<Entry>>) -> Result<(), ServerError> {
+    pub(crate) fn replace_group(
+        &self,
+        group: &str,
+        entries: Vec<Arc<Entry>>,
+    ) -> Result<(), ServerError> {
         let mut contents = self.contents.lock();
-        let others = contents.entries.iter().map(|(entry, _)| entry).filter(|it| it.endpoint.definition.group != group);
+        let others = contents
+            .entries
+            .iter()
+            .map(|(entry, _)| entry)
+            .filter(|it| it.endpoint.definition.group != group);
         let all = others.cloned().chain(entries).collect();
         self.replace_in(&mut contents, all)
     }
 
     /// Leaves these `group/version`s out of OpenAPI from now on, and no others.
-    pub(crate) fn hide_from_open_api(&self, api_versions: BTreeSet<String>) -> Result<(), ServerError> {
+    pub(crate) fn hide_from_open_api(
+        &self,
+        api_versions: BTreeSet<String>,
+    ) -> Result<(), ServerError> {
         let mut contents = self.contents.lock();
-        self.current.store(Arc::new(Snapshot::of(&contents.entries, &api_versions)?));
+        self.current
+            .store(Arc::new(Snapshot::of(&contents.entries, &api_versions)?));
         contents.hidden = api_versions;
         Ok(())
     }
 
-    fn replace_in(&self, contents: &mut Contents, entries: Vec<Arc<Entry>>) -> Result<(), ServerError> {
+    fn replace_in(
+        &self,
+        contents: &mut Contents,
+        entries: Vec<Arc<Entry>>,
+    ) -> Result<(), ServerError> {
         let with_token = |entry: Arc<Entry>| {
-            let earlier = contents.entries.iter().find(|(other, _)| Arc::ptr_eq(other, &entry));
-            earlier.cloned().unwrap_or_else(|| (entry, self.shutdown.child_token()))
+            let earlier = contents
+                .entries
+                .iter()
+                .find(|(other, _)| Arc::ptr_eq(other, &entry));
+            earlier
+                .cloned()
+                .unwrap_or_else(|| (entry, self.shutdown.child_token()))
         };
         let next: Vec<_> = entries.into_iter().map(with_token).collect();
-        self.current.store(Arc::new(Snapshot::of(&next, &contents.hidden)?));
+        self.current
+            .store(Arc::new(Snapshot::of(&next, &contents.hidden)?));
         for (entry, retired) in &contents.entries {
             if !next.iter().any(|(other, _)| Arc::ptr_eq(other, entry)) {
                 retired.cancel();
@@ -116,7 +147,10 @@ impl Catalogue {
 }
 
 impl Snapshot {
-    fn of(entries: &[(Arc<Entry>, CancellationToken)], hidden: &BTreeSet<String>) -> Result<Self, ServerError> {
+    fn of(
+        entries: &[(Arc<Entry>, CancellationToken)],
+        hidden: &BTreeSet<String>,
+    ) -> Result<Self, ServerError> {
         let mut resources = Resources::default();
         let mut described = Vec::new();
         let mut published = Vec::new();
@@ -124,11 +158,18 @@ impl Snapshot {
             resources.add(entry, retired);
             described.push(entry.describe());
             let mut resource = entry.describe();
-            resource.definition.versions.retain(|version| !hidden.contains(&version.api_version));
+            resource
+                .definition
+                .versions
+                .retain(|version| !hidden.contains(&version.api_version));
             if entry.in_open_api && resource.definition.served().next().is_some() {
                 published.push(resource);
             }
         }
-        Ok(Self { resources, discovery: Discovery::new(&described)?, open_api: OpenApi::new(&published) })
+        Ok(Self {
+            resources,
+            discovery: Discovery::new(&described)?,
+            open_api: OpenApi::new(&published),
+        })
     }
 }

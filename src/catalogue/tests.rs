@@ -15,14 +15,24 @@ fn entry(kind: &str) -> Arc<Entry> {
 }
 
 fn find(catalogue: &Catalogue, plural: &str) -> Option<Arc<ServedResource>> {
-    let request = Attributes { version: "v1".into(), ..Attributes::new("list", "shop.example.com", plural) };
+    let request = Attributes {
+        version: "v1".into(),
+        ..Attributes::new("list", "shop.example.com", plural)
+    };
     catalogue.current().resources.find(&request).cloned()
 }
 
 fn is_described(catalogue: &Catalogue, plural: &str) -> [bool; 2] {
     let snapshot = catalogue.current();
-    let documents = [snapshot.discovery.get("/apis/shop.example.com/v1", None), snapshot.open_api.get("/openapi/v2")];
-    documents.map(|document| str::from_utf8(&document.unwrap().body).unwrap().contains(plural))
+    let documents = [
+        snapshot.discovery.get("/apis/shop.example.com/v1", None),
+        snapshot.open_api.get("/openapi/v2"),
+    ];
+    documents.map(|document| {
+        str::from_utf8(&document.unwrap().body)
+            .unwrap()
+            .contains(plural)
+    })
 }
 
 #[test]
@@ -30,7 +40,9 @@ fn a_replacement_changes_routes_and_documents_together_and_ends_only_what_it_rep
     let shutdown = CancellationToken::new();
     let catalogue = Catalogue::new(shutdown.clone()).unwrap();
     let widgets = entry("Widget");
-    catalogue.replace(vec![widgets.clone(), entry("Gadget")]).unwrap();
+    catalogue
+        .replace(vec![widgets.clone(), entry("Gadget")])
+        .unwrap();
     let kept = find(&catalogue, "widgets").unwrap();
     let removed = find(&catalogue, "gadgets").unwrap();
 
@@ -50,7 +62,9 @@ fn a_replacement_changes_routes_and_documents_together_and_ends_only_what_it_rep
 fn a_clash_changes_nothing() {
     let catalogue = Catalogue::new(CancellationToken::new()).unwrap();
     catalogue.replace(vec![entry("Widget")]).unwrap();
-    let error = catalogue.replace(vec![entry("Gadget"), entry("Gadget")]).unwrap_err();
+    let error = catalogue
+        .replace(vec![entry("Gadget"), entry("Gadget")])
+        .unwrap_err();
     assert!(error.to_string().contains("registered twice"), "{error}");
     assert!(!find(&catalogue, "widgets").unwrap().retired.is_cancelled());
 }

@@ -75,12 +75,21 @@ impl ClusterOptions {
         };
         let mut file = match file {
             Ok(file) => file,
-            Err(_) if self.kubeconfig.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
+            Err(_)
+                if self.kubeconfig.is_none()
+                    && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() =>
+            {
                 return cluster::connect(None).await;
             }
-            Err(error) => return Err(ServerError::caused_by("cannot read the kubeconfig; check --kubeconfig", error)),
+            Err(error) => {
+                return Err(ServerError::caused_by(
+                    "cannot read the kubeconfig; check --kubeconfig",
+                    error,
+                ));
+            }
         };
         file.current_context = self.context.clone().or(file.current_context);
-        cluster::current_context(file).map_err(|error| ServerError::caused_by("cannot use the kubeconfig", error))
+        cluster::current_context(file)
+            .map_err(|error| ServerError::caused_by("cannot use the kubeconfig", error))
     }
 }

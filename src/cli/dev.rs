@@ -35,9 +35,19 @@ pub(super) struct DevOptions {
 }
 
 impl DevOptions {
-    pub(super) async fn start(&self, server: ServerBuilder, mut common: CommonOptions) -> Result<Server, ServerError> {
+    pub(super) async fn start(
+        &self,
+        server: ServerBuilder,
+        mut common: CommonOptions,
+    ) -> Result<Server, ServerError> {
         let unwritable = |error| {
-            ServerError::caused_by(format!("cannot write to {} (choose another --dir)", self.dir.display()), error)
+            ServerError::caused_by(
+                format!(
+                    "cannot write to {} (choose another --dir)",
+                    self.dir.display()
+                ),
+                error,
+            )
         };
         if !self.dir.exists() {
             fs::create_dir_all(&self.dir).map_err(unwritable)?;
@@ -45,15 +55,21 @@ impl DevOptions {
             fs::write(self.dir.join(".gitignore"), "*\n").map_err(unwritable)?;
         }
         let kubeconfig = std::path::absolute(self.dir.join("kubeconfig")).map_err(unwritable)?;
-        common
-            .store
-            .get_or_insert_with(|| if cfg!(feature = "sqlite") { default_store(&self.dir) } else { "memory".into() });
+        common.store.get_or_insert_with(|| {
+            if cfg!(feature = "sqlite") {
+                default_store(&self.dir)
+            } else {
+                "memory".into()
+            }
+        });
 
         if let Some(cluster) = &self.kubeconfig {
-            if fs::canonicalize(cluster)
-                .is_ok_and(|cluster| fs::canonicalize(&kubeconfig).is_ok_and(|ours| ours == cluster))
-            {
-                return Err(ServerError::new("--kubeconfig names the file that `dev` writes; choose another --dir"));
+            if fs::canonicalize(cluster).is_ok_and(|cluster| {
+                fs::canonicalize(&kubeconfig).is_ok_and(|ours| ours == cluster)
+            }) {
+                return Err(ServerError::new(
+                    "--kubeconfig names the file that `dev` writes; choose another --dir",
+                ));
             }
             server.connect_client(cluster).await?;
         }
@@ -63,14 +79,25 @@ impl DevOptions {
         let credentials = DevCredentials::load_or_generate(&credentials_file)?;
         let standalone = credentials.standalone(self.secure_port);
         // Before it listens, since a client that is reconnecting may give up at a 401.
-        standalone.let_in(User::new(DEVELOPER).with_group("system:masters"), &credentials.token);
-        let server = server.start(ServerConfig { mode: Mode::Standalone(standalone.clone()), common }).await?;
+        standalone.let_in(
+            User::new(DEVELOPER).with_group("system:masters"),
+            &credentials.token,
+        );
+        let server = server
+            .start(ServerConfig {
+                mode: Mode::Standalone(standalone.clone()),
+                common,
+            })
+            .await?;
 
         // Written last, so that a second `dev` that cannot start leaves the first one's alone.
         credentials.save(&credentials_file).map_err(unwritable)?;
-        let config = standalone.kubeconfig_with_token(server.address(), DEVELOPER, &credentials.token);
-        write_private(&kubeconfig, |file| file.write_all(codec::yaml::to_string(&config).as_bytes()))
-            .map_err(unwritable)?;
+        let config =
+            standalone.kubeconfig_with_token(server.address(), DEVELOPER, &credentials.token);
+        write_private(&kubeconfig, |file| {
+            file.write_all(codec::yaml::to_string(&config).as_bytes())
+        })
+        .map_err(unwritable)?;
         // A closed standard output is no reason to stop serving.
         let _ = writeln!(
             std::io::stdout(),
@@ -83,17 +110,31 @@ impl DevOptions {
 
 fn suggestions(server: &ServerBuilder, kubeconfig: &Path) -> String {
     let path = kubeconfig.display().to_string();
-    let plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    let path = if plain { path } else { format!("'{}'", path.replace('\'', r"'\''")) };
+    let plain = path
+        .chars()
+        .all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    let path = if plain {
+        path
+    } else {
+        format!("'{}'", path.replace('\'', r"'\''"))
+    };
     let kubectl = format!("kubectl --kubeconfig {path}");
     let token = r#"{"apiVersion":"delegate.example.com/v1","kind":"Token","metadata":{"generateName":"demo-"},"spec":{"description":"demo"}}"#;
     let mut lines = format!("  {kubectl} api-resources\n");
     if cfg!(feature = "tokens") {
         lines += &format!("  echo '{token}' | {kubectl} create -o yaml -f -\n");
     }
-    for endpoint in server.resources.iter().flatten().map(|registration| &registration.endpoint) {
+    for endpoint in server
+        .resources
+        .iter()
+        .flatten()
+        .map(|registration| &registration.endpoint)
+    {
         if endpoint.lookup.is_some() {
-            lines += &format!("  {kubectl} get --raw /apis/{}\n", endpoint.definition.storage.api_version);
+            lines += &format!(
+                "  {kubectl} get --raw /apis/{}\n",
+                endpoint.definition.storage.api_version
+            );
             continue;
         }
         // kubectl does not know a resource that has only subresources.
@@ -108,7 +149,10 @@ fn suggestions(server: &ServerBuilder, kubeconfig: &Path) -> String {
         } else {
             ("explain", "")
         };
-        lines += &format!("  {kubectl} {command} {}{rest}\n", endpoint.definition.plural());
+        lines += &format!(
+            "  {kubectl} {command} {}{rest}\n",
+            endpoint.definition.plural()
+        );
     }
     if cfg!(feature = "tokens") {
         lines += &format!("  {kubectl} get tokens --watch\n");

@@ -46,9 +46,15 @@ impl Subcommand for ServerCommand {
     fn augment_subcommands(command: clap::Command) -> clap::Command {
         // Built apart, so that nothing but the commands is added to the program's.
         let ours = super::Command::augment_subcommands(clap::Command::default());
-        let global = command.get_arguments().filter(|flag| flag.is_global_set()).cloned();
+        let global = command
+            .get_arguments()
+            .filter(|flag| flag.is_global_set())
+            .cloned();
         let own = clap::Command::default().args(global);
-        command.subcommands(ours.get_subcommands().map(|ours| super::prefix_clashing_flags(ours.clone(), &own)))
+        command.subcommands(
+            ours.get_subcommands()
+                .map(|ours| super::prefix_clashing_flags(ours.clone(), &own)),
+        )
     }
 
     fn augment_subcommands_for_update(command: clap::Command) -> clap::Command {
@@ -75,6 +81,8 @@ impl FromArgMatches for ServerCommand {
 /// Shows no flag, since one may hold a password.
 impl fmt::Debug for ServerCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ServerCommand").field(&self.0.subcommand_name().unwrap_or_default()).finish()
+        f.debug_tuple("ServerCommand")
+            .field(&self.0.subcommand_name().unwrap_or_default())
+            .finish()
     }
 }

@@ -21,7 +21,13 @@ pub(super) struct ExportCommand {
     to_file: Option<PathBuf>,
 
     /// YAML documents, or one JSON List [default: json if the file's name ends in .json, or else yaml]
-    #[arg(id = "export-output", short = 'o', long = "output", value_name = "FORMAT", value_enum)]
+    #[arg(
+        id = "export-output",
+        short = 'o',
+        long = "output",
+        value_name = "FORMAT",
+        value_enum
+    )]
     output: Option<Format>,
 
     #[command(flatten)]
@@ -52,10 +58,19 @@ impl ExportCommand {
 
     async fn export(&self, resources: &[StoredResource]) -> Result<(), ServerError> {
         let path = self.to_file.as_deref().unwrap_or(Path::new("-"));
-        let is_named_json = path.extension().is_some_and(|extension| extension == "json");
-        let format = self.output.unwrap_or(if is_named_json { Format::Json } else { Format::Yaml });
+        let is_named_json = path
+            .extension()
+            .is_some_and(|extension| extension == "json");
+        let format = self.output.unwrap_or(if is_named_json {
+            Format::Json
+        } else {
+            Format::Yaml
+        });
         let unwritable = |error: io::Error| {
-            let doing = format!("cannot write the export to {} (choose another --to-file)", Output::name(path));
+            let doing = format!(
+                "cannot write the export to {} (choose another --to-file)",
+                Output::name(path)
+            );
             ServerError::caused_by(doing, error)
         };
 
@@ -65,7 +80,10 @@ impl ExportCommand {
         let mut counts = Vec::new();
         for (resource, mut list) in resources.iter().zip(lists) {
             let before = writer.count;
-            while let Some(object) = next(resource, &mut list).await.inspect_err(|_| writer.spoil())? {
+            while let Some(object) = next(resource, &mut list)
+                .await
+                .inspect_err(|_| writer.spoil())?
+            {
                 writer.add(&object).map_err(unwritable)?;
             }
             counts.push(writer.count - before);
@@ -82,18 +100,35 @@ impl ExportCommand {
 async fn snapshot(resources: &[StoredResource]) -> Result<Vec<List<Encoded>>, ServerError> {
     let mut lists: Vec<List<Encoded>> = Vec::new();
     for resource in resources {
-        let earlier = resources.iter().zip(&lists).find(|(other, _)| other.storage.is(&resource.storage));
-        let revision = earlier.and_then(|(_, list)| list.resource_version()).map(str::to_owned);
+        let earlier = resources
+            .iter()
+            .zip(&lists)
+            .find(|(other, _)| other.storage.is(&resource.storage));
+        let revision = earlier
+            .and_then(|(_, list)| list.resource_version())
+            .map(str::to_owned);
         lists.push(resource.list(revision).await?);
     }
     Ok(lists)
 }
 
 /// The next object, in its resource's storage version.
-async fn next(resource: &StoredResource, list: &mut List<Encoded>) -> Result<Option<Encoded>, ServerError> {
+async fn next(
+    resource: &StoredResource,
+    list: &mut List<Encoded>,
+) -> Result<Option<Encoded>, ServerError> {
     let endpoint = &resource.endpoint;
-    let mut object = list.items.try_next().await.map_err(|error| resource.unreadable(error))?;
-    let presented = endpoint.present_all(object.iter_mut().collect(), endpoint.definition.export_version()).await;
+    let mut object = list
+        .items
+        .try_next()
+        .await
+        .map_err(|error| resource.unreadable(error))?;
+    let presented = endpoint
+        .present_all(
+            object.iter_mut().collect(),
+            endpoint.definition.export_version(),
+        )
+        .await;
     presented.map_err(|error| resource.unreadable(error))?;
     Ok(object)
 }
@@ -108,27 +143,42 @@ impl Writer {
     const JSON_START: &str = r#"{"apiVersion":"v1","kind":"List","items":["#;
 
     fn new(output: Output, format: Format) -> Self {
-        Self { out: BufWriter::with_capacity(1 << 16, output), format, count: 0 }
+        Self {
+            out: BufWriter::with_capacity(1 << 16, output),
+            format,
+            count: 0,
+        }
     }
 
     fn add(&mut self, object: &Encoded) -> io::Result<()> {
         self.count += 1;
         match self.format {
-            Format::Yaml => write!(self.out, "---\n{}", codec::yaml::to_string(&object.try_decode()?)),
-            Format::Json if self.count == 1 => write!(self.out, "{}\n{}", Self::JSON_START, object.json()),
+            Format::Yaml => write!(
+                self.out,
+                "---\n{}",
+                codec::yaml::to_string(&object.try_decode()?)
+            ),
+            Format::Json if self.count == 1 => {
+                write!(self.out, "{}\n{}", Self::JSON_START, object.json())
+            }
             Format::Json => write!(self.out, ",\n{}", object.json()),
         }
     }
 
     fn spoil(&mut self) {
         // The command is failing already, for a reason that it will give.
-        let _ = self.out.write_all(CUT_SHORT).and_then(|()| self.out.flush());
+        let _ = self
+            .out
+            .write_all(CUT_SHORT)
+            .and_then(|()| self.out.flush());
     }
 
     fn finish(mut self) -> io::Result<()> {
         match (self.format, self.count) {
             // With no objects this is a List too, since an empty file looks like an export that failed.
-            (Format::Yaml, 0) => self.out.write_all(b"apiVersion: v1\nitems: []\nkind: List\n")?,
+            (Format::Yaml, 0) => self
+                .out
+                .write_all(b"apiVersion: v1\nitems: []\nkind: List\n")?,
             (Format::Yaml, _) => {}
             (Format::Json, 0) => write!(self.out, "{}\n]}}\n", Self::JSON_START)?,
             (Format::Json, _) => self.out.write_all(b"\n]}\n")?,

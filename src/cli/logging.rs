@@ -1,7 +1,9 @@
 use std::io::IsTerminal;
 
 use tracing::Level;
-use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{
+    Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,
+};
 
 use crate::{ServerError, http::LogLevel};
 
@@ -26,30 +28,52 @@ enum Format {
 impl LoggingOptions {
     /// `None` if the program has installed a subscriber of its own, which stays.
     pub(super) fn install(&self) -> Result<Option<LogLevel>, ServerError> {
-        let filter = match std::env::var("RUST_LOG").ok().filter(|directives| !directives.is_empty()) {
-            Some(directives) => {
-                directives.parse().map_err(|error| ServerError::caused_by("RUST_LOG is malformed", error))?
-            }
+        let filter = match std::env::var("RUST_LOG")
+            .ok()
+            .filter(|directives| !directives.is_empty())
+        {
+            Some(directives) => directives
+                .parse()
+                .map_err(|error| ServerError::caused_by("RUST_LOG is malformed", error))?,
             None => match self.verbosity {
                 ..3 => Targets::new().with_default(Level::INFO),
-                3..6 => Targets::new().with_default(Level::INFO).with_target("kube_delegate", Level::DEBUG),
+                3..6 => Targets::new()
+                    .with_default(Level::INFO)
+                    .with_target("kube_delegate", Level::DEBUG),
                 6.. => Targets::new().with_default(Level::DEBUG),
             },
         };
-        let lines = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+        let lines = fmt::layer()
+            .with_writer(std::io::stderr)
+            .log_internal_errors(false);
         let lines = match self.logging_format {
             Format::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
-            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+            Format::Json => lines
+                .json()
+                .flatten_event(true)
+                .with_span_list(false)
+                .boxed(),
         };
         let level = LogLevel::new(filter);
-        Ok(tracing_subscriber::registry().with(level.clone()).with(lines).try_init().is_ok().then_some(level))
+        Ok(tracing_subscriber::registry()
+            .with(level.clone())
+            .with(lines)
+            .try_init()
+            .is_ok()
+            .then_some(level))
     }
 }
 
 /// For a command that is no server, and has at most a warning to log. A program's own subscriber stays.
 pub(super) fn show_warnings() {
-    let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).without_time();
-    let _ = lines.with_target(false).with_max_level(tracing::Level::WARN).try_init();
+    let lines = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_ansi(false)
+        .without_time();
+    let _ = lines
+        .with_target(false)
+        .with_max_level(tracing::Level::WARN)
+        .try_init();
 }
 
 /// Writes a line to standard error. If that is closed, the work goes on.

@@ -26,12 +26,19 @@ pub(super) struct ManifestsCommand {
 }
 
 impl ManifestsCommand {
-    pub(super) fn print(self, server: ServerBuilder, matches: &ArgMatches) -> Result<(), ServerError> {
+    pub(super) fn print(
+        self,
+        server: ServerBuilder,
+        matches: &ArgMatches,
+    ) -> Result<(), ServerError> {
         show_warnings();
         let mut server = self.resources.add_to(server)?;
         server.prepare_to_adopt(&self.adoption)?;
         let registrations = server.take_resources()?;
-        let definitions: Vec<_> = registrations.iter().map(|it| Definition::clone(&it.endpoint.definition)).collect();
+        let definitions: Vec<_> = registrations
+            .iter()
+            .map(|it| Definition::clone(&it.endpoint.definition))
+            .collect();
         let (serve_args, withheld) = self.serve_args(&server, matches);
         let persistence = persistence(&server, self.common.store.as_deref())?;
         let mut databases = server.databases(&registrations);
@@ -45,7 +52,11 @@ impl ManifestsCommand {
             crd_paths: &self.resources.crd,
             persistence,
             databases: databases.len(),
-            stored: &Vec::from_iter(databases.into_iter().flat_map(|database| database.definitions)),
+            stored: &Vec::from_iter(
+                databases
+                    .into_iter()
+                    .flat_map(|database| database.definitions),
+            ),
             store_ca: self.common.store.as_deref().and_then(root_certificate),
             serve_args: &serve_args,
             check_args: &|args| serve_check::check_args(&server, &definitions, args),
@@ -55,26 +66,47 @@ impl ManifestsCommand {
         };
         let yaml = install::manifests(&self.options, &installation)?;
         serve_check::check_program(&mut server, registrations)?;
-        std::io::stdout().write_all(yaml.as_bytes()).map_err(|error| ServerError::caused_by("cannot print", error))
+        std::io::stdout()
+            .write_all(yaml.as_bytes())
+            .map_err(|error| ServerError::caused_by("cannot print", error))
     }
 
     /// The caller's flags for the Deployment, and the secrets that have been taken out of them.
-    fn serve_args(&self, server: &ServerBuilder, matches: &ArgMatches) -> (Vec<String>, Vec<install::Withheld>) {
+    fn serve_args(
+        &self,
+        server: &ServerBuilder,
+        matches: &ArgMatches,
+    ) -> (Vec<String>, Vec<install::Withheld>) {
         let own = server.own_command();
         let cli = super::Cli::command();
-        let known: Vec<_> =
-            cli.find_subcommand("serve").into_iter().chain([&own]).flat_map(clap::Command::get_arguments).collect();
-        let mut serve_args = repeated_flags(server, matches.subcommand().map_or(matches, |(_, matches)| matches));
+        let known: Vec<_> = cli
+            .find_subcommand("serve")
+            .into_iter()
+            .chain([&own])
+            .flat_map(clap::Command::get_arguments)
+            .collect();
+        let mut serve_args = repeated_flags(
+            server,
+            matches.subcommand().map_or(matches, |(_, matches)| matches),
+        );
         // The kubelet takes $$ for $, and $(NAME) for a variable.
-        for arg in serve_args.iter_mut().filter(|arg| arg.contains("$$") || arg.contains("$(")) {
-            if !arg.split_once('=').is_some_and(|(_, value)| secret_flags::is_reference(value)) {
+        for arg in serve_args
+            .iter_mut()
+            .filter(|arg| arg.contains("$$") || arg.contains("$("))
+        {
+            if !arg
+                .split_once('=')
+                .is_some_and(|(_, value)| secret_flags::is_reference(value))
+            {
                 *arg = arg.replace('$', "$$");
             }
         }
         serve_args.extend_from_slice(&self.options.serve_flags);
         let withheld = secret_flags::withhold(&mut serve_args, &known, &self.options);
         for install::Withheld { key, .. } in &withheld {
-            say(format_args!("--{key} looks like a secret, so it is not printed; see the comments in the output"));
+            say(format_args!(
+                "--{key} looks like a secret, so it is not printed; see the comments in the output"
+            ));
         }
         (serve_args, withheld)
     }
@@ -95,27 +127,42 @@ fn persistence(server: &ServerBuilder, store: Option<&str>) -> Result<Persistenc
 
 /// The file that a PostgreSQL URL names as its `sslrootcert`.
 fn root_certificate(url: &str) -> Option<PathBuf> {
-    let value =
-        url.trim_ascii().rsplit(['?', '&', ' ']).find_map(|parameter| parameter.strip_prefix("sslrootcert="))?;
-    let path = percent_encoding::percent_decode_str(value.trim_matches('\'')).decode_utf8().ok()?;
+    let value = url
+        .trim_ascii()
+        .rsplit(['?', '&', ' '])
+        .find_map(|parameter| parameter.strip_prefix("sslrootcert="))?;
+    let path = percent_encoding::percent_decode_str(value.trim_matches('\''))
+        .decode_utf8()
+        .ok()?;
     (!path.is_empty() && path != "system").then(|| PathBuf::from(&*path))
 }
 
 /// The flags on this command line that mean the same to `serve`, the program's own among them.
 fn repeated_flags(server: &ServerBuilder, matches: &ArgMatches) -> Vec<String> {
     let own = server.own_command();
-    let cli = super::Cli::command().mut_subcommands(|command| super::prefix_clashing_flags(command, &own));
-    let serve = cli.find_subcommand("serve").into_iter().flat_map(clap::Command::get_arguments);
+    let cli = super::Cli::command()
+        .mut_subcommands(|command| super::prefix_clashing_flags(command, &own));
+    let serve = cli
+        .find_subcommand("serve")
+        .into_iter()
+        .flat_map(clap::Command::get_arguments);
     let mut flags = Vec::new();
     for arg in serve.chain(own.get_arguments()) {
         let id = arg.get_id().as_str();
-        let given =
-            matches.ids().any(|other| other == id) && matches.value_source(id) == Some(ValueSource::CommandLine);
+        let given = matches.ids().any(|other| other == id)
+            && matches.value_source(id) == Some(ValueSource::CommandLine);
         if !given || ["crd", "store", "register"].contains(&id) {
             continue;
         }
-        let name = arg.get_long().map(|long| format!("--{long}")).or(arg.get_short().map(|short| format!("-{short}")));
-        let values = matches.get_raw(id).into_iter().flatten().map(|value| value.to_string_lossy());
+        let name = arg
+            .get_long()
+            .map(|long| format!("--{long}"))
+            .or(arg.get_short().map(|short| format!("-{short}")));
+        let values = matches
+            .get_raw(id)
+            .into_iter()
+            .flatten()
+            .map(|value| value.to_string_lossy());
         match name {
             Some(name) if arg.get_action().takes_values() => {
                 flags.extend(values.map(|value| format!("{name}={value}")))
@@ -151,7 +198,10 @@ mod tests {
         let server = Server::builder();
         server.own_flags.set(Flags::augment_args).unwrap();
         let line = "x manifests --tokens --store memory --register --namespace a --install-namespace b --loud";
-        let matches = server.command().try_get_matches_from(line.split(' ')).unwrap();
+        let matches = server
+            .command()
+            .try_get_matches_from(line.split(' '))
+            .unwrap();
         assert_eq!(
             repeated_flags(&server, matches.subcommand().unwrap().1),
             ["--tokens=true", "--namespace=a", "--loud"]

@@ -22,7 +22,10 @@ mod stored;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use futures::future::BoxFuture;
 
-use self::{dev::DevOptions, logging::LoggingOptions, manifests::ManifestsCommand, resources::ResourceOptions};
+use self::{
+    dev::DevOptions, logging::LoggingOptions, manifests::ManifestsCommand,
+    resources::ResourceOptions,
+};
 use crate::{
     Server, ServerBuilder, ServerConfig, ServerError,
     server::{CommonOptions, Mode, ServeOptions},
@@ -99,7 +102,10 @@ impl ServerBuilder {
 
     async fn dispatch(mut self, matches: clap::ArgMatches) -> Result<(), ServerError> {
         self.owns_process = true;
-        match Cli::from_arg_matches(&matches).map_err(ServerError::usage)?.command {
+        match Cli::from_arg_matches(&matches)
+            .map_err(ServerError::usage)?
+            .command
+        {
             Command::Manifests(command) => command.print(self, &matches),
             #[cfg(feature = "sqlite")]
             Command::Backup(command) => command.run(),
@@ -113,12 +119,25 @@ impl ServerBuilder {
             Command::Release(command) => command.run().await,
             #[cfg(feature = "database")]
             Command::Resume(command) => command.run().await,
-            Command::Serve { resources, serve, common, logging } => {
+            Command::Serve {
+                resources,
+                serve,
+                common,
+                logging,
+            } => {
                 self.log_level = logging.install()?;
-                let config = ServerConfig { mode: Mode::Delegated(serve), common };
+                let config = ServerConfig {
+                    mode: Mode::Delegated(serve),
+                    common,
+                };
                 serve_until_signal(resources.add_to(self)?.start(config)).await
             }
-            Command::Dev { dev, resources, common, logging } => {
+            Command::Dev {
+                dev,
+                resources,
+                common,
+                logging,
+            } => {
                 self.log_level = logging.install()?;
                 serve_until_signal(dev.start(resources.with_tokens().add_to(self)?, common)).await
             }
@@ -143,36 +162,51 @@ impl ServerBuilder {
     /// # Ok::<(), kube_delegate::ServerError>(())
     /// ```
     pub fn flags<F: clap::Args>(&self) -> Result<F, ServerError> {
-        self.own_flags.set(F::augment_args).map_err(|_| ServerError::new("`flags` can be called only once"))?;
+        self.own_flags
+            .set(F::augment_args)
+            .map_err(|_| ServerError::new("`flags` can be called only once"))?;
         check_own_flags(&self.own_command())?;
         let matches = self.matches()?;
-        F::from_arg_matches(matches.subcommand().map_or(&matches, |(_, matches)| matches)).map_err(ServerError::usage)
+        F::from_arg_matches(
+            matches
+                .subcommand()
+                .map_or(&matches, |(_, matches)| matches),
+        )
+        .map_err(ServerError::usage)
     }
 
     /// The program's own flags alone.
     fn own_command(&self) -> clap::Command {
-        self.own_flags.get().into_iter().fold(clap::Command::default(), |command, add| add(command))
+        self.own_flags
+            .get()
+            .into_iter()
+            .fold(clap::Command::default(), |command, add| add(command))
     }
 
     fn command(&self) -> clap::Command {
-        let mut command = Cli::command().mut_subcommands(|it| prefix_clashing_flags(it, &self.own_command()));
+        let mut command =
+            Cli::command().mut_subcommands(|it| prefix_clashing_flags(it, &self.own_command()));
         if let Some(add) = self.own_flags.get() {
             command = command.mut_subcommands(|command| {
                 // The doc comment of the program's struct must not become the command's.
                 let about = command.get_about().cloned().unwrap_or_default();
-                add(command.next_help_heading("This server")).about(about).long_about(None)
+                add(command.next_help_heading("This server"))
+                    .about(about)
+                    .long_about(None)
             });
         }
         command
     }
 
     fn matches(&self) -> Result<clap::ArgMatches, ServerError> {
-        self.command().try_get_matches().map_err(|error| match error.kind() {
-            ErrorKind::DisplayHelp
-            | ErrorKind::DisplayVersion
-            | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
-            _ => ServerError::usage(error),
-        })
+        self.command()
+            .try_get_matches()
+            .map_err(|error| match error.kind() {
+                ErrorKind::DisplayHelp
+                | ErrorKind::DisplayVersion
+                | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
+                _ => ServerError::usage(error),
+            })
     }
 }
 
@@ -186,30 +220,48 @@ fn prefix_clashing_flags(command: clap::Command, own: &clap::Command) -> clap::C
         if arg.is_positional() || !FLAG_PREFIXES.iter().any(|prefix| id.starts_with(prefix)) {
             return arg;
         }
-        if own.get_arguments().any(|other| other.get_short() == arg.get_short()) {
+        if own
+            .get_arguments()
+            .any(|other| other.get_short() == arg.get_short())
+        {
             arg = arg.short(None);
         }
-        if own.get_arguments().any(|other| other.get_long() == arg.get_long()) { arg.long(id) } else { arg }
+        if own
+            .get_arguments()
+            .any(|other| other.get_long() == arg.get_long())
+        {
+            arg.long(id)
+        } else {
+            arg
+        }
     })
 }
 
 /// Fails if the program has a flag of the same name as one that keeps its name.
 fn check_own_flags(own: &clap::Command) -> Result<(), ServerError> {
     let ours = Cli::command().mut_subcommands(|command| prefix_clashing_flags(command, own));
-    for flag in ours.get_subcommands().flat_map(clap::Command::get_arguments) {
+    for flag in ours
+        .get_subcommands()
+        .flat_map(clap::Command::get_arguments)
+    {
         let clashes = |other: &&clap::Arg| {
-            other.get_id() == flag.get_id() || (flag.get_long().is_some() && other.get_long() == flag.get_long())
+            other.get_id() == flag.get_id()
+                || (flag.get_long().is_some() && other.get_long() == flag.get_long())
         };
         if let Some(other) = own.get_arguments().find(clashes) {
             let name = other.get_id();
-            return Err(ServerError::new(format!("the program's flag `{name}` is one of the server's too; rename it")));
+            return Err(ServerError::new(format!(
+                "the program's flag `{name}` is one of the server's too; rename it"
+            )));
         }
     }
     Ok(())
 }
 
 /// A signal during start-up abandons it, since a hook may take any time and there is nothing to drain yet.
-async fn serve_until_signal(start: impl Future<Output = Result<Server, ServerError>>) -> Result<(), ServerError> {
+async fn serve_until_signal(
+    start: impl Future<Output = Result<Server, ServerError>>,
+) -> Result<(), ServerError> {
     let mut stop = std::pin::pin!(stop_signal()?);
     tokio::select! {
         server = start => server?.serve_until(stop).await,
@@ -222,8 +274,13 @@ async fn serve_until_signal(start: impl Future<Output = Result<Server, ServerErr
 fn stop_signal() -> Result<impl Future<Output = ()>, ServerError> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let listen = |kind| signal(kind).map_err(|error| ServerError::caused_by("cannot listen for signals", error));
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let listen = |kind| {
+        signal(kind).map_err(|error| ServerError::caused_by("cannot listen for signals", error))
+    };
+    let (mut terminate, mut interrupt) = (
+        listen(SignalKind::terminate())?,
+        listen(SignalKind::interrupt())?,
+    );
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -251,17 +308,31 @@ mod tests {
             dry_run: bool,
         }
         let server = Server::builder();
-        server.own_flags.set(<Flags as clap::Args>::augment_args).unwrap();
+        server
+            .own_flags
+            .set(<Flags as clap::Args>::augment_args)
+            .unwrap();
         server.command().debug_assert();
-        for line in ["x export -o wide --export-output json", "x import --dry-run --import-dry-run"] {
-            server.command().try_get_matches_from(line.split(' ')).unwrap();
+        for line in [
+            "x export -o wide --export-output json",
+            "x import --dry-run --import-dry-run",
+        ] {
+            server
+                .command()
+                .try_get_matches_from(line.split(' '))
+                .unwrap();
         }
     }
 
     #[test]
     fn a_flag_that_serve_has_too_is_refused() {
         let own = clap::Command::default().arg(clap::Arg::new("streams").long("max-streams"));
-        assert!(check_own_flags(&own).unwrap_err().to_string().contains("`streams`"));
+        assert!(
+            check_own_flags(&own)
+                .unwrap_err()
+                .to_string()
+                .contains("`streams`")
+        );
     }
 
     /// `UPDATE_DOCS=1 cargo test --lib cli` writes the page anew.
@@ -271,13 +342,27 @@ mod tests {
         let mut groups: Vec<(String, String, Vec<&str>)> = Vec::new();
         let mut cli = Server::builder().command();
         cli.build();
-        for command in cli.get_subcommands().filter(|command| command.get_name() != "help") {
-            for flag in command.get_arguments().filter(|flag| flag.get_id() != "help") {
+        for command in cli
+            .get_subcommands()
+            .filter(|command| command.get_name() != "help")
+        {
+            for flag in command
+                .get_arguments()
+                .filter(|flag| flag.get_id() != "help")
+            {
                 let help = flag.get_help().expect("every flag has help").to_string();
-                let default = flag.get_default_values().first().filter(|_| flag.get_action().takes_values());
-                let default = default.map(|value| format!(" [default: {}]", value.display())).unwrap_or_default();
+                let default = flag
+                    .get_default_values()
+                    .first()
+                    .filter(|_| flag.get_action().takes_values());
+                let default = default
+                    .map(|value| format!(" [default: {}]", value.display()))
+                    .unwrap_or_default();
                 let heading = flag.get_help_heading().unwrap_or("Other").to_owned();
-                let row = format!("`{flag}` | {}{default}", help.replace('|', "\\|").replace('*', "\\*"));
+                let row = format!(
+                    "`{flag}` | {}{default}",
+                    help.replace('|', "\\|").replace('*', "\\*")
+                );
                 match groups.iter_mut().find(|(_, other, _)| *other == row) {
                     Some((.., commands)) => commands.push(command.get_name()),
                     None => groups.push((heading, row, vec![command.get_name()])),

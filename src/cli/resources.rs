@@ -39,10 +39,15 @@ impl ResourceOptions {
     }
 }
 
-pub(super) fn add_crds(mut server: ServerBuilder, paths: &[PathBuf]) -> Result<ServerBuilder, ServerError> {
+pub(super) fn add_crds(
+    mut server: ServerBuilder,
+    paths: &[PathBuf],
+) -> Result<ServerBuilder, ServerError> {
     for path in paths {
         for definition in Definition::load(path)? {
-            let delegate = server.storage().delegate_with_definition::<Encoded>(definition);
+            let delegate = server
+                .storage()
+                .delegate_with_definition::<Encoded>(definition);
             server = server.resource(delegate);
         }
     }

@@ -11,14 +11,14 @@ use crate::install::{ManifestOptions, Withheld};
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     let words = "password|passwd|passphrase|secret|token|credentials?|dsn|connection-?string";
     let short_words = r"\b(pass|pwd?|pat)";
-    let keys =
-        "(api|access|account|app|auth|client|encryption|hmac|licen[sc]e|master|private|secret|shared|signing)-?key";
+    let keys = "(api|access|account|app|auth|client|encryption|hmac|licen[sc]e|master|private|secret|shared|signing)-?key";
     Regex::new(&format!("({words}|{short_words}|{keys})$")).expect("the pattern is valid")
 });
 
 /// By Kubernetes' custom, these name a Secret.
-static NAMES_A_SECRET: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\b(tls|pull|ca|cert|certificate|^store)-secret$").expect("the pattern is valid"));
+static NAMES_A_SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\b(tls|pull|ca|cert|certificate|^store)-secret$").expect("the pattern is valid")
+});
 
 /// A URL with a password, a connection string or query with one, an Authorization header, or a key in PEM.
 static SECRET_VALUE: LazyLock<Regex> = LazyLock::new(|| {
@@ -30,7 +30,11 @@ static SECRET_VALUE: LazyLock<Regex> = LazyLock::new(|| {
 /// `known` are the flags that `serve` is known to have.
 ///
 /// <https://kubernetes.io/docs/tasks/inject-data-application/define-command-argument-container/>
-pub(super) fn withhold(args: &mut Vec<String>, known: &[&Arg], options: &ManifestOptions) -> Vec<Withheld> {
+pub(super) fn withhold(
+    args: &mut Vec<String>,
+    known: &[&Arg],
+    options: &ManifestOptions,
+) -> Vec<Withheld> {
     let mut withheld: Vec<Withheld> = Vec::new();
     // The flag to which a word without dashes belongs.
     let mut flag = "argument".to_owned();
@@ -40,7 +44,10 @@ pub(super) fn withhold(args: &mut Vec<String>, known: &[&Arg], options: &Manifes
         let find = |flag: &str| known.iter().copied().find(|arg| is_named(arg, flag));
         let (prefix, value) = match split(&word).filter(|_| !awaits_value) {
             Some((name, prefix)) => {
-                flag = find(name).and_then(Arg::get_long).unwrap_or(name).to_owned();
+                flag = find(name)
+                    .and_then(Arg::get_long)
+                    .unwrap_or(name)
+                    .to_owned();
                 word.split_at(prefix)
             }
             None => ("", word.as_str()),
@@ -71,7 +78,10 @@ pub(super) fn withhold(args: &mut Vec<String>, known: &[&Arg], options: &Manifes
 /// The name of the flag that a word starts with, and how long the word is before its value.
 fn split(word: &str) -> Option<(&str, usize)> {
     if let Some(long) = word.strip_prefix("--") {
-        return Some(long.split_once('=').map_or((long, word.len()), |(name, _)| (name, name.len() + 3)));
+        return Some(
+            long.split_once('=')
+                .map_or((long, word.len()), |(name, _)| (name, name.len() + 3)),
+        );
     }
     let short = word.strip_prefix('-')?.get(..1)?;
     Some((short, if word[2..].starts_with('=') { 3 } else { 2 }))
@@ -79,17 +89,28 @@ fn split(word: &str) -> Option<(&str, usize)> {
 
 fn is_named(arg: &Arg, name: &str) -> bool {
     arg.get_long() == Some(name)
-        || arg.get_short().is_some_and(|short| short.to_string() == name)
-        || arg.get_all_aliases().is_some_and(|aliases| aliases.contains(&name))
+        || arg
+            .get_short()
+            .is_some_and(|short| short.to_string() == name)
+        || arg
+            .get_all_aliases()
+            .is_some_and(|aliases| aliases.contains(&name))
 }
 
 /// Whether the value is one `$(NAME)`, for the kubelet to fill in.
 pub(super) fn is_reference(value: &str) -> bool {
-    value.strip_prefix("$(").and_then(|rest| rest.strip_suffix(')')).is_some_and(|name| !name.contains(['$', ')']))
+    value
+        .strip_prefix("$(")
+        .and_then(|rest| rest.strip_suffix(')'))
+        .is_some_and(|name| !name.contains(['$', ')']))
 }
 
 fn is_secret(flag: &str, arg: Option<&Arg>, value: &str, options: &ManifestOptions) -> bool {
-    let is_among = |names: &[String]| names.iter().any(|name| name.trim_start_matches('-') == flag);
+    let is_among = |names: &[String]| {
+        names
+            .iter()
+            .any(|name| name.trim_start_matches('-') == flag)
+    };
     if is_among(&options.plain_flags) || is_reference(value) {
         return false;
     }
@@ -101,7 +122,9 @@ fn is_secret(flag: &str, arg: Option<&Arg>, value: &str, options: &ManifestOptio
         // --store hides its value for the sake of a URL's password, which is found below.
         (arg.is_hide_env_values_set() && flag != "store")
             || sounds_secret(arg.get_id().as_str())
-            || arg.get_env().is_some_and(|name| sounds_secret(&name.to_string_lossy()))
+            || arg
+                .get_env()
+                .is_some_and(|name| sounds_secret(&name.to_string_lossy()))
     };
     let is_switch = ["true", "false"].contains(&value);
     is_among(&options.secret_flags)
@@ -120,10 +143,16 @@ mod tests {
         let known = [
             Arg::new("db_password").long("db-password").short('p'),
             Arg::new("pin").long("pin").env("PIN").hide_env_values(true),
-            Arg::new("no_token").long("no-token").action(ArgAction::SetTrue),
+            Arg::new("no_token")
+                .long("no-token")
+                .action(ArgAction::SetTrue),
         ];
         let mut args = line.split(' ').map(String::from).collect();
-        withhold(&mut args, &Vec::from_iter(&known), &flags::parse(options).unwrap());
+        withhold(
+            &mut args,
+            &Vec::from_iter(&known),
+            &flags::parse(options).unwrap(),
+        );
         args.join(" ")
     }
 
@@ -145,12 +174,20 @@ mod tests {
         ] {
             let printed = withheld(line, &[]);
             assert!(
-                !printed.contains("SECRET ") && !printed.contains("SECRET@") && printed.ends_with(')'),
+                !printed.contains("SECRET ")
+                    && !printed.contains("SECRET@")
+                    && printed.ends_with(')'),
                 "{printed}"
             );
         }
-        assert_eq!(withheld("--pin=1 --pin 2", &[]), "--pin=$(FLAG_PIN) --pin $(FLAG_PIN_2)");
-        assert_eq!(withheld("--seed=1", &["--secret-flag=seed"]), "--seed=$(FLAG_SEED)");
+        assert_eq!(
+            withheld("--pin=1 --pin 2", &[]),
+            "--pin=$(FLAG_PIN) --pin $(FLAG_PIN_2)"
+        );
+        assert_eq!(
+            withheld("--seed=1", &["--secret-flag=seed"]),
+            "--seed=$(FLAG_SEED)"
+        );
     }
 
     #[test]

@@ -46,9 +46,19 @@ impl Authentication {
         custom: Vec<Arc<dyn DynAuthenticator>>,
     ) -> Result<Self, ServerError> {
         let ttl = options.authentication_token_webhook_cache_ttl;
-        let tokens = client.clone().map(|client| TokenReviewer { api: Api::all(client), reviews: Reviews::new(), ttl });
+        let tokens = client.clone().map(|client| TokenReviewer {
+            api: Api::all(client),
+            reviews: Reviews::new(),
+            ttl,
+        });
         let trust = LiveTrust::start(options, client).await?;
-        Ok(Self { trust, standalone: None, custom, tokens, anonymous: Arc::new(User::anonymous()) })
+        Ok(Self {
+            trust,
+            standalone: None,
+            custom,
+            tokens,
+            anonymous: Arc::new(User::anonymous()),
+        })
     }
 
     /// For a server with no cluster.
@@ -56,12 +66,18 @@ impl Authentication {
         users: Arc<dyn DynAuthenticator>,
         custom: Vec<Arc<dyn DynAuthenticator>>,
     ) -> Result<Self, ServerError> {
-        Ok(Self { standalone: Some(users), ..Self::start(AuthenticationOptions::default(), None, custom).await? })
+        Ok(Self {
+            standalone: Some(users),
+            ..Self::start(AuthenticationOptions::default(), None, custom).await?
+        })
     }
 
     /// A caller is anonymous only if none of their credentials was rejected.
     pub(crate) async fn authenticate(&self, peer: &Peer, headers: &HeaderMap) -> Result<Identity> {
-        let lasting = |user| Identity { user, revocable: false };
+        let lasting = |user| Identity {
+            user,
+            revocable: false,
+        };
         let rejection = match self.by_certificate(peer, headers) {
             Ok(Some(user)) => return Ok(lasting(user)),
             Ok(None) => None,
@@ -69,13 +85,22 @@ impl Authentication {
         };
         let credentials = Credentials { headers };
         let standalone = self.standalone.iter().map(|users| (users, false));
-        for (authenticator, revocable) in standalone.chain(self.custom.iter().map(|custom| (custom, true))) {
+        for (authenticator, revocable) in
+            standalone.chain(self.custom.iter().map(|custom| (custom, true)))
+        {
             if let Some(user) = authenticator.authenticate_boxed(&credentials).await? {
-                return Ok(Identity { user: Arc::new(user.authenticated()), revocable });
+                return Ok(Identity {
+                    user: Arc::new(user.authenticated()),
+                    revocable,
+                });
             }
         }
         match (credentials.bearer_token(), &self.tokens, rejection) {
-            (Some(token), Some(tokens), _) => tokens.user(token).await?.map(lasting).ok_or_else(Error::unauthorized),
+            (Some(token), Some(tokens), _) => tokens
+                .user(token)
+                .await?
+                .map(lasting)
+                .ok_or_else(Error::unauthorized),
             (Some(_), None, _) => Err(Error::unauthorized()),
             (None, _, Some(rejection)) => Err(Error::unauthorized().with_source(rejection)),
             (None, _, None) => Ok(lasting(self.anonymous.clone())),
@@ -85,15 +110,30 @@ impl Authentication {
     /// Whether the connection carries many users' requests, as kube-apiserver's does.
     pub(crate) fn is_front_proxy(&self, peer: &Peer) -> bool {
         let verdict = peer.verdict(&self.trust.current.load(), UnixTime::now);
-        verdict.as_ref().is_some_and(|verdict| verdict.is_front_proxy)
+        verdict
+            .as_ref()
+            .is_some_and(|verdict| verdict.is_front_proxy)
     }
 
-    fn by_certificate(&self, peer: &Peer, headers: &HeaderMap) -> Result<Option<Arc<User>>, String> {
+    fn by_certificate(
+        &self,
+        peer: &Peer,
+        headers: &HeaderMap,
+    ) -> Result<Option<Arc<User>>, String> {
         let trust = self.trust.current.load();
         let verdict = peer.verdict(&trust, UnixTime::now);
-        let Some(verdict) = verdict.as_ref() else { return Ok(None) };
-        let proxy = trust.front_proxy.as_ref().filter(|_| verdict.is_front_proxy);
-        match proxy.and_then(|proxy| proxy.user(headers)).map(Arc::new).or_else(|| verdict.user.clone()) {
+        let Some(verdict) = verdict.as_ref() else {
+            return Ok(None);
+        };
+        let proxy = trust
+            .front_proxy
+            .as_ref()
+            .filter(|_| verdict.is_front_proxy);
+        match proxy
+            .and_then(|proxy| proxy.user(headers))
+            .map(Arc::new)
+            .or_else(|| verdict.user.clone())
+        {
             Some(user) => Ok(Some(user)),
             None => verdict.rejection.clone().map_or(Ok(None), Err),
         }
@@ -122,23 +162,37 @@ impl TokenReviewer {
         }
     }
 
-    fn ask(&self, hash: TokenHash, token: &str) -> impl Future<Output = Result<Option<Arc<User>>>> + use<> {
+    fn ask(
+        &self,
+        hash: TokenHash,
+        token: &str,
+    ) -> impl Future<Output = Result<Option<Arc<User>>>> + use<> {
         let (api, ttl) = (self.api.clone(), self.ttl);
         // `token` is optional in some versions of the Kubernetes types and required in others.
         let spec = serde_json::from_value::<TokenReviewSpec>(serde_json::json!({ "token": token }));
         let review = async move {
-            let review = TokenReview { spec: spec?, ..Default::default() };
-            let status = submit(&api, &review).await?.status.ok_or("the answer has no status")?;
-            let user = status.user.filter(|_| status.authenticated == Some(true)).map(|info| User {
-                name: info.username.unwrap_or_default(),
-                uid: info.uid.unwrap_or_default(),
-                groups: info.groups.unwrap_or_default(),
-                extra: info.extra.unwrap_or_default(),
-            });
+            let review = TokenReview {
+                spec: spec?,
+                ..Default::default()
+            };
+            let status = submit(&api, &review)
+                .await?
+                .status
+                .ok_or("the answer has no status")?;
+            let user = status
+                .user
+                .filter(|_| status.authenticated == Some(true))
+                .map(|info| User {
+                    name: info.username.unwrap_or_default(),
+                    uid: info.uid.unwrap_or_default(),
+                    groups: info.groups.unwrap_or_default(),
+                    extra: info.extra.unwrap_or_default(),
+                });
             Ok((user.map(|user| Arc::new(user.authenticated())), ttl))
         };
         self.reviews.ask(hash, review, |error| {
-            Error::internal_shown("the cluster could not be asked whose token this is").with_source(error)
+            Error::internal_shown("the cluster could not be asked whose token this is")
+                .with_source(error)
         })
     }
 }

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::authorization::v1::{
-        FieldSelectorAttributes, LabelSelectorAttributes, NonResourceAttributes, ResourceAttributes,
-        SubjectAccessReview, SubjectAccessReviewSpec,
+        FieldSelectorAttributes, LabelSelectorAttributes, NonResourceAttributes,
+        ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
     },
     apimachinery::pkg::apis::meta::v1::{FieldSelectorRequirement, LabelSelectorRequirement},
 };
@@ -44,17 +44,31 @@ impl DelegatedAuthorizer {
 
     /// Fails if the cluster refuses to answer this server's questions, so that start-up can say so.
     pub(crate) async fn check_rights(&self) -> Result<(), ServerError> {
-        let review = review(&User::anonymous(), &Attributes::non_resource("get", "/healthz"));
-        match tokio::time::timeout(Duration::from_secs(10), self.api.create(&Default::default(), &review)).await {
-            Ok(Err(kube::Error::Api(status))) if status.code == 403 => Err(ServerError::new(format!(
-                "cannot ask who may call: {}; bind the ClusterRole system:auth-delegator to this server's user",
-                status.message
-            ))),
+        let review = review(
+            &User::anonymous(),
+            &Attributes::non_resource("get", "/healthz"),
+        );
+        match tokio::time::timeout(
+            Duration::from_secs(10),
+            self.api.create(&Default::default(), &review),
+        )
+        .await
+        {
+            Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                Err(ServerError::new(format!(
+                    "cannot ask who may call: {}; bind the ClusterRole system:auth-delegator to this server's user",
+                    status.message
+                )))
+            }
             _ => Ok(()),
         }
     }
 
-    fn ask(&self, user: &User, attributes: &Attributes) -> impl Future<Output = Result<Decision>> + use<> {
+    fn ask(
+        &self,
+        user: &User,
+        attributes: &Attributes,
+    ) -> impl Future<Output = Result<Decision>> + use<> {
         let mut attributes = attributes.clone();
         if size(&attributes) > MAX_QUESTION_BYTES {
             // This asks for more, never for less.
@@ -62,25 +76,38 @@ impl DelegatedAuthorizer {
         }
         let (api, review) = (self.api.clone(), review(user, &attributes));
         let small = size(&attributes) <= MAX_QUESTION_BYTES;
-        let (allowed_ttl, denied_ttl) = if small { (self.allowed_ttl, self.denied_ttl) } else { Default::default() };
+        let (allowed_ttl, denied_ttl) = if small {
+            (self.allowed_ttl, self.denied_ttl)
+        } else {
+            Default::default()
+        };
         let question = (user.clone(), attributes);
         let review = async move {
-            let status = submit(&api, &review).await?.status.ok_or("the answer has no status")?;
+            let status = submit(&api, &review)
+                .await?
+                .status
+                .ok_or("the answer has no status")?;
             Ok(if status.allowed && status.denied != Some(true) {
                 (Decision::allow(), allowed_ttl)
             } else {
-                (Decision::deny(status.reason.unwrap_or_default()), denied_ttl)
+                (
+                    Decision::deny(status.reason.unwrap_or_default()),
+                    denied_ttl,
+                )
             })
         };
         self.reviews.ask(question, review, |error| {
-            Error::internal_shown("the cluster could not be asked whether the request is allowed").with_source(error)
+            Error::internal_shown("the cluster could not be asked whether the request is allowed")
+                .with_source(error)
         })
     }
 }
 
 impl Authorizer for DelegatedAuthorizer {
     async fn authorize(&self, user: &User, attributes: &Attributes) -> Result<Decision> {
-        match self.reviews.remembered((user, attributes), |known| known.0 == *user && known.1 == *attributes) {
+        match self.reviews.remembered((user, attributes), |known| {
+            known.0 == *user && known.1 == *attributes
+        }) {
             Some(decision) => Ok(decision),
             None => self.ask(user, attributes).await,
         }
@@ -89,11 +116,44 @@ impl Authorizer for DelegatedAuthorizer {
 
 /// Roughly the memory that it holds.
 fn size(attributes: &Attributes) -> usize {
-    let Attributes { verb, group, version, resource, subresource, namespace, name, path, .. } = attributes;
-    let parts = [verb, group, version, resource, subresource, namespace, name, path].map(|part| part.as_str());
-    let labels = attributes.label_selector.requirements().iter().flat_map(|r| r.values.iter().chain([&r.key]));
-    let fields = attributes.field_selector.requirements().iter().flat_map(|r| [r.field(), r.value()]);
-    parts.into_iter().chain(labels.map(String::as_str)).chain(fields).map(|text| text.len() + size_of::<String>()).sum()
+    let Attributes {
+        verb,
+        group,
+        version,
+        resource,
+        subresource,
+        namespace,
+        name,
+        path,
+        ..
+    } = attributes;
+    let parts = [
+        verb,
+        group,
+        version,
+        resource,
+        subresource,
+        namespace,
+        name,
+        path,
+    ]
+    .map(|part| part.as_str());
+    let labels = attributes
+        .label_selector
+        .requirements()
+        .iter()
+        .flat_map(|r| r.values.iter().chain([&r.key]));
+    let fields = attributes
+        .field_selector
+        .requirements()
+        .iter()
+        .flat_map(|r| [r.field(), r.value()]);
+    parts
+        .into_iter()
+        .chain(labels.map(String::as_str))
+        .chain(fields)
+        .map(|text| text.len() + size_of::<String>())
+        .sum()
 }
 
 fn review(user: &User, attributes: &Attributes) -> SubjectAccessReview {
@@ -107,7 +167,12 @@ fn review(user: &User, attributes: &Attributes) -> SubjectAccessReview {
     };
     let verb = text(attributes.verb());
     match attributes.path() {
-        Some(path) => spec.non_resource_attributes = Some(NonResourceAttributes { path: text(path), verb }),
+        Some(path) => {
+            spec.non_resource_attributes = Some(NonResourceAttributes {
+                path: text(path),
+                verb,
+            })
+        }
         None => {
             spec.resource_attributes = Some(ResourceAttributes {
                 verb,
@@ -122,7 +187,10 @@ fn review(user: &User, attributes: &Attributes) -> SubjectAccessReview {
             });
         }
     }
-    SubjectAccessReview { spec, ..Default::default() }
+    SubjectAccessReview {
+        spec,
+        ..Default::default()
+    }
 }
 
 fn labels(selector: &LabelSelector) -> Option<LabelSelectorAttributes> {
@@ -136,21 +204,37 @@ fn labels(selector: &LabelSelector) -> Option<LabelSelectorAttributes> {
             LabelOperator::GreaterThan(_) | LabelOperator::LessThan(_) => return None,
         };
         let values = Some(requirement.values.clone());
-        Some(LabelSelectorRequirement { key: requirement.key.clone(), operator: operator.into(), values })
+        Some(LabelSelectorRequirement {
+            key: requirement.key.clone(),
+            operator: operator.into(),
+            values,
+        })
     });
     let requirements: Vec<_> = requirements.collect();
-    (!requirements.is_empty())
-        .then_some(LabelSelectorAttributes { requirements: Some(requirements), raw_selector: None })
+    (!requirements.is_empty()).then_some(LabelSelectorAttributes {
+        requirements: Some(requirements),
+        raw_selector: None,
+    })
 }
 
 fn fields(selector: &FieldSelector) -> Option<FieldSelectorAttributes> {
-    let requirements =
-        selector.requirements().iter().filter(|r| !r.field().is_empty()).map(|requirement| FieldSelectorRequirement {
+    let requirements = selector
+        .requirements()
+        .iter()
+        .filter(|r| !r.field().is_empty())
+        .map(|requirement| FieldSelectorRequirement {
             key: requirement.field().into(),
-            operator: if requirement.is_negated() { "NotIn" } else { "In" }.into(),
+            operator: if requirement.is_negated() {
+                "NotIn"
+            } else {
+                "In"
+            }
+            .into(),
             values: Some(vec![requirement.value().into()]),
         });
     let requirements: Vec<_> = requirements.collect();
-    (!requirements.is_empty())
-        .then_some(FieldSelectorAttributes { requirements: Some(requirements), raw_selector: None })
+    (!requirements.is_empty()).then_some(FieldSelectorAttributes {
+        requirements: Some(requirements),
+        raw_selector: None,
+    })
 }

@@ -68,7 +68,9 @@ fn header(name: &str) -> Result<HeaderOrNone, InvalidHeaderName> {
 impl AuthenticationOptions {
     pub(crate) fn check(&self) -> Result<(), ServerError> {
         if !self.allowed_front_proxies().is_empty() && self.requestheader_client_ca_file.is_none() {
-            return Err(ServerError::new("--requestheader-allowed-names needs --requestheader-client-ca-file"));
+            return Err(ServerError::new(
+                "--requestheader-allowed-names needs --requestheader-client-ca-file",
+            ));
         }
         Ok(())
     }
@@ -98,7 +100,12 @@ pub(crate) struct AuthorizationOptions {
     pub authorization_webhook_cache_unauthorized_ttl: Duration,
 
     /// Paths, other than those of resources, that anyone may call; a final * matches any ending
-    #[arg(long, value_name = "PATHS", value_delimiter = ',', default_value = "/healthz,/readyz,/livez")]
+    #[arg(
+        long,
+        value_name = "PATHS",
+        value_delimiter = ',',
+        default_value = "/healthz,/readyz,/livez"
+    )]
     pub authorization_always_allow_paths: Vec<String>,
 }
 
@@ -106,10 +113,15 @@ impl AuthorizationOptions {
     /// Whether a non-resource request for `path` needs no authorization.
     pub(crate) fn always_allows(&self, path: &str) -> bool {
         let path = path.strip_prefix('/').unwrap_or(path);
-        self.authorization_always_allow_paths.iter().filter(|allowed| !allowed.is_empty()).any(|allowed| {
-            let allowed = allowed.strip_prefix('/').unwrap_or(allowed);
-            allowed.strip_suffix('*').map_or(allowed == path, |prefix| path.starts_with(prefix))
-        })
+        self.authorization_always_allow_paths
+            .iter()
+            .filter(|allowed| !allowed.is_empty())
+            .any(|allowed| {
+                let allowed = allowed.strip_prefix('/').unwrap_or(allowed);
+                allowed
+                    .strip_suffix('*')
+                    .map_or(allowed == path, |prefix| path.starts_with(prefix))
+            })
     }
 }
 

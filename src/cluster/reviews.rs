@@ -91,7 +91,10 @@ where
             return std::future::ready(Ok(answer)).boxed();
         }
         if pending.len() >= MAX_PENDING {
-            return std::future::ready(Err(Error::too_many_requests("too many callers await review"))).boxed();
+            return std::future::ready(Err(Error::too_many_requests(
+                "too many callers await review",
+            )))
+            .boxed();
         }
         let question = Arc::new(question);
         let (reviews, key) = (self.clone(), question.clone());
@@ -100,14 +103,19 @@ where
                 let _slot = reviews.slots.acquire().await?;
                 review.await
             });
-            let outcome = outcome.await.unwrap_or_else(|_| Err("the cluster did not answer in time".into()));
+            let outcome = outcome
+                .await
+                .unwrap_or_else(|_| Err("the cluster did not answer in time".into()));
             if let Ok((answer, ttl)) = &outcome {
                 reviews.remember(question.clone(), answer.clone(), *ttl);
             }
             reviews.pending.lock().remove(&question);
             outcome.map(|(answer, _)| answer).map_err(failure)
         });
-        let waiting = task.map(|joined| joined.map_err(Error::internal)?).boxed().shared();
+        let waiting = task
+            .map(|joined| joined.map_err(Error::internal)?)
+            .boxed()
+            .shared();
         pending.insert(key, waiting.clone());
         waiting.boxed()
     }
@@ -115,7 +123,15 @@ where
     fn remember(&self, question: Arc<Q>, answer: A, ttl: Duration) {
         if !ttl.is_zero() {
             let hash = self.hasher.hash_one(&*question);
-            self.answers.insert(hash, Arc::new(Answer { question, answer, asked: Instant::now(), ttl }));
+            self.answers.insert(
+                hash,
+                Arc::new(Answer {
+                    question,
+                    answer,
+                    asked: Instant::now(),
+                    ttl,
+                }),
+            );
         }
     }
 }
@@ -153,19 +169,43 @@ mod tests {
         let (reviews, asked) = (Reviews::new(), Arc::new(AtomicUsize::new(0)));
         let mut callers: Vec<_> = (0..50)
             .map(|_| asked.clone())
-            .map(|asked| reviews.ask("may I", async move { Ok((asked.fetch_add(1, SeqCst), LONG)) }, Error::internal))
+            .map(|asked| {
+                reviews.ask(
+                    "may I",
+                    async move { Ok((asked.fetch_add(1, SeqCst), LONG)) },
+                    Error::internal,
+                )
+            })
             .collect();
         drop(callers.remove(0));
-        assert_eq!(futures::future::try_join_all(callers).await.unwrap(), [0; 49]);
-        assert_eq!((asked.load(SeqCst), reviews.remembered("may I", |_| true)), (1, Some(0)));
+        assert_eq!(
+            futures::future::try_join_all(callers).await.unwrap(),
+            [0; 49]
+        );
+        assert_eq!(
+            (asked.load(SeqCst), reviews.remembered("may I", |_| true)),
+            (1, Some(0))
+        );
         assert_eq!(reviews.remembered("may I", |_| false), None);
     }
 
     #[tokio::test]
     async fn a_failure_is_not_remembered() {
         let reviews = Reviews::new();
-        assert_eq!(reviews.ask(1, async { Err("down".into()) }, Error::internal).await.unwrap_err().code(), 500);
-        assert!(reviews.ask(1, async { Ok((true, LONG)) }, Error::internal).await.unwrap());
+        assert_eq!(
+            reviews
+                .ask(1, async { Err("down".into()) }, Error::internal)
+                .await
+                .unwrap_err()
+                .code(),
+            500
+        );
+        assert!(
+            reviews
+                .ask(1, async { Ok((true, LONG)) }, Error::internal)
+                .await
+                .unwrap()
+        );
     }
 
     #[tokio::test]

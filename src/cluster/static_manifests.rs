@@ -37,8 +37,12 @@ pub(super) async fn report(client: &kube::Client, version: KubernetesVersion) {
 pub(crate) async fn plugins_with_files(client: &kube::Client) -> Result<Vec<String>, BoxError> {
     let request = http::Request::get("/metrics").body(Vec::new())?;
     let metrics = tokio::time::timeout(TIMEOUT, client.request_text(request)).await??;
-    let series = metrics.lines().filter_map(|line| line.strip_prefix(METRIC)?.strip_prefix('{'));
+    let series = metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix(METRIC)?.strip_prefix('{'));
     let labels = series.flat_map(|labels| labels.split(','));
-    let plugins: BTreeSet<_> = labels.filter_map(|label| label.strip_prefix("plugin=\"")?.split('"').next()).collect();
+    let plugins: BTreeSet<_> = labels
+        .filter_map(|label| label.strip_prefix("plugin=\"")?.split('"').next())
+        .collect();
     Ok(plugins.into_iter().map(String::from).collect())
 }

@@ -19,7 +19,9 @@ pub(super) struct Trust {
 
 impl Trust {
     pub(super) fn roots(&self) -> impl Iterator<Item = &Roots> {
-        self.clients.iter().chain(self.front_proxy.iter().map(|proxy| &proxy.roots))
+        self.clients
+            .iter()
+            .chain(self.front_proxy.iter().map(|proxy| &proxy.roots))
     }
 }
 
@@ -45,7 +47,10 @@ impl FrontProxy {
         }
     }
 
-    pub(super) fn from_config_map(roots: Roots, data: &BTreeMap<String, String>) -> Result<Self, BoxError> {
+    pub(super) fn from_config_map(
+        roots: Roots,
+        data: &BTreeMap<String, String>,
+    ) -> Result<Self, BoxError> {
         let list = |key: &str| match data.get(key).filter(|json| !json.is_empty()) {
             Some(json) => serde_json::from_str::<Option<Vec<String>>>(json)
                 .map(Option::unwrap_or_default)
@@ -53,7 +58,14 @@ impl FrontProxy {
             None => Ok(Vec::new()),
         };
         let headers = |key: &str| -> Result<Vec<HeaderName>, String> {
-            list(key)?.iter().map(|name| name.trim().parse().map_err(|error| format!("{key}: {error}"))).collect()
+            list(key)?
+                .iter()
+                .map(|name| {
+                    name.trim()
+                        .parse()
+                        .map_err(|error| format!("{key}: {error}"))
+                })
+                .collect()
         };
         Ok(Self {
             roots,
@@ -72,7 +84,11 @@ impl FrontProxy {
     /// The user that the headers name. Only to be believed from a verified proxy.
     pub(super) fn user(&self, headers: &HeaderMap) -> Option<User> {
         let first = |names: &[HeaderName]| {
-            names.iter().filter_map(|name| headers.get(name)).find(|value| !value.is_empty()).map(text)
+            names
+                .iter()
+                .filter_map(|name| headers.get(name))
+                .find(|value| !value.is_empty())
+                .map(text)
         };
         let mut user = User::new(first(&self.username)?);
         user.uid = first(&self.uid).unwrap_or_default();
@@ -89,8 +105,13 @@ impl FrontProxy {
 pub(super) fn read_extra(headers: &HeaderMap, prefix: &str, user: &mut User) {
     for (name, value) in headers {
         if let Some(key) = name.as_str().strip_prefix(prefix) {
-            let key = percent_encoding::percent_decode_str(key).decode_utf8().unwrap_or(key.into());
-            user.extra.entry(key.into_owned()).or_default().push(text(value));
+            let key = percent_encoding::percent_decode_str(key)
+                .decode_utf8()
+                .unwrap_or(key.into());
+            user.extra
+                .entry(key.into_owned())
+                .or_default()
+                .push(text(value));
         }
     }
 }

@@ -54,7 +54,8 @@ impl LiveTrust {
         client: Option<kube::Client>,
     ) -> Result<Self, ServerError> {
         options.check()?;
-        let flags_suffice = options.client_ca_file.is_some() && options.requestheader_client_ca_file.is_some();
+        let flags_suffice =
+            options.client_ca_file.is_some() && options.requestheader_client_ca_file.is_some();
         let client = client.filter(|_| !options.authentication_skip_lookup && !flags_suffice);
         let api = client.map(|client| Api::namespaced(client, "kube-system"));
         let mut sources = Sources::default();
@@ -62,36 +63,57 @@ impl LiveTrust {
         if let Some(api) = &api {
             match look_up(api).await {
                 Ok(data) => sources.config_map = data,
-                Err(error) if options.authentication_tolerate_lookup_failure => tracing::warn!("{error}"),
+                Err(error) if options.authentication_tolerate_lookup_failure => {
+                    tracing::warn!("{error}")
+                }
                 Err(error) => return Err(error),
             }
         }
         let trust = sources.trust(&options)?;
         if api.is_some() && trust.front_proxy.is_none() {
-            tracing::warn!("{CONFIG_MAP} names no front-proxy CA yet, so requests through the cluster are refused");
+            tracing::warn!(
+                "{CONFIG_MAP} names no front-proxy CA yet, so requests through the cluster are refused"
+            );
         }
         let current = Arc::new(ArcSwap::from_pointee(trust));
         let follower = tokio::spawn(follow(options, api, sources, current.clone()));
-        Ok(Self { current, _follower: AbortOnDropHandle::new(follower) })
+        Ok(Self {
+            current,
+            _follower: AbortOnDropHandle::new(follower),
+        })
     }
 }
 
 async fn look_up(api: &Api<ConfigMap>) -> Result<BTreeMap<String, String>, ServerError> {
-    let list = tokio::time::timeout(LOOKUP_TIMEOUT, api.list(&ListParams::default().fields(SELECTOR))).await;
+    let list = tokio::time::timeout(
+        LOOKUP_TIMEOUT,
+        api.list(&ListParams::default().fields(SELECTOR)),
+    )
+    .await;
     let unreachable = "check that the cluster is up and that --kubeconfig points at it";
     let (cure, cause): (_, BoxError) = match list {
-        Ok(Ok(list)) => return Ok(list.items.into_iter().find_map(|map| map.data).unwrap_or_default()),
+        Ok(Ok(list)) => {
+            return Ok(list
+                .items
+                .into_iter()
+                .find_map(|map| map.data)
+                .unwrap_or_default());
+        }
         Ok(Err(kube::Error::Api(status))) if status.code == 403 => (
             "bind the Role extension-apiserver-authentication-reader in kube-system to this server's user",
             status.message.into(),
         ),
-        Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
-            ("give --kubeconfig credentials that the cluster accepts", status.message.into())
-        }
+        Ok(Err(kube::Error::Api(status))) if status.code == 401 => (
+            "give --kubeconfig credentials that the cluster accepts",
+            status.message.into(),
+        ),
         Ok(Err(error)) => (unreachable, error.into()),
         Err(_) => (unreachable, "no answer came".into()),
     };
-    Err(ServerError::new(format!("cannot read {CONFIG_MAP}: {}; {cure}", chain(&*cause))))
+    Err(ServerError::new(format!(
+        "cannot read {CONFIG_MAP}: {}; {cure}",
+        chain(&*cause)
+    )))
 }
 
 async fn follow(
@@ -102,7 +124,9 @@ async fn follow(
 ) {
     // A deletion is passed over: kube-apiserver puts the ConfigMap straight back.
     let mut config_maps = match api {
-        Some(api) => watcher(api, watcher::Config::default().fields(SELECTOR)).applied_objects().boxed(),
+        Some(api) => watcher(api, watcher::Config::default().fields(SELECTOR))
+            .applied_objects()
+            .boxed(),
         None => stream::pending().boxed(),
     };
     let mut complaint = String::new();
@@ -117,7 +141,10 @@ async fn follow(
             }
             Ok(Some(Err(error))) => {
                 tokio::time::sleep(pauses.next().unwrap_or(PAUSE)).await;
-                Err(ServerError::caused_by(format!("cannot watch {CONFIG_MAP}"), error))
+                Err(ServerError::caused_by(
+                    format!("cannot watch {CONFIG_MAP}"),
+                    error,
+                ))
             }
             Ok(None) => return,
             Err(_) => Ok(()),
@@ -129,7 +156,10 @@ async fn follow(
                 tracing::info!("loaded new client CAs");
             });
         }
-        let error = outcome.err().map(|error| error.to_string()).unwrap_or_default();
+        let error = outcome
+            .err()
+            .map(|error| error.to_string())
+            .unwrap_or_default();
         if !error.is_empty() && error != complaint {
             tracing::warn!("keeping the old client CAs: {error}");
         }
@@ -140,36 +170,61 @@ async fn follow(
 impl Sources {
     async fn read_files(&mut self, options: &AuthenticationOptions) -> Result<(), ServerError> {
         self.client_ca_file = read("--client-ca-file", options.client_ca_file.as_deref()).await?;
-        self.front_proxy_ca_file =
-            read("--requestheader-client-ca-file", options.requestheader_client_ca_file.as_deref()).await?;
+        self.front_proxy_ca_file = read(
+            "--requestheader-client-ca-file",
+            options.requestheader_client_ca_file.as_deref(),
+        )
+        .await?;
         Ok(())
     }
 
     fn trust(&self, options: &AuthenticationOptions) -> Result<Trust, ServerError> {
         let clients = self.roots("client-ca-file", self.client_ca_file.as_deref())?;
-        let front_proxy = match self.roots("requestheader-client-ca-file", self.front_proxy_ca_file.as_deref())? {
-            Some(roots) if self.front_proxy_ca_file.is_some() => Some(FrontProxy::from_flags(roots, options)),
+        let front_proxy = match self.roots(
+            "requestheader-client-ca-file",
+            self.front_proxy_ca_file.as_deref(),
+        )? {
+            Some(roots) if self.front_proxy_ca_file.is_some() => {
+                Some(FrontProxy::from_flags(roots, options))
+            }
             Some(roots) => Some(
-                FrontProxy::from_config_map(roots, &self.config_map)
-                    .map_err(|error| ServerError::caused_by(format!("cannot use {CONFIG_MAP}"), error))?,
+                FrontProxy::from_config_map(roots, &self.config_map).map_err(|error| {
+                    ServerError::caused_by(format!("cannot use {CONFIG_MAP}"), error)
+                })?,
             ),
             None => None,
         };
-        Ok(Trust { clients, front_proxy })
+        Ok(Trust {
+            clients,
+            front_proxy,
+        })
     }
 
     /// Each flag is named after the ConfigMap key that it overrides.
     fn roots(&self, key: &str, file: Option<&[u8]>) -> Result<Option<Roots>, ServerError> {
-        let published = self.config_map.get(key).map(String::as_bytes).filter(|pem| !pem.is_empty());
-        file.or(published).map(Roots::from_pem).transpose().map_err(|error| {
-            let source = if file.is_some() { format!("--{key}") } else { format!("{key} in {CONFIG_MAP}") };
-            ServerError::caused_by(format!("{source} must hold CA certificates in PEM"), error)
-        })
+        let published = self
+            .config_map
+            .get(key)
+            .map(String::as_bytes)
+            .filter(|pem| !pem.is_empty());
+        file.or(published)
+            .map(Roots::from_pem)
+            .transpose()
+            .map_err(|error| {
+                let source = if file.is_some() {
+                    format!("--{key}")
+                } else {
+                    format!("{key} in {CONFIG_MAP}")
+                };
+                ServerError::caused_by(format!("{source} must hold CA certificates in PEM"), error)
+            })
     }
 }
 
 async fn read(flag: &str, path: Option<&Path>) -> Result<Option<Vec<u8>>, ServerError> {
     let Some(path) = path else { return Ok(None) };
     let bytes = tokio::fs::read(path).await;
-    bytes.map(Some).map_err(|error| ServerError::unreadable(format!("{flag}={}", path.display()), &error))
+    bytes
+        .map(Some)
+        .map_err(|error| ServerError::unreadable(format!("{flag}={}", path.display()), &error))
 }

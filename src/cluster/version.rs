@@ -36,10 +36,15 @@ impl ClusterVersion {
     pub(crate) async fn follow(&self, client: kube::Client) -> impl Future<Output = ()> + use<> {
         let mut answer = cluster_version(&client).await;
         if let Err(why) = &answer {
-            tracing::warn!("cannot read the cluster's /version, so the strictest checks apply until then: {why}");
+            tracing::warn!(
+                "cannot read the cluster's /version, so the strictest checks apply until then: {why}"
+            );
         }
         let shared = self.0.clone();
-        shared.store(answer.as_ref().unwrap_or(&KubernetesVersion::STRICTEST).0, Relaxed);
+        shared.store(
+            answer.as_ref().unwrap_or(&KubernetesVersion::STRICTEST).0,
+            Relaxed,
+        );
         async move {
             let mut newest = None;
             loop {
@@ -60,7 +65,9 @@ impl ClusterVersion {
 }
 
 pub(crate) async fn cluster_version(client: &kube::Client) -> Result<KubernetesVersion, String> {
-    let answer = timeout(TIMEOUT, client.apiserver_version()).await.map_err(|_| "there was no answer in time")?;
+    let answer = timeout(TIMEOUT, client.apiserver_version())
+        .await
+        .map_err(|_| "there was no answer in time")?;
     let info = answer.map_err(|error| chain(&error))?;
     parse(&info).ok_or_else(|| format!("{:?} is no version of Kubernetes 1", info.git_version))
 }
@@ -70,10 +77,19 @@ pub(crate) async fn cluster_version(client: &kube::Client) -> Result<KubernetesV
 ///
 /// Vendors add suffixes, as in `36+`, and some builds fill in only `gitVersion`.
 fn parse(info: &Info) -> Option<KubernetesVersion> {
-    let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
-    let version =
-        |(major, minor): (&str, &str)| number(minor).filter(|_| number(major) == Some(1)).map(KubernetesVersion);
-    version((&info.major, &info.minor)).or_else(|| version(info.git_version.trim_start_matches('v').split_once('.')?))
+    let number = |text: &str| {
+        text.split(|c: char| !c.is_ascii_digit())
+            .next()?
+            .parse::<u32>()
+            .ok()
+    };
+    let version = |(major, minor): (&str, &str)| {
+        number(minor)
+            .filter(|_| number(major) == Some(1))
+            .map(KubernetesVersion)
+    };
+    version((&info.major, &info.minor))
+        .or_else(|| version(info.git_version.trim_start_matches('v').split_once('.')?))
 }
 
 #[cfg(test)]
@@ -91,7 +107,12 @@ mod tests {
             ("", "", "", None),
         ] {
             let [major, minor, git_version] = [major, minor, git_version].map(String::from);
-            let info = Info { major, minor, git_version, ..Info::default() };
+            let info = Info {
+                major,
+                minor,
+                git_version,
+                ..Info::default()
+            };
             assert_eq!(parse(&info), expected.map(KubernetesVersion), "{info:?}");
         }
     }

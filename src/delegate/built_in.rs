@@ -21,8 +21,12 @@ use crate::{
 };
 
 /// What the built-in storage guarantees of any type that is kept in it.
-pub(super) const GUARANTEES: [Capability; 4] =
-    [Capability::Atomic, Capability::CancelSafe, Capability::Versioned, Capability::DeletesAtOnce];
+pub(super) const GUARANTEES: [Capability; 4] = [
+    Capability::Atomic,
+    Capability::CancelSafe,
+    Capability::Versioned,
+    Capability::DeletesAtOnce,
+];
 
 impl Storage {
     /// Serves `T` from this storage, with every verb.
@@ -37,9 +41,14 @@ impl Storage {
     }
 
     fn delegate_of<T: Object>(&self, definition: Result<Definition, ServerError>) -> Delegate<T> {
-        let delegate = Delegate::around(definition.map(|definition| self.endpoint(definition))).backed_by(self);
+        let delegate = Delegate::around(definition.map(|definition| self.endpoint(definition)))
+            .backed_by(self);
         // What does not fit `T` is never stored, so that it cannot break those who read it as one.
-        if is_typed::<T>() { delegate.validate(|_, _, _| std::future::ready(Ok(()))) } else { delegate }
+        if is_typed::<T>() {
+            delegate.validate(|_, _, _| std::future::ready(Ok(())))
+        } else {
+            delegate
+        }
     }
 
     pub(crate) fn endpoint(&self, definition: Definition) -> Endpoint {
@@ -50,13 +59,17 @@ impl Storage {
     pub(crate) fn share_definition(&self, endpoint: &Endpoint) {
         // A hand-written Store with one version may keep a type of the same name that has more fields than it serves.
         if endpoint.has(Capability::KeepsOldSchemas) || endpoint.definition.versions.len() > 1 {
-            let served = ServedAs { definition: endpoint.definition.clone(), converter: endpoint.converter.clone() };
+            let served = ServedAs {
+                definition: endpoint.definition.clone(),
+                converter: endpoint.converter.clone(),
+            };
             self.resources().set_served(served);
         }
     }
 
     pub(super) fn raw_for(&self, definition: &Definition) -> RawStore {
-        self.raw(&definition.name()).serving(definition.storage.clone(), conformer(definition))
+        self.raw(&definition.name())
+            .serving(definition.storage.clone(), conformer(definition))
     }
 }
 
@@ -79,7 +92,13 @@ impl Store<Encoded> for NoStore {}
 fn conformer(definition: &Definition) -> impl Fn(Encoded) -> Result<Encoded> + use<> {
     let endpoint = endpoint_over(NoStore, definition.clone());
     move |stored| {
-        let presented = endpoint.present(stored, &endpoint.definition.storage).now_or_never();
-        presented.unwrap_or_else(|| Err(Error::internal("an object waited for a converter that there is not")))
+        let presented = endpoint
+            .present(stored, &endpoint.definition.storage)
+            .now_or_never();
+        presented.unwrap_or_else(|| {
+            Err(Error::internal(
+                "an object waited for a converter that there is not",
+            ))
+        })
     }
 }

@@ -26,8 +26,13 @@ impl Storage {
     /// Typed access to this storage's objects of type `T`, for the server's own code.
     pub fn collection<T: Object + CustomResourceExt>(&self) -> Collection<T> {
         let mut ctx = Context::new(User::new(MANAGER));
-        (ctx.options.field_manager, ctx.options.field_validation) = (MANAGER.into(), FieldValidation::Ignore);
-        Collection { handle: Handle::new::<T>(self), ctx, object: PhantomData }
+        (ctx.options.field_manager, ctx.options.field_validation) =
+            (MANAGER.into(), FieldValidation::Ignore);
+        Collection {
+            handle: Handle::new::<T>(self),
+            ctx,
+            object: PhantomData,
+        }
     }
 }
 
@@ -59,14 +64,20 @@ impl<T: Object> Collection<T> {
     /// The objects of one namespace. Without one, a namespaced kind can only be listed.
     #[must_use]
     pub fn in_namespace(&self, namespace: &str) -> Self {
-        Self { ctx: self.ctx.clone().in_namespace(namespace), ..self.clone() }
+        Self {
+            ctx: self.ctx.clone().in_namespace(namespace),
+            ..self.clone()
+        }
     }
 
     /// The object, or [`Error::not_found`].
     pub async fn get(&self, name: &str) -> Result<T> {
         let view = self.handle.view()?;
         let call = self.call_on_one(&view)?;
-        call.get(name, None).await.map_err(|error| call.about(name, error))?.into_object()
+        call.get(name, None)
+            .await
+            .map_err(|error| call.about(name, error))?
+            .into_object()
     }
 
     /// The object, if it exists.
@@ -80,14 +91,23 @@ impl<T: Object> Collection<T> {
     /// The objects that `options` select, ordered by namespace and name. A limit gives the first so many.
     pub async fn list(&self, options: &ListOptions) -> Result<Vec<T>> {
         let view = self.handle.view()?;
-        let objects = self.call(&view)?.list(options).await?.collect_objects().await?;
+        let objects = self
+            .call(&view)?
+            .list(options)
+            .await?
+            .collect_objects()
+            .await?;
         objects.into_iter().map(Encoded::into_object).collect()
     }
 
     /// Creates an object, or returns [`Error::already_exists`].
     pub async fn create(&self, object: &T) -> Result<T> {
         let view = self.handle.view()?;
-        self.call_on_one(&view)?.create(&body(&Encoded::new(object)?), Part::Whole).await?.into_object().into_object()
+        self.call_on_one(&view)?
+            .create(&body(&Encoded::new(object)?), Part::Whole)
+            .await?
+            .into_object()
+            .into_object()
     }
 
     /// Replaces an object, on condition that it still has the resourceVersion and uid in `object`.
@@ -95,13 +115,27 @@ impl<T: Object> Collection<T> {
     pub async fn replace(&self, object: &T) -> Result<T> {
         let view = self.handle.view()?;
         let (call, object) = (self.call_on_one(&view)?, Encoded::new(object)?);
-        written(call, object.name(), call.update(object.name(), Part::Whole, UpdateKind::Replace, &body(&object)).await)
+        written(
+            call,
+            object.name(),
+            call.update(
+                object.name(),
+                Part::Whole,
+                UpdateKind::Replace,
+                &body(&object),
+            )
+            .await,
+        )
     }
 
     /// Reads an object, edits it and writes it back. If someone else writes in between, `edit` is
     /// run again on the new state, a bounded number of times. An error from `edit` is returned at
     /// once, so that is the place to check a precondition.
-    pub async fn modify(&self, name: &str, edit: impl FnMut(&mut T) -> Result<()> + Send) -> Result<T> {
+    pub async fn modify(
+        &self,
+        name: &str,
+        edit: impl FnMut(&mut T) -> Result<()> + Send,
+    ) -> Result<T> {
         let view = self.handle.view()?;
         let (call, edit) = (self.call_on_one(&view)?, Mutex::new(edit));
         let edit = |current: Encoded| {
@@ -123,13 +157,23 @@ impl<T: Object> Collection<T> {
         let (object, mut ctx) = (Encoded::new(object)?, self.ctx.clone());
         ctx.options.precondition_uid = object.uid().map(Into::into);
         ctx.options.precondition_resource_version = object.resource_version().map(Into::into);
-        Call { ctx: &ctx, ..self.call_on_one(&view)? }.delete(object.name()).await?.into_object().into_object()
+        Call {
+            ctx: &ctx,
+            ..self.call_on_one(&view)?
+        }
+        .delete(object.name())
+        .await?
+        .into_object()
+        .into_object()
     }
 
     fn call<'a>(&'a self, view: &'a TypeView) -> Result<Call<'a>> {
         let definition = &view.endpoint.definition;
         if !definition.namespaced && self.ctx.namespace().is_some() {
-            return Err(Error::internal(format!("{} has no namespaces", definition.name())));
+            return Err(Error::internal(format!(
+                "{} has no namespaces",
+                definition.name()
+            )));
         }
         Ok(Call {
             endpoint: &view.endpoint,
@@ -170,21 +214,33 @@ fn keep_unedited(stored: &Value, before: &Value, after: &mut Value) {
 }
 
 fn body(object: &Encoded) -> Body {
-    Body { bytes: bytes::Bytes::from_owner(object.clone()), syntax: Syntax::Json }
+    Body {
+        bytes: bytes::Bytes::from_owner(object.clone()),
+        syntax: Syntax::Json,
+    }
 }
 
 fn written<T: Object>(call: Call<'_>, name: &str, outcome: Result<Outcome>) -> Result<T> {
-    outcome.map_err(|error| call.about(name, error))?.into_object().into_object()
+    outcome
+        .map_err(|error| call.about(name, error))?
+        .into_object()
+        .into_object()
 }
 
 impl<T> Clone for Collection<T> {
     fn clone(&self) -> Self {
-        Self { handle: self.handle.clone(), ctx: self.ctx.clone(), object: PhantomData }
+        Self {
+            handle: self.handle.clone(),
+            ctx: self.ctx.clone(),
+            object: PhantomData,
+        }
     }
 }
 
 impl<T> fmt::Debug for Collection<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Collection").field("namespace", &self.ctx.namespace()).finish_non_exhaustive()
+        f.debug_struct("Collection")
+            .field("namespace", &self.ctx.namespace())
+            .finish_non_exhaustive()
     }
 }

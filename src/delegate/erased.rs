@@ -39,7 +39,10 @@ pub(super) struct Erased<S, T, TList> {
 impl<S, T: Object, TList> Erased<S, T, TList> {
     pub(super) fn new(store: S, definition: &Definition) -> Self {
         let lists_of_structs = is_typed::<T>().then(|| Semaphore::new(MAX_LISTS_OF_STRUCTS));
-        Self { lists_of_structs, ..Self::sharing(store, definition, Encoded::from_object) }
+        Self {
+            lists_of_structs,
+            ..Self::sharing(store, definition, Encoded::from_object)
+        }
     }
 
     pub(super) fn sharing(
@@ -48,11 +51,20 @@ impl<S, T: Object, TList> Erased<S, T, TList> {
         encoder: impl Fn(T) -> Result<Encoded> + Send + Sync + 'static,
     ) -> Self {
         let has_metadata = definition.has_metadata;
-        Self { store, has_metadata, encoder: Arc::new(encoder), lists_of_structs: None, list: PhantomData }
+        Self {
+            store,
+            has_metadata,
+            encoder: Arc::new(encoder),
+            lists_of_structs: None,
+            list: PhantomData,
+        }
     }
 
     fn encode_list(&self, list: List<T>) -> List<Encoded> {
-        cast(list).unwrap_or_else(|list| List { meta: list.meta.clone(), ..list.try_map(owned(&self.encoder)) })
+        cast(list).unwrap_or_else(|list| List {
+            meta: list.meta.clone(),
+            ..list.try_map(owned(&self.encoder))
+        })
     }
 
     /// A kind with no metadata is lent some for its way through the server.
@@ -70,7 +82,12 @@ impl<S, T: Object, TList> Erased<S, T, TList> {
 
 impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Erased<S, T, TList> {
     /// A `Vec` of structs is encoded at once, so that a client that reads slowly holds only JSON.
-    async fn list_structs(&self, permits: &Semaphore, ctx: &Context, options: &ListOptions) -> Result<List<Encoded>> {
+    async fn list_structs(
+        &self,
+        permits: &Semaphore,
+        ctx: &Context,
+        options: &ListOptions,
+    ) -> Result<List<Encoded>> {
         let mut listing = pin!(async {
             let structs = self.store.list(ctx, options).await?.into_list();
             let is_in_memory = structs.meta.is_in_memory;
@@ -79,7 +96,10 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Erased<S, T, TList> {
                 return Ok(list);
             }
             let meta = list.meta.clone();
-            Ok(List { meta, ..List::new(list.try_collect().await?) })
+            Ok(List {
+                meta,
+                ..List::new(list.try_collect().await?)
+            })
         });
         // Only the Store knows how long its list will be, so every step counts as slow.
         let mut permit = Some(permits.acquire().await.map_err(Error::internal)?);
@@ -97,7 +117,11 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> DynStore for Erased<S, T
         Box::pin(async { self.encode(ctx, self.store.get(ctx, name).await?) })
     }
 
-    fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>> {
+    fn list<'a>(
+        &'a self,
+        ctx: &'a Context,
+        options: &'a ListOptions,
+    ) -> BoxFuture<'a, Result<List<Encoded>>> {
         Box::pin(async move {
             match &self.lists_of_structs {
                 Some(permits) => self.list_structs(permits, ctx, options).await,
@@ -118,7 +142,11 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> DynStore for Erased<S, T
         Box::pin(async { (self.encoder)(self.store.delete(ctx, object.into_object()?).await?) })
     }
 
-    fn watch<'a>(&'a self, ctx: &'a Context, options: &'a WatchOptions) -> BoxFuture<'a, Result<Watch<Encoded>>> {
+    fn watch<'a>(
+        &'a self,
+        ctx: &'a Context,
+        options: &'a WatchOptions,
+    ) -> BoxFuture<'a, Result<Watch<Encoded>>> {
         Box::pin(async {
             let watch = self.store.watch(ctx, options).await?;
             Ok(cast(watch).unwrap_or_else(|watch| watch.try_map(owned(&self.encoder))))
@@ -146,5 +174,6 @@ pub(crate) fn from_caller<T: Object>(object: Encoded) -> Result<T> {
 
 /// A schema can allow more than its Rust type does, and what lies between is the caller's mistake.
 pub(super) fn fit<T>(decoded: serde_json::Result<T>) -> Result<T> {
-    decoded.map_err(|error| Error::bad_request(format!("the object does not fit its type: {error}")))
+    decoded
+        .map_err(|error| Error::bad_request(format!("the object does not fit its type: {error}")))
 }

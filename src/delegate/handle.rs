@@ -40,15 +40,23 @@ pub(super) struct TypeView {
 
 impl Handle {
     pub(super) fn new<T: CustomResourceExt>(storage: &Storage) -> Arc<Self> {
-        storage.resources().add_handle(T::crd_name(), Definition::of::<T>);
+        storage
+            .resources()
+            .add_handle(T::crd_name(), Definition::of::<T>);
         let of_type = Definition::of::<T>().map_err(Error::internal);
-        Arc::new(Self { storage: storage.clone(), name: T::crd_name(), of_type, last_view: Mutex::default() })
+        Arc::new(Self {
+            storage: storage.clone(),
+            name: T::crd_name(),
+            of_type,
+            last_view: Mutex::default(),
+        })
     }
 
     pub(super) fn view(&self) -> Result<Arc<TypeView>> {
         let served = self.storage.resources().served(self.name);
-        let is_current =
-            |view: &Arc<TypeView>| view.served.as_ref().map(Arc::as_ptr) == served.as_ref().map(Arc::as_ptr);
+        let is_current = |view: &Arc<TypeView>| {
+            view.served.as_ref().map(Arc::as_ptr) == served.as_ref().map(Arc::as_ptr)
+        };
         let mut last_view = self.last_view.lock();
         match last_view.clone().filter(is_current) {
             Some(view) => Ok(view),
@@ -65,19 +73,31 @@ impl Handle {
                 endpoint
             }
             None => {
-                let store = WithoutConverter { raw: self.storage.raw_for(of_type), version: of_type.storage.clone() };
+                let store = WithoutConverter {
+                    raw: self.storage.raw_for(of_type),
+                    version: of_type.storage.clone(),
+                };
                 endpoint_over(store, of_type.clone())
             }
         };
         let wanted = &of_type.storage.name;
-        let version = endpoint.definition.versions.iter().find(|version| version.name == *wanted).cloned();
+        let version = endpoint
+            .definition
+            .versions
+            .iter()
+            .find(|version| version.name == *wanted)
+            .cloned();
         let version = version.ok_or_else(|| {
             Error::internal(format!(
                 "a handle's type is of {wanted}, which the served definition of {} lacks",
                 self.name
             ))
         })?;
-        Ok(TypeView { endpoint: Arc::new(endpoint), version, served })
+        Ok(TypeView {
+            endpoint: Arc::new(endpoint),
+            version,
+            served,
+        })
     }
 }
 
@@ -104,7 +124,11 @@ impl Store<Encoded> for WithoutConverter {
 
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Encoded>> {
         let version = self.version.clone();
-        Ok(self.raw.list(ctx, options).await?.try_map(move |stored| refuse_if_lossy(stored, &version)))
+        Ok(self
+            .raw
+            .list(ctx, options)
+            .await?
+            .try_map(move |stored| refuse_if_lossy(stored, &version)))
     }
 
     async fn create(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
@@ -126,7 +150,10 @@ fn refuse_if_lossy(stored: Encoded, version: &Version) -> Result<Encoded> {
         return Ok(stored);
     }
     let mut unknown = Vec::new();
-    version.schema.prune(&mut stored.decode::<Value>()?, &mut unknown).map_err(Error::internal)?;
+    version
+        .schema
+        .prune(&mut stored.decode::<Value>()?, &mut unknown)
+        .map_err(Error::internal)?;
     match unknown.first() {
         None => Ok(stored),
         Some(field) => Err(Error::internal(format!(

@@ -77,7 +77,10 @@ impl Lookup {
         names: impl Fn() -> Names + Send + Sync + 'static,
     ) -> Self {
         let names = LookupNames(Arc::new(move || names().into_iter().collect()));
-        Self(self.0.configure(|it| it.endpoint.definition.lookup_names = Some(names)))
+        Self(
+            self.0
+                .configure(|it| it.endpoint.definition.lookup_names = Some(names)),
+        )
     }
 
     pub(crate) fn into_registration(self) -> Result<Registration, ServerError> {

@@ -101,7 +101,11 @@ impl Registration {
 
     pub(crate) fn into_entry(self) -> Entry {
         let in_open_api = self.endpoint.lookup.is_none();
-        Entry { endpoint: Arc::new(self.endpoint), computed: self.computed, in_open_api }
+        Entry {
+            endpoint: Arc::new(self.endpoint),
+            computed: self.computed,
+            in_open_api,
+        }
     }
 }
 
@@ -145,9 +149,18 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     }
 
     /// Over a Store of encoded objects that fit `T`.
-    pub(crate) fn dependent(definition: Definition, store: impl Store<Encoded>, dependency: Dependency) -> Self {
+    pub(crate) fn dependent(
+        definition: Definition,
+        store: impl Store<Encoded>,
+        dependency: Dependency,
+    ) -> Self {
         let registration = Delegate::with_definition(definition, store).registration;
-        Self { registration, columns: Vec::new(), list: PhantomData }.configure(|it| it.dependency = Some(dependency))
+        Self {
+            registration,
+            columns: Vec::new(),
+            list: PhantomData,
+        }
+        .configure(|it| it.dependency = Some(dependency))
     }
 
     /// One that stops the server from starting.
@@ -156,15 +169,26 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     }
 
     fn around(endpoint: Result<Endpoint, ServerError>) -> Self {
-        let registration =
-            endpoint.map(|endpoint| Registration { endpoint, computed: None, storage: None, dependency: None });
-        Self { registration, columns: Vec::new(), list: PhantomData }
+        let registration = endpoint.map(|endpoint| Registration {
+            endpoint,
+            computed: None,
+            storage: None,
+            dependency: None,
+        });
+        Self {
+            registration,
+            columns: Vec::new(),
+            list: PhantomData,
+        }
     }
 
     /// Serves only those of the Store's verbs that are among `verbs`.
     pub fn verbs(self, verbs: impl IntoIterator<Item = Verb>) -> Self {
         self.configure(|it| {
-            it.endpoint.verbs = verbs.into_iter().filter(|verb| it.endpoint.verbs.contains(*verb)).collect()
+            it.endpoint.verbs = verbs
+                .into_iter()
+                .filter(|verb| it.endpoint.verbs.contains(*verb))
+                .collect()
         })
     }
 
@@ -235,12 +259,17 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     ///     })
     ///     .visible_to(|user, note| note.spec.owner.as_ref() == Some(&user.name));
     /// ```
-    pub fn visible_to(self, is_visible: impl Fn(&User, &T) -> bool + Send + Sync + 'static) -> Self {
+    pub fn visible_to(
+        self,
+        is_visible: impl Fn(&User, &T) -> bool + Send + Sync + 'static,
+    ) -> Self {
         self.configure(|it| {
             // A second test narrows the first, and must not replace it.
             let earlier = it.endpoint.visibility.take();
             it.endpoint.visibility = Some(Arc::new(move |user: &User, object: Encoded| {
-                let passes_earlier = earlier.as_ref().map_or(Ok(true), |earlier| earlier(user, object.clone()))?;
+                let passes_earlier = earlier
+                    .as_ref()
+                    .map_or(Ok(true), |earlier| earlier(user, object.clone()))?;
                 Ok(passes_earlier && is_visible(user, &object.into_object()?))
             }));
         })
@@ -283,25 +312,38 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
 
     /// Adds a table column that is computed for every request. Columns that are a field of the
     /// object are declared with `#[kube(printcolumn = …)]` instead.
-    pub fn column<V: Into<Value>>(mut self, column: Column, cell: impl Fn(&T) -> V + Send + Sync + 'static) -> Self {
-        self.columns.push((column, Box::new(move |object| cell(object).into())));
+    pub fn column<V: Into<Value>>(
+        mut self,
+        column: Column,
+        cell: impl Fn(&T) -> V + Send + Sync + 'static,
+    ) -> Self {
+        self.columns
+            .push((column, Box::new(move |object| cell(object).into())));
         self
     }
 
     /// Changes an object on its way in. The hook is given the old object (`None` for a create) and
     /// the new one, after mutating admission and before validation. It may set the status. It also
     /// runs on dry runs and on retries, so it should have no side effects.
-    pub fn mutate<F>(self, hook: impl FnOnce(Context, Option<T>, T) -> F + Clone + Send + Sync + 'static) -> Self
+    pub fn mutate<F>(
+        self,
+        hook: impl FnOnce(Context, Option<T>, T) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let hook = erase_hook(hook, |object| serde_json::to_value(object).map_err(Error::internal));
+        let hook = erase_hook(hook, |object| {
+            serde_json::to_value(object).map_err(Error::internal)
+        });
         self.configure(|it| it.endpoint.mutators.push(hook))
     }
 
     /// Refuses an object, usually with [`Error::invalid`]. The hook is given what [`mutate`](Self::mutate)
     /// is, after the schema has accepted the object and before validating admission.
-    pub fn validate<F>(self, hook: impl FnOnce(Context, Option<T>, T) -> F + Clone + Send + Sync + 'static) -> Self
+    pub fn validate<F>(
+        self,
+        hook: impl FnOnce(Context, Option<T>, T) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -311,7 +353,10 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     /// Refuses a delete, usually with [`Error::conflict`]. The hook is given the object before any
     /// finalizer runs, and the delete goes ahead only if the object is still as the hook saw it. It
     /// runs on dry runs and retries too, so cleaning up belongs in [`Store::delete`].
-    pub fn validate_delete<F>(self, hook: impl FnOnce(Context, T) -> F + Clone + Send + Sync + 'static) -> Self
+    pub fn validate_delete<F>(
+        self,
+        hook: impl FnOnce(Context, T) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -322,9 +367,15 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     /// Converts between the versions of the [`Definition`]. `convert` is given an object and the
     /// apiVersion wanted. It takes the place of the CRD's conversion webhook. With neither, only
     /// `apiVersion` changes and unknown fields are pruned.
-    pub fn convert(self, convert: impl Fn(Value, &str) -> Result<Value> + Send + Sync + 'static) -> Self {
+    pub fn convert(
+        self,
+        convert: impl Fn(Value, &str) -> Result<Value> + Send + Sync + 'static,
+    ) -> Self {
         let convert_each = move |objects: Vec<Value>, api_version: &str| {
-            let converted: Result<Vec<_>> = objects.into_iter().map(|object| convert(object, api_version)).collect();
+            let converted: Result<Vec<_>> = objects
+                .into_iter()
+                .map(|object| convert(object, api_version))
+                .collect();
             std::future::ready(converted).boxed()
         };
         self.configure(|it| {
@@ -393,8 +444,9 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
         Q: DeserializeOwned + JsonSchema,
         F: Future<Output = Result<Response>> + Send + 'static,
     {
-        let erased =
-            erase_route(route, |ctx, object: Encoded, request| Ok(handler(ctx, object.into_object()?, request)));
+        let erased = erase_route(route, |ctx, object: Encoded, request| {
+            Ok(handler(ctx, object.into_object()?, request))
+        });
         self.registration = self.registration.and_then(|mut registration| {
             registration.endpoint.routes.push(erased?);
             Ok(registration)
@@ -411,7 +463,12 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
 
     pub(crate) fn into_registration(self) -> Result<Registration, ServerError> {
         let registration = self.registration?;
-        let refuse = |why| ServerError::new(format!("cannot serve {}: {why}", registration.endpoint.definition.name()));
+        let refuse = |why| {
+            ServerError::new(format!(
+                "cannot serve {}: {why}",
+                registration.endpoint.definition.name()
+            ))
+        };
         registration.endpoint.check().map_err(refuse)?;
         let (columns, cells): (Vec<_>, Vec<_>) = self.columns.into_iter().unzip();
         let cells = move |object: &Encoded| {
@@ -419,7 +476,10 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
             Ok(cells.iter().map(|cell| cell(&object)).collect())
         };
         Ok(Registration {
-            computed: (!columns.is_empty()).then(|| Computed { columns, cells: Arc::new(cells) }),
+            computed: (!columns.is_empty()).then(|| Computed {
+                columns,
+                cells: Arc::new(cells),
+            }),
             ..registration
         })
     }
@@ -434,13 +494,21 @@ where
 {
     Box::new(move |ctx, old, new| {
         let old = old.map(|old| Encoded::new(old)?.into_object()).transpose();
-        let running = old.and_then(|old| Ok(hook.clone()(ctx.clone(), old, fit(T::deserialize(new))?)));
+        let running =
+            old.and_then(|old| Ok(hook.clone()(ctx.clone(), old, fit(T::deserialize(new))?)));
         async move { finish(running?.await?) }.boxed()
     })
 }
 
 impl<T, TList> fmt::Debug for Delegate<T, TList> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Delegate").field(&self.registration.as_ref().map(|it| it.endpoint.definition.name())).finish()
+        f.debug_tuple("Delegate")
+            .field(
+                &self
+                    .registration
+                    .as_ref()
+                    .map(|it| it.endpoint.definition.name()),
+            )
+            .finish()
     }
 }

@@ -55,7 +55,9 @@ where
         // Its APIService would take the kind's own requests, and we would be asking ourselves for the object.
         if group_version == T::api_version(&()) {
             let kind = T::kind(&());
-            let why = format!("the cluster serves {kind} in {group_version}, so its subresources need another group");
+            let why = format!(
+                "the cluster serves {kind} in {group_version}, so its subresources need another group"
+            );
             return Self::refused(ServerError::new(why));
         }
         let rule = PolicyRule {
@@ -64,7 +66,10 @@ where
             verbs: vec!["get".into()],
             ..PolicyRule::default()
         };
-        let dependency = Dependency { rule, synced: Mutex::new(std::future::ready(Ok(())).boxed()) };
+        let dependency = Dependency {
+            rule,
+            synced: Mutex::new(std::future::ready(Ok(())).boxed()),
+        };
         let definition = Definition::builder_with_schema::<T, Value>(group_version).build();
         Self::over(definition, InCluster(client), Erased::<_, T, _>::new)
             .verbs([])
@@ -77,8 +82,12 @@ struct InCluster(kube::Client);
 
 impl<T: Object + kube::Resource<DynamicType = ()>> Store<T> for InCluster {
     async fn get(&self, ctx: &Context, name: &str) -> Result<T> {
-        let request = kube::core::Request::new(T::url_path(&(), ctx.namespace())).get(name, &GetParams::default());
-        self.0.request(request.map_err(Error::internal)?).await.map_err(Error::from_cluster)
+        let request = kube::core::Request::new(T::url_path(&(), ctx.namespace()))
+            .get(name, &GetParams::default());
+        self.0
+            .request(request.map_err(Error::internal)?)
+            .await
+            .map_err(Error::from_cluster)
     }
 }
 
@@ -91,12 +100,18 @@ where
     Q: DeserializeOwned + JsonSchema,
     F: Future<Output = Result<Response>> + Send + 'static,
 {
-    let parameters =
-        if bodies::is_unit::<Q>() { Ok(Parameters::none()) } else { Parameters::from_schema(&schema_of::<Q>()) };
-    let parameters = parameters.map_err(|why| ServerError::new(format!("cannot serve {:?}: {why}", route.name)))?;
+    let parameters = if bodies::is_unit::<Q>() {
+        Ok(Parameters::none())
+    } else {
+        Parameters::from_schema(&schema_of::<Q>())
+    };
+    let parameters = parameters
+        .map_err(|why| ServerError::new(format!("cannot serve {:?}: {why}", route.name)))?;
     let decoder = Arc::new(parameters.clone());
     let begin = move |ctx: Context, parent: Parent, mut request: Request<Input>| {
-        let Value::Object(options) = request.query.take() else { return Err(Error::internal("a query is an object")) };
+        let Value::Object(options) = request.query.take() else {
+            return Err(Error::internal("a query is an object"));
+        };
         let query = decoder.decode(options)?;
         start(ctx, parent, request.with_query(query))
     };
@@ -128,15 +143,18 @@ where
     F: Future<Output = Result<Answer>> + Send + 'static,
 {
     let call = move |ctx: Context, object: Encoded, request: Request<Input>| {
-        let acting =
-            bodies::decode(request.query).and_then(|body| Ok(handler.clone()(ctx, object.into_object()?, body)));
+        let acting = bodies::decode(request.query)
+            .and_then(|body| Ok(handler.clone()(ctx, object.into_object()?, body)));
         async { Response::json(&bodies::encode(acting?.await?)?) }.boxed()
     };
     RouteHandler {
         route: Route::post(name),
         parameters: Parameters::none(),
         fits: |_, _| Ok(()),
-        action: Some(ActionSchema { request: bodies::schema::<Body>(), response: bodies::schema::<Answer>() }),
+        action: Some(ActionSchema {
+            request: bodies::schema::<Body>(),
+            response: bodies::schema::<Answer>(),
+        }),
         call: Box::new(call),
     }
 }
@@ -183,23 +201,56 @@ mod tests {
         let query = "follow&tailLines=7&tailLines=8&container=a+b&container=1&ratio=.5&stream=Stdout&timeout=1s";
         assert_eq!(read::<Log>(query).unwrap(), expected);
         assert_eq!(read::<Log>("follow=False").unwrap(), Log::default());
-        assert_eq!(read::<BTreeMap<String, u8>>("a=1").unwrap(), BTreeMap::from([("a".into(), 1)]));
-        for bad in ["tailLines=many", "tailLines=256", "ratio=NaN", "stream=Other"] {
+        assert_eq!(
+            read::<BTreeMap<String, u8>>("a=1").unwrap(),
+            BTreeMap::from([("a".into(), 1)])
+        );
+        for bad in [
+            "tailLines=many",
+            "tailLines=256",
+            "ratio=NaN",
+            "stream=Other",
+        ] {
             let error = read::<Log>(bad).unwrap_err();
             assert_eq!(error.code(), 400);
-            assert!(error.to_string().contains(bad.split('=').next().unwrap()), "{error}");
+            assert!(
+                error.to_string().contains(bad.split('=').next().unwrap()),
+                "{error}"
+            );
         }
     }
 
     #[test]
     fn any_query_fits_or_gets_400() {
-        let pieces = ["follow", "tailLines", "container", "ratio", "stream", "=", "=", "&", "1", "-", "e", "%ff", "%"];
+        let pieces = [
+            "follow",
+            "tailLines",
+            "container",
+            "ratio",
+            "stream",
+            "=",
+            "=",
+            "&",
+            "1",
+            "-",
+            "e",
+            "%ff",
+            "%",
+        ];
         let parameters = Parameters::from_schema(&schema_of::<Log>()).unwrap();
         let mut random = fastrand::Rng::with_seed(18);
         for _ in 0..10_000 {
-            let query: String = (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            match parameters.read(&query).and_then(|options| parameters.decode::<Log>(options)) {
-                Ok(log) => assert!(log.ratio.is_finite() && (!log.follow || query.contains("follow")), "{query}"),
+            let query: String = (0..random.usize(..8))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
+            match parameters
+                .read(&query)
+                .and_then(|options| parameters.decode::<Log>(options))
+            {
+                Ok(log) => assert!(
+                    log.ratio.is_finite() && (!log.follow || query.contains("follow")),
+                    "{query}"
+                ),
                 Err(error) => assert_eq!(error.code(), 400, "{query}"),
             }
         }

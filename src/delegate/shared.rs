@@ -84,7 +84,11 @@ struct Kept<T> {
 
 impl<T> Default for Encodings<T> {
     fn default() -> Self {
-        Self(RwLock::new(Kept { by_address: HashMap::default(), bytes: 0, bytes_after_sweep: 0 }))
+        Self(RwLock::new(Kept {
+            by_address: HashMap::default(),
+            bytes: 0,
+            bytes_after_sweep: 0,
+        }))
     }
 }
 
@@ -97,7 +101,9 @@ impl<T: Object> Encodings<T> {
         let encoded = Encoded::new(&**object)?;
         // One that was made for this reader alone will not be seen again.
         if Arc::strong_count(object) > 1 {
-            self.0.write().insert(address, Arc::downgrade(object), encoded.clone());
+            self.0
+                .write()
+                .insert(address, Arc::downgrade(object), encoded.clone());
         }
         Ok(encoded)
     }
@@ -106,8 +112,13 @@ impl<T: Object> Encodings<T> {
 impl<T> Kept<T> {
     fn insert(&mut self, address: usize, object: Weak<T>, encoded: Encoded) {
         if self.bytes > self.bytes_after_sweep + self.bytes_after_sweep / 4 + SLACK_BYTES {
-            self.by_address.retain(|_, (object, _)| object.strong_count() > 0);
-            self.bytes = self.by_address.values().map(|(_, encoded)| encoded.json().len()).sum();
+            self.by_address
+                .retain(|_, (object, _)| object.strong_count() > 0);
+            self.bytes = self
+                .by_address
+                .values()
+                .map(|(_, encoded)| encoded.json().len())
+                .sum();
             self.bytes_after_sweep = self.bytes;
         }
         self.bytes += encoded.json().len();
@@ -137,7 +148,8 @@ mod tests {
                 1 => Arc::make_mut(held)["spec"] = n.into(),
                 _ => {}
             }
-            let [first, second] = [held.clone(), held.clone()].map(|read| encodings.of(&read).unwrap());
+            let [first, second] =
+                [held.clone(), held.clone()].map(|read| encodings.of(&read).unwrap());
             assert_eq!(first.json(), held.to_string());
             assert!(std::ptr::eq(first.json(), second.json()));
         }

@@ -21,7 +21,11 @@ use crate::{
 impl Storage {
     /// This storage's objects of type `T`, as a [`Store`] that a hand-written one can forward to.
     pub fn store<T: Object + CustomResourceExt>(&self) -> Stored<T> {
-        Stored { raw: self.raw(T::crd_name()), handle: Handle::new::<T>(self), object: PhantomData }
+        Stored {
+            raw: self.raw(T::crd_name()),
+            handle: Handle::new::<T>(self),
+            object: PhantomData,
+        }
     }
 }
 
@@ -66,20 +70,30 @@ impl<T: Object> Store<T> for Stored<T> {
     }
 
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<T>> {
-        let (List { items, meta }, view) = (self.raw.list(ctx, options).await?, self.handle.view()?);
+        let (List { items, meta }, view) =
+            (self.raw.list(ctx, options).await?, self.handle.view()?);
         let objects = items.and_then(move |stored| {
             let view = view.clone();
             async move { view.present(stored).await?.into_object() }
         });
-        Ok(List { meta, ..List::from_stream(objects) })
+        Ok(List {
+            meta,
+            ..List::from_stream(objects)
+        })
     }
 
     async fn create(&self, ctx: &Context, object: T) -> Result<T> {
-        self.raw.create(ctx, Encoded::from_object(object)?).await?.into_object()
+        self.raw
+            .create(ctx, Encoded::from_object(object)?)
+            .await?
+            .into_object()
     }
 
     async fn update(&self, ctx: &Context, object: T) -> Result<T> {
-        self.raw.update(ctx, Encoded::from_object(object)?).await?.into_object()
+        self.raw
+            .update(ctx, Encoded::from_object(object)?)
+            .await?
+            .into_object()
     }
 
     async fn delete(&self, ctx: &Context, object: T) -> Result<T> {
@@ -100,7 +114,11 @@ impl<T: Object> Store<T> for Stored<T> {
 
 impl<T> Clone for Stored<T> {
     fn clone(&self) -> Self {
-        Self { raw: self.raw.clone(), handle: self.handle.clone(), object: PhantomData }
+        Self {
+            raw: self.raw.clone(),
+            handle: self.handle.clone(),
+            object: PhantomData,
+        }
     }
 }
 

@@ -3,10 +3,20 @@ use crate::{api::store::Verb, rest::Syntax};
 
 /// The first line is the method, and the rest the URI.
 pub(crate) fn path(text: &str) {
-    let Some((method, uri)) = text.split_once('\n') else { return };
-    let (Ok(method), Ok(uri)) = (method.parse(), uri.parse::<http::Uri>()) else { return };
+    let Some((method, uri)) = text.split_once('\n') else {
+        return;
+    };
+    let (Ok(method), Ok(uri)) = (method.parse(), uri.parse::<http::Uri>()) else {
+        return;
+    };
     let query = Query::new(&uri);
-    let RequestInfo { attributes, verb, fault: None, .. } = RequestInfo::parse(&method, uri.path(), &query) else {
+    let RequestInfo {
+        attributes,
+        verb,
+        fault: None,
+        ..
+    } = RequestInfo::parse(&method, uri.path(), &query)
+    else {
         return;
     };
     for part in [attributes.namespace(), attributes.name()] {
@@ -14,9 +24,15 @@ pub(crate) fn path(text: &str) {
     }
     assert!(verb.is_none() || attributes.path().is_none());
     if matches!(verb, Some(Verb::List | Verb::Watch)) && !attributes.name().is_empty() {
-        assert_eq!(attributes.field_selector().required_value("metadata.name"), Some(attributes.name()));
+        assert_eq!(
+            attributes.field_selector().required_value("metadata.name"),
+            Some(attributes.name())
+        );
     }
-    let _ = (options::list(&query, &attributes), options::watch(&query, &attributes));
+    let _ = (
+        options::list(&query, &attributes),
+        options::watch(&query, &attributes),
+    );
 }
 
 pub(crate) fn accept(text: &str) {

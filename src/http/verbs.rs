@@ -52,19 +52,28 @@ impl Exchange<'_> {
         }
         let verb = self.check_route(verb)?;
         let many = matches!(verb, Verb::List | Verb::DeleteCollection);
-        let format = Format::negotiate(&self.head.headers, self.query, |syntax, form| match form {
-            _ if syntax == Syntax::Yaml && verb == Verb::Watch => false,
-            Form::Object => true,
-            _ if self.resource.endpoint.action(self.ctx.request().subresource()).is_some() => false,
-            Form::Table(..) => true,
-            Form::Metadata(_) => !many,
-            Form::MetadataList(_) => many,
-            Form::Discovery(_) => false,
-        })?;
-        self.ctx.wants_only_metadata = matches!(format.form, Form::Metadata(_) | Form::MetadataList(_));
+        let format =
+            Format::negotiate(&self.head.headers, self.query, |syntax, form| match form {
+                _ if syntax == Syntax::Yaml && verb == Verb::Watch => false,
+                Form::Object => true,
+                _ if self
+                    .resource
+                    .endpoint
+                    .action(self.ctx.request().subresource())
+                    .is_some() =>
+                {
+                    false
+                }
+                Form::Table(..) => true,
+                Form::Metadata(_) => !many,
+                Form::MetadataList(_) => many,
+                Form::Discovery(_) => false,
+            })?;
+        self.ctx.wants_only_metadata =
+            matches!(format.form, Form::Metadata(_) | Form::MetadataList(_));
         // Only for an administrator's `resume` and `release`.
-        self.ctx.ignores_hold =
-            self.query.flag("ignoreHold") == Some(true) && Box::pin(self.ctx.may_see_everything()).await?;
+        self.ctx.ignores_hold = self.query.flag("ignoreHold") == Some(true)
+            && Box::pin(self.ctx.may_see_everything()).await?;
         // Boxed, so that a get does not pay for moving the other verbs' large futures about.
         match verb {
             Verb::Get => self.get(format).await,
@@ -72,7 +81,9 @@ impl Exchange<'_> {
             Verb::Watch => Box::pin(self.watch(format)).await,
             Verb::Create => Box::pin(self.create(format, body)).await,
             Verb::Update | Verb::Patch => Box::pin(self.update(verb, format, body)).await,
-            Verb::Delete | Verb::DeleteCollection => Box::pin(self.delete(verb, format, body)).await,
+            Verb::Delete | Verb::DeleteCollection => {
+                Box::pin(self.delete(verb, format, body)).await
+            }
         }
     }
 
@@ -87,19 +98,24 @@ impl Exchange<'_> {
         }
         let named = !request.name().is_empty();
         if !named
-            && verb.is_some_and(|verb| matches!(verb, Verb::Update | Verb::Patch) && endpoint.verbs.contains(verb))
+            && verb.is_some_and(|verb| {
+                matches!(verb, Verb::Update | Verb::Patch) && endpoint.verbs.contains(verb)
+            })
         {
             return Err(Error::bad_request("name must be provided"));
         }
         let served = |verb: &Verb| match (request.subresource(), verb) {
             ("", Verb::Create) => !named && endpoint.verbs.contains(*verb),
-            ("" | "status" | "scale", Verb::Get | Verb::Update | Verb::Patch) => endpoint.verbs.contains(*verb),
+            ("" | "status" | "scale", Verb::Get | Verb::Update | Verb::Patch) => {
+                endpoint.verbs.contains(*verb)
+            }
             ("", _) => endpoint.verbs.contains(*verb),
             ("status" | "scale", _) => false,
             (_, _) => *verb == Verb::Create,
         };
-        verb.filter(served)
-            .ok_or_else(|| Error::unsupported_verb(request.verb()).about(endpoint.definition.subject("")))
+        verb.filter(served).ok_or_else(|| {
+            Error::unsupported_verb(request.verb()).about(endpoint.definition.subject(""))
+        })
     }
 
     fn call(&self) -> Call<'_> {
@@ -113,16 +129,25 @@ impl Exchange<'_> {
     async fn get(self, format: Format) -> Result<Reply> {
         // A client that asks for this expects the server's own fields to be left out.
         if self.query.flag("export") == Some(true) {
-            return Err(Error::bad_request("the export parameter is no longer supported"));
+            return Err(Error::bad_request(
+                "the export parameter is no longer supported",
+            ));
         }
         let (call, name) = (self.call(), self.ctx.request().name());
         let object = call.get(name, self.query.text("resourceVersion")).await?;
-        let object = if self.is_scale() { call.scale_of(&object)? } else { object };
+        let object = if self.is_scale() {
+            call.scale_of(&object)?
+        } else {
+            object
+        };
         self.object(StatusCode::OK, object, format)
     }
 
     async fn list(self, format: Format) -> Result<Reply> {
-        let page = self.call().list(&options::list(self.query, self.ctx.request())?).await?;
+        let page = self
+            .call()
+            .list(&options::list(self.query, self.ctx.request())?)
+            .await?;
         self.page(page, format).await
     }
 
@@ -130,22 +155,42 @@ impl Exchange<'_> {
         let (options, start) = options::watch(self.query, self.ctx.request())?;
         let timeout = self.handler.limits.watch_timeout(self.query)?;
         let watcher = self.call().watch(options, start).await?;
-        let kind = (&*self.resource.version.api_version, &*self.resource.endpoint.definition.kind);
+        let kind = (
+            &*self.resource.version.api_version,
+            &*self.resource.endpoint.definition.kind,
+        );
         let bookmarks = self.query.flag("allowWatchBookmarks") == Some(true);
         let retired = self.resource.retired.clone();
-        let events = WatchStream::new(watcher, self.renderer(format), kind, bookmarks, timeout, retired);
-        Ok(Reply::new(StatusCode::OK, "application/json", Content::Stream(events.boxed())))
+        let events = WatchStream::new(
+            watcher,
+            self.renderer(format),
+            kind,
+            bookmarks,
+            timeout,
+            retired,
+        );
+        Ok(Reply::new(
+            StatusCode::OK,
+            "application/json",
+            Content::Stream(events.boxed()),
+        ))
     }
 
     async fn create(self, format: Format, body: Incoming) -> Result<Reply> {
-        let body = Body { syntax: body::syntax(&self.head.headers)?, bytes: self.read_body(body).await? };
+        let body = Body {
+            syntax: body::syntax(&self.head.headers)?,
+            bytes: self.read_body(body).await?,
+        };
         self.ctx.options = options::write(self.query, &self.head.headers, None)?;
         let call = self.call();
         let Some(action) = call.endpoint.action(self.ctx.request().subresource()) else {
             return self.outcome(call.create(&body, Part::Main).await?, format);
         };
         let request = route::Request::new(self.head, "", route::Body::absent());
-        match Box::pin(call.run_action(action, request, &body)).await?.payload? {
+        match Box::pin(call.run_action(action, request, &body))
+            .await?
+            .payload?
+        {
             Payload::Whole(json) => Reply::document(StatusCode::CREATED, json, format),
             _ => Err(Error::internal("an action answered with a stream")),
         }
@@ -158,12 +203,18 @@ impl Exchange<'_> {
         } else {
             (UpdateKind::Replace, body::syntax(headers)?)
         };
-        let body = Body { syntax, bytes: self.read_body(body).await? };
+        let body = Body {
+            syntax,
+            bytes: self.read_body(body).await?,
+        };
         self.ctx.options = options::write(self.query, headers, Some(kind))?;
         let (call, request) = (self.call(), self.ctx.request());
         let outcome = match request.subresource() {
             "scale" => call.update_scale(request.name(), kind, &body).await?,
-            "status" => call.update(request.name(), Part::Status, kind, &body).await?,
+            "status" => {
+                call.update(request.name(), Part::Status, kind, &body)
+                    .await?
+            }
             _ => call.update(request.name(), Part::Main, kind, &body).await?,
         };
         self.outcome(outcome, format)
@@ -171,15 +222,27 @@ impl Exchange<'_> {
 
     async fn delete(self, verb: Verb, format: Format, body: Incoming) -> Result<Reply> {
         let bytes = self.read_body(body).await?;
-        let syntax = if bytes.is_empty() { Syntax::Json } else { body::syntax(&self.head.headers)? };
+        let syntax = if bytes.is_empty() {
+            Syntax::Json
+        } else {
+            body::syntax(&self.head.headers)?
+        };
         self.ctx.options = options::delete(self.query, &Body { syntax, bytes })?;
         let (call, request) = (self.call(), self.ctx.request());
         if verb == Verb::DeleteCollection {
-            return self.page(call.delete_collection(options::list(self.query, request)?).await?, format).await;
+            return self
+                .page(
+                    call.delete_collection(options::list(self.query, request)?)
+                        .await?,
+                    format,
+                )
+                .await;
         }
         match call.delete(request.name()).await? {
             // Only the oldest way of asking for a cascade is answered with 202.
-            Outcome::Kept(object) if self.ctx.options.given.get("orphanDependents") == Some(&false.into()) => {
+            Outcome::Kept(object)
+                if self.ctx.options.given.get("orphanDependents") == Some(&false.into()) =>
+            {
                 self.object(StatusCode::ACCEPTED, object, format)
             }
             outcome => self.outcome(outcome, format),
@@ -192,8 +255,7 @@ impl Exchange<'_> {
             Outcome::Kept(object) => self.object(StatusCode::OK, object, format),
             Outcome::Deleted(object) => {
                 let request = self.ctx.request();
-                let mut details =
-                    json!({ "name": request.name(), "group": request.group(), "kind": request.resource() });
+                let mut details = json!({ "name": request.name(), "group": request.group(), "kind": request.resource() });
                 if let Some(uid) = object.uid() {
                     details["uid"] = uid.into();
                 }
@@ -213,13 +275,29 @@ impl Exchange<'_> {
     }
 
     async fn page(&self, page: Page, format: Format) -> Result<Reply> {
-        let ServedResource { endpoint, version, .. } = self.resource;
-        list::reply(page, &version.api_version, &endpoint.definition.list_kind, self.renderer(format), format).await
+        let ServedResource {
+            endpoint, version, ..
+        } = self.resource;
+        list::reply(
+            page,
+            &version.api_version,
+            &endpoint.definition.list_kind,
+            self.renderer(format),
+            format,
+        )
+        .await
     }
 
     fn renderer(&self, format: Format) -> Renderer {
-        let table = if self.is_scale() { crate::rest::scale_table() } else { self.resource.table.clone() };
-        Renderer { form: format.form, table }
+        let table = if self.is_scale() {
+            crate::rest::scale_table()
+        } else {
+            self.resource.table.clone()
+        };
+        Renderer {
+            form: format.form,
+            table,
+        }
     }
 
     fn is_scale(&self) -> bool {

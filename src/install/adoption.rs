@@ -26,13 +26,22 @@ pub(crate) struct AdoptOptions {
     groups: Vec<String>,
 
     /// How long the copies stay in etcd after the switch; no less than kube-apiserver's --request-timeout
-    #[arg(id = "adopt-group-drain-time", long = "adopt-drain-time", value_name = "DURATION", default_value = "60s")]
+    #[arg(
+        id = "adopt-group-drain-time",
+        long = "adopt-drain-time",
+        value_name = "DURATION",
+        default_value = "60s"
+    )]
     #[arg(value_parser = duration::parse)]
     pub drain_time: Duration,
 
     /// Adopt although the webhook of this name cannot be reached from here, or for admission-files although
     /// kube-apiserver loads admission from files; may be repeated
-    #[arg(id = "adopt-group-despite", long = "adopt-despite", value_name = "NAME")]
+    #[arg(
+        id = "adopt-group-despite",
+        long = "adopt-despite",
+        value_name = "NAME"
+    )]
     despite: Vec<String>,
 }
 
@@ -64,11 +73,15 @@ pub(crate) fn group(name: &str) -> Result<String, &'static str> {
     if name.contains('/') || !name.contains('.') {
         return Err("name a whole API group with no version, such as shop.example.com");
     }
-    names::dns_subdomain(name).first().map_or_else(|| Ok(name.into()), |&why| Err(why))
+    names::dns_subdomain(name)
+        .first()
+        .map_or_else(|| Ok(name.into()), |&why| Err(why))
 }
 
 pub(crate) fn needs_a_database() -> ServerError {
-    ServerError::new("--adopt takes objects out of etcd, and memory would lose them: give --store SQLite or PostgreSQL")
+    ServerError::new(
+        "--adopt takes objects out of etcd, and memory would lose them: give --store SQLite or PostgreSQL",
+    )
 }
 
 /// The name of the ValidatingAdmissionPolicy, and of its binding, that keeps a group's CRDs sealed.
@@ -86,17 +99,44 @@ pub(crate) fn adoption_rules(groups: &[&str]) -> Vec<Value> {
     if groups.is_empty() {
         return Vec::new();
     }
-    let api_service_verbs = ["get", "list", "watch", "create", "update", "patch", "delete"];
-    let policies = groups.iter().flat_map(|group| [uninstall_policy_name(group), seal_policy_name(group)]).collect();
-    let owners = groups.iter().map(|group| release_owner_name(group)).collect();
-    let mut rules = vec![
-        rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["watch", "update"]),
-        rule("apiextensions.k8s.io", &["customresourcedefinitions/status"], &["patch"]),
-        rule("apiregistration.k8s.io", &["apiservices"], &api_service_verbs),
-        policy_rule(&["create", "patch", "delete"], policies),
-        named(rule("rbac.authorization.k8s.io", &["clusterroles"], &["delete"]), owners),
+    let api_service_verbs = [
+        "get", "list", "watch", "create", "update", "patch", "delete",
     ];
-    rules.extend(groups.iter().map(|group| rule(group, &["*"], &["list", "watch", "patch", "delete"])));
+    let policies = groups
+        .iter()
+        .flat_map(|group| [uninstall_policy_name(group), seal_policy_name(group)])
+        .collect();
+    let owners = groups
+        .iter()
+        .map(|group| release_owner_name(group))
+        .collect();
+    let mut rules = vec![
+        rule(
+            "apiextensions.k8s.io",
+            &["customresourcedefinitions"],
+            &["watch", "update"],
+        ),
+        rule(
+            "apiextensions.k8s.io",
+            &["customresourcedefinitions/status"],
+            &["patch"],
+        ),
+        rule(
+            "apiregistration.k8s.io",
+            &["apiservices"],
+            &api_service_verbs,
+        ),
+        policy_rule(&["create", "patch", "delete"], policies),
+        named(
+            rule("rbac.authorization.k8s.io", &["clusterroles"], &["delete"]),
+            owners,
+        ),
+    ];
+    rules.extend(
+        groups
+            .iter()
+            .map(|group| rule(group, &["*"], &["list", "watch", "patch", "delete"])),
+    );
     rules
 }
 

@@ -19,8 +19,15 @@ pub(crate) struct GroupVersion {
 
 impl GroupVersion {
     pub(super) fn served_by(definitions: &[Definition]) -> BTreeSet<Self> {
-        let versions = definitions.iter().flat_map(|d| d.served().map(move |version| (&d.group, &version.name)));
-        versions.map(|(group, version)| Self { group: group.clone(), version: version.clone() }).collect()
+        let versions = definitions
+            .iter()
+            .flat_map(|d| d.served().map(move |version| (&d.group, &version.name)));
+        versions
+            .map(|(group, version)| Self {
+                group: group.clone(),
+                version: version.clone(),
+            })
+            .collect()
     }
 
     pub(crate) fn api_service_name(&self) -> String {
@@ -45,9 +52,19 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(super) fn new(namespace: String, name: String, port: u16, store_secret: Option<String>) -> Self {
+    pub(super) fn new(
+        namespace: String,
+        name: String,
+        port: u16,
+        store_secret: Option<String>,
+    ) -> Self {
         let store_secret = store_secret.unwrap_or_else(|| format!("{name}-store"));
-        Self { namespace, name, port, store_secret }
+        Self {
+            namespace,
+            name,
+            port,
+            store_secret,
+        }
     }
 
     /// `namespace/name`.
@@ -75,7 +92,13 @@ impl Service {
         object
     }
 
-    pub(super) fn cluster_object(&self, api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
+    pub(super) fn cluster_object(
+        &self,
+        api_version: &str,
+        kind: &str,
+        name: &str,
+        mut fields: Value,
+    ) -> Value {
         fields["apiVersion"] = api_version.into();
         fields["kind"] = kind.into();
         fields["metadata"] = json!({"name": name, "labels": self.labels()});
@@ -113,7 +136,11 @@ pub(crate) struct Destination {
 
 impl Destination {
     pub(crate) fn api_service(&self, group: &str, version: &str) -> Value {
-        let served = GroupVersion { group: group.into(), version: version.into() };
-        self.service.api_service(&served, Some(self.ca_bundle.borrow().as_str()))
+        let served = GroupVersion {
+            group: group.into(),
+            version: version.into(),
+        };
+        self.service
+            .api_service(&served, Some(self.ca_bundle.borrow().as_str()))
     }
 }

@@ -32,13 +32,23 @@ pub(super) async fn find_clashes(
     for crd in api.list_metadata(&ListParams::default()).await? {
         let name = crd.name_any();
         let group = name.split_once('.').map_or("", |(_, group)| group);
-        let ours: Vec<_> = served.iter().filter(|ours| ours.group == group && !clashes.contains_key(*ours)).collect();
+        let ours: Vec<_> = served
+            .iter()
+            .filter(|ours| ours.group == group && !clashes.contains_key(*ours))
+            .collect();
         if ours.is_empty() {
             continue;
         }
-        let versions = api.get_opt(&name).await?.map(|crd| crd.spec.versions).unwrap_or_default();
+        let versions = api
+            .get_opt(&name)
+            .await?
+            .map(|crd| crd.spec.versions)
+            .unwrap_or_default();
         for ours in ours {
-            if versions.iter().any(|version| version.served && version.name == ours.version) {
+            if versions
+                .iter()
+                .any(|version| version.served && version.name == ours.version)
+            {
                 clashes.insert(ours.clone(), name.clone());
             }
         }
@@ -57,9 +67,19 @@ pub(crate) struct Clashes {
 }
 
 impl Clashes {
-    pub(crate) fn new(client: kube::Client, catalogue: Arc<Catalogue>, definitions: &[Definition]) -> Self {
+    pub(crate) fn new(
+        client: kube::Client,
+        catalogue: Arc<Catalogue>,
+        definitions: &[Definition],
+    ) -> Self {
         let served = GroupVersion::served_by(definitions);
-        Self { client, catalogue, served, known: BTreeMap::new(), failure: String::new() }
+        Self {
+            client,
+            catalogue,
+            served,
+            known: BTreeMap::new(),
+            failure: String::new(),
+        }
     }
 
     /// Call it before the server listens, and [`follow`](Self::follow) afterwards.
@@ -84,7 +104,9 @@ impl Clashes {
 
     async fn hide_what_clashes(&mut self) -> Result<(), String> {
         let found = tokio::time::timeout(TIMEOUT, find_clashes(&self.client, &self.served)).await;
-        let found = found.map_err(|_| "the cluster does not answer")?.map_err(|error| chain(&error))?;
+        let found = found
+            .map_err(|_| "the cluster does not answer")?
+            .map_err(|error| chain(&error))?;
         if found == self.known {
             return Ok(());
         }
@@ -98,7 +120,9 @@ impl Clashes {
             );
         }
         let hidden = found.keys().map(GroupVersion::to_string).collect();
-        self.catalogue.hide_from_open_api(hidden).map_err(|error| error.to_string())?;
+        self.catalogue
+            .hide_from_open_api(hidden)
+            .map_err(|error| error.to_string())?;
         self.known = found;
         Ok(())
     }

@@ -14,7 +14,11 @@ const MAX_CONFIG_MAP_BYTES: usize = 1024 * 1024;
 const FOLDER: &str = "/etc/kube-delegate/crds";
 
 /// Gives the ConfigMaps. Each has one CRD, so that only a single CRD has to fit.
-pub(super) fn attach(service: &Service, paths: &[PathBuf], pod: &mut Pod) -> Result<Vec<Value>, ServerError> {
+pub(super) fn attach(
+    service: &Service,
+    paths: &[PathBuf],
+    pod: &mut Pod,
+) -> Result<Vec<Value>, ServerError> {
     let mut maps = Vec::new();
     for (name, text) in compact(paths)? {
         let fields = if text.len() <= MAX_CONFIG_MAP_BYTES {
@@ -28,10 +32,18 @@ pub(super) fn attach(service: &Service, paths: &[PathBuf], pod: &mut Pod) -> Res
             pod.args.push(format!("--crd={FOLDER}/{name}.json.gz"));
             json!({"binaryData": {format!("{name}.json.gz"): BASE64_STANDARD.encode(compress(&name, &text)?)}})
         };
-        maps.push(service.object("v1", "ConfigMap", &format!("{}.{name}", service.name), fields));
+        maps.push(service.object(
+            "v1",
+            "ConfigMap",
+            &format!("{}.{name}", service.name),
+            fields,
+        ));
     }
     if !maps.is_empty() {
-        let sources: Vec<_> = maps.iter().map(|map| json!({"configMap": {"name": map["metadata"]["name"]}})).collect();
+        let sources: Vec<_> = maps
+            .iter()
+            .map(|map| json!({"configMap": {"name": map["metadata"]["name"]}}))
+            .collect();
         pod.mount("crds", FOLDER, json!({"projected": {"sources": sources}}));
     }
     Ok(maps)
@@ -42,7 +54,9 @@ fn compact(paths: &[PathBuf]) -> Result<BTreeMap<String, String>, ServerError> {
     let mut crds = BTreeMap::new();
     for path in paths {
         for (_, crd) in codec::documents(path)? {
-            let name = crd["metadata"]["name"].as_str().filter(|_| crd["kind"] == "CustomResourceDefinition");
+            let name = crd["metadata"]["name"]
+                .as_str()
+                .filter(|_| crd["kind"] == "CustomResourceDefinition");
             let Some(name) = name else { continue };
             let essence = json!({"apiVersion": crd["apiVersion"], "kind": crd["kind"], "metadata": {"name": name}, "spec": crd["spec"]});
             crds.insert(name.to_owned(), essence.to_string());
@@ -53,8 +67,11 @@ fn compact(paths: &[PathBuf]) -> Result<BTreeMap<String, String>, ServerError> {
 
 fn compress(name: &str, text: &str) -> Result<Vec<u8>, ServerError> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
-    let compressed = encoder.write_all(text.as_bytes()).and_then(|()| encoder.finish());
-    let compressed = compressed.map_err(|error| ServerError::caused_by(format!("cannot compress {name}"), error))?;
+    let compressed = encoder
+        .write_all(text.as_bytes())
+        .and_then(|()| encoder.finish());
+    let compressed = compressed
+        .map_err(|error| ServerError::caused_by(format!("cannot compress {name}"), error))?;
     if compressed.len() > MAX_CONFIG_MAP_BYTES {
         return Err(ServerError::new(format!(
             "{name} is over a ConfigMap's 1 MiB even when it is compressed; shorten its descriptions, or put it in \

@@ -31,29 +31,55 @@ pub(super) struct Credentials {
 
 impl Credentials {
     pub(super) fn from_data(data: &BTreeMap<String, ByteString>) -> Self {
-        let text = |key| data.get(key).map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default();
-        Self { bundle: text("ca.crt"), ca_key: text("ca.key"), cert: text("tls.crt"), key: text("tls.key") }
+        let text = |key| {
+            data.get(key)
+                .map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned())
+                .unwrap_or_default()
+        };
+        Self {
+            bundle: text("ca.crt"),
+            ca_key: text("ca.key"),
+            cert: text("tls.crt"),
+            key: text("tls.key"),
+        }
     }
 
     pub(super) fn to_data(&self) -> BTreeMap<String, ByteString> {
-        let parts =
-            [("ca.crt", &self.bundle), ("ca.key", &self.ca_key), ("tls.crt", &self.cert), ("tls.key", &self.key)];
-        parts.map(|(key, pem)| (key.into(), ByteString(pem.clone().into_bytes()))).into()
+        let parts = [
+            ("ca.crt", &self.bundle),
+            ("ca.key", &self.ca_key),
+            ("tls.crt", &self.cert),
+            ("tls.key", &self.key),
+        ];
+        parts
+            .map(|(key, pem)| (key.into(), ByteString(pem.clone().into_bytes())))
+            .into()
     }
 
     /// The same without the CA's key, which starts the CA's replacement.
     pub(super) fn retired(&self) -> Self {
-        Self { ca_key: String::new(), ..self.clone() }
+        Self {
+            ca_key: String::new(),
+            ..self.clone()
+        }
     }
 
     /// What the Secret should hold next, given how long the APIServices have been `published` for
     /// these very contents. The result is always fit to serve.
-    pub(super) fn next(&self, host: &str, now: UnixTime, published: Duration) -> Result<Self, ServerError> {
+    pub(super) fn next(
+        &self,
+        host: &str,
+        now: UnixTime,
+        published: Duration,
+    ) -> Result<Self, ServerError> {
         let mut next = self.clone();
         let usable = self.is_trusted_by(&self.bundle, host, now).is_ok();
-        let first =
-            self.bundle.find(PEM_END).map_or(String::new(), |end| format!("{}{PEM_END}\n", &self.bundle[..end]));
-        let current = Authority::from_pem(&first, &self.ca_key).ok().filter(|_| !is_old(&first, now));
+        let first = self.bundle.find(PEM_END).map_or(String::new(), |end| {
+            format!("{}{PEM_END}\n", &self.bundle[..end])
+        });
+        let current = Authority::from_pem(&first, &self.ca_key)
+            .ok()
+            .filter(|_| !is_old(&first, now));
         let is_new = current.is_none();
         let authority = match current {
             Some(authority) => authority,
@@ -61,13 +87,24 @@ impl Credentials {
             None => Authority::generate(&format!("kube-delegate-ca-{:08x}", fastrand::u32(..)))?,
         };
         if is_new {
-            next.bundle = format!("{}{}", authority.cert_pem(), if usable { &self.bundle } else { "" });
+            next.bundle = format!(
+                "{}{}",
+                authority.cert_pem(),
+                if usable { &self.bundle } else { "" }
+            );
             next.ca_key = authority.key_pem();
         }
         let from_current = self.is_trusted_by(authority.cert_pem(), host, now).is_ok();
-        let due = if from_current { is_old(&self.cert, now) } else { !is_new && published >= BUNDLE_SETTLES };
+        let due = if from_current {
+            is_old(&self.cert, now)
+        } else {
+            !is_new && published >= BUNDLE_SETTLES
+        };
         if due || !usable {
-            Pair { cert: next.cert, key: next.key } = authority.issue_serving(&[host])?;
+            Pair {
+                cert: next.cert,
+                key: next.key,
+            } = authority.issue_serving(&[host])?;
         } else if from_current && published >= CERTIFICATE_SETTLES {
             next.bundle = first;
         }
@@ -75,7 +112,11 @@ impl Credentials {
     }
 
     fn is_trusted_by(&self, bundle: &str, host: &str, now: UnixTime) -> Result<(), BoxError> {
-        Pair { cert: self.cert.clone(), key: self.key.clone() }.verify(bundle, host, now)
+        Pair {
+            cert: self.cert.clone(),
+            key: self.key.clone(),
+        }
+        .verify(bundle, host, now)
     }
 }
 
@@ -83,8 +124,15 @@ impl Credentials {
 fn is_old(pem: &str, now: UnixTime) -> bool {
     let renewal = || {
         let der = tls::certificates(pem.as_bytes()).ok()?.swap_remove(0);
-        let validity = x509_parser::parse_x509_certificate(&der).ok()?.1.validity().clone();
-        let (start, end) = (validity.not_before.timestamp(), validity.not_after.timestamp());
+        let validity = x509_parser::parse_x509_certificate(&der)
+            .ok()?
+            .1
+            .validity()
+            .clone();
+        let (start, end) = (
+            validity.not_before.timestamp(),
+            validity.not_after.timestamp(),
+        );
         u64::try_from(end - (end - start) / 3).ok()
     };
     renewal().is_none_or(|renewal| now.as_secs() >= renewal)
@@ -99,11 +147,14 @@ mod tests {
 
     fn step(from: &Credentials, days_ahead: u64, published: Duration) -> Credentials {
         let now = Duration::from_secs(UnixTime::now().as_secs() + days_ahead * 86_400);
-        from.next(HOST, UnixTime::since_unix_epoch(now), published).unwrap()
+        from.next(HOST, UnixTime::since_unix_epoch(now), published)
+            .unwrap()
     }
 
     fn trusts(bundle: &Credentials, serving: &Credentials) -> bool {
-        serving.is_trusted_by(&bundle.bundle, HOST, UnixTime::now()).is_ok()
+        serving
+            .is_trusted_by(&bundle.bundle, HOST, UnixTime::now())
+            .is_ok()
     }
 
     #[test]
@@ -111,7 +162,11 @@ mod tests {
         let first = step(&Credentials::default(), 0, Duration::ZERO);
         assert!(trusts(&first, &first) && step(&first, 200, LONG) == first);
         let renewed = step(&first, 250, Duration::ZERO);
-        assert!(renewed.cert != first.cert && renewed.bundle == first.bundle && trusts(&first, &renewed));
+        assert!(
+            renewed.cert != first.cert
+                && renewed.bundle == first.bundle
+                && trusts(&first, &renewed)
+        );
         assert!(step(&first, 7 * 365, LONG).ca_key != first.ca_key);
     }
 
@@ -131,7 +186,10 @@ mod tests {
 
     #[test]
     fn damage_is_repaired_in_one_step() {
-        let (good, other) = (step(&Credentials::default(), 0, LONG), step(&Credentials::default(), 0, LONG));
+        let (good, other) = (
+            step(&Credentials::default(), 0, LONG),
+            step(&Credentials::default(), 0, LONG),
+        );
         for key in good.to_data().keys() {
             for damage in [ByteString(b"junk".into()), other.to_data()[key].clone()] {
                 let mut data = good.to_data();

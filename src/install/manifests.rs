@@ -60,23 +60,45 @@ pub(crate) enum Persistence {
     Postgres,
 }
 
-pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'_>) -> Result<String, ServerError> {
+pub(crate) fn manifests(
+    options: &ManifestOptions,
+    installation: &Installation<'_>,
+) -> Result<String, ServerError> {
     let mut names = BTreeSet::new();
     // A group has one Lookup for each of its versions.
-    let resources = installation.definitions.iter().filter(|definition| definition.lookup_names.is_none());
-    if let Some(twice) = resources.map(Definition::name).find(|name| !names.insert(name.clone())) {
-        return Err(ServerError::new(format!("{twice} is defined twice: give it to --crd once")));
+    let resources = installation
+        .definitions
+        .iter()
+        .filter(|definition| definition.lookup_names.is_none());
+    if let Some(twice) = resources
+        .map(Definition::name)
+        .find(|name| !names.insert(name.clone()))
+    {
+        return Err(ServerError::new(format!(
+            "{twice} is defined twice: give it to --crd once"
+        )));
     }
     let port = pod::port(installation.serve_args, "--service-port")?.unwrap_or(SERVICE_PORT);
-    if options.replicas > 1 && matches!(installation.persistence, Persistence::Memory | Persistence::Sqlite) {
-        return Err(ServerError::new("replicas can share only PostgreSQL: pass --store=postgres, or --replicas=1"));
+    if options.replicas > 1
+        && matches!(
+            installation.persistence,
+            Persistence::Memory | Persistence::Sqlite
+        )
+    {
+        return Err(ServerError::new(
+            "replicas can share only PostgreSQL: pass --store=postgres, or --replicas=1",
+        ));
     }
     if !installation.adopted.is_empty() && installation.persistence == Persistence::Memory {
         return Err(adoption::needs_a_database());
     }
     let name = options.name.clone().unwrap_or_else(program_name);
-    let service =
-        Service::new(options.namespace.clone().unwrap_or(name.clone()), name, port, options.store_secret.clone());
+    let service = Service::new(
+        options.namespace.clone().unwrap_or(name.clone()),
+        name,
+        port,
+        options.store_secret.clone(),
+    );
     let (mut notes, mut objects) = (Vec::new(), Vec::new());
 
     // `kubectl delete` of this output must not take one of the cluster's own namespaces with it.
@@ -85,9 +107,13 @@ pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'
     }
     objects.extend(rbac::objects(&service, installation, options.register));
     for group in installation.adopted {
-        notes.push(format!("This takes the objects of {group} out of etcd, and so out of its backups."));
-        notes
-            .push(format!("Before uninstalling, move them back: {} release {group} --accept-new-uids", program_name()));
+        notes.push(format!(
+            "This takes the objects of {group} out of etcd, and so out of its backups."
+        ));
+        notes.push(format!(
+            "Before uninstalling, move them back: {} release {group} --accept-new-uids",
+            program_name()
+        ));
     }
     if !protected_versions(installation.stored).is_empty() {
         notes.push(
@@ -95,13 +121,20 @@ pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'
         );
     }
     let ca_bundle = certificate(&service, options, &mut notes, &mut objects)?;
-    objects.extend(workload::objects(&service, options, installation, ca_bundle.as_deref(), &mut notes)?);
+    objects.extend(workload::objects(
+        &service,
+        options,
+        installation,
+        ca_bundle.as_deref(),
+        &mut notes,
+    )?);
     if !options.register {
         for served in GroupVersion::served_by(installation.definitions) {
             let mut api_service = service.api_service(&served, ca_bundle.as_deref());
             if options.cert_manager {
                 let certificate = format!("{}/{}", service.namespace, service.name);
-                api_service["metadata"]["annotations"] = json!({"cert-manager.io/inject-ca-from": certificate});
+                api_service["metadata"]["annotations"] =
+                    json!({"cert-manager.io/inject-ca-from": certificate});
             }
             objects.push(api_service);
         }
@@ -111,11 +144,22 @@ pub(crate) fn manifests(options: &ManifestOptions, installation: &Installation<'
     if let Some(scrape) = options.prometheus {
         objects.extend(prometheus::objects(&service, scrape, ca_bundle.as_deref()));
     }
-    if objects.iter().any(|object| object.to_string().len() > MAX_CLIENT_SIDE_BYTES) {
-        notes.push("A CRD here is too large for client-side apply: use kubectl apply --server-side.".into());
+    if objects
+        .iter()
+        .any(|object| object.to_string().len() > MAX_CLIENT_SIDE_BYTES)
+    {
+        notes.push(
+            "A CRD here is too large for client-side apply: use kubectl apply --server-side."
+                .into(),
+        );
     }
     let notes: String = notes.iter().map(|note| format!("# {note}\n")).collect();
-    Ok(notes + &objects.iter().map(yaml::to_string).collect::<Vec<_>>().join("---\n"))
+    Ok(notes
+        + &objects
+            .iter()
+            .map(yaml::to_string)
+            .collect::<Vec<_>>()
+            .join("---\n"))
 }
 
 /// Adds what provides the serving certificate, and gives its CA if that is known already.
@@ -125,19 +169,27 @@ fn certificate(
     notes: &mut Vec<String>,
     objects: &mut Vec<Value>,
 ) -> Result<Option<String>, ServerError> {
-    let (Service { namespace, .. }, secret, host) = (service, service.secret_name(), service.host());
+    let (Service { namespace, .. }, secret, host) =
+        (service, service.secret_name(), service.host());
     if options.register {
-        notes.push("The server makes its own APIServices, so deleting this output does not uninstall it.".into());
+        notes.push(
+            "The server makes its own APIServices, so deleting this output does not uninstall it."
+                .into(),
+        );
         Ok(None)
     } else if options.cert_manager {
         objects.extend(cert_manager(service));
         Ok(None)
     } else if let Some(path) = &options.ca_bundle_file {
         notes.push(format!("Add a certificate for {host}:"));
-        notes.push(format!("  kubectl -n {namespace} create secret tls {secret} --cert=FILE --key=FILE"));
+        notes.push(format!(
+            "  kubectl -n {namespace} create secret tls {secret} --cert=FILE --key=FILE"
+        ));
         read_certificates(&format!("--ca-bundle-file={}", path.display()), path).map(Some)
     } else {
-        notes.push("This holds a private key: do not commit it. Its certificate expires in a year.".into());
+        notes.push(
+            "This holds a private key: do not commit it. Its certificate expires in a year.".into(),
+        );
         notes.push("For one that renews itself, pass --register or --cert-manager.".into());
         let authority = Authority::generate("kube-delegate-ca")?;
         let pair = authority.issue_serving(&[&host])?;
@@ -149,19 +201,28 @@ fn certificate(
 
 /// A PEM file that is to be printed. `flag` is what a message calls it.
 pub(super) fn read_certificates(flag: &str, path: &Path) -> Result<String, ServerError> {
-    let pem = std::fs::read_to_string(path).map_err(|error| ServerError::unreadable(flag, &error))?;
+    let pem =
+        std::fs::read_to_string(path).map_err(|error| ServerError::unreadable(flag, &error))?;
     let pem = pem.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
     if pem.contains("PRIVATE KEY") {
-        return Err(ServerError::new(format!("{flag} holds a private key, which would be published; remove it")));
+        return Err(ServerError::new(format!(
+            "{flag} holds a private key, which would be published; remove it"
+        )));
     }
-    tls::certificates(pem.as_bytes()).map_err(|error| ServerError::caused_by(format!("cannot use {flag}"), error))?;
+    tls::certificates(pem.as_bytes())
+        .map_err(|error| ServerError::caused_by(format!("cannot use {flag}"), error))?;
     Ok(pem)
 }
 
 /// A long-lived CA signs the serving certificate, so that a renewal leaves `caBundle` as it is.
 fn cert_manager(service: &Service) -> [Value; 4] {
-    let object = |kind, name: &str, spec| service.object("cert-manager.io/v1", kind, name, json!({"spec": spec}));
-    let (root, ca) = (format!("{}-root", service.name), format!("{}-ca", service.name));
+    let object = |kind, name: &str, spec| {
+        service.object("cert-manager.io/v1", kind, name, json!({"spec": spec}))
+    };
+    let (root, ca) = (
+        format!("{}-root", service.name),
+        format!("{}-ca", service.name),
+    );
     let authority = json!({
         "isCA": true,
         "commonName": "kube-delegate-ca",

@@ -18,14 +18,16 @@ mod store;
 mod workload;
 
 pub(crate) use adoption::{
-    ADOPTED_LABEL, AdoptOptions, adoption_rules, group as parse_group, needs_a_database, release_owner_name,
-    seal_policy_name,
+    ADOPTED_LABEL, AdoptOptions, adoption_rules, group as parse_group, needs_a_database,
+    release_owner_name, seal_policy_name,
 };
 pub(crate) use api_service::{Destination, GroupVersion, Service};
 pub(crate) use clash::Clashes;
 pub(crate) use manifests::{Installation, Persistence, manifests};
 pub(crate) use options::{ManifestOptions, RegisterOptions, program_name};
-pub(crate) use protection::{lease_name, lease_rule, protected_versions, protection_rules, uninstall_policy_name};
+pub(crate) use protection::{
+    lease_name, lease_rule, protected_versions, protection_rules, uninstall_policy_name,
+};
 pub(crate) use registrar::Registrar;
 pub(crate) use rights::check_rights;
 pub(crate) use workload::Withheld;

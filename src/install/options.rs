@@ -19,7 +19,12 @@ pub(crate) struct ManifestOptions {
     pub image: Option<String>,
 
     /// How many pods to run; built-in storage needs PostgreSQL for more than one
-    #[arg(id = "install-replicas", long = "replicas", value_name = "COUNT", default_value_t = 1)]
+    #[arg(
+        id = "install-replicas",
+        long = "replicas",
+        value_name = "COUNT",
+        default_value_t = 1
+    )]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub replicas: u16,
 
@@ -49,24 +54,47 @@ pub(crate) struct ManifestOptions {
     pub store_secret: Option<String>,
 
     /// The CA of PostgreSQL's certificate, to print in a ConfigMap that the pod mounts [default: the URL's sslrootcert]
-    #[arg(id = "install-store-ca-file", long = "store-ca-file", value_name = "FILE")]
+    #[arg(
+        id = "install-store-ca-file",
+        long = "store-ca-file",
+        value_name = "FILE"
+    )]
     pub store_ca_file: Option<PathBuf>,
 
     /// The Secret whose key `ca.crt` holds that CA, for the pod to mount
-    #[arg(id = "install-store-ca-secret", long = "store-ca-secret", value_name = "NAME")]
+    #[arg(
+        id = "install-store-ca-secret",
+        long = "store-ca-secret",
+        value_name = "NAME"
+    )]
     #[arg(conflicts_with = "install-store-ca-file")]
     pub store_ca_secret: Option<String>,
 
     /// The container's requests, such as cpu=500m,memory=512Mi [default: cpu=100m,memory=128Mi]
-    #[arg(id = "install-requests", long = "requests", value_name = "NAME=QUANTITY", value_delimiter = ',')]
+    #[arg(
+        id = "install-requests",
+        long = "requests",
+        value_name = "NAME=QUANTITY",
+        value_delimiter = ','
+    )]
     pub requests: Vec<Amount>,
 
     /// The container's limits, such as memory=1Gi [default: none]
-    #[arg(id = "install-limits", long = "limits", value_name = "NAME=QUANTITY", value_delimiter = ',')]
+    #[arg(
+        id = "install-limits",
+        long = "limits",
+        value_name = "NAME=QUANTITY",
+        value_delimiter = ','
+    )]
     pub limits: Vec<Amount>,
 
     /// Print an identity that may read /metrics, and a service-monitor (the default) or a scrape-config that uses it
-    #[arg(id = "install-prometheus", long = "prometheus", value_name = "KIND", value_enum)]
+    #[arg(
+        id = "install-prometheus",
+        long = "prometheus",
+        value_name = "KIND",
+        value_enum
+    )]
     #[arg(num_args = 0..=1, default_missing_value = "service-monitor")]
     pub prometheus: Option<Scrape>,
 
@@ -111,17 +139,33 @@ pub(crate) struct RegisterOptions {
 impl RegisterOptions {
     /// `None` if the flags say nothing of how the server is installed.
     pub(crate) fn service(&self, client: &kube::Client) -> Option<Service> {
-        let is_known = self.register || self.service_name.is_some() || self.service_namespace.is_some();
-        let namespace = self.service_namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+        let is_known =
+            self.register || self.service_name.is_some() || self.service_namespace.is_some();
+        let namespace = self
+            .service_namespace
+            .clone()
+            .unwrap_or_else(|| client.default_namespace().into());
         let name = self.service_name.clone().unwrap_or_else(program_name);
-        is_known.then(|| Service::new(namespace, name, self.service_port, self.store_secret.clone()))
+        is_known.then(|| {
+            Service::new(
+                namespace,
+                name,
+                self.service_port,
+                self.store_secret.clone(),
+            )
+        })
     }
 }
 
 /// The running program's file name, as far as it makes a Service's name.
 pub(crate) fn program_name() -> String {
     let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    let name = program.file_stem().unwrap_or_default().to_string_lossy().to_lowercase().replace('_', "-");
+    let name = program
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
+        .replace('_', "-");
     service_name(&name).unwrap_or_else(|_| "kube-delegate".into())
 }
 
@@ -130,13 +174,19 @@ fn size(text: &str) -> Result<String, String> {
 }
 
 fn namespace(name: &str) -> Result<String, &'static str> {
-    names::dns_label(name).first().map_or_else(|| Ok(name.into()), |&why| Err(why))
+    names::dns_label(name)
+        .first()
+        .map_or_else(|| Ok(name.into()), |&why| Err(why))
 }
 
 fn secret_name(name: &str) -> Result<String, &'static str> {
-    names::dns_subdomain(name).first().map_or_else(|| Ok(name.into()), |&why| Err(why))
+    names::dns_subdomain(name)
+        .first()
+        .map_or_else(|| Ok(name.into()), |&why| Err(why))
 }
 
 fn service_name(name: &str) -> Result<String, &'static str> {
-    names::dns_1035_label(name).first().map_or_else(|| Ok(name.into()), |&why| Err(why))
+    names::dns_1035_label(name)
+        .first()
+        .map_or_else(|| Ok(name.into()), |&why| Err(why))
 }

@@ -21,16 +21,21 @@ pub(super) struct Pod {
 
 /// The value that `args` give to `flag`, as `--flag=VALUE` or `--flag VALUE`.
 pub(super) fn value_of<'a>(args: &'a [String], flag: &str) -> Option<&'a str> {
-    args.iter().enumerate().rev().find_map(|(index, arg)| match arg.strip_prefix(flag)? {
-        "" => Some(args.get(index + 1).map_or("", String::as_str)),
-        rest => rest.strip_prefix('='),
-    })
+    args.iter()
+        .enumerate()
+        .rev()
+        .find_map(|(index, arg)| match arg.strip_prefix(flag)? {
+            "" => Some(args.get(index + 1).map_or("", String::as_str)),
+            rest => rest.strip_prefix('='),
+        })
 }
 
 pub(super) fn port(args: &[String], flag: &str) -> Result<Option<u16>, ServerError> {
     let parse = |text| u16::from_str(text).ok().filter(|port| *port > 0);
     let refusal = || ServerError::new(format!("{flag} must be a number from 1 to 65535"));
-    value_of(args, flag).map(|text| parse(text).ok_or_else(refusal)).transpose()
+    value_of(args, flag)
+        .map(|text| parse(text).ok_or_else(refusal))
+        .transpose()
 }
 
 impl Pod {
@@ -42,18 +47,27 @@ impl Pod {
 
     /// Shows one file of a volume that is mounted already at another path too.
     pub(super) fn mount_file(&mut self, name: &str, file: &str, path: &str) {
-        self.mounts.push(json!({"name": name, "mountPath": path, "subPath": file}));
+        self.mounts
+            .push(json!({"name": name, "mountPath": path, "subPath": file}));
     }
 
     pub(super) fn env_from_secret(&mut self, variable: &str, secret: &str, key: &str) {
-        self.env.push(json!({"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}));
+        self.env.push(
+            json!({"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}),
+        );
     }
 
     /// Its port and grace period follow its arguments, whoever gave those.
-    pub(super) fn spec(self, service: &Service, options: &ManifestOptions) -> Result<Value, ServerError> {
+    pub(super) fn spec(
+        self,
+        service: &Service,
+        options: &ManifestOptions,
+    ) -> Result<Value, ServerError> {
         let port = port(&self.args, "--secure-port")?.unwrap_or(443);
-        let delay = duration::parse(value_of(&self.args, "--shutdown-delay-duration").unwrap_or("0s"));
-        let delay = delay.map_err(|why| ServerError::new(format!("--shutdown-delay-duration: {why}")))?;
+        let delay =
+            duration::parse(value_of(&self.args, "--shutdown-delay-duration").unwrap_or("0s"));
+        let delay =
+            delay.map_err(|why| ServerError::new(format!("--shutdown-delay-duration: {why}")))?;
         let probe = |path: &str, period: u32, failures: u32| {
             let request = json!({"scheme": "HTTPS", "port": "https", "path": path});
             json!({"httpGet": request, "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5})
@@ -94,7 +108,8 @@ impl Pod {
         });
         if port < 1024 {
             // One of the safe ones: https://kubernetes.io/docs/tasks/administer-cluster/sysctl-cluster/
-            let sysctl = json!({"name": "net.ipv4.ip_unprivileged_port_start", "value": port.to_string()});
+            let sysctl =
+                json!({"name": "net.ipv4.ip_unprivileged_port_start", "value": port.to_string()});
             spec["securityContext"]["sysctls"] = json!([sysctl]);
         }
         if options.replicas > 1 {

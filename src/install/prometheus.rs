@@ -26,7 +26,12 @@ pub(super) fn objects(service: &Service, scrape: Scrape, ca_bundle: Option<&str>
         "subjects": [{"kind": "ServiceAccount", "namespace": service.namespace, "name": name}],
     });
     // https://kubernetes.io/docs/concepts/configuration/secret/#serviceaccount-token-secrets
-    let mut token = service.object("v1", "Secret", &name, json!({"type": "kubernetes.io/service-account-token"}));
+    let mut token = service.object(
+        "v1",
+        "Secret",
+        &name,
+        json!({"type": "kubernetes.io/service-account-token"}),
+    );
     token["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": name});
     let mut objects = vec![
         service.object("v1", "ServiceAccount", &name, json!({})),
@@ -40,8 +45,15 @@ pub(super) fn objects(service: &Service, scrape: Scrape, ca_bundle: Option<&str>
         files.insert("ca.crt".into(), ca_bundle.into());
     }
     match scrape {
-        Scrape::ScrapeConfig => _ = files.insert("scrape.yaml".into(), yaml::to_string(&scrape_config(service)).into()),
-        Scrape::ServiceMonitor => objects.push(service_monitor(service, &name, ca_bundle.is_some())),
+        Scrape::ScrapeConfig => {
+            _ = files.insert(
+                "scrape.yaml".into(),
+                yaml::to_string(&scrape_config(service)).into(),
+            )
+        }
+        Scrape::ServiceMonitor => {
+            objects.push(service_monitor(service, &name, ca_bundle.is_some()))
+        }
     }
     if !files.is_empty() {
         objects.push(service.object("v1", "ConfigMap", &name, json!({"data": files})));
@@ -61,7 +73,12 @@ fn service_monitor(service: &Service, name: &str, has_config_map: bool) -> Value
         "tlsConfig": {"ca": ca, "serverName": service.host()},
     });
     let spec = json!({"selector": {"matchLabels": service.labels()}, "endpoints": [endpoint]});
-    service.object("monitoring.coreos.com/v1", "ServiceMonitor", &service.name, json!({"spec": spec}))
+    service.object(
+        "monitoring.coreos.com/v1",
+        "ServiceMonitor",
+        &service.name,
+        json!({"spec": spec}),
+    )
 }
 
 /// Each pod is a target of its own, since through the Service each scrape could reach another.

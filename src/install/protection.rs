@@ -28,13 +28,25 @@ pub(crate) fn lease_name(service: &Service, index: usize) -> String {
 
 /// The group versions of `stored` that are protected against uninstalling.
 pub(crate) fn protected_versions(stored: &[Definition]) -> BTreeSet<GroupVersion> {
-    GroupVersion::served_by(stored).into_iter().filter(|served| served.group != TOKEN_GROUP).collect()
+    GroupVersion::served_by(stored)
+        .into_iter()
+        .filter(|served| served.group != TOKEN_GROUP)
+        .collect()
 }
 
 /// For the server's own namespace. A Lease is created by server-side apply, so that `create` can be limited to its name.
 pub(crate) fn lease_rule(service: &Service, databases: usize) -> Value {
-    let names = (0..databases).map(|index| lease_name(service, index)).collect();
-    named(rule("coordination.k8s.io", &["leases"], &["get", "create", "patch", "update"]), names)
+    let names = (0..databases)
+        .map(|index| lease_name(service, index))
+        .collect();
+    named(
+        rule(
+            "coordination.k8s.io",
+            &["leases"],
+            &["get", "create", "patch", "update"],
+        ),
+        names,
+    )
 }
 
 /// For the whole cluster. `stored` are the server's own resources that are kept in a database.
@@ -44,15 +56,34 @@ pub(crate) fn protection_rules(stored: &[Definition]) -> Vec<Value> {
     if protected.is_empty() {
         return Vec::new();
     }
-    let api_services = protected.iter().map(GroupVersion::api_service_name).collect();
-    let policies: BTreeSet<_> = protected.iter().map(|served| uninstall_policy_name(&served.group)).collect();
+    let api_services = protected
+        .iter()
+        .map(GroupVersion::api_service_name)
+        .collect();
+    let policies: BTreeSet<_> = protected
+        .iter()
+        .map(|served| uninstall_policy_name(&served.group))
+        .collect();
     vec![
-        named(rule("apiregistration.k8s.io", &["apiservices"], &["get", "update"]), api_services),
+        named(
+            rule(
+                "apiregistration.k8s.io",
+                &["apiservices"],
+                &["get", "update"],
+            ),
+            api_services,
+        ),
         policy_rule(&["create", "patch"], policies.into_iter().collect()),
     ]
 }
 
 pub(super) fn policy_rule(verbs: &[&str], names: Vec<String>) -> Value {
-    let resources = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"];
-    named(rule("admissionregistration.k8s.io", &resources, verbs), names)
+    let resources = [
+        "validatingadmissionpolicies",
+        "validatingadmissionpolicybindings",
+    ];
+    named(
+        rule("admissionregistration.k8s.io", &resources, verbs),
+        names,
+    )
 }

@@ -20,16 +20,32 @@ const ADMISSION: &[&str] = &[
     "validatingwebhookconfigurations",
 ];
 
-pub(super) fn objects(service: &Service, installation: &Installation<'_>, registers: bool) -> Vec<Value> {
+pub(super) fn objects(
+    service: &Service,
+    installation: &Installation<'_>,
+    registers: bool,
+) -> Vec<Value> {
     let mut cluster_rules = vec![
         rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
-        rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
+        rule(
+            "authorization.k8s.io",
+            &["subjectaccessreviews"],
+            &["create"],
+        ),
         rule("", &["namespaces", "resourcequotas"], READ),
         rule("", &["resourcequotas/status"], &["patch"]),
         rule("admissionregistration.k8s.io", ADMISSION, READ),
-        rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["get", "list"]),
+        rule(
+            "apiextensions.k8s.io",
+            &["customresourcedefinitions"],
+            &["get", "list"],
+        ),
     ];
-    let mut own_rules: Vec<_> = installation.namespace_rules.iter().map(|rule| json!(rule)).collect();
+    let mut own_rules: Vec<_> = installation
+        .namespace_rules
+        .iter()
+        .map(|rule| json!(rule))
+        .collect();
     cluster_rules.extend(installation.cluster_rules.iter().map(|rule| json!(rule)));
     cluster_rules.extend(adoption::adoption_rules(installation.adopted));
     cluster_rules.extend(protection::protection_rules(installation.stored));
@@ -37,15 +53,23 @@ pub(super) fn objects(service: &Service, installation: &Installation<'_>, regist
         own_rules.push(protection::lease_rule(service, installation.databases));
     }
     if registers {
-        let names: Vec<_> =
-            GroupVersion::served_by(installation.definitions).iter().map(GroupVersion::api_service_name).collect();
+        let names: Vec<_> = GroupVersion::served_by(installation.definitions)
+            .iter()
+            .map(GroupVersion::api_service_name)
+            .collect();
         // A rule with no names would be for all of them.
         if !names.is_empty() {
             let verbs = ["get", "create", "patch"];
-            cluster_rules.push(named(rule("apiregistration.k8s.io", &["apiservices"], &verbs), names));
+            cluster_rules.push(named(
+                rule("apiregistration.k8s.io", &["apiservices"], &verbs),
+                names,
+            ));
         }
         let verbs = [READ, &["create", "patch", "update"]].concat();
-        own_rules.push(named(rule("", &["secrets"], &verbs), vec![service.secret_name()]));
+        own_rules.push(named(
+            rule("", &["secrets"], &verbs),
+            vec![service.secret_name()],
+        ));
     }
 
     let binding = |kind: &str, name: &str| {
@@ -55,14 +79,27 @@ pub(super) fn objects(service: &Service, installation: &Installation<'_>, regist
         })
     };
     // Outside its namespace, the name must not collide with another installation's.
-    let (name, global) = (&service.name, format!("{}:{}", service.namespace, service.name));
+    let (name, global) = (
+        &service.name,
+        format!("{}:{}", service.namespace, service.name),
+    );
     let reader = binding("Role", "extension-apiserver-authentication-reader");
     let mut reader = service.object(API_VERSION, "RoleBinding", &global, reader);
     reader["metadata"]["namespace"] = "kube-system".into();
     let mut objects = vec![
         service.object("v1", "ServiceAccount", name, json!({})),
-        service.cluster_object(API_VERSION, "ClusterRole", &global, json!({"rules": cluster_rules})),
-        service.cluster_object(API_VERSION, "ClusterRoleBinding", &global, binding("ClusterRole", &global)),
+        service.cluster_object(
+            API_VERSION,
+            "ClusterRole",
+            &global,
+            json!({"rules": cluster_rules}),
+        ),
+        service.cluster_object(
+            API_VERSION,
+            "ClusterRoleBinding",
+            &global,
+            binding("ClusterRole", &global),
+        ),
         reader,
     ];
     if !installation.adopted.is_empty() {

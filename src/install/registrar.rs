@@ -11,7 +11,9 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
-use k8s_openapi::{api::core::v1::Secret, kube_aggregator::pkg::apis::apiregistration::v1::APIService};
+use k8s_openapi::{
+    api::core::v1::Secret, kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
 use kube::{
     Api,
     api::{ListParams, Patch, PatchParams, PostParams},
@@ -96,7 +98,10 @@ impl Registrar {
     }
 
     pub(crate) fn destination(&self) -> Destination {
-        Destination { service: self.service.clone(), ca_bundle: self.ca_bundle.subscribe() }
+        Destination {
+            service: self.service.clone(),
+            ca_bundle: self.ca_bundle.subscribe(),
+        }
     }
 
     /// Registers, and then keeps everything current forever. The APIServices stay when it is dropped,
@@ -106,8 +111,12 @@ impl Registrar {
     pub(crate) async fn run(mut self) -> Result<(), ServerError> {
         self.reconcile().await?;
         let selector = format!("metadata.name={}", self.service.secret_name());
-        let mut changes =
-            watcher(self.secrets.clone(), watcher::Config::default().fields(&selector)).default_backoff().boxed();
+        let mut changes = watcher(
+            self.secrets.clone(),
+            watcher::Config::default().fields(&selector),
+        )
+        .default_backoff()
+        .boxed();
         loop {
             let _ = tokio::time::timeout(BUNDLE_SETTLES, changes.next()).await;
             if let Err(error) = self.reconcile().await {
@@ -126,10 +135,16 @@ impl Registrar {
                 Ok(Ok(certificate)) => return Ok(certificate),
                 Ok(Err(Failure::Failed(error))) => return Err(error),
                 Ok(Err(Failure::Raced)) => tokio::time::sleep(pause).await,
-                Err(_) => return Err(ServerError::new("cannot register: the cluster does not answer")),
+                Err(_) => {
+                    return Err(ServerError::new(
+                        "cannot register: the cluster does not answer",
+                    ));
+                }
             }
         }
-        Err(ServerError::new("cannot register: something else keeps changing the Secret or the APIServices"))
+        Err(ServerError::new(
+            "cannot register: something else keeps changing the Secret or the APIServices",
+        ))
     }
 
     async fn attempt(&mut self) -> Result<ServingCertificate, Failure> {
@@ -137,8 +152,11 @@ impl Registrar {
         let mut existing = Vec::new();
         for served in &self.served {
             let name = served.api_service_name();
-            let found =
-                self.api_services.get_opt(&name).await.map_err(cannot(format!("read the APIService {name}")))?;
+            let found = self
+                .api_services
+                .get_opt(&name)
+                .await
+                .map_err(cannot(format!("read the APIService {name}")))?;
             existing.push((served.clone(), found));
         }
         self.refuse_to_take_over(&existing).await?;
@@ -147,7 +165,10 @@ impl Registrar {
         self.ca_bundle.send_replace(self.credentials.bundle.clone());
         let Credentials { cert, key, .. } = &self.credentials;
         let Some(certificate) = self.certificate.clone() else {
-            return Ok(self.certificate.insert(ServingCertificate::from_pem(cert, key)?).clone());
+            return Ok(self
+                .certificate
+                .insert(ServingCertificate::from_pem(cert, key)?)
+                .clone());
         };
         certificate.replace(cert, key)?;
         let mut since = self.published.take();
@@ -170,12 +191,26 @@ impl Registrar {
             return Ok(Vec::new());
         }
         let labelled = ListParams::default().labels(ADOPTED_LABEL);
-        let listed = self.api_services.list(&labelled).await.map_err(cannot("list APIServices".into()))?;
+        let listed = self
+            .api_services
+            .list(&labelled)
+            .await
+            .map_err(cannot("list APIServices".into()))?;
         let with_version = |api_service: APIService| {
             let spec = api_service.spec.clone()?;
-            Some((GroupVersion { group: spec.group?, version: spec.version? }, Some(api_service)))
+            Some((
+                GroupVersion {
+                    group: spec.group?,
+                    version: spec.version?,
+                },
+                Some(api_service),
+            ))
         };
-        Ok(listed.into_iter().filter(|api_service| self.is_ours(api_service)).filter_map(with_version).collect())
+        Ok(listed
+            .into_iter()
+            .filter(|api_service| self.is_ours(api_service))
+            .filter_map(with_version)
+            .collect())
     }
 
     /// A CRD that comes back beside an APIService of ours is no reason to refuse: it has no objects that we hide.
@@ -186,7 +221,10 @@ impl Registrar {
                 continue;
             }
             let clashes = find_clashes(&self.client, &BTreeSet::from([served.clone()])).await;
-            if let Some(crd) = clashes.map_err(cannot("read CustomResourceDefinitions".into()))?.get(served) {
+            if let Some(crd) = clashes
+                .map_err(cannot("read CustomResourceDefinitions".into()))?
+                .get(served)
+            {
                 return refusal(format!(
                     "the CustomResourceDefinition {crd} already serves {served}; pass --adopt={} in place of its \
                      --crd, or serve another group or version",
@@ -194,7 +232,9 @@ impl Registrar {
                 ));
             }
             if let Some(other) = found {
-                let owner = target(other).map_or("kube-apiserver itself".into(), |name| format!("the Service {name}"));
+                let owner = target(other).map_or("kube-apiserver itself".into(), |name| {
+                    format!("the Service {name}")
+                });
                 let name = served.api_service_name();
                 return refusal(format!(
                     "{served} is served by {owner}, through the APIService {name}; if that Service is this server's, \
@@ -209,27 +249,52 @@ impl Registrar {
     async fn renew(&mut self) -> Result<(), Failure> {
         let name = self.service.secret_name();
         let what = format!("the Secret {}/{name}", self.service.namespace);
-        let secret = self.secrets.get_opt(&name).await.map_err(cannot(format!("read {what}")))?;
+        let secret = self
+            .secrets
+            .get_opt(&name)
+            .await
+            .map_err(cannot(format!("read {what}")))?;
         let stored = match &secret {
             Some(secret) => Credentials::from_data(&secret.data.clone().unwrap_or_default()),
             // Deleting the Secret asks for a new CA. The old certificate serves until that is trusted.
             None => self.credentials.retired(),
         };
-        let published = self.published.filter(|_| stored == self.credentials).map(|since| since.elapsed());
-        let next = stored.next(&self.service.host(), UnixTime::now(), published.unwrap_or_default())?;
+        let published = self
+            .published
+            .filter(|_| stored == self.credentials)
+            .map(|since| since.elapsed());
+        let next = stored.next(
+            &self.service.host(),
+            UnixTime::now(),
+            published.unwrap_or_default(),
+        )?;
         if next != stored {
             let written = match secret {
                 Some(secret) => {
                     let mut data = secret.data.clone().unwrap_or_default();
                     data.extend(next.to_data());
-                    self.secrets.replace(&name, &PostParams::default(), &Secret { data: Some(data), ..secret }).await
+                    self.secrets
+                        .replace(
+                            &name,
+                            &PostParams::default(),
+                            &Secret {
+                                data: Some(data),
+                                ..secret
+                            },
+                        )
+                        .await
                 }
                 None => {
                     // A manager of its own makes this conflict with a Secret that has appeared meanwhile.
-                    let manager = PatchParams::apply(&format!("{MANAGER}-{}", uuid::Uuid::new_v4()));
+                    let manager =
+                        PatchParams::apply(&format!("{MANAGER}-{}", uuid::Uuid::new_v4()));
                     let fields = json!({"type": "kubernetes.io/tls", "data": next.to_data()});
                     self.secrets
-                        .patch(&name, &manager, &Patch::Apply(self.service.object("v1", "Secret", &name, fields)))
+                        .patch(
+                            &name,
+                            &manager,
+                            &Patch::Apply(self.service.object("v1", "Secret", &name, fields)),
+                        )
                         .await
                 }
             };
@@ -243,20 +308,38 @@ impl Registrar {
     }
 
     /// Whether the APIService had to be written.
-    async fn publish(&self, served: &GroupVersion, existing: Option<APIService>) -> Result<bool, Failure> {
+    async fn publish(
+        &self,
+        served: &GroupVersion,
+        existing: Option<APIService>,
+    ) -> Result<bool, Failure> {
         let (name, bundle) = (served.api_service_name(), &self.credentials.bundle);
         let mut wanted = self.service.api_service(served, Some(bundle));
         wanted["spec"]["insecureSkipTLSVerify"] = false.into();
-        if let Some(APIService { metadata, spec: Some(spec), .. }) = existing {
+        if let Some(APIService {
+            metadata,
+            spec: Some(spec),
+            ..
+        }) = existing
+        {
             let port = spec.service.and_then(|service| service.port);
-            if spec.ca_bundle.is_some_and(|ca| ca.0 == bundle.as_bytes()) && port == Some(self.service.port.into()) {
+            if spec.ca_bundle.is_some_and(|ca| ca.0 == bundle.as_bytes())
+                && port == Some(self.service.port.into())
+            {
                 return Ok(false);
             }
             wanted["metadata"]["resourceVersion"] = metadata.resource_version.into();
             wanted["spec"]["groupPriorityMinimum"] = spec.group_priority_minimum.into();
             wanted["spec"]["versionPriority"] = spec.version_priority.into();
         }
-        let written = self.api_services.patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(wanted)).await;
+        let written = self
+            .api_services
+            .patch(
+                &name,
+                &PatchParams::apply(MANAGER).force(),
+                &Patch::Apply(wanted),
+            )
+            .await;
         written.map_err(cannot(format!("write the APIService {name}")))?;
         tracing::info!("registered the APIService {name}");
         Ok(true)
@@ -266,7 +349,11 @@ impl Registrar {
 /// The `namespace/name` of the Service that an APIService routes to.
 fn target(api_service: &APIService) -> Option<String> {
     let service = api_service.spec.as_ref()?.service.as_ref()?;
-    Some(format!("{}/{}", service.namespace.as_deref()?, service.name.as_deref()?))
+    Some(format!(
+        "{}/{}",
+        service.namespace.as_deref()?,
+        service.name.as_deref()?
+    ))
 }
 
 fn cannot(doing: String) -> impl FnOnce(kube::Error) -> Failure {
@@ -274,7 +361,10 @@ fn cannot(doing: String) -> impl FnOnce(kube::Error) -> Failure {
         let cause = match error {
             kube::Error::Api(status) if status.code == 409 => return Failure::Raced,
             kube::Error::Api(status) if status.code == 403 => {
-                format!("{}; apply the RBAC that `manifests --register` prints", status.message)
+                format!(
+                    "{}; apply the RBAC that `manifests --register` prints",
+                    status.message
+                )
             }
             kube::Error::Api(status) => status.message,
             other => chain(&other),

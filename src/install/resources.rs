@@ -20,12 +20,18 @@ impl FromStr for Amount {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (resource, quantity) = text.trim().split_once('=').ok_or("write NAME=QUANTITY, such as memory=1Gi")?;
+        let (resource, quantity) = text
+            .trim()
+            .split_once('=')
+            .ok_or("write NAME=QUANTITY, such as memory=1Gi")?;
         if !RESOURCES.contains(&resource) {
             return Err(format!("the name must be one of {}", RESOURCES.join(", ")));
         }
         quantity::parse_flag(quantity)?;
-        Ok(Self { resource: resource.into(), quantity: quantity.into() })
+        Ok(Self {
+            resource: resource.into(),
+            quantity: quantity.into(),
+        })
     }
 }
 
@@ -38,10 +44,14 @@ pub(super) fn requirements(requests: &[Amount], limits: &[Amount]) -> Result<Val
         let exceeded = |request: &str| limit.filter(|limit| amount(request) > amount(limit));
         let request = last_for(resource, requests);
         if let Some(limit) = request.and_then(exceeded) {
-            return Err(ServerError::new(format!("--requests asks for more {resource} than its limit, {limit}")));
+            return Err(ServerError::new(format!(
+                "--requests asks for more {resource} than its limit, {limit}"
+            )));
         }
         let default = DEFAULT_REQUESTS.iter().find(|(name, _)| *name == resource);
-        if let Some(request) = request.or(default.map(|&(_, default)| exceeded(default).unwrap_or(default))) {
+        if let Some(request) =
+            request.or(default.map(|&(_, default)| exceeded(default).unwrap_or(default)))
+        {
             requirements["requests"][resource] = request.into();
         }
         if let Some(limit) = limit {
@@ -52,5 +62,8 @@ pub(super) fn requirements(requests: &[Amount], limits: &[Amount]) -> Result<Val
 }
 
 fn last_for<'a>(resource: &str, amounts: &'a [Amount]) -> Option<&'a str> {
-    amounts.iter().rfind(|amount| amount.resource == resource).map(|amount| amount.quantity.as_str())
+    amounts
+        .iter()
+        .rfind(|amount| amount.resource == resource)
+        .map(|amount| amount.quantity.as_str())
 }

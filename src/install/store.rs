@@ -4,7 +4,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Installation, ManifestOptions, Persistence, api_service::Service, manifests::read_certificates, pod::Pod};
+use super::{
+    Installation, ManifestOptions, Persistence, api_service::Service, manifests::read_certificates,
+    pod::Pod,
+};
 use crate::base::error::ServerError;
 
 const DATA_FOLDER: &str = "/var/lib/kube-delegate";
@@ -32,14 +35,23 @@ pub(super) fn attach(
             Ok(None)
         }
         Persistence::Sqlite => {
-            pod.args.push(format!("--store=sqlite:{DATA_FOLDER}/store.db"));
-            pod.mount("data", DATA_FOLDER, json!({"persistentVolumeClaim": {"claimName": service.name}}));
-            let mut spec =
-                json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": options.volume_size}}});
+            pod.args
+                .push(format!("--store=sqlite:{DATA_FOLDER}/store.db"));
+            pod.mount(
+                "data",
+                DATA_FOLDER,
+                json!({"persistentVolumeClaim": {"claimName": service.name}}),
+            );
+            let mut spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": options.volume_size}}});
             if let Some(class) = &options.storage_class {
                 spec["storageClassName"] = class.as_str().into();
             }
-            Ok(Some(service.object("v1", "PersistentVolumeClaim", &service.name, json!({"spec": spec}))))
+            Ok(Some(service.object(
+                "v1",
+                "PersistentVolumeClaim",
+                &service.name,
+                json!({"spec": spec}),
+            )))
         }
         Persistence::Postgres => {
             let secret = &service.store_secret;
@@ -49,8 +61,18 @@ pub(super) fn attach(
             ));
             pod.env_from_secret("KUBE_DELEGATE_STORE", secret, "url");
             // For the files that the URL names, such as a client certificate.
-            pod.mount("store", SECRET_FOLDER, json!({"secret": {"secretName": secret}}));
-            attach_ca(service, options, installation.store_ca.as_deref(), pod, notes)
+            pod.mount(
+                "store",
+                SECRET_FOLDER,
+                json!({"secret": {"secretName": secret}}),
+            );
+            attach_ca(
+                service,
+                options,
+                installation.store_ca.as_deref(),
+                pod,
+                notes,
+            )
         }
     }
 }
@@ -64,15 +86,21 @@ fn attach_ca(
     notes: &mut Vec<String>,
 ) -> Result<Option<Value>, ServerError> {
     let in_url = in_url.filter(|path| !path.starts_with(SECRET_FOLDER));
-    let file = options.store_ca_file.as_deref().or(in_url.filter(|path| path.is_file()));
+    let file = options
+        .store_ca_file
+        .as_deref()
+        .or(in_url.filter(|path| path.is_file()));
     let name = format!("{}-store-ca", service.name);
     let mut config_map = None;
     let volume = match (&options.store_ca_secret, file) {
         // Such a Secret often holds the CA's key as well.
-        (Some(secret), _) => json!({"secret": {"secretName": secret, "items": [{"key": "ca.crt", "path": "ca.crt"}]}}),
+        (Some(secret), _) => {
+            json!({"secret": {"secretName": secret, "items": [{"key": "ca.crt", "path": "ca.crt"}]}})
+        }
         (None, Some(file)) => {
             let pem = read_certificates(&format!("PostgreSQL's CA {}", file.display()), file)?;
-            config_map = Some(service.object("v1", "ConfigMap", &name, json!({"data": {"ca.crt": pem}})));
+            config_map =
+                Some(service.object("v1", "ConfigMap", &name, json!({"data": {"ca.crt": pem}})));
             json!({"projected": {"sources": [{"configMap": {"name": name}}]}})
         }
         (None, None) => {
@@ -85,10 +113,16 @@ fn attach_ca(
         }
     };
     pod.mount("store-ca", CA_FOLDER, volume);
-    pod.env.push(json!({"name": "PGSSLROOTCERT", "value": format!("{CA_FOLDER}/ca.crt")}));
+    pod.env
+        .push(json!({"name": "PGSSLROOTCERT", "value": format!("{CA_FOLDER}/ca.crt")}));
     match in_url.filter(|path| !path.starts_with(CA_FOLDER)) {
-        Some(path) if path.is_absolute() => pod.mount_file("store-ca", "ca.crt", &path.to_string_lossy()),
-        _ => notes.push("The pod has PostgreSQL's CA: give that URL sslmode=verify-full, and no sslrootcert.".into()),
+        Some(path) if path.is_absolute() => {
+            pod.mount_file("store-ca", "ca.crt", &path.to_string_lossy())
+        }
+        _ => notes.push(
+            "The pod has PostgreSQL's CA: give that URL sslmode=verify-full, and no sslrootcert."
+                .into(),
+        ),
     }
     Ok(config_map)
 }

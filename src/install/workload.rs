@@ -4,7 +4,9 @@ use aws_lc_rs::digest;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
-use super::{Installation, ManifestOptions, Persistence, api_service::Service, crds, pod::Pod, store};
+use super::{
+    Installation, ManifestOptions, Persistence, api_service::Service, crds, pod::Pod, store,
+};
 use crate::base::error::ServerError;
 
 const TLS_FOLDER: &str = "/etc/kube-delegate/tls";
@@ -27,29 +29,57 @@ pub(super) fn objects(
     let name = &service.name;
     let mut pod = Pod::default();
     // The delay lets the Service stop sending requests before the server stops answering.
-    pod.args.extend(["serve", "--secure-port=8443", "--shutdown-delay-duration=5s"].map(String::from));
+    pod.args.extend(
+        [
+            "serve",
+            "--secure-port=8443",
+            "--shutdown-delay-duration=5s",
+        ]
+        .map(String::from),
+    );
     pod.mount("tmp", "/tmp", json!({"emptyDir": {}}));
     if options.register || installation.databases > 0 {
-        pod.args.extend([format!("--service-name={name}"), format!("--service-namespace={}", service.namespace)]);
+        pod.args.extend([
+            format!("--service-name={name}"),
+            format!("--service-namespace={}", service.namespace),
+        ]);
     }
     if options.register {
         pod.args.push("--register".into());
     } else {
-        pod.args.push(format!("--tls-cert-file={TLS_FOLDER}/tls.crt"));
-        pod.args.push(format!("--tls-private-key-file={TLS_FOLDER}/tls.key"));
-        pod.mount("tls", TLS_FOLDER, json!({"secret": {"secretName": service.secret_name()}}));
+        pod.args
+            .push(format!("--tls-cert-file={TLS_FOLDER}/tls.crt"));
+        pod.args
+            .push(format!("--tls-private-key-file={TLS_FOLDER}/tls.key"));
+        pod.mount(
+            "tls",
+            TLS_FOLDER,
+            json!({"secret": {"secretName": service.secret_name()}}),
+        );
     }
 
     let mut objects = crds::attach(service, installation.crd_paths, &mut pod)?;
     // CRDs are read only at start, and a mounted Secret lags, so a change to either replaces the pods.
-    let checksum = digest::digest(&digest::SHA256, json!([objects, ca_bundle]).to_string().as_bytes());
+    let checksum = digest::digest(
+        &digest::SHA256,
+        json!([objects, ca_bundle]).to_string().as_bytes(),
+    );
 
-    objects.extend(store::attach(service, options, installation, &mut pod, notes)?);
+    objects.extend(store::attach(
+        service,
+        options,
+        installation,
+        &mut pod,
+        notes,
+    )?);
     attach_flags(service, installation, &mut pod, notes);
     (installation.check_args)(&pod.args)?;
 
     let selector = json!({"matchLabels": service.labels()});
-    let single = matches!(installation.persistence, Persistence::Memory | Persistence::Sqlite);
+    let single = matches!(
+        installation.persistence,
+        Persistence::Memory | Persistence::Sqlite
+    );
     let annotations = json!({"kube-delegate/checksum": BASE64_URL_SAFE_NO_PAD.encode(checksum)});
     let deployment = json!({
         "replicas": options.replicas,
@@ -76,11 +106,21 @@ pub(super) fn objects(
 }
 
 /// Adds the caller's flags, and the Secret that is to hold those that were withheld.
-fn attach_flags(service: &Service, installation: &Installation<'_>, pod: &mut Pod, notes: &mut Vec<String>) {
+fn attach_flags(
+    service: &Service,
+    installation: &Installation<'_>,
+    pod: &mut Pod,
+    notes: &mut Vec<String>,
+) {
     // A flag may be given only once, and the caller's wins.
-    let is_given =
-        |ours: &str| installation.serve_args.iter().any(|arg| arg.split('=').next() == ours.split('=').next());
-    pod.args.retain(|ours| ours == "serve" || ours.starts_with("--crd=") || !is_given(ours));
+    let is_given = |ours: &str| {
+        installation
+            .serve_args
+            .iter()
+            .any(|arg| arg.split('=').next() == ours.split('=').next())
+    };
+    pod.args
+        .retain(|ours| ours == "serve" || ours.starts_with("--crd=") || !is_given(ours));
     pod.args.extend_from_slice(installation.serve_args);
 
     let secret = format!("{}-flags", service.name);
@@ -90,7 +130,13 @@ fn attach_flags(service: &Service, installation: &Installation<'_>, pod: &mut Po
         files += &format!(" --from-file={}=FILE", withheld.key);
     }
     if !files.is_empty() {
-        notes.push("Secret flags are not printed. Add their values, from files with no final newline:".into());
-        notes.push(format!("  kubectl -n {} create secret generic {secret}{files}", service.namespace));
+        notes.push(
+            "Secret flags are not printed. Add their values, from files with no final newline:"
+                .into(),
+        );
+        notes.push(format!(
+            "  kubectl -n {} create secret generic {secret}{files}",
+            service.namespace
+        ));
     }
 }

@@ -25,7 +25,8 @@ impl Fields {
         parse: impl Fn(String) -> Result<F> + Send + Sync + 'static,
     ) {
         let erase = |test: F| -> Test { Box::new(move |object| Ok(test(&object.decode()?))) };
-        self.0.push((field.into(), Box::new(move |value| parse(value).map(erase))));
+        self.0
+            .push((field.into(), Box::new(move |value| parse(value).map(erase))));
     }
 
     pub(super) fn names(&self) -> Vec<String> {
@@ -35,7 +36,10 @@ impl Fields {
     /// Requirements on other fields are left to the Delegate.
     pub(super) fn select(&self, selector: &FieldSelector) -> Result<Selection> {
         let tests = selector.requirements().iter().filter_map(|requirement| {
-            let (_, parse) = self.0.iter().find(|(name, _)| name == requirement.field())?;
+            let (_, parse) = self
+                .0
+                .iter()
+                .find(|(name, _)| name == requirement.field())?;
             Some(parse(requirement.value().into()).map(|test| (test, !requirement.is_negated())))
         });
         tests.collect::<Result<_>>().map(Selection)
@@ -44,12 +48,20 @@ impl Fields {
 
 impl Selection {
     pub(super) fn list(self, list: List<Encoded>) -> List<Encoded> {
-        if self.0.is_empty() { list } else { list.try_filter(move |object| self.selects(object)) }
+        if self.0.is_empty() {
+            list
+        } else {
+            list.try_filter(move |object| self.selects(object))
+        }
     }
 
     /// `watch` must say what each updated object was before.
     pub(super) fn watch(self, watch: Watch<Encoded>) -> Watch<Encoded> {
-        if self.0.is_empty() { watch } else { watch.narrowed(move |object| self.selects(object)) }
+        if self.0.is_empty() {
+            watch
+        } else {
+            watch.narrowed(move |object| self.selects(object))
+        }
     }
 
     fn selects(&self, object: &Encoded) -> Result<bool> {

@@ -64,9 +64,14 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
     ///
     /// Of the metadata that it returns, only labels and annotations count. The name, namespace,
     /// resourceVersion, generation and timestamps are the source's, and the uid is derived from the source's.
-    pub fn new(client: kube::Client, project: impl Fn(S) -> Option<T> + Send + Sync + 'static) -> Self {
+    pub fn new(
+        client: kube::Client,
+        project: impl Fn(S) -> Option<T> + Send + Sync + 'static,
+    ) -> Self {
         let project = move |source: &Encoded| {
-            project(source.decode()?).map(|object| serde_json::to_value(object).map_err(Error::internal)).transpose()
+            project(source.decode()?)
+                .map(|object| serde_json::to_value(object).map_err(Error::internal))
+                .transpose()
         };
         Self {
             client,
@@ -82,18 +87,27 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
 
     /// Claims only the source objects that this label selector selects. The cluster sends no others.
     pub fn labelled(self, selector: impl Into<String>) -> Self {
-        Self { labels: selector.into(), ..self }
+        Self {
+            labels: selector.into(),
+            ..self
+        }
     }
 
     /// Allows creating. `make` is given the caller's object, and returns the source object to create,
     /// which the projection must claim. That goes in the request's namespace, and takes the
     /// caller's name for it unless it has a name already.
-    pub fn create<F>(self, make: impl FnOnce(Context, T) -> F + Clone + Send + Sync + 'static) -> Self
+    pub fn create<F>(
+        self,
+        make: impl FnOnce(Context, T) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<S>> + Send + 'static,
     {
         let create = move |ctx: Context, object: Encoded| {
-            let (make, name) = (make.clone(), Some(object.name().to_owned()).filter(|name| !name.is_empty()));
+            let (make, name) = (
+                make.clone(),
+                Some(object.name().to_owned()).filter(|name| !name.is_empty()),
+            );
             async move {
                 let namespace = ctx.namespace().map(String::from);
                 let mut source = make(ctx, from_caller(object)?).await?;
@@ -103,25 +117,42 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
             }
             .boxed()
         };
-        Self { create: Some(Box::new(create)), ..self }
+        Self {
+            create: Some(Box::new(create)),
+            ..self
+        }
     }
 
     /// Allows updating and patching. `change` is given the caller's object and the source object as it
     /// is now, and returns the source as it should be. If someone else writes first, it may run again.
-    pub fn update<F>(self, change: impl FnOnce(Context, T, S) -> F + Clone + Send + Sync + 'static) -> Self
+    pub fn update<F>(
+        self,
+        change: impl FnOnce(Context, T, S) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<S>> + Send + 'static,
     {
         let update = move |ctx: Context, object: Encoded, source: Encoded| {
             let change = change.clone();
-            async move { Encoded::from_object(change(ctx, from_caller(object)?, source.into_object()?).await?) }.boxed()
+            async move {
+                Encoded::from_object(
+                    change(ctx, from_caller(object)?, source.into_object()?).await?,
+                )
+            }
+            .boxed()
         };
-        Self { update: Some(Box::new(update)), ..self }
+        Self {
+            update: Some(Box::new(update)),
+            ..self
+        }
     }
 
     /// Allows deleting, which deletes the source object with the caller's grace period and propagation policy.
     pub fn delete(self) -> Self {
-        Self { delete: true, ..self }
+        Self {
+            delete: true,
+            ..self
+        }
     }
 
     /// Adds a field selector with a meaning of its own. For each request, `parse` turns the value into
@@ -154,14 +185,26 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
     where
         T: CustomResourceExt,
     {
-        Definition::of::<T>().map_or_else(Delegate::refused, |definition| self.delegate_with_definition(definition))
+        Definition::of::<T>().map_or_else(Delegate::refused, |definition| {
+            self.delegate_with_definition(definition)
+        })
     }
 
     /// Serves it under any definition that has the source's scope. `T` is the storage version.
     pub fn delegate_with_definition(self, definition: Definition) -> Delegate<T> {
-        let refuse = |why| Delegate::refused(ServerError::new(format!("cannot serve {}: {why}", definition.name())));
-        if definition.namespaced != (TypeId::of::<S::Scope>() == TypeId::of::<NamespaceResourceScope>()) {
-            return refuse(format!("it must have the same scope as its source, {}", S::plural(&())));
+        let refuse = |why| {
+            Delegate::refused(ServerError::new(format!(
+                "cannot serve {}: {why}",
+                definition.name()
+            )))
+        };
+        if definition.namespaced
+            != (TypeId::of::<S::Scope>() == TypeId::of::<NamespaceResourceScope>())
+        {
+            return refuse(format!(
+                "it must have the same scope as its source, {}",
+                S::plural(&())
+            ));
         }
         let labels = match self.labels.parse() {
             Ok(labels) => labels,
@@ -174,8 +217,14 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
             (self.delete, Verb::Delete, "delete"),
             (self.delete, Verb::DeleteCollection, "delete"),
         ];
-        let reads = [(Verb::Get, "get"), (Verb::List, "list"), (Verb::Watch, "watch")];
-        let writes = writes.into_iter().filter_map(|(allowed, verb, right)| allowed.then_some((verb, right)));
+        let reads = [
+            (Verb::Get, "get"),
+            (Verb::List, "list"),
+            (Verb::Watch, "watch"),
+        ];
+        let writes = writes
+            .into_iter()
+            .filter_map(|(allowed, verb, right)| allowed.then_some((verb, right)));
         let (verbs, mut rights): (Vec<_>, Vec<_>) = reads.into_iter().chain(writes).unzip();
         rights.dedup();
 
@@ -184,15 +233,36 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
         let view = Arc::new(View::new(source, definition.clone(), labels, self.project));
         let (reflector, synced) = Reflector::new(view.clone());
         let fields = self.fields.names();
-        let store = Projected { view, reflector, create: self.create, update: self.update, fields: self.fields };
-        let delegate = Delegate::dependent(definition, store, Dependency { rule, synced: synced.boxed().into() });
-        let delegate = delegate.verbs(verbs).store_owns_metadata().create_on_update(false).create_on_apply(true);
-        fields.iter().fold(delegate, |delegate, field| delegate.field_selector(field))
+        let store = Projected {
+            view,
+            reflector,
+            create: self.create,
+            update: self.update,
+            fields: self.fields,
+        };
+        let delegate = Delegate::dependent(
+            definition,
+            store,
+            Dependency {
+                rule,
+                synced: synced.boxed().into(),
+            },
+        );
+        let delegate = delegate
+            .verbs(verbs)
+            .store_owns_metadata()
+            .create_on_update(false)
+            .create_on_apply(true);
+        fields
+            .iter()
+            .fold(delegate, |delegate, field| delegate.field_selector(field))
     }
 }
 
 impl<S, T> fmt::Debug for Projection<S, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Projection").field("labels", &self.labels).finish_non_exhaustive()
+        f.debug_struct("Projection")
+            .field("labels", &self.labels)
+            .finish_non_exhaustive()
     }
 }

@@ -57,10 +57,14 @@ impl Reflector {
             synced: CancellationToken::new(),
             failing_since: Mutex::new(None),
         });
-        let reflector = Self { shared: shared.clone(), _stop: stop.clone().drop_guard() };
+        let reflector = Self {
+            shared: shared.clone(),
+            _stop: stop.clone().drop_guard(),
+        };
         let start = async move {
             let synced = shared.synced.clone();
-            let running = tokio::spawn(stop.run_until_cancelled_owned(async move { shared.run().await }));
+            let running =
+                tokio::spawn(stop.run_until_cancelled_owned(async move { shared.run().await }));
             match synced.run_until_cancelled(running).await {
                 Some(ended) => ended?.map_or(Ok(()), Err),
                 None => Ok(()),
@@ -71,11 +75,22 @@ impl Reflector {
 
     /// The cache, if it can be trusted.
     pub(super) fn mirror(&self) -> Result<&Mirror> {
-        let Shared { view, mirror, synced, failing_since } = &*self.shared;
-        let current = synced.is_cancelled() && failing_since.lock().is_none_or(|since| since.elapsed() < MAX_STALENESS);
+        let Shared {
+            view,
+            mirror,
+            synced,
+            failing_since,
+        } = &*self.shared;
+        let current = synced.is_cancelled()
+            && failing_since
+                .lock()
+                .is_none_or(|since| since.elapsed() < MAX_STALENESS);
         mirror.get().filter(|_| current).ok_or_else(|| {
-            Error::unavailable(format!("the cache of {} is not in step with the cluster", view.definition.name()))
-                .retry_after(1)
+            Error::unavailable(format!(
+                "the cache of {} is not in step with the cluster",
+                view.definition.name()
+            ))
+            .retry_after(1)
         })
     }
 }
@@ -88,11 +103,16 @@ impl Shared {
         loop {
             let began = Instant::now();
             if let Err(error) = self.step(&mut current).await {
-                if matches!(error.downcast_ref(), Some(kube::Error::Service(cause)) if cause.is::<NoCluster>()) {
+                if matches!(error.downcast_ref(), Some(kube::Error::Service(cause)) if cause.is::<NoCluster>())
+                {
                     return NoCluster.into();
                 }
                 self.failing_since.lock().get_or_insert_with(Instant::now);
-                tracing::warn!(resource = self.view.source.plural(), error = chain(&*error), "cannot follow; retrying");
+                tracing::warn!(
+                    resource = self.view.source.plural(),
+                    error = chain(&*error),
+                    "cannot follow; retrying"
+                );
             }
             if began.elapsed() > STEADY {
                 pauses = BACK_OFF.build();
@@ -108,13 +128,20 @@ impl Shared {
             None => current.insert(self.list().await?),
         };
         let outcome = timeout(CALL_TIMEOUT, self.watch(mirror)).await?;
-        let code = match outcome.as_ref().err().and_then(|error| error.downcast_ref()) {
+        let code = match outcome
+            .as_ref()
+            .err()
+            .and_then(|error| error.downcast_ref())
+        {
             Some(kube::Error::Api(status)) => status.code,
             _ => 0,
         };
         // 504 is the answer to a version from the future, as after a restore of etcd.
         if matches!(outcome, Ok(false)) || code == 410 || code == 504 {
-            tracing::info!(resource = self.view.source.plural(), "cannot resume the watch; listing again");
+            tracing::info!(
+                resource = self.view.source.plural(),
+                "cannot resume the watch; listing again"
+            );
             *current = None;
             return Ok(());
         }
@@ -149,7 +176,9 @@ impl Shared {
         self.synced.cancel();
         while let Some(event) = events.try_next().await? {
             let (projected, source) = match event {
-                WatchEvent::Added(source) | WatchEvent::Modified(source) => (self.view.of(&source), source),
+                WatchEvent::Added(source) | WatchEvent::Modified(source) => {
+                    (self.view.of(&source), source)
+                }
                 WatchEvent::Deleted(source) => (None, source),
                 WatchEvent::Bookmark(bookmark) => {
                     mirror.advance(revision(Some(&bookmark.metadata.resource_version))?);
@@ -168,6 +197,11 @@ impl Shared {
 }
 
 fn revision(version: Option<&str>) -> Result<u64, BoxError> {
-    let number = version.and_then(|version| version.parse().ok()).filter(|number| *number > 0);
-    number.ok_or_else(|| format!("the source's resourceVersions must be rising numbers, and one is {version:?}").into())
+    let number = version
+        .and_then(|version| version.parse().ok())
+        .filter(|number| *number > 0);
+    number.ok_or_else(|| {
+        format!("the source's resourceVersions must be rising numbers, and one is {version:?}")
+            .into()
+    })
 }

@@ -28,15 +28,25 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn of<S: Resource<DynamicType = ()>>(client: kube::Client, labels: String) -> Self {
-        Self { client, resource: ApiResource::erase::<S>(&()), labels }
+        Self {
+            client,
+            resource: ApiResource::erase::<S>(&()),
+            labels,
+        }
     }
 
     pub(super) fn plural(&self) -> &str {
         &self.resource.plural
     }
 
-    pub(super) async fn page(&self, continue_token: Option<String>) -> Result<ObjectList<Encoded>, BoxError> {
-        let params = ListParams { continue_token, ..ListParams::default().labels(&self.labels).limit(PAGE_SIZE) };
+    pub(super) async fn page(
+        &self,
+        continue_token: Option<String>,
+    ) -> Result<ObjectList<Encoded>, BoxError> {
+        let params = ListParams {
+            continue_token,
+            ..ListParams::default().labels(&self.labels).limit(PAGE_SIZE)
+        };
         Ok(self.client.request(self.at(None)?.list(&params)?).await?)
     }
 
@@ -44,36 +54,66 @@ impl Source {
         &self,
         after: u64,
     ) -> Result<impl Stream<Item = kube::Result<WatchEvent<Encoded>>> + use<>, BoxError> {
-        let params = WatchParams::default().labels(&self.labels).timeout(WATCH_SECONDS);
-        Ok(self.client.request_events(self.at(None)?.watch(&params, &after.to_string())?).await?)
+        let params = WatchParams::default()
+            .labels(&self.labels)
+            .timeout(WATCH_SECONDS);
+        Ok(self
+            .client
+            .request_events(self.at(None)?.watch(&params, &after.to_string())?)
+            .await?)
     }
 
     pub(super) async fn get(&self, namespace: Option<&str>, name: &str) -> Result<Encoded> {
-        let request = self.at(namespace)?.get(name, &GetParams::default()).map_err(|_| Error::not_found())?;
+        let request = self
+            .at(namespace)?
+            .get(name, &GetParams::default())
+            .map_err(|_| Error::not_found())?;
         self.send(request).await
     }
 
     pub(super) async fn create(&self, object: &Encoded, manager: &str) -> Result<Encoded> {
-        let request = self.at(object.namespace())?.create(&written_by(manager), object.json().into());
-        self.client.request(request.map_err(Error::internal)?).await.map_err(|error| match error {
-            // It is the namespace that is missing, and the cluster's message says so.
-            kube::Error::Api(status) if status.code == 404 => Error::from_status(*status),
-            other => refusal(other),
-        })
+        let request = self
+            .at(object.namespace())?
+            .create(&written_by(manager), object.json().into());
+        self.client
+            .request(request.map_err(Error::internal)?)
+            .await
+            .map_err(|error| match error {
+                // It is the namespace that is missing, and the cluster's message says so.
+                kube::Error::Api(status) if status.code == 404 => Error::from_status(*status),
+                other => refusal(other),
+            })
     }
 
-    pub(super) async fn replace(&self, old: &Encoded, new: &Encoded, manager: &str) -> Result<Encoded> {
-        let request = self.at(old.namespace())?.replace(old.name(), &written_by(manager), new.json().into());
+    pub(super) async fn replace(
+        &self,
+        old: &Encoded,
+        new: &Encoded,
+        manager: &str,
+    ) -> Result<Encoded> {
+        let request =
+            self.at(old.namespace())?
+                .replace(old.name(), &written_by(manager), new.json().into());
         self.send(request.map_err(Error::internal)?).await
     }
 
     /// The object, if it has only begun to go.
-    pub(super) async fn delete(&self, object: &Encoded, params: &DeleteParams) -> Result<Option<Encoded>> {
-        let request = self.at(object.namespace())?.delete(object.name(), params).map_err(Error::internal)?;
+    pub(super) async fn delete(
+        &self,
+        object: &Encoded,
+        params: &DeleteParams,
+    ) -> Result<Option<Encoded>> {
+        let request = self
+            .at(object.namespace())?
+            .delete(object.name(), params)
+            .map_err(Error::internal)?;
         let answer: Value = self.send(request).await?;
         let metadata = &answer["metadata"];
-        let waits = metadata["deletionGracePeriodSeconds"].as_i64() > Some(0) || metadata["finalizers"][0].is_string();
-        (waits && metadata["deletionTimestamp"].is_string()).then(|| Encoded::new(&answer)).transpose()
+        let waits = metadata["deletionGracePeriodSeconds"].as_i64() > Some(0)
+            || metadata["finalizers"][0].is_string();
+        (waits && metadata["deletionTimestamp"].is_string())
+            .then(|| Encoded::new(&answer))
+            .transpose()
     }
 
     fn at(&self, namespace: Option<&str>) -> Result<Request> {
@@ -81,7 +121,10 @@ impl Source {
         if namespace.is_some_and(|namespace| !names::dns_label(namespace).is_empty()) {
             return Err(Error::not_found());
         }
-        Ok(Request::new(DynamicObject::url_path(&self.resource, namespace)))
+        Ok(Request::new(DynamicObject::url_path(
+            &self.resource,
+            namespace,
+        )))
     }
 
     async fn send<R: DeserializeOwned>(&self, request: http::Request<Vec<u8>>) -> Result<R> {
@@ -90,13 +133,18 @@ impl Source {
 }
 
 fn written_by(manager: &str) -> PostParams {
-    PostParams { field_manager: Some(manager.into()).filter(|name: &String| !name.is_empty()), dry_run: false }
+    PostParams {
+        field_manager: Some(manager.into()).filter(|name: &String| !name.is_empty()),
+        dry_run: false,
+    }
 }
 
 /// A 403 from admission, such as for a quota, is the caller's to act on. One from authorization is the server's own.
 fn refusal(error: kube::Error) -> Error {
     match error {
-        kube::Error::Api(status) if status.code == 403 && !status.message.contains("forbidden: User \"") => {
+        kube::Error::Api(status)
+            if status.code == 403 && !status.message.contains("forbidden: User \"") =>
+        {
             Error::from_status(*status)
         }
         other => Error::from_cluster(other),

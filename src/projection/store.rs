@@ -20,9 +20,11 @@ use crate::{
 };
 
 /// Given the caller's object.
-pub(super) type Create = Box<dyn Fn(Context, Encoded) -> BoxFuture<'static, Result<Encoded>> + Send + Sync>;
+pub(super) type Create =
+    Box<dyn Fn(Context, Encoded) -> BoxFuture<'static, Result<Encoded>> + Send + Sync>;
 /// Given the caller's object and the source.
-pub(super) type Update = Box<dyn Fn(Context, Encoded, Encoded) -> BoxFuture<'static, Result<Encoded>> + Send + Sync>;
+pub(super) type Update =
+    Box<dyn Fn(Context, Encoded, Encoded) -> BoxFuture<'static, Result<Encoded>> + Send + Sync>;
 
 /// How long a write waits for the cache, so that the caller's next list shows it.
 const CATCH_UP: Duration = Duration::from_secs(3);
@@ -41,36 +43,56 @@ impl Projected {
         let source = self.view.source.get(ctx.namespace(), object.name()).await?;
         let now = self.view.of(&source).ok_or_else(Error::not_found)?;
         let same = (now.uid(), now.resource_version()) == (object.uid(), object.resource_version());
-        if same { Ok(source) } else { Err(Error::stale()) }
+        if same {
+            Ok(source)
+        } else {
+            Err(Error::stale())
+        }
     }
 
     /// What lacks the labels would be written, and then be out of everyone's sight.
     fn check_labels(&self, source: &Encoded) -> Result<()> {
-        let unlabelled = || Error::internal("the object to be written does not have the projection's labels");
-        self.view.has_labels(source).then_some(()).ok_or_else(unlabelled)
+        let unlabelled =
+            || Error::internal("the object to be written does not have the projection's labels");
+        self.view
+            .has_labels(source)
+            .then_some(())
+            .ok_or_else(unlabelled)
     }
 
     async fn written(&self, source: &Encoded) -> Result<Encoded> {
         self.catch_up(|mirror| has_reached(mirror, source)).await;
-        self.view.of(source).ok_or_else(|| Error::internal("the projection does not claim the object that it wrote"))
+        self.view.of(source).ok_or_else(|| {
+            Error::internal("the projection does not claim the object that it wrote")
+        })
     }
 
     async fn catch_up(&self, shown: impl Fn(&Mirror) -> bool) {
         if let Ok(mirror) = self.reflector.mirror()
-            && tokio::time::timeout(CATCH_UP, mirror.until(shown)).await.is_err()
+            && tokio::time::timeout(CATCH_UP, mirror.until(shown))
+                .await
+                .is_err()
         {
-            tracing::warn!(resource = self.view.source.plural(), "the cache is slow to show a write");
+            tracing::warn!(
+                resource = self.view.source.plural(),
+                "the cache is slow to show a write"
+            );
         }
     }
 }
 
 fn has_reached(mirror: &Mirror, object: &Encoded) -> bool {
-    Some(mirror.revision()) >= object.resource_version().and_then(|version| version.parse().ok())
+    Some(mirror.revision())
+        >= object
+            .resource_version()
+            .and_then(|version| version.parse().ok())
 }
 
 impl Store<Encoded> for Projected {
     async fn get(&self, ctx: &Context, name: &str) -> Result<Encoded> {
-        self.view.of(&self.view.source.get(ctx.namespace(), name).await?).ok_or_else(Error::not_found)
+        self.view
+            .of(&self.view.source.get(ctx.namespace(), name).await?)
+            .ok_or_else(Error::not_found)
     }
 
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Encoded>> {
@@ -83,7 +105,10 @@ impl Store<Encoded> for Projected {
         let source = make(ctx.clone(), object).await?;
         self.check_labels(&source)?;
         let created = self.view.source.create(&source, ctx.field_manager()).await;
-        self.written(&created.map_err(|error| error.about(self.view.definition.subject(source.name())))?).await
+        self.written(
+            &created.map_err(|error| error.about(self.view.definition.subject(source.name())))?,
+        )
+        .await
     }
 
     async fn update(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
@@ -93,7 +118,14 @@ impl Store<Encoded> for Projected {
         self.check_labels(&new)?;
         // Without a version, some resources would take the write unconditionally.
         let new = new.with_resource_version(old.resource_version().unwrap_or_default());
-        self.written(&self.view.source.replace(&old, &new, ctx.field_manager()).await?).await
+        self.written(
+            &self
+                .view
+                .source
+                .replace(&old, &new, ctx.field_manager())
+                .await?,
+        )
+        .await
     }
 
     async fn delete(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
@@ -116,12 +148,15 @@ impl Store<Encoded> for Projected {
             dry_run: false,
         };
         if let Some(lingering) = self.view.source.delete(&source, &params).await? {
-            self.catch_up(|mirror| has_reached(mirror, &lingering)).await;
+            self.catch_up(|mirror| has_reached(mirror, &lingering))
+                .await;
             return Ok(self.view.of(&lingering).unwrap_or(object));
         }
         let held = |mirror: &Mirror| mirror.get(ctx.namespace(), object.name());
-        self.catch_up(|mirror| has_reached(mirror, &object) && held(mirror).is_none_or(|it| it.uid() != object.uid()))
-            .await;
+        self.catch_up(|mirror| {
+            has_reached(mirror, &object) && held(mirror).is_none_or(|it| it.uid() != object.uid())
+        })
+        .await;
         Ok(object)
     }
 

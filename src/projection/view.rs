@@ -39,9 +39,20 @@ pub(super) struct View {
 }
 
 impl View {
-    pub(super) fn new(source: Source, definition: Definition, labels: LabelSelector, project: Project) -> Self {
+    pub(super) fn new(
+        source: Source,
+        definition: Definition,
+        labels: LabelSelector,
+        project: Project,
+    ) -> Self {
         let uids = Uuid::new_v5(&Uuid::NAMESPACE_DNS, definition.name().as_bytes());
-        Self { source, definition, labels, project, uids }
+        Self {
+            source,
+            definition,
+            labels,
+            project,
+            uids,
+        }
     }
 
     pub(super) fn has_labels(&self, source: &Encoded) -> bool {
@@ -51,28 +62,48 @@ impl View {
     /// `None` if it is not claimed. So is one that breaks the mapping, since that must not stop all the others.
     pub(super) fn of(&self, source: &Encoded) -> Option<Encoded> {
         let projected = catch_unwind(AssertUnwindSafe(|| self.try_of(source)));
-        projected.unwrap_or_else(|_| Err(Error::internal("the mapping panicked"))).unwrap_or_else(|error| {
-            let (resource, error) = (self.source.plural(), error.hidden_cause());
-            tracing::warn!(resource, namespace = source.namespace(), name = source.name(), error, "cannot project");
-            None
-        })
+        projected
+            .unwrap_or_else(|_| Err(Error::internal("the mapping panicked")))
+            .unwrap_or_else(|error| {
+                let (resource, error) = (self.source.plural(), error.hidden_cause());
+                tracing::warn!(
+                    resource,
+                    namespace = source.namespace(),
+                    name = source.name(),
+                    error,
+                    "cannot project"
+                );
+                None
+            })
     }
 
     fn try_of(&self, source: &Encoded) -> Result<Option<Encoded>> {
         if !self.has_labels(source) {
             return Ok(None);
         }
-        let Some(projected) = (self.project)(source)? else { return Ok(None) };
-        let Value::Object(mut object) = projected else { return Err(Error::internal("the mapping gave no object")) };
-        let mut metadata: Map<String, Value> = serde_json::from_str(source.metadata_json()).map_err(Error::internal)?;
+        let Some(projected) = (self.project)(source)? else {
+            return Ok(None);
+        };
+        let Value::Object(mut object) = projected else {
+            return Err(Error::internal("the mapping gave no object"));
+        };
+        let mut metadata: Map<String, Value> =
+            serde_json::from_str(source.metadata_json()).map_err(Error::internal)?;
         metadata.retain(|key, _| FROM_SOURCE.contains(&&**key));
         if let Some(Value::Object(given)) = object.remove("metadata") {
-            metadata.extend(given.into_iter().filter(|(key, _)| FROM_PROJECTION.contains(&&**key)));
+            metadata.extend(
+                given
+                    .into_iter()
+                    .filter(|(key, _)| FROM_PROJECTION.contains(&&**key)),
+            );
         }
         let uid = Uuid::new_v5(&self.uids, source.uid().unwrap_or_default().as_bytes());
         metadata.insert("uid".into(), uid.to_string().into());
         object.insert("metadata".into(), metadata.into());
-        object.insert("apiVersion".into(), self.definition.storage.api_version.clone().into());
+        object.insert(
+            "apiVersion".into(),
+            self.definition.storage.api_version.clone().into(),
+        );
         object.insert("kind".into(), self.definition.kind.clone().into());
         Encoded::new(&object).map(Some)
     }

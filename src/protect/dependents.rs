@@ -53,19 +53,30 @@ pub(crate) struct TemporaryOwner {
 }
 
 /// Every resource in the cluster, except in the groups that are to be skipped.
-pub(crate) async fn discover(cluster: &Cluster, skips: impl Fn(&str) -> bool) -> Result<Vec<Resource>> {
+pub(crate) async fn discover(
+    cluster: &Cluster,
+    skips: impl Fn(&str) -> bool,
+) -> Result<Vec<Resource>> {
     let groups = cluster.get("/apis").await?;
     let mut versions = vec![("", "/api/v1".to_owned())];
-    for group in items(&groups["groups"]).iter().filter(|group| !skips(text(&group["name"]))) {
+    for group in items(&groups["groups"])
+        .iter()
+        .filter(|group| !skips(text(&group["name"])))
+    {
         for version in items(&group["versions"]) {
-            versions.push((text(&group["name"]), format!("/apis/{}", text(&version["groupVersion"]))));
+            versions.push((
+                text(&group["name"]),
+                format!("/apis/{}", text(&version["groupVersion"])),
+            ));
         }
     }
     let mut seen = BTreeSet::new();
     let mut found = Vec::new();
     for (group, prefix) in versions {
         let discovery = cluster.find(&prefix).await.map_err(|failure| {
-            Failure::new(format!("{failure}; an API that is unavailable may hold dependents, so repair it first"))
+            Failure::new(format!(
+                "{failure}; an API that is unavailable may hold dependents, so repair it first"
+            ))
         })?;
         for resource in items(&discovery.unwrap_or_default()["resources"]) {
             let plural = text(&resource["name"]).to_owned();
@@ -74,7 +85,10 @@ pub(crate) async fn discover(cluster: &Cluster, skips: impl Fn(&str) -> bool) ->
                 found.push(Resource {
                     group: group.into(),
                     kind: text(&resource["kind"]).into(),
-                    path: ResourcePath { prefix: prefix.clone(), plural },
+                    path: ResourcePath {
+                        prefix: prefix.clone(),
+                        plural,
+                    },
                     is_namespaced: resource["namespaced"] == true,
                     is_collected: ["list", "watch", "delete", "patch"].into_iter().all(has),
                 });
@@ -95,11 +109,20 @@ pub(crate) async fn search<'a>(
         let mut pages = cluster.metadata_pages(resource.path.all());
         // A resource may go at any time.
         while let Some(Some(page)) = unless(404, pages.next().await)? {
-            for object in page.objects.iter().filter(|object| select(resource, object)) {
+            for object in page
+                .objects
+                .iter()
+                .filter(|object| select(resource, object))
+            {
                 let kept = ["name", "namespace", "resourceVersion", "ownerReferences"];
-                let metadata: Value =
-                    kept.into_iter().map(|field| (field, object["metadata"][field].clone())).collect();
-                found.push(Dependent { resource, object: json!({"metadata": metadata}) });
+                let metadata: Value = kept
+                    .into_iter()
+                    .map(|field| (field, object["metadata"][field].clone()))
+                    .collect();
+                found.push(Dependent {
+                    resource,
+                    object: json!({"metadata": metadata}),
+                });
             }
         }
     }
@@ -121,7 +144,11 @@ pub(crate) async fn to_change<'a>(
 }
 
 /// Makes the change to every object in the cluster, and then to any that have come meanwhile.
-pub(crate) async fn change_everywhere(cluster: &Cluster, resources: &[Resource], change: Change<'_>) -> Result<()> {
+pub(crate) async fn change_everywhere(
+    cluster: &Cluster,
+    resources: &[Resource],
+    change: Change<'_>,
+) -> Result<()> {
     for _ in 0..MAX_ROUNDS {
         let found = to_change(cluster, resources, change).await?;
         if found.is_empty() {
@@ -139,12 +166,22 @@ pub(crate) async fn edit_all(
     query: &str,
     change: Change<'_>,
 ) -> Result<()> {
-    several_at_once(dependents.iter().map(|dependent| edit(cluster, dependent, query, change)).collect())
-        .await
-        .map(drop)
+    several_at_once(
+        dependents
+            .iter()
+            .map(|dependent| edit(cluster, dependent, query, change))
+            .collect(),
+    )
+    .await
+    .map(drop)
 }
 
-async fn edit(cluster: &Cluster, dependent: &Dependent<'_>, query: &str, change: Change<'_>) -> Result<()> {
+async fn edit(
+    cluster: &Cluster,
+    dependent: &Dependent<'_>,
+    query: &str,
+    change: Change<'_>,
+) -> Result<()> {
     let mut object = dependent.object.clone();
     let path = dependent.resource.path.path_of(&object);
     for _ in 0..MAX_CONFLICTS {
@@ -155,19 +192,29 @@ async fn edit(cluster: &Cluster, dependent: &Dependent<'_>, query: &str, change:
         }
         let version = &object["metadata"]["resourceVersion"];
         let patch = json!({"metadata": {"resourceVersion": version, "ownerReferences": json::owners(&object)}});
-        if unless(409, unless(404, cluster.merge(&format!("{path}{query}"), &patch).await))?.is_some() {
+        if unless(
+            409,
+            unless(404, cluster.merge(&format!("{path}{query}"), &patch).await),
+        )?
+        .is_some()
+        {
             return Ok(());
         }
-        let Some(newer) = cluster.find(&path).await? else { return Ok(()) };
+        let Some(newer) = cluster.find(&path).await? else {
+            return Ok(());
+        };
         object = newer;
     }
-    Err(Failure::new(format!("something else keeps changing {path}")))
+    Err(Failure::new(format!(
+        "something else keeps changing {path}"
+    )))
 }
 
 /// Waits until every operator that has been refused since `refused_since` has listed again.
 pub(crate) async fn wait_for_operators(refused_since: Option<Timestamp>) {
     // Clients that were refused for longer wait longer.
-    let refused_for = refused_since.map(|since| Timestamp::now().duration_since(since).unsigned_abs());
+    let refused_for =
+        refused_since.map(|since| Timestamp::now().duration_since(since).unsigned_abs());
     let backoff = refused_for.map_or(LONGEST_BACKOFF, |time| (2 * time).min(LONGEST_BACKOFF));
     tracing::info!("it is served again; waiting {backoff:.0?} for operators to list again");
     tokio::time::sleep(backoff).await;
@@ -175,7 +222,11 @@ pub(crate) async fn wait_for_operators(refused_since: Option<Timestamp>) {
 
 impl TemporaryOwner {
     pub(crate) async fn find(cluster: &Cluster, name: &str) -> Result<Option<Self>> {
-        Ok(cluster.find(&anchor_path(name)).await?.as_ref().map(Self::of))
+        Ok(cluster
+            .find(&anchor_path(name))
+            .await?
+            .as_ref()
+            .map(Self::of))
     }
 
     /// Gives the one that is there, if there is one.
@@ -186,13 +237,19 @@ impl TemporaryOwner {
 
     /// One that does not exist, for dry runs.
     pub(crate) fn imagined(name: &str) -> Self {
-        Self { name: name.into(), uid: uuid::Uuid::new_v4().to_string(), is_committed: false }
+        Self {
+            name: name.into(),
+            uid: uuid::Uuid::new_v4().to_string(),
+            is_committed: false,
+        }
     }
 
     /// Notes that every dependent has it, so that a later run need only [`lift`](Self::lift) it.
     pub(crate) async fn commit(self, cluster: &Cluster) -> Result<Self> {
         let patch = json!({"metadata": {"annotations": {COMMITTED: "true"}}});
-        Ok(Self::of(&cluster.merge(&anchor_path(&self.name), &patch).await?))
+        Ok(Self::of(
+            &cluster.merge(&anchor_path(&self.name), &patch).await?,
+        ))
     }
 
     /// The garbage collector deletes whatever has no other owner.
@@ -201,7 +258,9 @@ impl TemporaryOwner {
     }
 
     pub(crate) fn holds(&self, object: &Value) -> bool {
-        json::owners(object).iter().any(|owner| owner["uid"] == self.uid)
+        json::owners(object)
+            .iter()
+            .any(|owner| owner["uid"] == self.uid)
     }
 
     pub(crate) fn attach(&self, object: &mut Value) {
@@ -212,7 +271,9 @@ impl TemporaryOwner {
     }
 
     pub(crate) fn detach(&self, object: &mut Value) {
-        json::retain(&mut object["metadata"], "ownerReferences", |owner| owner["uid"] != self.uid);
+        json::retain(&mut object["metadata"], "ownerReferences", |owner| {
+            owner["uid"] != self.uid
+        });
     }
 
     /// Detaches it from every object, along with the references to owners that are gone, and deletes it.
@@ -223,7 +284,9 @@ impl TemporaryOwner {
         let gone = &owners_that_are_gone(cluster, &resources, &anchored).await?;
         let set_free = |object: &mut Value| {
             self.detach(object);
-            json::retain(&mut object["metadata"], "ownerReferences", |owner| !gone.contains(text(&owner["uid"])));
+            json::retain(&mut object["metadata"], "ownerReferences", |owner| {
+                !gone.contains(text(&owner["uid"]))
+            });
         };
         edit_all(cluster, &anchored, "", &set_free).await?;
         Self::delete(cluster, &self.name).await
@@ -247,19 +310,35 @@ async fn owners_that_are_gone(
     let mut owners = BTreeSet::new();
     for Dependent { object, .. } in dependents {
         for owner in json::owners(object) {
-            let is_its = |it: &&Resource| it.group == json::group_of(owner) && it.kind == text(&owner["kind"]);
-            let Some(resource) = resources.iter().find(is_its) else { continue };
+            let is_its = |it: &&Resource| {
+                it.group == json::group_of(owner) && it.kind == text(&owner["kind"])
+            };
+            let Some(resource) = resources.iter().find(is_its) else {
+                continue;
+            };
             let namespace = json::namespace(object).filter(|_| resource.is_namespaced);
-            let path = resource.path.path_of(&json!({"metadata": {"namespace": namespace, "name": owner["name"]}}));
+            let path = resource
+                .path
+                .path_of(&json!({"metadata": {"namespace": namespace, "name": owner["name"]}}));
             owners.insert((path, text(&owner["uid"])));
         }
     }
-    let lookups = owners.iter().map(|(path, uid)| unless_found(cluster, path, uid)).collect();
-    Ok(several_at_once(lookups).await?.into_iter().flatten().collect())
+    let lookups = owners
+        .iter()
+        .map(|(path, uid)| unless_found(cluster, path, uid))
+        .collect();
+    Ok(several_at_once(lookups)
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 async fn unless_found(cluster: &Cluster, path: &str, uid: &str) -> Result<Option<String>> {
-    let is_there = cluster.find(path).await?.is_some_and(|found| json::uid(&found) == uid);
+    let is_there = cluster
+        .find(path)
+        .await?
+        .is_some_and(|found| json::uid(&found) == uid);
     Ok((!is_there).then(|| uid.into()))
 }
 

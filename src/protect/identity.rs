@@ -37,7 +37,11 @@ impl Identity {
         let (store, ctx) = (storage.raw(RESOURCE), Context::ignoring_hold());
         let stored = match store.get(&ctx, NAME).await {
             Err(error) if error.is_not_found() => {
-                let new = Self { id: uuid::Uuid::new_v4().to_string(), clusters: BTreeSet::new(), resumed_at: 0 };
+                let new = Self {
+                    id: uuid::Uuid::new_v4().to_string(),
+                    clusters: BTreeSet::new(),
+                    resumed_at: 0,
+                };
                 match store.create(&ctx, new.encode()?).await {
                     Err(error) if error.is_already_exists() => store.get(&ctx, NAME).await?,
                     created => created?,
@@ -50,7 +54,12 @@ impl Identity {
 
     /// Writes it at a revision above `floor`.
     pub(super) async fn write(&self, storage: &Storage, floor: u64) -> Result<()> {
-        storage.raw(RESOURCE).writing_above(floor).update(&Context::ignoring_hold(), self.encode()?).await.map(drop)
+        storage
+            .raw(RESOURCE)
+            .writing_above(floor)
+            .update(&Context::ignoring_hold(), self.encode()?)
+            .await
+            .map(drop)
     }
 
     fn encode(&self) -> Result<Encoded> {

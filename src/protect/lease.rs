@@ -91,7 +91,12 @@ impl Lease {
 
     /// Those of every server in the cluster.
     pub(super) async fn all(cluster: &Cluster) -> Result<Vec<Self>> {
-        let found = cluster.list(&format!("/apis/{API}/leases?labelSelector={}", escape(LABEL))).await?;
+        let found = cluster
+            .list(&format!(
+                "/apis/{API}/leases?labelSelector={}",
+                escape(LABEL)
+            ))
+            .await?;
         found.into_iter().map(Self::parse).collect()
     }
 
@@ -117,18 +122,31 @@ impl Lease {
     }
 
     fn path(&self) -> String {
-        path(json::namespace(&self.object).unwrap_or_default(), json::name(&self.object))
+        path(
+            json::namespace(&self.object).unwrap_or_default(),
+            json::name(&self.object),
+        )
     }
 
     fn parse(object: Value) -> Result<Self> {
-        Ok(Self { mark: annotation(&object, MARK)?, hold: annotation(&object, HOLD)?, object })
+        Ok(Self {
+            mark: annotation(&object, MARK)?,
+            hold: annotation(&object, HOLD)?,
+            object,
+        })
     }
 }
 
 fn annotation<T: DeserializeOwned>(lease: &Value, key: &str) -> Result<Option<T>> {
-    json::annotation(lease, key).map(serde_json::from_str).transpose().map_err(|error| {
-        Failure::new(format!("cannot read {key} on the Lease {}: {error}; remove that annotation", json::key(lease)))
-    })
+    json::annotation(lease, key)
+        .map(serde_json::from_str)
+        .transpose()
+        .map_err(|error| {
+            Failure::new(format!(
+                "cannot read {key} on the Lease {}: {error}; remove that annotation",
+                json::key(lease)
+            ))
+        })
 }
 
 fn path(namespace: &str, name: &str) -> String {

@@ -64,7 +64,15 @@ impl Monitor {
     ) -> Result<Self> {
         let hold = storage.hold();
         hold.take_charge();
-        let monitor = Self { cluster, service, lease, storage, hold, contents, trusted: None.into() };
+        let monitor = Self {
+            cluster,
+            service,
+            lease,
+            storage,
+            hold,
+            contents,
+            trusted: None.into(),
+        };
         monitor.check().await?;
         Ok(monitor)
     }
@@ -98,7 +106,10 @@ impl Monitor {
             };
             if reported != failure.to_string() {
                 reported = failure.to_string();
-                tracing::warn!("cannot compare the database with the Lease {}: {failure}", self.lease);
+                tracing::warn!(
+                    "cannot compare the database with the Lease {}: {failure}",
+                    self.lease
+                );
             }
             sleep(PAUSE).await;
         }
@@ -107,9 +118,16 @@ impl Monitor {
     /// Marks the last commits, as the server stops.
     pub(crate) async fn finish(&self) {
         let state = self.hold.state();
-        let commit = if state.status == Status::Trusted { self.hold.newest() } else { state.last_trusted };
+        let commit = if state.status == Status::Trusted {
+            self.hold.newest()
+        } else {
+            state.last_trusted
+        };
         if let Err(failure) = self.mark(commit).await {
-            tracing::warn!("cannot mark the last commit in the Lease {}: {failure}", self.lease);
+            tracing::warn!(
+                "cannot mark the last commit in the Lease {}: {failure}",
+                self.lease
+            );
         }
     }
 
@@ -123,17 +141,25 @@ impl Monitor {
 
     /// Raises the Lease's mark to `commit`, which is one of the trusted database's.
     async fn mark(&self, commit: Mark) -> Result<()> {
-        let Some(database) = self.trusted.lock().clone() else { return Ok(()) };
+        let Some(database) = self.trusted.lock().clone() else {
+            return Ok(());
+        };
         let is_trusted = self.hold.state().status == Status::Trusted;
         for _ in 0..MAX_CONFLICTS {
             let mut lease = self.read_lease().await?;
-            let mut ours = DatabaseMark { database: database.clone(), commit, objects: self.at_stake(&lease) };
+            let mut ours = DatabaseMark {
+                database: database.clone(),
+                commit,
+                objects: self.at_stake(&lease),
+            };
             if let Some(marked) = &lease.mark {
                 // The mark may be of a lost commit that only another replica knew of.
                 if !is_trusted && lease.hold.is_some() {
                     return Ok(());
                 }
-                if marked.database != database || (is_trusted && self.is_known_to_lack(marked.commit).await) {
+                if marked.database != database
+                    || (is_trusted && self.is_known_to_lack(marked.commit).await)
+                {
                     if is_trusted {
                         self.hold.doubt();
                     }
@@ -162,7 +188,10 @@ impl Monitor {
     /// A database that does not answer must not hold up a mark, which is needed most when it is about to be replaced.
     async fn is_known_to_lack(&self, commit: Mark) -> bool {
         commit != self.hold.newest()
-            && matches!(timeout(PAUSE, self.storage.last_before_lost(commit)).await, Ok(Ok(Some(_))))
+            && matches!(
+                timeout(PAUSE, self.storage.last_before_lost(commit)).await,
+                Ok(Ok(Some(_)))
+            )
     }
 
     /// Decides whether the storage is trusted or held.
@@ -183,7 +212,9 @@ impl Monitor {
             };
             match &status {
                 Status::Held(message) if status != state.status => tracing::error!("{message}"),
-                Status::Trusted if self.is_held() => tracing::info!("the hold has ended; serving the database"),
+                Status::Trusted if self.is_held() => {
+                    tracing::info!("the hold has ended; serving the database")
+                }
                 _ => {}
             }
             self.hold.settle(&state, status);
@@ -196,7 +227,8 @@ impl Monitor {
     async fn judge(&self) -> Result<Verdict> {
         let mut identity = Identity::read(&self.storage).await?;
         let mut lease = self.read_lease().await?;
-        let cluster_id = json::uid(&self.cluster.get("/api/v1/namespaces/kube-system").await?).to_owned();
+        let cluster_id =
+            json::uid(&self.cluster.get("/api/v1/namespaces/kube-system").await?).to_owned();
         self.recall_unmarked_commit(&identity, &mut lease).await?;
         let has_moved = !identity.clusters.is_empty() && !identity.clusters.contains(&cluster_id);
         let Some(objection) = self.objection(&identity, &lease, has_moved).await? else {
@@ -205,8 +237,16 @@ impl Monitor {
             }
             // Another replica may be further on. Where a jump has landed, there is no commit that could be lost.
             let newest = self.hold.newest();
-            let commit = match lease.mark.as_ref().filter(|marked| marked.database == identity.id) {
-                Some(marked) if marked.commit.revision >= newest.revision || newest.written.is_none() => marked.commit,
+            let commit = match lease
+                .mark
+                .as_ref()
+                .filter(|marked| marked.database == identity.id)
+            {
+                Some(marked)
+                    if marked.commit.revision >= newest.revision || newest.written.is_none() =>
+                {
+                    marked.commit
+                }
                 _ => newest,
             };
             if !self.replace_mark(lease, &identity, commit).await? {
@@ -217,8 +257,20 @@ impl Monitor {
         };
 
         // A decision holds only for the database that it was made about.
-        let earlier = match lease.hold.take().filter(|notice| notice.found.database == identity.id) {
-            Some(notice) if self.storage.last_before_lost(notice.found.commit).await?.is_none() => Some(notice),
+        let earlier = match lease
+            .hold
+            .take()
+            .filter(|notice| notice.found.database == identity.id)
+        {
+            Some(notice)
+                if self
+                    .storage
+                    .last_before_lost(notice.found.commit)
+                    .await?
+                    .is_none() =>
+            {
+                Some(notice)
+            }
             _ => None,
         };
         match earlier.as_ref().and_then(|notice| notice.decision) {
@@ -240,27 +292,50 @@ impl Monitor {
             _ => {}
         }
         // A volume's snapshot has not jumped yet, and would give the lost revisions out again.
-        if let Some(marked) = lease.mark.as_ref().filter(|marked| marked.database == identity.id)
+        if let Some(marked) = lease
+            .mark
+            .as_ref()
+            .filter(|marked| marked.database == identity.id)
             && marked.commit.revision > self.hold.newest().revision
-            && self.storage.last_before_lost(marked.commit).await?.is_some()
+            && self
+                .storage
+                .last_before_lost(marked.commit)
+                .await?
+                .is_some()
         {
-            identity.write(&self.storage, new_history_after(marked.commit.revision)).await?;
+            identity
+                .write(&self.storage, new_history_after(marked.commit.revision))
+                .await?;
         }
-        let notice = self.notice(&identity, &objection, earlier.as_ref(), has_moved).await?;
-        let is_told =
-            earlier.is_some_and(|earlier| earlier.reason == notice.reason && earlier.resources == notice.resources);
+        let notice = self
+            .notice(&identity, &objection, earlier.as_ref(), has_moved)
+            .await?;
+        let is_told = earlier.is_some_and(|earlier| {
+            earlier.reason == notice.reason && earlier.resources == notice.resources
+        });
         lease.hold = Some(notice);
-        Ok(if is_told || lease.write(&self.cluster).await? { Verdict::Held(objection) } else { Verdict::Outdated })
+        Ok(if is_told || lease.write(&self.cluster).await? {
+            Verdict::Held(objection)
+        } else {
+            Verdict::Outdated
+        })
     }
 
     /// If this replica could not mark its last commit in time, others may have marked later ones of a new history.
     async fn recall_unmarked_commit(&self, identity: &Identity, lease: &mut Lease) -> Result<()> {
         let ours = self.hold.state().last_trusted;
         let is_same_database = self.trusted.lock().as_ref() == Some(&identity.id);
-        if let Some(marked) = lease.mark.as_mut().filter(|marked| is_same_database && marked.database == identity.id)
+        if let Some(marked) = lease
+            .mark
+            .as_mut()
+            .filter(|marked| is_same_database && marked.database == identity.id)
             && ours.written.is_some()
             && ours.revision > identity.resumed_at
-            && self.storage.last_before_lost(marked.commit).await?.is_none()
+            && self
+                .storage
+                .last_before_lost(marked.commit)
+                .await?
+                .is_none()
             && self.storage.last_before_lost(ours).await?.is_some()
         {
             marked.commit = ours;
@@ -268,7 +343,12 @@ impl Monitor {
         Ok(())
     }
 
-    async fn objection(&self, identity: &Identity, lease: &Lease, has_moved: bool) -> Result<Option<Objection>> {
+    async fn objection(
+        &self,
+        identity: &Identity,
+        lease: &Lease,
+        has_moved: bool,
+    ) -> Result<Option<Objection>> {
         let mut missing = None;
         for contents in &self.contents {
             match contents.objection().await? {
@@ -277,33 +357,64 @@ impl Monitor {
                 other => missing = missing.or(other),
             }
         }
-        let mut reason = match lease.mark.as_ref().filter(|marked| !marked.objects.is_empty()) {
+        let mut reason = match lease
+            .mark
+            .as_ref()
+            .filter(|marked| !marked.objects.is_empty())
+        {
             Some(marked) => self.what_is_lost(identity, marked).await?,
             None => None,
         };
         for contents in &self.contents {
             let api_services = contents.api_services().await?;
-            reason = reason.or_else(|| api_services.iter().find_map(|it| self.contradiction(it, identity, lease)));
+            reason = reason.or_else(|| {
+                api_services
+                    .iter()
+                    .find_map(|it| self.contradiction(it, identity, lease))
+            });
         }
-        if reason.is_none() && has_moved && has_outside_owners(&self.storage, &self.resources().await?).await? {
-            reason = Some("the database last served another cluster, and its objects have owners there".into());
+        if reason.is_none()
+            && has_moved
+            && has_outside_owners(&self.storage, &self.resources().await?).await?
+        {
+            reason = Some(
+                "the database last served another cluster, and its objects have owners there"
+                    .into(),
+            );
         }
         Ok(reason.map(Objection::Missing).or(missing))
     }
 
-    async fn what_is_lost(&self, identity: &Identity, marked: &DatabaseMark) -> Result<Option<String>> {
+    async fn what_is_lost(
+        &self,
+        identity: &Identity,
+        marked: &DatabaseMark,
+    ) -> Result<Option<String>> {
         if marked.database != identity.id {
-            return Ok(Some("the database is a new one, or another than the one that held these objects".into()));
+            return Ok(Some(
+                "the database is a new one, or another than the one that held these objects".into(),
+            ));
         }
-        let Some(last_kept) = self.storage.last_before_lost(marked.commit).await? else { return Ok(None) };
+        let Some(last_kept) = self.storage.last_before_lost(marked.commit).await? else {
+            return Ok(None);
+        };
         let (from, to) = (describe(last_kept), describe(marked.commit));
-        Ok(Some(format!("the database has lost the writes after {from}, which had gone on at least to {to}")))
+        Ok(Some(format!(
+            "the database has lost the writes after {from}, which had gone on at least to {to}"
+        )))
     }
 
-    fn contradiction(&self, api_service: &Value, identity: &Identity, lease: &Lease) -> Option<String> {
+    fn contradiction(
+        &self,
+        api_service: &Value,
+        identity: &Identity,
+        lease: &Lease,
+    ) -> Option<String> {
         let name = json::name(api_service);
         match database_of(api_service)? {
-            other if other != identity.id => Some(format!("the objects of {name} were kept in another database")),
+            other if other != identity.id => Some(format!(
+                "the objects of {name} were kept in another database"
+            )),
             _ if lease.mark.is_none() => Some(format!(
                 "{name} was served with a Lease that is gone, so nothing tells whether the database has every write"
             )),
@@ -322,17 +433,31 @@ impl Monitor {
     /// Makes the database, as it is, the one that the cluster remembers.
     async fn accept(&self, lease: Lease, mut identity: Identity) -> Result<()> {
         // Clients remember the lost versions, and replicas their lost commits. Both must lie behind.
-        let lost = lease.mark.as_ref().map_or(0, |marked| marked.commit.revision);
+        let lost = lease
+            .mark
+            .as_ref()
+            .map_or(0, |marked| marked.commit.revision);
         identity.resumed_at = new_history_after(lost.max(self.hold.newest().revision));
         identity.write(&self.storage, identity.resumed_at).await?;
         for contents in &self.contents {
             contents.accept(&identity.id).await?;
         }
-        self.replace_mark(lease, &identity, self.hold.newest()).await.map(drop)
+        self.replace_mark(lease, &identity, self.hold.newest())
+            .await
+            .map(drop)
     }
 
-    async fn replace_mark(&self, mut lease: Lease, identity: &Identity, commit: Mark) -> Result<bool> {
-        lease.mark = Some(DatabaseMark { database: identity.id.clone(), commit, objects: self.at_stake(&lease) });
+    async fn replace_mark(
+        &self,
+        mut lease: Lease,
+        identity: &Identity,
+        commit: Mark,
+    ) -> Result<bool> {
+        lease.mark = Some(DatabaseMark {
+            database: identity.id.clone(),
+            commit,
+            objects: self.at_stake(&lease),
+        });
         lease.hold = None;
         lease.write(&self.cluster).await
     }
@@ -350,7 +475,11 @@ impl Monitor {
         Ok(HoldNotice {
             reason: reason.clone(),
             since: earlier.map_or_else(Timestamp::now, |earlier| earlier.since),
-            found: DatabaseMark { database: identity.id.clone(), commit: self.hold.newest(), objects },
+            found: DatabaseMark {
+                database: identity.id.clone(),
+                commit: self.hold.newest(),
+                objects,
+            },
             resources,
             service: self.service.qualified_name(),
             is_also_in_etcd: matches!(objection, Objection::AlsoInEtcd(_)),
@@ -362,16 +491,35 @@ impl Monitor {
 
     /// The objects of which the database has the only copy. A replica that lacks a flag must not strike any off.
     fn at_stake(&self, lease: &Lease) -> BTreeMap<String, usize> {
-        let marked = lease.mark.iter().flat_map(|marked| marked.objects.keys().cloned());
+        let marked = lease
+            .mark
+            .iter()
+            .flat_map(|marked| marked.objects.keys().cloned());
         let mut objects = self.count(marked.collect());
-        objects.retain(|name, count| *count > 0 && !self.contents.iter().any(|contents| contents.has_released(name)));
-        objects.extend(self.count(self.contents.iter().flat_map(|contents| contents.at_stake()).collect()));
+        objects.retain(|name, count| {
+            *count > 0
+                && !self
+                    .contents
+                    .iter()
+                    .any(|contents| contents.has_released(name))
+        });
+        objects.extend(
+            self.count(
+                self.contents
+                    .iter()
+                    .flat_map(|contents| contents.at_stake())
+                    .collect(),
+            ),
+        );
         objects
     }
 
     fn count(&self, resources: BTreeSet<String>) -> BTreeMap<String, usize> {
         let counts: BTreeMap<_, _> = self.storage.counts().into_iter().collect();
-        resources.into_iter().map(|name| (name.clone(), counts.get(&name).copied().unwrap_or(0))).collect()
+        resources
+            .into_iter()
+            .map(|name| (name.clone(), counts.get(&name).copied().unwrap_or(0)))
+            .collect()
     }
 
     async fn read_lease(&self) -> Result<Lease> {
@@ -394,7 +542,10 @@ fn message(objection: &Objection) -> String {
 }
 
 fn describe(commit: Mark) -> String {
-    match commit.written.and_then(|written| Timestamp::from_microsecond(written).ok()) {
+    match commit
+        .written
+        .and_then(|written| Timestamp::from_microsecond(written).ok())
+    {
         Some(time) => format!("resourceVersion {} ({time:.0})", commit.revision),
         None => format!("resourceVersion {}", commit.revision),
     }

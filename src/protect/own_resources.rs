@@ -31,7 +31,12 @@ impl OwnResources {
             plural: definition.plural.clone(),
             kind: definition.kind.clone(),
         });
-        Self { cluster, service, resources: resources.collect(), protected: protected_versions(definitions) }
+        Self {
+            cluster,
+            service,
+            resources: resources.collect(),
+            protected: protected_versions(definitions),
+        }
     }
 
     /// Keeps the installation from being deleted, for as long as the server runs.
@@ -47,14 +52,21 @@ impl OwnResources {
                 reported = failure.to_string();
                 tracing::warn!("cannot protect the server against being uninstalled: {failure}");
             }
-            tokio::time::sleep(if matches!(outcome, Ok(false)) { SOON } else { SELDOM }).await;
+            tokio::time::sleep(if matches!(outcome, Ok(false)) {
+                SOON
+            } else {
+                SELDOM
+            })
+            .await;
         }
     }
 
     /// False if an APIService does not lead here yet.
     async fn protect(&self, storage: &Storage) -> Result<bool> {
         let database = database_id(storage).await?;
-        let leads_here = |api_service: &Value| json::service_of(api_service) == Some(self.service.qualified_name());
+        let leads_here = |api_service: &Value| {
+            json::service_of(api_service) == Some(self.service.qualified_name())
+        };
         let protect = |api_service: &mut Value| {
             if leads_here(api_service) {
                 json::add_finalizer(api_service, uninstall::OWN_FINALIZER);
@@ -64,15 +76,36 @@ impl OwnResources {
             }
             Ok(())
         };
-        let routed: Vec<_> = self.api_services().await?.into_iter().filter(leads_here).collect();
+        let routed: Vec<_> = self
+            .api_services()
+            .await?
+            .into_iter()
+            .filter(leads_here)
+            .collect();
         for api_service in &routed {
-            unless(404, self.cluster.edit(&path(json::name(api_service)), &protect).await)?;
+            unless(
+                404,
+                self.cluster
+                    .edit(&path(json::name(api_service)), &protect)
+                    .await,
+            )?;
         }
         if routed.len() < self.protected.len() {
             return Ok(false);
         }
-        for group in self.protected.iter().map(|served| &served.group).collect::<BTreeSet<_>>() {
-            uninstall::forbid(&self.cluster, group, &self.service, uninstall::Cure::ReadTheManual).await?;
+        for group in self
+            .protected
+            .iter()
+            .map(|served| &served.group)
+            .collect::<BTreeSet<_>>()
+        {
+            uninstall::forbid(
+                &self.cluster,
+                group,
+                &self.service,
+                uninstall::Cure::ReadTheManual,
+            )
+            .await?;
         }
         Ok(true)
     }
@@ -104,7 +137,12 @@ impl Contents for OwnResources {
                 Ok(())
             };
             for served in &self.protected {
-                unless(404, self.cluster.edit(&path(&served.api_service_name()), &name_database).await)?;
+                unless(
+                    404,
+                    self.cluster
+                        .edit(&path(&served.api_service_name()), &name_database)
+                        .await,
+                )?;
             }
             Ok(())
         })

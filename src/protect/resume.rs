@@ -67,9 +67,14 @@ struct Census<'a> {
     uids: HashSet<Box<str>>,
 }
 
-pub(crate) async fn resume(client: kube::Client, options: &ResumeOptions) -> Result<(), ServerError> {
+pub(crate) async fn resume(
+    client: kube::Client,
+    options: &ResumeOptions,
+) -> Result<(), ServerError> {
     let cluster = Cluster::new(client).ignoring_holds();
-    run(&cluster, options).await.map_err(|failure| ServerError::new(format!("cannot resume: {failure}")))
+    run(&cluster, options)
+        .await
+        .map_err(|failure| ServerError::new(format!("cannot resume: {failure}")))
 }
 
 async fn run(cluster: &Cluster, options: &ResumeOptions) -> Result<()> {
@@ -77,7 +82,10 @@ async fn run(cluster: &Cluster, options: &ResumeOptions) -> Result<()> {
     if servers.is_empty() {
         print("No server is held.");
         // An earlier run was interrupted.
-        if let Some(temporary) = TemporaryOwner::find(cluster, TEMPORARY_OWNER).await?.filter(|_| !options.dry_run) {
+        if let Some(temporary) = TemporaryOwner::find(cluster, TEMPORARY_OWNER)
+            .await?
+            .filter(|_| !options.dry_run)
+        {
             if !find_held(cluster, None).await?.is_empty() {
                 return Ok(());
             }
@@ -87,13 +95,20 @@ async fn run(cluster: &Cluster, options: &ResumeOptions) -> Result<()> {
         return Ok(());
     }
     servers.iter().for_each(Held::report);
-    for server in servers.iter_mut().filter(|server| server.notice.is_also_in_etcd) {
+    for server in servers
+        .iter_mut()
+        .filter(|server| server.notice.is_also_in_etcd)
+    {
         if options.dry_run {
-            print("Its objects cannot be read while etcd serves the resource. --keep-database discards etcd's.");
+            print(
+                "Its objects cannot be read while etcd serves the resource. --keep-database discards etcd's.",
+            );
             return Ok(());
         }
         if !options.keep_database {
-            return Err(Failure::new("pass --keep-database to discard the objects in etcd"));
+            return Err(Failure::new(
+                "pass --keep-database to discard the objects in etcd",
+            ));
         }
         server.decide(cluster, Decision::KeepDatabase).await?;
     }
@@ -107,16 +122,31 @@ async fn run(cluster: &Cluster, options: &ResumeOptions) -> Result<()> {
     }
     print("The hold has ended.");
     if let Some(temporary) = temporary {
-        dependents::wait_for_operators(servers.iter().map(|server| server.notice.since).min()).await;
-        temporary.remove(cluster).await.map_err(|failure| Failure::new(format!("{failure}; run `resume` again")))?;
+        dependents::wait_for_operators(servers.iter().map(|server| server.notice.since).min())
+            .await;
+        temporary
+            .remove(cluster)
+            .await
+            .map_err(|failure| Failure::new(format!("{failure}; run `resume` again")))?;
     }
     Ok(())
 }
 
 async fn find_held(cluster: &Cluster, group: Option<&str>) -> Result<Vec<Held>> {
-    let is_wanted = |notice: &HoldNotice| group.is_none_or(|group| notice.resources.iter().any(|it| it.group == group));
-    let held = |lease: Lease| Some(Held { notice: lease.hold.clone().filter(is_wanted)?, lease });
-    Ok(Lease::all(cluster).await?.into_iter().filter_map(held).collect())
+    let is_wanted = |notice: &HoldNotice| {
+        group.is_none_or(|group| notice.resources.iter().any(|it| it.group == group))
+    };
+    let held = |lease: Lease| {
+        Some(Held {
+            notice: lease.hold.clone().filter(is_wanted)?,
+            lease,
+        })
+    };
+    Ok(Lease::all(cluster)
+        .await?
+        .into_iter()
+        .filter_map(held)
+        .collect())
 }
 
 /// Names the dependents that have no owner. Gives the temporary owner that keeps them, if there is one.
@@ -127,8 +157,9 @@ async fn keep_dependents(
 ) -> Result<Option<TemporaryOwner>> {
     let unreachable = unreachable_groups(cluster, servers, options).await?;
     let resources = dependents::discover(cluster, |group| unreachable.contains(group)).await?;
-    for server in
-        servers.iter_mut().filter(|server| server.notice.is_from_another_cluster && !options.delete_dependents)
+    for server in servers
+        .iter_mut()
+        .filter(|server| server.notice.is_from_another_cluster && !options.delete_dependents)
     {
         server.orphan_unread(&resources);
     }
@@ -136,11 +167,20 @@ async fn keep_dependents(
     let mut orphans = census.take(cluster, &resources).await?;
     orphans.retain(|orphan| census.missing_owners(orphan).next().is_some());
 
-    print(&format!("{} dependents have an owner that is gone, or cannot be found.", orphans.len()));
+    print(&format!(
+        "{} dependents have an owner that is gone, or cannot be found.",
+        orphans.len()
+    ));
     for orphan in &orphans {
-        let owners = census.missing_owners(orphan).map(|it| format!("{} {}", text(&it["kind"]), text(&it["name"])));
+        let owners = census
+            .missing_owners(orphan)
+            .map(|it| format!("{} {}", text(&it["kind"]), text(&it["name"])));
         let owners = owners.collect::<Vec<_>>().join(", ");
-        print(&format!("  {} {}, owned by {owners}", orphan.resource.kind, json::key(&orphan.object)));
+        print(&format!(
+            "  {} {}, owned by {owners}",
+            orphan.resource.kind,
+            json::key(&orphan.object)
+        ));
     }
     if options.dry_run {
         return Ok(None);
@@ -154,7 +194,10 @@ async fn keep_dependents(
     dependents::edit_all(cluster, &orphans, "", &|object| temporary.attach(object)).await?;
     // Operators that still remember the lost objects may have made more.
     let attach = |object: &mut Value| {
-        if json::owners(object).iter().any(|owner| census.is_held(owner) && census.lacks(owner)) {
+        if json::owners(object)
+            .iter()
+            .any(|owner| census.is_held(owner) && census.lacks(owner))
+        {
             temporary.attach(object);
         }
     };
@@ -163,29 +206,59 @@ async fn keep_dependents(
 }
 
 /// The groups whose objects cannot be read: their server is down, or their requests go to another than the held one.
-async fn unreachable_groups(cluster: &Cluster, servers: &[Held], options: &ResumeOptions) -> Result<BTreeSet<String>> {
+async fn unreachable_groups(
+    cluster: &Cluster,
+    servers: &[Held],
+    options: &ResumeOptions,
+) -> Result<BTreeSet<String>> {
     let mut unreachable = BTreeSet::from_iter(options.skip_groups.iter().cloned());
-    for api_service in cluster.list("/apis/apiregistration.k8s.io/v1/apiservices").await? {
-        let (group, version) = (text(&api_service["spec"]["group"]), text(&api_service["spec"]["version"]));
-        let holder = servers.iter().find(|server| server.notice.resources.iter().any(|held| held.group == group));
+    for api_service in cluster
+        .list("/apis/apiregistration.k8s.io/v1/apiservices")
+        .await?
+    {
+        let (group, version) = (
+            text(&api_service["spec"]["group"]),
+            text(&api_service["spec"]["version"]),
+        );
+        let holder = servers.iter().find(|server| {
+            server
+                .notice
+                .resources
+                .iter()
+                .any(|held| held.group == group)
+        });
         let service = json::service_of(&api_service);
-        let is_held = holder.is_some() || servers.iter().any(|it| service.as_ref() == Some(&it.notice.service));
+        let is_held = holder.is_some()
+            || servers
+                .iter()
+                .any(|it| service.as_ref() == Some(&it.notice.service));
         let is_readable = match (holder, &service) {
             _ if unreachable.contains(group) => continue,
             // In a rebuilt cluster, etcd shows an adopted group as empty until the hold has ended.
             (_, None) => !holder.is_some_and(|server| server.notice.is_from_another_cluster),
             (Some(server), Some(service)) if server.notice.service != *service => false,
             _ => {
-                matches!(timeout(DISCOVERY_TIMEOUT, cluster.get(&format!("/apis/{group}/{version}"))).await, Ok(Ok(_)))
+                matches!(
+                    timeout(
+                        DISCOVERY_TIMEOUT,
+                        cluster.get(&format!("/apis/{group}/{version}"))
+                    )
+                    .await,
+                    Ok(Ok(_))
+                )
             }
         };
         if is_readable {
             continue;
         }
         if is_held {
-            print(&format!("{group} cannot be read now, so all of its dependents are in question."));
+            print(&format!(
+                "{group} cannot be read now, so all of its dependents are in question."
+            ));
         } else if options.dry_run || options.delete_dependents {
-            print(&format!("{group} is unavailable, so the dependents in it are not shown."));
+            print(&format!(
+                "{group} is unavailable, so the dependents in it are not shown."
+            ));
         } else {
             return Err(Failure::new(format!(
                 "{group} is unavailable, and may hold dependents; repair it, or pass --skip-group {group}"
@@ -200,18 +273,29 @@ impl<'a> Census<'a> {
     fn new(servers: &'a [Held], resources: &'a [Resource]) -> Self {
         let listed = resources.iter().filter(|resource| resource.is_collected);
         Self {
-            held: servers.iter().flat_map(|server| &server.notice.resources).collect(),
-            listed: listed.map(|resource| (resource.group.as_str(), resource.kind.as_str())).collect(),
+            held: servers
+                .iter()
+                .flat_map(|server| &server.notice.resources)
+                .collect(),
+            listed: listed
+                .map(|resource| (resource.group.as_str(), resource.kind.as_str()))
+                .collect(),
             uids: HashSet::new(),
         }
     }
 
     /// Notes every uid in the cluster. Gives the held objects that have owners, and the objects that held ones own.
-    async fn take<'r>(&mut self, cluster: &Cluster, resources: &'r [Resource]) -> Result<Vec<Dependent<'r>>> {
+    async fn take<'r>(
+        &mut self,
+        cluster: &Cluster,
+        resources: &'r [Resource],
+    ) -> Result<Vec<Dependent<'r>>> {
         let select = |resource: &Resource, object: &Value| {
             self.uids.insert(json::uid(object).into());
             let is_held = self.has(&resource.group, &resource.kind);
-            json::owners(object).iter().any(|owner| is_held || self.is_held(owner))
+            json::owners(object)
+                .iter()
+                .any(|owner| is_held || self.is_held(owner))
         };
         dependents::search(cluster, resources, select).await
     }
@@ -219,7 +303,9 @@ impl<'a> Census<'a> {
     fn missing_owners<'d>(&self, dependent: &'d Dependent<'_>) -> impl Iterator<Item = &'d Value> {
         let is_held = self.has(&dependent.resource.group, &dependent.resource.kind);
         json::owners(&dependent.object).iter().filter(move |owner| {
-            let was_listed = self.listed.contains(&(json::group_of(owner), text(&owner["kind"])));
+            let was_listed = self
+                .listed
+                .contains(&(json::group_of(owner), text(&owner["kind"])));
             self.lacks(owner) && (self.is_held(owner) || (is_held && was_listed))
         })
     }
@@ -233,28 +319,56 @@ impl<'a> Census<'a> {
     }
 
     fn has(&self, group: &str, kind: &str) -> bool {
-        self.held.iter().any(|held| held.group == group && held.kind == kind)
+        self.held
+            .iter()
+            .any(|held| held.group == group && held.kind == kind)
     }
 }
 
 impl Held {
     fn report(&self) {
-        let HoldNotice { service, since, reason, found, .. } = &self.notice;
-        print(&format!("The server {service} has been held since {since:.0}: {reason}."));
+        let HoldNotice {
+            service,
+            since,
+            reason,
+            found,
+            ..
+        } = &self.notice;
+        print(&format!(
+            "The server {service} has been held since {since:.0}: {reason}."
+        ));
         for (resource, now) in &found.objects {
-            let before = self.lease.mark.as_ref().and_then(|marked| marked.objects.get(resource));
-            let before = before.map(|count| format!(", and had {count}")).unwrap_or_default();
-            print(&format!("  {resource}: the database has {now} objects{before}"));
+            let before = self
+                .lease
+                .mark
+                .as_ref()
+                .and_then(|marked| marked.objects.get(resource));
+            let before = before
+                .map(|count| format!(", and had {count}"))
+                .unwrap_or_default();
+            print(&format!(
+                "  {resource}: the database has {now} objects{before}"
+            ));
         }
     }
 
     /// Has the server keep the objects that could not be read from here.
     fn orphan_unread(&mut self, read: &[Resource]) {
         let notice = &mut self.notice;
-        let is_read = |held: &HeldResource| read.iter().any(|it| it.group == held.group && it.kind == held.kind);
-        notice.to_orphan = notice.resources.iter().filter(|held| !is_read(held)).map(HeldResource::name).collect();
+        let is_read = |held: &HeldResource| {
+            read.iter()
+                .any(|it| it.group == held.group && it.kind == held.kind)
+        };
+        notice.to_orphan = notice
+            .resources
+            .iter()
+            .filter(|held| !is_read(held))
+            .map(HeldResource::name)
+            .collect();
         for name in &notice.to_orphan {
-            print(&format!("The objects of {name} are kept, and lose their owners outside the database."));
+            print(&format!(
+                "The objects of {name} are kept, and lose their owners outside the database."
+            ));
         }
     }
 
@@ -263,13 +377,20 @@ impl Held {
         let deadline = Instant::now() + SERVER_PATIENCE;
         while Instant::now() < deadline {
             let mut lease = self.lease.read_again(cluster).await?;
-            let Some(notice) = &mut lease.hold else { return Ok(()) };
+            let Some(notice) = &mut lease.hold else {
+                return Ok(());
+            };
             if decision == Decision::KeepDatabase && !notice.is_also_in_etcd {
                 self.notice = notice.clone();
                 return Ok(());
             }
-            if (&notice.found.database, &notice.reason) != (&self.notice.found.database, &self.notice.reason) {
-                return Err(Failure::new(format!("the database of {} has changed; run it again", notice.service)));
+            if (&notice.found.database, &notice.reason)
+                != (&self.notice.found.database, &self.notice.reason)
+            {
+                return Err(Failure::new(format!(
+                    "the database of {} has changed; run it again",
+                    notice.service
+                )));
             }
             notice.to_orphan.clone_from(&self.notice.to_orphan);
             if notice.decision.replace(decision) != Some(decision) {

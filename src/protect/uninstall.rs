@@ -22,7 +22,12 @@ pub(crate) enum Cure {
     ReadTheManual,
 }
 
-pub(crate) async fn forbid(cluster: &Cluster, group: &str, service: &Service, cure: Cure) -> Result<()> {
+pub(crate) async fn forbid(
+    cluster: &Cluster,
+    group: &str,
+    service: &Service,
+    cure: Cure,
+) -> Result<()> {
     let metadata = json!({"name": uninstall_policy_name(group), "labels": service.labels()});
     policy::apply(cluster, &metadata, spec(group, service, cure)).await
 }
@@ -35,10 +40,27 @@ fn spec(group: &str, service: &Service, cure: Cure) -> Value {
     let rule = |group: &str, resources: &[&str]| json!({"operations": ["DELETE"], "apiGroups": [group], "apiVersions": ["*"], "resources": resources});
     let rules = [
         rule("apiregistration.k8s.io", &["apiservices"]),
-        rule("", &["namespaces", "persistentvolumeclaims", "secrets", "serviceaccounts", "services"]),
+        rule(
+            "",
+            &[
+                "namespaces",
+                "persistentvolumeclaims",
+                "secrets",
+                "serviceaccounts",
+                "services",
+            ],
+        ),
         rule("apps", &["deployments"]),
         rule("coordination.k8s.io", &["leases"]),
-        rule("rbac.authorization.k8s.io", &["clusterrolebindings", "clusterroles", "rolebindings", "roles"]),
+        rule(
+            "rbac.authorization.k8s.io",
+            &[
+                "clusterrolebindings",
+                "clusterroles",
+                "rolebindings",
+                "roles",
+            ],
+        ),
     ];
     let (finalizer, message) = match cure {
         Cure::Release => (
@@ -57,7 +79,12 @@ fn spec(group: &str, service: &Service, cure: Cure) -> Value {
         ),
     };
     // The names are DNS names, so they need no escaping.
-    let Service { namespace, name, store_secret, .. } = service;
+    let Service {
+        namespace,
+        name,
+        store_secret,
+        ..
+    } = service;
     let is_needed = format!(
         "request.resource.resource == 'apiservices' \
          ? oldObject.spec.group == '{group}' && '{finalizer}' in oldObject.metadata.?finalizers.orValue([]) \

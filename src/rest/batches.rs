@@ -32,7 +32,8 @@ impl Filter {
         if !self.converts_in_batches() {
             return items;
         }
-        let wanted: Wanted<Encoded> = |filter, object| Vec::from_iter(filter.may_select(object).then_some(object));
+        let wanted: Wanted<Encoded> =
+            |filter, object| Vec::from_iter(filter.may_select(object).then_some(object));
         Batches::new(self.clone(), items, wanted).into_stream()
     }
 
@@ -49,7 +50,13 @@ impl Filter {
         converted.knows_old = knows_old;
         if let Some(progress) = progress {
             // A bookmark must not overtake the events that are being converted.
-            converted.progress = Some(Box::new(move || if is_busy.load(Relaxed) { None } else { progress() }));
+            converted.progress = Some(Box::new(move || {
+                if is_busy.load(Relaxed) {
+                    None
+                } else {
+                    progress()
+                }
+            }));
         }
         converted
     }
@@ -59,7 +66,11 @@ fn objects_of_event<'a>(filter: &Filter, event: &'a mut Event<Encoded>) -> Vec<&
     let mut objects = match event {
         Event::Changed { old, new } => {
             // Only a selector looks at the old object.
-            if filter.depends_on_content() { vec![old, new] } else { vec![new] }
+            if filter.depends_on_content() {
+                vec![old, new]
+            } else {
+                vec![new]
+            }
         }
         Event::Added(object) | Event::Modified(object) | Event::Deleted(object) => vec![object],
         Event::Bookmark(_) => Vec::new(),
@@ -79,7 +90,13 @@ struct Batches<I> {
 
 impl<I: Send + 'static> Batches<I> {
     fn new(filter: Filter, source: Items<I>, wanted: Wanted<I>) -> Self {
-        Self { filter, source: source.fuse(), wanted, converted: VecDeque::new(), is_busy: Arc::default() }
+        Self {
+            filter,
+            source: source.fuse(),
+            wanted,
+            converted: VecDeque::new(),
+            is_busy: Arc::default(),
+        }
     }
 
     fn into_stream(self) -> Items<I> {
@@ -94,7 +111,9 @@ impl<I: Send + 'static> Batches<I> {
 
     async fn convert_next(&mut self) {
         self.is_busy.store(false, Relaxed);
-        let Some(first) = self.source.next().await else { return };
+        let Some(first) = self.source.next().await else {
+            return;
+        };
         self.is_busy.store(true, Relaxed);
         let mut batch = self.gather(first);
         let mut objects = Vec::new();
@@ -114,7 +133,10 @@ impl<I: Send + 'static> Batches<I> {
         let mut next = Some(first);
         while let Some(mut item) = next.take() {
             if let Ok(item) = &mut item {
-                bytes += (self.wanted)(&self.filter, item).iter().map(|object| object.json().len()).sum::<usize>();
+                bytes += (self.wanted)(&self.filter, item)
+                    .iter()
+                    .map(|object| object.json().len())
+                    .sum::<usize>();
             }
             batch.push(item);
             if batch.len() < MAX_ITEMS && bytes < MAX_BYTES {

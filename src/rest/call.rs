@@ -61,9 +61,13 @@ const MAX_ATTEMPTS: usize = 30;
 impl Call<'_> {
     /// The object, at least as new as `not_older_than`.
     pub(crate) async fn get(self, name: &str, not_older_than: Option<&str>) -> Result<Encoded> {
-        let stored = match not_older_than.filter(|version| self.endpoint.has(Capability::Versioned) && *version != "0")
+        let stored = match not_older_than
+            .filter(|version| self.endpoint.has(Capability::Versioned) && *version != "0")
         {
-            Some(version) => self.if_visible(self.find_in_list(name, Some(version)).await?).await?,
+            Some(version) => {
+                self.if_visible(self.find_in_list(name, Some(version)).await?)
+                    .await?
+            }
             None => self.find(name).await?,
         };
         self.present(stored.ok_or_else(Error::not_found)?).await
@@ -82,31 +86,67 @@ impl Call<'_> {
         Page::new(list, filter, options).await
     }
 
-    pub(crate) async fn watch(self, mut options: WatchOptions, start: WatchStart) -> Result<Watcher> {
+    pub(crate) async fn watch(
+        self,
+        mut options: WatchOptions,
+        start: WatchStart,
+    ) -> Result<Watcher> {
         let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
         let version = options.resource_version.take();
-        WatchRequest { call: self, filter: &filter, selectors: &options }.start(version, start).await
+        WatchRequest {
+            call: self,
+            filter: &filter,
+            selectors: &options,
+        }
+        .start(version, start)
+        .await
     }
 
     /// Creates the object in `body`. `part` is [`Part::Main`] unless the server itself is writing.
     pub(crate) async fn create(self, body: &Body, part: Part) -> Result<Outcome> {
-        self.with_memory(None, self.parsed_size(body, UpdateKind::Replace), pin!(self.create_from(body, part))).await
+        self.with_memory(
+            None,
+            self.parsed_size(body, UpdateKind::Replace),
+            pin!(self.create_from(body, part)),
+        )
+        .await
     }
 
-    pub(crate) async fn update(self, name: &str, part: Part, kind: UpdateKind, body: &Body) -> Result<Outcome> {
-        let update = Update { call: self, name, part, kind, body };
+    pub(crate) async fn update(
+        self,
+        name: &str,
+        part: Part,
+        kind: UpdateKind,
+        body: &Body,
+    ) -> Result<Outcome> {
+        let update = Update {
+            call: self,
+            name,
+            part,
+            kind,
+            body,
+        };
         self.with_retries(name, || update.attempt()).await
     }
 
     /// The server's own read-modify-write. `edit` runs again whenever someone else writes first.
-    pub(crate) async fn modify(self, name: &str, edit: &(dyn Fn(Encoded) -> Result<Value> + Sync)) -> Result<Outcome> {
+    pub(crate) async fn modify(
+        self,
+        name: &str,
+        edit: &(dyn Fn(Encoded) -> Result<Value> + Sync),
+    ) -> Result<Outcome> {
         let attempt = || async {
             let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
             let live = self.parse_live(&stored).await?;
-            let edited = Parsed { value: edit(Encoded::new(&live.value)?)?, duplicates: Vec::new() };
+            let edited = Parsed {
+                value: edit(Encoded::new(&live.value)?)?,
+                duplicates: Vec::new(),
+            };
             let mut new = self.normalize(edited).map_err(Error::bad_request)?;
-            self.update_managed_fields(Some(&live.value), &mut new, Part::Whole).await?;
-            self.prepare_for_update(&live.value, &mut new, Part::Whole).await?;
+            self.update_managed_fields(Some(&live.value), &mut new, Part::Whole)
+                .await?;
+            self.prepare_for_update(&live.value, &mut new, Part::Whole)
+                .await?;
             self.validate(Some(&live.value), &new, Part::Whole).await?;
             self.commit(&live, new).await
         };
@@ -114,15 +154,20 @@ impl Call<'_> {
     }
 
     pub(crate) async fn delete(self, name: &str) -> Result<Outcome> {
-        self.with_retries(name, || self.try_delete(name)).await.map_err(|error| self.about(name, error))
+        self.with_retries(name, || self.try_delete(name))
+            .await
+            .map_err(|error| self.about(name, error))
     }
 
     /// The object as the Store holds it.
     pub(super) async fn find(self, name: &str) -> Result<Option<Encoded>> {
         // A Store that ignores the namespace must not show one namespace's object in another.
-        let here = |object: &Encoded| object.namespace().is_none() || object.namespace() == self.ctx.namespace();
+        let here = |object: &Encoded| {
+            object.namespace().is_none() || object.namespace() == self.ctx.namespace()
+        };
         let found = self.find_anywhere(name).await?;
-        self.if_visible(found.filter(|object| !self.endpoint.definition.namespaced || here(object))).await
+        self.if_visible(found.filter(|object| !self.endpoint.definition.namespaced || here(object)))
+            .await
     }
 
     /// Whatever has taken the name, even if the caller may not see it.
@@ -136,10 +181,18 @@ impl Call<'_> {
         }
     }
 
-    async fn find_in_list(self, name: &str, not_older_than: Option<&str>) -> Result<Option<Encoded>> {
-        let mut options = ListOptions { resource_version: not_older_than.map(Into::into), ..ListOptions::default() };
+    async fn find_in_list(
+        self,
+        name: &str,
+        not_older_than: Option<&str>,
+    ) -> Result<Option<Encoded>> {
+        let mut options = ListOptions {
+            resource_version: not_older_than.map(Into::into),
+            ..ListOptions::default()
+        };
         options.field_selector.require("metadata.name", name);
-        let wanted = |object: &Encoded| object.name() == name && object.namespace() == self.ctx.namespace();
+        let wanted =
+            |object: &Encoded| object.name() == name && object.namespace() == self.ctx.namespace();
         loop {
             let mut list = self.endpoint.store.list(self.ctx, &options).await?;
             while let Some(object) = list.items.try_next().await? {
@@ -148,7 +201,9 @@ impl Call<'_> {
                 }
             }
             // A Store may page unasked, and a wrong 404 makes controllers delete things.
-            if list.meta.continue_token.is_none() || list.meta.continue_token == options.continue_token {
+            if list.meta.continue_token.is_none()
+                || list.meta.continue_token == options.continue_token
+            {
                 return Ok(None);
             }
             options.continue_token = list.meta.continue_token;
@@ -166,7 +221,11 @@ impl Call<'_> {
     }
 
     /// Runs `attempt`, which reads and then writes `name`, until it is not overtaken between the two.
-    pub(super) async fn with_retries<F>(self, name: &str, attempt: impl Fn() -> F) -> Result<Outcome>
+    pub(super) async fn with_retries<F>(
+        self,
+        name: &str,
+        attempt: impl Fn() -> F,
+    ) -> Result<Outcome>
     where
         F: Future<Output = Result<Attempt>>,
     {

@@ -40,14 +40,19 @@ impl Call<'_> {
         let mut value = self.endpoint.to_value(stored, self.version).await?;
         timing::check_deadline()?;
         self.ensure_namespace(&mut value)?;
-        Ok(Live { stored: stored.clone(), value })
+        Ok(Live {
+            stored: stored.clone(),
+            value,
+        })
     }
 
     /// Stores `new`, unless nothing changed. Taking the last finalizer off deletes the object instead.
     pub(super) async fn commit(self, live: &Live, new: Value) -> Result<Attempt> {
         let endpoint = self.endpoint;
         if self.ctx.is_dry_run() {
-            return Ok(Attempt::Done(Outcome::Kept(endpoint.as_if_stored(&new, self.version).await?)));
+            return Ok(Attempt::Done(Outcome::Kept(
+                endpoint.as_if_stored(&new, self.version).await?,
+            )));
         }
         timing::begin_write()?;
         let is_finalized = endpoint.runs_finalizers()
@@ -55,7 +60,11 @@ impl Call<'_> {
             && fields::is_deleting(&live.value)
             && fields::finalizers(&new).is_empty();
         let written = if is_finalized {
-            endpoint.store.delete(self.ctx, live.stored.clone()).await.and_then(|_| Encoded::new(&new))
+            endpoint
+                .store
+                .delete(self.ctx, live.stored.clone())
+                .await
+                .and_then(|_| Encoded::new(&new))
         } else {
             self.update_if_changed(live, new).await
         };
@@ -67,21 +76,32 @@ impl Call<'_> {
             return self.present(live.stored.clone()).await;
         }
         // The Store gets its own version back, or none, rather than the content version.
-        fields::set(fields::metadata(&mut new), "resourceVersion", live.stored.resource_version());
+        fields::set(
+            fields::metadata(&mut new),
+            "resourceVersion",
+            live.stored.resource_version(),
+        );
         let stored = self.encode_for_store(&mut new).await?;
         if self.is_rewrite(&live.stored, &stored)? {
             return self.present(live.stored.clone()).await;
         }
-        self.present(self.endpoint.store.update(self.ctx, stored).await?).await
+        self.present(self.endpoint.store.update(self.ctx, stored).await?)
+            .await
     }
 
     /// An object that is too large loses its managedFields, unless an apply depends on them. See
     /// `isTooLargeError` in <https://github.com/kubernetes/apiserver/tree/master/pkg/endpoints/handlers>.
     pub(super) async fn encode_for_store(self, object: &mut Value) -> Result<Encoded> {
-        match self.endpoint.to_stored(object, self.version, self.max_object_bytes).await {
+        match self
+            .endpoint
+            .to_stored(object, self.version, self.max_object_bytes)
+            .await
+        {
             Err(error) if error.code() == 413 && !self.ctx.options.is_apply => {
                 fields::set(fields::metadata(object), "managedFields", Value::Null);
-                self.endpoint.to_stored(object, self.version, self.max_object_bytes).await
+                self.endpoint
+                    .to_stored(object, self.version, self.max_object_bytes)
+                    .await
             }
             encoded => encoded,
         }
@@ -97,7 +117,11 @@ impl Call<'_> {
         if !self.endpoint.has(Capability::KeepsOldSchemas) || stored.resource_version().is_none() {
             return Ok(false);
         }
-        Ok(self.endpoint.present_without_converter(stored.clone(), storage)?.json() != stored.json())
+        Ok(self
+            .endpoint
+            .present_without_converter(stored.clone(), storage)?
+            .json()
+            != stored.json())
     }
 
     /// Whether the Store would hold the same as before, because all that differed is lost on the way
@@ -126,5 +150,8 @@ impl Call<'_> {
 fn outside_metadata(object: &Encoded) -> Option<(&str, &str)> {
     let metadata = object.metadata_json();
     let start = memchr::memmem::find(object.json().as_bytes(), metadata.as_bytes())?;
-    Some((&object.json()[..start], &object.json()[start + metadata.len()..]))
+    Some((
+        &object.json()[..start],
+        &object.json()[start + metadata.len()..],
+    ))
 }

@@ -33,11 +33,18 @@ impl Call<'_> {
         let name = self.ctx.request().name();
         let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
         if handler.is_action() {
-            self.admit_unstored(self.review(Operation::Connect, name, None), Some(&mut request.query)).await?;
+            self.admit_unstored(
+                self.review(Operation::Connect, name, None),
+                Some(&mut request.query),
+            )
+            .await?;
         } else {
             self.admit_query(handler, &mut request).await?;
         }
-        let object = self.endpoint.present(stored, &self.endpoint.definition.storage).await?;
+        let object = self
+            .endpoint
+            .present(stored, &self.endpoint.definition.storage)
+            .await?;
         timing::begin_write()?;
         Ok((handler.call)(self.ctx.clone(), object, request))
     }
@@ -52,8 +59,13 @@ impl Call<'_> {
         if self.ctx.is_dry_run() {
             return Err(Error::bad_request("dryRun is not supported on an action"));
         }
-        let running = pin!(async { self.connect(handler, request.with_query(self.action_input(body)?)).await?.await });
-        self.with_memory(None, self.parsed_size(body, UpdateKind::Replace), running).await
+        let running = pin!(async {
+            self.connect(handler, request.with_query(self.action_input(body)?))
+                .await?
+                .await
+        });
+        self.with_memory(None, self.parsed_size(body, UpdateKind::Replace), running)
+            .await
     }
 
     fn action_input(self, body: &Body) -> Result<Input> {
@@ -66,7 +78,11 @@ impl Call<'_> {
     }
 
     /// Admission is shown the query and the trailing path as one object, and may change both.
-    async fn admit_query(self, handler: &RouteHandler<Encoded>, request: &mut Request<Input>) -> Result<()> {
+    async fn admit_query(
+        self,
+        handler: &RouteHandler<Encoded>,
+        request: &mut Request<Input>,
+    ) -> Result<()> {
         let kind = handler.route.options_kind(&self.endpoint.definition.kind);
         let mut object = request.query.take();
         // A query may have parameters with these names, and then keeps them.
@@ -79,17 +95,24 @@ impl Call<'_> {
             object[PATH_FIELD] = request.sent.trailing_path.as_str().into();
         }
 
-        let review = Review { kind: &kind, ..self.review(Operation::Connect, self.ctx.request().name(), None) };
+        let review = Review {
+            kind: &kind,
+            ..self.review(Operation::Connect, self.ctx.request().name(), None)
+        };
         self.admit_unstored(review, Some(&mut object)).await?;
 
-        let Value::Object(mut options) = object else { return Err(Error::internal("admission removed the options")) };
+        let Value::Object(mut options) = object else {
+            return Err(Error::internal("admission removed the options"));
+        };
         options.retain(|name, _| !type_fields.iter().any(|(field, _)| field == name));
         if handler.route.has_trailing_path {
             let admitted = options.remove(PATH_FIELD).unwrap_or_default();
             request.sent.trailing_path = admitted.as_str().unwrap_or_default().into();
             path::check(&request.sent.trailing_path)?;
         }
-        request.sent.raw_query = handler.parameters.restate(&request.sent.raw_query, &options);
+        request.sent.raw_query = handler
+            .parameters
+            .restate(&request.sent.raw_query, &options);
         request.query = options.into();
         Ok(())
     }

@@ -14,14 +14,18 @@ const PREFIX: &str = "h-";
 
 /// Changes whenever the object does, so that a stale write is still noticed.
 pub(super) fn content_version(object: &Encoded) -> String {
-    let Ok(value) = object.try_decode() else { return version_from(hash(object.as_ref())) };
+    let Ok(value) = object.try_decode() else {
+        return version_from(hash(object.as_ref()));
+    };
     let mut content = Vec::with_capacity(object.json().len());
     feed(&mut content, &value);
     version_from(hash(&content))
 }
 
 pub(super) fn is_content_version(version: &str) -> bool {
-    version.strip_prefix(PREFIX).is_some_and(|hash| hash.len() == 16)
+    version
+        .strip_prefix(PREFIX)
+        .is_some_and(|hash| hash.len() == 16)
 }
 
 /// Which objects a list has, and at which versions, in whatever order they came. Its version changes whenever
@@ -39,7 +43,11 @@ impl ListState {
         for object in objects {
             let version = object.resource_version().unwrap_or_default();
             let mut identity = Vec::with_capacity(128);
-            for text in [object.namespace().unwrap_or_default(), object.name(), version] {
+            for text in [
+                object.namespace().unwrap_or_default(),
+                object.name(),
+                version,
+            ] {
                 feed_text(&mut identity, b's', text);
             }
             if self.count == 0 {
@@ -52,7 +60,11 @@ impl ListState {
     }
 
     pub(super) fn version(&self) -> String {
-        if self.count == 1 { self.first.clone() } else { version_from(self.sum) }
+        if self.count == 1 {
+            self.first.clone()
+        } else {
+            version_from(self.sum)
+        }
     }
 }
 
@@ -87,7 +99,11 @@ fn feed_text(content: &mut Vec<u8>, tag: u8, text: &str) {
 }
 
 fn hash(bytes: &[u8]) -> u64 {
-    digest(&SHA256, bytes).as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes)
+    digest(&SHA256, bytes)
+        .as_ref()
+        .first_chunk()
+        .copied()
+        .map_or(0, u64::from_be_bytes)
 }
 
 fn version_from(hash: u64) -> String {
@@ -105,14 +121,31 @@ mod tests {
     /// If this changes, so does the version of every object that is served.
     #[test]
     fn a_version_is_the_same_in_every_build_and_any_order_of_fields() {
-        assert_eq!(version(r#"{"metadata":{"name":"a"},"spec":[1,true]}"#), "h-9bc89c2fb11cfc8a");
-        assert_eq!(version(r#"{"spec": [1, true], "metadata": {"name": "a"}}"#), "h-9bc89c2fb11cfc8a");
+        assert_eq!(
+            version(r#"{"metadata":{"name":"a"},"spec":[1,true]}"#),
+            "h-9bc89c2fb11cfc8a"
+        );
+        assert_eq!(
+            version(r#"{"spec": [1, true], "metadata": {"name": "a"}}"#),
+            "h-9bc89c2fb11cfc8a"
+        );
     }
 
     #[test]
     fn different_content_has_different_versions() {
-        let specs = [r#"["a","b"]"#, r#"["b","a"]"#, r#"["ab"]"#, r#"[["a"],"b"]"#, r#"{"a":"b"}"#, "1", r#""1""#];
+        let specs = [
+            r#"["a","b"]"#,
+            r#"["b","a"]"#,
+            r#"["ab"]"#,
+            r#"[["a"],"b"]"#,
+            r#"{"a":"b"}"#,
+            "1",
+            r#""1""#,
+        ];
         let versions = specs.map(|spec| version(&format!(r#"{{"metadata":{{}},"spec":{spec}}}"#)));
-        assert_eq!(std::collections::BTreeSet::from(versions).len(), specs.len());
+        assert_eq!(
+            std::collections::BTreeSet::from(versions).len(),
+            specs.len()
+        );
     }
 }

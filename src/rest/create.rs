@@ -25,8 +25,10 @@ impl Call<'_> {
         clear_system_metadata(&mut object);
         self.update_managed_fields(None, &mut object, part).await?;
         let admitted = self.mutating_admission(None, &mut object).await;
-        let admitted = admitted.map_err(|error| self.about(fields::meta(&object, "name"), error))?;
-        let generates = fields::meta(&object, "name").is_empty() && !fields::meta(&object, "generateName").is_empty();
+        let admitted =
+            admitted.map_err(|error| self.about(fields::meta(&object, "name"), error))?;
+        let generates = fields::meta(&object, "name").is_empty()
+            && !fields::meta(&object, "generateName").is_empty();
         let mut attempts_left = if generates { NAME_ATTEMPTS } else { 1 };
         loop {
             if generates {
@@ -36,16 +38,25 @@ impl Call<'_> {
             attempts_left -= 1;
             let name = fields::meta(&object, "name").to_owned();
             // An atomic Store settles races itself, and nameless requests have nothing to collide over.
-            let needs_lock = !self.endpoint.has(Capability::Atomic) && !name.is_empty() && self.endpoint.can_find();
-            let _lock =
-                if needs_lock { Some(self.endpoint.locks.lock(self.ctx.namespace(), &name).await) } else { None };
-            self.prepare_for_create(&mut object, part).await.map_err(|error| self.about(&name, error))?;
+            let needs_lock = !self.endpoint.has(Capability::Atomic)
+                && !name.is_empty()
+                && self.endpoint.can_find();
+            let _lock = if needs_lock {
+                Some(self.endpoint.locks.lock(self.ctx.namespace(), &name).await)
+            } else {
+                None
+            };
+            self.prepare_for_create(&mut object, part)
+                .await
+                .map_err(|error| self.about(&name, error))?;
             admitted.prune(&mut object, self.version)?;
             // A hook may have named it.
             let name = fields::meta(&object, "name").to_owned();
             match self.insert(&mut object).await {
                 Err(error) if error.is_already_exists() && attempts_left > 0 => {}
-                Err(error) if error.is_already_exists() => return Err(self.explain_clash(&name, error).await),
+                Err(error) if error.is_already_exists() => {
+                    return Err(self.explain_clash(&name, error).await);
+                }
                 created => return created.map_err(|error| self.about(&name, error)),
             }
         }
@@ -56,15 +67,30 @@ impl Call<'_> {
         let endpoint = self.endpoint;
 
         let name = fields::meta(object, "name");
-        let looks_first = self.ctx.is_dry_run() || endpoint.needs_plain_name() && !endpoint.has(Capability::Atomic);
-        if looks_first && !name.is_empty() && endpoint.can_find() && self.find_anywhere(name).await?.is_some() {
+        let looks_first = self.ctx.is_dry_run()
+            || endpoint.needs_plain_name() && !endpoint.has(Capability::Atomic);
+        if looks_first
+            && !name.is_empty()
+            && endpoint.can_find()
+            && self.find_anywhere(name).await?.is_some()
+        {
             return Err(Error::already_exists());
         }
         if self.ctx.is_dry_run() {
-            return endpoint.as_if_stored(object, self.version).await.map(Outcome::Created);
+            return endpoint
+                .as_if_stored(object, self.version)
+                .await
+                .map(Outcome::Created);
         }
-        if fields::meta(object, "resourceVersion").parse::<u64>().is_ok_and(|version| version > 0) {
-            return Err(Error::new(500, "", "resourceVersion should not be set on objects to be created"));
+        if fields::meta(object, "resourceVersion")
+            .parse::<u64>()
+            .is_ok_and(|version| version > 0)
+        {
+            return Err(Error::new(
+                500,
+                "",
+                "resourceVersion should not be set on objects to be created",
+            ));
         }
         fields::set(fields::metadata(object), "resourceVersion", Value::Null);
         let stored = self.encode_for_store(object).await?;
@@ -75,9 +101,15 @@ impl Call<'_> {
 
     async fn explain_clash(self, name: &str, error: Error) -> Error {
         let error = self.about(name, error);
-        let existing = if self.endpoint.can_find() { self.find(name).await.ok().flatten() } else { None };
+        let existing = if self.endpoint.can_find() {
+            self.find(name).await.ok().flatten()
+        } else {
+            None
+        };
         match existing.and_then(|existing| existing.decode::<Value>().ok()) {
-            Some(existing) if fields::is_deleting(&existing) => error.prefixed("object is being deleted: "),
+            Some(existing) if fields::is_deleting(&existing) => {
+                error.prefixed("object is being deleted: ")
+            }
             _ => error,
         }
     }
@@ -85,6 +117,9 @@ impl Call<'_> {
 
 fn generate_name(prefix: &str) -> String {
     let mut name = prefix[..prefix.floor_char_boundary(MAX_PREFIX_LENGTH)].to_owned();
-    name.extend((0..SUFFIX_LENGTH).map(|_| char::from(SUFFIX_ALPHABET[fastrand::usize(..SUFFIX_ALPHABET.len())])));
+    name.extend(
+        (0..SUFFIX_LENGTH)
+            .map(|_| char::from(SUFFIX_ALPHABET[fastrand::usize(..SUFFIX_ALPHABET.len())])),
+    );
     name
 }

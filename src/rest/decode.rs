@@ -50,11 +50,19 @@ impl Call<'_> {
             ))
         };
         let parsed = self.parse(body).map_err(refuse)?;
-        check_type(&parsed.value, &self.version.api_version).and_then(|()| self.normalize(parsed)).map_err(refuse)
+        check_type(&parsed.value, &self.version.api_version)
+            .and_then(|()| self.normalize(parsed))
+            .map_err(refuse)
     }
 
     /// Prunes and defaults, and deals with what was unknown or repeated as `fieldValidation` says.
-    pub(super) fn normalize(self, Parsed { mut value, duplicates }: Parsed) -> Result<Value, String> {
+    pub(super) fn normalize(
+        self,
+        Parsed {
+            mut value,
+            duplicates,
+        }: Parsed,
+    ) -> Result<Value, String> {
         check_object(&value)?;
         let mut unknown = Vec::new();
         self.version.schema.prune(&mut value, &mut unknown)?;
@@ -67,7 +75,9 @@ impl Call<'_> {
     pub(super) fn ensure_namespace(self, object: &mut Value) -> Result<()> {
         match (fields::meta(object, "namespace"), self.ctx.namespace()) {
             (given, Some(wanted)) if given == wanted => {}
-            ("", wanted) | (_, wanted @ None) => fields::set(fields::metadata(object), "namespace", wanted),
+            ("", wanted) | (_, wanted @ None) => {
+                fields::set(fields::metadata(object), "namespace", wanted)
+            }
             _ => {
                 return Err(Error::bad_request(
                     "the namespace of the provided object does not match the namespace sent on the request",
@@ -107,19 +117,28 @@ pub(super) fn check_name(object: &Value, name: &str) -> Result<()> {
     }
 }
 
-pub(super) fn report(ctx: &Context, duplicates: Vec<String>, unknown: &[String]) -> Result<(), String> {
+pub(super) fn report(
+    ctx: &Context,
+    duplicates: Vec<String>,
+    unknown: &[String],
+) -> Result<(), String> {
     /// Go reports no more than this either.
     const MAX_REPORTED: usize = 100;
     if duplicates.is_empty() && unknown.is_empty() {
         return Ok(());
     }
-    let faults = duplicates.into_iter().chain(unknown.iter().map(|path| format!("unknown field {path:?}")));
+    let faults = duplicates
+        .into_iter()
+        .chain(unknown.iter().map(|path| format!("unknown field {path:?}")));
     let faults = faults.take(MAX_REPORTED);
     match ctx.options.field_validation {
         FieldValidation::Ignore => {}
         FieldValidation::Warn => faults.for_each(|fault| ctx.warn(fault)),
         FieldValidation::Strict => {
-            return Err(format!("strict decoding error: {}", faults.collect::<Vec<_>>().join(", ")));
+            return Err(format!(
+                "strict decoding error: {}",
+                faults.collect::<Vec<_>>().join(", ")
+            ));
         }
     }
     Ok(())

@@ -36,7 +36,10 @@ impl Call<'_> {
             let meta = page.meta().clone();
             // With no limit the caller means everything, even if the Store prefers pages.
             match &meta.continue_token {
-                Some(token) if options.limit.is_none() && options.continue_token.as_ref() != Some(token) => {
+                Some(token)
+                    if options.limit.is_none()
+                        && options.continue_token.as_ref() != Some(token) =>
+                {
                     options = ListOptions {
                         continue_token: Some(token.clone()),
                         resource_version: None,
@@ -62,39 +65,67 @@ impl Call<'_> {
 
     pub(super) async fn try_delete(self, name: &str) -> Result<Attempt> {
         let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
-        self.with_memory(Some(&stored), 0, pin!(self.delete_stored(name, &stored))).await
+        self.with_memory(Some(&stored), 0, pin!(self.delete_stored(name, &stored)))
+            .await
     }
 
     async fn delete_stored(self, name: &str, stored: &Encoded) -> Result<Attempt> {
         let live = self.parse_live(stored).await?;
         self.check_preconditions(&live.value)?;
         self.run_delete_hooks(&live.value).await?;
-        self.admit_unstored(self.review(Operation::Delete, name, Some(&live.value)), None).await?;
+        self.admit_unstored(
+            self.review(Operation::Delete, name, Some(&live.value)),
+            None,
+        )
+        .await?;
 
         if let Some(marked) = self.marked_for_deletion(&live.value)? {
             return self.commit(&live, marked).await;
         }
         if self.ctx.is_dry_run() {
-            return self.present(live.stored).await.map(|object| Attempt::Done(Outcome::Deleted(object)));
+            return self
+                .present(live.stored)
+                .await
+                .map(|object| Attempt::Done(Outcome::Deleted(object)));
         }
         timing::begin_write()?;
         let last = match self.endpoint.store.delete(self.ctx, live.stored).await {
             Err(error) if error.is_stale() => return Ok(Attempt::Overtaken),
             deleted => deleted?,
         };
-        let lingers = !self.endpoint.has(Capability::DeletesAtOnce) && fields::is_deleting(&last.decode()?);
+        let lingers =
+            !self.endpoint.has(Capability::DeletesAtOnce) && fields::is_deleting(&last.decode()?);
         let last: Encoded = self.present(last).await?;
-        Ok(Attempt::Done(if lingers { Outcome::Kept(last) } else { Outcome::Deleted(last) }))
+        Ok(Attempt::Done(if lingers {
+            Outcome::Kept(last)
+        } else {
+            Outcome::Deleted(last)
+        }))
     }
 
     fn check_preconditions(self, object: &Value) -> Result<()> {
         let options = &self.ctx.options;
-        let (uid, version) = (fields::meta(object, "uid"), fields::meta(object, "resourceVersion"));
-        let subject = self.endpoint.definition.subject(fields::meta(object, "name"));
+        let (uid, version) = (
+            fields::meta(object, "uid"),
+            fields::meta(object, "resourceVersion"),
+        );
+        let subject = self
+            .endpoint
+            .definition
+            .subject(fields::meta(object, "name"));
         check_precondition("UID", options.precondition_uid.as_deref(), uid)
-            .and(check_precondition("ResourceVersion", options.precondition_resource_version.as_deref(), version))
+            .and(check_precondition(
+                "ResourceVersion",
+                options.precondition_resource_version.as_deref(),
+                version,
+            ))
             // Here kube-apiserver names the kind rather than the resource.
-            .map_err(|error| error.about(Subject { resource: subject.kind, ..subject }))
+            .map_err(|error| {
+                error.about(Subject {
+                    resource: subject.kind,
+                    ..subject
+                })
+            })
     }
 
     /// The object as it must stay while finalizers run, or `None` if it can go at once.
@@ -126,7 +157,11 @@ impl Call<'_> {
         if !fields::is_deleting(object) {
             fields::set(metadata, "deletionTimestamp", timestamp::now());
             fields::set(metadata, "deletionGracePeriodSeconds", 0);
-            fields::set(metadata, "generation", fields::generation(object).saturating_add(1));
+            fields::set(
+                metadata,
+                "generation",
+                fields::generation(object).saturating_add(1),
+            );
         }
         Ok(Some(marked))
     }

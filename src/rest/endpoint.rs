@@ -3,7 +3,10 @@ use std::sync::atomic::AtomicBool;
 use futures::future::BoxFuture;
 use serde_json::{Value, value::RawValue};
 
-use super::{Converter, convert::refusing, locks::Locks, selectors::SelectorConverter, visibility::Visibility};
+use super::{
+    Converter, convert::refusing, locks::Locks, selectors::SelectorConverter,
+    visibility::Visibility,
+};
 use crate::{
     api::{
         context::Context,
@@ -19,11 +22,19 @@ use crate::{
 /// A [`Store`](crate::Store) with its types erased.
 pub(crate) trait DynStore: Send + Sync {
     fn get<'a>(&'a self, ctx: &'a Context, name: &'a str) -> BoxFuture<'a, Result<Encoded>>;
-    fn list<'a>(&'a self, ctx: &'a Context, options: &'a ListOptions) -> BoxFuture<'a, Result<List<Encoded>>>;
+    fn list<'a>(
+        &'a self,
+        ctx: &'a Context,
+        options: &'a ListOptions,
+    ) -> BoxFuture<'a, Result<List<Encoded>>>;
     fn create<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>>;
     fn update<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>>;
     fn delete<'a>(&'a self, ctx: &'a Context, object: Encoded) -> BoxFuture<'a, Result<Encoded>>;
-    fn watch<'a>(&'a self, ctx: &'a Context, options: &'a WatchOptions) -> BoxFuture<'a, Result<Watch<Encoded>>>;
+    fn watch<'a>(
+        &'a self,
+        ctx: &'a Context,
+        options: &'a WatchOptions,
+    ) -> BoxFuture<'a, Result<Watch<Encoded>>>;
 
     /// What is left of `object` once it has been through the Store's own type. `None` if that keeps everything.
     fn round_trip(&self, _object: &Encoded) -> Option<Result<Encoded>> {
@@ -32,7 +43,8 @@ pub(crate) trait DynStore: Send + Sync {
 }
 
 /// Given the old object and the new, both in the storage version.
-pub(crate) type Hook<R> = Box<dyn Fn(&Context, Option<&Value>, &Value) -> BoxFuture<'static, Result<R>> + Send + Sync>;
+pub(crate) type Hook<R> =
+    Box<dyn Fn(&Context, Option<&Value>, &Value) -> BoxFuture<'static, Result<R>> + Send + Sync>;
 
 /// Returns the items of the reply, as a JSON array.
 pub(crate) type LookupHandler =
@@ -100,8 +112,13 @@ impl Endpoint {
         self.capabilities.contains(&capability)
     }
 
-    pub(crate) fn routes_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a RouteHandler<Encoded>> + Clone {
-        self.routes.iter().filter(move |handler| handler.route.name == name)
+    pub(crate) fn routes_named<'a>(
+        &'a self,
+        name: &'a str,
+    ) -> impl Iterator<Item = &'a RouteHandler<Encoded>> + Clone {
+        self.routes
+            .iter()
+            .filter(move |handler| handler.route.name == name)
     }
 
     pub(crate) fn has_route(&self, name: &str) -> bool {
@@ -109,7 +126,9 @@ impl Endpoint {
     }
 
     pub(crate) fn action(&self, name: &str) -> Option<&RouteHandler<Encoded>> {
-        self.routes.iter().find(|handler| handler.is_action() && handler.route.name == name)
+        self.routes
+            .iter()
+            .find(|handler| handler.is_action() && handler.route.name == name)
     }
 
     pub(super) fn can_find(&self) -> bool {
@@ -123,12 +142,18 @@ impl Endpoint {
 
     /// A finalizer is honoured only where someone can take it off again.
     pub(super) fn runs_finalizers(&self) -> bool {
-        !self.store_owns_metadata && (self.verbs.contains(Verb::Update) || self.verbs.contains(Verb::Patch))
+        !self.store_owns_metadata
+            && (self.verbs.contains(Verb::Update) || self.verbs.contains(Verb::Patch))
     }
 
     /// Why this cannot be served, if it cannot.
     pub(crate) fn check(&self) -> Result<(), String> {
-        if !self.definition.has_metadata && self.verbs.iter().any(|verb| !matches!(verb, Verb::Get | Verb::Create)) {
+        if !self.definition.has_metadata
+            && self
+                .verbs
+                .iter()
+                .any(|verb| !matches!(verb, Verb::Get | Verb::Create))
+        {
             return Err("its type has no metadata, so it can only have `get` and `create`; list with a `Lookup`".into());
         }
         let changes = self.verbs.contains(Verb::Update) || self.verbs.contains(Verb::Delete);
@@ -144,14 +169,23 @@ impl Endpoint {
         for (n, handler) in self.routes.iter().enumerate() {
             let (name, earlier) = (&handler.route.name, &self.routes[..n]);
             // Routes with different methods may share a name. An action has its name to itself.
-            let clashes =
-                |other: &RouteHandler<_>| other.route.name == *name && (other.is_action() || handler.is_action());
+            let clashes = |other: &RouteHandler<_>| {
+                other.route.name == *name && (other.is_action() || handler.is_action())
+            };
             let is_taken = matches!(&**name, "status" | "scale") || earlier.iter().any(clashes);
-            let what = if handler.is_action() { "action" } else { "route" };
+            let what = if handler.is_action() {
+                "action"
+            } else {
+                "route"
+            };
             if is_taken || !crate::base::names::dns_label(name).is_empty() {
-                return Err(format!("the {what} {name:?} needs a lower-case name that no other subresource has"));
+                return Err(format!(
+                    "the {what} {name:?} needs a lower-case name that no other subresource has"
+                ));
             }
-            handler.check(earlier).map_err(|why| format!("the route {name:?} is refused: {why}"))?;
+            handler
+                .check(earlier)
+                .map_err(|why| format!("the route {name:?} is refused: {why}"))?;
         }
         Ok(())
     }

@@ -8,7 +8,9 @@ pub(super) fn meta<'a>(object: &'a Value, key: &str) -> &'a str {
 }
 
 pub(super) fn finalizers(object: &Value) -> &[Value] {
-    object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
+    object["metadata"]["finalizers"]
+        .as_array()
+        .map_or(&[], Vec::as_slice)
 }
 
 pub(super) fn is_deleting(object: &Value) -> bool {
@@ -16,7 +18,9 @@ pub(super) fn is_deleting(object: &Value) -> bool {
 }
 
 pub(super) fn generation(object: &Value) -> i64 {
-    object["metadata"]["generation"].as_i64().unwrap_or_default()
+    object["metadata"]["generation"]
+        .as_i64()
+        .unwrap_or_default()
 }
 
 /// The fields of `value`, which becomes an empty object if it is anything else.

@@ -31,17 +31,32 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub(super) fn new(call: Call<'_>, labels: &LabelSelector, fields: &FieldSelector) -> Result<Self> {
+    pub(super) fn new(
+        call: Call<'_>,
+        labels: &LabelSelector,
+        fields: &FieldSelector,
+    ) -> Result<Self> {
         let (mut identity, mut content) = (Vec::new(), Vec::new());
         for requirement in fields.merged().requirements() {
             let among = |fields: &[String], field: &str| fields.iter().any(|other| other == field);
             match requirement.field() {
                 "metadata.name" => identity.push(requirement.clone()),
-                "metadata.namespace" if call.endpoint.definition.namespaced => identity.push(requirement.clone()),
-                field if among(&call.version.selectable_fields, field) => content.push(requirement.clone()),
+                "metadata.namespace" if call.endpoint.definition.namespaced => {
+                    identity.push(requirement.clone())
+                }
+                field if among(&call.version.selectable_fields, field) => {
+                    content.push(requirement.clone())
+                }
                 _ if call.endpoint.store_owns_selectors => {}
-                _ if among(&call.endpoint.store_fields, call.store_requirement(requirement)?.field()) => {}
-                other => return Err(Error::bad_request(format!("field label not supported: {other}"))),
+                _ if among(
+                    &call.endpoint.store_fields,
+                    call.store_requirement(requirement)?.field(),
+                ) => {}
+                other => {
+                    return Err(Error::bad_request(format!(
+                        "field label not supported: {other}"
+                    )));
+                }
             }
         }
         let (endpoint, version) = (call.endpoint.clone(), call.version.clone());
@@ -49,7 +64,11 @@ impl Filter {
             endpoint,
             version,
             namespace: call.ctx.namespace().map(Into::into),
-            labels: if call.endpoint.store_owns_selectors { LabelSelector::default() } else { labels.clone() },
+            labels: if call.endpoint.store_owns_selectors {
+                LabelSelector::default()
+            } else {
+                labels.clone()
+            },
             converts_labels: call.converts_labels(),
             identity,
             content,
@@ -63,11 +82,16 @@ impl Filter {
 
     /// Whether the object's namespace and name, which never change, are selected.
     pub(super) fn covers(&self, object: &Encoded) -> bool {
-        self.namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
-            && self.identity.iter().all(|requirement| match requirement.field() {
-                "metadata.name" => requirement.matches(object.name()),
-                _ => requirement.matches(object.namespace().unwrap_or_default()),
-            })
+        self.namespace
+            .as_deref()
+            .is_none_or(|namespace| object.namespace() == Some(namespace))
+            && self
+                .identity
+                .iter()
+                .all(|requirement| match requirement.field() {
+                    "metadata.name" => requirement.matches(object.name()),
+                    _ => requirement.matches(object.namespace().unwrap_or_default()),
+                })
     }
 
     /// All that can be told before the object is in the client's version.
@@ -81,14 +105,19 @@ impl Filter {
             return Ok(None);
         }
         let object = self.present(stored)?;
-        Ok(self.content.iter().all(|requirement| self.version.field_matches(&object, requirement)).then_some(object))
+        Ok(self
+            .content
+            .iter()
+            .all(|requirement| self.version.field_matches(&object, requirement))
+            .then_some(object))
     }
 
     pub(super) fn present(&self, stored: Encoded) -> Result<Encoded> {
         if self.converts_in_batches() {
             Ok(stored)
         } else {
-            self.endpoint.present_without_converter(stored, &self.version)
+            self.endpoint
+                .present_without_converter(stored, &self.version)
         }
     }
 

@@ -6,14 +6,21 @@ use super::{Call, Hook, Part, convert::prune};
 use crate::base::error::{Error, Result};
 
 impl Call<'_> {
-    pub(super) async fn run_mutate_hooks(self, old: Option<&Value>, new: &mut Value, part: Part) -> Result<()> {
+    pub(super) async fn run_mutate_hooks(
+        self,
+        old: Option<&Value>,
+        new: &mut Value,
+        part: Part,
+    ) -> Result<()> {
         // A hook is only ever shown its own kind.
         self.check_kind(new)?;
         for hook in &self.endpoint.mutators {
             let mutated = match self.run_hook(hook, old, new).await {
                 Ok(mutated) => mutated,
                 // If the object did not even fit the hook's type, the schema says why more clearly.
-                Err(error) if error.code() == 400 => return Error::check(self.causes(old, new, part)).and(Err(error)),
+                Err(error) if error.code() == 400 => {
+                    return Error::check(self.causes(old, new, part)).and(Err(error));
+                }
                 Err(error) => return Err(error),
             };
             *new = self.endpoint.convert(mutated, self.version).await?;

@@ -61,7 +61,9 @@ impl Call<'_> {
         self.adapt_selectors(&mut options.label_selector, &mut options.field_selector)?;
         let list = self.endpoint.store.list(self.ctx, &options).await?;
         if options.continue_token.is_none() {
-            self.endpoint.listed_with_version.store(list.meta.resource_version.is_some(), Relaxed);
+            self.endpoint
+                .listed_with_version
+                .store(list.meta.resource_version.is_some(), Relaxed);
         }
         self.visible_in_list(list).await
     }
@@ -74,14 +76,21 @@ impl Call<'_> {
         }
         let mut meta = page.meta.clone();
         let mut objects = Vec::new();
-        let mut next = ListOptions { resource_version: None, exact: false, ..options.clone() };
+        let mut next = ListOptions {
+            resource_version: None,
+            exact: false,
+            ..options.clone()
+        };
         loop {
             let token = page.meta.continue_token.take();
             objects.extend(page.try_collect().await?);
             // A Store that gives the same token again has no more to give.
             if token.is_none() || token == next.continue_token {
                 meta.continue_token = None;
-                return Ok(List { meta, ..List::new(objects) });
+                return Ok(List {
+                    meta,
+                    ..List::new(objects)
+                });
             }
             next.continue_token = token;
             page = self.list_from_store(&next).await?;
@@ -90,12 +99,19 @@ impl Call<'_> {
 }
 
 impl Page {
-    pub(super) async fn new(list: List<Encoded>, filter: Filter, options: &ListOptions) -> Result<Self> {
+    pub(super) async fn new(
+        list: List<Encoded>,
+        filter: Filter,
+        options: &ListOptions,
+    ) -> Result<Self> {
         let List { items, meta } = list;
         let mut page = Self {
             items: filter.convert_items(items),
             filter: Some(filter),
-            meta: PageMeta { continue_token: meta.continue_token, ..PageMeta::default() },
+            meta: PageMeta {
+                continue_token: meta.continue_token,
+                ..PageMeta::default()
+            },
             state: State::Unlimited,
             examined: 0,
         };
@@ -112,8 +128,18 @@ impl Page {
         {
             // Kubernetes gives no count for a list with a selector.
             let selects = !options.label_selector.is_empty() || !options.field_selector.is_empty();
-            let remaining = meta.len.filter(|_| !selects).map(|len| len.saturating_sub(capacity as u64));
-            page.state = State::Filling { capacity, next: ContinueToken { revision, after: String::new(), remaining } };
+            let remaining = meta
+                .len
+                .filter(|_| !selects)
+                .map(|len| len.saturating_sub(capacity as u64));
+            page.state = State::Filling {
+                capacity,
+                next: ContinueToken {
+                    revision,
+                    after: String::new(),
+                    remaining,
+                },
+            };
         }
         page.meta.resource_version = version;
         Ok(page)
@@ -121,7 +147,13 @@ impl Page {
 
     /// Objects that have been selected already.
     pub(super) fn of(objects: Vec<Encoded>, meta: PageMeta) -> Self {
-        Self { items: stream::iter(objects).map(Ok).boxed(), filter: None, meta, state: State::Unlimited, examined: 0 }
+        Self {
+            items: stream::iter(objects).map(Ok).boxed(),
+            filter: None,
+            meta,
+            state: State::Unlimited,
+            examined: 0,
+        }
     }
 
     pub(crate) fn meta(&self) -> &PageMeta {
@@ -141,7 +173,11 @@ impl Page {
     }
 
     /// For a Store whose list has no version. It takes every object to compute one.
-    async fn with_content_version(mut self, needs_sorting: bool, options: &ListOptions) -> Result<Self> {
+    async fn with_content_version(
+        mut self,
+        needs_sorting: bool,
+        options: &ListOptions,
+    ) -> Result<Self> {
         let objects = self.collect_in_order(needs_sorting).await?;
         self.meta.resource_version = ListState::default().with(&objects).version();
         if options.exact && options.resource_version() != Some(&self.meta.resource_version) {
@@ -151,9 +187,13 @@ impl Page {
     }
 
     fn poll_selected(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Result<Encoded>>> {
-        let Some(filter) = &self.filter else { return self.items.poll_next_unpin(cx) };
+        let Some(filter) = &self.filter else {
+            return self.items.poll_next_unpin(cx);
+        };
         while self.examined < OBJECTS_PER_STEP {
-            let Some(stored) = ready!(self.items.poll_next_unpin(cx)?) else { return Poll::Ready(None) };
+            let Some(stored) = ready!(self.items.poll_next_unpin(cx)?) else {
+                return Poll::Ready(None);
+            };
             self.examined += 1;
             if let Some(object) = filter.select(stored)? {
                 return Poll::Ready(Some(Ok(object)));
@@ -165,10 +205,17 @@ impl Page {
     }
 
     fn count(&mut self, object: &Encoded) {
-        let State::Filling { capacity, next } = &mut self.state else { return };
+        let State::Filling { capacity, next } = &mut self.state else {
+            return;
+        };
         *capacity = capacity.saturating_sub(1);
         if *capacity == 0 {
-            self.state = State::Full { next: ContinueToken { after: object.key(), ..*next } };
+            self.state = State::Full {
+                next: ContinueToken {
+                    after: object.key(),
+                    ..*next
+                },
+            };
         }
     }
 }
@@ -201,7 +248,9 @@ impl Stream for Page {
 
 /// Catches a Store that ignored the version asked for.
 fn check_version(given: &str, options: &ListOptions) -> Result<()> {
-    let Some(wanted) = options.resource_version().filter(|wanted| *wanted != "0") else { return Ok(()) };
+    let Some(wanted) = options.resource_version().filter(|wanted| *wanted != "0") else {
+        return Ok(());
+    };
     match (wanted.parse::<u64>(), given.parse::<u64>()) {
         (Ok(wanted), Ok(given)) if given < wanted => Err(Error::version_too_large(wanted, given)),
         _ if options.exact && given != wanted => Err(too_old()),

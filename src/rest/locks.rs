@@ -33,7 +33,11 @@ impl Locks {
             entry.lock.clone()
         };
         // Made before waiting, so that a request that gives up still takes its entry away.
-        let mut guard = LockGuard { locks: self, key, held: None };
+        let mut guard = LockGuard {
+            locks: self,
+            key,
+            held: None,
+        };
         guard.held = Some(lock.lock_owned().await);
         guard
     }

@@ -34,10 +34,14 @@ impl Call<'_> {
         mut write: Pin<&mut impl Future<Output = Result<T>>>,
     ) -> Result<T> {
         let stored_bytes = stored.map_or(0, |stored| parsed_json_size(stored.as_ref()));
-        let bytes = stored_bytes.saturating_add(body_bytes).saturating_mul(COPIES_PER_WRITE);
+        let bytes = stored_bytes
+            .saturating_add(body_bytes)
+            .saturating_mul(COPIES_PER_WRITE);
         let is_large = bytes >= LARGE_WRITE_BYTES;
         let _reservation = match self.memory {
-            Some(memory) if is_large => Some(Box::pin(memory.objects.reserve(&self.ctx.user().name, bytes)).await?),
+            Some(memory) if is_large => {
+                Some(Box::pin(memory.objects.reserve(&self.ctx.user().name, bytes)).await?)
+            }
             _ => None,
         };
         timing::check_deadline()?;
@@ -59,7 +63,11 @@ impl Call<'_> {
                 let marks = count(b':', bytes) + count(b'?', bytes) + count(b'-', bytes);
                 let as_yaml = as_json.saturating_add(marks.saturating_mul(MAP_BYTES));
                 let may_alias = memchr(b'&', bytes).is_some() && memchr(b'*', bytes).is_some();
-                if may_alias { as_yaml.saturating_mul(ALIAS_GROWTH) } else { as_yaml }
+                if may_alias {
+                    as_yaml.saturating_mul(ALIAS_GROWTH)
+                } else {
+                    as_yaml
+                }
             }
         }
     }
@@ -67,7 +75,10 @@ impl Call<'_> {
 
 /// The estimate can be 100 times the length of the text.
 fn parsed_json_size(json: &[u8]) -> usize {
-    json.len() + count(b'{', json) * MAP_BYTES + count(b'[', json) * LIST_BYTES + count(b',', json) * ITEM_BYTES
+    json.len()
+        + count(b'{', json) * MAP_BYTES
+        + count(b'[', json) * LIST_BYTES
+        + count(b',', json) * ITEM_BYTES
 }
 
 fn count(byte: u8, text: &[u8]) -> usize {
@@ -76,10 +87,14 @@ fn count(byte: u8, text: &[u8]) -> usize {
 
 /// Most applies are JSON, although they say that they are YAML.
 fn is_json(bytes: &[u8]) -> bool {
-    blocking::if_large(bytes.len(), || serde_json::from_slice::<IgnoredAny>(bytes).is_ok())
+    blocking::if_large(bytes.len(), || {
+        serde_json::from_slice::<IgnoredAny>(bytes).is_ok()
+    })
 }
 
 /// The letters of the word `copy` may be escaped.
 fn may_copy(patch: &[u8]) -> bool {
-    [r#""copy""#, r"\u006", r"\u007"].iter().any(|spelling| memmem::find(patch, spelling.as_bytes()).is_some())
+    [r#""copy""#, r"\u006", r"\u007"]
+        .iter()
+        .any(|spelling| memmem::find(patch, spelling.as_bytes()).is_some())
 }

@@ -7,11 +7,16 @@ use crate::{
 };
 
 /// Given the request's apiVersion, a field and a value, returns the field and the value for the Store.
-pub(crate) type SelectorConverter = Box<dyn Fn(&str, &str, &str) -> Result<(String, String)> + Send + Sync>;
+pub(crate) type SelectorConverter =
+    Box<dyn Fn(&str, &str, &str) -> Result<(String, String)> + Send + Sync>;
 
 impl Call<'_> {
     /// Leaves the Store only what means the same to it. The rest is applied once objects are converted.
-    pub(super) fn adapt_selectors(self, labels: &mut LabelSelector, fields: &mut FieldSelector) -> Result<()> {
+    pub(super) fn adapt_selectors(
+        self,
+        labels: &mut LabelSelector,
+        fields: &mut FieldSelector,
+    ) -> Result<()> {
         if self.is_storage_version() {
             return Ok(());
         }
@@ -23,7 +28,12 @@ impl Call<'_> {
             let field = requirement.field();
             if matches!(field, "metadata.name" | "metadata.namespace") {
                 kept.push(requirement.clone());
-            } else if !self.version.selectable_fields.iter().any(|selectable| selectable == field) {
+            } else if !self
+                .version
+                .selectable_fields
+                .iter()
+                .any(|selectable| selectable == field)
+            {
                 kept.push(self.store_requirement(requirement)?);
             } else if self.is_stored_alike(field) {
                 kept.push(requirement.clone());
@@ -34,11 +44,23 @@ impl Call<'_> {
     }
 
     /// A requirement that the Store is to evaluate, in its terms.
-    pub(super) fn store_requirement(self, requirement: &FieldRequirement) -> Result<FieldRequirement> {
-        let Some(convert) = self.endpoint.selector_converter.as_ref().filter(|_| !self.is_storage_version()) else {
+    pub(super) fn store_requirement(
+        self,
+        requirement: &FieldRequirement,
+    ) -> Result<FieldRequirement> {
+        let Some(convert) = self
+            .endpoint
+            .selector_converter
+            .as_ref()
+            .filter(|_| !self.is_storage_version())
+        else {
             return Ok(requirement.clone());
         };
-        let (field, value) = convert(&self.version.api_version, requirement.field(), requirement.value())?;
+        let (field, value) = convert(
+            &self.version.api_version,
+            requirement.field(),
+            requirement.value(),
+        )?;
         Ok(requirement.restated(field, value))
     }
 
@@ -54,6 +76,12 @@ impl Call<'_> {
     fn is_stored_alike(self, field: &str) -> bool {
         self.endpoint.converter.is_none()
             && self.version.same_schema_as_storage
-            && self.endpoint.definition.storage.selectable_fields.iter().any(|stored| stored == field)
+            && self
+                .endpoint
+                .definition
+                .storage
+                .selectable_fields
+                .iter()
+                .any(|stored| stored == field)
     }
 }

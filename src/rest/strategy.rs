@@ -50,13 +50,22 @@ impl Call<'_> {
     }
 
     /// Checks the resourceVersion of `new`, and puts back what this write may not change.
-    pub(super) async fn prepare_for_update(self, old: &Value, new: &mut Value, part: Part) -> Result<()> {
+    pub(super) async fn prepare_for_update(
+        self,
+        old: &Value,
+        new: &mut Value,
+        part: Part,
+    ) -> Result<()> {
         self.check_resource_version(old, new)?;
         match part {
             Part::Status => {
                 let mut with_new_status = old.clone();
                 fields::copy(new, &mut with_new_status, "status");
-                fields::copy(&new["metadata"], fields::metadata(&mut with_new_status), "managedFields");
+                fields::copy(
+                    &new["metadata"],
+                    fields::metadata(&mut with_new_status),
+                    "managedFields",
+                );
                 *new = with_new_status;
             }
             Part::Main if self.version.status => fields::copy(old, new, "status"),
@@ -74,11 +83,18 @@ impl Call<'_> {
         if self.endpoint.store_owns_metadata {
             return;
         }
-        let counts = |key: &&String| *key != "metadata" && !(self.version.status && *key == "status");
-        let has_changed = keys(old).filter(counts).any(|key| old.get(key) != new.get(key))
+        let counts =
+            |key: &&String| *key != "metadata" && !(self.version.status && *key == "status");
+        let has_changed = keys(old)
+            .filter(counts)
+            .any(|key| old.get(key) != new.get(key))
             || keys(new).filter(counts).any(|key| old.get(key).is_none());
         if has_changed {
-            fields::set(fields::metadata(new), "generation", fields::generation(old).saturating_add(1));
+            fields::set(
+                fields::metadata(new),
+                "generation",
+                fields::generation(old).saturating_add(1),
+            );
         } else {
             fields::copy(&old["metadata"], fields::metadata(new), "generation");
         }
@@ -89,9 +105,16 @@ impl Call<'_> {
         match fields::meta(new, "resourceVersion") {
             given if given == fields::meta(old, "resourceVersion") => Ok(()),
             "" | "0" => {
-                let cause = Cause::invalid("metadata.resourceVersion", &0, "must be specified for an update");
+                let cause = Cause::invalid(
+                    "metadata.resourceVersion",
+                    &0,
+                    "must be specified for an update",
+                );
                 let subject = self.endpoint.definition.subject(fields::meta(old, "name"));
-                Err(Error::invalid_fields(vec![cause]).about(Subject { kind: subject.resource, ..subject }))
+                Err(Error::invalid_fields(vec![cause]).about(Subject {
+                    kind: subject.resource,
+                    ..subject
+                }))
             }
             _ => Err(Error::stale()),
         }
@@ -99,12 +122,21 @@ impl Call<'_> {
 }
 
 fn keys(object: &Value) -> impl Iterator<Item = &String> {
-    object.as_object().into_iter().flat_map(|fields| fields.keys())
+    object
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.keys())
 }
 
 /// Follows `WipeObjectMetaSystemFields` in <https://github.com/kubernetes/apiserver/blob/master/pkg/registry/rest/meta.go>.
 pub(super) fn clear_system_metadata(object: &mut Value) {
-    for key in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
+    for key in [
+        "uid",
+        "creationTimestamp",
+        "deletionTimestamp",
+        "deletionGracePeriodSeconds",
+        "selfLink",
+    ] {
         fields::set(fields::metadata(object), key, Value::Null);
     }
 }

@@ -48,13 +48,20 @@ pub(super) struct Update<'a> {
 impl Call<'_> {
     /// `old` with a merge patch or a JSON patch applied.
     pub(super) fn patched(self, old: &Value, kind: UpdateKind, body: &Body) -> Result<Parsed> {
-        let patch = self.parse(body).map_err(|why| Error::bad_request(format!("error decoding patch: {why}")))?;
+        let patch = self
+            .parse(body)
+            .map_err(|why| Error::bad_request(format!("error decoding patch: {why}")))?;
         let mut value = old.clone();
         match kind {
-            UpdateKind::JsonPatch => patch::json_patch(&mut value, patch.value, self.max_object_bytes)?,
+            UpdateKind::JsonPatch => {
+                patch::json_patch(&mut value, patch.value, self.max_object_bytes)?
+            }
             _ => patch::merge_patch(&mut value, &patch.value)?,
         }
-        Ok(Parsed { value, duplicates: patch.duplicates })
+        Ok(Parsed {
+            value,
+            duplicates: patch.duplicates,
+        })
     }
 
     /// The body of a server-side apply.
@@ -62,7 +69,8 @@ impl Call<'_> {
         let refuse = |why| Error::bad_request(format!("error decoding YAML: {why}"));
         let Parsed { value, duplicates } = self.parse(body).map_err(refuse)?;
         report(self.ctx, duplicates, &[]).map_err(refuse)?;
-        check_type(&value, api_version).map_err(|why| Error::bad_request(format!("invalid object type: {why}")))?;
+        check_type(&value, api_version)
+            .map_err(|why| Error::bad_request(format!("invalid object type: {why}")))?;
         Ok(value)
     }
 
@@ -87,9 +95,18 @@ impl Call<'_> {
 
     /// Notes who changed which field, for any write but an apply:
     /// <https://kubernetes.io/docs/reference/using-api/server-side-apply/#field-management>.
-    pub(super) async fn update_managed_fields(self, old: Option<&Value>, new: &mut Value, part: Part) -> Result<()> {
+    pub(super) async fn update_managed_fields(
+        self,
+        old: Option<&Value>,
+        new: &mut Value,
+        part: Part,
+    ) -> Result<()> {
         // An object that cannot be read back, such as a review, has no next write to conflict with.
-        if self.endpoint.can_find() { self.field_manager(part).update(old, new).await } else { Ok(()) }
+        if self.endpoint.can_find() {
+            self.field_manager(part).update(old, new).await
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -103,7 +120,12 @@ impl Update<'_> {
                 None => Box::pin(self.create_missing()).await,
             }
         });
-        call.with_memory(stored.as_ref(), call.parsed_size(self.body, self.kind), write).await
+        call.with_memory(
+            stored.as_ref(),
+            call.parsed_size(self.body, self.kind),
+            write,
+        )
+        .await
     }
 
     async fn update_existing(self, live: &Live) -> Result<Attempt> {
@@ -143,12 +165,17 @@ impl Update<'_> {
         self.update_managed_fields(None, &mut new).await?;
         let uid = fields::meta(&new, "uid");
         if !uid.is_empty() {
-            let why =
-                format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
+            let why = format!(
+                "uid mismatch: the provided object specified UID {uid}, and no existing object was found"
+            );
             return Err(Error::conflict(why));
         }
         // The request was authorized as an update or a patch. Only here is it known to be a create as well.
-        let create = Attributes { verb: "create".into(), name: name.into(), ..call.ctx.attributes.clone() };
+        let create = Attributes {
+            verb: "create".into(),
+            name: name.into(),
+            ..call.ctx.attributes.clone()
+        };
         call.ctx.require(&create).await?;
         fields::set(fields::metadata(&mut new), "resourceVersion", Value::Null);
 
@@ -162,7 +189,11 @@ impl Update<'_> {
         match call.insert(&mut new).await {
             Err(error) if error.is_already_exists() && call.endpoint.has(Capability::Atomic) => {
                 // Another replica created it meanwhile, unless the Store is hiding someone else's object.
-                if call.find(name).await?.is_some() { Ok(Attempt::Overtaken) } else { Err(error) }
+                if call.find(name).await?.is_some() {
+                    Ok(Attempt::Overtaken)
+                } else {
+                    Err(error)
+                }
             }
             created => created.map(Attempt::Done),
         }
@@ -172,7 +203,9 @@ impl Update<'_> {
         let endpoint = self.call.endpoint;
         let is_enabled = match self.kind {
             UpdateKind::Replace => endpoint.create_on_update,
-            UpdateKind::Apply => endpoint.create_on_apply.unwrap_or(endpoint.create_on_update),
+            UpdateKind::Apply => endpoint
+                .create_on_apply
+                .unwrap_or(endpoint.create_on_update),
             UpdateKind::MergePatch | UpdateKind::JsonPatch => false,
         };
         is_enabled && self.part == Part::Main && endpoint.verbs.contains(Verb::Create)
@@ -185,7 +218,10 @@ impl Update<'_> {
             UpdateKind::Replace => call.decode(body)?,
             UpdateKind::Apply => {
                 let configuration = call.apply_configuration(body, &call.version.api_version)?;
-                let mut merged = call.field_manager(self.part).apply(old, configuration, call.is_forced(old)).await?;
+                let mut merged = call
+                    .field_manager(self.part)
+                    .apply(old, configuration, call.is_forced(old))
+                    .await?;
                 call.version.schema.apply_defaults(&mut merged);
                 merged
             }
@@ -204,7 +240,11 @@ impl Update<'_> {
 
     /// An apply has updated them already, as it merged.
     async fn update_managed_fields(self, old: Option<&Value>, new: &mut Value) -> Result<()> {
-        if self.kind == UpdateKind::Apply { Ok(()) } else { self.call.update_managed_fields(old, new, self.part).await }
+        if self.kind == UpdateKind::Apply {
+            Ok(())
+        } else {
+            self.call.update_managed_fields(old, new, self.part).await
+        }
     }
 
     /// Other bodies are coerced and pruned as they are decoded. What an apply has merged is validated as it stands, so
@@ -218,7 +258,11 @@ impl Update<'_> {
 
     fn prune_applied(self, new: &mut Value) -> Result<()> {
         if self.kind == UpdateKind::Apply {
-            self.call.version.schema.prune(new, &mut Vec::new()).map_err(Error::bad_request)?;
+            self.call
+                .version
+                .schema
+                .prune(new, &mut Vec::new())
+                .map_err(Error::bad_request)?;
         }
         Ok(())
     }
@@ -226,13 +270,22 @@ impl Update<'_> {
 
 /// kube-apiserver names no object in this refusal.
 pub(super) fn invalid_patch(why: &str) -> Error {
-    let nothing = Subject { group: "", resource: "", kind: "", name: "" };
+    let nothing = Subject {
+        group: "",
+        resource: "",
+        kind: "",
+        name: "",
+    };
     Error::invalid_fields(vec![Cause::invalid("patch", "", why)]).about(nothing)
 }
 
 /// A uid in a replacement says which object it is meant for.
 pub(super) fn check_uid(new: &Value, old: &Value) -> Result<()> {
-    check_precondition("UID", non_empty(fields::meta(new, "uid")), fields::meta(old, "uid"))
+    check_precondition(
+        "UID",
+        non_empty(fields::meta(new, "uid")),
+        fields::meta(old, "uid"),
+    )
 }
 
 pub(super) fn check_precondition(what: &str, wanted: Option<&str>, actual: &str) -> Result<()> {

@@ -47,7 +47,11 @@ impl Endpoint {
     }
 
     /// Presents each object in place, with at most one call to the converter.
-    pub(crate) async fn present_all(&self, objects: Vec<&mut Encoded>, version: &Version) -> Result<()> {
+    pub(crate) async fn present_all(
+        &self,
+        objects: Vec<&mut Encoded>,
+        version: &Version,
+    ) -> Result<()> {
         let mut to_convert = Vec::new();
         for object in objects {
             if self.needs_converter(object, version) {
@@ -59,7 +63,10 @@ impl Endpoint {
         if to_convert.is_empty() {
             return Ok(());
         }
-        let parsed = to_convert.iter().map(|object| self.parse_stored(object)).collect::<Result<_>>()?;
+        let parsed = to_convert
+            .iter()
+            .map(|object| self.parse_stored(object))
+            .collect::<Result<_>>()?;
         let converted = self.convert_all(parsed, version).await?;
         for (object, value) in to_convert.into_iter().zip(converted) {
             *object = Encoded::new(&value)?;
@@ -68,33 +75,57 @@ impl Endpoint {
     }
 
     /// As [`present`](Self::present), if the object was written in `version` or the resource has no converter.
-    pub(super) fn present_without_converter(&self, stored: Encoded, version: &Version) -> Result<Encoded> {
+    pub(super) fn present_without_converter(
+        &self,
+        stored: Encoded,
+        version: &Version,
+    ) -> Result<Encoded> {
         let may_be_outdated = self.has(Capability::KeepsOldSchemas);
         // Only a converter could take it through the storage version, and there is no need to.
-        if may_be_outdated && self.converter.is_some() && version.view != self.definition.storage.view {
+        if may_be_outdated
+            && self.converter.is_some()
+            && version.view != self.definition.storage.view
+        {
             return Encoded::new(&self.parse_stored(&stored)?);
         }
-        let current = if may_be_outdated { self.conform_to_storage_version(stored)? } else { stored };
+        let current = if may_be_outdated {
+            self.conform_to_storage_version(stored)?
+        } else {
+            stored
+        };
         let current = current.or_at_version(content_version);
         if current.api_version() == version.api_version {
             return Ok(current);
         }
         let differs_only_in_name = self.converter.is_none() && version.same_schema_as_storage;
-        if differs_only_in_name && let Some(relabelled) = current.with_api_version(&version.api_version) {
+        if differs_only_in_name
+            && let Some(relabelled) = current.with_api_version(&version.api_version)
+        {
             return Ok(relabelled);
         }
         Encoded::new(&relabel(self.parse_stored(&current)?, version)?)
     }
 
     /// A validated object of `version`, in the storage version and ready for the Store.
-    pub(super) async fn to_stored(&self, object: &Value, version: &Version, max_bytes: usize) -> Result<Encoded> {
+    pub(super) async fn to_stored(
+        &self,
+        object: &Value,
+        version: &Version,
+        max_bytes: usize,
+    ) -> Result<Encoded> {
         let storage = &self.definition.storage;
         check_depth(object)?;
         let stored = Encoded::new(&*self.in_version(object, storage).await?)?;
         // Patches could otherwise grow an object without end, and past what a PUT can send back.
-        let allowed = max_bytes + if fields::is_deleting(object) { DELETION_MARK_BYTES } else { 0 };
+        let allowed = max_bytes
+            + if fields::is_deleting(object) {
+                DELETION_MARK_BYTES
+            } else {
+                0
+            };
         if stored.json().len() > allowed {
-            let why = format!("an object may not be larger than {max_bytes} bytes (--max-object-size)");
+            let why =
+                format!("an object may not be larger than {max_bytes} bytes (--max-object-size)");
             return Err(Error::too_large(why));
         }
         // The object has just been pruned and defaulted, so reading it back need not do that again.
@@ -107,7 +138,9 @@ impl Endpoint {
     /// The answer to a dry run: the object after the trip to the storage version and back that a real write makes.
     pub(super) async fn as_if_stored(&self, object: &Value, version: &Version) -> Result<Encoded> {
         let storage = &self.definition.storage;
-        let Cow::Owned(mut stored) = self.in_version(object, storage).await? else { return Encoded::new(object) };
+        let Cow::Owned(mut stored) = self.in_version(object, storage).await? else {
+            return Encoded::new(object);
+        };
         storage.schema.apply_defaults(&mut stored);
         Encoded::new(&self.convert(stored, version).await?)
     }
@@ -123,7 +156,11 @@ impl Endpoint {
             written_in.schema.apply_defaults(&mut object);
         }
         if stored.resource_version().is_none() {
-            fields::set(fields::metadata(&mut object), "resourceVersion", content_version(stored));
+            fields::set(
+                fields::metadata(&mut object),
+                "resourceVersion",
+                content_version(stored),
+            );
         }
         Ok(object)
     }
@@ -152,14 +189,22 @@ impl Endpoint {
 
     /// A hand-written Store's objects may name no version, and are then of the storage version.
     fn version_written_in(&self, stored: &Encoded) -> &Version {
-        self.version_of(stored.api_version()).unwrap_or(&self.definition.storage)
+        self.version_of(stored.api_version())
+            .unwrap_or(&self.definition.storage)
     }
 }
 
 fn check_depth(object: &Value) -> Result<()> {
-    let mut content = object.as_object().into_iter().flatten().filter(|(key, _)| *key != "metadata");
+    let mut content = object
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| *key != "metadata");
     if content.any(|(_, value)| codec::depth(value) >= MAX_OBJECT_DEPTH) {
-        return Err(Error::bad_request(format!("the object {}", codec::too_deep(MAX_OBJECT_DEPTH))));
+        return Err(Error::bad_request(format!(
+            "the object {}",
+            codec::too_deep(MAX_OBJECT_DEPTH)
+        )));
     }
     Ok(())
 }

@@ -14,19 +14,33 @@ pub(crate) type Visibility = Arc<dyn Fn(&User, Encoded) -> Result<bool> + Send +
 impl Call<'_> {
     /// `found`, unless it is hidden from the caller.
     pub(super) async fn if_visible(self, found: Option<Encoded>) -> Result<Option<Encoded>> {
-        let (Some(is_own), Some(object)) = (self.own_objects(), &found) else { return Ok(found) };
+        let (Some(is_own), Some(object)) = (self.own_objects(), &found) else {
+            return Ok(found);
+        };
         let is_visible = is_own(object)? || self.ctx.may_see_everything().await?;
         Ok(found.filter(|_| is_visible))
     }
 
     pub(super) async fn visible_in_list(self, list: List<Encoded>) -> Result<List<Encoded>> {
-        let Some(is_own) = self.own_objects() else { return Ok(list) };
-        Ok(if self.ctx.may_see_everything().await? { list } else { list.try_filter(is_own) })
+        let Some(is_own) = self.own_objects() else {
+            return Ok(list);
+        };
+        Ok(if self.ctx.may_see_everything().await? {
+            list
+        } else {
+            list.try_filter(is_own)
+        })
     }
 
     pub(super) async fn visible_in_watch(self, watch: Watch<Encoded>) -> Result<Watch<Encoded>> {
-        let Some(is_own) = self.own_objects() else { return Ok(watch) };
-        Ok(if self.ctx.may_see_everything().await? { watch } else { watch.narrowed(is_own) })
+        let Some(is_own) = self.own_objects() else {
+            return Ok(watch);
+        };
+        Ok(if self.ctx.may_see_everything().await? {
+            watch
+        } else {
+            watch.narrowed(is_own)
+        })
     }
 
     /// The Delegate's test for this caller, if it has one.
@@ -35,7 +49,10 @@ impl Call<'_> {
         let endpoint = self.endpoint.clone();
         let user = self.ctx.user.clone();
         Some(move |stored: &Encoded| {
-            visibility(&user, without_waiting(endpoint.present(stored.clone(), &endpoint.definition.storage))?)
+            visibility(
+                &user,
+                without_waiting(endpoint.present(stored.clone(), &endpoint.definition.storage))?,
+            )
         })
     }
 }

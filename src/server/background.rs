@@ -37,8 +37,13 @@ pub(super) struct Task {
     pub run: Arc<dyn Fn() -> Job + Send + Sync>,
 }
 
-pub(super) fn catching_panics(job: impl Future<Output = Result<(), BoxError>> + Send + 'static) -> Job {
-    AssertUnwindSafe(job).catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err("it panicked".into()))).boxed()
+pub(super) fn catching_panics(
+    job: impl Future<Output = Result<(), BoxError>> + Send + 'static,
+) -> Job {
+    AssertUnwindSafe(job)
+        .catch_unwind()
+        .map(|outcome| outcome.unwrap_or_else(|_| Err("it panicked".into())))
+        .boxed()
 }
 
 impl Jobs {
@@ -53,7 +58,9 @@ impl Jobs {
 
     pub(crate) fn check(&self) -> Result<(), ServerError> {
         if let Some(Task { name, .. }) = self.tasks.iter().find(|task| task.period.is_zero()) {
-            return Err(ServerError::new(format!("the period of the task {name} must be more than zero")));
+            return Err(ServerError::new(format!(
+                "the period of the task {name} must be more than zero"
+            )));
         }
         Ok(())
     }
@@ -62,9 +69,9 @@ impl Jobs {
         self.check()?;
         for (name, hook) in std::mem::take(&mut self.hooks) {
             tracing::info!(hook = name, "running a start-up hook");
-            hook.into_inner()
-                .await
-                .map_err(|error| ServerError::caused_by(format!("the start-up hook {name} failed"), error))?;
+            hook.into_inner().await.map_err(|error| {
+                ServerError::caused_by(format!("the start-up hook {name} failed"), error)
+            })?;
         }
         Ok(())
     }
@@ -89,24 +96,44 @@ impl Jobs {
             let open = CancellationToken::new();
             gates.push(open.clone());
             let probe = open.clone();
-            readiness.add(&name, move || if probe.is_cancelled() { Ok(()) } else { Err("not ready yet".into()) });
+            readiness.add(&name, move || {
+                if probe.is_cancelled() {
+                    Ok(())
+                } else {
+                    Err("not ready yet".into())
+                }
+            });
             background.spawn(async move {
-                let late = |_| format!("still closed after {limit:?} (--readiness-timeout); the log may say why");
-                let outcome =
-                    timeout(limit, gate.into_inner()).await.unwrap_or_else(|elapsed| Err(late(elapsed).into()));
-                outcome.map_err(|error| ServerError::caused_by(format!("the readiness gate {name} failed"), error))?;
+                let late = |_| {
+                    format!(
+                        "still closed after {limit:?} (--readiness-timeout); the log may say why"
+                    )
+                };
+                let outcome = timeout(limit, gate.into_inner())
+                    .await
+                    .unwrap_or_else(|elapsed| Err(late(elapsed).into()));
+                outcome.map_err(|error| {
+                    ServerError::caused_by(format!("the readiness gate {name} failed"), error)
+                })?;
                 open.cancel();
                 Ok(())
             });
         }
         let tasks = self.tasks;
         async move {
-            let all_open = futures::future::join_all(gates.iter().map(CancellationToken::cancelled));
+            let all_open =
+                futures::future::join_all(gates.iter().map(CancellationToken::cancelled));
             if stopping.run_until_cancelled(all_open).await.is_none() {
                 return;
             }
-            let Some(mut election) = election else { return run_until(&tasks, stopping.cancelled()).await };
-            while stopping.run_until_cancelled(election.acquire()).await.is_some() {
+            let Some(mut election) = election else {
+                return run_until(&tasks, stopping.cancelled()).await;
+            };
+            while stopping
+                .run_until_cancelled(election.acquire())
+                .await
+                .is_some()
+            {
                 run_until(&tasks, stopping.run_until_cancelled(election.hold())).await;
             }
             election.release().await;
@@ -127,8 +154,15 @@ impl Task {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            if let Err(error) = (self.run)().instrument(tracing::info_span!("task", name = self.name)).await {
-                tracing::error!(task = self.name, error = chain(&*error), "a periodic task failed");
+            if let Err(error) = (self.run)()
+                .instrument(tracing::info_span!("task", name = self.name))
+                .await
+            {
+                tracing::error!(
+                    task = self.name,
+                    error = chain(&*error),
+                    "a periodic task failed"
+                );
             }
         }
     }

@@ -102,10 +102,16 @@ impl ServerBuilder {
     /// Serves one more resource, in any group and version.
     pub fn resource<T: Object, TList: IntoList<T>>(mut self, delegate: Delegate<T, TList>) -> Self {
         let mut registration = delegate.into_registration();
-        if let Ok(Registration { endpoint, dependency, .. }) = &mut registration
+        if let Ok(Registration {
+            endpoint,
+            dependency,
+            ..
+        }) = &mut registration
             && let Some(Dependency { rule, synced }) = dependency.take()
         {
-            self = self.needs(rule).ready_when(endpoint.definition.name(), synced.into_inner());
+            self = self
+                .needs(rule)
+                .ready_when(endpoint.definition.name(), synced.into_inner());
         }
         self.resources.push(registration);
         self
@@ -188,7 +194,9 @@ impl ServerBuilder {
         Q: DeserializeOwned + JsonSchema,
         F: Future<Output = Result<Response>> + Send + 'static,
     {
-        self.routes.push(erase_route(route, |ctx, (), request| Ok(handler(ctx, request))));
+        self.routes.push(erase_route(route, |ctx, (), request| {
+            Ok(handler(ctx, request))
+        }));
         self
     }
 
@@ -209,7 +217,9 @@ impl ServerBuilder {
         name: impl Into<String>,
         hook: impl Future<Output = Result<(), BoxError>> + Send + 'static,
     ) -> Self {
-        self.jobs.hooks.push((name.into(), catching_panics(hook).into()));
+        self.jobs
+            .hooks
+            .push((name.into(), catching_panics(hook).into()));
         self
     }
 
@@ -226,7 +236,9 @@ impl ServerBuilder {
         name: impl Into<String>,
         gate: impl Future<Output = Result<(), BoxError>> + Send + 'static,
     ) -> Self {
-        self.jobs.gates.push((name.into(), catching_panics(gate).into()));
+        self.jobs
+            .gates
+            .push((name.into(), catching_panics(gate).into()));
         self
     }
 
@@ -253,7 +265,10 @@ impl ServerBuilder {
             let check = check.clone();
             catching_panics(async move { check().await })
         };
-        self.jobs.checks.push(Check { name: name.into(), run: Box::new(run) });
+        self.jobs.checks.push(Check {
+            name: name.into(),
+            run: Box::new(run),
+        });
         self
     }
 
@@ -288,7 +303,11 @@ impl ServerBuilder {
             let task = task.clone();
             catching_panics(async move { task().await })
         };
-        self.jobs.tasks.push(Task { name: name.into(), period, run: Arc::new(run) });
+        self.jobs.tasks.push(Task {
+            name: name.into(),
+            period,
+            run: Arc::new(run),
+        });
         self
     }
 
@@ -300,27 +319,40 @@ impl ServerBuilder {
     /// let server = kube_delegate::Server::builder()
     ///     .metrics(move || Ok(format!("notes_uptime_seconds {}", started.elapsed().as_secs())));
     /// ```
-    pub fn metrics(mut self, encode: impl Fn() -> Result<String, BoxError> + Send + Sync + 'static) -> Self {
+    pub fn metrics(
+        mut self,
+        encode: impl Fn() -> Result<String, BoxError> + Send + Sync + 'static,
+    ) -> Self {
         self.jobs.metrics.add(encode);
         self
     }
 
     /// Runs `work` for as long as the server serves, whether or not this replica leads.
-    pub(crate) fn on_every_replica(mut self, work: impl Future<Output = ()> + Send + 'static) -> Self {
+    pub(crate) fn on_every_replica(
+        mut self,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
         self.jobs.loops.push(work.boxed().into());
         self
     }
 
     /// Gives [`client`](Self::client) a cluster, for a server that does not run behind one.
     pub(crate) async fn connect_client(&self, kubeconfig: &Path) -> Result<(), ServerError> {
-        self.client.bind(&cluster::client(cluster::connect(Some(kubeconfig)).await?)?);
+        self.client
+            .bind(&cluster::client(cluster::connect(Some(kubeconfig)).await?)?);
         Ok(())
     }
 
     /// Every route, or the first one's fault.
-    pub(crate) fn take_routes(&mut self, resources: &[Registration]) -> Result<ExtraRoutes, ServerError> {
+    pub(crate) fn take_routes(
+        &mut self,
+        resources: &[Registration],
+    ) -> Result<ExtraRoutes, ServerError> {
         let handlers: Result<_, _> = std::mem::take(&mut self.routes).into_iter().collect();
-        let served: Vec<_> = resources.iter().map(|resource| &resource.endpoint.definition).collect();
+        let served: Vec<_> = resources
+            .iter()
+            .map(|resource| &resource.endpoint.definition)
+            .collect();
         ExtraRoutes::new(handlers?, &served)
     }
 
@@ -328,24 +360,33 @@ impl ServerBuilder {
     pub(crate) fn prepare_to_adopt(&mut self, options: &AdoptOptions) -> Result<(), ServerError> {
         self.adopts = !options.groups().is_empty();
         if self.adopts && !cfg!(feature = "database") {
-            return Err(ServerError::new("--adopt needs a database: turn on the feature `sqlite` or `postgres`"));
+            return Err(ServerError::new(
+                "--adopt needs a database: turn on the feature `sqlite` or `postgres`",
+            ));
         }
         if self.adopts {
             self.storage();
         }
-        self.resources.iter().flatten().try_for_each(|own| options.check(&own.endpoint.definition))
+        self.resources
+            .iter()
+            .flatten()
+            .try_for_each(|own| options.check(&own.endpoint.definition))
     }
 
     /// Every resource, or the first one's fault.
     pub(crate) fn take_resources(&mut self) -> Result<Vec<Registration>, ServerError> {
         if self.resources.is_empty() && !self.adopts {
-            return Err(ServerError::new("there is nothing to serve: pass --crd, --adopt or --tokens"));
+            return Err(ServerError::new(
+                "there is nothing to serve: pass --crd, --adopt or --tokens",
+            ));
         }
         self.take_registrations()
     }
 
     pub(crate) fn take_registrations(&mut self) -> Result<Vec<Registration>, ServerError> {
-        let mut resources = std::mem::take(&mut self.resources).into_iter().collect::<Result<Vec<_>, _>>()?;
+        let mut resources = std::mem::take(&mut self.resources)
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>()?;
         self.find_storages(&mut resources);
         Ok(resources)
     }

@@ -37,7 +37,9 @@ pub(crate) enum Mode {
 
 impl ServerConfig {
     /// From the flags of the `serve` command, other than those for logging, `--crd` and `--tokens`.
-    pub fn from_flags(flags: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> Result<Self, ServerError> {
+    pub fn from_flags(
+        flags: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+    ) -> Result<Self, ServerError> {
         #[derive(Parser)]
         #[command(no_binary_name = true)]
         struct Flags {
@@ -47,7 +49,10 @@ impl ServerConfig {
             common: CommonOptions,
         }
         let Flags { serve, common } = Flags::try_parse_from(flags).map_err(ServerError::usage)?;
-        Ok(Self { mode: Mode::Delegated(Box::new(serve)), common })
+        Ok(Self {
+            mode: Mode::Delegated(Box::new(serve)),
+            common,
+        })
     }
 }
 
@@ -68,7 +73,13 @@ impl fmt::Debug for ServerConfig {
 #[derive(clap::Args, Clone)]
 pub(crate) struct CommonOptions {
     /// Where objects are kept: memory, sqlite:PATH or postgres://… [default: sqlite:kube-delegate.db, under dev in --dir]
-    #[arg(long, value_name = "URL", env = "KUBE_DELEGATE_STORE", hide_env_values = true, help_heading = "Storage")]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "KUBE_DELEGATE_STORE",
+        hide_env_values = true,
+        help_heading = "Storage"
+    )]
     pub store: Option<String>,
 
     /// Memory for stored objects and recent changes; what does not fit is read from the database [default: 256Mi]
@@ -141,7 +152,9 @@ impl ServeOptions {
     /// What the parser lets through, and yet no cluster could make right. `manifests` checks this too.
     pub(crate) fn check(&self) -> Result<(), ServerError> {
         if !self.adoption.groups().is_empty() && !self.registration.register {
-            return Err(ServerError::new("--adopt needs --register, and so cannot be given certificate files"));
+            return Err(ServerError::new(
+                "--adopt needs --register, and so cannot be given certificate files",
+            ));
         }
         tls::versions_from(&self.tls_min_version)?;
         self.authentication.check()?;
@@ -153,9 +166,18 @@ impl ServerError {
     /// clap's message on one line, without its usage text.
     pub(crate) fn usage(error: clap::Error) -> Self {
         let text = error.to_string();
-        let lines =
-            text.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-        let line = lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ").replace(" tip:", ";");
-        Self::new(format!("{}; see --help", line.trim_start_matches("error: ")))
+        let lines = text
+            .lines()
+            .map(str::trim)
+            .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+        let line = lines
+            .filter(|line| !line.is_empty())
+            .collect::<Vec<_>>()
+            .join(" ")
+            .replace(" tip:", ";");
+        Self::new(format!(
+            "{}; see --help",
+            line.trim_start_matches("error: ")
+        ))
     }
 }

@@ -59,8 +59,13 @@ pub(crate) struct ElectionOptions {
 
 impl ElectionOptions {
     pub(crate) fn check(&self) -> Result<(), ServerError> {
-        let (retry, renew) = (self.leader_elect_retry_period, self.leader_elect_renew_deadline);
-        if self.leader_elect && (retry.is_zero() || retry >= renew || renew >= self.leader_elect_lease_duration) {
+        let (retry, renew) = (
+            self.leader_elect_retry_period,
+            self.leader_elect_renew_deadline,
+        );
+        if self.leader_elect
+            && (retry.is_zero() || retry >= renew || renew >= self.leader_elect_lease_duration)
+        {
             return Err(ServerError::new(
                 "--leader-elect-retry-period, --leader-elect-renew-deadline and --leader-elect-lease-duration \
                  must be above zero, and each longer than the one before",
@@ -83,16 +88,25 @@ pub(super) struct Election {
 
 impl Election {
     /// `None` if election is turned off.
-    pub(super) fn new(options: &ElectionOptions, client: kube::Client) -> Result<Option<Self>, ServerError> {
+    pub(super) fn new(
+        options: &ElectionOptions,
+        client: kube::Client,
+    ) -> Result<Option<Self>, ServerError> {
         if !options.leader_elect {
             return Ok(None);
         }
         options.check()?;
-        let namespace = options.leader_elect_resource_namespace.as_deref().unwrap_or(client.default_namespace());
+        let namespace = options
+            .leader_elect_resource_namespace
+            .as_deref()
+            .unwrap_or(client.default_namespace());
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| program_name());
         Ok(Some(Self {
             leases: Api::namespaced(client.clone(), namespace),
-            name: options.leader_elect_resource_name.clone().unwrap_or_else(program_name),
+            name: options
+                .leader_elect_resource_name
+                .clone()
+                .unwrap_or_else(program_name),
             identity: format!("{host}_{}", uuid::Uuid::new_v4()),
             options: options.clone(),
             observed: (LeaseSpec::default(), Instant::now()),
@@ -107,9 +121,18 @@ impl Election {
     /// Returns once this replica leads.
     pub(super) async fn acquire(&mut self) {
         while self.attempt().await != Some(true) {
-            sleep(self.options.leader_elect_retry_period.mul_f64(1.0 + fastrand::f64() / 5.0)).await;
+            sleep(
+                self.options
+                    .leader_elect_retry_period
+                    .mul_f64(1.0 + fastrand::f64() / 5.0),
+            )
+            .await;
         }
-        tracing::info!(lease = self.name, identity = self.identity, "became the leader");
+        tracing::info!(
+            lease = self.name,
+            identity = self.identity,
+            "became the leader"
+        );
     }
 
     /// Returns once this replica may no longer lead, which is before any other can start to.
@@ -121,7 +144,10 @@ impl Election {
                 self.attempt().await
             };
             if let Ok(Some(false)) | Err(_) = timeout_at(deadline, renewal).await {
-                return tracing::warn!(lease = self.name, "no longer the leader; stopping the periodic tasks");
+                return tracing::warn!(
+                    lease = self.name,
+                    "no longer the leader; stopping the periodic tasks"
+                );
             }
         }
     }
@@ -131,9 +157,15 @@ impl Election {
         let release = async {
             // A renewal that was dropped halfway may still arrive, and cause a conflict.
             while let Some(mut lease) = self.leases.get_opt(&self.name).await? {
-                let Some(spec) = lease.spec.as_mut().filter(|spec| self.holds(spec)) else { break };
+                let Some(spec) = lease.spec.as_mut().filter(|spec| self.holds(spec)) else {
+                    break;
+                };
                 spec.holder_identity = None;
-                match self.leases.replace(&self.name, &PostParams::default(), &lease).await {
+                match self
+                    .leases
+                    .replace(&self.name, &PostParams::default(), &lease)
+                    .await
+                {
                     Err(kube::Error::Api(status)) if status.code == 409 => {}
                     written => return written.map(drop),
                 }
@@ -147,8 +179,11 @@ impl Election {
 
     /// Whether this replica holds the Lease now, if that could be found out.
     async fn attempt(&mut self) -> Option<bool> {
-        let claimed = flatten(timeout(self.options.leader_elect_renew_deadline, self.claim()).await);
-        claimed.inspect_err(|error| tracing::warn!(lease = self.name, error, "cannot claim the Lease")).ok()?
+        let claimed =
+            flatten(timeout(self.options.leader_elect_renew_deadline, self.claim()).await);
+        claimed
+            .inspect_err(|error| tracing::warn!(lease = self.name, error, "cannot claim the Lease"))
+            .ok()?
     }
 
     async fn claim(&mut self) -> kube::Result<Option<bool>> {
@@ -163,16 +198,33 @@ impl Election {
         }
         let now = MicroTime(Timestamp::now());
         if !self.holds(&spec) {
-            let term = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
-            if spec.holder_identity.is_some_and(|holder| !holder.is_empty()) && self.observed.1.elapsed() < term {
+            let term = Duration::from_secs(
+                spec.lease_duration_seconds
+                    .unwrap_or(0)
+                    .unsigned_abs()
+                    .into(),
+            );
+            if spec
+                .holder_identity
+                .is_some_and(|holder| !holder.is_empty())
+                && self.observed.1.elapsed() < term
+            {
                 return Ok(Some(false));
             }
             spec.holder_identity = Some(self.identity.clone());
             spec.acquire_time = Some(now.clone());
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
         }
         spec.renew_time = Some(now);
-        spec.lease_duration_seconds = Some(self.options.leader_elect_lease_duration.as_secs_f64().ceil() as i32);
+        spec.lease_duration_seconds = Some(
+            self.options
+                .leader_elect_lease_duration
+                .as_secs_f64()
+                .ceil() as i32,
+        );
         (lease.metadata.name, lease.spec) = (Some(self.name.clone()), Some(spec));
         let params = PostParams::default();
         let written = match exists {
@@ -195,5 +247,8 @@ impl Election {
 }
 
 fn flatten<T>(outcome: Result<kube::Result<T>, tokio::time::error::Elapsed>) -> Result<T, String> {
-    outcome.map_err(BoxError::from).and_then(|result| Ok(result?)).map_err(|error| chain(&*error))
+    outcome
+        .map_err(BoxError::from)
+        .and_then(|result| Ok(result?))
+        .map_err(|error| chain(&*error))
 }

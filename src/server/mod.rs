@@ -66,10 +66,19 @@ impl Server {
         if failure.is_none() {
             tokio::time::sleep(self.shutdown_delay).await;
         }
-        let Handler { shutdown, abort, tasks, limits, .. } = &*self.handler;
+        let Handler {
+            shutdown,
+            abort,
+            tasks,
+            limits,
+            ..
+        } = &*self.handler;
         shutdown.cancel();
         tasks.close();
-        if tokio::time::timeout(limits.max_request_time(), tasks.wait()).await.is_err() {
+        if tokio::time::timeout(limits.max_request_time(), tasks.wait())
+            .await
+            .is_err()
+        {
             tracing::warn!("cutting off the requests that have not finished");
             abort.cancel();
         }
@@ -87,7 +96,9 @@ impl Server {
             match self.background.join_next().await {
                 Some(Ok(Ok(()))) => {}
                 Some(Ok(Err(failure))) => return failure,
-                Some(Err(panic)) => return ServerError::caused_by("a background task failed", panic),
+                Some(Err(panic)) => {
+                    return ServerError::caused_by("a background task failed", panic);
+                }
                 None => return ServerError::new("the server stopped listening"),
             }
         }
@@ -104,6 +115,8 @@ impl Drop for Server {
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("Server")
+            .field("address", &self.address)
+            .finish_non_exhaustive()
     }
 }

@@ -35,7 +35,11 @@ impl ServerConfig {
     /// Sets the serving certificate and its key, as `--tls-cert-file` and `--tls-private-key-file` do.
     /// It takes the place of `--register`.
     #[must_use]
-    pub fn with_certificate_files(self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+    pub fn with_certificate_files(
+        self,
+        certificate: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
         self.serving(|options| {
             options.tls_cert_file = Some(certificate.into());
             options.tls_private_key_file = Some(key.into());
@@ -83,7 +87,9 @@ impl ServerConfig {
 /// ```
 impl Args for ServerConfig {
     fn augment_args(command: Command) -> Command {
-        keeping_help(command, |command| CommonOptions::augment_args(ServeOptions::augment_args(command)))
+        keeping_help(command, |command| {
+            CommonOptions::augment_args(ServeOptions::augment_args(command))
+        })
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -94,7 +100,10 @@ impl Args for ServerConfig {
 impl FromArgMatches for ServerConfig {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let options = ServeOptions::from_arg_matches(matches)?;
-        Ok(Self { mode: Mode::Delegated(Box::new(options)), common: CommonOptions::from_arg_matches(matches)? })
+        Ok(Self {
+            mode: Mode::Delegated(Box::new(options)),
+            common: CommonOptions::from_arg_matches(matches)?,
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -108,7 +117,10 @@ fn keeping_help(command: Command, add: impl FnOnce(Command) -> Command) -> Comma
     let about = command.get_about().cloned();
     let long_about = command.get_long_about().cloned();
     let heading = command.get_next_help_heading().map(String::from);
-    let mut command = add(command).about(None).long_about(None).next_help_heading(None);
+    let mut command = add(command)
+        .about(None)
+        .long_about(None)
+        .next_help_heading(None);
     if let Some(about) = about {
         command = command.about(about);
     }
@@ -144,6 +156,13 @@ mod tests {
 
         let command = Flags::command();
         assert_eq!(command.get_about(), None);
-        assert_eq!(command.get_arguments().find(|flag| flag.get_id() == "workers").unwrap().get_help_heading(), None);
+        assert_eq!(
+            command
+                .get_arguments()
+                .find(|flag| flag.get_id() == "workers")
+                .unwrap()
+                .get_help_heading(),
+            None
+        );
     }
 }

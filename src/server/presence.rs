@@ -34,13 +34,20 @@ impl Presence {
     ) -> Result<(Self, Option<ServingCertificate>), ServerError> {
         let adopt = options.adoption.clone();
         let service = options.registration.service(&client);
-        let (registrar, certificate) = match service.clone().filter(|_| options.registration.register) {
-            Some(service) => {
-                Some(Registrar::prepare(service, client.clone(), definitions, !adopt.groups().is_empty()).await?)
-                    .unzip()
-            }
-            None => (None, None),
-        };
+        let (registrar, certificate) =
+            match service.clone().filter(|_| options.registration.register) {
+                Some(service) => Some(
+                    Registrar::prepare(
+                        service,
+                        client.clone(),
+                        definitions,
+                        !adopt.groups().is_empty(),
+                    )
+                    .await?,
+                )
+                .unzip(),
+                None => (None, None),
+            };
         let presence = Self {
             cluster: Cluster::new(client),
             service,
@@ -53,8 +60,19 @@ impl Presence {
     }
 
     /// Brings `catalogue` into line with the cluster's CRDs. Call it before listening.
-    pub(super) async fn read_crds(&mut self, catalogue: &Arc<Catalogue>, definitions: &[Definition]) {
-        self.clashes.insert(Clashes::new(self.cluster.client.clone(), catalogue.clone(), definitions)).look().await;
+    pub(super) async fn read_crds(
+        &mut self,
+        catalogue: &Arc<Catalogue>,
+        definitions: &[Definition],
+    ) {
+        self.clashes
+            .insert(Clashes::new(
+                self.cluster.client.clone(),
+                catalogue.clone(),
+                definitions,
+            ))
+            .look()
+            .await;
     }
 
     /// Call it once the server listens.

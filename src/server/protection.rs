@@ -33,7 +33,9 @@ impl Protection {
         all: &[Database],
         background: &mut Background,
     ) -> Result<(), ServerError> {
-        if let (Some(registrar), Some(Database { storage, .. })) = (&presence.registrar, all.first()) {
+        if let (Some(registrar), Some(Database { storage, .. })) =
+            (&presence.registrar, all.first())
+        {
             let destination = registrar.destination();
             self.adoptions = Adoption::all(
                 &presence.adopt,
@@ -43,7 +45,10 @@ impl Protection {
                 &presence.webhook_configurations,
             )?;
         }
-        let databases: Vec<_> = all.iter().filter(|database| database.storage.is_durable()).collect();
+        let databases: Vec<_> = all
+            .iter()
+            .filter(|database| database.storage.is_durable())
+            .collect();
         if databases.is_empty() {
             return Ok(());
         }
@@ -54,19 +59,52 @@ impl Protection {
             );
             return Ok(());
         };
-        let stored: Vec<_> = databases.iter().flat_map(|database| database.definitions.clone()).collect();
+        let stored: Vec<_> = databases
+            .iter()
+            .flat_map(|database| database.definitions.clone())
+            .collect();
         let groups = Vec::from_iter(presence.adopt.groups());
-        let rules = [install::adoption_rules(&groups), install::protection_rules(&stored)].concat();
+        let rules = [
+            install::adoption_rules(&groups),
+            install::protection_rules(&stored),
+        ]
+        .concat();
         check_rights(&presence.cluster, "", &rules).await?;
-        check_rights(&presence.cluster, &service.namespace, &[install::lease_rule(service, databases.len())]).await?;
+        check_rights(
+            &presence.cluster,
+            &service.namespace,
+            &[install::lease_rule(service, databases.len())],
+        )
+        .await?;
 
-        for (index, Database { storage, definitions }) in databases.into_iter().enumerate() {
-            let own = Arc::new(OwnResources::new(presence.cluster.clone(), service.clone(), definitions));
-            let adopted = self.adoptions.iter().filter(|_| index == 0).map(Adoption::contents);
+        for (
+            index,
+            Database {
+                storage,
+                definitions,
+            },
+        ) in databases.into_iter().enumerate()
+        {
+            let own = Arc::new(OwnResources::new(
+                presence.cluster.clone(),
+                service.clone(),
+                definitions,
+            ));
+            let adopted = self
+                .adoptions
+                .iter()
+                .filter(|_| index == 0)
+                .map(Adoption::contents);
             let contents = adopted.chain([own.clone() as Arc<dyn Contents>]).collect();
             let lease = install::lease_name(service, index);
-            let monitor =
-                Monitor::start(presence.cluster.clone(), service.clone(), lease, storage.clone(), contents).await;
+            let monitor = Monitor::start(
+                presence.cluster.clone(),
+                service.clone(),
+                lease,
+                storage.clone(),
+                contents,
+            )
+            .await;
             let monitor = Arc::new(monitor?);
             self.monitors.push(monitor.clone());
             background.spawn(async move { monitor.run().await }.map(Ok));
@@ -102,8 +140,14 @@ impl Protection {
     /// Leaves the cluster safe without this process. Call it once the requests and the background tasks have ended.
     pub(super) async fn finish(&self) {
         let marks = self.monitors.iter().map(|monitor| monitor.finish());
-        let finishing = futures::future::join(join_all(marks), join_all(self.adoptions.iter().map(Adoption::finish)));
-        if tokio::time::timeout(FINISH_TIMEOUT, finishing).await.is_err() {
+        let finishing = futures::future::join(
+            join_all(marks),
+            join_all(self.adoptions.iter().map(Adoption::finish)),
+        );
+        if tokio::time::timeout(FINISH_TIMEOUT, finishing)
+            .await
+            .is_err()
+        {
             tracing::warn!("stopping without a last word to the cluster, which does not answer");
         }
     }

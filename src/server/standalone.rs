@@ -32,22 +32,34 @@ impl Standalone {
     pub(crate) fn new(port: u16) -> Result<Self, ServerError> {
         let authority = Authority::generate("kube-delegate")?;
         let serving = authority.issue_serving(&["localhost", "127.0.0.1"])?;
-        Ok(Self::with_certificate(port, authority.cert_pem().into(), serving))
+        Ok(Self::with_certificate(
+            port,
+            authority.cert_pem().into(),
+            serving,
+        ))
     }
 
     pub(crate) fn with_certificate(port: u16, ca: String, serving: Pair) -> Self {
-        Self { port, serving, ca, users: Arc::default() }
+        Self {
+            port,
+            serving,
+            ca,
+            users: Arc::default(),
+        }
     }
 
     pub(crate) fn new_token() -> Result<String, ServerError> {
         let mut secret = [0; TOKEN_BYTES];
-        aws_lc_rs::rand::fill(&mut secret).map_err(|_| ServerError::new("the system gives no random numbers"))?;
+        aws_lc_rs::rand::fill(&mut secret)
+            .map_err(|_| ServerError::new("the system gives no random numbers"))?;
         Ok(BASE64_STANDARD.encode(secret))
     }
 
     /// Whether `new_token` could have made it.
     pub(crate) fn is_token(text: &str) -> bool {
-        BASE64_STANDARD.decode(text).is_ok_and(|secret| secret.len() == TOKEN_BYTES)
+        BASE64_STANDARD
+            .decode(text)
+            .is_ok_and(|secret| secret.len() == TOKEN_BYTES)
     }
 
     /// Lets the bearer of `token` in as `user`.
@@ -64,7 +76,12 @@ impl Standalone {
     }
 
     /// The credential is a token, so that kubectl's `--token` takes its place.
-    pub(crate) fn kubeconfig_with_token(&self, address: SocketAddr, name: &str, token: &str) -> Value {
+    pub(crate) fn kubeconfig_with_token(
+        &self,
+        address: SocketAddr,
+        name: &str,
+        token: &str,
+    ) -> Value {
         let cluster = json!({"server": format!("https://{address}"), "certificate-authority-data": BASE64_STANDARD.encode(&self.ca)});
         json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "kube-delegate",
@@ -81,13 +98,19 @@ fn hash(token: &str) -> Vec<u8> {
 
 impl Authenticator for Standalone {
     async fn authenticate(&self, credentials: &Credentials<'_>) -> Result<Option<User>> {
-        Ok(credentials.bearer_token().and_then(|token| self.users.read().get(&hash(token)).cloned()))
+        Ok(credentials
+            .bearer_token()
+            .and_then(|token| self.users.read().get(&hash(token)).cloned()))
     }
 }
 
 /// With no RBAC to ask, whoever has been let in may do anything.
 impl Authorizer for Standalone {
     async fn authorize(&self, user: &User, _: &Attributes) -> Result<Decision> {
-        Ok(if user.is_anonymous() { Decision::deny("") } else { Decision::allow() })
+        Ok(if user.is_anonymous() {
+            Decision::deny("")
+        } else {
+            Decision::allow()
+        })
     }
 }

@@ -12,8 +12,8 @@ use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone, config::CommonOptions, election::Election,
-    presence::Presence,
+    Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone, config::CommonOptions,
+    election::Election, presence::Presence,
 };
 use crate::{
     api::{admission::Admission, auth::DynAuthorizer, definition::Definition},
@@ -22,7 +22,10 @@ use crate::{
         tls::{self, Authority, ServingCertificate},
     },
     catalogue::Catalogue,
-    cluster::{self, Authentication, AuthorizationOptions, ClusterAdmission, ClusterVersion, DelegatedAuthorizer},
+    cluster::{
+        self, Authentication, AuthorizationOptions, ClusterAdmission, ClusterVersion,
+        DelegatedAuthorizer,
+    },
     http::{self, Access, Handler, Health, Limits, LogLevel, Metrics},
     storage::Storage,
 };
@@ -69,12 +72,20 @@ impl ServerBuilder {
             cluster::use_conversion_webhook(&mut registration.endpoint, client.as_ref());
             registration.share_definition();
         }
-        let definitions = registrations.iter().map(|it| it.endpoint.definition.clone()).collect();
+        let definitions = registrations
+            .iter()
+            .map(|it| it.endpoint.definition.clone())
+            .collect();
         let databases = self.databases(&registrations);
         let extra_routes = self.take_routes(&registrations)?;
         let shutdown = CancellationToken::new();
         let catalogue = Arc::new(Catalogue::new(shutdown.clone())?);
-        catalogue.replace(registrations.into_iter().map(|it| Arc::new(it.into_entry())).collect())?;
+        catalogue.replace(
+            registrations
+                .into_iter()
+                .map(|it| Arc::new(it.into_entry()))
+                .collect(),
+        )?;
 
         let mut parts = Parts {
             definitions,
@@ -83,19 +94,37 @@ impl ServerBuilder {
             presence: None,
             cluster_version: ClusterVersion::default(),
         };
-        let Surroundings { address, certificate, tls, access, admission, election } = match config.mode {
+        let Surroundings {
+            address,
+            certificate,
+            tls,
+            access,
+            admission,
+            election,
+        } = match config.mode {
             Mode::Delegated(options) => self.behind_cluster(*options, &mut parts).await?,
             Mode::Standalone(standalone) => self.alone(standalone).await?,
         };
-        let Parts { definitions, mut readiness, mut background, mut presence, cluster_version } = parts;
+        let Parts {
+            definitions,
+            mut readiness,
+            mut background,
+            mut presence,
+            cluster_version,
+        } = parts;
 
-        let storages: Vec<_> = databases.iter().map(|database| database.storage.clone()).collect();
+        let storages: Vec<_> = databases
+            .iter()
+            .map(|database| database.storage.clone())
+            .collect();
         self.open_storages(&config.common, &storages).await?;
         #[cfg(feature = "database")]
         let mut protection = super::protection::Protection::default();
         #[cfg(feature = "database")]
         if let Some(presence) = &presence {
-            protection.check(presence, &databases, &mut background).await?;
+            protection
+                .check(presence, &databases, &mut background)
+                .await?;
             if self.jobs.has_hooks_or_gates() {
                 protection.until_trusted().await;
             }
@@ -108,16 +137,32 @@ impl ServerBuilder {
         protection.publish(&catalogue).await?;
         let (checked, counted) = (storages.clone(), storages.clone());
         if !storages.is_empty() {
-            readiness.add("storage", move || checked.iter().try_for_each(Storage::health));
+            readiness.add("storage", move || {
+                checked.iter().try_for_each(Storage::health)
+            });
         }
-        let metrics = Arc::new(Metrics::new(certificate, move || counted.iter().flat_map(Storage::counts).collect()));
+        let metrics = Arc::new(Metrics::new(certificate, move || {
+            counted.iter().flat_map(Storage::counts).collect()
+        }));
         let stopping = CancellationToken::new();
         let stopped = stopping.clone();
-        readiness.add("shutdown", move || if stopped.is_cancelled() { Err("shutting down".into()) } else { Ok(()) });
+        readiness.add("shutdown", move || {
+            if stopped.is_cancelled() {
+                Err("shutting down".into())
+            } else {
+                Ok(())
+            }
+        });
 
         let own_metrics = self.jobs.metrics.clone();
         let limit = config.common.readiness_timeout;
-        let periodic = self.jobs.start(limit, election, &mut readiness, &mut background, stopping.clone());
+        let periodic = self.jobs.start(
+            limit,
+            election,
+            &mut readiness,
+            &mut background,
+            stopping.clone(),
+        );
         let debug = self.log_level.map(LogLevel::router).unwrap_or_default();
 
         let handler = Arc::new(Handler {
@@ -157,26 +202,39 @@ impl ServerBuilder {
         })
     }
 
-    async fn behind_cluster(&mut self, options: ServeOptions, parts: &mut Parts) -> Result<Surroundings, ServerError> {
+    async fn behind_cluster(
+        &mut self,
+        options: ServeOptions,
+        parts: &mut Parts,
+    ) -> Result<Surroundings, ServerError> {
         let connect = async |file: &Option<PathBuf>| {
             let delegated = options.authorization.authorization_kubeconfig.as_ref();
             cluster::client(
-                cluster::connect(file.as_ref().or(options.kubeconfig.as_ref()).or(delegated).map(PathBuf::as_path))
-                    .await?,
+                cluster::connect(
+                    file.as_ref()
+                        .or(options.kubeconfig.as_ref())
+                        .or(delegated)
+                        .map(PathBuf::as_path),
+                )
+                .await?,
             )
         };
         let client = connect(&None).await?;
         self.client.bind(&client);
         // With connections of its own, so that a busy Store cannot cost the Lease.
-        let election =
-            if self.jobs.has_tasks() { Election::new(&options.election, connect(&None).await?)? } else { None };
+        let election = if self.jobs.has_tasks() {
+            Election::new(&options.election, connect(&None).await?)?
+        } else {
+            None
+        };
         let certificate = follow_certificate(client, &options, parts).await?;
         let tls = tls::server_config(certificate.clone(), &options.tls_min_version)?;
 
         // Reviews have connections of their own, so that they never queue behind a Store's calls.
         let reviewer = connect(&options.authentication.authentication_kubeconfig).await?;
         let custom = std::mem::take(&mut self.authenticators);
-        let authentication = Authentication::start(options.authentication.clone(), Some(reviewer), custom).await?;
+        let authentication =
+            Authentication::start(options.authentication.clone(), Some(reviewer), custom).await?;
         let authorizer: Arc<dyn DynAuthorizer> = match self.authorizer.take() {
             Some(custom) => custom,
             None => {
@@ -186,22 +244,37 @@ impl ServerBuilder {
                 Arc::new(delegated)
             }
         };
-        parts.background.spawn(parts.cluster_version.follow(connect(&None).await?).await.map(Ok));
+        parts.background.spawn(
+            parts
+                .cluster_version
+                .follow(connect(&None).await?)
+                .await
+                .map(Ok),
+        );
         let admission = start_admission(connect(&None).await?, &options, parts)?;
         let address = (options.bind_address, options.secure_port).into();
         Ok(Surroundings {
             address,
             certificate,
             tls,
-            access: Access { authentication, authorizer, options: options.authorization, unrestricted: false },
+            access: Access {
+                authentication,
+                authorizer,
+                options: options.authorization,
+                unrestricted: false,
+            },
             election,
             admission,
         })
     }
 
     async fn alone(&mut self, standalone: Standalone) -> Result<Surroundings, ServerError> {
-        let certificate = ServingCertificate::from_pem(&standalone.serving.cert, &standalone.serving.key)?;
-        let (address, standalone) = ((Ipv4Addr::LOCALHOST, standalone.port).into(), Arc::new(standalone));
+        let certificate =
+            ServingCertificate::from_pem(&standalone.serving.cert, &standalone.serving.key)?;
+        let (address, standalone) = (
+            (Ipv4Addr::LOCALHOST, standalone.port).into(),
+            Arc::new(standalone),
+        );
         let custom = std::mem::take(&mut self.authenticators);
         let access = Access {
             unrestricted: self.authorizer.is_none(),
@@ -219,11 +292,24 @@ impl ServerBuilder {
         })
     }
 
-    async fn open_storages(&self, options: &CommonOptions, storages: &[Storage]) -> Result<(), ServerError> {
+    async fn open_storages(
+        &self,
+        options: &CommonOptions,
+        storages: &[Storage],
+    ) -> Result<(), ServerError> {
         // A bad --store is refused even if nothing uses it.
-        let own = self.storage.get().cloned().unwrap_or_else(Storage::without_location);
+        let own = self
+            .storage
+            .get()
+            .cloned()
+            .unwrap_or_else(Storage::without_location);
         if options.store.is_some() || self.storage.get().is_some() {
-            own.set_location(&options.store.clone().unwrap_or_else(|| default_store(Path::new(""))))?;
+            own.set_location(
+                &options
+                    .store
+                    .clone()
+                    .unwrap_or_else(|| default_store(Path::new(""))),
+            )?;
         }
         if let Some(bytes) = options.storage_cache_size {
             own.set_cache_size(bytes);
@@ -244,7 +330,9 @@ async fn follow_certificate(
     let (presence, registered) = Presence::prepare(client, options, &parts.definitions).await?;
     parts.presence = Some(presence);
     let certificate = registered.map_or_else(|| serving_certificate(options), Ok)?;
-    parts.background.spawn(certificate.clone().follow_files().map(Ok));
+    parts
+        .background
+        .spawn(certificate.clone().follow_files().map(Ok));
     Ok(certificate)
 }
 
@@ -254,7 +342,8 @@ fn start_admission(
     parts: &mut Parts,
 ) -> Result<Option<Arc<dyn Admission>>, ServerError> {
     let served = parts.definitions.clone();
-    let Some((admission, following)) = ClusterAdmission::start(client, &options.admission, served)? else {
+    let Some((admission, following)) = ClusterAdmission::start(client, &options.admission, served)?
+    else {
         return Ok(None);
     };
     parts.background.spawn(following.map(Ok));
@@ -269,26 +358,43 @@ pub(crate) fn default_store(folder: &Path) -> String {
 }
 
 fn serving_certificate(options: &ServeOptions) -> Result<ServingCertificate, ServerError> {
-    let in_folder = options.cert_dir.iter().flat_map(|folder| ["apiserver", "tls"].map(|name| folder.join(name)));
-    let found =
-        in_folder.map(|stem| (stem.with_extension("crt"), stem.with_extension("key"))).find(|(cert, _)| cert.exists());
-    if let Some((cert, key)) = options.tls_cert_file.clone().zip(options.tls_private_key_file.clone()).or(found) {
+    let in_folder = options
+        .cert_dir
+        .iter()
+        .flat_map(|folder| ["apiserver", "tls"].map(|name| folder.join(name)));
+    let found = in_folder
+        .map(|stem| (stem.with_extension("crt"), stem.with_extension("key")))
+        .find(|(cert, _)| cert.exists());
+    if let Some((cert, key)) = options
+        .tls_cert_file
+        .clone()
+        .zip(options.tls_private_key_file.clone())
+        .or(found)
+    {
         return ServingCertificate::from_files(cert, key);
     }
-    tracing::warn!("serving a self-signed certificate, which no caBundle matches; pass --tls-cert-file or --register");
+    tracing::warn!(
+        "serving a self-signed certificate, which no caBundle matches; pass --tls-cert-file or --register"
+    );
     let pair = Authority::generate("kube-delegate")?.issue_serving(&["localhost", "127.0.0.1"])?;
     ServingCertificate::from_pem(pair.cert, pair.key)
 }
 
 /// Gives the address as it was asked for, with the port that was chosen.
 fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), ServerError> {
-    let bound = http::listen(address).and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
-    bound.map(|(port, listener)| (listener, SocketAddr::new(address.ip(), port))).map_err(|error| {
-        let cure = match error.kind() {
-            ErrorKind::AddrInUse => "stop what is using the port, or choose another with --secure-port",
-            ErrorKind::PermissionDenied => "choose a port above 1023 with --secure-port",
-            _ => "check --bind-address",
-        };
-        ServerError::new(format!("cannot listen on {address}: {error}; {cure}")).with_source(error)
-    })
+    let bound =
+        http::listen(address).and_then(|listener| Ok((listener.local_addr()?.port(), listener)));
+    bound
+        .map(|(port, listener)| (listener, SocketAddr::new(address.ip(), port)))
+        .map_err(|error| {
+            let cure = match error.kind() {
+                ErrorKind::AddrInUse => {
+                    "stop what is using the port, or choose another with --secure-port"
+                }
+                ErrorKind::PermissionDenied => "choose a port above 1023 with --secure-port",
+                _ => "check --bind-address",
+            };
+            ServerError::new(format!("cannot listen on {address}: {error}; {cure}"))
+                .with_source(error)
+        })
 }

@@ -58,8 +58,12 @@ pub(super) trait Backend: Send + Sync {
 
 /// Every revision given to it is one that the cache has reached. One that is older than the history gets 410.
 pub(super) trait Disk: Send + Sync {
-    fn get<'a>(&'a self, resource: &'a Arc<str>, key: &'a str, revision: u64)
-    -> BoxFuture<'a, Result<Option<Encoded>>>;
+    fn get<'a>(
+        &'a self,
+        resource: &'a Arc<str>,
+        key: &'a str,
+        revision: u64,
+    ) -> BoxFuture<'a, Result<Option<Encoded>>>;
 
     /// The objects in `scope` whose keys follow `after`, in order, in batches that may be empty.
     fn list(
@@ -70,7 +74,12 @@ pub(super) trait Disk: Send + Sync {
     ) -> BoxStream<'static, Result<Vec<Encoded>>>;
 
     /// The first of the changes that concern `scope` after one revision, and up to another.
-    fn changes(self: Arc<Self>, scope: Arc<Scope>, after: u64, up_to: u64) -> BoxFuture<'static, Result<Backlog>>;
+    fn changes(
+        self: Arc<Self>,
+        scope: Arc<Scope>,
+        after: u64,
+        up_to: u64,
+    ) -> BoxFuture<'static, Result<Backlog>>;
 
     /// See [`Storage::last_before_lost`](super::Storage::last_before_lost). The commit may be of any history.
     fn last_before_lost(&self, commit: Mark) -> BoxFuture<'_, Result<Option<Mark>>>;

@@ -38,14 +38,29 @@ pub(super) struct Write {
 impl Write {
     pub(super) fn new(resource: Arc<str>, edit: Edit, object: Encoded) -> Result<Self> {
         let (namespace, name) = (object.namespace(), object.name());
-        if name.is_empty() || namespace.into_iter().chain([name]).any(|part| part.contains(['/', '\0'])) {
-            return Err(Error::bad_request("an object needs a name, and no name or namespace may contain '/' or NUL"));
+        if name.is_empty()
+            || namespace
+                .into_iter()
+                .chain([name])
+                .any(|part| part.contains(['/', '\0']))
+        {
+            return Err(Error::bad_request(
+                "an object needs a name, and no name or namespace may contain '/' or NUL",
+            ));
         }
         let key = key_of(namespace, name);
         if edit == Edit::Create && key.len() > MAX_KEY_BYTES {
-            return Err(Error::bad_request(format!("a name and its namespace may have {MAX_KEY_BYTES} bytes at most")));
+            return Err(Error::bad_request(format!(
+                "a name and its namespace may have {MAX_KEY_BYTES} bytes at most"
+            )));
         }
-        Ok(Self { resource, key: key.into(), edit, object, above: 0 })
+        Ok(Self {
+            resource,
+            key: key.into(),
+            edit,
+            object,
+            above: 0,
+        })
     }
 
     /// The change that this makes to `stored`. A uid or resourceVersion that it carries must match.
@@ -87,9 +102,14 @@ impl Plan {
     /// its key holds at `revision`.
     pub(super) fn new(writes: &[Write], stored: &[Option<Encoded>], revision: u64) -> Self {
         let mut changes: Vec<Change> = Vec::with_capacity(writes.len());
-        let base = writes.iter().map(|write| write.above).fold(revision, u64::max);
+        let base = writes
+            .iter()
+            .map(|write| write.above)
+            .fold(revision, u64::max);
         let outcome = |(write, stored): (&Write, &Option<Encoded>)| {
-            let earlier = changes.iter().rfind(|change| change.key == write.key && change.resource == write.resource);
+            let earlier = changes
+                .iter()
+                .rfind(|change| change.key == write.key && change.resource == write.resource);
             let stored = earlier.map_or(stored.as_ref(), Change::stored);
             let change = write.against(stored, base + changes.len() as u64 + 1)?;
             let object = change.object.clone();
@@ -107,7 +127,9 @@ impl Plan {
 /// an earlier jump put it ahead. The margin for that also grows, so that one backup can be restored twice.
 pub(crate) fn new_history_after(revision: u64) -> u64 {
     let now = jiff::Timestamp::now();
-    now.as_microsecond().unsigned_abs().max(revision + now.as_millisecond().unsigned_abs())
+    now.as_microsecond()
+        .unsigned_abs()
+        .max(revision + now.as_millisecond().unsigned_abs())
 }
 
 pub(super) fn revision_of(object: &Encoded) -> Option<u64> {
@@ -145,7 +167,10 @@ impl Change {
         let object = self.object.clone();
         match &self.old {
             _ if self.deleted => Event::Deleted(object),
-            Some(old) => Event::Changed { old: old.clone(), new: object },
+            Some(old) => Event::Changed {
+                old: old.clone(),
+                new: object,
+            },
             None => Event::Added(object),
         }
     }

@@ -52,7 +52,8 @@ pub(crate) struct Hold {
 impl Hold {
     /// From now on, requests are served only while the storage is [trusted](Self::settle).
     pub(crate) fn take_charge(&self) {
-        self.state.send_modify(|state| state.status = Status::InDoubt);
+        self.state
+            .send_modify(|state| state.status = Status::InDoubt);
     }
 
     /// Says that the database may no longer be the one that was last checked.
@@ -81,7 +82,11 @@ impl Hold {
     /// Waits until the status is one that `is_awaited` accepts.
     pub(crate) async fn until(&self, is_awaited: impl Fn(&Status) -> bool) {
         // The sender is `self`, so the channel stays open.
-        let _ = self.state.subscribe().wait_for(|state| is_awaited(&state.status)).await;
+        let _ = self
+            .state
+            .subscribe()
+            .wait_for(|state| is_awaited(&state.status))
+            .await;
     }
 
     /// The newest commit that this process has made or read.
@@ -91,7 +96,11 @@ impl Hold {
 
     /// Waits until there is a commit after `revision`.
     pub(crate) async fn until_after(&self, revision: u64) {
-        let _ = self.newest.subscribe().wait_for(|newest| newest.revision > revision).await;
+        let _ = self
+            .newest
+            .subscribe()
+            .wait_for(|newest| newest.revision > revision)
+            .await;
     }
 
     pub(super) fn note_commit(&self, commit: Mark) {
@@ -108,7 +117,10 @@ impl Hold {
     pub(super) fn check(&self) -> Result<()> {
         match &self.state.borrow().status {
             Status::Unchecked | Status::Trusted => Ok(()),
-            Status::InDoubt => Err(Error::unavailable("the database is being checked for lost writes").retry_after(1)),
+            Status::InDoubt => Err(Error::unavailable(
+                "the database is being checked for lost writes",
+            )
+            .retry_after(1)),
             Status::Held(message) => Err(Error::unavailable(&**message)),
         }
     }
@@ -118,7 +130,11 @@ impl Hold {
         if self.check().is_ok() {
             return Ok(());
         }
-        let _ = Box::pin(tokio::time::timeout(PATIENCE, self.until(|status| *status != Status::InDoubt))).await;
+        let _ = Box::pin(tokio::time::timeout(
+            PATIENCE,
+            self.until(|status| *status != Status::InDoubt),
+        ))
+        .await;
         self.check()
     }
 }
@@ -148,7 +164,10 @@ mod tests {
         hold.take_charge();
         hold.settle(&hold.state(), Status::Trusted);
         for revision in [7, 1_000] {
-            hold.note_commit(Mark { revision, written: Some(1) });
+            hold.note_commit(Mark {
+                revision,
+                written: Some(1),
+            });
             hold.doubt();
         }
         assert_eq!(hold.state().last_trusted.revision, 7);

@@ -22,13 +22,22 @@ impl Location {
     /// Starts from the clock, beyond every version of an earlier run. A client that resumes from one of
     /// those then gets 410, where it would otherwise wait for that version and miss every change until then.
     pub(super) fn memory() -> Self {
-        Self::Memory(jiff::Timestamp::now().as_microsecond().max(1).unsigned_abs())
+        Self::Memory(
+            jiff::Timestamp::now()
+                .as_microsecond()
+                .max(1)
+                .unsigned_abs(),
+        )
     }
 
     #[cfg(feature = "postgres")]
     pub(super) fn postgres(url: &str) -> Self {
         let target = super::postgres::Target::parse(url, |name| std::env::var(name).ok());
-        Self::Postgres(target.map(Box::new).map_err(|problem| format!("the PostgreSQL URL is not valid: {problem}")))
+        Self::Postgres(
+            target
+                .map(Box::new)
+                .map_err(|problem| format!("the PostgreSQL URL is not valid: {problem}")),
+        )
     }
 
     #[cfg(feature = "postgres")]
@@ -49,7 +58,9 @@ impl Location {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(path) => super::sqlite::open(path.clone(), cache).await,
             #[cfg(feature = "postgres")]
-            Self::Postgres(target) => super::postgres::open(*target.clone().map_err(ServerError::new)?, cache).await,
+            Self::Postgres(target) => {
+                super::postgres::open(*target.clone().map_err(ServerError::new)?, cache).await
+            }
         };
         backend.map_err(|cause| ServerError::new(format!("cannot open {self}: {cause}")))
     }
@@ -64,18 +75,24 @@ impl FromStr for Location {
         // The text is never quoted back: a mistyped URL still holds its password.
         let problem = match trimmed.split_once(':') {
             #[cfg(feature = "postgres")]
-            _ if super::postgres::Target::has_keywords(trimmed) => return Self::postgres(trimmed).checked(),
+            _ if super::postgres::Target::has_keywords(trimmed) => {
+                return Self::postgres(trimmed).checked();
+            }
             None if trimmed == "memory" => return Ok(Self::memory()),
             Some(("sqlite", "")) => "the store names no file: write sqlite:PATH",
             Some(("sqlite", ":memory:")) => "for a store that is not kept, write memory",
             #[cfg(feature = "sqlite")]
             Some(("sqlite", path)) => {
                 // A file whose name does end in a space or a newline keeps its data.
-                let exact = text.strip_prefix("sqlite:").filter(|exact| std::path::Path::new(exact).exists());
+                let exact = text
+                    .strip_prefix("sqlite:")
+                    .filter(|exact| std::path::Path::new(exact).exists());
                 return Ok(Self::Sqlite(exact.unwrap_or(path).into()));
             }
             #[cfg(not(feature = "sqlite"))]
-            Some(("sqlite", _)) => "this build has no SQLite: turn on kube-delegate's feature `sqlite`",
+            Some(("sqlite", _)) => {
+                "this build has no SQLite: turn on kube-delegate's feature `sqlite`"
+            }
             #[cfg(feature = "postgres")]
             Some(("postgres" | "postgresql", _)) => return Self::postgres(trimmed).checked(),
             #[cfg(not(feature = "postgres"))]

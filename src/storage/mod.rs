@@ -135,7 +135,12 @@ impl Storage {
 
     fn new(location: OnceLock<Location>, settings: Settings) -> Self {
         let cache = Arc::new(Cache::new(settings));
-        Self(Arc::new(Shared { location, cache, backend: OnceCell::new(), resources: KnownResources::default() }))
+        Self(Arc::new(Shared {
+            location,
+            cache,
+            backend: OnceCell::new(),
+            resources: KnownResources::default(),
+        }))
     }
 
     /// A storage to give out before `--store` is read. It works once its location is [set](Self::set_location).
@@ -152,8 +157,15 @@ impl Storage {
 
     /// The storages that the program has made itself, and has made a `Stored` or a `Collection` of.
     pub(crate) fn all_with_handles() -> Vec<Self> {
-        let all = IN_PROCESS.lock().iter().filter_map(Weak::upgrade).map(Self).collect::<Vec<_>>();
-        all.into_iter().filter(|storage| !storage.resources().with_handles().is_empty()).collect()
+        let all = IN_PROCESS
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .map(Self)
+            .collect::<Vec<_>>();
+        all.into_iter()
+            .filter(|storage| !storage.resources().with_handles().is_empty())
+            .collect()
     }
 
     pub(crate) fn resources(&self) -> &KnownResources {
@@ -229,9 +241,15 @@ impl Storage {
     }
 
     async fn opened(&self) -> Result<(&Arc<Cache>, &dyn Backend), ServerError> {
-        let Shared { location, cache, backend, .. } = &*self.0;
-        let location =
-            location.get().ok_or_else(|| ServerError::new("the storage is not chosen until the server starts"))?;
+        let Shared {
+            location,
+            cache,
+            backend,
+            ..
+        } = &*self.0;
+        let location = location
+            .get()
+            .ok_or_else(|| ServerError::new("the storage is not chosen until the server starts"))?;
         let backend = match backend.get() {
             Some(backend) => backend,
             // Boxed, so that every request's future need not have room for it.
@@ -241,7 +259,9 @@ impl Storage {
     }
 
     async fn for_request(&self) -> Result<(&Arc<Cache>, &dyn Backend)> {
-        self.opened().await.map_err(|error| Error::unavailable("the storage cannot be opened").with_source(error))
+        self.opened()
+            .await
+            .map_err(|error| Error::unavailable("the storage cannot be opened").with_source(error))
     }
 }
 

@@ -40,13 +40,22 @@ pub(crate) struct RawStore {
 
 impl RawStore {
     pub(super) fn new(storage: Storage, resource: &str) -> Self {
-        Self { storage, resource: resource.into(), above: 0, served: None, is_mirror: false }
+        Self {
+            storage,
+            resource: resource.into(),
+            above: 0,
+            served: None,
+            is_mirror: false,
+        }
     }
 
     /// Writes get revisions above this one. If the storage's counter has to jump there, the history of
     /// every resource ends, so that all watches from an earlier version expire.
     pub(crate) fn writing_above(self, revision: u64) -> Self {
-        Self { above: revision, ..self }
+        Self {
+            above: revision,
+            ..self
+        }
     }
 
     /// From the first use on, has the database index the storage version's selectable fields, and keep what
@@ -56,11 +65,18 @@ impl RawStore {
         version: Arc<Version>,
         conform: impl Fn(Encoded) -> Result<Encoded> + Send + Sync + 'static,
     ) -> Self {
-        Self { served: Some(Arc::new(StorageVersion::new(version, Box::new(conform)))), ..self }
+        Self {
+            served: Some(Arc::new(StorageVersion::new(version, Box::new(conform)))),
+            ..self
+        }
     }
 
     /// Runs `call` unless the storage is held. Its answer is withheld if cause for doubt has come up meanwhile.
-    async fn unless_held<T>(&self, ctx: &Context, call: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn unless_held<T>(
+        &self,
+        ctx: &Context,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         if ctx.ignores_hold {
             return call.await;
         }
@@ -78,7 +94,10 @@ impl RawStore {
 
     async fn write(&self, edit: Edit, object: Encoded) -> Result<Encoded> {
         if self.above > MAX_JUMP {
-            return Err(Error::bad_request(format!("the storage cannot count on from {}", self.above)));
+            return Err(Error::bad_request(format!(
+                "the storage cannot count on from {}",
+                self.above
+            )));
         }
         let mut write = Write::new(self.resource.clone(), edit, object)?;
         write.above = self.above;
@@ -87,7 +106,11 @@ impl RawStore {
 
     async fn opened(&self) -> Result<(&Arc<Cache>, &dyn Backend)> {
         let (cache, backend) = self.storage.for_request().await?;
-        if let Some(served) = self.served.as_ref().filter(|served| served.take_announcement()) {
+        if let Some(served) = self
+            .served
+            .as_ref()
+            .filter(|served| served.take_announcement())
+        {
             backend.announce(&self.resource, served);
         }
         Ok((cache, backend))
@@ -96,7 +119,8 @@ impl RawStore {
     /// The storage, once its cache has reached revision `at_least`, or for `None` every acknowledged write.
     async fn caught_up(&self, at_least: Option<u64>) -> Result<(&Arc<Cache>, &dyn Backend)> {
         let (cache, backend) = self.opened().await?;
-        let is_behind = at_least.is_none_or(|revision| revision.max(backend.acknowledged()) > cache.revision());
+        let is_behind =
+            at_least.is_none_or(|revision| revision.max(backend.acknowledged()) > cache.revision());
         if is_behind || backend.health().is_err() {
             refresh(backend).await?;
             backend.health().map_err(Error::unavailable)?;
@@ -114,24 +138,42 @@ impl RawStore {
         let object = match cache.get(&self.resource, &key) {
             Cached::Known(object) => object,
             Cached::OnDisk { revision } => match backend.disk() {
-                Some(disk) if !key.contains('\0') => disk.get(&self.resource, &key, revision).await?,
+                Some(disk) if !key.contains('\0') => {
+                    disk.get(&self.resource, &key, revision).await?
+                }
                 _ => None,
             },
         };
         // A name with a slash in it must not reach into a namespace.
-        object.filter(|object| object.name() == name).ok_or_else(Error::not_found)
+        object
+            .filter(|object| object.name() == name)
+            .ok_or_else(Error::not_found)
     }
 
     async fn read_all(&self, ctx: &Context, options: &ListOptions) -> Result<List<Encoded>> {
-        let token = options.continue_token().map(ContinueToken::decode).transpose()?;
+        let token = options
+            .continue_token()
+            .map(ContinueToken::decode)
+            .transpose()?;
         let version = match &token {
-            Some(token) => Some(token.revision).filter(|revision| *revision != ContinueToken::LATEST),
+            Some(token) => {
+                Some(token.revision).filter(|revision| *revision != ContinueToken::LATEST)
+            }
             None => parse_version(options.resource_version())?,
         };
-        let exactly = version.filter(|revision| *revision > 0 && (token.is_some() || options.is_exact()));
-        let mut scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
+        let exactly =
+            version.filter(|revision| *revision > 0 && (token.is_some() || options.is_exact()));
+        let mut scope = Scope::new(
+            &self.resource,
+            ctx.namespace(),
+            options.label_selector(),
+            options.field_selector(),
+        );
         // In another version, a conversion may come between a field and what is stored.
-        scope.selectable = self.served.clone().filter(|served| served.version.name == ctx.request().version());
+        scope.selectable = self
+            .served
+            .clone()
+            .filter(|served| served.version.name == ctx.request().version());
         scope.page_size = options.limit();
         let has_selectors = scope.has_selectors();
         let after = token.as_ref().map(|token| token.after.as_str().into());
@@ -143,21 +185,35 @@ impl RawStore {
         };
         let mut list = List::from_stream(listing.objects);
         list.meta.resumable = true;
-        list.meta.len = token.map_or(listing.count, |token| token.remaining).filter(|_| !has_selectors);
+        list.meta.len = token
+            .map_or(listing.count, |token| token.remaining)
+            .filter(|_| !has_selectors);
         Ok(list.with_resource_version(listing.revision.to_string()))
     }
 
     async fn follow(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Encoded>> {
         let version = parse_version(options.resource_version())?;
-        let scope = Scope::new(&self.resource, ctx.namespace(), options.label_selector(), options.field_selector());
+        let scope = Scope::new(
+            &self.resource,
+            ctx.namespace(),
+            options.label_selector(),
+            options.field_selector(),
+        );
         let (cache, backend) = self.caught_up(version.and(Some(0))).await?;
-        let is_ahead = || !self.is_mirror && version.is_some_and(|revision| revision > cache.revision());
+        let is_ahead =
+            || !self.is_mirror && version.is_some_and(|revision| revision > cache.revision());
         // Another replica may have given the version out.
         if is_ahead() {
             self.caught_up(None).await?;
         }
         let is_foreign = is_ahead();
-        let mut watcher = cache.watch(scope, version.filter(|revision| *revision > 0), backend.disk()).await?;
+        let mut watcher = cache
+            .watch(
+                scope,
+                version.filter(|revision| *revision > 0),
+                backend.disk(),
+            )
+            .await?;
         if is_foreign {
             watcher.expire_soon();
         }
@@ -178,7 +234,12 @@ async fn refresh(backend: &dyn Backend) -> Result<()> {
 fn expired(token: Option<ContinueToken>, exactly: Option<u64>) -> Error {
     match (token, exactly) {
         (Some(token), _) => Error::continue_expired(
-            ContinueToken { revision: ContinueToken::LATEST, remaining: None, ..token }.encode(),
+            ContinueToken {
+                revision: ContinueToken::LATEST,
+                remaining: None,
+                ..token
+            }
+            .encode(),
         ),
         (None, Some(_)) => Error::expired("The resourceVersion for the provided list is too old."),
         (None, None) => Error::unavailable("the storage has just started a new history"),
@@ -188,9 +249,16 @@ fn expired(token: Option<ContinueToken>, exactly: Option<u64>) -> Error {
 fn parse_version(version: Option<&str>) -> Result<Option<u64>> {
     let parse = |text: &str| {
         let revision = text.parse().ok().filter(|_| !text.starts_with('+'));
-        revision.ok_or_else(|| Error::bad_request(format!("invalid resource version: {text:?} is not a number")))
+        revision.ok_or_else(|| {
+            Error::bad_request(format!(
+                "invalid resource version: {text:?} is not a number"
+            ))
+        })
     };
-    version.filter(|text| !text.is_empty()).map(parse).transpose()
+    version
+        .filter(|text| !text.is_empty())
+        .map(parse)
+        .transpose()
 }
 
 impl Store<Encoded> for RawStore {
@@ -203,15 +271,18 @@ impl Store<Encoded> for RawStore {
     }
 
     async fn create(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
-        self.unless_held(ctx, self.write(Edit::Create, object)).await
+        self.unless_held(ctx, self.write(Edit::Create, object))
+            .await
     }
 
     async fn update(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
-        self.unless_held(ctx, self.write(Edit::Update, object)).await
+        self.unless_held(ctx, self.write(Edit::Update, object))
+            .await
     }
 
     async fn delete(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
-        self.unless_held(ctx, self.write(Edit::Delete, object)).await
+        self.unless_held(ctx, self.write(Edit::Delete, object))
+            .await
     }
 
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Encoded>> {

@@ -33,7 +33,9 @@ impl KnownResources {
     }
 
     pub(crate) fn set_served(&self, served: ServedAs) {
-        self.served.write().insert(served.definition.name(), Arc::new(served));
+        self.served
+            .write()
+            .insert(served.definition.name(), Arc::new(served));
     }
 
     pub(crate) fn served(&self, name: &str) -> Option<Arc<ServedAs>> {

@@ -38,12 +38,20 @@ impl Default for Settings {
 impl Settings {
     /// For resources that are held whole.
     pub(super) fn resident_bytes(&self) -> usize {
-        if self.is_read_only { 0 } else { self.cache_bytes / 8 * 5 }
+        if self.is_read_only {
+            0
+        } else {
+            self.cache_bytes / 8 * 5
+        }
     }
 
     /// For the most used objects of the other resources.
     pub(super) fn hot_bytes(&self) -> usize {
-        if self.is_read_only { 0 } else { self.cache_bytes / 4 }
+        if self.is_read_only {
+            0
+        } else {
+            self.cache_bytes / 4
+        }
     }
 
     /// For the latest changes.

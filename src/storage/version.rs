@@ -34,10 +34,17 @@ pub(super) struct RequiredField<'a> {
 
 impl StorageVersion {
     pub(super) fn new(version: Arc<Version>, conform: Conform) -> Self {
-        Self { version, conform, is_announced: false.into() }
+        Self {
+            version,
+            conform,
+            is_announced: false.into(),
+        }
     }
 
-    pub(super) fn required_by<'a>(&'a self, selector: &'a FieldSelector) -> impl Iterator<Item = RequiredField<'a>> {
+    pub(super) fn required_by<'a>(
+        &'a self,
+        selector: &'a FieldSelector,
+    ) -> impl Iterator<Item = RequiredField<'a>> {
         self.version.selectable_fields.iter().filter_map(|path| {
             let value = selector.required_value(path)?;
             Some(RequiredField {

@@ -27,10 +27,23 @@ pub(super) struct Direct<'a> {
     sample: &'a Value,
 }
 
-pub(super) async fn check(endpoint: &Endpoint, sample: &Value, also: Option<Capability>) -> Checked {
-    let namespace = if endpoint.definition.namespaced { NAMESPACES[0] } else { "" };
+pub(super) async fn check(
+    endpoint: &Endpoint,
+    sample: &Value,
+    also: Option<Capability>,
+) -> Checked {
+    let namespace = if endpoint.definition.namespaced {
+        NAMESPACES[0]
+    } else {
+        ""
+    };
     let ctx = Context::new(User::new("admin").with_group("system:masters")).in_namespace(namespace);
-    let direct = Direct { endpoint, store: &*endpoint.store, ctx, sample };
+    let direct = Direct {
+        endpoint,
+        store: &*endpoint.store,
+        ctx,
+        sample,
+    };
     for capability in endpoint.capabilities.iter().chain(&also) {
         let checked = match capability {
             Capability::Versioned => direct.check_versioned().await,
@@ -60,12 +73,18 @@ impl Direct<'_> {
     }
 
     async fn create(&self, name: &str) -> Checked<Encoded> {
-        self.store.create(&self.ctx, self.new_object(name)?).await.map_err(Violation::during("create"))
+        self.store
+            .create(&self.ctx, self.new_object(name)?)
+            .await
+            .map_err(Violation::during("create"))
     }
 
     pub(super) async fn clean_up(&self, object: Encoded) -> Checked {
         if self.can(Verb::Delete) {
-            self.store.delete(&self.ctx, object).await.map_err(Violation::during("delete"))?;
+            self.store
+                .delete(&self.ctx, object)
+                .await
+                .map_err(Violation::during("delete"))?;
         }
         Ok(())
     }
@@ -81,15 +100,28 @@ impl Direct<'_> {
     async fn list(&self, mut options: ListOptions, name: &str) -> Checked<(Option<u64>, bool)> {
         options.field_selector.require("metadata.name", name);
         loop {
-            let list = self.store.list(&self.ctx, &options).await.map_err(Violation::during("list"))?;
-            let version = list.resource_version().and_then(|version| version.parse().ok());
+            let list = self
+                .store
+                .list(&self.ctx, &options)
+                .await
+                .map_err(Violation::during("list"))?;
+            let version = list
+                .resource_version()
+                .and_then(|version| version.parse().ok());
             let token = list.continue_token().map(str::to_owned);
-            let objects = list.try_collect().await.map_err(Violation::during("list"))?;
+            let objects = list
+                .try_collect()
+                .await
+                .map_err(Violation::during("list"))?;
             let found = objects.iter().any(|object| object.name() == name);
             if found || token.is_none() || token == options.continue_token {
                 return Ok((version, found));
             }
-            options = ListOptions { continue_token: token, resource_version: None, ..options };
+            options = ListOptions {
+                continue_token: token,
+                resource_version: None,
+                ..options
+            };
         }
     }
 
@@ -97,25 +129,55 @@ impl Direct<'_> {
         Violation::unless(self.can(Verb::List), "it must implement list", "none")?;
         let name = fresh_name();
         let (before, _) = self.list(ListOptions::default(), &name).await?;
-        let before = before.ok_or_else(|| Violation("a list must carry a decimal resourceVersion".into()))?;
+        let before = before
+            .ok_or_else(|| Violation("a list must carry a decimal resourceVersion".into()))?;
         if !self.can(Verb::Create) {
             return Ok(());
         }
         let created = self.create(&name).await?;
-        let version = created.resource_version().and_then(|version| version.parse::<u64>().ok()).unwrap_or_default();
-        Violation::unless(version > before, "a write must get a version above the last list's", (before, version))?;
+        let version = created
+            .resource_version()
+            .and_then(|version| version.parse::<u64>().ok())
+            .unwrap_or_default();
+        Violation::unless(
+            version > before,
+            "a write must get a version above the last list's",
+            (before, version),
+        )?;
 
-        let listed = self.list(ListOptions::default().not_older_than(version.to_string()), created.name()).await?;
+        let listed = self
+            .list(
+                ListOptions::default().not_older_than(version.to_string()),
+                created.name(),
+            )
+            .await?;
         let is_fresh = matches!(listed, (Some(at), true) if at >= version);
-        Violation::unless(is_fresh, "a list must be at least as new as the version asked for", listed)?;
+        Violation::unless(
+            is_fresh,
+            "a list must be at least as new as the version asked for",
+            listed,
+        )?;
         if self.can(Verb::Watch) {
-            match self.store.watch(&self.ctx, &WatchOptions::default().after(before.to_string())).await {
+            match self
+                .store
+                .watch(
+                    &self.ctx,
+                    &WatchOptions::default().after(before.to_string()),
+                )
+                .await
+            {
                 Err(error) if error.code() == 410 => {}
                 watch => {
                     let mut watch = watch.map_err(Violation::during("watch"))?;
                     let told = tells_of(&mut watch, created.name(), PATIENCE).await;
-                    let holds = told.as_ref().map_or_else(|error| error.code() == 410, |told| *told);
-                    Violation::unless(holds, "a watch must send the changes after its version, or expire", told)?;
+                    let holds = told
+                        .as_ref()
+                        .map_or_else(|error| error.code() == 410, |told| *told);
+                    Violation::unless(
+                        holds,
+                        "a watch must send the changes after its version, or expire",
+                        told,
+                    )?;
                 }
             }
         }
@@ -127,10 +189,20 @@ impl Direct<'_> {
             return Ok(());
         }
         let created = self.create(&fresh_name()).await?;
-        let last = self.store.delete(&self.ctx, created.clone()).await.map_err(Violation::during("delete"))?;
-        let is_marked = last.decode::<Value>().is_ok_and(|last| !last["metadata"]["deletionTimestamp"].is_null());
+        let last = self
+            .store
+            .delete(&self.ctx, created.clone())
+            .await
+            .map_err(Violation::during("delete"))?;
+        let is_marked = last
+            .decode::<Value>()
+            .is_ok_and(|last| !last["metadata"]["deletionTimestamp"].is_null());
         let is_left = self.can(Verb::Get) && self.get(created.name()).await?.is_some();
-        Violation::unless(!is_marked && !is_left, "a deleted object must be gone", created.name())
+        Violation::unless(
+            !is_marked && !is_left,
+            "a deleted object must be gone",
+            created.name(),
+        )
     }
 
     async fn check_cancel_safe(&self) -> Checked {
@@ -145,14 +217,22 @@ impl Direct<'_> {
             self.check_whole_or_absent(&name, watch).await?;
 
             // Whatever the dropped write held must have been let go.
-            let again = timeout(PATIENCE, self.store.create(&self.ctx, self.new_object(&name)?)).await;
+            let again = timeout(
+                PATIENCE,
+                self.store.create(&self.ctx, self.new_object(&name)?),
+            )
+            .await;
             match again.map_err(Violation::during("a create after a dropped one"))? {
                 Ok(created) => self.clean_up(created).await?,
                 Err(error) if error.is_already_exists() && !self.can(Verb::Get) => {}
                 Err(error) => {
                     let found = self.get(&name).await?;
                     let contract = "a dropped create must leave its name free, or its object there";
-                    Violation::unless(error.is_already_exists() && found.is_some(), contract, error.reason())?;
+                    Violation::unless(
+                        error.is_already_exists() && found.is_some(),
+                        contract,
+                        error.reason(),
+                    )?;
                     if let Some(found) = found {
                         self.clean_up(found).await?;
                     }
@@ -163,13 +243,20 @@ impl Direct<'_> {
     }
 
     /// The write may still be under way, so a disagreement counts only if it lasts.
-    async fn check_whole_or_absent(&self, name: &str, mut watch: Option<Watch<Encoded>>) -> Checked {
+    async fn check_whole_or_absent(
+        &self,
+        name: &str,
+        mut watch: Option<Watch<Encoded>>,
+    ) -> Checked {
         let deadline = Instant::now() + PATIENCE;
         let mut was_told = false;
         loop {
             let mut seen = Vec::new();
             if let Some(watch) = &mut watch {
-                was_told = was_told || tells_of(watch, name, QUIET).await.map_err(Violation::during("watch"))?;
+                was_told = was_told
+                    || tells_of(watch, name, QUIET)
+                        .await
+                        .map_err(Violation::during("watch"))?;
                 seen.push(("watch", was_told));
             }
             if self.can(Verb::Get) {
@@ -180,7 +267,11 @@ impl Direct<'_> {
             }
             let agree = seen.windows(2).all(|pair| pair[0].1 == pair[1].1);
             if agree || Instant::now() > deadline {
-                return Violation::unless(agree, "a dropped create must show everywhere or nowhere", seen);
+                return Violation::unless(
+                    agree,
+                    "a dropped create must show everywhere or nowhere",
+                    seen,
+                );
             }
             tokio::time::sleep(QUIET).await;
         }

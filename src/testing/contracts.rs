@@ -27,14 +27,25 @@ pub(super) async fn check<T: Object, TList: IntoList<T>>(
     for registration in builder.resources.iter().flatten() {
         capabilities::check(&registration.endpoint, &json!(sample), also).await?;
     }
-    let served =
-        builder.resources.iter().flatten().map(|it| (it.endpoint.definition.clone(), it.endpoint.verbs)).next();
-    let server = TestServer::start(builder).await.map_err(Violation::during("starting a server"))?;
-    let (definition, verbs) = served.ok_or_else(|| Violation("there is nothing to serve".into()))?;
+    let served = builder
+        .resources
+        .iter()
+        .flatten()
+        .map(|it| (it.endpoint.definition.clone(), it.endpoint.verbs))
+        .next();
+    let server = TestServer::start(builder)
+        .await
+        .map_err(Violation::during("starting a server"))?;
+    let (definition, verbs) =
+        served.ok_or_else(|| Violation("there is nothing to serve".into()))?;
     let subject = Subject::new(server.client(), &definition, verbs, json!(sample))?;
     let controllers = Controllers::connect(&server, &subject).await?;
     if subject.has(Verb::Create) && !definition.has_metadata {
-        return subject.create(&subject.api, &fresh_name()).await.map(drop).map_err(Violation::during("create"));
+        return subject
+            .create(&subject.api, &fresh_name())
+            .await
+            .map(drop)
+            .map_err(Violation::during("create"));
     }
     if subject.has(Verb::Create) {
         subject.check_life(&controllers).await?;
@@ -52,8 +63,15 @@ impl Subject {
         for object in listed.objects.iter().take(10) {
             if self.has(Verb::Get) {
                 let name = object.name_any();
-                let found = self.get(&self.api, &name).await?.map(|object| object.name_any());
-                Violation::unless(found.as_ref() == Some(&name), "get must find what list shows", (&name, &found))?;
+                let found = self
+                    .get(&self.api, &name)
+                    .await?
+                    .map(|object| object.name_any());
+                Violation::unless(
+                    found.as_ref() == Some(&name),
+                    "get must find what list shows",
+                    (&name, &found),
+                )?;
             }
             controllers.check_can_see(object).await?;
         }
@@ -82,16 +100,24 @@ impl Subject {
         if let Some(mut events) = collectors_events {
             let seen = next_about(&mut events, &names).await;
             let contract = "the garbage collector must be told of every object";
-            seen.must_be("ADDED", &names[0], contract).map_err(controllers::explain)?;
+            seen.must_be("ADDED", &names[0], contract)
+                .map_err(controllers::explain)?;
         }
 
         let mut expected: Vec<_> = names[1..].iter().map(|name| ("ADDED", name)).collect();
         if self.has(Verb::Patch) {
-            expected.extend(vec![("MODIFIED", &names[0]); self.check_updates(&created[0]).await?]);
+            expected.extend(vec![
+                ("MODIFIED", &names[0]);
+                self.check_updates(&created[0]).await?
+            ]);
             controllers.check_can_patch(&names[0]).await?;
             expected.push(("MODIFIED", &names[0]));
         }
-        expected.extend(self.check_change_between_pages(&names).await?.map(|name| ("MODIFIED", name)));
+        expected.extend(
+            self.check_change_between_pages(&names)
+                .await?
+                .map(|name| ("MODIFIED", name)),
+        );
         if self.has(Verb::Delete) {
             self.check_delete(&self.api, &names[0]).await?;
             for name in &names[1..] {
@@ -101,9 +127,13 @@ impl Subject {
             expected.extend(names.iter().map(|name| ("DELETED", name)));
         }
 
-        let Some(events) = &mut events else { return Ok(()) };
+        let Some(events) = &mut events else {
+            return Ok(());
+        };
         for (kind, name) in &expected {
-            next_about(events, &names).await.must_be(kind, name, EVERY_CHANGE)?;
+            next_about(events, &names)
+                .await
+                .must_be(kind, name, EVERY_CHANGE)?;
         }
         self.check_resuming(&resume_at, &names, &expected).await
     }
@@ -111,9 +141,14 @@ impl Subject {
     /// Two objects, or one if the Store derives names from content, and so can hold only one copy of the sample.
     async fn create_some(&self) -> Checked<Vec<DynamicObject>> {
         let asked = fresh_name();
-        let mut created = vec![self.create(&self.api, &asked).await.map_err(Violation::during("create"))?];
+        let mut created = vec![
+            self.create(&self.api, &asked)
+                .await
+                .map_err(Violation::during("create"))?,
+        ];
         match self.create(&self.api, &fresh_name()).await {
-            Err(kube::Error::Api(status)) if status.is_already_exists() && created[0].name_any() != asked => {}
+            Err(kube::Error::Api(status))
+                if status.is_already_exists() && created[0].name_any() != asked => {}
             second => created.push(second.map_err(Violation::during("create"))?),
         }
         for object in &created {
@@ -122,15 +157,26 @@ impl Subject {
         Ok(created)
     }
 
-    async fn check_resuming(&self, version: &str, names: &[String], expected: &[(&str, &String)]) -> Checked {
+    async fn check_resuming(
+        &self,
+        version: &str,
+        names: &[String],
+        expected: &[(&str, &String)],
+    ) -> Checked {
         let resumed = self.watch(&self.api, version).await?;
-        let Some(mut resumed) = resumed.filter(|_| self.has(Verb::List)) else { return Ok(()) };
+        let Some(mut resumed) = resumed.filter(|_| self.has(Verb::List)) else {
+            return Ok(());
+        };
         for (n, (kind, name)) in expected.iter().enumerate() {
             let seen = next_about(&mut resumed, names).await;
             if n == 0 && seen.kind == "EXPIRED" {
                 break;
             }
-            seen.must_be(kind, name, "a watch must send the changes after its version, or fail as expired")?;
+            seen.must_be(
+                kind,
+                name,
+                "a watch must send the changes after its version, or fail as expired",
+            )?;
         }
         Ok(())
     }
@@ -138,21 +184,40 @@ impl Subject {
     async fn check_visible(&self, created: &DynamicObject) -> Checked {
         let name = created.name_any();
         if self.has(Verb::Get) {
-            let found = self.get(&self.api, &name).await?.map(|object| (object.uid(), object.labels().clone()));
+            let found = self
+                .get(&self.api, &name)
+                .await?
+                .map(|object| (object.uid(), object.labels().clone()));
             let is_same = found == Some((created.uid(), created.labels().clone()));
             Violation::unless(is_same, "get must return what was created", &found)?;
         }
-        let label = format!("conformance={}", created.labels().get("conformance").map_or("", String::as_str));
-        let lists = [ListParams::default(), ListParams::default().limit(1), ListParams::default().labels(&label)];
+        let label = format!(
+            "conformance={}",
+            created
+                .labels()
+                .get("conformance")
+                .map_or("", String::as_str)
+        );
+        let lists = [
+            ListParams::default(),
+            ListParams::default().limit(1),
+            ListParams::default().labels(&label),
+        ];
         for params in lists.into_iter().filter(|_| self.has(Verb::List)) {
             let times = self.list(&self.api, params.clone()).await?.count(&name);
-            Violation::unless(times == 1, "a list, paged or not, must show what was created once", (params, times))?;
+            Violation::unless(
+                times == 1,
+                "a list, paged or not, must show what was created once",
+                (params, times),
+            )?;
         }
         Ok(())
     }
 
     async fn check_namespaces(&self, here: &DynamicObject) -> Checked {
-        let Some(elsewhere) = &self.elsewhere else { return Ok(()) };
+        let Some(elsewhere) = &self.elsewhere else {
+            return Ok(());
+        };
         let twin = self.create(elsewhere, &here.name_any()).await;
         let twin = twin.map_err(Violation::during("using a name in two namespaces"))?;
         if self.has(Verb::Delete) {
@@ -166,8 +231,16 @@ impl Subject {
         let name = created.name_any();
         let keys: Vec<_> = (0..8).map(|n| format!("conformance-{n}")).collect();
         let patched = try_join_all(keys.iter().map(|key| self.set_label(&name, key))).await?;
-        let labels = self.get(&self.api, &name).await?.map(|object| object.labels().clone()).unwrap_or_default();
-        Violation::unless(keys.iter().all(|key| labels.contains_key(key)), "get must show every update", &labels)?;
+        let labels = self
+            .get(&self.api, &name)
+            .await?
+            .map(|object| object.labels().clone())
+            .unwrap_or_default();
+        Violation::unless(
+            keys.iter().all(|key| labels.contains_key(key)),
+            "get must show every update",
+            &labels,
+        )?;
         let applied = self.check_applies(created).await?;
 
         let version = |object: &DynamicObject| object.resource_version().unwrap_or_default();
@@ -187,7 +260,14 @@ impl Subject {
         for value in ["first", "second", "third"] {
             let mut patch = json!(object.types);
             patch["metadata"] = json!({"name": name, "labels": {"conformance-applied": value}});
-            let outcome = self.api.patch(&name, &PatchParams::apply("conformance"), &Patch::Apply(patch)).await;
+            let outcome = self
+                .api
+                .patch(
+                    &name,
+                    &PatchParams::apply("conformance"),
+                    &Patch::Apply(patch),
+                )
+                .await;
             let step = "a server-side apply, for which a Store must keep managedFields as they are or keep none,";
             applied.push(outcome.map_err(Violation::during(step))?);
         }
@@ -195,13 +275,18 @@ impl Subject {
     }
 
     async fn check_delete(&self, api: &Api<DynamicObject>, name: &str) -> Checked {
-        api.delete(name, &DeleteParams::default()).await.map_err(Violation::during("delete"))?;
+        api.delete(name, &DeleteParams::default())
+            .await
+            .map_err(Violation::during("delete"))?;
         self.check_gone(api, name).await
     }
 
     async fn check_gone(&self, api: &Api<DynamicObject>, name: &str) -> Checked {
         if self.has(Verb::Get) {
-            let left = self.get(api, name).await?.filter(|object| object.metadata.deletion_timestamp.is_none());
+            let left = self
+                .get(api, name)
+                .await?
+                .filter(|object| object.metadata.deletion_timestamp.is_none());
             Violation::unless(left.is_none(), "get must not find what was deleted", name)?;
         }
         Ok(())
@@ -210,11 +295,22 @@ impl Subject {
 
 /// `versions` are those of one object, oldest first.
 fn check_versions(versions: &[String]) -> Checked {
-    let are_new = versions.iter().enumerate().all(|(n, version)| !versions[..n].contains(version));
-    Violation::unless(are_new, "every update must give a new resourceVersion", versions)?;
+    let are_new = versions
+        .iter()
+        .enumerate()
+        .all(|(n, version)| !versions[..n].contains(version));
+    Violation::unless(
+        are_new,
+        "every update must give a new resourceVersion",
+        versions,
+    )?;
     let decimals: Option<Vec<_>> = versions.iter().map(|version| as_decimal(version)).collect();
     let contract = "resourceVersions that are decimals must increase, since clients compare them";
-    Violation::unless(decimals.is_none_or(|decimals| decimals.is_sorted()), contract, versions)
+    Violation::unless(
+        decimals.is_none_or(|decimals| decimals.is_sorted()),
+        contract,
+        versions,
+    )
 }
 
 /// Sorts as the number does, however long it is.

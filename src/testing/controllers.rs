@@ -19,7 +19,8 @@ const NAMESPACE_CONTROLLER: &str = "system:serviceaccount:kube-system:namespace-
 /// It runs the garbage collector's informers.
 const MANAGER: &str = "system:kube-controller-manager";
 
-const CURE: &str = "to hide objects from some users, use `Delegate::visible_to` or `Context::may_see_everything`";
+const CURE: &str =
+    "to hide objects from some users, use `Delegate::visible_to` or `Context::may_see_everything`";
 
 /// Each controller has its verbs on every resource.
 pub(super) struct StockRoles;
@@ -32,7 +33,11 @@ impl Authorizer for StockRoles {
             MANAGER => &["list", "watch"],
             _ => &[],
         };
-        Ok(if verbs.contains(&attributes.verb()) { Decision::allow() } else { Decision::deny("") })
+        Ok(if verbs.contains(&attributes.verb()) {
+            Decision::allow()
+        } else {
+            Decision::deny("")
+        })
     }
 }
 
@@ -56,19 +61,36 @@ impl<'a> Controllers<'a> {
 
     /// The garbage collector's watch, if it would have one.
     pub(super) async fn watch(&self) -> Checked<Option<Events>> {
-        if !self.subject.has_all(&[Verb::List, Verb::Watch, Verb::Delete]) {
+        if !self
+            .subject
+            .has_all(&[Verb::List, Verb::Watch, Verb::Delete])
+        {
             return Ok(None);
         }
-        let version = self.subject.list(&self.manager, ListParams::default()).await.map_err(explain)?.version;
-        self.subject.watch(&self.manager, &version).await.map_err(explain)
+        let version = self
+            .subject
+            .list(&self.manager, ListParams::default())
+            .await
+            .map_err(explain)?
+            .version;
+        self.subject
+            .watch(&self.manager, &version)
+            .await
+            .map_err(explain)
     }
 
     pub(super) async fn check_can_see(&self, object: &DynamicObject) -> Checked {
         let name = object.name_any();
         // Only an object with a uid can be an owner.
         if self.subject.has(Verb::Get) && object.uid().is_some() {
-            let found = self.subject.get(&self.collector, &name).await.map_err(explain)?.and_then(|found| found.uid());
-            let contract = "the garbage collector must find every object, or it deletes what the object owns";
+            let found = self
+                .subject
+                .get(&self.collector, &name)
+                .await
+                .map_err(explain)?
+                .and_then(|found| found.uid());
+            let contract =
+                "the garbage collector must find every object, or it deletes what the object owns";
             Violation::unless(found == object.uid(), contract, found).map_err(explain)?;
         }
         if !self.subject.has_all(&[Verb::List, Verb::Delete]) {
@@ -76,11 +98,16 @@ impl<'a> Controllers<'a> {
         }
         if self.subject.namespaced {
             let contract = "the namespace controller must list every object, or the object outlives its namespace";
-            self.check_lists(&self.namespace_controller, &name, contract).await.map_err(explain)?;
+            self.check_lists(&self.namespace_controller, &name, contract)
+                .await
+                .map_err(explain)?;
         }
         if self.subject.has(Verb::Watch) {
-            let contract = "the garbage collector must list every object, or the object outlives its owner";
-            self.check_lists(&self.manager, &name, contract).await.map_err(explain)?;
+            let contract =
+                "the garbage collector must list every object, or the object outlives its owner";
+            self.check_lists(&self.manager, &name, contract)
+                .await
+                .map_err(explain)?;
         }
         Ok(())
     }
@@ -93,8 +120,14 @@ impl<'a> Controllers<'a> {
     /// The garbage collector takes finalizers and owner references off with a patch.
     pub(super) async fn check_can_patch(&self, name: &str) -> Checked {
         let patch = Patch::Merge(json!({"metadata": {"labels": {"conformance-collected": "set"}}}));
-        let patched = self.collector.patch(name, &PatchParams::default(), &patch).await;
-        patched.map(drop).map_err(Violation::during("the garbage collector's patch")).map_err(explain)
+        let patched = self
+            .collector
+            .patch(name, &PatchParams::default(), &patch)
+            .await;
+        patched
+            .map(drop)
+            .map_err(Violation::during("the garbage collector's patch"))
+            .map_err(explain)
     }
 
     /// Deletes an object as the end of its namespace or of its owner would.
@@ -102,22 +135,34 @@ impl<'a> Controllers<'a> {
         let mut api = &self.collector;
         if self.subject.namespaced {
             let tried = api.delete(name, &DeleteParams::default().dry_run()).await;
-            tried.map_err(Violation::during("the garbage collector's delete")).map_err(explain)?;
+            tried
+                .map_err(Violation::during("the garbage collector's delete"))
+                .map_err(explain)?;
             api = &self.namespace_controller;
         }
         let deleted = api.delete(name, &DeleteParams::default()).await;
-        deleted.map(drop).map_err(Violation::during("a controller's delete")).map_err(explain)
+        deleted
+            .map(drop)
+            .map_err(Violation::during("a controller's delete"))
+            .map_err(explain)
     }
 }
 
 async fn client(server: &TestServer, name: &str) -> Checked<kube::Client> {
     let mut user = User::new(name);
     if name != MANAGER {
-        user = user.with_group("system:serviceaccounts").with_group("system:serviceaccounts:kube-system");
+        user = user
+            .with_group("system:serviceaccounts")
+            .with_group("system:serviceaccounts:kube-system");
     }
-    server.client_as(user).await.map_err(Violation::during("making a client"))
+    server
+        .client_as(user)
+        .await
+        .map_err(Violation::during("making a client"))
 }
 
 pub(super) fn explain(Violation(violation): Violation) -> Violation {
-    Violation(format!("as one of Kubernetes' controllers: {violation}; {CURE}"))
+    Violation(format!(
+        "as one of Kubernetes' controllers: {violation}; {CURE}"
+    ))
 }

@@ -53,7 +53,10 @@ pub async fn check_delegate<T: Object, TList: IntoList<T>>(
 
 /// As [`check_store`], for a Store whose data others write to as well, such as other replicas. It
 /// must then check preconditions itself, and atomically. It needs `get`, `create`, `update` and `delete`.
-pub async fn check_shared_store<T, TList>(store: impl Store<T, TList>, sample: T) -> Result<(), Violation>
+pub async fn check_shared_store<T, TList>(
+    store: impl Store<T, TList>,
+    sample: T,
+) -> Result<(), Violation>
 where
     T: Object + CustomResourceExt,
     TList: IntoList<T>,
@@ -66,7 +69,11 @@ pub struct Violation(String);
 
 impl Violation {
     fn unless(holds: bool, contract: &str, seen: impl fmt::Debug) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self(format!("{contract}, but saw {seen:?}"))) }
+        if holds {
+            Ok(())
+        } else {
+            Err(Self(format!("{contract}, but saw {seen:?}")))
+        }
     }
 
     /// For a step that must succeed.

@@ -20,27 +20,44 @@ impl Subject {
         if !self.has_all(&[Verb::List, Verb::Watch]) {
             return Ok(());
         }
-        let count = self.list(&self.api, ListParams::default()).await?.objects.len();
+        let count = self
+            .list(&self.api, ListParams::default())
+            .await?
+            .objects
+            .len();
         let limit = u32::try_from(count / 3).unwrap_or(u32::MAX).max(1);
         for _ in 0..ATTEMPTS {
-            let listed = self.list(&self.api, ListParams::default().limit(limit)).await?;
+            let listed = self
+                .list(&self.api, ListParams::default().limit(limit))
+                .await?;
             // client-go takes the first page's version, and kube-rs the last one's.
-            let expired = futures::try_join!(self.expires(&listed.first_version), self.expires(&listed.version))?;
+            let expired = futures::try_join!(
+                self.expires(&listed.first_version),
+                self.expires(&listed.version)
+            )?;
             if expired == (false, false) {
                 return Ok(());
             }
         }
-        Err(Violation("a watch must go on from the version of a paged list, or controllers list for ever".into()))
+        Err(Violation(
+            "a watch must go on from the version of a paged list, or controllers list for ever"
+                .into(),
+        ))
     }
 
     async fn expires(&self, version: &str) -> Checked<bool> {
-        let Some(mut events) = self.watch(&self.api, version).await? else { return Ok(false) };
+        let Some(mut events) = self.watch(&self.api, version).await? else {
+            return Ok(false);
+        };
         let seen = tokio::time::timeout(QUIET, next_about(&mut events, &[])).await;
         Ok(seen.is_ok_and(|seen| matches!(seen.kind, "EXPIRED" | "ERROR")))
     }
 
     /// Changes one of `names` after a page has shown it, and returns which, if the pages allow that.
-    pub(super) async fn check_change_between_pages<'a>(&self, names: &'a [String]) -> Checked<Option<&'a String>> {
+    pub(super) async fn check_change_between_pages<'a>(
+        &self,
+        names: &'a [String],
+    ) -> Checked<Option<&'a String>> {
         if !self.has_all(&[Verb::List, Verb::Watch, Verb::Patch]) {
             return Ok(None);
         }

@@ -35,10 +35,20 @@ impl TestServer {
     /// Starts serving.
     pub async fn start(builder: ServerBuilder) -> Result<Self, ServerError> {
         let standalone = Standalone::new(0)?;
-        let config = ServerConfig { mode: Mode::Standalone(standalone.clone()), common: CommonOptions::in_memory()? };
+        let config = ServerConfig {
+            mode: Mode::Standalone(standalone.clone()),
+            common: CommonOptions::in_memory()?,
+        };
         let server = builder.start(config).await?;
-        let admin = connect(standalone.kubeconfig(server.address(), User::new("admin").with_group("system:masters"))?)?;
-        Ok(Self { server, standalone, admin })
+        let admin = connect(standalone.kubeconfig(
+            server.address(),
+            User::new("admin").with_group("system:masters"),
+        )?)?;
+        Ok(Self {
+            server,
+            standalone,
+            admin,
+        })
     }
 
     /// A client for the user `admin`, who is in `system:masters`.
@@ -53,17 +63,24 @@ impl TestServer {
 
     /// The text of a kubeconfig for `user`, for kubectl and other programs.
     pub fn kubeconfig(&self, user: User) -> Result<String, ServerError> {
-        Ok(self.standalone.kubeconfig(self.server.address(), user)?.to_string())
+        Ok(self
+            .standalone
+            .kubeconfig(self.server.address(), user)?
+            .to_string())
     }
 }
 
 fn connect(kubeconfig: serde_json::Value) -> Result<kube::Client, ServerError> {
-    let config = serde_json::from_value(kubeconfig).map_err(Into::into).and_then(cluster::current_context);
+    let config = serde_json::from_value(kubeconfig)
+        .map_err(Into::into)
+        .and_then(cluster::current_context);
     cluster::client(config.map_err(|error| ServerError::caused_by("cannot make a client", error))?)
 }
 
 impl fmt::Debug for TestServer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("TestServer").field(&self.server.address()).finish()
+        f.debug_tuple("TestServer")
+            .field(&self.server.address())
+            .finish()
     }
 }

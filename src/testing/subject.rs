@@ -3,7 +3,10 @@
 use futures::{StreamExt, stream::BoxStream};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams},
+    api::{
+        ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams, WatchEvent,
+        WatchParams,
+    },
 };
 use serde_json::{Value, json};
 
@@ -42,12 +45,23 @@ impl Listed {
     }
 
     pub(super) fn count(&self, name: &str) -> usize {
-        self.objects.iter().filter(|object| object.name_any() == name).count()
+        self.objects
+            .iter()
+            .filter(|object| object.name_any() == name)
+            .count()
     }
 
     /// Reads one more page, and tells whether another follows.
-    pub(super) async fn read_page(&mut self, api: &Api<DynamicObject>, params: &mut ListParams) -> Checked<bool> {
-        Violation::unless(self.pages < MAX_PAGES, "a list must end", format_args!("{MAX_PAGES} pages"))?;
+    pub(super) async fn read_page(
+        &mut self,
+        api: &Api<DynamicObject>,
+        params: &mut ListParams,
+    ) -> Checked<bool> {
+        Violation::unless(
+            self.pages < MAX_PAGES,
+            "a list must end",
+            format_args!("{MAX_PAGES} pages"),
+        )?;
         let page = api.list(params).await.map_err(Violation::during("list"))?;
         self.version = page.metadata.resource_version.unwrap_or_default();
         if self.pages == 0 {
@@ -61,9 +75,16 @@ impl Listed {
 }
 
 impl Subject {
-    pub(super) fn new(client: Client, definition: &Definition, verbs: Verbs, mut sample: Value) -> Checked<Self> {
+    pub(super) fn new(
+        client: Client,
+        definition: &Definition,
+        verbs: Verbs,
+        mut sample: Value,
+    ) -> Checked<Self> {
         // The storage version is the sample's. If that is not served, the others differ from it only in name.
-        let version = std::iter::once(&definition.storage).chain(definition.served()).find(|version| version.served);
+        let version = std::iter::once(&definition.storage)
+            .chain(definition.served())
+            .find(|version| version.served);
         let version = version.ok_or_else(|| Violation("no version is served".into()))?;
         let resource = ApiResource {
             group: definition.group.clone(),
@@ -78,8 +99,10 @@ impl Subject {
         let namespaced = definition.namespaced;
         let mut subject = Self {
             api: Api::all_with(client.clone(), &resource),
-            elsewhere: namespaced.then(|| Api::namespaced_with(client.clone(), NAMESPACES[1], &resource)),
-            sample: serde_json::from_value(sample).map_err(Violation::during("reading the sample"))?,
+            elsewhere: namespaced
+                .then(|| Api::namespaced_with(client.clone(), NAMESPACES[1], &resource)),
+            sample: serde_json::from_value(sample)
+                .map_err(Violation::during("reading the sample"))?,
             resource,
             namespaced,
             verbs,
@@ -106,13 +129,23 @@ impl Subject {
     }
 
     /// Creates a copy of the sample. A Store that names its own objects may ignore `name`, or refuse it.
-    pub(super) async fn create(&self, api: &Api<DynamicObject>, name: &str) -> kube::Result<DynamicObject> {
+    pub(super) async fn create(
+        &self,
+        api: &Api<DynamicObject>,
+        name: &str,
+    ) -> kube::Result<DynamicObject> {
         let params = PostParams::default();
         let mut object = self.sample.clone();
-        object.labels_mut().insert("conformance".into(), name.into());
+        object
+            .labels_mut()
+            .insert("conformance".into(), name.into());
         object.metadata.namespace = None;
         object.metadata.name = Some(name.into());
-        let prefix = object.metadata.generate_name.take().unwrap_or_else(|| "conformance-".into());
+        let prefix = object
+            .metadata
+            .generate_name
+            .take()
+            .unwrap_or_else(|| "conformance-".into());
         let named = api.create(&params, &object).await;
         if is_refused(&named) {
             object.metadata.name = None;
@@ -127,27 +160,47 @@ impl Subject {
         named
     }
 
-    pub(super) async fn get(&self, api: &Api<DynamicObject>, name: &str) -> Checked<Option<DynamicObject>> {
+    pub(super) async fn get(
+        &self,
+        api: &Api<DynamicObject>,
+        name: &str,
+    ) -> Checked<Option<DynamicObject>> {
         api.get_opt(name).await.map_err(Violation::during("get"))
     }
 
     pub(super) async fn set_label(&self, name: &str, key: &str) -> Checked<DynamicObject> {
         let patch = Patch::Merge(json!({"metadata": {"labels": {key: "set"}}}));
-        self.api.patch(name, &PatchParams::default(), &patch).await.map_err(Violation::during("patch"))
+        self.api
+            .patch(name, &PatchParams::default(), &patch)
+            .await
+            .map_err(Violation::during("patch"))
     }
 
     /// Every page.
-    pub(super) async fn list(&self, api: &Api<DynamicObject>, mut params: ListParams) -> Checked<Listed> {
+    pub(super) async fn list(
+        &self,
+        api: &Api<DynamicObject>,
+        mut params: ListParams,
+    ) -> Checked<Listed> {
         let mut listed = Listed::default();
         while listed.read_page(api, &mut params).await? {}
         Ok(listed)
     }
 
-    pub(super) async fn watch(&self, api: &Api<DynamicObject>, version: &str) -> Checked<Option<Events>> {
+    pub(super) async fn watch(
+        &self,
+        api: &Api<DynamicObject>,
+        version: &str,
+    ) -> Checked<Option<Events>> {
         if !self.has(Verb::Watch) {
             return Ok(None);
         }
-        Ok(Some(api.watch(&WatchParams::default(), version).await.map_err(Violation::during("watch"))?.boxed()))
+        Ok(Some(
+            api.watch(&WatchParams::default(), version)
+                .await
+                .map_err(Violation::during("watch"))?
+                .boxed(),
+        ))
     }
 }
 
@@ -167,19 +220,29 @@ pub(super) struct Seen {
 
 /// The next event about one of `names`, or the failure that comes in its place.
 pub(super) async fn next_about(events: &mut Events, names: &[String]) -> Seen {
-    let failure = |kind, about| Seen { kind, about, version: String::new() };
+    let failure = |kind, about| Seen {
+        kind,
+        about,
+        version: String::new(),
+    };
     loop {
         let (kind, object) = match tokio::time::timeout(PATIENCE, events.next()).await {
             Ok(Some(Ok(WatchEvent::Added(object)))) => ("ADDED", object),
             Ok(Some(Ok(WatchEvent::Modified(object)))) => ("MODIFIED", object),
             Ok(Some(Ok(WatchEvent::Deleted(object)))) => ("DELETED", object),
             Ok(Some(Ok(WatchEvent::Bookmark(_)))) => continue,
-            Ok(Some(Ok(WatchEvent::Error(status)))) if status.code == 410 => return failure("EXPIRED", status.message),
+            Ok(Some(Ok(WatchEvent::Error(status)))) if status.code == 410 => {
+                return failure("EXPIRED", status.message);
+            }
             Ok(Some(Ok(WatchEvent::Error(status)))) => return failure("ERROR", status.message),
             _ => return failure("nothing", String::new()),
         };
         if names.contains(&object.name_any()) {
-            return Seen { kind, about: object.name_any(), version: object.resource_version().unwrap_or_default() };
+            return Seen {
+                kind,
+                about: object.name_any(),
+                version: object.resource_version().unwrap_or_default(),
+            };
         }
     }
 }
@@ -187,6 +250,10 @@ pub(super) async fn next_about(events: &mut Events, names: &[String]) -> Seen {
 impl Seen {
     pub(super) fn must_be(&self, kind: &str, name: &str, contract: &str) -> Checked {
         let contract = format!("{contract}: the next should be {kind} {name}");
-        Violation::unless(self.kind == kind && self.about == name, &contract, (self.kind, &self.about))
+        Violation::unless(
+            self.kind == kind && self.about == name,
+            &contract,
+            (self.kind, &self.about),
+        )
     }
 }

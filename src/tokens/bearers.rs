@@ -14,7 +14,9 @@ use super::{
     signing::{Claims, Signer, is_ours, uid_for},
     token::{BEARER_EXTRA, Token},
 };
-use crate::{Authenticator, Context, Credentials, Encoded, Error, Result, Store, User, storage::RawStore};
+use crate::{
+    Authenticator, Context, Credentials, Encoded, Error, Result, Store, User, storage::RawStore,
+};
 
 const CACHE_BYTES: u64 = 32 * 1024 * 1024;
 const EXPECTED_BEARERS: usize = 1024;
@@ -47,7 +49,11 @@ impl Weighter<ValueHash, Arc<Accepted>> for BySize {
 
 impl Bearers {
     pub(super) fn new(signer: Signer, tokens: RawStore) -> Self {
-        Self { signer, tokens, accepted: Cache::with_weighter(EXPECTED_BEARERS, CACHE_BYTES, BySize) }
+        Self {
+            signer,
+            tokens,
+            accepted: Cache::with_weighter(EXPECTED_BEARERS, CACHE_BYTES, BySize),
+        }
     }
 
     async fn accept(&self, value: &str) -> Result<Arc<Accepted>> {
@@ -55,7 +61,9 @@ impl Bearers {
         hash.copy_from_slice(digest(&SHA256, value.as_bytes()).as_ref());
         if let Some(known) = self.accepted.get(&hash) {
             let current = self.fetch(known.token.name()).await?;
-            if std::ptr::eq(current.json(), known.token.json()) || current.json() == known.token.json() {
+            if std::ptr::eq(current.json(), known.token.json())
+                || current.json() == known.token.json()
+            {
                 return Ok(known);
             }
         }
@@ -65,24 +73,44 @@ impl Bearers {
     }
 
     async fn examine(&self, value: &str) -> Result<Accepted> {
-        let Claims { token: name, mut maker, .. } = self.signer.verify(value).await?;
+        let Claims {
+            token: name,
+            mut maker,
+            ..
+        } = self.signer.verify(value).await?;
         let encoded = self.fetch(&name).await?;
         let token: Token = encoded.decode()?;
         let is_its_value = token.uid() == Some(uid_for(value));
-        let until = token.works_until().filter(|_| is_its_value).ok_or_else(Error::unauthorized)?;
+        let until = token
+            .works_until()
+            .filter(|_| is_its_value)
+            .ok_or_else(Error::unauthorized)?;
         maker.extra.insert(BEARER_EXTRA.into(), vec![name]);
-        Ok(Accepted { bytes: encoded.json().len() + value.len(), token: encoded, until, user: maker })
+        Ok(Accepted {
+            bytes: encoded.json().len() + value.len(),
+            token: encoded,
+            until,
+            user: maker,
+        })
     }
 
     async fn fetch(&self, name: &str) -> Result<Encoded> {
         let found = self.tokens.get(&Context::new(User::default()), name).await;
-        found.map_err(|error| if error.is_not_found() { Error::unauthorized() } else { error })
+        found.map_err(|error| {
+            if error.is_not_found() {
+                Error::unauthorized()
+            } else {
+                error
+            }
+        })
     }
 }
 
 impl Authenticator for Bearers {
     async fn authenticate(&self, credentials: &Credentials<'_>) -> Result<Option<User>> {
-        let Some(value) = credentials.bearer_token().filter(|value| is_ours(value)) else { return Ok(None) };
+        let Some(value) = credentials.bearer_token().filter(|value| is_ours(value)) else {
+            return Ok(None);
+        };
         let accepted = Box::pin(self.accept(value)).await?;
         if accepted.until <= Timestamp::now() {
             return Err(Error::unauthorized());
@@ -102,21 +130,44 @@ mod tests {
     async fn issue(storage: &Storage) -> (Bearers, Token, String) {
         let bearers = Bearers::new(Signer::new(storage), storage.raw(Token::crd_name()));
         let ctx = Context::new(User::new("alice"));
-        let lifetimes = Lifetimes { default: 3600, max: 3600 };
-        let mut token = Token::new("a", Default::default()).settled(&ctx, None, lifetimes).unwrap();
+        let lifetimes = Lifetimes {
+            default: 3600,
+            max: 3600,
+        };
+        let mut token = Token::new("a", Default::default())
+            .settled(&ctx, None, lifetimes)
+            .unwrap();
         let value = bearers.signer.sign(&token, ctx.user()).await.unwrap();
         token.metadata.uid = Some(uid_for(&value));
-        (bearers, storage.store().create(&ctx, token).await.unwrap(), value)
+        (
+            bearers,
+            storage.store().create(&ctx, token).await.unwrap(),
+            value,
+        )
     }
 
     #[tokio::test]
     async fn the_key_and_a_stored_token_do_not_make_a_value() {
         let (bearers, stored, real) = issue(&Storage::memory()).await;
-        let forged = bearers.signer.sign(&stored, &User::new("alice").with_group("system:masters")).await.unwrap();
+        let forged = bearers
+            .signer
+            .sign(&stored, &User::new("alice").with_group("system:masters"))
+            .await
+            .unwrap();
         for (value, works) in [(real, true), (forged, false)] {
-            let headers =
-                [(http::header::AUTHORIZATION, format!("Bearer {value}").parse().unwrap())].into_iter().collect();
-            assert_eq!(bearers.authenticate(&Credentials { headers: &headers }).await.is_ok(), works);
+            let headers = [(
+                http::header::AUTHORIZATION,
+                format!("Bearer {value}").parse().unwrap(),
+            )]
+            .into_iter()
+            .collect();
+            assert_eq!(
+                bearers
+                    .authenticate(&Credentials { headers: &headers })
+                    .await
+                    .is_ok(),
+                works
+            );
         }
     }
 
@@ -127,7 +178,14 @@ mod tests {
         let first = bearers.accept(&value).await.unwrap();
         assert!(Arc::ptr_eq(&first, &bearers.accept(&value).await.unwrap()));
         stored.labels_mut().insert("changed".into(), "yes".into());
-        storage.store().update(&Context::new(User::default()), stored).await.unwrap();
-        assert_eq!(bearers.accept(&value).await.unwrap().token.label("changed"), Some("yes"));
+        storage
+            .store()
+            .update(&Context::new(User::default()), stored)
+            .await
+            .unwrap();
+        assert_eq!(
+            bearers.accept(&value).await.unwrap().token.label("changed"),
+            Some("yes")
+        );
     }
 }

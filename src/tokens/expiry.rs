@@ -12,13 +12,16 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use super::token::Token;
 use crate::{
-    Collection, Context, Error, ListOptions, Result, Storage, Store, Stored, User, WatchOptions, watch::Event,
+    Collection, Context, Error, ListOptions, Result, Storage, Store, Stored, User, WatchOptions,
+    watch::Event,
 };
 
 const TICK: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const BACK_OFF: ExponentialBuilder =
-    ExponentialBuilder::new().with_min_delay(TICK).with_max_delay(LONGEST_PAUSE).without_max_times();
+const BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(TICK)
+    .with_max_delay(LONGEST_PAUSE)
+    .without_max_times();
 /// So many writes share a commit.
 const AT_ONCE: usize = 32;
 
@@ -30,7 +33,11 @@ pub(super) struct Expiry {
 
 impl Expiry {
     pub(super) fn new(storage: &Storage, keep: Duration) -> Self {
-        Self { stored: storage.store(), tokens: storage.collection(), keep }
+        Self {
+            stored: storage.store(),
+            tokens: storage.collection(),
+            keep,
+        }
     }
 
     pub(super) async fn run(self) {
@@ -53,7 +60,10 @@ impl Expiry {
         let list = self.stored.list(&ctx, &ListOptions::default()).await?;
         let after_list = WatchOptions::default().after(list.resource_version().unwrap_or_default());
         let keep = self.keep;
-        let schedule = list.map(move |token| (token.name_any(), next_step(&token, keep))).try_collect().await?;
+        let schedule = list
+            .map(move |token| (token.name_any(), next_step(&token, keep)))
+            .try_collect()
+            .await?;
         let mut schedule: HashMap<_, _> = schedule.into_iter().collect();
         let mut events = self.stored.watch(&ctx, &after_list).await?;
         let mut ticks = tokio::time::interval(TICK);
@@ -69,7 +79,11 @@ impl Expiry {
             match event.transpose()? {
                 None => return Ok(()),
                 Some(Event::Deleted(token)) => drop(schedule.remove(&token.name_any())),
-                Some(event) => schedule.extend(event.object().map(|token| (token.name_any(), next_step(token, keep)))),
+                Some(event) => schedule.extend(
+                    event
+                        .object()
+                        .map(|token| (token.name_any(), next_step(token, keep))),
+                ),
             }
         }
     }
@@ -77,10 +91,14 @@ impl Expiry {
     /// Each write comes back as an event, which schedules the step after it.
     async fn take_due_steps(&self, schedule: &mut HashMap<String, Timestamp>) -> Result<()> {
         let now = Timestamp::now();
-        let due: Vec<String> = schedule.extract_if(|_, at| *at <= now).map(|(name, _)| name).collect();
+        let due: Vec<String> = schedule
+            .extract_if(|_, at| *at <= now)
+            .map(|(name, _)| name)
+            .collect();
         let mut failure = None;
         for names in due.chunks(AT_ONCE) {
-            let results = futures::future::join_all(names.iter().map(|name| self.take_step(name))).await;
+            let results =
+                futures::future::join_all(names.iter().map(|name| self.take_step(name))).await;
             // Another replica, or the owner, may have been quicker. One Token's failure must not hold up the rest.
             let is_real = |error: &Error| !error.is_not_found() && !error.is_conflict();
             failure = failure.or(results.into_iter().filter_map(Result::err).find(is_real));
@@ -106,9 +124,11 @@ impl Expiry {
 fn next_step(token: &Token, keep: Duration) -> Timestamp {
     match &token.status {
         Some(status) if !status.expired => status.expires_at.0,
-        Some(status) if token.metadata.deletion_timestamp.is_none() => {
-            status.expires_at.0.checked_add(keep).unwrap_or(Timestamp::MAX)
-        }
+        Some(status) if token.metadata.deletion_timestamp.is_none() => status
+            .expires_at
+            .0
+            .checked_add(keep)
+            .unwrap_or(Timestamp::MAX),
         // What is left is for its finalizers.
         _ => Timestamp::MAX,
     }

@@ -36,8 +36,13 @@ impl TokenOptions {
         let max = self.token_max_ttl.unwrap_or(MAX_TTL);
         let default = self.token_default_ttl.unwrap_or(DEFAULT_TTL.min(max));
         if !(1..=seconds(max)).contains(&seconds(default)) {
-            return Err(ServerError::new("--token-default-ttl must be at least 1s, and no more than --token-max-ttl"));
+            return Err(ServerError::new(
+                "--token-default-ttl must be at least 1s, and no more than --token-max-ttl",
+            ));
         }
-        Ok(Lifetimes { default: seconds(default), max: seconds(max) })
+        Ok(Lifetimes {
+            default: seconds(default),
+            max: seconds(max),
+        })
     }
 }

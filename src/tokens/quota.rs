@@ -46,13 +46,19 @@ impl Quota {
     /// Refuses unless the caller may have one more. Keep the guard until it is stored.
     pub(super) async fn reserve(&self, ctx: &Context) -> Result<MutexGuard<'_, ()>> {
         let user = &ctx.user().name;
-        let turn = self.locks[self.hasher.hash_one(user) as usize % LOCKS].lock().await;
+        let turn = self.locks[self.hasher.hash_one(user) as usize % LOCKS]
+            .lock()
+            .await;
         let mut tokens = self.tokens.list(ctx, &ListOptions::default()).await?.items;
         let mut total = 0;
         let mut own = 0;
         while let Some(token) = tokens.try_next().await? {
             total += 1;
-            if token.decode::<Counted>()?.status.is_some_and(|status| status.user == *user) {
+            if token
+                .decode::<Counted>()?
+                .status
+                .is_some_and(|status| status.user == *user)
+            {
                 own += 1;
             }
             if total % 256 == 0 {
@@ -60,10 +66,16 @@ impl Quota {
             }
         }
         if own >= self.per_user {
-            return Err(Error::forbidden(format!("a user may have {} Tokens; delete one first", self.per_user)));
+            return Err(Error::forbidden(format!(
+                "a user may have {} Tokens; delete one first",
+                self.per_user
+            )));
         }
         if total >= self.total {
-            return Err(Error::forbidden(format!("this server keeps no more than {} Tokens", self.total)));
+            return Err(Error::forbidden(format!(
+                "this server keeps no more than {} Tokens",
+                self.total
+            )));
         }
         Ok(turn)
     }

@@ -3,7 +3,9 @@ use super::{
     signing::{Signer, uid_for},
     token::Token,
 };
-use crate::{Attributes, Context, Error, List, ListOptions, Result, Store, Stored, Watch, WatchOptions};
+use crate::{
+    Attributes, Context, Error, List, ListOptions, Result, Store, Stored, Watch, WatchOptions,
+};
 
 pub(super) struct TokenStore {
     pub tokens: Stored<Token>,
@@ -15,7 +17,10 @@ pub(super) struct TokenStore {
 /// is allowed this verb on every resource.
 async fn visible(ctx: &Context) -> Result<impl Fn(&Token) -> bool + Send + use<>> {
     let everything = Attributes::new(ctx.request().verb(), ctx.request().group(), "*");
-    let (sees_all, user) = (ctx.authorize(&everything).await?.is_allowed(), ctx.user().name.clone());
+    let (sees_all, user) = (
+        ctx.authorize(&everything).await?.is_allowed(),
+        ctx.user().name.clone(),
+    );
     Ok(move |token: &Token| sees_all || token.owner() == user)
 }
 
@@ -23,12 +28,20 @@ async fn visible(ctx: &Context) -> Result<impl Fn(&Token) -> bool + Send + use<>
 impl Store<Token> for TokenStore {
     async fn get(&self, ctx: &Context, name: &str) -> Result<Token> {
         let visible = visible(ctx).await?;
-        Some(self.tokens.get(ctx, name).await?).filter(visible).map(Token::refreshed).ok_or_else(Error::not_found)
+        Some(self.tokens.get(ctx, name).await?)
+            .filter(visible)
+            .map(Token::refreshed)
+            .ok_or_else(Error::not_found)
     }
 
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Token>> {
         let visible = visible(ctx).await?;
-        Ok(self.tokens.list(ctx, options).await?.filter(visible).map(Token::refreshed))
+        Ok(self
+            .tokens
+            .list(ctx, options)
+            .await?
+            .filter(visible)
+            .map(Token::refreshed))
     }
 
     async fn create(&self, ctx: &Context, mut token: Token) -> Result<Token> {
@@ -36,13 +49,21 @@ impl Store<Token> for TokenStore {
         // Signed first, so that no Token is stored whose value was never shown.
         let value = self.signer.sign(&token, ctx.user()).await?;
         token.metadata.uid = Some(uid_for(&value));
-        let mut created = self.tokens.create(ctx, token.with_bounded_managed_fields()).await?;
-        created.status.iter_mut().for_each(|status| status.value = Some(value.clone()));
+        let mut created = self
+            .tokens
+            .create(ctx, token.with_bounded_managed_fields())
+            .await?;
+        created
+            .status
+            .iter_mut()
+            .for_each(|status| status.value = Some(value.clone()));
         Ok(created)
     }
 
     async fn update(&self, ctx: &Context, token: Token) -> Result<Token> {
-        self.tokens.update(ctx, token.with_bounded_managed_fields()).await
+        self.tokens
+            .update(ctx, token.with_bounded_managed_fields())
+            .await
     }
 
     async fn delete(&self, ctx: &Context, token: Token) -> Result<Token> {
@@ -51,6 +72,11 @@ impl Store<Token> for TokenStore {
 
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Token>> {
         let visible = visible(ctx).await?;
-        Ok(self.tokens.watch(ctx, options).await?.filter(visible).map(Token::refreshed))
+        Ok(self
+            .tokens
+            .watch(ctx, options)
+            .await?
+            .filter(visible)
+            .map(Token::refreshed))
     }
 }

@@ -14,14 +14,25 @@ const MAX_METADATA_BYTES: usize = 16 * 1024;
 
 /// What the Token is for, and how long it lasts.
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "delegate.example.com", version = "v1", kind = "Token", status = "TokenStatus")]
+#[kube(
+    group = "delegate.example.com",
+    version = "v1",
+    kind = "Token",
+    status = "TokenStatus"
+)]
 #[kube(doc = "A Token is a credential for this server that authenticates as the user who made it.")]
 #[kube(printcolumn = r#"{"name": "User", "type": "string", "jsonPath": ".status.user"}"#)]
-#[kube(printcolumn = r#"{"name": "Description", "type": "string", "jsonPath": ".spec.description"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Description", "type": "string", "jsonPath": ".spec.description"}"#
+)]
 #[kube(printcolumn = r#"{"name": "Enabled", "type": "boolean", "jsonPath": ".spec.enabled"}"#)]
 #[kube(printcolumn = r#"{"name": "Expired", "type": "boolean", "jsonPath": ".status.expired"}"#)]
-#[kube(printcolumn = r#"{"name": "Expires At", "type": "string", "jsonPath": ".status.expiresAt"}"#)]
-#[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Expires At", "type": "string", "jsonPath": ".status.expiresAt"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TokenSpec {
     /// A note for its owner.
@@ -60,29 +71,60 @@ pub(super) struct Lifetimes {
 
 impl Token {
     /// Checks a write, and replaces whatever status it came with.
-    pub(super) fn settled(mut self, ctx: &Context, old: Option<Self>, lifetimes: Lifetimes) -> Result<Self> {
+    pub(super) fn settled(
+        mut self,
+        ctx: &Context,
+        old: Option<Self>,
+        lifetimes: Lifetimes,
+    ) -> Result<Self> {
         // Otherwise a stolen Token could outlive its own revocation.
         if ctx.user().extra.contains_key(BEARER_EXTRA) {
             return Err(Error::forbidden("a Token cannot create or change Tokens"));
         }
         // One that is larger already can still be disabled, and lose its finalizers.
-        let allowed = old.as_ref().map_or(0, Self::metadata_bytes).max(MAX_METADATA_BYTES);
+        let allowed = old
+            .as_ref()
+            .map_or(0, Self::metadata_bytes)
+            .max(MAX_METADATA_BYTES);
         if self.metadata_bytes() > allowed {
-            return Err(Error::invalid("metadata", format!("a Token's may take {MAX_METADATA_BYTES} bytes of JSON")));
+            return Err(Error::invalid(
+                "metadata",
+                format!("a Token's may take {MAX_METADATA_BYTES} bytes of JSON"),
+            ));
         }
         let earlier = old.as_ref().and_then(|old| old.spec.ttl_seconds);
-        let (ttl, max) =
-            (self.spec.ttl_seconds.or(earlier).unwrap_or(lifetimes.default), earlier.unwrap_or(lifetimes.max));
+        let (ttl, max) = (
+            self.spec
+                .ttl_seconds
+                .or(earlier)
+                .unwrap_or(lifetimes.default),
+            earlier.unwrap_or(lifetimes.max),
+        );
         if !(1..=max).contains(&ttl) {
-            let why = if earlier.is_some() { ", since a lifetime can only shrink" } else { "" };
-            return Err(Error::invalid("spec.ttlSeconds", format!("{ttl}: must be between 1 and {max}{why}")));
+            let why = if earlier.is_some() {
+                ", since a lifetime can only shrink"
+            } else {
+                ""
+            };
+            return Err(Error::invalid(
+                "spec.ttlSeconds",
+                format!("{ttl}: must be between 1 and {max}{why}"),
+            ));
         }
         self.spec.ttl_seconds = Some(ttl);
         self.spec.enabled.get_or_insert(true);
-        let created = self.metadata.creation_timestamp.as_ref().map_or_else(Timestamp::now, |time| time.0);
+        let created = self
+            .metadata
+            .creation_timestamp
+            .as_ref()
+            .map_or_else(Timestamp::now, |time| time.0);
         self.status = Some(TokenStatus {
             user: old.as_ref().map_or(&*ctx.user().name, Self::owner).into(),
-            expires_at: Time(created.checked_add(SignedDuration::from_secs(ttl)).map_err(Error::internal)?),
+            expires_at: Time(
+                created
+                    .checked_add(SignedDuration::from_secs(ttl))
+                    .map_err(Error::internal)?,
+            ),
             expired: false,
             value: None,
         });
@@ -90,12 +132,17 @@ impl Token {
     }
 
     fn metadata_bytes(&self) -> usize {
-        json_bytes(&ObjectMeta { managed_fields: None, ..self.metadata.clone() })
+        json_bytes(&ObjectMeta {
+            managed_fields: None,
+            ..self.metadata.clone()
+        })
     }
 
     /// kube-apiserver too drops managedFields rather than refuse an object that they make too large.
     pub(super) fn with_bounded_managed_fields(mut self) -> Self {
-        self.metadata.managed_fields.take_if(|entries| json_bytes(entries) > MAX_METADATA_BYTES);
+        self.metadata
+            .managed_fields
+            .take_if(|entries| json_bytes(entries) > MAX_METADATA_BYTES);
         self
     }
 
@@ -113,8 +160,12 @@ impl Token {
 
     /// A finalizer can keep a deleted Token on show, but not at work.
     pub(super) fn works_until(&self) -> Option<Timestamp> {
-        let is_in_force = self.spec.enabled == Some(true) && self.metadata.deletion_timestamp.is_none();
-        self.status.as_ref().filter(|_| is_in_force).map(|status| status.expires_at.0)
+        let is_in_force =
+            self.spec.enabled == Some(true) && self.metadata.deletion_timestamp.is_none();
+        self.status
+            .as_ref()
+            .filter(|_| is_in_force)
+            .map(|status| status.expires_at.0)
     }
 }
 

@@ -19,7 +19,9 @@ use crate::{
     support::{ControlPlane, SERVER_USER, eventually},
 };
 
-#[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+#[derive(
+    kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema,
+)]
 #[kube(group = "background.example.com", version = "v1", kind = "Thing")]
 struct ThingSpec {
     text: String,
@@ -35,15 +37,24 @@ fn builder() -> ServerBuilder {
 #[ignore = "needs a control plane; use tests/run"]
 async fn hooks_run_in_order_until_one_fails() {
     let ran = Arc::new(Mutex::new(Vec::new()));
-    let server = [("slow", 20), ("broken", 0), ("skipped", 0)].into_iter().fold(builder(), |server, (name, ticks)| {
-        let ran = ran.clone();
-        server.on_start(name, async move {
-            tokio::time::sleep(TICK * ticks).await;
-            ran.lock().push(name);
-            if name == "broken" { Err("no disk".into()) } else { Ok(()) }
-        })
-    });
-    assert_eq!(start(server, &[]).await.err().unwrap().to_string(), "the start-up hook broken failed: no disk");
+    let server = [("slow", 20), ("broken", 0), ("skipped", 0)]
+        .into_iter()
+        .fold(builder(), |server, (name, ticks)| {
+            let ran = ran.clone();
+            server.on_start(name, async move {
+                tokio::time::sleep(TICK * ticks).await;
+                ran.lock().push(name);
+                if name == "broken" {
+                    Err("no disk".into())
+                } else {
+                    Ok(())
+                }
+            })
+        });
+    assert_eq!(
+        start(server, &[]).await.err().unwrap().to_string(),
+        "the start-up hook broken failed: no disk"
+    );
     assert_eq!(*ran.lock(), ["slow", "broken"]);
 }
 
@@ -52,24 +63,59 @@ async fn hooks_run_in_order_until_one_fails() {
 async fn a_hook_has_the_object_size_limit_of_its_own_server() {
     let writing_4_mib = || {
         let server = Server::builder();
-        let (things, delegate) = (server.storage().collection(), server.storage().delegate::<Thing>());
+        let (things, delegate) = (
+            server.storage().collection(),
+            server.storage().delegate::<Thing>(),
+        );
         server.resource(delegate).on_start("write", async move {
-            things.create(&Thing::new("large", ThingSpec { text: "x".repeat(4 << 20) })).await?;
+            things
+                .create(&Thing::new(
+                    "large",
+                    ThingSpec {
+                        text: "x".repeat(4 << 20),
+                    },
+                ))
+                .await?;
             Ok(())
         })
     };
-    let _generous = start(writing_4_mib(), &["--store=memory", "--max-object-size=8Mi"]).await.unwrap();
-    let refusal = start(writing_4_mib(), &["--store=memory"]).await.err().unwrap();
-    assert!(refusal.to_string().contains("--max-object-size"), "{refusal}");
+    let _generous = start(
+        writing_4_mib(),
+        &["--store=memory", "--max-object-size=8Mi"],
+    )
+    .await
+    .unwrap();
+    let refusal = start(writing_4_mib(), &["--store=memory"])
+        .await
+        .err()
+        .unwrap();
+    assert!(
+        refusal.to_string().contains("--max-object-size"),
+        "{refusal}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a control plane; use tests/run"]
 async fn impossible_periods_are_refused() {
     let every = |period| builder().every("sweep", period, || async { Ok(()) });
-    assert!(start(every(Duration::ZERO), &[]).await.err().unwrap().to_string().contains("period of the task sweep"));
-    let refusal = start(every(TICK), &["--leader-elect-renew-deadline=15s"]).await.err().unwrap();
-    assert!(refusal.to_string().contains("each longer than the one before"));
+    assert!(
+        start(every(Duration::ZERO), &[])
+            .await
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("period of the task sweep")
+    );
+    let refusal = start(every(TICK), &["--leader-elect-renew-deadline=15s"])
+        .await
+        .err()
+        .unwrap();
+    assert!(
+        refusal
+            .to_string()
+            .contains("each longer than the one before")
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -77,22 +123,30 @@ async fn impossible_periods_are_refused() {
 async fn tasks_wait_for_the_gates_and_outlive_their_failures() {
     let ((open, opened), runs) = (oneshot::channel::<()>(), Arc::new(AtomicUsize::new(0)));
     let counted = runs.clone();
-    let server = builder().ready_when("cache", async { Ok(opened.await?) }).every("sweep", TICK, || async move {
-        match counted.fetch_add(1, SeqCst) {
-            0 => Err("the first run fails".into()),
-            1 => panic!("the second run panics"),
-            _ => pending().await,
-        }
-    });
+    let server = builder()
+        .ready_when("cache", async { Ok(opened.await?) })
+        .every("sweep", TICK, || async move {
+            match counted.fetch_add(1, SeqCst) {
+                0 => Err("the first run fails".into()),
+                1 => panic!("the second run panics"),
+                _ => pending().await,
+            }
+        });
     let (server, client) = start(server, &["--leader-elect=false"]).await.unwrap();
     assert!(client.get("/readyz").text().contains("[-]cache failed"));
     assert_eq!(runs.load(SeqCst), 0);
 
     open.send(()).unwrap();
-    eventually("the third run begins", || runs.load(SeqCst) == 3 && client.code("/readyz") == 200);
+    eventually("the third run begins", || {
+        runs.load(SeqCst) == 3 && client.code("/readyz") == 200
+    });
     tokio::time::sleep(TICK * 50).await;
     server.serve_until(async {}).await.unwrap();
-    assert_eq!(runs.load(SeqCst), 3, "a run began while another was unfinished");
+    assert_eq!(
+        runs.load(SeqCst),
+        3,
+        "a run began while another was unfinished"
+    );
     assert_eq!(Arc::strong_count(&runs), 1, "a run outlived the server");
 }
 
@@ -101,8 +155,7 @@ async fn tasks_wait_for_the_gates_and_outlive_their_failures() {
 async fn a_leader_stops_when_it_loses_the_lease_or_cannot_renew_it() {
     let plane = ControlPlane::shared();
     let namespace = plane.namespace();
-    let rights =
-        json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}]);
+    let rights = json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}]);
     plane.grant(SERVER_USER, Some(&namespace), rights);
     let busy = Arc::new(tokio::sync::Mutex::new(()));
     let (held, is_running) = (busy.clone(), || busy.try_lock().is_err());
@@ -120,12 +173,29 @@ async fn a_leader_stops_when_it_loses_the_lease_or_cannot_renew_it() {
     eventually("the task starts", is_running);
 
     let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/sweeper");
-    plane.admin.patch(&lease, &json!({"spec": {"holderIdentity": "rival", "leaseDurationSeconds": 3600}})).ok();
+    plane
+        .admin
+        .patch(
+            &lease,
+            &json!({"spec": {"holderIdentity": "rival", "leaseDurationSeconds": 3600}}),
+        )
+        .ok();
     eventually("the task stops", || !is_running());
-    assert_eq!(plane.admin.get(&lease).ok()["spec"]["holderIdentity"], "rival");
-    plane.admin.patch(&lease, &json!({"spec": {"leaseDurationSeconds": 1}})).ok();
+    assert_eq!(
+        plane.admin.get(&lease).ok()["spec"]["holderIdentity"],
+        "rival"
+    );
+    plane
+        .admin
+        .patch(&lease, &json!({"spec": {"leaseDurationSeconds": 1}}))
+        .ok();
     eventually("the task starts again once the rival is silent", is_running);
 
-    plane.admin.delete(&format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/rolebindings")).ok();
+    plane
+        .admin
+        .delete(&format!(
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/rolebindings"
+        ))
+        .ok();
     eventually("the task stops at the renew deadline", || !is_running());
 }

@@ -26,7 +26,11 @@ fn cancelled_requests_end_nobodys_watch() {
     server.process.signal("STOP");
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let requests = (0..90).map(|_| alice.open("GET", &notes.path, "", Bytes::new()).unwrap());
-        assert!(tokio::time::timeout(Duration::from_secs(2), join_all(requests)).await.is_err());
+        assert!(
+            tokio::time::timeout(Duration::from_secs(2), join_all(requests))
+                .await
+                .is_err()
+        );
         tokio::time::sleep(Duration::from_secs(1)).await;
     });
     server.process.signal("CONT");

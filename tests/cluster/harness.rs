@@ -10,12 +10,23 @@ fn the_control_plane_enforces_rbac() {
     let plane = ControlPlane::shared();
     let (group, namespace) = (unique_group(), plane.namespace());
     plane.install_crd(&note_crd(&group));
-    plane.grant("alice", Some(&namespace), json!([{"apiGroups": [group], "resources": ["notes"], "verbs": ["*"]}]));
+    plane.grant(
+        "alice",
+        Some(&namespace),
+        json!([{"apiGroups": [group], "resources": ["notes"], "verbs": ["*"]}]),
+    );
     let notes = format!("/apis/{group}/v1/namespaces/{namespace}/notes");
     let mut events = plane.client("alice").watch(&format!("{notes}?watch=true"));
-    let note = json!({"apiVersion": format!("{group}/v1"), "kind": "Note", "metadata": {"name": "a"}});
+    let note =
+        json!({"apiVersion": format!("{group}/v1"), "kind": "Note", "metadata": {"name": "a"}});
     plane.wait_for_api(&format!("{group}/v1"));
-    plane.kubectl("alice").run_with(&["create", "--validate=false", "-f-", "-n", &namespace], note).ok();
+    plane
+        .kubectl("alice")
+        .run_with(
+            &["create", "--validate=false", "-f-", "-n", &namespace],
+            note,
+        )
+        .ok();
     assert_eq!(events.event()["type"], "ADDED");
     assert_eq!(plane.client("bob").http1().get(&notes).code, 403);
 }

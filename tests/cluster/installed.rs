@@ -20,13 +20,20 @@ impl<'a> Installed<'a> {
         let service = format!("/api/v1/namespaces/{name}/services/{name}");
         let spec = json!({"type": "ExternalName", "externalName": "localhost", "clusterIP": "", "clusterIPs": null});
         plane.admin.patch(&service, &json!({"spec": spec})).ok();
-        Self { plane, name: name.into(), port: free_port() }
+        Self {
+            plane,
+            name: name.into(),
+            port: free_port(),
+        }
     }
 
     /// Points an APIService that was applied with the rest at `port`.
     pub(crate) fn route(&self, api_service: &str) {
         let patch = json!({"spec": {"service": {"port": self.port}}});
-        self.plane.admin.patch(&format!("{API_SERVICES}/{api_service}"), &patch).ok();
+        self.plane
+            .admin
+            .patch(&format!("{API_SERVICES}/{api_service}"), &patch)
+            .ok();
     }
 
     /// The pod's command, with its ServiceAccount's rights, its volumes in scratch folders, and another port.
@@ -38,7 +45,9 @@ impl<'a> Installed<'a> {
     pub(crate) fn command_of(&self, program: &Path, port: u16) -> Command {
         let pod = &self.get("/apis/apps/v1", "deployments", &self.name)["spec"]["template"]["spec"];
         let container = &pod["containers"][0];
-        let mut args: Vec<String> = items(&container["args"]).map(|arg| text(arg).into()).collect();
+        let mut args: Vec<String> = items(&container["args"])
+            .map(|arg| text(arg).into())
+            .collect();
         let mut env = Vec::new();
         for variable in items(&container["env"]) {
             let source = &variable["valueFrom"]["secretKeyRef"];
@@ -47,14 +56,22 @@ impl<'a> Installed<'a> {
                 None => decode(&self.secret(text(&source["name"]))[text(&source["key"])]),
             };
             let name = text(&variable["name"]);
-            args.iter_mut().for_each(|arg| *arg = arg.replace(&format!("$({name})"), &value));
+            args.iter_mut()
+                .for_each(|arg| *arg = arg.replace(&format!("$({name})"), &value));
             env.push((name, value));
         }
-        for mount in items(&container["volumeMounts"]).filter(|mount| mount["mountPath"] != "/tmp") {
-            let folder =
-                self.materialize(items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"]).unwrap());
+        for mount in items(&container["volumeMounts"]).filter(|mount| mount["mountPath"] != "/tmp")
+        {
+            let folder = self.materialize(
+                items(&pod["volumes"])
+                    .find(|volume| volume["name"] == mount["name"])
+                    .unwrap(),
+            );
             let path = format!("{}/", text(&mount["mountPath"]));
-            for word in args.iter_mut().chain(env.iter_mut().map(|(_, value)| value)) {
+            for word in args
+                .iter_mut()
+                .chain(env.iter_mut().map(|(_, value)| value))
+            {
                 let moved = format!("{word}/").replace(&path, &format!("{folder}/"));
                 *word = moved[..moved.len() - 1].into();
             }
@@ -65,25 +82,36 @@ impl<'a> Installed<'a> {
             args.push(format!("--service-port={}", self.port));
         }
         let mut command = Command::new(program);
-        command.args(args).arg("--bind-address=127.0.0.1").current_dir(scratch().path());
         command
-            .arg("--kubeconfig")
-            .arg(self.plane.service_account_kubeconfig(&self.name, text(&pod["serviceAccountName"])));
+            .args(args)
+            .arg("--bind-address=127.0.0.1")
+            .current_dir(scratch().path());
+        command.arg("--kubeconfig").arg(
+            self.plane
+                .service_account_kubeconfig(&self.name, text(&pod["serviceAccountName"])),
+        );
         command.envs(env);
         command
     }
 
     /// Waits until the pod on `port` is ready, with a certificate that the APIService accepts.
     pub(crate) fn wait(&self, pod: &mut Process, port: u16, api_service: &str) {
-        pod.wait_until(|| self.as_aggregator(port, api_service).is_some_and(|client| client.code("/readyz") == 200));
+        pod.wait_until(|| {
+            self.as_aggregator(port, api_service)
+                .is_some_and(|client| client.code("/readyz") == 200)
+        });
     }
 
     /// An anonymous client that checks the server as kube-apiserver would at this moment.
     pub(crate) fn as_aggregator(&self, port: u16, api_service: &str) -> Option<Client> {
-        let bundle = &self.plane.admin.get(&format!("{API_SERVICES}/{api_service}")).json()["spec"]["caBundle"];
-        bundle
-            .is_string()
-            .then(|| Client::new(port, &decode(bundle)).with_server_name(&format!("{0}.{0}.svc", self.name)))
+        let bundle = &self
+            .plane
+            .admin
+            .get(&format!("{API_SERVICES}/{api_service}"))
+            .json()["spec"]["caBundle"];
+        bundle.is_string().then(|| {
+            Client::new(port, &decode(bundle)).with_server_name(&format!("{0}.{0}.svc", self.name))
+        })
     }
 
     /// A Secret's `data`.
@@ -92,7 +120,13 @@ impl<'a> Installed<'a> {
     }
 
     fn get(&self, prefix: &str, resource: &str, name: &str) -> Value {
-        self.plane.admin.get(&format!("{prefix}/namespaces/{}/{resource}/{name}", self.name)).ok()
+        self.plane
+            .admin
+            .get(&format!(
+                "{prefix}/namespaces/{}/{resource}/{name}",
+                self.name
+            ))
+            .ok()
     }
 
     fn materialize(&self, volume: &Value) -> String {

@@ -23,9 +23,23 @@ impl Notes {
     /// Alice may do anything to them, and bob nothing.
     pub(crate) fn new(plane: &ControlPlane) -> Self {
         let (group, namespace) = (unique_group(), plane.namespace());
-        plane.grant("alice", Some(&namespace), json!([{"apiGroups": [group], "resources": ["notes"], "verbs": ["*"]}]));
-        let flag = format!("--crd={}", scratch().write("crd.json", note_crd(&group).to_string()).display());
-        Self { path: format!("/apis/{group}/v1/namespaces/{namespace}/notes"), group, namespace, flag }
+        plane.grant(
+            "alice",
+            Some(&namespace),
+            json!([{"apiGroups": [group], "resources": ["notes"], "verbs": ["*"]}]),
+        );
+        let flag = format!(
+            "--crd={}",
+            scratch()
+                .write("crd.json", note_crd(&group).to_string())
+                .display()
+        );
+        Self {
+            path: format!("/apis/{group}/v1/namespaces/{namespace}/notes"),
+            group,
+            namespace,
+            flag,
+        }
     }
 
     pub(crate) fn serve(&self, plane: &ControlPlane, args: &[&str]) -> Server {

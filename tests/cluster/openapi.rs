@@ -4,7 +4,8 @@ use kube_delegate::{Context, Delegate, ServerConfig, Store};
 use serde_json::{Value, json};
 
 use crate::support::{
-    ControlPlane, Registered, Server, binary, eventually_some, free_port, note_crd, scratch, unique_group,
+    ControlPlane, Registered, Server, binary, eventually_some, free_port, note_crd, scratch,
+    unique_group,
 };
 
 const PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf";
@@ -35,19 +36,30 @@ fn awkward_crd(group: &str) -> Value {
 fn serve(plane: &ControlPlane, group: &str) -> (Registered, Server) {
     let folder = scratch();
     let crd = folder.write("crd.json", awkward_crd(group).to_string());
-    let server = plane.serve(binary(), &["--store=memory", &format!("--crd={}", crd.display())]);
+    let server = plane.serve(
+        binary(),
+        &["--store=memory", &format!("--crd={}", crd.display())],
+    );
     let registered = plane.register(&server);
     plane.wait_for_openapi(&format!("{group}/v1"));
     (registered, server)
 }
 
 fn note_schema(group: &str) -> String {
-    format!("{}.v1.Note", group.rsplit('.').collect::<Vec<_>>().join("."))
+    format!(
+        "{}.v1.Note",
+        group.rsplit('.').collect::<Vec<_>>().join(".")
+    )
 }
 
 fn references(value: &Value) -> Vec<&str> {
-    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
-    let inside = fields.chain(value.as_array().into_iter().flatten()).flat_map(references);
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.values());
+    let inside = fields
+        .chain(value.as_array().into_iter().flatten())
+        .flat_map(references);
     value["$ref"].as_str().into_iter().chain(inside).collect()
 }
 
@@ -56,7 +68,10 @@ fn spec(schema: &Value) -> Value {
     let mut spec = schema["properties"]["spec"].clone();
     for embedded in ["inner", "any"] {
         let fields = spec["properties"][embedded]["properties"].as_object_mut();
-        fields.into_iter().flatten().for_each(|(_, field)| *field = Value::Null);
+        fields
+            .into_iter()
+            .flatten()
+            .for_each(|(_, field)| *field = Value::Null);
     }
     spec
 }
@@ -71,16 +86,37 @@ fn the_clusters_documents_stay_whole_and_show_what_they_would_for_a_crd() {
 
     let v2 = eventually_some("both kinds are in /openapi/v2", || {
         let v2 = plane.admin.get("/openapi/v2").ok();
-        [&ours, &native].iter().all(|group| v2["definitions"][note_schema(group)].is_object()).then_some(v2)
+        [&ours, &native]
+            .iter()
+            .all(|group| v2["definitions"][note_schema(group)].is_object())
+            .then_some(v2)
     });
     let definitions = v2["definitions"].as_object().unwrap();
-    let bad_names: Vec<_> = definitions.keys().filter(|name| name.contains('/') || name.ends_with("_v2")).collect();
+    let bad_names: Vec<_> = definitions
+        .keys()
+        .filter(|name| name.contains('/') || name.ends_with("_v2"))
+        .collect();
     assert!(bad_names.is_empty(), "{bad_names:?}");
-    assert_eq!(plane.admin.with_header("accept", PROTOBUF).get("/openapi/v2").code, 200);
-    assert_eq!(spec(&definitions[&note_schema(&ours)]), spec(&definitions[&note_schema(&native)]));
+    assert_eq!(
+        plane
+            .admin
+            .with_header("accept", PROTOBUF)
+            .get("/openapi/v2")
+            .code,
+        200
+    );
+    assert_eq!(
+        spec(&definitions[&note_schema(&ours)]),
+        spec(&definitions[&note_schema(&native)])
+    );
 
     plane.wait_for_openapi(&format!("{native}/v1"));
-    let [v3, native_v3] = [&ours, &native].map(|group| plane.admin.get(&format!("/openapi/v3/apis/{group}/v1")).ok());
+    let [v3, native_v3] = [&ours, &native].map(|group| {
+        plane
+            .admin
+            .get(&format!("/openapi/v3/apis/{group}/v1"))
+            .ok()
+    });
     assert_eq!(
         spec(&v3["components"]["schemas"][note_schema(&ours)]),
         spec(&native_v3["components"]["schemas"][note_schema(&native)]),
@@ -93,9 +129,20 @@ fn the_clusters_documents_stay_whole_and_show_what_they_would_for_a_crd() {
 
     let field = format!("--api-version={ours}/v1");
     for output in ["--output=plaintext", "--output=plaintext-openapiv2"] {
-        let explain = |path| plane.kubectl("admin").run(&["explain", path, &field, output]).ok();
-        assert!(explain("notes.spec.size").contains("How many pages."), "{output}");
-        assert!(explain("notes.metadata").contains("ownerReferences"), "{output}");
+        let explain = |path| {
+            plane
+                .kubectl("admin")
+                .run(&["explain", path, &field, output])
+                .ok()
+        };
+        assert!(
+            explain("notes.spec.size").contains("How many pages."),
+            "{output}"
+        );
+        assert!(
+            explain("notes.metadata").contains("ownerReferences"),
+            "{output}"
+        );
     }
 }
 
@@ -105,19 +152,36 @@ fn kubectl_validates_for_a_user_who_cannot_list_crds() {
     let plane = ControlPlane::shared();
     let (group, namespace) = (unique_group(), plane.namespace());
     let _served = serve(plane, &group);
-    plane.grant("alice", Some(&namespace), json!([{"apiGroups": [group], "resources": ["notes"], "verbs": ["*"]}]));
+    plane.grant(
+        "alice",
+        Some(&namespace),
+        json!([{"apiGroups": [group], "resources": ["notes"], "verbs": ["*"]}]),
+    );
     let kubectl = plane.kubectl("alice");
     let apply = |spec: Value| {
-        let note =
-            json!({"apiVersion": format!("{group}/v1"), "kind": "Note", "metadata": {"name": "a"}, "spec": spec});
+        let note = json!({"apiVersion": format!("{group}/v1"), "kind": "Note", "metadata": {"name": "a"}, "spec": spec});
         kubectl.run_with(&["apply", "-f-", "-n", &namespace], note)
     };
-    assert!(apply(json!({"tags": [], "port": 80})).ok().contains("created"));
-    assert!(apply(json!({"tags": ["a"], "port": "http"})).ok().contains("configured"));
-    assert!(apply(json!({"tags": [], "port": 80, "typo": 1})).err().contains(r#"unknown field "spec.typo""#));
+    assert!(
+        apply(json!({"tags": [], "port": 80}))
+            .ok()
+            .contains("created")
+    );
+    assert!(
+        apply(json!({"tags": ["a"], "port": "http"}))
+            .ok()
+            .contains("configured")
+    );
+    assert!(
+        apply(json!({"tags": [], "port": 80, "typo": 1}))
+            .err()
+            .contains(r#"unknown field "spec.typo""#)
+    );
 }
 
-#[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+#[derive(
+    kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema,
+)]
 #[kube(group = "create-only.example.com", version = "v1", kind = "Review")]
 struct ReviewSpec {
     /// Who asked.
@@ -138,22 +202,44 @@ impl Store<Review> for Reviewer {
 async fn a_create_only_kind_is_validated_for_a_user_who_may_only_create_it() {
     const GROUP: &str = "create-only.example.com";
     let (plane, port, api_version) = (ControlPlane::shared(), free_port(), format!("{GROUP}/v1"));
-    let config = ServerConfig::from_flags(plane.serve_command(binary(), port, &[]).get_args().skip(1)).unwrap();
-    let server = kube_delegate::Server::builder().resource(Delegate::new(Reviewer)).start(config).await.unwrap();
+    let config =
+        ServerConfig::from_flags(plane.serve_command(binary(), port, &[]).get_args().skip(1))
+            .unwrap();
+    let server = kube_delegate::Server::builder()
+        .resource(Delegate::new(Reviewer))
+        .start(config)
+        .await
+        .unwrap();
     tokio::spawn(server.serve_until(std::future::pending()));
     let _registered = plane.register_port(port, &[&api_version]);
     plane.wait_for_openapi(&api_version);
-    assert_eq!(plane.admin.get(&format!("/apis/{api_version}")).ok()["resources"][0]["verbs"], json!(["create"]));
+    assert_eq!(
+        plane.admin.get(&format!("/apis/{api_version}")).ok()["resources"][0]["verbs"],
+        json!(["create"])
+    );
 
-    plane.grant("bob", None, json!([{"apiGroups": [GROUP], "resources": ["reviews"], "verbs": ["create"]}]));
+    plane.grant(
+        "bob",
+        None,
+        json!([{"apiGroups": [GROUP], "resources": ["reviews"], "verbs": ["create"]}]),
+    );
     let kubectl = plane.kubectl("bob");
     let create = |spec: Value| {
         let review = json!({"apiVersion": api_version, "kind": "Review", "metadata": {"name": "a"}, "spec": spec});
         kubectl.run_with(&["create", "-f-", "-o=json"], review)
     };
     assert_eq!(create(json!({})).json()["spec"]["user"], "bob");
-    assert!(create(json!({"typo": 1})).err().contains(r#"unknown field "spec.typo""#));
-    assert!(kubectl.run(&["explain", "reviews.spec", "--api-version", &api_version]).ok().contains("Who asked."));
+    assert!(
+        create(json!({"typo": 1}))
+            .err()
+            .contains(r#"unknown field "spec.typo""#)
+    );
+    assert!(
+        kubectl
+            .run(&["explain", "reviews.spec", "--api-version", &api_version])
+            .ok()
+            .contains("Who asked.")
+    );
 }
 
 #[test]
@@ -170,7 +256,10 @@ fn a_policy_on_a_kind_with_boolean_additional_properties_does_not_crash_the_cont
         },
     });
     let file = scratch().write("crd.json", crd.to_string());
-    let server = plane.serve(binary(), &["--store=memory", &format!("--crd={}", file.display())]);
+    let server = plane.serve(
+        binary(),
+        &["--store=memory", &format!("--crd={}", file.display())],
+    );
     let _registered = plane.register(&server);
     plane.wait_for_openapi(&format!("{group}/v1"));
 
@@ -180,7 +269,13 @@ fn a_policy_on_a_kind_with_boolean_additional_properties_does_not_crash_the_cont
         "matchConstraints": {"resourceRules": [rule]},
         "validations": [{"expression": "has(object.spec.open)"}, {"expression": "has(object.spec.mistyped)"}],
     });
-    plane.admin.post(policies, &json!({"metadata": {"name": group}, "spec": spec})).ok();
+    plane
+        .admin
+        .post(
+            policies,
+            &json!({"metadata": {"name": group}, "spec": spec}),
+        )
+        .ok();
     let mut controller = plane.controllers("validatingadmissionpolicy-status-controller");
     let status = || plane.admin.get(&format!("{policies}/{group}")).ok()["status"].take();
     controller.wait_until(|| status()["observedGeneration"] == 1);

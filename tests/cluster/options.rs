@@ -72,29 +72,67 @@ struct Case {
 }
 
 fn cases() -> Vec<Case> {
-    let note =
-        |name| format!(r#"{{"apiVersion": "GROUP/v1", "kind": "Note", "metadata": {name}, "spec": {{"n": 3}}}}"#);
+    let note = |name| {
+        format!(
+            r#"{{"apiVersion": "GROUP/v1", "kind": "Note", "metadata": {name}, "spec": {{"n": 3}}}}"#
+        )
+    };
     let mut cases = Vec::new();
     let mut add = |method, target: &str, content_type, body: &str| {
-        cases.push(Case { method, target: target.into(), content_type, body: body.into() });
+        cases.push(Case {
+            method,
+            target: target.into(),
+            content_type,
+            body: body.into(),
+        });
     };
     for query in DELETE_QUERIES.split_whitespace() {
-        add("DELETE", &format!("namespaces/NS/notes/a?{query}"), JSON, "");
+        add(
+            "DELETE",
+            &format!("namespaces/NS/notes/a?{query}"),
+            JSON,
+            "",
+        );
         add("DELETE", &format!("namespaces/NS/notes?{query}"), JSON, "");
     }
     for body in DELETE_BODIES {
         add("DELETE", "namespaces/NS/notes/a", JSON, body);
     }
     add("DELETE", "namespaces/NS/notes", JSON, DELETE_BODIES[2]);
-    add("DELETE", "namespaces/NS/notes/a?resourceVersion=STALE&dryRun=All", JSON, "{}");
-    add("DELETE", "namespaces/NS/notes/a", "application/yaml", "preconditions: {resourceVersion: 'STALE'}");
+    add(
+        "DELETE",
+        "namespaces/NS/notes/a?resourceVersion=STALE&dryRun=All",
+        JSON,
+        "{}",
+    );
+    add(
+        "DELETE",
+        "namespaces/NS/notes/a",
+        "application/yaml",
+        "preconditions: {resourceVersion: 'STALE'}",
+    );
     add("DELETE", "namespaces/NS/notes/a", "text/plain", "{}");
     for query in WRITE_QUERIES.split_whitespace() {
         let one = format!("namespaces/NS/notes/a?{query}");
-        add("POST", &format!("namespaces/NS/notes?{query}"), JSON, &note(r#"{"name": "b"}"#));
-        add("PUT", &one, JSON, &note(r#"{"name": "a", "resourceVersion": "CURRENT"}"#));
+        add(
+            "POST",
+            &format!("namespaces/NS/notes?{query}"),
+            JSON,
+            &note(r#"{"name": "b"}"#),
+        );
+        add(
+            "PUT",
+            &one,
+            JSON,
+            &note(r#"{"name": "a", "resourceVersion": "CURRENT"}"#),
+        );
         add("PATCH", &one, MERGE, r#"{"spec": {"n": 3}}"#);
-        add("PATCH", &format!("{one}&fieldManager=last"), APPLY, &note(r#"{"name": "a"}"#));
+        add(
+            "PATCH",
+            &format!("{one}&fieldManager=last"),
+            APPLY,
+            &note(r#"{"name": "a"}"#),
+        );
     }
     for query in READ_QUERIES.split_whitespace() {
         add("GET", &format!("namespaces/NS/notes/a?{query}"), JSON, "");
@@ -103,7 +141,12 @@ fn cases() -> Vec<Case> {
     for path in PATHS.split_whitespace() {
         add("GET", path, JSON, "");
     }
-    add("POST", "namespaces//notes", JSON, &note(r#"{"name": "b", "namespace": "NS"}"#));
+    add(
+        "POST",
+        "namespaces//notes",
+        JSON,
+        &note(r#"{"name": "b", "namespace": "NS"}"#),
+    );
     add("DELETE", "namespaces//notes", JSON, "");
     cases
 }
@@ -111,10 +154,12 @@ fn cases() -> Vec<Case> {
 /// The code, and what is left afterwards.
 fn outcome(client: &Client, group: &str, namespace: &str, case: &Case) -> Value {
     let notes = format!("/apis/{group}/v1/namespaces/{namespace}/notes");
-    let note =
-        json!({"apiVersion": format!("{group}/v1"), "kind": "Note", "metadata": {"name": "a"}, "spec": {"n": 1}});
+    let note = json!({"apiVersion": format!("{group}/v1"), "kind": "Note", "metadata": {"name": "a"}, "spec": {"n": 1}});
     let stale = client.post(&notes, &note).ok()["metadata"].take();
-    let current = client.patch(&format!("{notes}/a"), &json!({"spec": {"n": 2}})).ok()["metadata"].take();
+    let current = client
+        .patch(&format!("{notes}/a"), &json!({"spec": {"n": 2}}))
+        .ok()["metadata"]
+        .take();
     let fill = |text: &str| {
         text.replace("STALE", stale["resourceVersion"].as_str().unwrap())
             .replace("CURRENT", current["resourceVersion"].as_str().unwrap())
@@ -123,14 +168,23 @@ fn outcome(client: &Client, group: &str, namespace: &str, case: &Case) -> Value 
             .replace("NS", namespace)
     };
     let path = format!("/apis/{group}/v1/{}", fill(&case.target));
-    let code = client.send(case.method, &path, case.content_type, fill(&case.body)).code;
+    let code = client
+        .send(case.method, &path, case.content_type, fill(&case.body))
+        .code;
 
     let mut left = Vec::new();
     for object in client.get(&notes).ok()["items"].as_array().unwrap() {
         let metadata = &object["metadata"];
-        left.push(json!([metadata["name"], metadata["finalizers"], metadata["generation"], object["spec"]]));
+        left.push(json!([
+            metadata["name"],
+            metadata["finalizers"],
+            metadata["generation"],
+            object["spec"]
+        ]));
         let path = format!("{notes}/{}", metadata["name"].as_str().unwrap());
-        client.patch(&path, &json!({"metadata": {"finalizers": null}})).ok();
+        client
+            .patch(&path, &json!({"metadata": {"finalizers": null}}))
+            .ok();
         client.delete(&path);
     }
     json!({"code": code, "left": left})
@@ -144,7 +198,10 @@ fn every_form_of_option_has_the_effect_that_it_has_on_kube_apiserver() {
     let namespace = plane.namespace();
     plane.install_crd(&note_crd(&group));
     let file = scratch().write("crd.json", note_crd(&group).to_string());
-    let server = plane.serve(binary(), &["--store=memory", &format!("--crd={}", file.display())]);
+    let server = plane.serve(
+        binary(),
+        &["--store=memory", &format!("--crd={}", file.display())],
+    );
 
     let mut differences = Vec::new();
     for case in cases() {
@@ -155,7 +212,10 @@ fn every_form_of_option_has_the_effect_that_it_has_on_kube_apiserver() {
             expected["code"] = 400.into();
         }
         if actual != expected {
-            differences.push(format!("{} {} {}: {actual}, not {expected}", case.method, case.target, case.body));
+            differences.push(format!(
+                "{} {} {}: {actual}, not {expected}",
+                case.method, case.target, case.body
+            ));
         }
     }
     let twice = Case {
@@ -164,6 +224,9 @@ fn every_form_of_option_has_the_effect_that_it_has_on_kube_apiserver() {
         content_type: JSON,
         body: r#"{"preconditions": {"uid": "other"}, "preconditions": {}}"#.into(),
     };
-    assert_eq!(outcome(&server.admin, &group, &namespace, &twice)["code"], 400);
+    assert_eq!(
+        outcome(&server.admin, &group, &namespace, &twice)["code"],
+        400
+    );
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }

@@ -5,8 +5,16 @@ use serde_json::{Value, json};
 
 use crate::support::{ControlPlane, SERVER_USER, binary, eventually};
 
-#[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
-#[kube(group = "private.example.com", version = "v1", kind = "Diary", plural = "diaries", namespaced)]
+#[derive(
+    kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema,
+)]
+#[kube(
+    group = "private.example.com",
+    version = "v1",
+    kind = "Diary",
+    plural = "diaries",
+    namespaced
+)]
 struct DiarySpec {
     owner: Option<String>,
 }
@@ -35,7 +43,9 @@ async fn serve_diaries(plane: &ControlPlane) -> Server {
 }
 
 fn owned_by(name: &str, owner: &Value) -> Value {
-    let Value::Object(metadata) = &owner["metadata"] else { panic!("{owner}") };
+    let Value::Object(metadata) = &owner["metadata"] else {
+        panic!("{owner}")
+    };
     let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]});
     json!({"metadata": {"name": name, "ownerReferences": [reference]}})
 }
@@ -47,8 +57,10 @@ async fn controllers_see_what_other_users_do_not() {
     let plane = ControlPlane::start();
     let server = serve_diaries(&plane).await;
     let tokens = plane.serve(binary(), &["--tokens", "--store=memory"]);
-    let _registered =
-        [plane.register_port(server.address().port(), &["private.example.com/v1"]), plane.register(&tokens)];
+    let _registered = [
+        plane.register_port(server.address().port(), &["private.example.com/v1"]),
+        plane.register(&tokens),
+    ];
     let rules = json!([
         {"apiGroups": ["private.example.com"], "resources": ["*"], "verbs": ["*"]},
         {"apiGroups": ["delegate.example.com"], "resources": ["tokens"], "verbs": ["*"]},
@@ -58,32 +70,60 @@ async fn controllers_see_what_other_users_do_not() {
     let (alice, bob) = (plane.client("alice"), plane.client("bob"));
 
     let doomed = plane.namespace();
-    let diaries = |namespace: &str| format!("/apis/private.example.com/v1/namespaces/{namespace}/diaries");
+    let diaries =
+        |namespace: &str| format!("/apis/private.example.com/v1/namespaces/{namespace}/diaries");
     let diary = json!({"apiVersion": "private.example.com/v1", "kind": "Diary", "metadata": {"name": "a"}, "spec": {}});
-    let token =
-        json!({"apiVersion": "delegate.example.com/v1", "kind": "Token", "metadata": {"name": "a"}, "spec": {}});
-    eventually("admission has started", || alice.post(&diaries(&doomed), &diary).code == 201);
-    let owners = [("of-diary", diaries("default"), diary), ("of-token", TOKENS.into(), token)];
+    let token = json!({"apiVersion": "delegate.example.com/v1", "kind": "Token", "metadata": {"name": "a"}, "spec": {}});
+    eventually("admission has started", || {
+        alice.post(&diaries(&doomed), &diary).code == 201
+    });
+    let owners = [
+        ("of-diary", diaries("default"), diary),
+        ("of-token", TOKENS.into(), token),
+    ];
     for (dependent, path, owner) in &owners {
         let mut owner = alice.post(path, owner).ok();
         assert_eq!(bob.code(&format!("{path}/a")), 404);
-        plane.admin.post(CONFIG_MAPS, &owned_by(dependent, &owner)).ok();
+        plane
+            .admin
+            .post(CONFIG_MAPS, &owned_by(dependent, &owner))
+            .ok();
         owner["metadata"]["name"] = "never-was".into();
         owner["metadata"]["uid"] = format!("{dependent}-never-was").into();
-        plane.admin.post(CONFIG_MAPS, &owned_by(&format!("{dependent}-orphan"), &owner)).ok();
+        plane
+            .admin
+            .post(
+                CONFIG_MAPS,
+                &owned_by(&format!("{dependent}-orphan"), &owner),
+            )
+            .ok();
     }
 
     let _controllers = plane.controllers_as_themselves("garbagecollector,namespace", &[]);
     let exists = |name: &str| plane.admin.code(&format!("{CONFIG_MAPS}/{name}")) != 404;
-    eventually("the collector has been round", || !exists("of-diary-orphan") && !exists("of-token-orphan"));
-    plane.admin.delete(&format!("/api/v1/namespaces/{doomed}")).ok();
-    eventually("the namespace is gone", || plane.admin.code(&format!("/api/v1/namespaces/{doomed}")) == 404);
+    eventually("the collector has been round", || {
+        !exists("of-diary-orphan") && !exists("of-token-orphan")
+    });
+    plane
+        .admin
+        .delete(&format!("/api/v1/namespaces/{doomed}"))
+        .ok();
+    eventually("the namespace is gone", || {
+        plane.admin.code(&format!("/api/v1/namespaces/{doomed}")) == 404
+    });
     assert_eq!(alice.get(&diaries(&doomed)).ok()["items"], json!([]));
 
     for (dependent, path, _) in owners {
-        assert!(exists(dependent), "{dependent} was collected, although its owner exists");
+        assert!(
+            exists(dependent),
+            "{dependent} was collected, although its owner exists"
+        );
         // The collector has to take a finalizer off the owner for this.
-        alice.delete(&format!("{path}/a?propagationPolicy=Foreground")).ok();
-        eventually("both are gone", || !exists(dependent) && alice.code(&format!("{path}/a")) == 404);
+        alice
+            .delete(&format!("{path}/a?propagationPolicy=Foreground"))
+            .ok();
+        eventually("both are gone", || {
+            !exists(dependent) && alice.code(&format!("{path}/a")) == 404
+        });
     }
 }

@@ -19,7 +19,11 @@ fn it_rotates_under_load_with_no_failed_request() {
         fs::rename(volume.join("..next"), volume.join("..data")).unwrap();
     };
     mount(&plane.serving.cert, &plane.serving.key);
-    let [cert, key] = [("tls-cert-file", "tls.crt"), ("tls-private-key-file", "tls.key")].map(|(flag, file)| {
+    let [cert, key] = [
+        ("tls-cert-file", "tls.crt"),
+        ("tls-private-key-file", "tls.key"),
+    ]
+    .map(|(flag, file)| {
         symlink(format!("..data/{file}"), volume.join(file)).unwrap();
         format!("--{flag}={}", volume.join(file).display())
     });
@@ -28,19 +32,25 @@ fn it_rotates_under_load_with_no_failed_request() {
 
     let new_ca = Authority::new("new-serving-ca");
     let new = new_ca.serving(&[]);
-    let trusting_both =
-        Client::new(server.port, &(plane.serving_ca.cert.clone() + &new_ca.cert)).with_token("alice-token");
+    let trusting_both = Client::new(server.port, &(plane.serving_ca.cert.clone() + &new_ca.cert))
+        .with_token("alice-token");
     under_load(
         || trusting_both.reconnected().code(&notes.path),
         || {
             mount(&new.cert, &plane.serving.key);
-            eventually("the mismatch is noticed", || server.log().contains("the key belongs to another certificate"));
+            eventually("the mismatch is noticed", || {
+                server
+                    .log()
+                    .contains("the key belongs to another certificate")
+            });
             mount(&new.cert, &new.key);
             eventually("the new certificate is served", || {
                 Client::new(server.port, &new_ca.cert).code("/livez") == 200
             });
         },
     );
-    trusting_both.post(&notes.path, &notes.note("a", "hello")).ok();
+    trusting_both
+        .post(&notes.path, &notes.note("a", "hello"))
+        .ok();
     assert_eq!(watch.event()["type"], "ADDED");
 }

@@ -9,7 +9,8 @@ use crate::support::{API_SERVICES, ControlPlane, Output, binary, eventually, not
 pub(crate) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub(crate) const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 pub(crate) const GROUP: &str = "shop.example.com";
-pub(crate) const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/notes.shop.example.com";
+pub(crate) const CRD: &str =
+    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/notes.shop.example.com";
 pub(crate) const NOTES: &str = "/apis/shop.example.com/v1/namespaces/default/notes";
 pub(crate) const HOLD: &str = "example.com/hold";
 /// Each of these Notes owns the ConfigMap of its name.
@@ -29,7 +30,16 @@ pub(crate) fn crd() -> Value {
 /// As Helm does: by server-side apply, which fails if another manager owns a field that it changes.
 #[track_caller]
 pub(crate) fn apply_crd(plane: &ControlPlane, crd: &Value) {
-    plane.admin.apply(&format!("{CRDS}/{}?fieldManager=helm", crd["metadata"]["name"].as_str().unwrap()), crd).ok();
+    plane
+        .admin
+        .apply(
+            &format!(
+                "{CRDS}/{}?fieldManager=helm",
+                crd["metadata"]["name"].as_str().unwrap()
+            ),
+            crd,
+        )
+        .ok();
 }
 
 pub(crate) fn api_service(version: &str) -> String {
@@ -55,27 +65,47 @@ pub(crate) fn open(plane: &ControlPlane) {
     let admin = &plane.admin;
     apply_crd(plane, &crd());
     eventually("the CRD is served", || admin.code(NOTES) == 200);
-    let make = |name: String| admin.post(NOTES, &note(json!({"name": name, "finalizers": [HOLD]}))).ok();
+    let make = |name: String| {
+        admin
+            .post(NOTES, &note(json!({"name": name, "finalizers": [HOLD]})))
+            .ok()
+    };
     thread::scope(|scope| {
         for thread in 0..8 {
             scope.spawn(move || (0..8).for_each(|n| drop(make(format!("old-{thread}-{n}")))));
         }
     });
-    admin.patch(&format!("{NOTES}/old-0-0/status"), &json!({"status": {"phase": "Done"}})).ok();
+    admin
+        .patch(
+            &format!("{NOTES}/old-0-0/status"),
+            &json!({"status": {"phase": "Done"}}),
+        )
+        .ok();
     admin.delete(&format!("{NOTES}/old-0-1")).ok();
     for name in OWNERS {
         let owner = admin.post(NOTES, &note(json!({"name": name}))).ok();
-        admin.post(MAPS, &json!({"metadata": owned_by(name, &owner)})).ok();
-        admin.post(NOTES, &note(owned_by(&format!("child-of-{name}"), &owner))).ok();
+        admin
+            .post(MAPS, &json!({"metadata": owned_by(name, &owner)}))
+            .ok();
+        admin
+            .post(NOTES, &note(owned_by(&format!("child-of-{name}"), &owner)))
+            .ok();
     }
 }
 
 /// The Notes that `open` made, by name, without these fields of their metadata.
 pub(crate) fn notes(plane: &ControlPlane, without: &[&str]) -> BTreeMap<String, Value> {
     let mut notes = BTreeMap::new();
-    for mut note in plane.admin.get(NOTES).ok()["items"].as_array().unwrap().clone() {
+    for mut note in plane.admin.get(NOTES).ok()["items"]
+        .as_array()
+        .unwrap()
+        .clone()
+    {
         let name = note["metadata"]["name"].as_str().unwrap().to_owned();
-        note["metadata"].as_object_mut().unwrap().retain(|field, _| !without.contains(&field.as_str()));
+        note["metadata"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|field, _| !without.contains(&field.as_str()));
         if !name.starts_with("live-") {
             notes.insert(name, note);
         }
@@ -86,10 +116,19 @@ pub(crate) fn notes(plane: &ControlPlane, without: &[&str]) -> BTreeMap<String, 
 /// Deletes one of the [`OWNERS`], and waits for the garbage collector to delete what it owned until then.
 #[track_caller]
 pub(crate) fn collects(plane: &ControlPlane, owner: &str) {
-    let dependents = [format!("{MAPS}/{owner}"), format!("{NOTES}/child-of-{owner}")];
-    assert_eq!(dependents.each_ref().map(|path| plane.admin.code(path)), [200, 200], "they went too soon");
+    let dependents = [
+        format!("{MAPS}/{owner}"),
+        format!("{NOTES}/child-of-{owner}"),
+    ];
+    assert_eq!(
+        dependents.each_ref().map(|path| plane.admin.code(path)),
+        [200, 200],
+        "they went too soon"
+    );
     plane.admin.delete(&format!("{NOTES}/{owner}")).ok();
-    eventually("the dependents are collected", || dependents.iter().all(|path| plane.admin.code(path) == 404));
+    eventually("the dependents are collected", || {
+        dependents.iter().all(|path| plane.admin.code(path) == 404)
+    });
 }
 
 /// Waits until etcd has no objects, and the CRD is sealed and has only its own versions.
@@ -99,7 +138,10 @@ pub(crate) fn wait_until_adopted(plane: &ControlPlane) {
         let crd = plane.admin.get(CRD).ok();
         let is_marked = crd["metadata"]["finalizers"] == json!(["delegate.example.com/adopted"]);
         let is_sealed = crd["status"]["acceptedNames"]["listKind"].is_null();
-        is_marked && is_sealed && plane.objects_in_etcd(GROUP) == 0 && crd["metadata"]["annotations"].is_null()
+        is_marked
+            && is_sealed
+            && plane.objects_in_etcd(GROUP) == 0
+            && crd["metadata"]["annotations"].is_null()
     });
 }
 
@@ -109,11 +151,35 @@ pub(crate) fn follow_guide(plane: &ControlPlane, folder: &Path, heading: &str) -
 
 /// Runs the last commands under a heading of a page of the manual, as they are written.
 pub(crate) fn follow(plane: &ControlPlane, folder: &Path, page: &str, heading: &str) -> Output {
-    let section = page.split_once(&format!("# {heading}\n")).expect(heading).1.split("\n#").next().unwrap();
-    let script = section.rsplit_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
-    let programs = [binary(), tool("kubectl")].map(|path| path.parent().unwrap().display().to_string());
+    let section = page
+        .split_once(&format!("# {heading}\n"))
+        .expect(heading)
+        .1
+        .split("\n#")
+        .next()
+        .unwrap();
+    let script = section
+        .rsplit_once("```sh\n")
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap()
+        .0;
+    let programs =
+        [binary(), tool("kubectl")].map(|path| path.parent().unwrap().display().to_string());
     let mut command = Command::new("bash");
-    command.args(["-euo", "pipefail", "-c", script]).current_dir(folder).env("HOME", folder);
-    command.env("PATH", format!("{}:{}", programs.join(":"), std::env::var("PATH").unwrap()));
-    Output::of(command.env("KUBECONFIG", plane.kubeconfig("admin")).env("GROUP", GROUP).env("IMAGE", "unused"))
+    command
+        .args(["-euo", "pipefail", "-c", script])
+        .current_dir(folder)
+        .env("HOME", folder);
+    command.env(
+        "PATH",
+        format!("{}:{}", programs.join(":"), std::env::var("PATH").unwrap()),
+    );
+    Output::of(
+        command
+            .env("KUBECONFIG", plane.kubeconfig("admin"))
+            .env("GROUP", GROUP)
+            .env("IMAGE", "unused"),
+    )
 }

@@ -27,7 +27,10 @@ pub(crate) struct Site {
 impl Site {
     /// The CRD is installed, and a server with `--adopt` is ready to start.
     pub(crate) fn adopting(drain_time: &str) -> Self {
-        let site = Self::new(vec![format!("--adopt={GROUP}"), format!("--adopt-drain-time={drain_time}")]);
+        let site = Self::new(vec![
+            format!("--adopt={GROUP}"),
+            format!("--adopt-drain-time={drain_time}"),
+        ]);
         shop::apply_crd(&site.plane, &shop::crd());
         eventually("the CRD is served", || site.plane.admin.code(NOTES) == 200);
         site
@@ -44,7 +47,12 @@ impl Site {
 
     /// A server with `--crd` is ready to start.
     pub(crate) fn with_crd() -> Self {
-        Self::new(vec![format!("--crd={}", scratch().write("crd.json", shop::crd().to_string()).display())])
+        Self::new(vec![format!(
+            "--crd={}",
+            scratch()
+                .write("crd.json", shop::crd().to_string())
+                .display()
+        )])
     }
 
     pub(crate) fn new(flags: Vec<String>) -> Self {
@@ -103,12 +111,17 @@ impl Site {
 
     #[track_caller]
     pub(crate) fn wait_for(&mut self, path: &str, code: u16) {
-        self.server.as_mut().unwrap().wait_until(|| self.plane.admin.code(path) == code);
+        self.server
+            .as_mut()
+            .unwrap()
+            .wait_until(|| self.plane.admin.code(path) == code);
     }
 
     #[track_caller]
     pub(crate) fn wait_for_log(&self, words: &str) {
-        eventually(&format!("the log says {words:?}"), || self.log().contains(words));
+        eventually(&format!("the log says {words:?}"), || {
+            self.log().contains(words)
+        });
     }
 
     #[track_caller]
@@ -128,8 +141,15 @@ impl Site {
 
     /// Makes a Note, and a ConfigMap of the same name that it owns. Gives the Note.
     pub(crate) fn own(&self, name: &str) -> Value {
-        let owner = self.plane.admin.post(NOTES, &note(json!({"name": name}))).ok();
-        self.plane.admin.post(MAPS, &json!({"metadata": shop::owned_by(name, &owner)})).ok();
+        let owner = self
+            .plane
+            .admin
+            .post(NOTES, &note(json!({"name": name})))
+            .ok();
+        self.plane
+            .admin
+            .post(MAPS, &json!({"metadata": shop::owned_by(name, &owner)}))
+            .ok();
         owner
     }
 
@@ -141,10 +161,14 @@ impl Site {
 
     /// Waits until the cluster knows of the write that made `object`.
     pub(crate) fn wait_until_marked(&self, object: &Value) {
-        let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{SERVER_USER}/leases/{SERVER_USER}-database");
+        let lease = format!(
+            "/apis/coordination.k8s.io/v1/namespaces/{SERVER_USER}/leases/{SERVER_USER}-database"
+        );
         eventually("the write is marked", || {
             let annotations = self.plane.admin.get(&lease).ok()["metadata"]["annotations"].take();
-            let mark: Value = serde_json::from_str(annotations["delegate.example.com/mark"].as_str().unwrap()).unwrap();
+            let mark: Value =
+                serde_json::from_str(annotations["delegate.example.com/mark"].as_str().unwrap())
+                    .unwrap();
             mark["commit"]["revision"].as_u64().unwrap() >= version_of(object)
         });
     }
@@ -153,11 +177,15 @@ impl Site {
     #[must_use]
     pub(crate) fn collector(&self) -> Process {
         self.plane.wait_for_api(&format!("{GROUP}/v1"));
-        let collector = self.plane.controllers_as_themselves("garbagecollector", &[]);
+        let collector = self
+            .plane
+            .controllers_as_themselves("garbagecollector", &[]);
         let name = crate::support::unique("canary");
         self.own(&name);
         self.plane.admin.delete(&format!("{NOTES}/{name}")).ok();
-        eventually("the collector is at work", || self.plane.admin.code(&format!("{MAPS}/{name}")) == 404);
+        eventually("the collector is at work", || {
+            self.plane.admin.code(&format!("{MAPS}/{name}")) == 404
+        });
         collector
     }
 
@@ -168,7 +196,10 @@ impl Site {
     /// `kube-delegate ARGS…` as an administrator.
     pub(crate) fn administer(&self, args: &[&str]) -> Command {
         let mut command = Command::new(binary());
-        command.args(args).arg("--kubeconfig").arg(self.plane.kubeconfig("admin"));
+        command
+            .args(args)
+            .arg("--kubeconfig")
+            .arg(self.plane.kubeconfig("admin"));
         command
     }
 
@@ -190,7 +221,11 @@ pub(crate) fn sqlite() -> String {
 }
 
 pub(crate) fn version_of(object: &Value) -> u64 {
-    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+    object["metadata"]["resourceVersion"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 /// Repeats `check` for a few seconds, to give what must not happen the time to.

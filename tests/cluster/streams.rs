@@ -31,27 +31,37 @@ async fn streams_are_counted_outlive_the_request_timeout_and_end_with_the_server
     let plane = ControlPlane::shared();
     let namespace = plane.namespace();
     let map = json!({"metadata": {"name": "a"}, "data": {"key": "value"}});
-    plane.admin.post(&format!("/api/v1/namespaces/{namespace}/configmaps"), &map).ok();
+    plane
+        .admin
+        .post(&format!("/api/v1/namespaces/{namespace}/configmaps"), &map)
+        .ok();
     plane.grant(
         SERVER_USER,
         Some(&namespace),
         json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}]),
     );
-    let at = |rest| format!("/apis/streams.example.com/v1/namespaces/{namespace}/configmaps/a/{rest}");
+    let at =
+        |rest| format!("/apis/streams.example.com/v1/namespaces/{namespace}/configmaps/a/{rest}");
 
     // Each stream and session holds a clone.
     let alive = Arc::new(());
     let [in_log, in_console] = [(); 2].map(|()| Arc::downgrade(&alive));
     let builder = Server::builder();
     let maps = Delegate::<ConfigMap>::subresources_only("streams.example.com/v1", builder.client())
-        .subresource(Route::get("hang"), |_, _, _: Request| std::future::pending())
+        .subresource(Route::get("hang"), |_, _, _: Request| {
+            std::future::pending()
+        })
         .subresource(Route::put("upload"), |_, _, request: Request| async {
             Response::json(&request.bytes().await?.len())
         })
         .subresource(Route::get("log"), |_, map, _: Request| async move {
             let held = in_log.upgrade();
-            let lines = stream::iter([Ok(format!("{}\n", json!(map.data)))]).chain(stream::pending());
-            Ok(Response::stream("text/plain", lines.inspect(move |_| drop(held.clone()))))
+            let lines =
+                stream::iter([Ok(format!("{}\n", json!(map.data)))]).chain(stream::pending());
+            Ok(Response::stream(
+                "text/plain",
+                lines.inspect(move |_| drop(held.clone())),
+            ))
         })
         .subresource(Route::get("console"), |_, _, _: Request| async move {
             Ok(Response::websocket(&[], move |socket| async move {
@@ -60,7 +70,9 @@ async fn streams_are_counted_outlive_the_request_timeout_and_end_with_the_server
             }))
         });
     let timeout = format!("--request-timeout={}s", REQUEST_TIMEOUT.as_secs());
-    let (server, admin) = embedded::start(builder.resource(maps), &[&timeout, "--max-streams=3"]).await.unwrap();
+    let (server, admin) = embedded::start(builder.resource(maps), &[&timeout, "--max-streams=3"])
+        .await
+        .unwrap();
     eventually("it is ready", || admin.code("/readyz") == 200);
 
     let mut log = admin.watch(&at("log"));
@@ -68,8 +80,10 @@ async fn streams_are_counted_outlive_the_request_timeout_and_end_with_the_server
     let mut console = admin.websocket(&at("console"));
     assert_eq!(admin.code(&at("hang")), 504);
 
-    let mut upload =
-        admin.with_header("content-length", "7").with_header("connection", "close").begin("PUT", &at("upload"));
+    let mut upload = admin
+        .with_header("content-length", "7")
+        .with_header("connection", "close")
+        .begin("PUT", &at("upload"));
     for _ in 0..6 {
         upload.write_all(b"x").unwrap();
         std::thread::sleep(REQUEST_TIMEOUT / 4);
@@ -78,7 +92,10 @@ async fn streams_are_counted_outlive_the_request_timeout_and_end_with_the_server
     upload.write_all(b"x").unwrap();
     let mut response = String::new();
     upload.read_to_string(&mut response).unwrap();
-    assert!(response.starts_with("HTTP/1.1 200") && response.ends_with("\r\n\r\n7"), "{response}");
+    assert!(
+        response.starts_with("HTTP/1.1 200") && response.ends_with("\r\n\r\n7"),
+        "{response}"
+    );
 
     console.ping();
     assert_eq!(Arc::strong_count(&alive), 3);
@@ -94,14 +111,23 @@ async fn redirect(request: Request) -> kube_delegate::Result<Response> {
     let review: Value = request.json().await?;
     let asked = &review["request"];
     let options = &asked["object"];
-    let seen = [&asked["operation"], &asked["kind"]["kind"], &options["path"]].map(|it| it.as_str().unwrap()).join(" ");
+    let seen = [
+        &asked["operation"],
+        &asked["kind"]["kind"],
+        &options["path"],
+    ]
+    .map(|it| it.as_str().unwrap())
+    .join(" ");
     let patch = json!([
         {"op": "add", "path": "/seen", "value": seen},
         {"op": "replace", "path": "/path", "value": options["to"]},
     ]);
     let patch = BASE64_STANDARD.encode(patch.to_string());
-    let response = json!({"uid": asked["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
-    Response::json(&json!({"apiVersion": review["apiVersion"], "kind": "AdmissionReview", "response": response}))
+    let response =
+        json!({"uid": asked["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
+    Response::json(
+        &json!({"apiVersion": review["apiVersion"], "kind": "AdmissionReview", "response": response}),
+    )
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -112,14 +138,25 @@ async fn a_handler_is_given_what_admission_made_of_its_options() {
     let builder = Server::builder().route(Route::post("/redirect"), |_, request| redirect(request));
     let maps = Delegate::<ConfigMap>::subresources_only(&format!("{GROUP}/v1"), builder.client());
     let show = Route::get("show").with_trailing_path();
-    let maps = maps.subresource(show, |_, _, request: Request<BTreeMap<String, String>>| async move {
-        Response::json(&json!({"query": request.query(), "path": request.trailing_path()}))
-    });
+    let maps = maps.subresource(
+        show,
+        |_, _, request: Request<BTreeMap<String, String>>| async move {
+            Response::json(&json!({"query": request.query(), "path": request.trailing_path()}))
+        },
+    );
     let flag = "--authorization-always-allow-paths=/readyz,/redirect";
-    let (server, admin) = embedded::start(builder.resource(maps), &[flag]).await.unwrap();
+    let (server, admin) = embedded::start(builder.resource(maps), &[flag])
+        .await
+        .unwrap();
 
     let namespace = plane.namespace();
-    plane.admin.post(&format!("/api/v1/namespaces/{namespace}/configmaps"), &json!({"metadata": {"name": "a"}})).ok();
+    plane
+        .admin
+        .post(
+            &format!("/api/v1/namespaces/{namespace}/configmaps"),
+            &json!({"metadata": {"name": "a"}}),
+        )
+        .ok();
     let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]});
     plane.grant(SERVER_USER, Some(&namespace), json!([rule]));
     let webhook = json!({
@@ -131,12 +168,23 @@ async fn a_handler_is_given_what_admission_made_of_its_options() {
         },
     });
     let configurations = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-    plane.admin.post(configurations, &json!({"metadata": {"name": GROUP}, "webhooks": [webhook]})).ok();
+    plane
+        .admin
+        .post(
+            configurations,
+            &json!({"metadata": {"name": GROUP}, "webhooks": [webhook]}),
+        )
+        .ok();
 
     let show = format!("/apis/{GROUP}/v1/namespaces/{namespace}/configmaps/a/show/asked");
-    eventually("the webhook applies", || admin.get(&format!("{show}?to=/given")).json()["path"] == "given");
+    eventually("the webhook applies", || {
+        admin.get(&format!("{show}?to=/given")).json()["path"] == "given"
+    });
     let query = json!({"to": "/given", "seen": "CONNECT ConfigMapShowOptions /asked"});
     assert_eq!(admin.get(&format!("{show}?to=/given")).ok()["query"], query);
     assert_eq!(admin.code(&format!("{show}?to=/../out")), 400);
-    plane.admin.delete(&format!("{configurations}/{GROUP}")).ok();
+    plane
+        .admin
+        .delete(&format!("{configurations}/{GROUP}"))
+        .ok();
 }

@@ -17,20 +17,37 @@ fn rule(resource: &str, verb: &str) -> Value {
 /// Creates a Token, and gives its value.
 fn issue(maker: &Client, name: &str) -> String {
     let token = json!({"apiVersion": format!("{GROUP}/v1"), "kind": "Token", "metadata": {"name": name}, "spec": {}});
-    maker.post(TOKENS, &token).ok()["status"]["value"].as_str().unwrap().into()
+    maker.post(TOKENS, &token).ok()["status"]["value"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 fn names(list: &Value) -> Vec<String> {
-    list["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap().into()).collect()
+    list["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item["metadata"]["name"].as_str().unwrap().into())
+        .collect()
 }
 
 fn one_to_a_page(client: &Client) -> Vec<Vec<String>> {
     let (mut pages, mut next) = (Vec::new(), String::new());
     loop {
-        let page = client.get(&format!("{TOKENS}?limit=1&continue={next}")).ok();
-        assert_eq!(page["metadata"]["remainingItemCount"], Value::Null, "it would count other users' Tokens");
+        let page = client
+            .get(&format!("{TOKENS}?limit=1&continue={next}"))
+            .ok();
+        assert_eq!(
+            page["metadata"]["remainingItemCount"],
+            Value::Null,
+            "it would count other users' Tokens"
+        );
         pages.push(names(&page));
-        next = page["metadata"]["continue"].as_str().unwrap_or_default().into();
+        next = page["metadata"]["continue"]
+            .as_str()
+            .unwrap_or_default()
+            .into();
         if next.is_empty() {
             return pages;
         }
@@ -45,7 +62,11 @@ fn users_reach_only_their_own_tokens() {
     for user in ["alice", "bob"] {
         plane.grant(user, None, json!([rule("tokens", "*")]));
     }
-    plane.grant("auditor", None, json!([rule("tokens", "*"), rule("*", "list")]));
+    plane.grant(
+        "auditor",
+        None,
+        json!([rule("tokens", "*"), rule("*", "list")]),
+    );
     let server = plane.serve(binary(), &["--store=memory", "--tokens"]);
     let _registered = plane.register(&server);
     let (alice, bob) = (plane.client("alice"), plane.client("bob"));
@@ -60,24 +81,48 @@ fn users_reach_only_their_own_tokens() {
     assert_eq!(names(&alice.get(TOKENS).ok()), ["a1", "b1"]);
     assert_eq!(one_to_a_page(&alice).concat(), ["a1", "b1"]);
     assert_eq!(one_to_a_page(&bob).concat(), ["a2", "b2", "c2"]);
-    assert_eq!(alice.get(&format!("{TOKENS}?fieldSelector=metadata.name=b2")).ok()["items"], json!([]));
+    assert_eq!(
+        alice
+            .get(&format!("{TOKENS}?fieldSelector=metadata.name=b2"))
+            .ok()["items"],
+        json!([])
+    );
 
     let his = format!("{TOKENS}/b2");
     let (stored, disable) = (bob.get(&his).ok(), json!({"spec": {"enabled": false}}));
-    let replies = [alice.get(&his), alice.patch(&his, &disable), alice.put(&his, &stored), alice.delete(&his)];
+    let replies = [
+        alice.get(&his),
+        alice.patch(&his, &disable),
+        alice.put(&his, &stored),
+        alice.delete(&his),
+    ];
     assert_eq!(replies.map(|reply| reply.code), [404; 4]);
     bob.patch(&his, &disable).ok();
     bob.delete(&format!("{TOKENS}/c2")).ok();
 
     // The right on `*` counts for its verb alone.
     assert_eq!(names(&auditor.get(TOKENS).ok()), ["a1", "a2", "b1", "b2"]);
-    assert_eq!([auditor.get(&his).code, auditor.delete(&his).code], [404, 404]);
+    assert_eq!(
+        [auditor.get(&his).code, auditor.delete(&his).code],
+        [404, 404]
+    );
     assert_eq!(auditor.delete(TOKENS).ok()["items"], json!([]));
 
     assert_eq!(names(&alice.delete(TOKENS).ok()), ["a1", "b1"]);
     assert_eq!(names(&plane.admin.get(TOKENS).ok()), ["a2", "b2"]);
-    let seen: Vec<_> = hers.take(4).map(|event| json!([event["type"], event["object"]["metadata"]["name"]])).collect();
-    assert_eq!(json!(seen), json!([["ADDED", "a1"], ["ADDED", "b1"], ["DELETED", "a1"], ["DELETED", "b1"]]));
+    let seen: Vec<_> = hers
+        .take(4)
+        .map(|event| json!([event["type"], event["object"]["metadata"]["name"]]))
+        .collect();
+    assert_eq!(
+        json!(seen),
+        json!([
+            ["ADDED", "a1"],
+            ["ADDED", "b1"],
+            ["DELETED", "a1"],
+            ["DELETED", "b1"]
+        ])
+    );
 
     plane.admin.delete(&his).ok();
     assert_eq!(names(&bob.get(TOKENS).ok()), ["a2"]);
@@ -88,9 +133,18 @@ fn users_reach_only_their_own_tokens() {
 fn a_token_acts_with_its_makers_groups() {
     let plane = ControlPlane::shared();
     let (notes, maker) = (Notes::new(plane), unique("maker"));
-    let roles = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}/role", notes.namespace);
+    let roles = format!(
+        "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/role",
+        notes.namespace
+    );
     let rules = json!([{"apiGroups": [notes.group], "resources": ["notes"], "verbs": ["list"]}]);
-    plane.admin.post(&format!("{roles}s"), &json!({"metadata": {"name": "readers"}, "rules": rules})).ok();
+    plane
+        .admin
+        .post(
+            &format!("{roles}s"),
+            &json!({"metadata": {"name": "readers"}, "rules": rules}),
+        )
+        .ok();
     let binding = json!({
         "metadata": {"name": "readers"},
         "subjects": [{"kind": "Group", "name": "readers"}],
@@ -102,9 +156,14 @@ fn a_token_acts_with_its_makers_groups() {
 
     let [reader, guest] = ["readers", "guests"].map(|group| {
         let pair = plane.client_ca.client(&maker, Some(group));
-        server.anonymous.with_token(&issue(&server.anonymous.with_certificate(&pair.cert, &pair.key), group))
+        server.anonymous.with_token(&issue(
+            &server.anonymous.with_certificate(&pair.cert, &pair.key),
+            group,
+        ))
     });
-    eventually("the group's right applies", || reader.code(&notes.path) == 200);
+    eventually("the group's right applies", || {
+        reader.code(&notes.path) == 200
+    });
     assert_eq!(reader.post(&notes.path, &notes.note("a", "")).code, 403);
     let refused = guest.get(&notes.path);
     assert_eq!(refused.code, 403);
@@ -124,7 +183,9 @@ fn a_token_works_and_ends_on_every_replica_at_once() {
         assert_eq!(bearer.code(TOKENS), 401);
     }
 
-    let bearer = replicas[1].anonymous.with_token(&issue(&replicas[0].admin, "a"));
+    let bearer = replicas[1]
+        .anonymous
+        .with_token(&issue(&replicas[0].admin, "a"));
     let mut events = bearer.watch(&format!("{TOKENS}?watch=true"));
     assert_eq!(events.event()["type"], "ADDED");
     replicas[0].admin.delete(&format!("{TOKENS}/a")).ok();

@@ -11,7 +11,8 @@ use std::{
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube_delegate::{
-    Capability, Context, Delegate, List, ListOptions, Result, Server, Storage, Store, Watch, WatchOptions,
+    Capability, Context, Delegate, List, ListOptions, Result, Server, Storage, Store, Watch,
+    WatchOptions,
     testing::{TestServer, check_store},
 };
 use serde_json::json;
@@ -29,7 +30,11 @@ struct Declares<S> {
 }
 
 fn declares<S>(inner: S, capabilities: &[Capability]) -> Declares<S> {
-    Declares { inner, capabilities: capabilities.into(), reads: Arc::default() }
+    Declares {
+        inner,
+        capabilities: capabilities.into(),
+        reads: Arc::default(),
+    }
 }
 
 impl<S: Store<Note, L>, L> Store<Note, L> for Declares<S> {
@@ -74,7 +79,11 @@ impl Store<Note, Vec<Note>> for TwoSteps {
     }
 
     async fn create(&self, ctx: &Context, note: Note) -> Result<Note> {
-        self.0.notes.lock().unwrap().insert((note.namespace(), note.name_any()), note.clone());
+        self.0
+            .notes
+            .lock()
+            .unwrap()
+            .insert((note.namespace(), note.name_any()), note.clone());
         self.0.create(ctx, note).await
     }
 
@@ -93,13 +102,20 @@ fn sample() -> Note {
 
 #[tokio::test]
 async fn the_kit_catches_each_guarantee_that_is_declared_and_not_given() {
-    for (capability, contract) in
-        [(Capability::Atomic, "must get already_exists"), (Capability::Versioned, "must carry a decimal")]
-    {
-        let violation = check_store(declares(Naive::default(), &[capability]), sample()).await.unwrap_err();
+    for (capability, contract) in [
+        (Capability::Atomic, "must get already_exists"),
+        (Capability::Versioned, "must carry a decimal"),
+    ] {
+        let violation = check_store(declares(Naive::default(), &[capability]), sample())
+            .await
+            .unwrap_err();
         assert!(violation.to_string().contains(contract), "{violation}");
     }
-    let violation = check_store(declares(TwoSteps::default(), &[Capability::DeletesAtOnce]), sample()).await;
+    let violation = check_store(
+        declares(TwoSteps::default(), &[Capability::DeletesAtOnce]),
+        sample(),
+    )
+    .await;
     assert!(violation.unwrap_err().to_string().contains("must be gone"));
 }
 
@@ -120,8 +136,13 @@ async fn the_kit_catches_a_write_that_can_be_dropped_halfway() {
             &[Capability::CancelSafe]
         }
     }
-    let violation = check_store(ClaimsTooMuch(TwoSteps::default()), sample()).await.unwrap_err();
-    assert!(violation.to_string().contains("everywhere or nowhere"), "{violation}");
+    let violation = check_store(ClaimsTooMuch(TwoSteps::default()), sample())
+        .await
+        .unwrap_err();
+    assert!(
+        violation.to_string().contains("everywhere or nowhere"),
+        "{violation}"
+    );
 }
 
 #[test]
@@ -132,8 +153,10 @@ fn a_store_gets_the_short_cuts_that_it_declares() {
         let Running { admin, .. } = &Running::of(Delegate::new(store));
         let created = admin.post(NOTES, &note("a", json!({}))).ok();
         let to_create = reads.swap(0, SeqCst);
-        let resume =
-            format!("{NOTES}?watch=true&resourceVersion={}", created["metadata"]["resourceVersion"].as_str().unwrap());
+        let resume = format!(
+            "{NOTES}?watch=true&resourceVersion={}",
+            created["metadata"]["resourceVersion"].as_str().unwrap()
+        );
         let watches = [admin.watch(&resume), admin.watch(&resume)];
         let to_resume_twice = reads.load(SeqCst);
         admin.post(NOTES, &note("b", json!({}))).ok();
@@ -144,13 +167,17 @@ fn a_store_gets_the_short_cuts_that_it_declares() {
     };
     // Undeclared, it takes one list to learn that the Store keeps versions.
     assert_eq!(reads_for(&[]), [1, 1]);
-    assert_eq!(reads_for(&[Capability::Atomic, Capability::Versioned]), [0, 0]);
+    assert_eq!(
+        reads_for(&[Capability::Atomic, Capability::Versioned]),
+        [0, 0]
+    );
 }
 
 #[tokio::test]
 async fn a_wrapped_storage_is_opened_checked_and_closed() {
     let wrapping = |storage: &Storage| {
-        Server::builder().resource(Delegate::new(declares(storage.store::<Note>(), &[])).backed_by(storage))
+        Server::builder()
+            .resource(Delegate::new(declares(storage.store::<Note>(), &[])).backed_by(storage))
     };
     let folder = scratch();
     let unopenable = Storage::sqlite(folder.write("not-a-database", "x".repeat(4096)));
@@ -161,7 +188,9 @@ async fn a_wrapped_storage_is_opened_checked_and_closed() {
     let server = TestServer::start(wrapping(&storage)).await.unwrap();
     assert!(folder.join("notes.db").exists());
     let readiness = async || {
-        let request = http::Request::get("/readyz?verbose").body(Vec::new()).unwrap();
+        let request = http::Request::get("/readyz?verbose")
+            .body(Vec::new())
+            .unwrap();
         server.client().request_text(request).await
     };
     assert!(readiness().await.unwrap().contains("[+]storage ok"));
@@ -178,9 +207,16 @@ impl Store<Note> for Slow {
             if n % 500 == 0 {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
-            let mut note = Note::new(&format!("note-{n:04}"), NoteSpec { text: "x".repeat(100), stars: None });
+            let mut note = Note::new(
+                &format!("note-{n:04}"),
+                NoteSpec {
+                    text: "x".repeat(100),
+                    stars: None,
+                },
+            );
             note.metadata.namespace = Some("default".into());
-            note.labels_mut().insert("even".into(), (n % 2 == 0).to_string());
+            note.labels_mut()
+                .insert("even".into(), (n % 2 == 0).to_string());
             Ok(note)
         });
         Ok(List::from_stream(notes).with_resource_version("7"))
@@ -194,8 +230,13 @@ impl Store<Note> for Slow {
 #[test]
 fn a_list_can_be_a_stream() {
     let running = Running::of(Delegate::new(Slow(3000)));
-    let listed = running.admin.get(&format!("{NOTES}?labelSelector=even")).ok();
+    let listed = running
+        .admin
+        .get(&format!("{NOTES}?labelSelector=even"))
+        .ok();
     assert_eq!(names(&listed).len(), 3000);
-    let mut events = running.admin.watch(&format!("{NOTES}?watch=true&labelSelector=even%3Dfalse"));
+    let mut events = running
+        .admin
+        .watch(&format!("{NOTES}?watch=true&labelSelector=even%3Dfalse"));
     assert_eq!(next(&mut events, 2), ["ADDED note-0001", "ADDED note-0003"]);
 }

@@ -20,27 +20,49 @@ fn each_mistake_gets_one_line() {
         (&["serve", "--tokns"][..], &["--tokns", "--tokens"][..]),
         (&["serve", "--tokens"], &["no cluster", "--kubeconfig"]),
         (&["serve", "--tokens", "--kubeconfig=nowhere"], &["nowhere"]),
-        (&["serve", "--kubeconfig=nowhere"], &["nothing to serve", "--crd"]),
+        (
+            &["serve", "--kubeconfig=nowhere"],
+            &["nothing to serve", "--crd"],
+        ),
         (&["serve", "--tls-cert-file=a"], &["--tls-private-key-file"]),
         (&["dev", "--crd=missing.yaml"], &["missing.yaml"]),
         (&["dev", "--store=mysql://user:hunter2@host"], &["sqlite:"]),
-        (&["dev", "--request-timeout=soon"], &["--request-timeout", "soon"]),
+        (
+            &["dev", "--request-timeout=soon"],
+            &["--request-timeout", "soon"],
+        ),
         (&["dev", &port], &["in use", "--secure-port"]),
     ] {
         let mut command = Command::new(binary());
-        command.args(args).current_dir(folder.path()).env_remove("KUBERNETES_SERVICE_HOST").env("RUST_LOG", "error");
+        command
+            .args(args)
+            .current_dir(folder.path())
+            .env_remove("KUBERNETES_SERVICE_HOST")
+            .env("RUST_LOG", "error");
         let line = Output::of(&mut command).err();
         assert_eq!(line.lines().count(), 1, "{line}");
-        assert!(words.iter().all(|word| line.contains(word)) && !line.contains("hunter2"), "{args:?}: {line}");
+        assert!(
+            words.iter().all(|word| line.contains(word)) && !line.contains("hunter2"),
+            "{args:?}: {line}"
+        );
     }
 }
 
 #[test]
 fn dev_keeps_its_credentials_private() {
     let (server, _folder) = dev(&[]);
-    assert_eq!(server.kubeconfig.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        server.kubeconfig.metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
     assert_eq!(server.anonymous.code(crate::fixtures::NOTES), 403);
-    assert_eq!(server.anonymous.with_token("guess").code(crate::fixtures::NOTES), 401);
+    assert_eq!(
+        server
+            .anonymous
+            .with_token("guess")
+            .code(crate::fixtures::NOTES),
+        401
+    );
     eventually("its suggestions", || server.log().contains("get notes\n"));
     assert!(server.log().contains("https://127.0.0.1:"));
 }
@@ -55,11 +77,18 @@ fn dev_keeps_its_credentials_until_they_are_damaged_or_exposed() {
 
     let cut_short = || fs::write(&file, &fs::read(&file).unwrap()[..700]).unwrap();
     let exposed = || fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
-    for (harm, cause) in [(&cut_short as &dyn Fn(), "damaged"), (&exposed, "other users")] {
+    for (harm, cause) in [
+        (&cut_short as &dyn Fn(), "damaged"),
+        (&exposed, "other users"),
+    ] {
         let earlier = server.admin.clone();
         harm();
         server.restart();
-        assert_eq!(earlier.reconnected().code(crate::fixtures::NOTES), 0, "the certificate must be a new one");
+        assert_eq!(
+            earlier.reconnected().code(crate::fixtures::NOTES),
+            0,
+            "the certificate must be a new one"
+        );
         assert_eq!(server.admin.code(crate::fixtures::NOTES), 200);
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         assert!(server.log().contains(cause), "{}", server.log());
@@ -69,13 +98,26 @@ fn dev_keeps_its_credentials_until_they_are_damaged_or_exposed() {
 #[test]
 #[ignore = "needs kubectl; use tests/run"]
 fn dev_takes_back_a_list_from_kubectl() {
-    let server = Server::dev(binary(), &[concat!("--crd=", env!("CARGO_MANIFEST_DIR"), "/examples/widgets.yaml")]);
+    let server = Server::dev(
+        binary(),
+        &[concat!(
+            "--crd=",
+            env!("CARGO_MANIFEST_DIR"),
+            "/examples/widgets.yaml"
+        )],
+    );
     for name in ["a", "b"] {
         let widget = serde_json::json!({
             "apiVersion": "demo.example.com/v1", "kind": "Widget",
             "metadata": {"name": name, "labels": {"tier": "gold"}}, "spec": {"size": "small"},
         });
-        server.admin.post("/apis/demo.example.com/v1/namespaces/default/widgets", &widget).ok();
+        server
+            .admin
+            .post(
+                "/apis/demo.example.com/v1/namespaces/default/widgets",
+                &widget,
+            )
+            .ok();
     }
     let kubectl = server.kubectl();
     let list = kubectl.run(&["get", "widgets", "-o", "yaml"]).ok();
@@ -83,20 +125,46 @@ fn dev_takes_back_a_list_from_kubectl() {
 
     // These messages are kubectl's own, so it has understood the schema.
     assert!(
-        apply(list.replace("size:", "sise:")).err().contains(r#"ValidationError(Widget.spec): unknown field "sise""#)
+        apply(list.replace("size:", "sise:"))
+            .err()
+            .contains(r#"ValidationError(Widget.spec): unknown field "sise""#)
     );
-    assert!(apply(list.replace("count: 1", "count: one")).err().contains(r#"got "string", expected "integer""#));
-    assert_eq!(apply(list.replace("small", "large")).ok().matches("configured").count(), 2);
-    assert_eq!(kubectl.run(&["get", "widgets", "-o", "jsonpath={.items[*].spec.size}"]).ok(), "large large");
+    assert!(
+        apply(list.replace("count: 1", "count: one"))
+            .err()
+            .contains(r#"got "string", expected "integer""#)
+    );
+    assert_eq!(
+        apply(list.replace("small", "large"))
+            .ok()
+            .matches("configured")
+            .count(),
+        2
+    );
+    assert_eq!(
+        kubectl
+            .run(&["get", "widgets", "-o", "jsonpath={.items[*].spec.size}"])
+            .ok(),
+        "large large"
+    );
 }
 
 #[test]
 fn dev_answers_what_clients_first_ask_of_a_cluster() {
     let (server, _folder) = dev(&["--store=memory"]);
-    assert_eq!(server.admin.get("/api/v1").ok()["resources"], serde_json::json!([]));
+    assert_eq!(
+        server.admin.get("/api/v1").ok()["resources"],
+        serde_json::json!([])
+    );
     let reviews = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-    let [known, unknown] = [&server.admin, &server.anonymous]
-        .map(|client| client.send("POST", reviews, "application/vnd.kubernetes.protobuf", "k8s\0"));
+    let [known, unknown] = [&server.admin, &server.anonymous].map(|client| {
+        client.send(
+            "POST",
+            reviews,
+            "application/vnd.kubernetes.protobuf",
+            "k8s\0",
+        )
+    });
     assert_eq!(known.ok()["status"]["allowed"], true);
     assert_eq!(unknown.code, 403);
 }

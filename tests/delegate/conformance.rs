@@ -38,8 +38,15 @@ async fn postgres_conforms() -> Result<(), Violation> {
 
 #[tokio::test]
 async fn a_naive_store_conforms_as_long_as_it_is_not_shared() -> Result<(), Violation> {
-    let violation = check_shared_store(Naive::default(), sample()).await.unwrap_err();
-    assert!(violation.to_string().contains("all but one must get already_exists"), "{violation}");
+    let violation = check_shared_store(Naive::default(), sample())
+        .await
+        .unwrap_err();
+    assert!(
+        violation
+            .to_string()
+            .contains("all but one must get already_exists"),
+        "{violation}"
+    );
     check_store(Naive::default(), sample()).await
 }
 
@@ -52,19 +59,35 @@ impl Store<Note, Vec<Note>> for Forgets {
     }
 
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<Vec<Note>> {
-        if self.0 == "list" { Ok(Vec::new()) } else { self.1.list(ctx, options).await }
+        if self.0 == "list" {
+            Ok(Vec::new())
+        } else {
+            self.1.list(ctx, options).await
+        }
     }
 
     async fn create(&self, ctx: &Context, note: Note) -> Result<Note> {
-        if self.0 == "create" { Ok(note) } else { self.1.create(ctx, note).await }
+        if self.0 == "create" {
+            Ok(note)
+        } else {
+            self.1.create(ctx, note).await
+        }
     }
 
     async fn update(&self, ctx: &Context, note: Note) -> Result<Note> {
-        if self.0 == "update" { Ok(note) } else { self.1.update(ctx, note).await }
+        if self.0 == "update" {
+            Ok(note)
+        } else {
+            self.1.update(ctx, note).await
+        }
     }
 
     async fn delete(&self, ctx: &Context, note: Note) -> Result<Note> {
-        if self.0 == "delete" { Ok(note) } else { self.1.delete(ctx, note).await }
+        if self.0 == "delete" {
+            Ok(note)
+        } else {
+            self.1.delete(ctx, note).await
+        }
     }
 
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Note>> {
@@ -85,7 +108,12 @@ async fn a_method_that_does_nothing_is_caught() {
         ("delete", "must not find what was deleted"),
         ("watch", "must send every change"),
     ] {
-        let violation = check_store(Forgets(method, Naive::default()), sample()).await.unwrap_err();
-        assert!(violation.to_string().contains(contract), "{method}: {violation}");
+        let violation = check_store(Forgets(method, Naive::default()), sample())
+            .await
+            .unwrap_err();
+        assert!(
+            violation.to_string().contains(contract),
+            "{method}: {violation}"
+        );
     }
 }

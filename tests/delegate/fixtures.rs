@@ -8,8 +8,8 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{CustomResource, ResourceExt};
 use kube_delegate::{
-    Context, Delegate, Error, IntoList, ListOptions, Object, Result, Server, ServerBuilder, Store, User, Watch,
-    WatchOptions,
+    Context, Delegate, Error, IntoList, ListOptions, Object, Result, Server, ServerBuilder, Store,
+    User, Watch, WatchOptions,
     testing::TestServer,
     watch::{self, Event, Sender},
 };
@@ -23,7 +23,13 @@ use crate::support::{Client, Events};
 pub(crate) const NOTES: &str = "/apis/test.example.com/v1/namespaces/default/notes";
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "test.example.com", version = "v1", kind = "Note", namespaced, status = "NoteStatus")]
+#[kube(
+    group = "test.example.com",
+    version = "v1",
+    kind = "Note",
+    namespaced,
+    status = "NoteStatus"
+)]
 #[kube(selectable = ".spec.text")]
 pub(crate) struct NoteSpec {
     pub text: String,
@@ -41,7 +47,12 @@ pub(crate) fn note(name: &str, labels: Value) -> Value {
 }
 
 pub(crate) fn names(list: &Value) -> Vec<&str> {
-    list["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap()).collect()
+    list["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item["metadata"]["name"].as_str().unwrap())
+        .collect()
 }
 
 /// The next events, as `TYPE name`.
@@ -50,7 +61,9 @@ pub(crate) fn next(events: &mut Events, count: usize) -> Vec<String> {
         format!(
             "{} {}",
             event["type"].as_str().unwrap(),
-            event["object"]["metadata"]["name"].as_str().unwrap_or_default()
+            event["object"]["metadata"]["name"]
+                .as_str()
+                .unwrap_or_default()
         )
     };
     events.take(count).map(describe).collect()
@@ -67,12 +80,18 @@ impl Naive {
     async fn put(&self, note: Note, event: fn(Note) -> Event<Note>) -> Result<Note> {
         // Gives a rival every chance to slip in between the Delegate's read and this write.
         tokio::task::yield_now().await;
-        self.notes.lock().unwrap().insert((note.namespace(), note.name_any()), note.clone());
+        self.notes
+            .lock()
+            .unwrap()
+            .insert((note.namespace(), note.name_any()), note.clone());
         Ok(self.announce(note, event))
     }
 
     fn announce(&self, note: Note, event: fn(Note) -> Event<Note>) -> Note {
-        self.watchers.lock().unwrap().retain(|watcher| watcher.try_send(event(note.clone())).is_ok());
+        self.watchers
+            .lock()
+            .unwrap()
+            .retain(|watcher| watcher.try_send(event(note.clone())).is_ok());
         note
     }
 }
@@ -100,7 +119,10 @@ impl Store<Note, Vec<Note>> for Naive {
     }
 
     async fn delete(&self, _: &Context, note: Note) -> Result<Note> {
-        self.notes.lock().unwrap().remove(&(note.namespace(), note.name_any()));
+        self.notes
+            .lock()
+            .unwrap()
+            .remove(&(note.namespace(), note.name_any()));
         Ok(self.announce(note, Event::Deleted))
     }
 
@@ -133,7 +155,11 @@ impl Running {
 
     pub(crate) fn on(runtime: Runtime, builder: ServerBuilder) -> Self {
         let server = runtime.block_on(TestServer::start(builder)).unwrap();
-        Self { admin: client(&server, User::new("admin").with_group("system:masters")), server, runtime }
+        Self {
+            admin: client(&server, User::new("admin").with_group("system:masters")),
+            server,
+            runtime,
+        }
     }
 
     pub(crate) fn client(&self, user: &str) -> Client {
@@ -144,8 +170,17 @@ impl Running {
 fn client(server: &TestServer, user: User) -> Client {
     let config: Value = serde_json::from_str(&server.kubeconfig(user).unwrap()).unwrap();
     let cluster = &config["clusters"][0]["cluster"];
-    let port = cluster["server"].as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap();
-    let ca = BASE64_STANDARD.decode(cluster["certificate-authority-data"].as_str().unwrap()).unwrap();
+    let port = cluster["server"]
+        .as_str()
+        .unwrap()
+        .rsplit(':')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    let ca = BASE64_STANDARD
+        .decode(cluster["certificate-authority-data"].as_str().unwrap())
+        .unwrap();
     Client::new(port, std::str::from_utf8(&ca).unwrap())
         .with_token(config["users"][0]["user"]["token"].as_str().unwrap())
 }

@@ -11,7 +11,13 @@ use crate::fixtures::{NOTES, Note, Running, note};
 fn json_yaml_and_gzip_agree() {
     let Running { admin, .. } = &Running::of(Storage::memory().delegate::<Note>());
     let as_yaml = |path: &str| {
-        serde_saphyr::from_str::<Value>(&admin.with_header("accept", "application/yaml").get(path).text()).unwrap()
+        serde_saphyr::from_str::<Value>(
+            &admin
+                .with_header("accept", "application/yaml")
+                .get(path)
+                .text(),
+        )
+        .unwrap()
     };
     assert_eq!(as_yaml(NOTES), admin.get(NOTES).ok());
     for n in 0..12 {
@@ -24,9 +30,17 @@ fn json_yaml_and_gzip_agree() {
         let (plain, compressed, mut unpacked) = (admin.get(path), gzip.get(path), Vec::new());
         assert_eq!(as_yaml(path), plain.ok());
         assert_eq!(admin.http1().get(path).body, plain.body);
-        flate2::read::GzDecoder::new(&*compressed.body).read_to_end(&mut unpacked).unwrap();
-        assert_eq!((compressed.header("content-encoding"), &*unpacked), ("gzip", &*plain.body));
+        flate2::read::GzDecoder::new(&*compressed.body)
+            .read_to_end(&mut unpacked)
+            .unwrap();
+        assert_eq!(
+            (compressed.header("content-encoding"), &*unpacked),
+            ("gzip", &*plain.body)
+        );
     }
-    assert_eq!(gzip.get(&format!("{NOTES}/n1")).header("content-encoding"), "");
+    assert_eq!(
+        gzip.get(&format!("{NOTES}/n1")).header("content-encoding"),
+        ""
+    );
     assert_eq!(as_yaml(&format!("{NOTES}/missing"))["code"], 404);
 }

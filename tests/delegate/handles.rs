@@ -4,7 +4,8 @@ use std::process::Command;
 
 use kube::CustomResource;
 use kube_delegate::{
-    Context, Definition, Delegate, ListOptions, Result, Server, ServerCommand, Storage, Store, Stored, User, clap,
+    Context, Definition, Delegate, ListOptions, Result, Server, ServerCommand, Storage, Store,
+    Stored, User, clap,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,12 @@ mod old {
 
     /// `words` is called `text` in v1.
     #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-    #[kube(group = "test.example.com", version = "v1beta1", kind = "Note", namespaced)]
+    #[kube(
+        group = "test.example.com",
+        version = "v1beta1",
+        kind = "Note",
+        namespaced
+    )]
     pub(super) struct NoteSpec {
         pub words: String,
     }
@@ -28,19 +34,36 @@ mod old {
 
 fn both_versions() -> Definition {
     use kube::CustomResourceExt;
-    Definition::from_crd(&kube::core::crd::merge_crds(vec![old::Note::crd(), Note::crd()], "v1").unwrap()).unwrap()
+    Definition::from_crd(
+        &kube::core::crd::merge_crds(vec![old::Note::crd(), Note::crd()], "v1").unwrap(),
+    )
+    .unwrap()
 }
 
 fn rename(mut object: Value, api_version: &str) -> Result<Value> {
-    let (from, to) = if api_version.ends_with("/v1") { ("words", "text") } else { ("text", "words") };
+    let (from, to) = if api_version.ends_with("/v1") {
+        ("words", "text")
+    } else {
+        ("text", "words")
+    };
     object["spec"][to] = object["spec"][from].take();
     Ok(object)
 }
 
 async fn with_an_old_note() -> Storage {
     let storage = Storage::memory();
-    let old_note = old::Note::new("a", old::NoteSpec { words: "kept".into() });
-    storage.collection::<old::Note>().in_namespace("default").create(&old_note).await.unwrap();
+    let old_note = old::Note::new(
+        "a",
+        old::NoteSpec {
+            words: "kept".into(),
+        },
+    );
+    storage
+        .collection::<old::Note>()
+        .in_namespace("default")
+        .create(&old_note)
+        .await
+        .unwrap();
     storage
 }
 
@@ -66,10 +89,16 @@ impl Store<Note> for Wrapper {
 async fn a_collection_converts_an_object_of_an_earlier_storage_version() {
     let storage = with_an_old_note().await;
     let notes = storage.collection::<Note>().in_namespace("default");
-    let _served = storage.delegate_with_definition::<Note>(both_versions()).convert(rename);
+    let _served = storage
+        .delegate_with_definition::<Note>(both_versions())
+        .convert(rename);
     notes.modify("a", add_a_star).await.unwrap();
     assert_eq!(notes.get("a").await.unwrap().spec.text, "kept");
-    let as_old = storage.collection::<old::Note>().in_namespace("default").get("a").await;
+    let as_old = storage
+        .collection::<old::Note>()
+        .in_namespace("default")
+        .get("a")
+        .await;
     assert_eq!(as_old.unwrap().spec.words, "kept");
 }
 
@@ -77,10 +106,17 @@ async fn a_collection_converts_an_object_of_an_earlier_storage_version() {
 async fn a_wrapped_store_converts_an_object_of_an_earlier_storage_version() {
     let storage = with_an_old_note().await;
     let stored = storage.store::<Note>();
-    let _served =
-        Delegate::with_definition(both_versions(), Wrapper(stored.clone())).convert(rename).backed_by(&storage);
+    let _served = Delegate::with_definition(both_versions(), Wrapper(stored.clone()))
+        .convert(rename)
+        .backed_by(&storage);
     assert_eq!(stored.get(&ctx(), "a").await.unwrap().spec.text, "kept");
-    let listed = stored.list(&ctx(), &ListOptions::default()).await.unwrap().try_collect().await.unwrap();
+    let listed = stored
+        .list(&ctx(), &ListOptions::default())
+        .await
+        .unwrap()
+        .try_collect()
+        .await
+        .unwrap();
     assert_eq!(listed[0].spec.text, "kept");
 }
 
@@ -101,20 +137,25 @@ fn modify_keeps_the_fields_that_only_the_served_schema_has() {
     crd.pointer_mut(fields).unwrap()["color"] = json!({"type": "string"});
     let definition = Definition::from_crd(&serde_json::from_value(crd).unwrap()).unwrap();
     let storage = Storage::memory();
-    let running = Running::of(storage.delegate_with_definition::<kube_delegate::Encoded>(definition));
+    let running =
+        Running::of(storage.delegate_with_definition::<kube_delegate::Encoded>(definition));
     let mut red = note("a", json!({}));
     red["spec"]["color"] = "red".into();
     running.admin.post(NOTES, &red).ok();
 
     let notes = storage.collection::<Note>().in_namespace("default");
-    running.runtime.block_on(notes.modify("a", add_a_star)).unwrap();
+    running
+        .runtime
+        .block_on(notes.modify("a", add_a_star))
+        .unwrap();
     let spec = running.admin.get(&format!("{NOTES}/a")).ok()["spec"].take();
     assert_eq!(spec, json!({"text": "hello", "color": "red", "stars": 1}));
 }
 
 fn command(line: &[&str]) -> ServerCommand {
     use clap::{FromArgMatches, Subcommand};
-    let parser = ServerCommand::augment_subcommands(clap::Command::new("program").no_binary_name(true));
+    let parser =
+        ServerCommand::augment_subcommands(clap::Command::new("program").no_binary_name(true));
     ServerCommand::from_arg_matches(&parser.get_matches_from(line)).unwrap()
 }
 
@@ -124,47 +165,79 @@ fn in_a_process_of_its_own(test: &str, body: impl AsyncFnOnce()) {
         return tokio::runtime::Runtime::new().unwrap().block_on(body());
     }
     let mut alone = Command::new(std::env::current_exe().unwrap());
-    let report = Output::of(alone.args(["--exact", &format!("handles::{test}")]).env("IS_ALONE", "1")).ok();
+    let report = Output::of(
+        alone
+            .args(["--exact", &format!("handles::{test}")])
+            .env("IS_ALONE", "1"),
+    )
+    .ok();
     assert!(report.contains("1 passed"), "{report}");
 }
 
 #[test]
 fn export_has_a_resource_whose_handle_another_task_made() {
-    in_a_process_of_its_own("export_has_a_resource_whose_handle_another_task_made", async || {
-        let folder = scratch();
-        let (database, export) = (folder.join("notes.db"), folder.join("export.yaml"));
-        let earlier = Storage::sqlite(&database);
-        earlier
-            .collection::<Note>()
-            .in_namespace("default")
-            .create(&Note::new("saved", NoteSpec::default()))
-            .await
-            .unwrap();
-        earlier.close().await;
-        drop(earlier);
+    in_a_process_of_its_own(
+        "export_has_a_resource_whose_handle_another_task_made",
+        async || {
+            let folder = scratch();
+            let (database, export) = (folder.join("notes.db"), folder.join("export.yaml"));
+            let earlier = Storage::sqlite(&database);
+            earlier
+                .collection::<Note>()
+                .in_namespace("default")
+                .create(&Note::new("saved", NoteSpec::default()))
+                .await
+                .unwrap();
+            earlier.close().await;
+            drop(earlier);
 
-        let stored = tokio::spawn(async { Storage::sqlite(database).store() }).await.unwrap();
-        let server = Server::builder().resource(Delegate::new(Wrapper(stored)));
-        server.run_command(command(&["export", "--to-file", export.to_str().unwrap()])).await.unwrap();
-        assert!(std::fs::read_to_string(export).unwrap().contains("name: saved"));
-    });
+            let stored = tokio::spawn(async { Storage::sqlite(database).store() })
+                .await
+                .unwrap();
+            let server = Server::builder().resource(Delegate::new(Wrapper(stored)));
+            server
+                .run_command(command(&["export", "--to-file", export.to_str().unwrap()]))
+                .await
+                .unwrap();
+            assert!(
+                std::fs::read_to_string(export)
+                    .unwrap()
+                    .contains("name: saved")
+            );
+        },
+    );
 }
 
 #[test]
 fn export_fails_if_the_database_has_a_resource_that_the_program_does_not_know() {
-    in_a_process_of_its_own("export_fails_if_the_database_has_a_resource_that_the_program_does_not_know", async || {
-        #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-        #[kube(group = "test.example.com", version = "v1", kind = "Forgotten")]
-        struct ForgottenSpec {}
+    in_a_process_of_its_own(
+        "export_fails_if_the_database_has_a_resource_that_the_program_does_not_know",
+        async || {
+            #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+            #[kube(group = "test.example.com", version = "v1", kind = "Forgotten")]
+            struct ForgottenSpec {}
 
-        let folder = scratch();
-        let earlier = Storage::sqlite(folder.join("notes.db"));
-        earlier.collection::<Forgotten>().create(&Forgotten::new("a", ForgottenSpec {})).await.unwrap();
-        earlier.close().await;
+            let folder = scratch();
+            let earlier = Storage::sqlite(folder.join("notes.db"));
+            earlier
+                .collection::<Forgotten>()
+                .create(&Forgotten::new("a", ForgottenSpec {}))
+                .await
+                .unwrap();
+            earlier.close().await;
 
-        let server = Server::builder();
-        let notes = server.storage().delegate::<Note>();
-        let failure = server.resource(notes).run_command(command(&["export", "--store", &earlier.to_string()])).await;
-        assert!(failure.unwrap_err().to_string().contains("forgottens.test.example.com"));
-    });
+            let server = Server::builder();
+            let notes = server.storage().delegate::<Note>();
+            let failure = server
+                .resource(notes)
+                .run_command(command(&["export", "--store", &earlier.to_string()]))
+                .await;
+            assert!(
+                failure
+                    .unwrap_err()
+                    .to_string()
+                    .contains("forgottens.test.example.com")
+            );
+        },
+    );
 }

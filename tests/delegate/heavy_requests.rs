@@ -29,8 +29,16 @@ fn holding(name: &str, spec: Value) -> Value {
 /// The most memory that it has had, in MiB.
 fn peak_memory(server: &Server) -> usize {
     let status = fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024
+    let line = status
+        .lines()
+        .find(|line| line.starts_with("VmHWM:"))
+        .unwrap();
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<usize>()
+        .unwrap()
+        / 1024
 }
 
 #[test]
@@ -50,11 +58,20 @@ fn one_user_cannot_take_every_watch() {
 fn one_user_cannot_take_every_slot() {
     let (server, _folder) = dev(&["--store=memory", "--max-mutating-requests-inflight=4"]);
     let [alice, bob] = ["alice", "bob"].map(|user| as_user(&server, user));
-    let unfinished = || alice.with_header("content-length", "100").begin("POST", NOTES);
+    let unfinished = || {
+        alice
+            .with_header("content-length", "100")
+            .begin("POST", NOTES)
+    };
     let _held = [unfinished(), unfinished(), unfinished()];
     let in_flight = r#"apiserver_current_inflight_requests{request_kind="mutating"} 3"#;
-    eventually("the writes have their slots", || server.admin.get("/metrics").text().contains(in_flight));
-    assert_eq!([&alice, &bob].map(|user| user.post(NOTES, &note("a", json!({}))).code), [429, 201]);
+    eventually("the writes have their slots", || {
+        server.admin.get("/metrics").text().contains(in_flight)
+    });
+    assert_eq!(
+        [&alice, &bob].map(|user| user.post(NOTES, &note("a", json!({}))).code),
+        [429, 201]
+    );
 }
 
 /// The hook stands for any long computing: it keeps its thread until the test lets it go.
@@ -63,23 +80,44 @@ fn large_writes_hold_up_no_health_check_and_store_nothing_after_their_deadline()
     let (entered, has_entered) = mpsc::channel();
     let (release, released) = mpsc::channel::<()>();
     let released = Arc::new(Mutex::new(released));
-    let notes = Storage::memory().delegate::<Note>().validate(move |_, _, new| {
-        if new.spec.stars.is_some() {
-            entered.send(()).unwrap();
-            released.lock().unwrap().recv_timeout(PATIENCE).unwrap();
-        }
-        std::future::ready(Ok(()))
-    });
-    let one_worker = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let notes = Storage::memory()
+        .delegate::<Note>()
+        .validate(move |_, _, new| {
+            if new.spec.stars.is_some() {
+                entered.send(()).unwrap();
+                released.lock().unwrap().recv_timeout(PATIENCE).unwrap();
+            }
+            std::future::ready(Ok(()))
+        });
+    let one_worker = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .unwrap();
     let running = Running::on(one_worker, Builder::builder().resource(notes));
     let admin = &running.admin;
-    admin.post(NOTES, &holding("large", json!({"text": "x".repeat(1 << 20)}))).ok();
+    admin
+        .post(
+            NOTES,
+            &holding("large", json!({"text": "x".repeat(1 << 20)})),
+        )
+        .ok();
 
     let path = format!("{NOTES}/large");
     thread::scope(|scope| {
-        let write = scope.spawn(|| admin.patch(&format!("{path}?timeout=3s"), &json!({"spec": {"stars": 1}})).code);
+        let write = scope.spawn(|| {
+            admin
+                .patch(
+                    &format!("{path}?timeout=3s"),
+                    &json!({"spec": {"stars": 1}}),
+                )
+                .code
+        });
         has_entered.recv_timeout(PATIENCE).unwrap();
-        assert_eq!([admin.code("/livez"), admin.reconnected().code("/livez")], [200; 2]);
+        assert_eq!(
+            [admin.code("/livez"), admin.reconnected().code("/livez")],
+            [200; 2]
+        );
         admin.post(NOTES, &note("small", json!({}))).ok();
         thread::sleep(Duration::from_secs(3));
         release.send(()).unwrap();
@@ -93,10 +131,24 @@ fn small_patches_of_large_objects_wait_for_memory() {
     const OBJECTS: usize = 8;
     let (server, _folder) = dev(&["--store=memory", "--max-mutating-memory-inflight=64Mi"]);
     let dense = json!({"list": vec![json!({"a": 0}); 30_000]});
-    let patch = |n| server.admin.patch(&format!("{NOTES}/n{n}"), &json!({"metadata": {"labels": {"a": "b"}}})).code;
+    let patch = |n| {
+        server
+            .admin
+            .patch(
+                &format!("{NOTES}/n{n}"),
+                &json!({"metadata": {"labels": {"a": "b"}}}),
+            )
+            .code
+    };
     let at_start = peak_memory(&server);
     for n in 0..=OBJECTS {
-        assert_eq!(server.admin.post(NOTES, &holding(&format!("n{n}"), dense.clone())).code, 201);
+        assert_eq!(
+            server
+                .admin
+                .post(NOTES, &holding(&format!("n{n}"), dense.clone()))
+                .code,
+            201
+        );
     }
     assert_eq!(patch(OBJECTS), 200);
     let for_one = peak_memory(&server) - at_start;
@@ -112,7 +164,10 @@ fn small_patches_of_large_objects_wait_for_memory() {
         }
     });
     let for_all = peak_memory(&server) - at_start;
-    assert!(for_all < 3 * for_one, "one patch took {for_one} MiB, and {OBJECTS} took {for_all}");
+    assert!(
+        for_all < 3 * for_one,
+        "one patch took {for_one} MiB, and {OBJECTS} took {for_all}"
+    );
 }
 
 #[test]
@@ -133,11 +188,18 @@ fn a_conflict_under_a_huge_key_gets_a_small_refusal() {
     let apply = |manager: &str, value: u8| {
         let fields: Map<_, _> = (0..5000).map(|n| (format!("f{n}"), json!(value))).collect();
         let object = holding("a", json!({"k".repeat(100_000): fields}));
-        server.admin.apply(&format!("{NOTES}/a?fieldManager={manager}"), &object)
+        server
+            .admin
+            .apply(&format!("{NOTES}/a?fieldManager={manager}"), &object)
     };
     assert_eq!(apply("first", 1).code, 201);
     let refusal = apply("second", 2);
     assert_eq!(refusal.code, 409);
-    assert!(refusal.json()["message"].as_str().unwrap().starts_with("Apply failed with 5000 conflicts"));
+    assert!(
+        refusal.json()["message"]
+            .as_str()
+            .unwrap()
+            .starts_with("Apply failed with 5000 conflicts")
+    );
     assert!(refusal.body.len() < 1 << 20, "{}", refusal.body.len());
 }

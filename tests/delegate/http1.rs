@@ -21,7 +21,11 @@ fn send(client: &Client, targets: &[String]) -> impl BufRead + use<> {
 }
 
 fn head(reply: &mut impl BufRead) -> Vec<String> {
-    let head: Vec<_> = reply.lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<_> = reply
+        .lines()
+        .map(Result::unwrap)
+        .take_while(|line| !line.is_empty())
+        .collect();
     assert!(head[0].ends_with(" 200 OK"), "{head:?}");
     head
 }
@@ -42,7 +46,14 @@ fn chunked_names(reply: &mut impl BufRead) -> Vec<String> {
 
 fn names(events: &[u8]) -> Vec<String> {
     let events = serde_json::Deserializer::from_slice(events).into_iter::<Value>();
-    events.map(|event| event.unwrap()["object"]["metadata"]["name"].as_str().unwrap().into()).collect()
+    events
+        .map(|event| {
+            event.unwrap()["object"]["metadata"]["name"]
+                .as_str()
+                .unwrap()
+                .into()
+        })
+        .collect()
 }
 
 fn holding(count: usize, bytes: usize) -> (Running, Vec<String>) {
@@ -87,7 +98,13 @@ fn events_that_overfill_the_socket_arrive_whole() {
 #[test]
 fn an_http_1_0_client_gets_no_chunks() {
     let (Running { admin, .. }, all) = &holding(2, 10);
-    let (mut reply, mut body) = (send(admin, &[format!("{NOTES}?watch=true&timeoutSeconds=1 HTTP/1.0")]), Vec::new());
+    let (mut reply, mut body) = (
+        send(
+            admin,
+            &[format!("{NOTES}?watch=true&timeoutSeconds=1 HTTP/1.0")],
+        ),
+        Vec::new(),
+    );
     head(&mut reply);
     reply.read_to_end(&mut body).unwrap();
     assert_eq!(&names(&body), all);
@@ -108,10 +125,16 @@ fn a_watch_that_breaks_is_cut_off_and_not_ended() {
     let broken = Arc::new(AtomicBool::new(false));
     let builder = Server::builder().resource(Storage::memory().delegate::<Note>());
     let running = Running::start(builder.authenticator(Brittle(broken.clone())));
-    let mut reply = send(&running.admin.anonymous(), &[format!("{NOTES}?watch=true HTTP/1.1")]);
+    let mut reply = send(
+        &running.admin.anonymous(),
+        &[format!("{NOTES}?watch=true HTTP/1.1")],
+    );
     head(&mut reply);
     broken.store(true, SeqCst);
     let mut rest = Vec::new();
     let ended = reply.read_to_end(&mut rest).map_err(|error| error.kind());
-    assert_eq!((ended, &rest[..]), (Err(std::io::ErrorKind::UnexpectedEof), &b""[..]));
+    assert_eq!(
+        (ended, &rest[..]),
+        (Err(std::io::ErrorKind::UnexpectedEof), &b""[..])
+    );
 }

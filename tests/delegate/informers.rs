@@ -11,8 +11,8 @@ use kube::{
     runtime::watcher::{self, Config, Event, watcher},
 };
 use kube_delegate::{
-    Context, Delegate, Error, List, ListOptions, Result, Server, Storage, Store, Stored, Watch, WatchOptions,
-    testing::TestServer,
+    Context, Delegate, Error, List, ListOptions, Result, Server, Storage, Store, Stored, Watch,
+    WatchOptions, testing::TestServer,
 };
 
 use crate::{
@@ -35,14 +35,22 @@ impl Store<Note> for Expiring {
         let expires = self.expires.clone();
         let events = self.notes.watch(ctx, options).await?;
         let events = StreamExt::map(events, move |event| {
-            if expires.swap(false, SeqCst) { Err(Error::expired("too old resource version")) } else { event }
+            if expires.swap(false, SeqCst) {
+                Err(Error::expired("too old resource version"))
+            } else {
+                event
+            }
         });
         Ok(Watch::from_stream(events))
     }
 }
 
 async fn next(events: &mut BoxStream<'_, watcher::Result<Event<Note>>>) -> String {
-    match tokio::time::timeout(PATIENCE, events.next()).await.unwrap().unwrap() {
+    match tokio::time::timeout(PATIENCE, events.next())
+        .await
+        .unwrap()
+        .unwrap()
+    {
         Ok(Event::Init) => "init".into(),
         Ok(Event::InitApply(note)) => format!("have {}", note.name_any()),
         Ok(Event::InitDone) => "done".into(),
@@ -65,10 +73,25 @@ async fn follows_and_recovers(config: Config) {
     let storage = Storage::memory();
     let expires = Arc::new(AtomicBool::new(false));
     let notes = storage.collection::<Note>().in_namespace("default");
-    let create =
-        async |name: &str| notes.create(&Note::new(name, NoteSpec { text: "x".into(), stars: None })).await.unwrap();
-    let delegate = Delegate::new(Expiring { notes: storage.store(), expires: expires.clone() });
-    let server = TestServer::start(Server::builder().resource(delegate)).await.unwrap();
+    let create = async |name: &str| {
+        notes
+            .create(&Note::new(
+                name,
+                NoteSpec {
+                    text: "x".into(),
+                    stars: None,
+                },
+            ))
+            .await
+            .unwrap()
+    };
+    let delegate = Delegate::new(Expiring {
+        notes: storage.store(),
+        expires: expires.clone(),
+    });
+    let server = TestServer::start(Server::builder().resource(delegate))
+        .await
+        .unwrap();
     let (a, _) = (create("a").await, create("b").await);
 
     let mut events = watcher(Api::<Note>::all(server.client()), config).boxed();

@@ -29,7 +29,11 @@ struct Shared {
 }
 
 impl Shared {
-    fn change(&self, note: Arc<Note>, event: fn(Arc<Note>) -> Event<Arc<Note>>) -> Result<Arc<Note>> {
+    fn change(
+        &self,
+        note: Arc<Note>,
+        event: fn(Arc<Note>) -> Event<Arc<Note>>,
+    ) -> Result<Arc<Note>> {
         let key = (note.namespace(), note.name_any());
         let mut notes = self.notes.lock().unwrap();
         let event = event(note.clone());
@@ -37,7 +41,10 @@ impl Shared {
             Event::Deleted(_) => notes.remove(&key),
             _ => notes.insert(key, note.clone()),
         };
-        self.watchers.lock().unwrap().retain(|watcher| watcher.try_send(event.clone()).is_ok());
+        self.watchers
+            .lock()
+            .unwrap()
+            .retain(|watcher| watcher.try_send(event.clone()).is_ok());
         Ok(note)
     }
 }
@@ -45,7 +52,12 @@ impl Shared {
 impl Store<Arc<Note>> for Shared {
     async fn get(&self, ctx: &Context, name: &str) -> Result<Arc<Note>> {
         let key = (ctx.namespace().map(Into::into), name.into());
-        self.notes.lock().unwrap().get(&key).cloned().ok_or_else(Error::not_found)
+        self.notes
+            .lock()
+            .unwrap()
+            .get(&key)
+            .cloned()
+            .ok_or_else(Error::not_found)
     }
 
     async fn list(&self, _: &Context, _: &ListOptions) -> Result<List<Arc<Note>>> {
@@ -73,7 +85,12 @@ impl Store<Arc<Note>> for Shared {
 
 #[tokio::test]
 async fn a_store_of_arcs_keeps_every_contract() {
-    check_delegate(Delegate::shared(Shared::default()), Note::new("sample", NoteSpec::default())).await.unwrap();
+    check_delegate(
+        Delegate::shared(Shared::default()),
+        Note::new("sample", NoteSpec::default()),
+    )
+    .await
+    .unwrap();
 }
 
 #[test]
@@ -89,7 +106,10 @@ fn an_object_that_the_store_edits_is_served_anew() {
     }
     let after = running.admin.get(&path).ok();
     assert_eq!(after["spec"]["text"], "edited");
-    assert_ne!(after["metadata"]["resourceVersion"], before["metadata"]["resourceVersion"]);
+    assert_ne!(
+        after["metadata"]["resourceVersion"],
+        before["metadata"]["resourceVersion"]
+    );
     assert_eq!(running.admin.get(NOTES).ok()["items"], json!([after]));
 }
 
@@ -116,7 +136,13 @@ const COUNT: usize = 500;
 
 fn counted(counter: &Arc<AtomicUsize>) -> impl Iterator<Item = Counted> {
     (0..COUNT).map(|n| {
-        let mut note = Note::new(&format!("note-{n:03}"), NoteSpec { text: "-".repeat(20_000), stars: None });
+        let mut note = Note::new(
+            &format!("note-{n:03}"),
+            NoteSpec {
+                text: "-".repeat(20_000),
+                stars: None,
+            },
+        );
         note.metadata.namespace = Some("default".into());
         note.metadata.resource_version = Some("1".into());
         Counted(note, counter.clone())
@@ -131,7 +157,9 @@ impl<T: Object + Clone> Store<T> for Fixed<T> {
     }
 
     async fn watch(&self, _: &Context, _: &WatchOptions) -> Result<Watch<T>> {
-        Ok(Watch::from_stream(futures::stream::iter([Ok(Event::Modified(self.0[0].clone()))])))
+        Ok(Watch::from_stream(futures::stream::iter([Ok(
+            Event::Modified(self.0[0].clone()),
+        )])))
     }
 }
 
@@ -139,12 +167,19 @@ impl<T: Object + Clone> Store<T> for Fixed<T> {
 fn every_reader_of_a_shared_object_gets_the_one_encoding() {
     let encodings = Arc::default();
     let store = Fixed(counted(&encodings).map(Arc::new).collect());
-    let running = Running::of(Delegate::shared_with_definition(Definition::of::<Note>().unwrap(), store));
-    let as_table = running.admin.with_header("accept", "application/json;as=Table;v=v1;g=meta.k8s.io");
+    let running = Running::of(Delegate::shared_with_definition(
+        Definition::of::<Note>().unwrap(),
+        store,
+    ));
+    let as_table = running
+        .admin
+        .with_header("accept", "application/json;as=Table;v=v1;g=meta.k8s.io");
     for _ in 0..2 {
         assert_eq!(names(&running.admin.get(NOTES).ok()).len(), COUNT);
         assert_eq!(as_table.get(NOTES).ok()["rows"][1]["cells"][0], "note-001");
-        let mut events = running.admin.watch(&format!("{NOTES}?watch=true&resourceVersion=1"));
+        let mut events = running
+            .admin
+            .watch(&format!("{NOTES}?watch=true&resourceVersion=1"));
         assert_eq!(next(&mut events, 1), ["MODIFIED note-000"]);
     }
     assert_eq!(encodings.load(SeqCst), COUNT);
@@ -154,9 +189,22 @@ fn every_reader_of_a_shared_object_gets_the_one_encoding() {
 fn a_client_that_does_not_read_holds_no_structs() {
     let holders = Arc::default();
     let store = Fixed(counted(&holders).collect());
-    let running = Running::of(Delegate::with_definition(Definition::of::<Note>().unwrap(), store));
+    let running = Running::of(Delegate::with_definition(
+        Definition::of::<Note>().unwrap(),
+        store,
+    ));
     let at_rest = Arc::strong_count(&holders);
-    let list = || running.runtime.block_on(running.admin.open("GET", NOTES, "", <_>::default()).unwrap()).unwrap();
+    let list = || {
+        running
+            .runtime
+            .block_on(
+                running
+                    .admin
+                    .open("GET", NOTES, "", <_>::default())
+                    .unwrap(),
+            )
+            .unwrap()
+    };
     let unread = [list(), list(), list()];
     assert!(unread.iter().all(|response| response.status() == 200));
     assert_eq!(Arc::strong_count(&holders), at_rest);

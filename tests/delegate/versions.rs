@@ -11,7 +11,8 @@ use crate::{
 const OLD_NOTES: &str = "/apis/test.example.com/v1beta1/namespaces/default/notes";
 
 fn version(name: &str, fields: Value) -> Value {
-    let schema = json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
+    let schema =
+        json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
     json!({"name": name, "served": true, "storage": name == "v1", "deprecated": name != "v1", "schema": {"openAPIV3Schema": schema}})
 }
 
@@ -26,34 +27,68 @@ fn a_conversion_function_serves_every_verb_in_both_versions() {
     let mut old = version("v1beta1", json!({"words": {"type": "string"}}));
     old["selectableFields"] = json!([{"jsonPath": ".spec.words"}]);
     let definition = definition(&[version("v1", json!({"text": {"type": "string"}})), old]);
-    let delegate =
-        Storage::memory().delegate_with_definition::<Encoded>(definition).convert(|mut object, api_version| {
-            let (from, to) = if api_version.ends_with("/v1") { ("words", "text") } else { ("text", "words") };
+    let delegate = Storage::memory()
+        .delegate_with_definition::<Encoded>(definition)
+        .convert(|mut object, api_version| {
+            let (from, to) = if api_version.ends_with("/v1") {
+                ("words", "text")
+            } else {
+                ("text", "words")
+            };
             object["spec"][to] = object["spec"][from].take();
             object["metadata"]["name"] = json!("not allowed");
             Ok(object)
         });
     let Running { admin, .. } = &Running::of(delegate);
     let mut events = admin.watch(&format!("{OLD_NOTES}?watch=true"));
-    admin.apply(&format!("{NOTES}/a?fieldManager=new"), &note("a", json!({}))).ok();
+    admin
+        .apply(
+            &format!("{NOTES}/a?fieldManager=new"),
+            &note("a", json!({})),
+        )
+        .ok();
     assert_eq!(events.event()["object"]["spec"], json!({"words": "hello"}));
     let listed = admin.get(&format!("{OLD_NOTES}?fieldSelector=spec.words%3Dhello"));
     assert_eq!(names(&listed.ok()), ["a"]);
     assert!(listed.header("warning").contains("deprecated"));
 
-    let rival = json!({"apiVersion": "test.example.com/v1beta1", "kind": "Note", "spec": {"words": "bye"}});
-    assert_eq!(admin.apply(&format!("{OLD_NOTES}/a?fieldManager=old"), &rival).code, 409);
-    admin.apply(&format!("{OLD_NOTES}/a?fieldManager=old&force=true"), &rival).ok();
-    assert_eq!(admin.get(&format!("{NOTES}/a")).ok()["spec"], json!({"text": "bye"}));
+    let rival =
+        json!({"apiVersion": "test.example.com/v1beta1", "kind": "Note", "spec": {"words": "bye"}});
+    assert_eq!(
+        admin
+            .apply(&format!("{OLD_NOTES}/a?fieldManager=old"), &rival)
+            .code,
+        409
+    );
+    admin
+        .apply(
+            &format!("{OLD_NOTES}/a?fieldManager=old&force=true"),
+            &rival,
+        )
+        .ok();
+    assert_eq!(
+        admin.get(&format!("{NOTES}/a")).ok()["spec"],
+        json!({"text": "bye"})
+    );
 }
 
 #[test]
 fn stored_objects_are_read_through_the_schema_of_the_day() {
     let storage = Storage::memory();
-    let serve = |fields| Running::of(storage.delegate_with_definition::<Encoded>(definition(&[version("v1", fields)])));
+    let serve = |fields| {
+        Running::of(
+            storage.delegate_with_definition::<Encoded>(definition(&[version("v1", fields)])),
+        )
+    };
     let before = serve(json!({"text": {"type": "string"}}));
     before.admin.post(NOTES, &note("a", json!({}))).ok();
     let after = serve(json!({"stars": {"type": "integer", "default": 3}}));
-    assert_eq!(after.admin.get(NOTES).ok()["items"][0]["spec"], json!({"stars": 3}));
-    assert_eq!(before.admin.get(NOTES).ok()["items"][0]["spec"], json!({"text": "hello"}));
+    assert_eq!(
+        after.admin.get(NOTES).ok()["items"][0]["spec"],
+        json!({"stars": 3})
+    );
+    assert_eq!(
+        before.admin.get(NOTES).ok()["items"][0]["spec"],
+        json!({"text": "hello"})
+    );
 }

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use kube::ResourceExt;
 use kube_delegate::{
-    Attributes, Authorizer, Context, Decision, Definition, Delegate, Encoded, List, ListOptions, Result, Server,
-    Storage, Store, User,
+    Attributes, Authorizer, Context, Decision, Definition, Delegate, Encoded, List, ListOptions,
+    Result, Server, Storage, Store, User,
 };
 use serde_json::{Value, json};
 
@@ -20,7 +20,11 @@ struct InGroup;
 impl Authorizer for InGroup {
     async fn authorize(&self, user: &User, attributes: &Attributes) -> Result<Decision> {
         let audits = user.name == "auditor" && attributes.verb() == "list";
-        Ok(if audits || attributes.group() == "test.example.com" { Decision::allow() } else { Decision::deny("") })
+        Ok(if audits || attributes.group() == "test.example.com" {
+            Decision::allow()
+        } else {
+            Decision::deny("")
+        })
     }
 }
 
@@ -36,19 +40,35 @@ fn a_hidden_object_exists_for_no_verb_but_keeps_its_name() {
     for running in [built_in, naive].map(Running::start) {
         let (alice, bob) = (running.client("alice"), running.client("bob"));
         let mut events = bob.watch(&format!("{NOTES}?watch=true"));
-        let secret = alice.post(NOTES, &note("a", json!({"owner": "alice"}))).ok();
+        let secret = alice
+            .post(NOTES, &note("a", json!({"owner": "alice"})))
+            .ok();
         bob.post(NOTES, &note("b", json!({"owner": "bob"}))).ok();
         assert_eq!(next(&mut events, 1), ["ADDED b"]);
 
         let path = format!("{NOTES}/a");
-        let at_version = format!("{path}?resourceVersion={}", secret["metadata"]["resourceVersion"].as_str().unwrap());
-        let replies = [bob.get(&path), bob.get(&at_version), bob.patch(&path, &json!({})), bob.delete(&path)];
+        let at_version = format!(
+            "{path}?resourceVersion={}",
+            secret["metadata"]["resourceVersion"].as_str().unwrap()
+        );
+        let replies = [
+            bob.get(&path),
+            bob.get(&at_version),
+            bob.patch(&path, &json!({})),
+            bob.delete(&path),
+        ];
         assert_eq!(replies.map(|reply| reply.code), [404; 4]);
         let rival = note("a", json!({"owner": "bob"}));
-        for reply in [bob.post(NOTES, &rival), bob.apply(&format!("{path}?fieldManager=m"), &rival)] {
+        for reply in [
+            bob.post(NOTES, &rival),
+            bob.apply(&format!("{path}?fieldManager=m"), &rival),
+        ] {
             assert_eq!(reply.json()["reason"], "AlreadyExists");
         }
-        assert_eq!(names(&running.client("auditor").get(NOTES).ok()), ["a", "b"]);
+        assert_eq!(
+            names(&running.client("auditor").get(NOTES).ok()),
+            ["a", "b"]
+        );
         assert_eq!(names(&bob.delete(NOTES).ok()), ["b"]);
         assert_eq!(alice.get(NOTES).ok()["items"], json!([secret]));
     }
@@ -58,13 +78,20 @@ fn a_hidden_object_exists_for_no_verb_but_keeps_its_name() {
 fn an_object_that_changes_hands_leaves_one_watch_and_enters_another() {
     let notes = Storage::memory().delegate::<Note>().visible_to(is_owner);
     let running = Running::start(Server::builder().authorizer(InGroup).resource(notes));
-    let [mut alice, mut bob] = ["alice", "bob"].map(|user| running.client(user).watch(&format!("{NOTES}?watch=true")));
-    running.admin.post(NOTES, &note("a", json!({"owner": "alice"}))).ok();
+    let [mut alice, mut bob] =
+        ["alice", "bob"].map(|user| running.client(user).watch(&format!("{NOTES}?watch=true")));
+    running
+        .admin
+        .post(NOTES, &note("a", json!({"owner": "alice"})))
+        .ok();
     let handover = json!({"metadata": {"labels": {"owner": "bob"}}, "spec": {"text": "for bob"}});
     running.admin.patch(&format!("{NOTES}/a"), &handover).ok();
     assert_eq!(next(&mut alice, 1), ["ADDED a"]);
     let left = alice.event();
-    assert_eq!([&left["type"], &left["object"]["spec"]["text"]], ["DELETED", "hello"]);
+    assert_eq!(
+        [&left["type"], &left["object"]["spec"]["text"]],
+        ["DELETED", "hello"]
+    );
     assert_eq!(next(&mut bob, 1), ["ADDED a"]);
 }
 
@@ -74,7 +101,8 @@ struct Recorder(Mutex<String>);
 
 impl Store<Encoded> for Recorder {
     async fn list(&self, _: &Context, options: &ListOptions) -> Result<List<Encoded>> {
-        *self.0.lock().unwrap() = format!("{};{}", options.label_selector(), options.field_selector());
+        *self.0.lock().unwrap() =
+            format!("{};{}", options.label_selector(), options.field_selector());
         let stored = |name: &str| {
             let mut stored = note(name, json!({"tier": name}));
             stored["metadata"]["namespace"] = "default".into();
@@ -108,28 +136,69 @@ fn a_store_is_given_selectors_only_in_the_terms_of_its_own_version() {
             Ok(object)
         })
         .field_selector("mentions")
-        .convert_field_selector(|_, field, value| Ok((field.replace("contains", "mentions"), value.to_uppercase())));
+        .convert_field_selector(|_, field, value| {
+            Ok((field.replace("contains", "mentions"), value.to_uppercase()))
+        });
     let Running { admin, .. } = &Running::of(delegate);
     for (version, query, given, expected) in [
-        ("v1", "labelSelector=tier=a&fieldSelector=spec.text=a,mentions=x", "tier=a;spec.text=a,mentions=x", "a"),
-        ("v1beta1", "fieldSelector=spec.words=b,metadata.name!=c", ";metadata.name!=c", "b"),
-        ("v1beta1", "labelSelector=level=b&fieldSelector=contains!=x", ";mentions!=X", "b"),
+        (
+            "v1",
+            "labelSelector=tier=a&fieldSelector=spec.text=a,mentions=x",
+            "tier=a;spec.text=a,mentions=x",
+            "a",
+        ),
+        (
+            "v1beta1",
+            "fieldSelector=spec.words=b,metadata.name!=c",
+            ";metadata.name!=c",
+            "b",
+        ),
+        (
+            "v1beta1",
+            "labelSelector=level=b&fieldSelector=contains!=x",
+            ";mentions!=X",
+            "b",
+        ),
     ] {
-        assert_eq!(names(&admin.get(&format!("{}?{query}", NOTES.replace("v1", version))).ok()), [expected]);
+        assert_eq!(
+            names(
+                &admin
+                    .get(&format!("{}?{query}", NOTES.replace("v1", version)))
+                    .ok()
+            ),
+            [expected]
+        );
         assert_eq!(*store.0.lock().unwrap(), given);
     }
-    assert_eq!(admin.code(&format!("{NOTES}?fieldSelector=contains=x")), 400);
+    assert_eq!(
+        admin.code(&format!("{NOTES}?fieldSelector=contains=x")),
+        400
+    );
 }
 
 #[test]
 fn selectors_can_be_arguments_but_a_name_is_always_enforced() {
     let store = Arc::new(Recorder::default());
-    let Running { admin, .. } =
-        &Running::of(Delegate::with_definition(two_versions(), store.clone()).store_owns_selectors());
+    let Running { admin, .. } = &Running::of(
+        Delegate::with_definition(two_versions(), store.clone()).store_owns_selectors(),
+    );
     assert_eq!(
-        names(&admin.get(&format!("{NOTES}?labelSelector=cluster=east&fieldSelector=since=1h")).ok()),
+        names(
+            &admin
+                .get(&format!(
+                    "{NOTES}?labelSelector=cluster=east&fieldSelector=since=1h"
+                ))
+                .ok()
+        ),
         ["a", "b"]
     );
     assert_eq!(*store.0.lock().unwrap(), "cluster=east;since=1h");
-    assert_eq!(names(&admin.get(&format!("{NOTES}?fieldSelector=metadata.name=b")).ok()), ["b"]);
+    assert_eq!(
+        names(
+            &admin
+                .get(&format!("{NOTES}?fieldSelector=metadata.name=b"))
+                .ok()
+        ),
+        ["b"]
+    );
 }

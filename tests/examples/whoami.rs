@@ -22,17 +22,44 @@ fn the_right_to_create_is_enough_for_kubectl() {
 
     let mut review = json!({"apiVersion": "whoami.example.com/v1", "kind": "WhoAmI", "spec": {}});
     let status = &alice.run_with(&create, &review).json()["status"];
-    assert_eq!((&status["username"], &status["groups"]), (&json!("alice"), &json!(["dev", "system:authenticated"])));
-    refused(PLANE.kubectl("bob").run_with(&create, &review), &["Forbidden"]);
+    assert_eq!(
+        (&status["username"], &status["groups"]),
+        (&json!("alice"), &json!(["dev", "system:authenticated"]))
+    );
+    refused(
+        PLANE.kubectl("bob").run_with(&create, &review),
+        &["Forbidden"],
+    );
     review["spec"]["typo"] = true.into();
     refused(alice.run_with(&create, &review), &["unknown field", "typo"]);
 
-    let resources = &alice.run(&["get", "--raw=/apis/whoami.example.com/v1"]).json()["resources"];
-    assert_eq!((resources.as_array().unwrap().len(), &resources[0]["verbs"]), (1, &json!(["create"])));
-    let table = alice.run(&["api-resources", "--api-group=whoami.example.com", "-owide", "--no-headers"]).stdout;
+    let resources = &alice
+        .run(&["get", "--raw=/apis/whoami.example.com/v1"])
+        .json()["resources"];
+    assert_eq!(
+        (resources.as_array().unwrap().len(), &resources[0]["verbs"]),
+        (1, &json!(["create"]))
+    );
+    let table = alice
+        .run(&[
+            "api-resources",
+            "--api-group=whoami.example.com",
+            "-owide",
+            "--no-headers",
+        ])
+        .stdout;
     assert_eq!(
         table.split_whitespace().collect::<Vec<_>>(),
-        ["whoamis", "whoami.example.com/v1", "false", "WhoAmI", "create"]
+        [
+            "whoamis",
+            "whoami.example.com/v1",
+            "false",
+            "WhoAmI",
+            "create"
+        ]
     );
-    refused(PLANE.kubectl("admin").run(&["get", "whoamis"]), &["MethodNotAllowed"]);
+    refused(
+        PLANE.kubectl("admin").run(&["get", "whoamis"]),
+        &["MethodNotAllowed"],
+    );
 }

@@ -14,7 +14,11 @@ pub(crate) const BUSYBOX: &str = "localhost/busybox:test";
 /// What the `Containerfile` builds.
 pub(crate) const SERVER: &str = "localhost/kube-delegate:test";
 
-const RUST: &str = concat!("docker.io/library/rust:", env!("CARGO_PKG_RUST_VERSION"), "-bookworm");
+const RUST: &str = concat!(
+    "docker.io/library/rust:",
+    env!("CARGO_PKG_RUST_VERSION"),
+    "-bookworm"
+);
 const DISTROLESS: &str = "gcr.io/distroless/cc-debian12:nonroot";
 /// Of the libraries in that image, those that a Rust program uses. One that needs another fails here as it would there.
 const DISTROLESS_LIBRARIES: [&str; 4] = ["ld-linux", "libc.so", "libm.so", "libgcc_s.so"];
@@ -45,12 +49,22 @@ impl Images {
             add_busybox(root);
             fs::write(root.join("bin/cargo"), CARGO).unwrap();
             fs::set_permissions(root.join("bin/cargo"), fs::Permissions::from_mode(0o755)).unwrap();
-            Output::of(Command::new("strip").arg(binary()).arg("-o").arg(root.join("kube-delegate"))).ok();
+            Output::of(
+                Command::new("strip")
+                    .arg(binary())
+                    .arg("-o")
+                    .arg(root.join("kube-delegate")),
+            )
+            .ok();
         });
         images.build_files(DISTROLESS, "USER 65532", |root| {
             let linked = Output::of(Command::new("ldd").arg(binary())).ok();
-            let paths = linked.split_whitespace().filter(|word| word.starts_with('/'));
-            for path in paths.filter(|path| DISTROLESS_LIBRARIES.iter().any(|name| path.contains(name))) {
+            let paths = linked
+                .split_whitespace()
+                .filter(|word| word.starts_with('/'));
+            for path in
+                paths.filter(|path| DISTROLESS_LIBRARIES.iter().any(|name| path.contains(name)))
+            {
                 let copy = root.join(&path[1..]);
                 fs::create_dir_all(copy.parent().unwrap()).unwrap();
                 fs::copy(path, copy).unwrap();
@@ -67,7 +81,12 @@ impl Images {
             let archive = scratch().join("image.tar");
             let destination = format!("docker-archive:{}:{name}", archive.display());
             Output::of(self.buildah().args(["push", name, &destination])).ok();
-            Output::of(Command::new("ctr").args(["--namespace=k8s.io", "images", "import"]).arg(archive)).ok();
+            Output::of(
+                Command::new("ctr")
+                    .args(["--namespace=k8s.io", "images", "import"])
+                    .arg(archive),
+            )
+            .ok();
         }
     }
 
@@ -75,19 +94,30 @@ impl Images {
         let folder = scratch();
         fs::create_dir(folder.join("root")).unwrap();
         fill(&folder.join("root"));
-        folder.write("Containerfile", format!("FROM scratch\nCOPY root /\n{instruction}\n"));
+        folder.write(
+            "Containerfile",
+            format!("FROM scratch\nCOPY root /\n{instruction}\n"),
+        );
         self.build_folder(name, folder.path());
     }
 
     fn build_folder(&self, name: &str, folder: &Path) {
-        Output::of(self.buildah().args(["build", "--pull-never", "--isolation=chroot", "--tag", name]).arg(folder))
-            .ok();
+        Output::of(
+            self.buildah()
+                .args(["build", "--pull-never", "--isolation=chroot", "--tag", name])
+                .arg(folder),
+        )
+        .ok();
     }
 
     fn buildah(&self) -> Command {
         let mut command = Command::new("buildah");
         command.arg("--storage-driver=vfs");
-        command.arg("--root").arg(self.storage.join("root")).arg("--runroot").arg(self.storage.join("run"));
+        command
+            .arg("--root")
+            .arg(self.storage.join("root"))
+            .arg("--runroot")
+            .arg(self.storage.join("run"));
         command
     }
 }

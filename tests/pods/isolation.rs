@@ -14,7 +14,13 @@ const INSIDE: &str = "KUBE_DELEGATE_TEST_ISOLATED";
 const LIMIT: Duration = Duration::from_secs(1200);
 
 /// Where the kubelet, containerd and the network plugins keep their state.
-const STATE_FOLDERS: [&str; 5] = ["/run", "/var/log", "/var/lib/kubelet", "/var/lib/containerd", "/var/lib/cni"];
+const STATE_FOLDERS: [&str; 5] = [
+    "/run",
+    "/var/log",
+    "/var/lib/kubelet",
+    "/var/lib/containerd",
+    "/var/lib/cni",
+];
 /// The kubelet changes these, and no namespace covers them.
 const MACHINE_SETTINGS: [&str; 6] = [
     "vm/overcommit_memory",
@@ -32,12 +38,28 @@ pub(crate) fn isolated(name: &str, test: impl FnOnce()) {
         return test();
     }
     let mut command = Command::new("unshare");
-    command.args(["--net", "--mount", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"]);
+    command.args([
+        "--net",
+        "--mount",
+        "--uts",
+        "--pid",
+        "--mount-proc",
+        "--fork",
+        "--kill-child",
+    ]);
     // The first process must collect orphans, which a shell does.
     command.args(["sh", "-c", r#""$@"; exit $?"#, "sh"]);
-    command.arg(std::env::current_exe().unwrap()).args([name, "--exact", "--include-ignored", "--nocapture"]);
+    command.arg(std::env::current_exe().unwrap()).args([
+        name,
+        "--exact",
+        "--include-ignored",
+        "--nocapture",
+    ]);
     command.env(INSIDE, "1").env("TMPDIR", scratch().path());
-    command.env("PATH", format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap()));
+    command.env(
+        "PATH",
+        format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap()),
+    );
     for proxy in ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"] {
         command.env_remove(proxy);
     }
@@ -48,7 +70,10 @@ pub(crate) fn isolated(name: &str, test: impl FnOnce()) {
         thread::sleep(Duration::from_millis(200));
     }
     println!("{}", inner.log());
-    assert!(inner.log().contains("test result: ok. 1 passed"), "the test failed in its namespaces");
+    assert!(
+        inner.log().contains("test result: ok. 1 passed"),
+        "the test failed in its namespaces"
+    );
 }
 
 /// Runs a command whose arguments have no spaces in them, and gives what it prints.
@@ -60,7 +85,11 @@ pub(crate) fn run(line: &str) -> String {
 
 fn hide_the_machine() {
     assert_eq!(
-        fs::read_to_string("/proc/net/route").unwrap().lines().skip(1).count(),
+        fs::read_to_string("/proc/net/route")
+            .unwrap()
+            .lines()
+            .skip(1)
+            .count(),
         0,
         "this network is not a new one"
     );
@@ -70,7 +99,13 @@ fn hide_the_machine() {
     }
     for setting in MACHINE_SETTINGS.map(|name| format!("/proc/sys/{name}")) {
         if let Ok(value) = fs::read(&setting) {
-            Output::of(Command::new("mount").arg("--bind").arg(scratch().write("value", value)).arg(setting)).ok();
+            Output::of(
+                Command::new("mount")
+                    .arg("--bind")
+                    .arg(scratch().write("value", value))
+                    .arg(setting),
+            )
+            .ok();
         }
     }
     // A pod's mounts must reach the kubelet and containerd alike.

@@ -22,15 +22,18 @@ use crate::{
 #[test]
 #[ignore = "needs root, a kubelet and containerd; use tests/run"]
 fn a_chart_is_adopted_upgraded_rolled_and_released_in_pods() {
-    isolation::isolated("a_chart_is_adopted_upgraded_rolled_and_released_in_pods", || {
-        let node = step("start a node", Node::start);
-        let shop = step("install the chart", || Shop::install(&node));
-        let server = step("adopt", || adopt(&node, &shop));
-        step("call the webhook", || call_the_webhook_by_its_name(&node));
-        step("upgrade the chart", || upgrade(&node, &shop));
-        step("roll the replicas", || roll(&node, &shop, &server));
-        step("release", || release(&node, &shop, &server));
-    });
+    isolation::isolated(
+        "a_chart_is_adopted_upgraded_rolled_and_released_in_pods",
+        || {
+            let node = step("start a node", Node::start);
+            let shop = step("install the chart", || Shop::install(&node));
+            let server = step("adopt", || adopt(&node, &shop));
+            step("call the webhook", || call_the_webhook_by_its_name(&node));
+            step("upgrade the chart", || upgrade(&node, &shop));
+            step("roll the replicas", || roll(&node, &shop, &server));
+            step("release", || release(&node, &shop, &server));
+        },
+    );
 }
 
 fn step<T>(name: &str, work: impl FnOnce() -> T) -> T {
@@ -43,7 +46,14 @@ fn adopt<'a>(node: &'a Node, shop: &Shop<'_>) -> Installed<'a> {
     assert_eq!(node.keys_in_etcd(shop::GROUP), before.len());
 
     let (server, writes) = shop.while_in_use(|| Installed::adopting(node, shop::GROUP));
-    assert!(writes.failures.iter().all(|(code, _)| matches!(code, 429 | 503)), "{:?}", writes.failures);
+    assert!(
+        writes
+            .failures
+            .iter()
+            .all(|(code, _)| matches!(code, 429 | 503)),
+        "{:?}",
+        writes.failures
+    );
     assert_eq!(node.keys_in_etcd(shop::GROUP), 0);
     assert_eq!(shop.uids(), before);
     shop.check_that_nothing_was_noticed("adopted", &writes);
@@ -54,18 +64,35 @@ fn adopt<'a>(node: &'a Node, shop: &Shop<'_>) -> Installed<'a> {
 fn call_the_webhook_by_its_name(node: &Node) {
     let refusal = node.admin.post(WIDGETS, &widget("negative", -1));
     assert!(
-        refusal.code >= 400 && refusal.text().contains("the operator refuses a negative size"),
+        refusal.code >= 400
+            && refusal
+                .text()
+                .contains("the operator refuses a negative size"),
         "{}",
         refusal.text()
     );
     // kube-apiserver goes by the Service's address, and never asks.
-    assert!(node.dns.log().contains("A IN webhook.shop.svc.cluster.local."), "{}", node.dns.log());
+    assert!(
+        node.dns
+            .log()
+            .contains("A IN webhook.shop.svc.cluster.local."),
+        "{}",
+        node.dns.log()
+    );
 }
 
 fn upgrade(node: &Node, shop: &Shop<'_>) {
     let mut red = widget("red", 1);
     red["spec"]["colour"] = json!("red");
-    let is_accepted = || node.admin.post(&format!("{WIDGETS}?dryRun=All&fieldValidation=Strict"), &red).code == 201;
+    let is_accepted = || {
+        node.admin
+            .post(
+                &format!("{WIDGETS}?dryRun=All&fieldValidation=Strict"),
+                &red,
+            )
+            .code
+            == 201
+    };
     assert!(!is_accepted());
 
     let ((), writes) = shop.while_in_use(|| {
@@ -83,7 +110,10 @@ fn roll(node: &Node, shop: &Shop<'_>, server: &Installed<'_>) {
     assert_eq!(writes.failures, []);
 
     let new_pods = server.pods();
-    assert!(new_pods.len() == 2 && new_pods.iter().all(|pod| !old_pods.contains(pod)), "{old_pods:?} {new_pods:?}");
+    assert!(
+        new_pods.len() == 2 && new_pods.iter().all(|pod| !old_pods.contains(pod)),
+        "{old_pods:?} {new_pods:?}"
+    );
     assert_eq!(node.keys_in_etcd(shop::GROUP), 0);
     shop.check_that_nothing_was_noticed("rolled", &writes);
 }
@@ -91,7 +121,14 @@ fn roll(node: &Node, shop: &Shop<'_>, server: &Installed<'_>) {
 fn release(node: &Node, shop: &Shop<'_>, server: &Installed<'_>) {
     let before = shop.uids();
     let ((), writes) = shop.while_in_use(|| server.release(shop::GROUP));
-    assert!(writes.failures.iter().all(|(code, _)| matches!(code, 429 | 503)), "{:?}", writes.failures);
+    assert!(
+        writes
+            .failures
+            .iter()
+            .all(|(code, _)| matches!(code, 429 | 503)),
+        "{:?}",
+        writes.failures
+    );
     server.stop();
 
     assert!(shop.uids().keys().eq(before.keys()));

@@ -12,7 +12,9 @@ use serde_json::json;
 use crate::{
     images::{BUSYBOX, Images},
     isolation::run,
-    support::{Authority, Client, Kubectl, Output, PATIENCE, Process, Scratch, eventually, scratch, tool},
+    support::{
+        Authority, Client, Kubectl, Output, PATIENCE, Process, Scratch, eventually, scratch, tool,
+    },
 };
 
 /// The node's address, on the bridge that its pods are on.
@@ -25,7 +27,8 @@ const PORT: u16 = 6443;
 
 /// Helm, CoreDNS or kopf.
 pub(crate) fn pod_tool(path: &str) -> PathBuf {
-    Path::new(&std::env::var_os("POD_TOOLS").expect("POD_TOOLS is not set; use tests/run")).join(path)
+    Path::new(&std::env::var_os("POD_TOOLS").expect("POD_TOOLS is not set; use tests/run"))
+        .join(path)
 }
 
 /// As `eventually`, for what waits on the timers of several programs in turn.
@@ -59,7 +62,11 @@ impl Node {
 
         let folder = scratch();
         let ca = Authority::new("ca");
-        let etcd = Process::spawn(Command::new(tool("etcd")).arg("--data-dir").arg(folder.join("etcd")));
+        let etcd = Process::spawn(
+            Command::new(tool("etcd"))
+                .arg("--data-dir")
+                .arg(folder.join("etcd")),
+        );
         let mut apiserver = start_apiserver(&folder, &ca);
         let mut containerd = start_containerd(&folder);
         let images = Images::build();
@@ -70,7 +77,12 @@ impl Node {
         apiserver.wait_until(|| admin.code("/readyz") == 200);
         let kubeconfig = write_kubeconfig(&folder, &ca);
         let component = |name: &str, flags: &[&str]| {
-            Process::spawn(Command::new(tool(name)).arg("--kubeconfig").arg(&kubeconfig).args(flags))
+            Process::spawn(
+                Command::new(tool(name))
+                    .arg("--kubeconfig")
+                    .arg(&kubeconfig)
+                    .args(flags),
+            )
         };
         let controllers = component(
             "kube-controller-manager",
@@ -81,47 +93,88 @@ impl Node {
                 &format!("--root-ca-file={}", ca.cert_file.display()),
             ],
         );
-        let scheduler = component("kube-scheduler", &["--leader-elect=false", "--secure-port=0"]);
+        let scheduler = component(
+            "kube-scheduler",
+            &["--leader-elect=false", "--secure-port=0"],
+        );
         // The size of the connection table is the whole machine's, so it is left alone.
-        let proxy = component("kube-proxy", &["--masquerade-all", "--conntrack-max-per-core=0"]);
+        let proxy = component(
+            "kube-proxy",
+            &["--masquerade-all", "--conntrack-max-per-core=0"],
+        );
         let config = format!("--config={}", write_kubelet_config(&folder, &ca).display());
         let mut kubelet = component("kubelet", &[&config, &format!("--node-ip={ADDRESS}")]);
         let dns = start_dns(&folder, &kubeconfig);
 
         let kubectl = Kubectl::new(&kubeconfig);
-        kubelet.wait_until(|| kubectl.run(&["wait", "node/node", "--for=condition=Ready", "--timeout=10s"]).success);
-        eventually("the controllers run", || admin.code("/api/v1/namespaces/default/serviceaccounts/default") == 200);
+        kubelet.wait_until(|| {
+            kubectl
+                .run(&[
+                    "wait",
+                    "node/node",
+                    "--for=condition=Ready",
+                    "--timeout=10s",
+                ])
+                .success
+        });
+        eventually("the controllers run", || {
+            admin.code("/api/v1/namespaces/default/serviceaccounts/default") == 200
+        });
         let _others = vec![proxy, scheduler, controllers, containerd, apiserver, etcd];
-        Self { admin, kubectl, kubeconfig, dns, kubelet, _others }
+        Self {
+            admin,
+            kubectl,
+            kubeconfig,
+            dns,
+            kubelet,
+            _others,
+        }
     }
 
     /// Runs kubectl with arguments that have no spaces in them, and gives what it prints.
     #[track_caller]
     pub(crate) fn kubectl(&self, line: &str) -> String {
-        self.kubectl.run(&line.split_whitespace().collect::<Vec<_>>()).ok()
+        self.kubectl
+            .run(&line.split_whitespace().collect::<Vec<_>>())
+            .ok()
     }
 
     /// Lets pods reach a port on loopback, and gives the address for them to use.
     pub(crate) fn publish(&self, port: u16) -> String {
         std::fs::write("/proc/sys/net/ipv4/conf/pods/route_localnet", "1").unwrap();
-        run(&format!("iptables -w -t nat -A PREROUTING -p tcp -d {ADDRESS} --dport {port} -j DNAT --to 127.0.0.1"));
+        run(&format!(
+            "iptables -w -t nat -A PREROUTING -p tcp -d {ADDRESS} --dport {port} -j DNAT --to 127.0.0.1"
+        ));
         format!("{ADDRESS}:{port}")
     }
 
     /// How many objects of an API group etcd holds.
     pub(crate) fn keys_in_etcd(&self, group: &str) -> usize {
         let prefix = format!("/registry/{group}/");
-        let keys = Output::of(Command::new(tool("etcdctl")).args(["get", "--prefix", "--keys-only", &prefix])).ok();
+        let keys = Output::of(Command::new(tool("etcdctl")).args([
+            "get",
+            "--prefix",
+            "--keys-only",
+            &prefix,
+        ]))
+        .ok();
         keys.split_whitespace().count()
     }
 
     /// The names of all pods in a namespace. It panics if one has restarted.
     #[track_caller]
     pub(crate) fn pods_that_never_restarted(&self, namespace: &str) -> Vec<String> {
-        let list = self.admin.get(&format!("/api/v1/namespaces/{namespace}/pods")).ok();
+        let list = self
+            .admin
+            .get(&format!("/api/v1/namespaces/{namespace}/pods"))
+            .ok();
         let mut names = Vec::new();
         for pod in list["items"].as_array().unwrap() {
-            assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0, "{}", pod["status"]);
+            assert_eq!(
+                pod["status"]["containerStatuses"][0]["restartCount"], 0,
+                "{}",
+                pod["status"]
+            );
             names.push(pod["metadata"]["name"].as_str().unwrap().into());
         }
         names
@@ -129,7 +182,9 @@ impl Node {
 
     #[track_caller]
     pub(crate) fn log(&self, namespace: &str, pod: &str) -> String {
-        let reply = self.admin.get(&format!("/api/v1/namespaces/{namespace}/pods/{pod}/log"));
+        let reply = self
+            .admin
+            .get(&format!("/api/v1/namespaces/{namespace}/pods/{pod}/log"));
         assert_eq!(reply.code, 200, "{}", reply.text());
         reply.text()
     }
@@ -137,10 +192,24 @@ impl Node {
     /// Waits until a Deployment has all of its new pods, ready, and none of its old ones.
     #[track_caller]
     pub(crate) fn wait_for(&self, namespace: &str, deployment: &str) {
-        let status = ["rollout", "status", "--timeout=10s", "deployment", deployment, "--namespace", namespace];
-        at_length(&format!("{deployment} is rolled out"), || self.kubectl.run(&status).success);
+        let status = [
+            "rollout",
+            "status",
+            "--timeout=10s",
+            "deployment",
+            deployment,
+            "--namespace",
+            namespace,
+        ];
+        at_length(&format!("{deployment} is rolled out"), || {
+            self.kubectl.run(&status).success
+        });
         eventually(&format!("the old pods of {deployment} are gone"), || {
-            !self.admin.get(&format!("/api/v1/namespaces/{namespace}/pods")).text().contains("\"deletionTimestamp\"")
+            !self
+                .admin
+                .get(&format!("/api/v1/namespaces/{namespace}/pods"))
+                .text()
+                .contains("\"deletionTimestamp\"")
         });
     }
 }
@@ -149,10 +218,20 @@ impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let script = "tail -n 40 /var/log/pods/*/*/*.log";
-            eprintln!("{}", Output::of(Command::new("sh").args(["-c", script])).stdout);
             eprintln!(
                 "{}",
-                self.kubectl.run(&["get", "pods,events", "--all-namespaces", "--request-timeout=10s"]).stdout
+                Output::of(Command::new("sh").args(["-c", script])).stdout
+            );
+            eprintln!(
+                "{}",
+                self.kubectl
+                    .run(&[
+                        "get",
+                        "pods,events",
+                        "--all-namespaces",
+                        "--request-timeout=10s"
+                    ])
+                    .stdout
             );
         }
         // Containers end with the namespaces, but their control groups would stay.
@@ -170,7 +249,10 @@ fn start_apiserver(folder: &Scratch, ca: &Authority) -> Process {
 
     let mut command = Command::new(tool("kube-apiserver"));
     for (flag, file) in [
-        ("--token-auth-file", &folder.write("tokens.csv", "admin-token,admin,admin,system:masters\n")),
+        (
+            "--token-auth-file",
+            &folder.write("tokens.csv", "admin-token,admin,admin,system:masters\n"),
+        ),
         ("--tls-cert-file", &serving.cert_file),
         ("--tls-private-key-file", &serving.key_file),
         ("--service-account-key-file", &serving.cert_file),
@@ -203,9 +285,13 @@ fn start_apiserver(folder: &Scratch, ca: &Authority) -> Process {
 
 fn start_containerd(folder: &Scratch) -> Process {
     let networks = scratch();
-    let addresses = json!({"type": "host-local", "subnet": POD_NETWORK, "routes": [{"dst": SERVICE_NETWORK}]});
+    let addresses =
+        json!({"type": "host-local", "subnet": POD_NETWORK, "routes": [{"dst": SERVICE_NETWORK}]});
     let bridge = json!({"type": "bridge", "bridge": "pods", "isGateway": true, "hairpinMode": true, "ipam": addresses});
-    networks.write("pods.conflist", json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}).to_string());
+    networks.write(
+        "pods.conflist",
+        json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}).to_string(),
+    );
     let config = format!(
         r#"
         version = 2
@@ -217,7 +303,11 @@ fn start_containerd(folder: &Scratch) -> Process {
         "#,
         json!(networks.path())
     );
-    Process::spawn(Command::new("containerd").arg("--config").arg(folder.write("containerd.toml", config)))
+    Process::spawn(
+        Command::new("containerd")
+            .arg("--config")
+            .arg(folder.write("containerd.toml", config)),
+    )
 }
 
 fn write_kubelet_config(folder: &Scratch, ca: &Authority) -> PathBuf {
@@ -261,5 +351,9 @@ fn start_dns(folder: &Scratch, kubeconfig: &Path) -> Process {
         }}",
         json!(kubeconfig)
     );
-    Process::spawn(Command::new(pod_tool("bin/coredns")).arg("-conf").arg(folder.write("Corefile", config)))
+    Process::spawn(
+        Command::new(pod_tool("bin/coredns"))
+            .arg("-conf")
+            .arg(folder.write("Corefile", config)),
+    )
 }

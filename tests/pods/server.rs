@@ -22,22 +22,53 @@ impl<'a> Installed<'a> {
         let mut postgres = Postgres::start();
         postgres.sql(&postgres.url(), "CREATE USER delegate PASSWORD 'test'");
         postgres.sql(&postgres.url(), "CREATE DATABASE delegate OWNER delegate");
-        let access =
-            format!("host all postgres 127.0.0.1/32 trust\nhost delegate delegate {POD_NETWORK} scram-sha-256\n");
+        let access = format!(
+            "host all postgres 127.0.0.1/32 trust\nhost delegate delegate {POD_NETWORK} scram-sha-256\n"
+        );
         postgres.write("pg_hba.conf", &access);
         postgres.restart();
-        let url = format!("postgres://delegate:test@{}/delegate\n", node.publish(postgres.port));
+        let url = format!(
+            "postgres://delegate:test@{}/delegate\n",
+            node.publish(postgres.port)
+        );
         let url = scratch().write("postgres-url", url);
 
-        let flags = ["--adopt", group, "--store", "postgres", "--replicas", "2", "--register", "--image", SERVER];
+        let flags = [
+            "--adopt",
+            group,
+            "--store",
+            "postgres",
+            "--replicas",
+            "2",
+            "--register",
+            "--image",
+            SERVER,
+        ];
         let manifests = Output::of(Command::new(binary()).arg("manifests").args(flags)).ok();
-        node.kubectl.run_with(&["apply", "--server-side", "-f", "-"], manifests).ok();
+        node.kubectl
+            .run_with(&["apply", "--server-side", "-f", "-"], manifests)
+            .ok();
         let from_file = format!("--from-file=url={}", url.display());
-        node.kubectl.run(&["-n", NAME, "create", "secret", "generic", "kube-delegate-store", &from_file]).ok();
+        node.kubectl
+            .run(&[
+                "-n",
+                NAME,
+                "create",
+                "secret",
+                "generic",
+                "kube-delegate-store",
+                &from_file,
+            ])
+            .ok();
 
         node.wait_for(NAME, NAME);
-        let installed = Self { node, _postgres: postgres };
-        at_length("the adoption ends", || installed.log().contains("has been adopted"));
+        let installed = Self {
+            node,
+            _postgres: postgres,
+        };
+        at_length("the adoption ends", || {
+            installed.log().contains("has been adopted")
+        });
         installed
     }
 
@@ -47,24 +78,32 @@ impl<'a> Installed<'a> {
     }
 
     pub(crate) fn roll(&self) {
-        self.node.kubectl(&format!("-n {NAME} rollout restart deployment {NAME}"));
+        self.node
+            .kubectl(&format!("-n {NAME} rollout restart deployment {NAME}"));
         self.node.wait_for(NAME, NAME);
     }
 
     pub(crate) fn release(&self, group: &str) {
         let mut command = Command::new(binary());
         let mut release = Process::spawn(
-            command.args(["release", group, "--accept-new-uids"]).env("KUBECONFIG", &self.node.kubeconfig),
+            command
+                .args(["release", group, "--accept-new-uids"])
+                .env("KUBECONFIG", &self.node.kubeconfig),
         );
         at_length("the release ends", || release.exited().is_some());
         assert!(release.wait().success(), "{}", release.log());
     }
 
     pub(crate) fn stop(&self) {
-        self.node.kubectl(&format!("-n {NAME} delete deployment {NAME} --cascade=foreground"));
+        self.node.kubectl(&format!(
+            "-n {NAME} delete deployment {NAME} --cascade=foreground"
+        ));
     }
 
     fn log(&self) -> String {
-        self.pods().iter().map(|pod| self.node.log(NAME, pod)).collect()
+        self.pods()
+            .iter()
+            .map(|pod| self.node.log(NAME, pod))
+            .collect()
     }
 }

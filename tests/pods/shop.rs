@@ -47,27 +47,48 @@ impl<'a> Shop<'a> {
         let serving = ca.serving(&["webhook.shop.svc"]);
         let tls = json!({"ca": ca.cert, "cert": serving.cert, "key": serving.key});
         let values = json!({"image": BUSYBOX, "pythonPath": pod_tool("python"), "tls": tls});
-        let shop = Self { node, values: scratch().write("values.json", values.to_string()) };
+        let shop = Self {
+            node,
+            values: scratch().write("values.json", values.to_string()),
+        };
         shop.helm(&["install", "--create-namespace"]);
         node.wait_for(NAMESPACE, "operator");
         let dry_run = format!("{WIDGETS}?dryRun=All");
-        eventually("the webhook answers", || node.admin.post(&dry_run, &widget("trial", 0)).code == 201);
+        eventually("the webhook answers", || {
+            node.admin.post(&dry_run, &widget("trial", 0)).code == 201
+        });
         STOCK.iter().for_each(|name| shop.add(name));
         shop
     }
 
     pub(crate) fn helm(&self, arguments: &[&str]) {
         let mut command = Command::new(pod_tool("bin/helm"));
-        command.args(arguments).args(["widgets", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/pods/chart")]);
-        command.args(["--namespace", NAMESPACE, "--values"]).arg(&self.values);
-        Output::of(command.env("KUBECONFIG", &self.node.kubeconfig).env("HOME", scratch().path())).ok();
+        command.args(arguments).args([
+            "widgets",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/pods/chart"),
+        ]);
+        command
+            .args(["--namespace", NAMESPACE, "--values"])
+            .arg(&self.values);
+        Output::of(
+            command
+                .env("KUBECONFIG", &self.node.kubeconfig)
+                .env("HOME", scratch().path()),
+        )
+        .ok();
     }
 
     /// By name.
     pub(crate) fn uids(&self) -> BTreeMap<String, Value> {
         let list = self.node.admin.get(WIDGETS).ok();
-        let metadata = list["items"].as_array().unwrap().iter().map(|widget| &widget["metadata"]);
-        metadata.map(|it| (it["name"].as_str().unwrap().into(), it["uid"].clone())).collect()
+        let metadata = list["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|widget| &widget["metadata"]);
+        metadata
+            .map(|it| (it["name"].as_str().unwrap().into(), it["uid"].clone()))
+            .collect()
     }
 
     /// Writes and reads, with no retries, from before `work` starts until after it has ended.
@@ -76,11 +97,14 @@ impl<'a> Shop<'a> {
         let (working, done) = mpsc::channel::<()>();
         let write = move || {
             let busy = format!("{WIDGETS}/busy");
-            let mut writes =
-                Writes { last: admin.get(&busy).ok()["spec"]["size"].as_i64().unwrap(), failures: Vec::new() };
+            let mut writes = Writes {
+                last: admin.get(&busy).ok()["spec"]["size"].as_i64().unwrap(),
+                failures: Vec::new(),
+            };
             let mut ended = false;
             while !ended {
-                ended = done.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Disconnected);
+                ended = done.recv_timeout(Duration::from_millis(100))
+                    == Err(RecvTimeoutError::Disconnected);
                 let write = admin.patch(&busy, &json!({"spec": {"size": writes.last + 1}}));
                 writes.last += i64::from(write.code == 200);
                 let list = admin.get(WIDGETS);
@@ -88,7 +112,10 @@ impl<'a> Shop<'a> {
                     let list = list.json();
                     let items = list["items"].as_array().unwrap();
                     assert_eq!(items.len(), STOCK.len(), "{list}");
-                    let busy = items.iter().find(|item| item["metadata"]["name"] == "busy").unwrap();
+                    let busy = items
+                        .iter()
+                        .find(|item| item["metadata"]["name"] == "busy")
+                        .unwrap();
                     assert!(
                         busy["spec"]["size"].as_i64().unwrap() >= writes.last,
                         "write {} was lost: {busy}",
@@ -96,7 +123,9 @@ impl<'a> Shop<'a> {
                     );
                 }
                 let failed = [write, list].into_iter().filter(|reply| reply.code != 200);
-                writes.failures.extend(failed.map(|reply| (reply.code, reply.text())));
+                writes
+                    .failures
+                    .extend(failed.map(|reply| (reply.code, reply.text())));
             }
             writes
         };
@@ -108,7 +137,11 @@ impl<'a> Shop<'a> {
                 work()
             };
             let writes = writer.join().unwrap();
-            println!("{} writes so far, and {} requests failed in this step", writes.last, writes.failures.len());
+            println!(
+                "{} writes so far, and {} requests failed in this step",
+                writes.last,
+                writes.failures.len()
+            );
             (result, writes)
         })
     }
@@ -120,19 +153,31 @@ impl<'a> Shop<'a> {
 
         self.add(name);
         admin.delete(&format!("{WIDGETS}/{name}")).ok();
-        eventually("the operator lets the Widget go", || admin.code(&format!("{WIDGETS}/{name}")) == 404);
-        at_length("what it owned is collected", || admin.code(&format!("{CONFIG_MAPS}/{name}")) == 404);
+        eventually("the operator lets the Widget go", || {
+            admin.code(&format!("{WIDGETS}/{name}")) == 404
+        });
+        at_length("what it owned is collected", || {
+            admin.code(&format!("{CONFIG_MAPS}/{name}")) == 404
+        });
 
         let pods = self.node.pods_that_never_restarted(NAMESPACE);
         let log = self.node.log(NAMESPACE, &pods[0]);
-        let count = |effect: &str, name: &str| log.matches(&format!("effect: {effect} {name}\n")).count();
+        let count =
+            |effect: &str, name: &str| log.matches(&format!("effect: {effect} {name}\n")).count();
         assert!(count("scrapped", name) > 0, "{log}");
         let uids = self.uids();
         for name in STOCK {
-            assert_eq!([count("built", name), count("scrapped", name)], [1, 0], "{name}");
+            assert_eq!(
+                [count("built", name), count("scrapped", name)],
+                [1, 0],
+                "{name}"
+            );
             let dependent = admin.get(&format!("{CONFIG_MAPS}/{name}")).ok();
             let owners = dependent["metadata"]["ownerReferences"].as_array().unwrap();
-            assert_eq!(owners.iter().map(|owner| &owner["uid"]).collect::<Vec<_>>(), [&uids[name]]);
+            assert_eq!(
+                owners.iter().map(|owner| &owner["uid"]).collect::<Vec<_>>(),
+                [&uids[name]]
+            );
         }
     }
 
@@ -140,13 +185,20 @@ impl<'a> Shop<'a> {
     fn add(&self, name: &str) {
         let uid = self.node.admin.post(WIDGETS, &widget(name, 0)).ok()["metadata"]["uid"].take();
         let owner = json!({"apiVersion": "shop.example.com/v1", "kind": "Widget", "name": name, "uid": uid});
-        self.node.admin.post(CONFIG_MAPS, &json!({"metadata": {"name": name, "ownerReferences": [owner]}})).ok();
+        self.node
+            .admin
+            .post(
+                CONFIG_MAPS,
+                &json!({"metadata": {"name": name, "ownerReferences": [owner]}}),
+            )
+            .ok();
         self.wait_for_the_operator(name, 0);
     }
 
     fn wait_for_the_operator(&self, name: &str, size: i64) {
-        at_length(&format!("the operator has seen that the size of {name} is {size}"), || {
-            self.node.admin.get(&format!("{WIDGETS}/{name}")).ok()["status"]["size"] == size
-        });
+        at_length(
+            &format!("the operator has seen that the size of {name} is {size}"),
+            || self.node.admin.get(&format!("{WIDGETS}/{name}")).ok()["status"]["size"] == size,
+        );
     }
 }

@@ -11,16 +11,35 @@ use super::{
 const GUIDE: &str = include_str!("../../docs/guides/backups.md");
 
 fn shell(folder: &Scratch, store: &str, script: &str) -> Output {
-    let path = format!("{}:{}", binary().parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let path = format!(
+        "{}:{}",
+        binary().parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
     let mut command = Command::new("bash");
-    command.args(["-euo", "pipefail", "-c", script]).current_dir(folder.path());
+    command
+        .args(["-euo", "pipefail", "-c", script])
+        .current_dir(folder.path());
     Output::of(command.env("PATH", path).env("STORE", store))
 }
 
 /// Runs the commands under one heading of the guide.
 fn follow(folder: &Scratch, store: &str, heading: &str) -> Output {
-    let section = GUIDE.split_once(&format!("# {heading}\n")).expect(heading).1;
-    shell(folder, store, section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0)
+    let section = GUIDE
+        .split_once(&format!("# {heading}\n"))
+        .expect(heading)
+        .1;
+    shell(
+        folder,
+        store,
+        section
+            .split_once("```sh\n")
+            .unwrap()
+            .1
+            .split_once("```")
+            .unwrap()
+            .0,
+    )
 }
 
 /// No client can go on from the history that the restore undid, even once its versions could come round again.
@@ -43,7 +62,11 @@ fn sqlite_is_backed_up_and_exported_under_writes_and_then_restored() {
             before = stored(&server.admin);
             follow(&folder, &store, "Back up a file").ok();
             assert!(exported(&store).as_array().unwrap().len() >= before.len());
-            says(follow(&folder, &store, "Restore a file"), false, "another process");
+            says(
+                follow(&folder, &store, "Restore a file"),
+                false,
+                "another process",
+            );
             create(&server.admin, "too-late");
         }));
         // Only this ends the writers, so it must happen even if the test is failing.
@@ -54,16 +77,33 @@ fn sqlite_is_backed_up_and_exported_under_writes_and_then_restored() {
     follow(&folder, &store, "Restore a file").ok();
     server.restart();
     let restored = stored(&server.admin);
-    assert!(before.iter().all(|(name, version)| restored.get(name) == Some(version)));
+    assert!(
+        before
+            .iter()
+            .all(|(name, version)| restored.get(name) == Some(version))
+    );
     assert!(!restored.contains_key("too-late"));
     // It is of one moment: no write is missing before the last one that it has.
     let last = restored.values().max().unwrap();
-    assert!(acknowledged.iter().all(|(name, version)| version > last || restored.contains_key(name)));
+    assert!(
+        acknowledged
+            .iter()
+            .all(|(name, version)| version > last || restored.contains_key(name))
+    );
     assert_new_history(&server.admin, *acknowledged.values().max().unwrap());
 
     let replaced = shell(&folder, &store, "ls store.db.replaced-*Z").ok();
-    let replaced = exported(&format!("sqlite:{}", folder.join(replaced.trim()).display()));
-    assert!(replaced.as_array().unwrap().iter().any(|note| note["metadata"]["name"] == "too-late"));
+    let replaced = exported(&format!(
+        "sqlite:{}",
+        folder.join(replaced.trim()).display()
+    ));
+    assert!(
+        replaced
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|note| note["metadata"]["name"] == "too-late")
+    );
 }
 
 #[test]
@@ -71,16 +111,38 @@ fn a_backup_goes_through_pipes_and_a_bad_one_changes_nothing() {
     let folder = scratch();
     let store = format!("sqlite:{}", folder.join("store.db").display());
     let run = |script: &str| shell(&folder, &store, script);
-    says(run("kube-delegate backup --store $STORE --to-file backup.db"), false, "No such file");
+    says(
+        run("kube-delegate backup --store $STORE --to-file backup.db"),
+        false,
+        "No such file",
+    );
     create(&serve(&store).admin, "kept");
-    says(run("kube-delegate backup --store $STORE --to-file ./store.db"), false, "the store itself");
+    says(
+        run("kube-delegate backup --store $STORE --to-file ./store.db"),
+        false,
+        "the store itself",
+    );
     run("kube-delegate backup --store $STORE --to-file - > backup.db").ok();
-    for bad in ["true", "echo text", "head -c 20000 backup.db", "head -c -1 backup.db"] {
-        says(run(&format!("{bad} | kube-delegate restore --store $STORE --from-file -")), false, "cannot restore");
+    for bad in [
+        "true",
+        "echo text",
+        "head -c 20000 backup.db",
+        "head -c -1 backup.db",
+    ] {
+        says(
+            run(&format!(
+                "{bad} | kube-delegate restore --store $STORE --from-file -"
+            )),
+            false,
+            "cannot restore",
+        );
     }
     assert_eq!(exported(&store)[0]["metadata"]["name"], "kept");
     run("cat backup.db | kube-delegate restore --store sqlite:other.db --from-file -").ok();
-    assert_eq!(exported(&format!("sqlite:{}", folder.join("other.db").display())), exported(&store));
+    assert_eq!(
+        exported(&format!("sqlite:{}", folder.join("other.db").display())),
+        exported(&store)
+    );
 }
 
 #[test]
@@ -93,7 +155,9 @@ fn postgres_is_restored_under_a_running_replica() {
     follow(&folder, &url, "Back up a database").ok();
     let undone = create(&server.admin, "too-late");
     follow(&folder, &url, "Restore a database").ok();
-    eventually("the replica serves the backup", || server.admin.code(&format!("{NOTES}/too-late")) == 404);
+    eventually("the replica serves the backup", || {
+        server.admin.code(&format!("{NOTES}/too-late")) == 404
+    });
     assert_eq!(Vec::from_iter(stored(&server.admin).into_keys()), ["kept"]);
     assert_new_history(&server.admin, undone);
 }

@@ -31,21 +31,39 @@ fn a_context_is_read_page_by_page_and_a_crd_that_is_left_out_is_named() {
 
     let folder = scratch();
     let mut kubeconfig: Value =
-        serde_saphyr::from_str(&std::fs::read_to_string(plane.kubeconfig("admin")).unwrap()).unwrap();
+        serde_saphyr::from_str(&std::fs::read_to_string(plane.kubeconfig("admin")).unwrap())
+            .unwrap();
     kubeconfig["contexts"][0]["name"] = "wanted".into();
     kubeconfig["current-context"] = "missing".into();
     folder.write("kubeconfig", kubeconfig.to_string());
     folder.write("crd.json", note_crd(&group).to_string());
     let run = |line: &str| {
         let mut command = Command::new(binary());
-        command.args(line.split(' ')).args(["--store=sqlite:store.db", "--crd=crd.json"]);
-        Output::of(command.current_dir(folder.path()).env("KUBECONFIG", folder.join("kubeconfig")))
+        command
+            .args(line.split(' '))
+            .args(["--store=sqlite:store.db", "--crd=crd.json"]);
+        Output::of(
+            command
+                .current_dir(folder.path())
+                .env("KUBECONFIG", folder.join("kubeconfig")),
+        )
     };
 
-    assert!(run("import --context=other").err().contains(r#"has only ["wanted"]"#));
+    assert!(
+        run("import --context=other")
+            .err()
+            .contains(r#"has only ["wanted"]"#)
+    );
     let Output { stderr, .. } = run("import --kubeconfig=kubeconfig --context=wanted");
-    assert!(stderr.contains("512 created") && stderr.contains(&format!("memos.{group} is left out")), "{stderr}");
-    assert!(run("import --context=wanted").stderr.contains("512 unchanged"));
+    assert!(
+        stderr.contains("512 created") && stderr.contains(&format!("memos.{group} is left out")),
+        "{stderr}"
+    );
+    assert!(
+        run("import --context=wanted")
+            .stderr
+            .contains("512 unchanged")
+    );
 
     let unversioned = |mut list: Value| {
         for item in list["items"].as_array_mut().unwrap() {
@@ -53,5 +71,8 @@ fn a_context_is_read_page_by_page_and_a_crd_that_is_left_out_is_named() {
         }
         list["items"].take()
     };
-    assert_eq!(unversioned(run("export -ojson").json()), unversioned(plane.admin.get(&notes).ok()));
+    assert_eq!(
+        unversioned(run("export -ojson").json()),
+        unversioned(plane.admin.get(&notes).ok())
+    );
 }

@@ -15,17 +15,31 @@ const FLAG: &str = "--max-object-size=8Mi";
 #[ignore = "needs a control plane and PostgreSQL; use tests/run"]
 fn an_object_near_the_raised_limit_is_written_patched_exported_and_imported() {
     let plane = ControlPlane::shared();
-    let crd = format!("--crd={}", scratch().write("crd.json", note_crd("storage.example.com").to_string()).display());
+    let crd = format!(
+        "--crd={}",
+        scratch()
+            .write("crd.json", note_crd("storage.example.com").to_string())
+            .display()
+    );
     let postgres = format!("--store={}", Postgres::shared().new_database());
     let server = plane.serve(binary(), &[&crd, &postgres, FLAG]);
     let _registered = plane.register(&server);
     let path = format!("{NOTES}/large");
 
     let half = "x".repeat(3_500_000);
-    assert_eq!(plane.admin.post(NOTES, &note("large", json!({"text": half}))).code, 201);
+    assert_eq!(
+        plane
+            .admin
+            .post(NOTES, &note("large", json!({"text": half})))
+            .code,
+        201
+    );
     let copy = |to: &str| {
         let patch = json!([{"op": "copy", "from": "/spec/text", "path": to}]).to_string();
-        plane.admin.send("PATCH", &path, "application/json-patch+json", patch).code
+        plane
+            .admin
+            .send("PATCH", &path, "application/json-patch+json", patch)
+            .code
     };
     assert_eq!(copy("/spec/second"), 200);
     assert_eq!(copy("/spec/third"), 413);
@@ -39,6 +53,10 @@ fn an_object_near_the_raised_limit_is_written_patched_exported_and_imported() {
     run(&["import", &sqlite, "--from-file", &file, FLAG]).ok();
 
     // A server with the usual limit still serves what is there.
-    let copied = plane.serve(binary(), &[&crd, &sqlite]).admin.get(&path).ok();
+    let copied = plane
+        .serve(binary(), &[&crd, &sqlite])
+        .admin
+        .get(&path)
+        .ok();
     assert!(copied["spec"] == json!({"text": half, "second": half}));
 }

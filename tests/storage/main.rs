@@ -31,13 +31,24 @@ fn serve(store: &str) -> Server {
 
 fn serve_with(program: &Path, store: &str) -> Server {
     let crd = scratch().write("crd.json", note_crd("storage.example.com").to_string());
-    Server::dev(program, &[&format!("--store={store}"), &format!("--crd={}", crd.display())])
+    Server::dev(
+        program,
+        &[
+            &format!("--store={store}"),
+            &format!("--crd={}", crd.display()),
+        ],
+    )
 }
 
 /// What the binary prints as it refuses to start.
 fn refusal(store: &str, env: &[(&str, &str)]) -> String {
     let mut command = Command::new(binary());
-    command.args(["dev", &format!("--secure-port={}", free_port()), &format!("--store={store}"), "--dir"]);
+    command.args([
+        "dev",
+        &format!("--secure-port={}", free_port()),
+        &format!("--store={store}"),
+        "--dir",
+    ]);
     let mut process = Process::spawn(command.arg(scratch().path()).envs(env.iter().copied()));
     assert!(!process.wait().success());
     process.log()
@@ -48,7 +59,11 @@ fn note(name: &str, spec: Value) -> Value {
 }
 
 fn version(object: &Value) -> u64 {
-    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+    object["metadata"]["resourceVersion"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[track_caller]
@@ -59,8 +74,18 @@ fn create(client: &Client, name: &str) -> u64 {
 /// Each note's name and version.
 fn stored(client: &Client) -> BTreeMap<String, u64> {
     let list = client.get(NOTES).ok();
-    let entry = |item: &Value| (item["metadata"]["name"].as_str().unwrap().to_owned(), version(item));
-    list["items"].as_array().unwrap().iter().map(entry).collect()
+    let entry = |item: &Value| {
+        (
+            item["metadata"]["name"].as_str().unwrap().to_owned(),
+            version(item),
+        )
+    };
+    list["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(entry)
+        .collect()
 }
 
 fn watch(client: &Client, after: u64) -> Events {
@@ -68,7 +93,10 @@ fn watch(client: &Client, after: u64) -> Events {
 }
 
 fn versions(events: &mut Events, count: usize) -> Vec<u64> {
-    events.take(count).map(|event| version(&event["object"])).collect()
+    events
+        .take(count)
+        .map(|event| version(&event["object"]))
+        .collect()
 }
 
 /// Creates notes from several threads until `fault` stops them, and gives those that were acknowledged.
@@ -79,17 +107,25 @@ fn write_until(client: &Client, fault: impl FnOnce()) -> BTreeMap<String, u64> {
             scope.spawn(|| {
                 loop {
                     let name = support::unique("note");
-                    match client.try_send("POST", NOTES, "application/json", note(&name, json!({})).to_string()) {
-                        Ok(reply) if reply.code == 201 => {
-                            acknowledged.lock().unwrap().insert(name, version(&reply.json()))
-                        }
+                    match client.try_send(
+                        "POST",
+                        NOTES,
+                        "application/json",
+                        note(&name, json!({})).to_string(),
+                    ) {
+                        Ok(reply) if reply.code == 201 => acknowledged
+                            .lock()
+                            .unwrap()
+                            .insert(name, version(&reply.json())),
                         Ok(reply) => return assert_eq!(reply.code, 503, "{}", reply.text()),
                         Err(_) => return,
                     };
                 }
             });
         }
-        eventually("writes are acknowledged", || acknowledged.lock().unwrap().len() >= 50);
+        eventually("writes are acknowledged", || {
+            acknowledged.lock().unwrap().len() >= 50
+        });
         fault();
     });
     acknowledged.into_inner().unwrap()
@@ -99,7 +135,11 @@ fn write_until(client: &Client, fault: impl FnOnce()) -> BTreeMap<String, u64> {
 fn assert_nothing_lost(client: &Client, acknowledged: &BTreeMap<String, u64>, events: &mut Events) {
     create(client, &support::unique("last"));
     let stored = stored(client);
-    assert!(acknowledged.iter().all(|(name, version)| stored.get(name) == Some(version)));
+    assert!(
+        acknowledged
+            .iter()
+            .all(|(name, version)| stored.get(name) == Some(version))
+    );
     let mut expected = Vec::from_iter(stored.into_values());
     expected.sort_unstable();
     assert_eq!(versions(events, expected.len()), expected);
@@ -111,6 +151,10 @@ fn survives_kill_9(store: &str) {
     for _ in 0..3 {
         acknowledged.extend(write_until(&server.admin, || server.process.kill()));
         server.restart();
-        assert_nothing_lost(&server.admin, &acknowledged, &mut watch(&server.admin, start));
+        assert_nothing_lost(
+            &server.admin,
+            &acknowledged,
+            &mut watch(&server.admin, start),
+        );
     }
 }

@@ -21,7 +21,9 @@ fn assert_down(server: &Server) {
 }
 
 pub(crate) fn await_recovery(server: &Server) {
-    eventually("the server recovers", || server.admin.code("/readyz") == 200);
+    eventually("the server recovers", || {
+        server.admin.code("/readyz") == 200
+    });
 }
 
 #[test]
@@ -34,7 +36,10 @@ fn acknowledged_writes_and_history_survive_kill_9() {
 #[ignore = "needs PostgreSQL; use tests/run"]
 fn a_crash_of_the_database_loses_nothing_even_if_its_commits_are_asynchronous() {
     let mut postgres = Postgres::start();
-    postgres.sql(&postgres.url(), "ALTER DATABASE postgres SET synchronous_commit = off");
+    postgres.sql(
+        &postgres.url(),
+        "ALTER DATABASE postgres SET synchronous_commit = off",
+    );
     let server = serve(&postgres.url());
     let mut events = watch(&server.admin, version(&server.admin.get(NOTES).ok()));
     let acknowledged = write_until(&server.admin, || postgres.stop());
@@ -68,10 +73,19 @@ fn a_commit_whose_answer_is_lost_shows_up_once() {
     let server = serve(&relay.url);
     let mut events = watch(&server.admin, version(&server.admin.get(NOTES).ok()));
     relay.set(Network::CutAfter("unanswered"));
-    assert_eq!(server.admin.post(NOTES, &note("unanswered", json!({"text": "a\0b"}))).code, 503);
+    assert_eq!(
+        server
+            .admin
+            .post(NOTES, &note("unanswered", json!({"text": "a\0b"})))
+            .code,
+        503
+    );
     relay.set(Network::Sound);
     await_recovery(&server);
-    assert_eq!(server.admin.get(&format!("{NOTES}/unanswered")).ok()["spec"]["text"], "a\0b");
+    assert_eq!(
+        server.admin.get(&format!("{NOTES}/unanswered")).ok()["spec"]["text"],
+        "a\0b"
+    );
     assert_nothing_lost(&server.admin, &BTreeMap::new(), &mut events);
 }
 
@@ -87,7 +101,10 @@ fn a_full_disk_is_a_clear_error_and_reads_go_on() {
         "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
          CREATE TRIGGER refuse BEFORE INSERT ON kube_delegate_changes EXECUTE FUNCTION refuse()",
     );
-    assert_eq!(server.admin.post(NOTES, &note("refused", json!({}))).code, 507);
+    assert_eq!(
+        server.admin.post(NOTES, &note("refused", json!({}))).code,
+        507
+    );
     assert_eq!(stored(&server.admin), acknowledged);
     postgres.sql(&url, "DROP FUNCTION refuse CASCADE");
     assert_nothing_lost(&server.admin, &acknowledged, &mut events);
@@ -102,7 +119,10 @@ fn a_newer_or_damaged_database_is_refused() {
     postgres.sql(&url, "UPDATE kube_delegate_head SET format = 3");
     assert_down(&server);
     assert!(refusal(&url, &[]).contains("use a newer kube-delegate"));
-    assert_eq!(postgres.sql(&url, "SELECT format FROM kube_delegate_head"), "3");
+    assert_eq!(
+        postgres.sql(&url, "SELECT format FROM kube_delegate_head"),
+        "3"
+    );
 
     postgres
         .sql(&url, "UPDATE kube_delegate_head SET format = 2; UPDATE kube_delegate_changes SET object = object || ' '");
@@ -117,14 +137,23 @@ fn reads_go_on_while_the_database_is_read_only() {
     let mut server = serve(&url);
     let first = create(&server.admin, "first");
     let set = |setting: &str| {
-        postgres.sql(&url, &format!("ALTER SYSTEM SET default_transaction_read_only = {setting}"));
+        postgres.sql(
+            &url,
+            &format!("ALTER SYSTEM SET default_transaction_read_only = {setting}"),
+        );
         postgres.sql(&url, "SELECT pg_reload_conf()");
-        eventually("the setting holds", || postgres.sql(&url, "SHOW default_transaction_read_only") == setting);
+        eventually("the setting holds", || {
+            postgres.sql(&url, "SHOW default_transaction_read_only") == setting
+        });
     };
     set("on");
     for _ in ["running", "restarted"] {
         let refused = server.admin.post(NOTES, &note("refused", json!({})));
-        assert!(refused.code == 503 && refused.text().contains("read-only"), "{}", refused.text());
+        assert!(
+            refused.code == 503 && refused.text().contains("read-only"),
+            "{}",
+            refused.text()
+        );
         assert_eq!(stored(&server.admin), [("first".into(), first)].into());
         assert_eq!(versions(&mut watch(&server.admin, first - 1), 1), [first]);
         assert_eq!(server.admin.code("/readyz"), 200);

@@ -33,13 +33,24 @@ impl Relay {
     /// In front of the database at `url`, which is on `port`.
     pub(crate) fn to(url: &str, port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = url.replace(&format!(":{port}/"), &format!(":{}/", listener.local_addr().unwrap().port()));
-        let relay = Self { url, network: Arc::new(Mutex::new(Network::Sound)) };
+        let url = url.replace(
+            &format!(":{port}/"),
+            &format!(":{}/", listener.local_addr().unwrap().port()),
+        );
+        let relay = Self {
+            url,
+            network: Arc::new(Mutex::new(Network::Sound)),
+        };
         let shared = relay.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { continue };
-                for (from, to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
+                let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else {
+                    continue;
+                };
+                for (from, to) in [
+                    (client.try_clone().unwrap(), server.try_clone().unwrap()),
+                    (server, client),
+                ] {
                     let relay = shared.clone();
                     thread::spawn(move || relay.copy(from, to));
                 }
@@ -60,10 +71,14 @@ impl Relay {
             match network {
                 Network::Cut => break,
                 Network::Silent => continue,
-                Network::CutAfter(text) if memchr::memmem::find(bytes, text.as_bytes()).is_some() => {
+                Network::CutAfter(text)
+                    if memchr::memmem::find(bytes, text.as_bytes()).is_some() =>
+                {
                     self.set(Network::Cut)
                 }
-                Network::StalledWithin(text) if memchr::memmem::find(bytes, text.as_bytes()).is_some() => {
+                Network::StalledWithin(text)
+                    if memchr::memmem::find(bytes, text.as_bytes()).is_some() =>
+                {
                     self.set(Network::Silent);
                     to.write_all(bytes.strip_suffix(SYNC).unwrap()).unwrap();
                     // Not even the end of the connection gets through.

@@ -17,7 +17,10 @@ fn a_second_process_is_refused() {
     let mut first = serve(&store);
     for name in ["in-a-new-file", "in-an-old-file"] {
         let message = refusal(&store, &[]);
-        assert!(message.contains("another process is using it") && message.contains("store.db"), "{message}");
+        assert!(
+            message.contains("another process is using it") && message.contains("store.db"),
+            "{message}"
+        );
         create(&first.admin, name);
         first.restart();
     }
@@ -37,8 +40,14 @@ const FORMAT_1: &[u8] = include_bytes!("fixtures/format-1.db");
 fn a_file_in_format_1_is_read_with_its_history() {
     let server = serve(&store_at(&scratch().write("store.db", FORMAT_1)));
     assert_eq!(stored(&server.admin), [("kept".into(), 4)].into());
-    assert_eq!(server.admin.get(&format!("{NOTES}/kept")).ok()["spec"], json!({"text": "second"}));
-    let types: Vec<_> = watch(&server.admin, 1).take(4).map(|event| event["type"].clone()).collect();
+    assert_eq!(
+        server.admin.get(&format!("{NOTES}/kept")).ok()["spec"],
+        json!({"text": "second"})
+    );
+    let types: Vec<_> = watch(&server.admin, 1)
+        .take(4)
+        .map(|event| event["type"].clone())
+        .collect();
     assert_eq!(types, ["ADDED", "ADDED", "MODIFIED", "DELETED"]);
     assert!(create(&server.admin, "new") > 5);
 }
@@ -53,7 +62,10 @@ fn an_export_leaves_a_file_in_format_1() {
 pub(crate) fn assert_exports_format_1(store: &str) {
     let notes = import::exported(store);
     assert_eq!(notes.as_array().unwrap().len(), 1);
-    assert_eq!((&notes[0]["metadata"]["name"], &notes[0]["spec"]), (&json!("kept"), &json!({"text": "second"})));
+    assert_eq!(
+        (&notes[0]["metadata"]["name"], &notes[0]["spec"]),
+        (&json!("kept"), &json!({"text": "second"}))
+    );
 }
 
 #[test]
@@ -70,15 +82,30 @@ fn a_migration_that_is_killed_midway_changes_nothing() {
         let json = object.to_string().into_bytes();
         let resource = "notes.storage.example.com";
         let mut checksum = flate2::Crc::new();
-        checksum.update(&[&revision.to_be_bytes()[..], &[0; 8], resource.as_bytes(), key.as_bytes(), &json].concat());
+        checksum.update(
+            &[
+                &revision.to_be_bytes()[..],
+                &[0; 8],
+                resource.as_bytes(),
+                key.as_bytes(),
+                &json,
+            ]
+            .concat(),
+        );
         let row = (revision as i64, resource, &key, checksum.sum(), &json);
-        rows.execute("INSERT INTO changes VALUES (?, ?, ?, NULL, ?, ?)", row).unwrap();
+        rows.execute("INSERT INTO changes VALUES (?, ?, ?, NULL, ?, ?)", row)
+            .unwrap();
     }
     rows.commit().unwrap();
     drop(file);
 
     let mut command = Command::new(binary());
-    command.args(["dev", &format!("--secure-port={}", free_port()), &format!("--store={}", store_at(&path)), "--dir"]);
+    command.args([
+        "dev",
+        &format!("--secure-port={}", free_port()),
+        &format!("--store={}", store_at(&path)),
+        "--dir",
+    ]);
     let mut process = Process::spawn(command.arg(scratch().path()));
     // The migration is larger than SQLite's cache, so it spills into the log well before it commits.
     while fs::metadata(path.with_extension("db-wal")).map_or(true, |log| log.len() == 0) {
@@ -87,20 +114,36 @@ fn a_migration_that_is_killed_midway_changes_nothing() {
     }
     process.kill();
     let file = rusqlite::Connection::open(&path).unwrap();
-    assert_eq!(file.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0)).unwrap(), 1);
+    assert_eq!(
+        file.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0))
+            .unwrap(),
+        1
+    );
     drop(file);
 
     let server = serve(&store_at(&path));
-    assert_eq!(server.admin.get(&format!("{NOTES}?limit=1")).ok()["metadata"]["remainingItemCount"], COPIES);
+    assert_eq!(
+        server.admin.get(&format!("{NOTES}?limit=1")).ok()["metadata"]["remainingItemCount"],
+        COPIES
+    );
 }
 
 /// As the format 1 fixtures, and then `large` was created, which is compressed, and updated, which is a difference.
 pub(crate) fn assert_holds_format_2(server: &Server) {
-    assert_eq!(stored(&server.admin), [("kept".into(), 4), ("large".into(), 7)].into());
-    let gold = server.admin.get(&format!("{NOTES}?labelSelector=tier%3Dgold")).ok();
+    assert_eq!(
+        stored(&server.admin),
+        [("kept".into(), 4), ("large".into(), 7)].into()
+    );
+    let gold = server
+        .admin
+        .get(&format!("{NOTES}?labelSelector=tier%3Dgold"))
+        .ok();
     assert_eq!(gold["items"][0]["spec"], json!({"text": "second"}));
     let text = Vec::from_iter((0..6_000).map(|n| (n % 400).to_string())).join(",");
-    assert_eq!(server.admin.get(&format!("{NOTES}/large")).ok()["spec"], json!({"count": 1, "text": text}));
+    assert_eq!(
+        server.admin.get(&format!("{NOTES}/large")).ok()["spec"],
+        json!({"count": 1, "text": text})
+    );
     // A copy is a restore.
     assert_eq!(watch(&server.admin, 7).event()["object"]["code"], 410);
 }
@@ -119,7 +162,11 @@ fn no_client_resumes_across_a_file_that_was_copied_back() {
         create(&server.admin, "kept");
         server.process.signal("TERM");
         server.process.wait();
-        let names = if with_its_lock { &["store.db", "store.db-lock"][..] } else { &["store.db"] };
+        let names = if with_its_lock {
+            &["store.db", "store.db-lock"][..]
+        } else {
+            &["store.db"]
+        };
         for name in names {
             fs::copy(folder.join(name), folder.join(&format!("copy-of-{name}"))).unwrap();
         }
@@ -133,7 +180,10 @@ fn no_client_resumes_across_a_file_that_was_copied_back() {
         }
         server.restart();
         assert!(create(&server.admin, "new") > ghost);
-        assert_eq!(Vec::from_iter(stored(&server.admin).into_keys()), ["kept", "new"]);
+        assert_eq!(
+            Vec::from_iter(stored(&server.admin).into_keys()),
+            ["kept", "new"]
+        );
         assert_eq!(watch(&server.admin, ghost).event()["object"]["code"], 410);
     }
 }
@@ -143,23 +193,38 @@ fn no_client_resumes_across_a_file_that_was_copied_back() {
 fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     let (folder, disk) = (scratch(), scratch());
     let (disk, program) = (disk.path().display(), folder.join("on-a-small-disk"));
-    let mount = format!("mount -t tmpfs -o size=3m tmpfs {disk} && head -c 2000000 /dev/zero >{disk}/ballast");
-    let script = format!("#!/bin/sh\nexec unshare -rm sh -c '{mount} && exec \"$@\"' sh {} \"$@\"", binary().display());
+    let mount = format!(
+        "mount -t tmpfs -o size=3m tmpfs {disk} && head -c 2000000 /dev/zero >{disk}/ballast"
+    );
+    let script = format!(
+        "#!/bin/sh\nexec unshare -rm sh -c '{mount} && exec \"$@\"' sh {} \"$@\"",
+        binary().display()
+    );
     // Through another process, as a file that this one has had open for writing may be too busy to run.
-    Output::of(Command::new("install").arg(folder.write("script", script)).arg(&program)).ok();
+    Output::of(
+        Command::new("install")
+            .arg(folder.write("script", script))
+            .arg(&program),
+    )
+    .ok();
     let server = serve_with(&program, &format!("sqlite:{disk}/store.db"));
     let mut events = watch(&server.admin, version(&server.admin.get(NOTES).ok()));
 
     let mut acknowledged = BTreeMap::new();
     let refused = loop {
         let name = support::unique("note");
-        let reply = server.admin.post(NOTES, &note(&name, json!({"text": "x".repeat(50_000)})));
+        let reply = server
+            .admin
+            .post(NOTES, &note(&name, json!({"text": "x".repeat(50_000)})));
         if reply.code != 201 {
             break reply;
         }
         acknowledged.insert(name, version(&reply.json()));
     };
-    assert_eq!((refused.code, &refused.json()["reason"]), (507, &json!("InsufficientStorage")));
+    assert_eq!(
+        (refused.code, &refused.json()["reason"]),
+        (507, &json!("InsufficientStorage"))
+    );
     assert!(!acknowledged.is_empty());
     assert_eq!(stored(&server.admin), acknowledged);
 
@@ -169,16 +234,29 @@ fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     for file in ["store.db", "store.db-wal"] {
         fs::copy(format!("{disk}/{file}"), folder.join(file)).unwrap();
     }
-    assert_eq!(stored(&serve(&store_at(&folder.join("store.db"))).admin), stored(&server.admin));
+    assert_eq!(
+        stored(&serve(&store_at(&folder.join("store.db"))).admin),
+        stored(&server.admin)
+    );
 }
 
 #[test]
 fn a_selective_watch_ends_with_a_bookmark_past_the_changes_that_it_skipped() {
     let server = serve(&store_at(&scratch().join("store.db")));
-    let (start, latest) = (create(&server.admin, "quiet"), create(&server.admin, "busy"));
-    let query = "watch=true&allowWatchBookmarks=true&timeoutSeconds=1&fieldSelector=metadata.name%3Dquiet";
-    let event = server.admin.watch(&format!("{NOTES}?{query}&resourceVersion={start}")).event();
-    assert_eq!((&event["type"], version(&event["object"])), (&json!("BOOKMARK"), latest));
+    let (start, latest) = (
+        create(&server.admin, "quiet"),
+        create(&server.admin, "busy"),
+    );
+    let query =
+        "watch=true&allowWatchBookmarks=true&timeoutSeconds=1&fieldSelector=metadata.name%3Dquiet";
+    let event = server
+        .admin
+        .watch(&format!("{NOTES}?{query}&resourceVersion={start}"))
+        .event();
+    assert_eq!(
+        (&event["type"], version(&event["object"])),
+        (&json!("BOOKMARK"), latest)
+    );
 }
 
 #[test]
@@ -187,5 +265,8 @@ fn a_watch_from_before_a_restore_expires() {
     let mut events = watch(&server.admin, 1_000);
     create(&server.admin, "unseen");
     let event = events.event();
-    assert_eq!((&event["type"], &event["object"]["code"]), (&json!("ERROR"), &json!(410)));
+    assert_eq!(
+        (&event["type"], &event["object"]["code"]),
+        (&json!("ERROR"), &json!(410))
+    );
 }

@@ -39,9 +39,14 @@ impl Browser {
         if fs::metadata(profile.path()).unwrap().uid() == 0 {
             args.push("--no-sandbox");
         }
-        let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}}}});
+        let wanted =
+            json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}}}});
         let id = driver.post("/session", &wanted).ok()["value"]["sessionId"].take();
-        Self { driver, session: format!("/session/{}", id.as_str().unwrap()), _process: process }
+        Self {
+            driver,
+            session: format!("/session/{}", id.as_str().unwrap()),
+            _process: process,
+        }
     }
 
     #[track_caller]
@@ -60,7 +65,10 @@ impl Browser {
     /// Calls `visit` with each window as the one that is driven.
     #[track_caller]
     pub fn each_window(&self, mut visit: impl FnMut()) {
-        let handles = self.driver.get(&format!("{}/window/handles", self.session)).ok();
+        let handles = self
+            .driver
+            .get(&format!("{}/window/handles", self.session))
+            .ok();
         for handle in handles["value"].as_array().unwrap() {
             self.command("window", json!({"handle": handle}));
             visit();
@@ -80,7 +88,10 @@ impl Browser {
     /// The value of a JavaScript expression.
     #[track_caller]
     pub fn eval(&self, expression: &str) -> Value {
-        self.command("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+        self.command(
+            "execute/sync",
+            json!({"script": format!("return {expression}"), "args": []}),
+        )
     }
 
     /// Waits until a JavaScript expression has this value.
@@ -89,14 +100,20 @@ impl Browser {
         let start = Instant::now();
         eventually(expression, || {
             let value = self.eval(expression);
-            assert!(start.elapsed() < PATIENCE / 2, "{expression} is {value}, not {expected}");
+            assert!(
+                start.elapsed() < PATIENCE / 2,
+                "{expression} is {value}, not {expected}"
+            );
             value == expected
         });
     }
 
     #[track_caller]
     pub fn click(&self, selector: &str) {
-        self.command(&format!("element/{}/click", self.element(selector)), json!({}));
+        self.command(
+            &format!("element/{}/click", self.element(selector)),
+            json!({}),
+        );
     }
 
     /// Types `text` over what the field holds, and presses Enter.
@@ -106,18 +123,35 @@ impl Browser {
         const SELECT_ALL_AND_ERASE: &str = "\u{e009}a\u{e000}\u{e003}";
         const ENTER: char = '\u{e007}';
         let keys = format!("{SELECT_ALL_AND_ERASE}{text}{ENTER}");
-        self.command(&format!("element/{}/value", self.element(selector)), json!({"text": keys}));
+        self.command(
+            &format!("element/{}/value", self.element(selector)),
+            json!({"text": keys}),
+        );
     }
 
     #[track_caller]
     fn element(&self, selector: &str) -> String {
-        let found = self.command("element", json!({"using": "css selector", "value": selector}));
-        found.as_object().unwrap().values().next().unwrap().as_str().unwrap().into()
+        let found = self.command(
+            "element",
+            json!({"using": "css selector", "value": selector}),
+        );
+        found
+            .as_object()
+            .unwrap()
+            .values()
+            .next()
+            .unwrap()
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     #[track_caller]
     fn command(&self, name: &str, body: Value) -> Value {
-        self.driver.post(&format!("{}/{name}", self.session), &body).ok()["value"].take()
+        self.driver
+            .post(&format!("{}/{name}", self.session), &body)
+            .ok()["value"]
+            .take()
     }
 }
 

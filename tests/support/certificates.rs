@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair,
 };
 
 use super::scratch;
@@ -27,7 +28,11 @@ impl Authority {
         let (mut params, key) = (params(name, &[]), KeyPair::generate().unwrap());
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let cert = params.self_signed(&key).unwrap().pem();
-        Self { cert_file: scratch().write("ca.crt", &cert), cert, issuer: Issuer::new(params, key) }
+        Self {
+            cert_file: scratch().write("ca.crt", &cert),
+            cert,
+            issuer: Issuer::new(params, key),
+        }
     }
 
     /// For `localhost`, `127.0.0.1` and `names`.
@@ -41,7 +46,9 @@ impl Authority {
     pub fn client(&self, user: &str, group: Option<&str>) -> Pair {
         let mut params = params(user, &[]);
         if let Some(group) = group {
-            params.distinguished_name.push(DnType::OrganizationName, group);
+            params
+                .distinguished_name
+                .push(DnType::OrganizationName, group);
         }
         self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
     }
@@ -57,14 +64,25 @@ impl Authority {
         params.extended_key_usages.push(purpose);
         params.use_authority_key_identifier_extension = true;
         let (key, folder) = (KeyPair::generate().unwrap(), scratch());
-        let (cert, key) = (params.signed_by(&key, &self.issuer).unwrap().pem(), key.serialize_pem());
-        Pair { cert_file: folder.write("tls.crt", &cert), key_file: folder.write("tls.key", &key), cert, key }
+        let (cert, key) = (
+            params.signed_by(&key, &self.issuer).unwrap().pem(),
+            key.serialize_pem(),
+        );
+        Pair {
+            cert_file: folder.write("tls.crt", &cert),
+            key_file: folder.write("tls.key", &key),
+            cert,
+            key,
+        }
     }
 }
 
 fn params(common_name: &str, names: &[&str]) -> CertificateParams {
-    let mut params = CertificateParams::new(names.iter().map(|&name| name.into()).collect::<Vec<_>>()).unwrap();
+    let mut params =
+        CertificateParams::new(names.iter().map(|&name| name.into()).collect::<Vec<_>>()).unwrap();
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, common_name);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     params
 }

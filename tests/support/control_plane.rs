@@ -3,13 +3,18 @@ use std::{path::PathBuf, process::Command, sync::LazyLock};
 use serde_json::{Value, json};
 
 use super::{
-    Authority, Client, Kubectl, Pair, Process, Scratch, etcd::Etcd, eventually, free_port, scratch, tool, unique,
+    Authority, Client, Kubectl, Pair, Process, Scratch, etcd::Etcd, eventually, free_port, scratch,
+    tool, unique,
 };
 
 /// The user that servers under test run as. Also the name of their Service and its namespace.
 pub const SERVER_USER: &str = "kube-delegate";
-const USERS: [(&str, &str); 4] =
-    [("admin", "system:masters"), ("alice", "dev"), ("bob", "dev"), (SERVER_USER, "servers")];
+const USERS: [(&str, &str); 4] = [
+    ("admin", "system:masters"),
+    ("alice", "dev"),
+    ("bob", "dev"),
+    (SERVER_USER, "servers"),
+];
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 /// etcd and a kube-apiserver with RBAC and the aggregation layer.
@@ -47,10 +52,13 @@ impl ControlPlane {
     /// With further flags for kube-apiserver.
     pub fn start_with(extra_flags: &[&str]) -> Self {
         let (folder, port) = (scratch(), free_port());
-        let [serving_ca, client_ca, front_proxy_ca] = ["serving-ca", "client-ca", "front-proxy-ca"].map(Authority::new);
+        let [serving_ca, client_ca, front_proxy_ca] =
+            ["serving-ca", "client-ca", "front-proxy-ca"].map(Authority::new);
         let serving = serving_ca.serving(&[&format!("{SERVER_USER}.{SERVER_USER}.svc")]);
         let front_proxy = front_proxy_ca.client("front-proxy-client", None);
-        let tokens: String = USERS.map(|(user, group)| format!("{user}-token,{user},{user}-uid,{group}\n")).concat();
+        let tokens: String = USERS
+            .map(|(user, group)| format!("{user}-token,{user},{user}-uid,{group}\n"))
+            .concat();
         let etcd = Etcd::start();
 
         let files = [
@@ -65,9 +73,19 @@ impl ControlPlane {
             ("proxy-client-cert-file", &front_proxy.cert_file),
             ("proxy-client-key-file", &front_proxy.key_file),
         ];
-        let mut flags = files.map(|(flag, path)| format!("--{flag}={}", path.display())).to_vec();
-        flags.extend([format!("--etcd-servers=http://127.0.0.1:{}", etcd.port), format!("--secure-port={port}")]);
-        flags.extend(APISERVER_FLAGS.iter().chain(extra_flags).map(|&flag| flag.into()));
+        let mut flags = files
+            .map(|(flag, path)| format!("--{flag}={}", path.display()))
+            .to_vec();
+        flags.extend([
+            format!("--etcd-servers=http://127.0.0.1:{}", etcd.port),
+            format!("--secure-port={port}"),
+        ]);
+        flags.extend(
+            APISERVER_FLAGS
+                .iter()
+                .chain(extra_flags)
+                .map(|&flag| flag.into()),
+        );
 
         let apiserver = Process::spawn(Command::new(tool("kube-apiserver")).args(&flags));
         let admin = Client::new(port, &serving_ca.cert).with_token("admin-token");
@@ -98,7 +116,11 @@ impl ControlPlane {
     pub fn second_apiserver(&self) -> (Process, Client) {
         let port = free_port();
         let mut command = Command::new(tool("kube-apiserver"));
-        let mut process = Process::spawn(command.args(&self.flags).arg(format!("--secure-port={port}")));
+        let mut process = Process::spawn(
+            command
+                .args(&self.flags)
+                .arg(format!("--secure-port={port}")),
+        );
         let admin = Client::new(port, &self.serving_ca.cert).with_token("admin-token");
         process.wait_until(|| admin.code("/readyz") == 200);
         (process, admin)
@@ -143,13 +165,18 @@ impl ControlPlane {
 
     /// The same, with further flags from now on.
     pub fn restart_with(&mut self, extra_flags: &[&str]) {
-        self.flags.extend(extra_flags.iter().map(|&flag| flag.into()));
+        self.flags
+            .extend(extra_flags.iter().map(|&flag| flag.into()));
         self.restart();
     }
 
     fn wait_until_ready(&mut self) {
-        let ready = ["/readyz", "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"];
-        self.apiserver.wait_until(|| ready.iter().all(|path| self.admin.code(path) == 200));
+        let ready = [
+            "/readyz",
+            "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication",
+        ];
+        self.apiserver
+            .wait_until(|| ready.iter().all(|path| self.admin.code(path) == 200));
     }
 
     /// Runs controllers, such as `"namespace,garbagecollector"`, until the result is dropped. The
@@ -157,8 +184,16 @@ impl ControlPlane {
     #[must_use]
     pub fn controllers(&self, names: &str) -> Process {
         let mut command = Command::new(tool("kube-controller-manager"));
-        command.arg("--kubeconfig").arg(self.kubeconfig("admin")).arg(format!("--controllers={names}"));
-        command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500"]);
+        command
+            .arg("--kubeconfig")
+            .arg(self.kubeconfig("admin"))
+            .arg(format!("--controllers={names}"));
+        command.args([
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+        ]);
         Process::spawn(&mut command)
     }
 
@@ -173,7 +208,11 @@ impl ControlPlane {
     /// A kube-rs client, tied to the calling runtime.
     pub async fn kube(&self, user: &str) -> kube::Client {
         let file = kube::config::Kubeconfig::read_from(self.kubeconfig(user)).unwrap();
-        kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap().try_into().unwrap()
+        kube::Config::from_custom_kubeconfig(file, &Default::default())
+            .await
+            .unwrap()
+            .try_into()
+            .unwrap()
     }
 
     pub fn kubeconfig(&self, user: &str) -> PathBuf {
@@ -182,8 +221,7 @@ impl ControlPlane {
 
     /// For any token, and any server that has the `serving` certificate.
     pub fn kubeconfig_for(&self, port: u16, token: &str) -> PathBuf {
-        let cluster =
-            json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority": self.serving_ca.cert_file});
+        let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority": self.serving_ca.cert_file});
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
             "clusters": [{"name": "test", "cluster": cluster}],
@@ -203,7 +241,9 @@ impl ControlPlane {
     /// Creates a namespace, and gives its name.
     pub fn namespace(&self) -> String {
         let name = unique("test");
-        self.admin.post("/api/v1/namespaces", &json!({"metadata": {"name": name}})).ok();
+        self.admin
+            .post("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
+            .ok();
         name
     }
 
@@ -213,15 +253,34 @@ impl ControlPlane {
         // Seeing this rule take effect shows that the others have.
         let name = unique("grant");
         let mut rules = rules.as_array().expect("a list of rules").clone();
-        rules.push(json!({"apiGroups": ["grants.example.com"], "resources": [name], "verbs": ["get"]}));
+        rules.push(
+            json!({"apiGroups": ["grants.example.com"], "resources": [name], "verbs": ["get"]}),
+        );
         self.admin
-            .post(&format!("{}roles", scope(namespace)), &json!({"metadata": {"name": name}, "rules": rules}))
+            .post(
+                &format!("{}roles", scope(namespace)),
+                &json!({"metadata": {"name": name}, "rules": rules}),
+            )
             .ok();
-        self.bind(user, namespace, if namespace.is_some() { "Role" } else { "ClusterRole" }, &name);
+        self.bind(
+            user,
+            namespace,
+            if namespace.is_some() {
+                "Role"
+            } else {
+                "ClusterRole"
+            },
+            &name,
+        );
         let question = json!({"namespace": namespace, "group": "grants.example.com", "resource": name, "verb": "get"});
         let review = json!({"spec": {"user": user, "resourceAttributes": question}});
         eventually("the grant applies", || {
-            self.admin.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).ok()["status"]["allowed"]
+            self.admin
+                .post(
+                    "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                    &review,
+                )
+                .ok()["status"]["allowed"]
                 == true
         });
     }
@@ -233,29 +292,63 @@ impl ControlPlane {
             "subjects": [{"kind": "User", "name": user}],
             "roleRef": {"kind": kind, "name": role},
         });
-        self.admin.post(&format!("{}rolebindings", scope(namespace)), &binding).ok();
+        self.admin
+            .post(&format!("{}rolebindings", scope(namespace)), &binding)
+            .ok();
     }
 
     /// Has kube-apiserver itself serve a CRD, and waits until it does.
     pub fn install_crd(&self, crd: &Value) {
-        let spec = &self.admin.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd).ok()["spec"];
+        let spec = &self
+            .admin
+            .post(
+                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+                crd,
+            )
+            .ok()["spec"];
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        for version in spec["versions"].as_array().unwrap().iter().filter(|version| version["served"] == true) {
-            let path =
-                format!("/apis/{}/{}/{}", text(&spec["group"]), text(&version["name"]), text(&spec["names"]["plural"]));
+        for version in spec["versions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|version| version["served"] == true)
+        {
+            let path = format!(
+                "/apis/{}/{}/{}",
+                text(&spec["group"]),
+                text(&version["name"]),
+                text(&spec["names"]["plural"])
+            );
             eventually(&path, || self.admin.code(&path) == 200);
         }
     }
 
     fn prepare_for_servers(&self) {
-        self.admin.post("/api/v1/namespaces", &json!({"metadata": {"name": SERVER_USER}})).ok();
+        self.admin
+            .post(
+                "/api/v1/namespaces",
+                &json!({"metadata": {"name": SERVER_USER}}),
+            )
+            .ok();
         // Endpoints refuse loopback addresses.
-        let service =
-            json!({"metadata": {"name": SERVER_USER}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
-        self.admin.post(&format!("/api/v1/namespaces/{SERVER_USER}/services"), &service).ok();
-        self.bind(SERVER_USER, Some("kube-system"), "Role", "extension-apiserver-authentication-reader");
+        let service = json!({"metadata": {"name": SERVER_USER}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
+        self.admin
+            .post(
+                &format!("/api/v1/namespaces/{SERVER_USER}/services"),
+                &service,
+            )
+            .ok();
+        self.bind(
+            SERVER_USER,
+            Some("kube-system"),
+            "Role",
+            "extension-apiserver-authentication-reader",
+        );
         self.bind(SERVER_USER, None, "ClusterRole", "system:auth-delegator");
-        let (read, groups) = (["get", "list", "watch"], ["admissionregistration.k8s.io", "apiextensions.k8s.io"]);
+        let (read, groups) = (
+            ["get", "list", "watch"],
+            ["admissionregistration.k8s.io", "apiextensions.k8s.io"],
+        );
         let rules = json!([
             {"apiGroups": [""], "resources": ["namespaces", "resourcequotas"], "verbs": read},
             {"apiGroups": [""], "resources": ["resourcequotas/status"], "verbs": ["patch"]},
@@ -285,5 +378,7 @@ const APISERVER_FLAGS: &[&str] = &[
 
 /// What `roles` or `rolebindings` is appended to.
 fn scope(namespace: Option<&str>) -> String {
-    namespace.map_or(format!("{RBAC}/cluster"), |namespace| format!("{RBAC}/namespaces/{namespace}/"))
+    namespace.map_or(format!("{RBAC}/cluster"), |namespace| {
+        format!("{RBAC}/namespaces/{namespace}/")
+    })
 }

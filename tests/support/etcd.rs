@@ -15,15 +15,34 @@ pub(super) struct Etcd {
 
 impl Etcd {
     pub(super) fn start() -> Self {
-        let (folder, port, peer) = (scratch(), free_port(), format!("http://127.0.0.1:{}", free_port()));
+        let (folder, port, peer) = (
+            scratch(),
+            free_port(),
+            format!("http://127.0.0.1:{}", free_port()),
+        );
         let url = format!("http://127.0.0.1:{port}");
         let mut command = Command::new(tool("etcd"));
         command.arg("--data-dir").arg(folder.join("etcd"));
-        command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-        command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
+        command.args([
+            "--listen-client-urls",
+            &url,
+            "--advertise-client-urls",
+            &url,
+        ]);
+        command.args([
+            "--listen-peer-urls",
+            &peer,
+            "--initial-advertise-peer-urls",
+            &peer,
+        ]);
         command.args(["--initial-cluster", &format!("default={peer}")]);
         command.arg("--experimental-watch-progress-notify-interval=1s");
-        Self { port, folder, process: launch(&mut command, port), command }
+        Self {
+            port,
+            folder,
+            process: launch(&mut command, port),
+            command,
+        }
     }
 
     pub(super) fn process_id(&self) -> u32 {
@@ -36,7 +55,9 @@ impl Etcd {
         let [key, end] = ["/", "0"].map(|last| BASE64_STANDARD.encode(format!("{folder}{last}")));
         let range = json!({"key": key, "range_end": end, "count_only": true});
         let answer = Client::plain(self.port).post("/v3/kv/range", &range).ok();
-        answer["count"].as_str().map_or(0, |count| count.parse().unwrap())
+        answer["count"]
+            .as_str()
+            .map_or(0, |count| count.parse().unwrap())
     }
 
     pub(super) fn snapshot(&mut self) -> Scratch {
@@ -54,10 +75,21 @@ impl Etcd {
 
     /// Renumbers the newest change in its file, from which etcd counts on. This version has no command for that.
     pub(super) fn set_revision(&mut self, revision: u64) {
-        let written =
-            Client::plain(self.port).post("/v3/kv/put", &json!({"key": BASE64_STANDARD.encode("newest")})).ok();
+        let written = Client::plain(self.port)
+            .post(
+                "/v3/kv/put",
+                &json!({"key": BASE64_STANDARD.encode("newest")}),
+            )
+            .ok();
         let key = |revision: u64| [&revision.to_be_bytes()[..], b"_", &[0; 8]].concat();
-        let (old, new) = (key(written["header"]["revision"].as_str().unwrap().parse().unwrap()), key(revision));
+        let (old, new) = (
+            key(written["header"]["revision"]
+                .as_str()
+                .unwrap()
+                .parse()
+                .unwrap()),
+            key(revision),
+        );
         self.while_stopped(|data| {
             let file = data.join("member/snap/db");
             let mut bytes = fs::read(&file).unwrap();

@@ -17,7 +17,10 @@ pub struct Kubectl {
 
 impl Kubectl {
     pub fn new(kubeconfig: impl AsRef<Path>) -> Self {
-        Self { kubeconfig: kubeconfig.as_ref().into(), cache: scratch() }
+        Self {
+            kubeconfig: kubeconfig.as_ref().into(),
+            cache: scratch(),
+        }
     }
 
     #[track_caller]
@@ -45,7 +48,12 @@ impl Kubectl {
 
     fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(tool("kubectl"));
-        command.arg("--kubeconfig").arg(&self.kubeconfig).arg("--cache-dir").arg(self.cache.path()).args(args);
+        command
+            .arg("--kubeconfig")
+            .arg(&self.kubeconfig)
+            .arg("--cache-dir")
+            .arg(self.cache.path())
+            .args(args);
         command.env("KUBERC", "off");
         command
     }
@@ -67,16 +75,29 @@ impl Output {
     }
 
     #[track_caller]
-    #[allow(clippy::zombie_processes, reason = "one that hangs is left to the reaper")]
+    #[allow(
+        clippy::zombie_processes,
+        reason = "one that hangs is left to the reaper"
+    )]
     fn with_input(command: &mut Command, input: &str) -> Self {
         let folder = scratch();
         let (stdout, stderr) = (folder.join("stdout"), folder.join("stderr"));
-        command.stdin(File::open(folder.write("stdin", input)).unwrap()).process_group(start_reaper());
-        command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
-        let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        command
+            .stdin(File::open(folder.write("stdin", input)).unwrap())
+            .process_group(start_reaper());
+        command
+            .stdout(File::create(&stdout).unwrap())
+            .stderr(File::create(&stderr).unwrap());
+        let mut child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         let status = eventually_some(&format!("{command:?} exits"), || child.try_wait().unwrap());
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
-        Self { success: status.success(), stdout: read(stdout), stderr: read(stderr) }
+        Self {
+            success: status.success(),
+            stdout: read(stdout),
+            stderr: read(stderr),
+        }
     }
 
     /// The standard output of what must be a success.

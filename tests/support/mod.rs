@@ -25,7 +25,12 @@
 //!
 //! A failing test prints the end of its processes' logs; `KUBE_DELEGATE_KEEP=1` keeps every file.
 
-#![allow(dead_code, unused_imports, unreachable_pub, reason = "each test binary uses a different part")]
+#![allow(
+    dead_code,
+    unused_imports,
+    unreachable_pub,
+    reason = "each test binary uses a different part"
+)]
 
 mod browser;
 mod certificates;
@@ -92,7 +97,9 @@ pub fn eventually_some<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) ->
 /// Checks every case of a table, so that the first failure does not hide the others.
 #[track_caller]
 pub fn check_each<T>(cases: impl IntoIterator<Item = T>, mut check: impl FnMut(T)) {
-    let outcomes = cases.into_iter().map(|case| catch_unwind(AssertUnwindSafe(|| check(case))));
+    let outcomes = cases
+        .into_iter()
+        .map(|case| catch_unwind(AssertUnwindSafe(|| check(case))));
     let failures = outcomes.filter(Result::is_err).count();
     assert!(failures == 0, "{failures} cases failed, as printed above");
 }
@@ -100,8 +107,12 @@ pub fn check_each<T>(cases: impl IntoIterator<Item = T>, mut check: impl FnMut(T
 /// A loopback port that is free, and below those that the kernel gives to outgoing connections.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..20_000).into());
-    let ports = std::iter::repeat_with(|| (12_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 20_000) as u16);
-    ports.take(20_000).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).expect("no port is free")
+    let ports =
+        std::iter::repeat_with(|| (12_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 20_000) as u16);
+    ports
+        .take(20_000)
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .expect("no port is free")
 }
 
 /// `prefix-N`, different each time.

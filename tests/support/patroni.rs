@@ -36,11 +36,21 @@ impl Patroni {
     pub fn start(is_synchronous: bool) -> Self {
         let etcd = Etcd::start();
         let mut primary = Member::start("primary", &etcd, is_synchronous);
-        primary.patroni.wait_until(|| primary.api.code("/primary") == 200);
+        primary
+            .patroni
+            .wait_until(|| primary.api.code("/primary") == 200);
         let mut standby = Member::start("standby", &etcd, is_synchronous);
-        let role = if is_synchronous { "/synchronous" } else { "/replica" };
+        let role = if is_synchronous {
+            "/synchronous"
+        } else {
+            "/replica"
+        };
         standby.patroni.wait_until(|| standby.api.code(role) == 200);
-        Self { members: [primary, standby], stopped_sender: None, _etcd: etcd }
+        Self {
+            members: [primary, standby],
+            stopped_sender: None,
+            _etcd: etcd,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -50,9 +60,11 @@ impl Patroni {
 
     /// Lets the standby have all that is written so far, and nothing more.
     pub fn cut_off_standby(&mut self) {
-        let caught_up = "SELECT pid FROM pg_stat_replication WHERE flush_lsn >= pg_current_wal_flush_lsn()";
-        let sender =
-            eventually_some("the standby has caught up", || Some(self.sql(caught_up)).filter(|it| !it.is_empty()));
+        let caught_up =
+            "SELECT pid FROM pg_stat_replication WHERE flush_lsn >= pg_current_wal_flush_lsn()";
+        let sender = eventually_some("the standby has caught up", || {
+            Some(self.sql(caught_up)).filter(|it| !it.is_empty())
+        });
         signal("STOP", &sender);
         self.stopped_sender = Some(sender);
     }
@@ -61,20 +73,32 @@ impl Patroni {
     pub fn fail_over(&mut self) {
         let [primary, standby] = &mut self.members;
         primary.patroni.kill();
-        self.stopped_sender.take().inspect(|sender| signal("KILL", sender));
+        self.stopped_sender
+            .take()
+            .inspect(|sender| signal("KILL", sender));
         primary.stop_postgres();
-        eventually("the standby is promoted", || standby.api.code("/primary") == 200);
+        eventually("the standby is promoted", || {
+            standby.api.code("/primary") == 200
+        });
     }
 
     fn sql(&self, statement: &str) -> String {
-        let url = format!("postgres://postgres@127.0.0.1:{}/postgres", self.members[0].port);
-        Output::of(Command::new(binaries().join("psql")).args(["-XAtq", "-c", statement, &url])).ok().trim().into()
+        let url = format!(
+            "postgres://postgres@127.0.0.1:{}/postgres",
+            self.members[0].port
+        );
+        Output::of(Command::new(binaries().join("psql")).args(["-XAtq", "-c", statement, &url]))
+            .ok()
+            .trim()
+            .into()
     }
 }
 
 impl Drop for Patroni {
     fn drop(&mut self) {
-        self.stopped_sender.take().inspect(|sender| signal("KILL", sender));
+        self.stopped_sender
+            .take()
+            .inspect(|sender| signal("KILL", sender));
         for member in &mut self.members {
             member.patroni.kill();
             member.stop_postgres();
@@ -112,11 +136,18 @@ impl Member {
         });
         let mut command = Command::new("patroni");
         command.arg(folder.write("patroni.yaml", configuration.to_string()));
-        command.current_dir(folder.path()).env("HOME", folder.path());
+        command
+            .current_dir(folder.path())
+            .env("HOME", folder.path());
         if let Some(owner) = owner {
             command.uid(owner).gid(owner);
         }
-        Self { port, api: Client::plain(api_port), folder, patroni: Process::spawn(&mut command) }
+        Self {
+            port,
+            api: Client::plain(api_port),
+            folder,
+            patroni: Process::spawn(&mut command),
+        }
     }
 
     /// As a crash would. Patroni starts PostgreSQL in a session of its own, so it outlives Patroni.

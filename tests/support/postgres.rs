@@ -34,9 +34,20 @@ impl Postgres {
         let data = scratch();
         let owner = (fs::metadata(data.path()).unwrap().uid() == 0).then_some(NOBODY);
         chown(data.path(), owner, owner).unwrap();
-        let mut postgres = Self { port: free_port(), data, owner, process: None };
-        let flags =
-            ["--pgdata=.", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"];
+        let mut postgres = Self {
+            port: free_port(),
+            data,
+            owner,
+            process: None,
+        };
+        let flags = [
+            "--pgdata=.",
+            "--username=postgres",
+            "--auth=trust",
+            "--encoding=UTF8",
+            "--no-locale",
+            "--no-sync",
+        ];
         Output::of(postgres.command("initdb").args(flags)).ok();
         postgres.restart();
         postgres
@@ -61,7 +72,10 @@ impl Postgres {
     /// Runs a statement in the database at `url`. Rows come one to a line, with `|` between columns.
     #[track_caller]
     pub fn sql(&self, url: &str, statement: &str) -> String {
-        Output::of(self.command("psql").args(["-XAtq", "-c", statement, url])).ok().trim_end().into()
+        Output::of(self.command("psql").args(["-XAtq", "-c", statement, url]))
+            .ok()
+            .trim_end()
+            .into()
     }
 
     /// Writes a private file in the data folder, such as `pg_hba.conf` or `server.key`.
@@ -75,13 +89,24 @@ impl Postgres {
     /// Runs PgBouncer in front of it with these settings, and gives what `url` becomes.
     pub fn pooler(&self, url: &str, settings: &str) -> (Process, String) {
         let port = free_port();
-        let databases = format!("[databases]\n* = host=127.0.0.1 port={} user=postgres", self.port);
-        let listen = format!("listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any");
-        let file = self.write(&unique("pooler"), &format!("{databases}\n[pgbouncer]\n{listen}\n{settings}\n"));
+        let databases = format!(
+            "[databases]\n* = host=127.0.0.1 port={} user=postgres",
+            self.port
+        );
+        let listen = format!(
+            "listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any"
+        );
+        let file = self.write(
+            &unique("pooler"),
+            &format!("{databases}\n[pgbouncer]\n{listen}\n{settings}\n"),
+        );
         let program = std::env::var("PGBOUNCER").unwrap_or("/usr/sbin/pgbouncer".into());
         let mut process = Process::spawn(self.command(&program).arg(file));
         process.wait_until(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
-        (process, url.replace(&format!(":{}/", self.port), &format!(":{port}/")))
+        (
+            process,
+            url.replace(&format!(":{}/", self.port), &format!(":{port}/")),
+        )
     }
 
     /// Stops it as a crash would: connections drop, and the next start runs recovery.
@@ -96,8 +121,19 @@ impl Postgres {
     pub fn restart(&mut self) {
         self.stop();
         let address = ["-h", "127.0.0.1", "-p", &self.port.to_string()];
-        let mut process = Process::spawn(self.command("postgres").args(["-D", ".", "-k", ""]).args(address));
-        process.wait_until(|| Output::of(self.command("pg_isready").args(["-U", "postgres"]).args(address)).success);
+        let mut process = Process::spawn(
+            self.command("postgres")
+                .args(["-D", ".", "-k", ""])
+                .args(address),
+        );
+        process.wait_until(|| {
+            Output::of(
+                self.command("pg_isready")
+                    .args(["-U", "postgres"])
+                    .args(address),
+            )
+            .success
+        });
         self.process = Some(process);
     }
 
@@ -108,7 +144,9 @@ impl Postgres {
     /// One of PostgreSQL's programs, such as `pg_dump`, run in the data folder as its owner.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(binaries().join(program));
-        command.current_dir(self.data.path()).env("HOME", self.data.path());
+        command
+            .current_dir(self.data.path())
+            .env("HOME", self.data.path());
         if let Some(owner) = self.owner {
             command.uid(owner).gid(owner);
         }
@@ -126,9 +164,17 @@ impl Drop for Postgres {
 
 /// `POSTGRES_BIN`, or where Debian puts them.
 pub(super) fn binaries() -> PathBuf {
-    std::env::var_os("POSTGRES_BIN").map(PathBuf::from).unwrap_or_else(|| {
-        let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-        let folders = versions.map(|version| version.path().join("bin"));
-        folders.filter(|bin| bin.join("initdb").exists()).max().expect("PostgreSQL is missing; use tests/run")
-    })
+    std::env::var_os("POSTGRES_BIN")
+        .map(PathBuf::from)
+        .unwrap_or_else(|| {
+            let versions = fs::read_dir("/usr/lib/postgresql")
+                .into_iter()
+                .flatten()
+                .flatten();
+            let folders = versions.map(|version| version.path().join("bin"));
+            folders
+                .filter(|bin| bin.join("initdb").exists())
+                .max()
+                .expect("PostgreSQL is missing; use tests/run")
+        })
 }

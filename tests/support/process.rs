@@ -12,11 +12,21 @@ use super::{eventually_some, scratch, scratch::ROOT};
 /// close, which happens however the test binary ends, then kills that group and removes the files.
 static REAPER: LazyLock<[Child; 2]> = LazyLock::new(|| {
     let spawn = |command: &mut Command| {
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().unwrap()
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .unwrap()
     };
     let leader = spawn(&mut Command::new("cat"));
     let script = r#"read -r _; kill -s KILL -- "-$1"; [ -n "$KUBE_DELEGATE_KEEP" ] || rm -rf "$2" || rm -rf "$2""#;
-    let reaper = spawn(Command::new("sh").args(["-c", script, "reaper", &leader.id().to_string()]).arg(&*ROOT));
+    let reaper = spawn(
+        Command::new("sh")
+            .args(["-c", script, "reaper", &leader.id().to_string()])
+            .arg(&*ROOT),
+    );
     [leader, reaper]
 });
 
@@ -27,9 +37,14 @@ pub(super) fn start_reaper() -> i32 {
 
 /// kube-apiserver, kube-controller-manager, kubectl or etcd.
 pub fn tool(name: &str) -> PathBuf {
-    let folder = std::env::var_os("KUBEBUILDER_ASSETS").expect("KUBEBUILDER_ASSETS is not set; use tests/run");
+    let folder = std::env::var_os("KUBEBUILDER_ASSETS")
+        .expect("KUBEBUILDER_ASSETS is not set; use tests/run");
     let path = Path::new(&folder).join(name);
-    assert!(path.exists(), "{} is missing; use tests/run", path.display());
+    assert!(
+        path.exists(),
+        "{} is missing; use tests/run",
+        path.display()
+    );
     path
 }
 
@@ -42,11 +57,25 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        let name = Path::new(command.get_program()).file_name().unwrap().to_string_lossy().into_owned();
+        let name = Path::new(command.get_program())
+            .file_name()
+            .unwrap()
+            .to_string_lossy()
+            .into_owned();
         let log = scratch().join(&format!("{name}.log"));
-        let file = File::options().create(true).append(true).open(&log).unwrap();
-        command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).process_group(start_reaper());
-        let child = command.spawn().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(&log)
+            .unwrap();
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .process_group(start_reaper());
+        let child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
         Self { child, name, log }
     }
 
@@ -63,7 +92,14 @@ impl Process {
     pub fn signal(&mut self, signal: &str) {
         if self.exited().is_none() {
             let script = format!("kill -s {signal} {}", self.id());
-            assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success(), "{script} failed");
+            assert!(
+                Command::new("sh")
+                    .args(["-c", &script])
+                    .status()
+                    .unwrap()
+                    .success(),
+                "{script} failed"
+            );
         }
     }
 
@@ -99,7 +135,11 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("--- the end of {}\n{}", self.log.display(), lines[lines.len().saturating_sub(20)..].join("\n"));
+            eprintln!(
+                "--- the end of {}\n{}",
+                self.log.display(),
+                lines[lines.len().saturating_sub(20)..].join("\n")
+            );
         }
     }
 }

@@ -7,7 +7,11 @@ use std::{
 
 /// Holds every scratch folder of this test binary, and is removed when the binary ends.
 pub(super) static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let root = tempfile::Builder::new().prefix("kube-delegate-test-").tempdir().unwrap().keep();
+    let root = tempfile::Builder::new()
+        .prefix("kube-delegate-test-")
+        .tempdir()
+        .unwrap()
+        .keep();
     // PostgreSQL may run as another user.
     fs::set_permissions(&root, fs::Permissions::from_mode(0o711)).unwrap();
     root

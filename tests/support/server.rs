@@ -17,7 +17,11 @@ pub fn binary() -> PathBuf {
 /// An example's binary, which `tests/run` builds.
 pub fn example(name: &str) -> PathBuf {
     let path = binary().with_file_name("examples").join(name);
-    assert!(path.exists(), "{} is missing; use tests/run, or cargo build --examples", path.display());
+    assert!(
+        path.exists(),
+        "{} is missing; use tests/run, or cargo build --examples",
+        path.display()
+    );
     path
 }
 
@@ -44,14 +48,24 @@ impl ControlPlane {
     /// The command that `serve` runs. A kubeconfig or certificate in `args` replaces the usual one.
     pub fn serve_command(&self, program: impl AsRef<Path>, port: u16, args: &[&str]) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.args(["serve", "--bind-address=127.0.0.1", &format!("--secure-port={port}")]).args(args);
+        command
+            .args([
+                "serve",
+                "--bind-address=127.0.0.1",
+                &format!("--secure-port={port}"),
+            ])
+            .args(args);
         let given = |flag| args.iter().any(|arg| arg.split('=').next() == Some(flag));
         if !given("--kubeconfig") {
-            command.arg("--kubeconfig").arg(self.kubeconfig(SERVER_USER));
+            command
+                .arg("--kubeconfig")
+                .arg(self.kubeconfig(SERVER_USER));
         }
         if !given("--tls-cert-file") && !given("--register") {
             command.arg("--tls-cert-file").arg(&self.serving.cert_file);
-            command.arg("--tls-private-key-file").arg(&self.serving.key_file);
+            command
+                .arg("--tls-private-key-file")
+                .arg(&self.serving.key_file);
         }
         command.current_dir(scratch().path());
         command
@@ -59,10 +73,23 @@ impl ControlPlane {
 
     /// Runs a command from `serve_command`, and waits until it is ready.
     pub fn start_server(&self, mut command: Command, port: u16) -> Server {
-        let (mut process, anonymous) = (Process::spawn(&mut command), Client::new(port, &self.serving_ca.cert));
+        let (mut process, anonymous) = (
+            Process::spawn(&mut command),
+            Client::new(port, &self.serving_ca.cert),
+        );
         process.wait_until(|| anonymous.code("/readyz") == 200);
-        let (admin, kubeconfig) = (anonymous.with_token("admin-token"), self.kubeconfig_for(port, "admin-token"));
-        Server { port, process, admin, anonymous, kubeconfig, command }
+        let (admin, kubeconfig) = (
+            anonymous.with_token("admin-token"),
+            self.kubeconfig_for(port, "admin-token"),
+        );
+        Server {
+            port,
+            process,
+            admin,
+            anonymous,
+            kubeconfig,
+            command,
+        }
     }
 }
 
@@ -71,11 +98,21 @@ impl Server {
     pub fn dev(program: impl AsRef<Path>, args: &[&str]) -> Self {
         let (folder, port) = (scratch(), free_port());
         let mut command = Command::new(program.as_ref());
-        command.args(["dev", &format!("--secure-port={port}"), "--dir"]).arg(folder.path()).args(args);
+        command
+            .args(["dev", &format!("--secure-port={port}"), "--dir"])
+            .arg(folder.path())
+            .args(args);
         command.current_dir(folder.path());
         let (mut process, kubeconfig) = (Process::spawn(&mut command), folder.join("kubeconfig"));
         let (anonymous, admin) = wait_for_dev(&mut process, port, &kubeconfig);
-        Self { port, process, admin, anonymous, kubeconfig, command }
+        Self {
+            port,
+            process,
+            admin,
+            anonymous,
+            kubeconfig,
+            command,
+        }
     }
 
     /// Calls the server directly, with the token of one of the control plane's users.
@@ -97,10 +134,17 @@ impl Server {
     pub fn restart(&mut self) {
         self.process.kill();
         self.process = Process::spawn(&mut self.command);
-        if self.command.get_args().next().is_some_and(|command| command == "dev") {
-            (self.anonymous, self.admin) = wait_for_dev(&mut self.process, self.port, &self.kubeconfig);
+        if self
+            .command
+            .get_args()
+            .next()
+            .is_some_and(|command| command == "dev")
+        {
+            (self.anonymous, self.admin) =
+                wait_for_dev(&mut self.process, self.port, &self.kubeconfig);
         } else {
-            self.process.wait_until(|| self.anonymous.code("/readyz") == 200);
+            self.process
+                .wait_until(|| self.anonymous.code("/readyz") == 200);
         }
     }
 }
@@ -109,7 +153,9 @@ fn wait_for_dev(process: &mut Process, port: u16, kubeconfig: &Path) -> (Client,
     let mut clients = None;
     process.wait_until(|| {
         clients = dev_clients(port, kubeconfig);
-        clients.as_ref().is_some_and(|(_, admin)| admin.code("/readyz") == 200)
+        clients
+            .as_ref()
+            .is_some_and(|(_, admin)| admin.code("/readyz") == 200)
     });
     clients.unwrap()
 }
@@ -117,7 +163,9 @@ fn wait_for_dev(process: &mut Process, port: u16, kubeconfig: &Path) -> (Client,
 /// An anonymous client and an administrator's, once the kubeconfig is whole.
 fn dev_clients(port: u16, kubeconfig: &Path) -> Option<(Client, Client)> {
     let config: Value = serde_saphyr::from_str(&fs::read_to_string(kubeconfig).ok()?).ok()?;
-    let ca = BASE64_STANDARD.decode(config["clusters"][0]["cluster"]["certificate-authority-data"].as_str()?).ok()?;
+    let ca = BASE64_STANDARD
+        .decode(config["clusters"][0]["cluster"]["certificate-authority-data"].as_str()?)
+        .ok()?;
     let anonymous = Client::new(port, str::from_utf8(&ca).ok()?);
     let admin = anonymous.with_token(config["users"][0]["user"]["token"].as_str()?);
     Some((anonymous, admin))

@@ -21,7 +21,10 @@ impl Client {
     /// Opens a WebSocket as a browser would, which must get a 101.
     #[track_caller]
     pub fn websocket(&self, path: &str) -> WebSocket {
-        match self.with_header("origin", "https://localhost").try_websocket(path) {
+        match self
+            .with_header("origin", "https://localhost")
+            .try_websocket(path)
+        {
             Ok(socket) => socket,
             Err(refusal) => panic!("GET {path}: {refusal:?}"),
         }
@@ -29,7 +32,9 @@ impl Client {
 
     /// The code that a browser's handshake gets.
     pub fn websocket_code(&self, path: &str) -> u16 {
-        let opened = self.with_header("origin", "https://localhost").try_websocket(path);
+        let opened = self
+            .with_header("origin", "https://localhost")
+            .try_websocket(path);
         opened.map_or_else(|refusal| refusal.code, |_| 101)
     }
 
@@ -43,15 +48,27 @@ impl Client {
         let mut stream = asking.begin("GET", path);
         let (code, headers) = read_head(&mut stream);
         if code != 101 {
-            let length = headers.get("content-length").map_or(0, |length| length.to_str().unwrap().parse().unwrap());
+            let length = headers
+                .get("content-length")
+                .map_or(0, |length| length.to_str().unwrap().parse().unwrap());
             let mut body = vec![0; length];
             stream.read_exact(&mut body).unwrap();
-            return Err(Box::new(Reply { code, headers, body: body.into() }));
+            return Err(Box::new(Reply {
+                code,
+                headers,
+                body: body.into(),
+            }));
         }
         // The key and this answer are the example in RFC 6455.
-        assert_eq!(headers["sec-websocket-accept"], "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=");
+        assert_eq!(
+            headers["sec-websocket-accept"],
+            "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
+        );
         let stream: Box<dyn Duplex> = Box::new(stream);
-        Ok(WebSocket { headers, frames: tungstenite::WebSocket::from_raw_socket(stream, Role::Client, None) })
+        Ok(WebSocket {
+            headers,
+            frames: tungstenite::WebSocket::from_raw_socket(stream, Role::Client, None),
+        })
     }
 }
 
@@ -66,14 +83,21 @@ fn read_head(stream: &mut impl Read) -> (u16, HeaderMap) {
     let head = String::from_utf8(head).unwrap();
     let code = head.split(' ').nth(1).unwrap().parse().unwrap();
     let fields = head.lines().skip(1).filter_map(|line| line.split_once(':'));
-    let fields = fields.map(|(name, value)| (name.parse::<HeaderName>().unwrap(), value.trim().parse().unwrap()));
+    let fields = fields.map(|(name, value)| {
+        (
+            name.parse::<HeaderName>().unwrap(),
+            value.trim().parse().unwrap(),
+        )
+    });
     (code, fields.collect())
 }
 
 impl WebSocket {
     /// The subprotocol that the server chose, or `""`.
     pub fn protocol(&self) -> &str {
-        self.headers.get("sec-websocket-protocol").map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get("sec-websocket-protocol")
+            .map_or("", |value| value.to_str().unwrap())
     }
 
     #[track_caller]
@@ -112,7 +136,9 @@ impl WebSocket {
     /// The code and reason of the server's close, which must come next.
     #[track_caller]
     pub fn closed(&mut self) -> (u16, String) {
-        let Message::Close(Some(close)) = self.message() else { panic!("expected a close with a code") };
+        let Message::Close(Some(close)) = self.message() else {
+            panic!("expected a close with a code")
+        };
         let _ = self.frames.flush();
         (close.code.into(), close.reason.as_str().into())
     }

@@ -20,10 +20,14 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The blocks of code under a heading.
 fn blocks(heading: &str) -> Vec<&'static str> {
-    let (_, rest) = TUTORIAL.split_once(&format!("\n## {heading}\n")).expect(heading);
+    let (_, rest) = TUTORIAL
+        .split_once(&format!("\n## {heading}\n"))
+        .expect(heading);
     let section = rest.split("\n## ").next().unwrap();
     let fenced = section.split("```").skip(1).step_by(2);
-    fenced.map(|block| block.split_once('\n').unwrap().1).collect()
+    fenced
+        .map(|block| block.split_once('\n').unwrap().1)
+        .collect()
 }
 
 /// Kept between runs, so that only the first one compiles the dependencies.
@@ -57,30 +61,78 @@ fn it_leads_from_cargo_new_to_a_resource_in_a_cluster() {
 
     // This tree stands in for the published crate, with the versions that it has locked.
     fs::create_dir(home.join(".cargo")).unwrap();
-    home.write(".cargo/config.toml", format!("[patch.crates-io]\nkube-delegate.path = {ROOT:?}\n"));
-    Output::of(&mut shell(home.path(), &dev_kubeconfig, blocks("Make a crate")[0])).ok();
-    fs::copy(Path::new(ROOT).join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
+    home.write(
+        ".cargo/config.toml",
+        format!("[patch.crates-io]\nkube-delegate.path = {ROOT:?}\n"),
+    );
+    Output::of(&mut shell(
+        home.path(),
+        &dev_kubeconfig,
+        blocks("Make a crate")[0],
+    ))
+    .ok();
+    fs::copy(
+        Path::new(ROOT).join("Cargo.lock"),
+        folder.join("Cargo.lock"),
+    )
+    .unwrap();
     fs::write(folder.join("src/main.rs"), blocks("Write the server")[0]).unwrap();
     // The helpers below do not wait as long as a build takes.
-    assert!(shell(&folder, &dev_kubeconfig, "cargo build --quiet").status().unwrap().success());
+    assert!(
+        shell(&folder, &dev_kubeconfig, "cargo build --quiet")
+            .status()
+            .unwrap()
+            .success()
+    );
 
-    let [start, try_it] = blocks("Try it without a cluster")[..] else { panic!("the section has changed") };
-    let mut dev = Process::spawn(&mut shell(&folder, &dev_kubeconfig, &format!("exec {start}")));
-    let is_ready = || Kubectl::new(&dev_kubeconfig).run(&["get", "--raw=/readyz"]).success;
+    let [start, try_it] = blocks("Try it without a cluster")[..] else {
+        panic!("the section has changed")
+    };
+    let mut dev = Process::spawn(&mut shell(
+        &folder,
+        &dev_kubeconfig,
+        &format!("exec {start}"),
+    ));
+    let is_ready = || {
+        Kubectl::new(&dev_kubeconfig)
+            .run(&["get", "--raw=/readyz"])
+            .success
+    };
     dev.wait_until(|| dev_kubeconfig.exists() && is_ready());
     let printed = Output::of(&mut shell(&folder, &dev_kubeconfig, try_it)).ok();
-    assert!(printed.contains("developer") && printed.ends_with(r#"{"notes":1}"#), "{printed}");
-    let emptied = ["patch", "note", "first", "--type=merge", r#"-p={"spec":{"text":" "}}"#];
-    assert!(Kubectl::new(&dev_kubeconfig).run(&emptied).err().contains("must say something"));
+    assert!(
+        printed.contains("developer") && printed.ends_with(r#"{"notes":1}"#),
+        "{printed}"
+    );
+    let emptied = [
+        "patch",
+        "note",
+        "first",
+        "--type=merge",
+        r#"-p={"spec":{"text":" "}}"#,
+    ];
+    assert!(
+        Kubectl::new(&dev_kubeconfig)
+            .run(&emptied)
+            .err()
+            .contains("must say something")
+    );
     drop(dev);
 
     // There is no registry or kubelet here, so no image is built, and the test runs the pod's command.
     let plane = ControlPlane::start();
-    let [install, use_it] = blocks("Install it")[..] else { panic!("the section has changed") };
+    let [install, use_it] = blocks("Install it")[..] else {
+        panic!("the section has changed")
+    };
     Output::of(&mut shell(&folder, &plane.kubeconfig("admin"), install)).ok();
     let installed = Installed::new(&plane, "notes");
     let program = target_folder().join("debug/notes");
     let _pod = Process::spawn(&mut installed.command_of(&program, installed.port));
     let printed = Output::of(&mut shell(&folder, &plane.kubeconfig("admin"), use_it)).ok();
-    assert!(printed.lines().any(|line| line.starts_with("first") && line.contains("admin")), "{printed}");
+    assert!(
+        printed
+            .lines()
+            .any(|line| line.starts_with("first") && line.contains("admin")),
+        "{printed}"
+    );
 }

@@ -19,7 +19,10 @@ pub(crate) fn run() -> Result<()> {
     let mut settings = Settings::new();
     for line in std::io::stdin().lines() {
         settings.extend(serde_json::from_str::<Settings>(&line?)?);
-        println!("{}", json!({"pid": std::process::id(), "settings": settings}));
+        println!(
+            "{}",
+            json!({"pid": std::process::id(), "settings": settings})
+        );
     }
     Ok(())
 }
@@ -34,15 +37,28 @@ pub(crate) struct Child {
 impl Child {
     pub(crate) fn spawn(settings: &Settings) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        let process = command.arg("child").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let process = command
+            .arg("child")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
         let container_id = format!("process://{}", process.id());
-        let mut child = Self { container_id, started: Timestamp::now(), process };
+        let mut child = Self {
+            container_id,
+            started: Timestamp::now(),
+            process,
+        };
         child.update(settings).map(|_| child)
     }
 
     /// Gives the child's report. It answers at once, so blocking for it does no harm.
     pub(crate) fn update(&mut self, settings: &Settings) -> Result<Value> {
-        let (input, output) = self.process.stdin.as_mut().zip(self.process.stdout.as_mut()).ok_or("it has no pipes")?;
+        let (input, output) = self
+            .process
+            .stdin
+            .as_mut()
+            .zip(self.process.stdout.as_mut())
+            .ok_or("it has no pipes")?;
         input.write_all(format!("{}\n", json!(settings)).as_bytes())?;
         let mut report = String::new();
         BufReader::new(output).read_line(&mut report)?;

@@ -41,10 +41,22 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let Command::Node { kubeconfig, sidecar_port } = Command::parse() else { return child::run() };
-    let config = Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default()).await?;
-    let mut node =
-        Node { client: config.try_into()?, sidecar_port, last_ip: Ipv4Addr::new(127, 0, 1, 1), pods: HashMap::new() };
+    let Command::Node {
+        kubeconfig,
+        sidecar_port,
+    } = Command::parse()
+    else {
+        return child::run();
+    };
+    let config =
+        Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default())
+            .await?;
+    let mut node = Node {
+        client: config.try_into()?,
+        sidecar_port,
+        last_ip: Ipv4Addr::new(127, 0, 1, 1),
+        pods: HashMap::new(),
+    };
     let ours = watcher::Config::default().fields("spec.schedulerName=stand-in");
     let mut events = pin!(watcher(Api::<Pod>::all(node.client.clone()), ours).default_backoff());
     while let Some(event) = events.next().await {
@@ -79,10 +91,13 @@ impl Node {
     async fn run(&mut self, pod: &Pod) -> Result<()> {
         if !self.pods.contains_key(&pod.uid()) {
             let next = Ipv4Addr::from_bits(self.last_ip.to_bits() + 1);
-            self.last_ip = Some(next).filter(Ipv4Addr::is_loopback).ok_or("no loopback address is left")?;
+            self.last_ip = Some(next)
+                .filter(Ipv4Addr::is_loopback)
+                .ok_or("no loopback address is left")?;
             let listener = TcpListener::bind((self.last_ip, self.sidecar_port)).await?;
             let sidecar = Arc::new(Sidecar::start(&self.client, pod, self.last_ip).await?);
-            let _serving = AbortOnDropHandle::new(tokio::spawn(rpc::serve(listener, sidecar.clone())));
+            let _serving =
+                AbortOnDropHandle::new(tokio::spawn(rpc::serve(listener, sidecar.clone())));
             self.pods.insert(pod.uid(), Running { sidecar, _serving });
         }
         self.pods[&pod.uid()].sidecar.write_status().await

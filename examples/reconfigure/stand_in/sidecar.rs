@@ -42,9 +42,19 @@ impl Sidecar {
     pub(crate) async fn start(client: &Client, pod: &Pod, ip: Ipv4Addr) -> Result<Self> {
         let namespace = pod.namespace().unwrap_or_default();
         let config_maps = Api::namespaced(client.clone(), &namespace);
-        let state = State { child: spawn(&config_maps, pod).await?, restarts: 0, ready: (false, Timestamp::now()) };
+        let state = State {
+            child: spawn(&config_maps, pod).await?,
+            restarts: 0,
+            ready: (false, Timestamp::now()),
+        };
         let pods = Api::namespaced(client.clone(), &namespace);
-        Ok(Self { pods, config_maps, name: pod.name_any(), ip, state: Mutex::new(state) })
+        Ok(Self {
+            pods,
+            config_maps,
+            name: pod.name_any(),
+            ip,
+            state: Mutex::new(state),
+        })
     }
 
     /// Does the kubelet's reporting. A write that changes nothing causes no further event.
@@ -60,7 +70,11 @@ impl Sidecar {
         if ready != state.ready.0 {
             state.ready = (ready, Timestamp::now());
         }
-        let container = pod.spec.as_ref().and_then(|spec| spec.containers.first()).ok_or("it has no container")?;
+        let container = pod
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.containers.first())
+            .ok_or("it has no container")?;
         let status = json!({
             "phase": "Running",
             "podIP": self.ip,
@@ -80,7 +94,13 @@ impl Sidecar {
                 "state": {"running": {"startedAt": Time(state.child.started)}},
             }],
         });
-        self.pods.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await?;
+        self.pods
+            .patch_status(
+                &self.name,
+                &PatchParams::default(),
+                &Patch::Merge(json!({"status": status})),
+            )
+            .await?;
         Ok(())
     }
 }
@@ -92,16 +112,27 @@ impl Service for Sidecar {
         match path {
             "/report" => return state.child.update(&Settings::new()),
             _ if fault(&pod) == "refuse" => return Err("the sidecar was told to refuse".into()),
-            "/params" => drop(state.child.update(&serde_json::from_slice::<Params>(body)?.parameters)?),
+            "/params" => drop(
+                state
+                    .child
+                    .update(&serde_json::from_slice::<Params>(body)?.parameters)?,
+            ),
             // A repeated call names a container that has gone already, and does nothing.
-            "/stop" if !serde_json::from_slice::<Stop>(body)?.container_ids.contains(&state.child.container_id) => {}
+            "/stop"
+                if !serde_json::from_slice::<Stop>(body)?
+                    .container_ids
+                    .contains(&state.child.container_id) => {}
             "/stop" => {
                 state.child = spawn(&self.config_maps, &pod).await?;
                 state.restarts += 1;
             }
             _ => return Err("no such method".into()),
         }
-        println!("{path} {}/{}", pod.namespace().unwrap_or_default(), self.name);
+        println!(
+            "{path} {}/{}",
+            pod.namespace().unwrap_or_default(),
+            self.name
+        );
         drop(state);
         self.write_status().await.map(|()| Value::Null)
     }
@@ -113,7 +144,20 @@ fn fault(pod: &Pod) -> &str {
 
 /// Starts a child with the data of the Pod's first ConfigMap volume.
 async fn spawn(config_maps: &Api<ConfigMap>, pod: &Pod) -> Result<Child> {
-    let volumes = pod.spec.as_ref().and_then(|spec| spec.volumes.as_deref()).unwrap_or_default();
-    let source = volumes.iter().find_map(|volume| volume.config_map.as_ref()).ok_or("it has no ConfigMap volume")?;
-    Child::spawn(&config_maps.get(&source.name).await?.data.unwrap_or_default())
+    let volumes = pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.volumes.as_deref())
+        .unwrap_or_default();
+    let source = volumes
+        .iter()
+        .find_map(|volume| volume.config_map.as_ref())
+        .ok_or("it has no ConfigMap volume")?;
+    Child::spawn(
+        &config_maps
+            .get(&source.name)
+            .await?
+            .data
+            .unwrap_or_default(),
+    )
 }

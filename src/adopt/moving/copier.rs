@@ -60,7 +60,13 @@ enum Outcome {
 }
 
 impl<'a> Copier<'a> {
-    pub(super) fn new(group: &'a Group, lock: &'a Lock, crd: &'a Crd, entry: &Entry, version: &'a str) -> Self {
+    pub(super) fn new(
+        group: &'a Group,
+        lock: &'a Lock,
+        crd: &'a Crd,
+        entry: &Entry,
+        version: &'a str,
+    ) -> Self {
         let is_open = entry.phase != Phase::Copying;
         Self {
             crd,
@@ -88,7 +94,11 @@ impl<'a> Copier<'a> {
     ///
     /// If it uses the etcd version, the caller has opened that.
     pub(super) async fn copy_all(&mut self) -> Result<()> {
-        let step = if self.uses_etcd_version() { "checked against etcd" } else { "copied from etcd" };
+        let step = if self.uses_etcd_version() {
+            "checked against etcd"
+        } else {
+            "copied from etcd"
+        };
         let mut progress = Progress::new(self.crd.name(), step);
         let mut pages = self.group.cluster.pages(self.resource().all());
         let mut in_store = objects::list(&self.store).await?;
@@ -102,7 +112,10 @@ impl<'a> Copier<'a> {
             for object in page.objects {
                 let key = json::key(&object);
                 if key <= last_key {
-                    return Err(Failure::new(format!("the cluster lists {} out of order", self.crd.name())));
+                    return Err(Failure::new(format!(
+                        "the cluster lists {} out of order",
+                        self.crd.name()
+                    )));
                 }
                 let mut namesake = None;
                 while let Some(stored) = next_stored.take_if(|stored| stored.key() <= key) {
@@ -114,7 +127,11 @@ impl<'a> Copier<'a> {
                     next_stored = in_store.try_next().await?;
                 }
                 last_key.clone_from(&key);
-                pairs.push(Pair { key, in_etcd: Some(object), stored: namesake });
+                pairs.push(Pair {
+                    key,
+                    in_etcd: Some(object),
+                    stored: namesake,
+                });
             }
             self.reconcile(std::mem::take(&mut pairs)).await?;
         }
@@ -129,7 +146,11 @@ impl<'a> Copier<'a> {
 
     /// The changes that have not reached the store. The stream ends at once if etcd no longer has them.
     pub(super) async fn watch(&self) -> Result<Batches> {
-        let events = self.group.cluster.watch(&self.resource().all(), self.copied_until).await?;
+        let events = self
+            .group
+            .cluster
+            .watch(&self.resource().all(), self.copied_until)
+            .await?;
         Ok(events.ready_chunks(CONCURRENT_WRITES).boxed())
     }
 
@@ -138,16 +159,26 @@ impl<'a> Copier<'a> {
         let mut revision = self.copied_until;
         for event in events {
             let exists = !matches!(event, WatchEvent::Deleted(_));
-            if let WatchEvent::Added(object) | WatchEvent::Modified(object) | WatchEvent::Deleted(object) = event {
+            if let WatchEvent::Added(object)
+            | WatchEvent::Modified(object)
+            | WatchEvent::Deleted(object) = event
+            {
                 revision = json::revision(&object);
                 latest.insert(json::key(&object), (object, exists));
             }
         }
-        let reads: Vec<_> = latest.values().map(|(object, _)| objects::namesake(&self.store, object)).collect();
+        let reads: Vec<_> = latest
+            .values()
+            .map(|(object, _)| objects::namesake(&self.store, object))
+            .collect();
         let namesakes = try_join_all(reads).await?;
         let mut pairs = Vec::new();
         for ((key, (object, exists)), stored) in latest.into_iter().zip(namesakes) {
-            pairs.push(Pair { key, in_etcd: exists.then_some(object), stored });
+            pairs.push(Pair {
+                key,
+                in_etcd: exists.then_some(object),
+                stored,
+            });
         }
         self.reconcile(pairs).await?;
         self.reached(revision).await
@@ -159,7 +190,11 @@ impl<'a> Copier<'a> {
 
     async fn add_absent(&mut self, pairs: &mut Vec<Pair>, stored: Encoded) -> Result<()> {
         if self.trusts_absence && self.is_only_a_copy(&stored) {
-            pairs.push(Pair { key: stored.key(), in_etcd: None, stored: Some(stored) });
+            pairs.push(Pair {
+                key: stored.key(),
+                in_etcd: None,
+                stored: Some(stored),
+            });
         }
         if pairs.len() >= CONCURRENT_WRITES {
             self.reconcile(std::mem::take(pairs)).await?;
@@ -204,7 +239,9 @@ impl<'a> Copier<'a> {
         match outcome {
             Outcome::Unchanged => {}
             Outcome::Written(revision) => {
-                tracing::debug!("{name}: {key} was written in etcd after the switch, and has been copied");
+                tracing::debug!(
+                    "{name}: {key} was written in etcd after the switch, and has been copied"
+                );
                 self.written.insert(key, revision);
             }
             Outcome::Conflict if self.conflicts.len() >= MAX_CONFLICTS => {
@@ -225,7 +262,9 @@ impl<'a> Copier<'a> {
 
     /// The etcd version cannot convert, so what came through a real version must not be replaced by what it shows.
     fn was_copied(&self, pair: &Pair) -> bool {
-        let Some(object) = pair.in_etcd.as_ref().filter(|_| self.uses_etcd_version()) else { return false };
+        let Some(object) = pair.in_etcd.as_ref().filter(|_| self.uses_etcd_version()) else {
+            return false;
+        };
         let is_known = self.opened_at.is_some() || pair.stored.is_some();
         cleanup::is_discarded(object) || (is_known && json::revision(object) <= self.copied_until)
     }
@@ -237,19 +276,34 @@ impl<'a> Copier<'a> {
             || self.written.get(&stored.key()) == Some(&revision)
     }
 
-    async fn copy(&self, Pair { in_etcd, stored, .. }: Pair) -> Result<Outcome> {
+    async fn copy(
+        &self,
+        Pair {
+            in_etcd, stored, ..
+        }: Pair,
+    ) -> Result<Outcome> {
         let in_etcd_at = in_etcd.as_ref().map_or(0, json::revision);
-        let store = self.store.clone().writing_above(objects::floor_above(in_etcd_at));
+        let store = self
+            .store
+            .clone()
+            .writing_above(objects::floor_above(in_etcd_at));
         let wanted = in_etcd.map(|object| self.as_stored(object)).transpose()?;
         let ctx = everywhere();
         let written = match (wanted, stored) {
             (None, None) => return Ok(Outcome::Unchanged),
             (Some(wanted), None) => store.create(&ctx, wanted).await?,
-            (Some(wanted), Some(stored)) if has_content(&stored, &wanted)? => return Ok(Outcome::Unchanged),
+            (Some(wanted), Some(stored)) if has_content(&stored, &wanted)? => {
+                return Ok(Outcome::Unchanged);
+            }
             (_, Some(stored)) if !self.is_only_a_copy(&stored) => return Ok(Outcome::Conflict),
             (None, Some(stored)) => store.delete(&ctx, stored).await?,
             (Some(wanted), Some(stored)) if wanted.uid() == stored.uid() => {
-                store.update(&ctx, wanted.with_resource_version(stored.resource_version().unwrap_or_default())).await?
+                store
+                    .update(
+                        &ctx,
+                        wanted.with_resource_version(stored.resource_version().unwrap_or_default()),
+                    )
+                    .await?
             }
             (Some(wanted), Some(stored)) => {
                 store.delete(&ctx, stored).await?;
@@ -261,11 +315,20 @@ impl<'a> Copier<'a> {
 
     /// What is copied through the etcd version was written lately, and so in the storage version.
     fn as_stored(&self, mut object: Value) -> Result<Encoded> {
-        let version = if self.uses_etcd_version() { self.crd.storage_version() } else { self.version };
+        let version = if self.uses_etcd_version() {
+            self.crd.storage_version()
+        } else {
+            self.version
+        };
         object["apiVersion"] = self.crd.api_version(version).into();
         json::remove(&mut object, "/metadata", "resourceVersion");
-        Encoded::new(&object)
-            .map_err(|error| Failure::new(format!("cannot store {} {}: {error}", self.crd.name(), json::key(&object))))
+        Encoded::new(&object).map_err(|error| {
+            Failure::new(format!(
+                "cannot store {} {}: {error}",
+                self.crd.name(),
+                json::key(&object)
+            ))
+        })
     }
 }
 

@@ -37,7 +37,13 @@ impl Drains {
             crd.name(),
             group.options.drain_time
         );
-        self.0.insert(crd.uid().into(), Drain { began: Instant::now(), follows_switch });
+        self.0.insert(
+            crd.uid().into(),
+            Drain {
+                began: Instant::now(),
+                follows_switch,
+            },
+        );
     }
 
     /// The next drain of this CRD starts from the beginning.
@@ -54,17 +60,30 @@ impl Drains {
         if !self.0.contains_key(crd.uid()) {
             self.begin(group, crd, false);
         }
-        self.0.get(crd.uid()).map_or(Duration::ZERO, |it| group.options.drain_time.saturating_sub(it.began.elapsed()))
+        self.0.get(crd.uid()).map_or(Duration::ZERO, |it| {
+            group.options.drain_time.saturating_sub(it.began.elapsed())
+        })
     }
 
     /// Takes a CRD from [`Phase::Draining`] to [`Phase::Cleaning`]. It leaves the etcd version open.
-    pub(in crate::adopt) async fn finish(&mut self, group: &Group, lock: &Lock, crd: &Crd) -> Result<()> {
+    pub(in crate::adopt) async fn finish(
+        &mut self,
+        group: &Group,
+        lock: &Lock,
+        crd: &Crd,
+    ) -> Result<()> {
         let record = lock.read().await?;
-        let Some(entry) = record.entry(crd) else { return Ok(()) };
+        let Some(entry) = record.entry(crd) else {
+            return Ok(());
+        };
         let mut copier = Copier::new(group, lock, crd, entry, etcd_version::NAME);
-        copier.trusts_absence = self.0.get(crd.uid()).is_some_and(|drain| drain.follows_switch);
+        copier.trusts_absence = self
+            .0
+            .get(crd.uid())
+            .is_some_and(|drain| drain.follows_switch);
         copier.copy_all().await?;
-        lock.update_entry(crd, |entry| entry.phase = Phase::Cleaning).await?;
+        lock.update_entry(crd, |entry| entry.phase = Phase::Cleaning)
+            .await?;
         self.forget(crd);
         Ok(())
     }

@@ -45,13 +45,18 @@ pub(in crate::adopt) async fn check_switch(
     crds: &[&Crd],
     routes: &Routes,
 ) -> Result<()> {
-    let in_etcd: Vec<_> =
-        crds.iter().copied().filter(|crd| !crd.is_sealed && routes.local_version(crd).is_some()).collect();
+    let in_etcd: Vec<_> = crds
+        .iter()
+        .copied()
+        .filter(|crd| !crd.is_sealed && routes.local_version(crd).is_some())
+        .collect();
     if !in_etcd.is_empty() {
         preflight::check(group, &in_etcd).await?;
     }
     for &crd in crds {
-        let Some(entry) = record.entry(crd) else { continue };
+        let Some(entry) = record.entry(crd) else {
+            continue;
+        };
         if way_to_etcd(crd, entry, routes) != etcd_version::NAME {
             crd.definition()?;
             seal::try_out(&group.cluster, crd).await?;
@@ -75,8 +80,13 @@ pub(in crate::adopt) async fn check_switch(
 
 /// The version through which to copy. Once copies have been made, one that may lack fields must not replace them.
 fn way_to_etcd<'a>(crd: &'a Crd, entry: &Entry, routes: &Routes) -> &'a str {
-    let is_whole = |version: &&str| entry.copied_until == 0 || crd.served().first() == Some(version);
-    routes.local_version(crd).filter(|_| !crd.is_sealed).filter(is_whole).unwrap_or(etcd_version::NAME)
+    let is_whole =
+        |version: &&str| entry.copied_until == 0 || crd.served().first() == Some(version);
+    routes
+        .local_version(crd)
+        .filter(|_| !crd.is_sealed)
+        .filter(is_whole)
+        .unwrap_or(etcd_version::NAME)
 }
 
 /// Takes `crds` from [`Phase::Copying`] to [`Phase::Draining`].
@@ -92,33 +102,56 @@ pub(in crate::adopt) async fn switch(
     // Only the etcd version leads to these, as after a crash in the middle of a switch.
     let mut unsure = Vec::new();
     for &crd in crds {
-        let Some(entry) = record.entry(crd) else { continue };
+        let Some(entry) = record.entry(crd) else {
+            continue;
+        };
         let copier = Copier::new(group, lock, crd, entry, way_to_etcd(crd, entry, routes));
-        if copier.uses_etcd_version() { unsure.push(copier) } else { live.push(copier) }
+        if copier.uses_etcd_version() {
+            unsure.push(copier)
+        } else {
+            live.push(copier)
+        }
     }
     let watches = catch_up(&mut live).await?;
-    lock.update(|record| save(record, &live, Phase::Copying)).await?;
+    lock.update(|record| save(record, &live, Phase::Copying))
+        .await?;
 
     let _uninterrupted = group.switching.lock().await;
     let began = Instant::now();
     tracing::info!("{}: switching to the store", group.name);
     let mut copied = Vec::new();
     for (copier, saw_all) in follow_through_switch(group, claim, crds, live, watches).await? {
-        if saw_all { copied.push(copier) } else { unsure.push(copier) }
+        if saw_all {
+            copied.push(copier)
+        } else {
+            unsure.push(copier)
+        }
     }
     for mut copier in unsure {
         // Whoever made the switch may have died before it ended the watches.
         seal::seal(&group.cluster, copier.crd).await?;
         sleep(QUIET).await;
         copier.use_etcd_version();
-        group.with_etcd_version(copier.crd, copier.copy_all()).await?;
+        group
+            .with_etcd_version(copier.crd, copier.copy_all())
+            .await?;
         copied.push(copier);
     }
     // No client has seen a later revision of etcd's than that of the last seal.
-    let sealed_at = group.crds().await?.iter().map(|crd| crd.revision()).max().unwrap_or_default();
+    let sealed_at = group
+        .crds()
+        .await?
+        .iter()
+        .map(|crd| crd.revision())
+        .max()
+        .unwrap_or_default();
     // Only a write of the record has a revision above all the copies.
-    lock.update_above(objects::floor_above(sealed_at), |record| save(record, &copied, Phase::Copying)).await?;
-    lock.update(|record| save(record, &copied, Phase::Draining)).await?;
+    lock.update_above(objects::floor_above(sealed_at), |record| {
+        save(record, &copied, Phase::Copying)
+    })
+    .await?;
+    lock.update(|record| save(record, &copied, Phase::Draining))
+        .await?;
     tracing::info!("{}: switched in {:.1?}", group.name, began.elapsed());
     Ok(())
 }
@@ -157,9 +190,15 @@ async fn copy_backlog(copier: &mut Copier<'_>) -> Result<Option<Batches>> {
     let mut watch = copier.watch().await?;
     let mut small_batches = 0;
     while small_batches < 3 {
-        let Ok(next) = timeout(CAUGHT_UP, watch.next()).await else { break };
+        let Ok(next) = timeout(CAUGHT_UP, watch.next()).await else {
+            break;
+        };
         let Some(events) = next else { return Ok(None) };
-        small_batches = if events.len() < FEW_EVENTS { small_batches + 1 } else { 0 };
+        small_batches = if events.len() < FEW_EVENTS {
+            small_batches + 1
+        } else {
+            0
+        };
         copier.copy_events(events).await?;
     }
     Ok(Some(watch))
@@ -176,8 +215,14 @@ async fn follow_through_switch<'a>(
     let last_write = Mutex::new(Instant::now());
     let is_draining = AtomicBool::new(false);
     let versions: BTreeSet<_> = crds.iter().flat_map(|crd| crd.served()).collect();
-    let claims: Vec<_> = versions.into_iter().map(|version| claim.take(&group.cluster, version)).collect();
-    let seals: Vec<_> = copiers.iter().map(|copier| seal::seal(&group.cluster, copier.crd)).collect();
+    let claims: Vec<_> = versions
+        .into_iter()
+        .map(|version| claim.take(&group.cluster, version))
+        .collect();
+    let seals: Vec<_> = copiers
+        .iter()
+        .map(|copier| seal::seal(&group.cluster, copier.crd))
+        .collect();
     let switching = async {
         // In order, so that of two servers with different databases one gets them all.
         for claim in claims {
@@ -195,7 +240,9 @@ async fn follow_through_switch<'a>(
         several_at_once(seals).await
     };
     let following = copiers.into_iter().zip(watches);
-    let following: Vec<_> = following.map(|(copier, watch)| follow(copier, watch, &last_write, &is_draining)).collect();
+    let following: Vec<_> = following
+        .map(|(copier, watch)| follow(copier, watch, &last_write, &is_draining))
+        .collect();
     Ok(try_join(switching, try_join_all(following)).await?.1)
 }
 
@@ -206,7 +253,9 @@ async fn follow<'a>(
     is_draining: &AtomicBool,
 ) -> Result<(Copier<'a>, bool)> {
     while let Ok(next) = timeout(DEAD_WATCH, watch.next()).await {
-        let Some(events) = next else { return Ok((copier, is_draining.load(Ordering::Relaxed))) };
+        let Some(events) = next else {
+            return Ok((copier, is_draining.load(Ordering::Relaxed)));
+        };
         *last_write.lock() = Instant::now();
         copier.copy_events(events).await?;
         *last_write.lock() = Instant::now();

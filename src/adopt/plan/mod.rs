@@ -102,7 +102,10 @@ pub(super) struct Pass {
 
 impl Pass {
     fn has_taken(&self, step: &Step) -> bool {
-        self.succeeded.iter().chain(&self.failed).any(|taken| discriminant(taken) == discriminant(step))
+        self.succeeded
+            .iter()
+            .chain(&self.failed)
+            .any(|taken| discriminant(taken) == discriminant(step))
     }
 }
 
@@ -110,7 +113,10 @@ impl Step {
     /// Whether a failure leaves the other CRDs' steps safe to take.
     fn may_fail(&self) -> bool {
         use Step::{ApplyPolicies, CheckSwitch, DeletePolicies, Seal, UpdateNames};
-        matches!(self, Seal(_) | UpdateNames(_) | CheckSwitch(_) | ApplyPolicies | DeletePolicies)
+        matches!(
+            self,
+            Seal(_) | UpdateNames(_) | CheckSwitch(_) | ApplyPolicies | DeletePolicies
+        )
     }
 }
 
@@ -119,7 +125,10 @@ pub(super) fn next_step(observed: &Observed, pass: &Pass) -> Step {
         return Step::Rest(SOON);
     }
     let (steps, rest) = observed.plan(pass);
-    steps.into_iter().find(|step| !pass.has_taken(step)).unwrap_or(Step::Rest(rest))
+    steps
+        .into_iter()
+        .find(|step| !pass.has_taken(step))
+        .unwrap_or(Step::Rest(rest))
 }
 
 impl Observed {
@@ -151,11 +160,16 @@ impl Observed {
         let is_routed = !self.routes.adopted().is_empty();
         // `release` takes the CRDs' finalizers off last, so without them it has finished.
         let has_finalizers = self.crds.iter().any(|crd| crd.is_adopted());
-        let is_unfinished =
-            if stage == Some(Release::Done) { is_routed || has_finalizers } else { !is_routed && has_finalizers };
+        let is_unfinished = if stage == Some(Release::Done) {
+            is_routed || has_finalizers
+        } else {
+            !is_routed && has_finalizers
+        };
         let (step, rest) = match (self.record.state, stage) {
             (Adopted | Frozen, Some(Release::Done)) => (Some(Step::NoteReleased), SOON),
-            (Adopted | Frozen, Some(Release::Copying)) if is_silent => (Some(Step::WithdrawRelease), SOON),
+            (Adopted | Frozen, Some(Release::Copying)) if is_silent => {
+                (Some(Step::WithdrawRelease), SOON)
+            }
             (Adopted, _) => return None,
             (Frozen, Some(Release::Reconnecting)) if is_silent => (Some(Step::AskForRelease), SOON),
             (Frozen, Some(_)) => (None, SOON),
@@ -170,18 +184,27 @@ impl Observed {
     fn steps_to_adopt(&self, pass: &Pass) -> Vec<Step> {
         let copying = self.names(|crd| self.phase(crd) == Some(Phase::Copying));
         let is_checked = pass.succeeded.contains(&Step::CheckSwitch(copying.clone()));
-        let is_closed = |crd: &Crd| !crd.is_adopted() || self.record.entry(crd).is_some_and(|entry| !entry.is_open);
+        let is_closed = |crd: &Crd| {
+            !crd.is_adopted() || self.record.entry(crd).is_some_and(|entry| !entry.is_open)
+        };
         let has_new_names = |crd: &Crd| crd.requested_names != crd.spec()["names"];
-        let has_lost_crd = self
-            .record
-            .resources
-            .iter()
-            .any(|(name, entry)| !self.crds.iter().any(|crd| crd.name() == name && crd.uid() == entry.uid));
+        let has_lost_crd = self.record.resources.iter().any(|(name, entry)| {
+            !self
+                .crds
+                .iter()
+                .any(|crd| crd.name() == name && crd.uid() == entry.uid)
+        });
         [
             has_lost_crd.then_some(Step::Enrol),
-            self.crds.iter().any(|crd| self.is_in_store(crd) && is_closed(crd)).then_some(Step::Open),
+            self.crds
+                .iter()
+                .any(|crd| self.is_in_store(crd) && is_closed(crd))
+                .then_some(Step::Open),
             Some(self.route()),
-            for_any(self.names(|crd| self.must_be_sealed(crd) && !is_shut(crd)), Step::Seal),
+            for_any(
+                self.names(|crd| self.must_be_sealed(crd) && !is_shut(crd)),
+                Step::Seal,
+            ),
             for_any(
                 self.names(|crd| self.must_be_sealed(crd) && is_shut(crd) && has_new_names(crd)),
                 Step::UpdateNames,
@@ -189,10 +212,15 @@ impl Observed {
             for_any(copying.clone(), Step::CheckSwitch),
             for_any(copying, Step::Switch).filter(|_| is_checked),
             self.keep_policies(),
-            for_any(self.names(|crd| crd.is_terminating() && self.phase(crd).is_some()), Step::DeleteObjects),
+            for_any(
+                self.names(|crd| crd.is_terminating() && self.phase(crd).is_some()),
+                Step::DeleteObjects,
+            ),
             self.may_freeze().then_some(Step::Freeze),
             for_any(
-                self.names(|crd| is_shut(crd) && self.time_until_cleaning(crd) == Some(Duration::ZERO)),
+                self.names(|crd| {
+                    is_shut(crd) && self.time_until_cleaning(crd) == Some(Duration::ZERO)
+                }),
                 Step::EmptyEtcd,
             ),
             self.confirm_seal(),
@@ -206,14 +234,27 @@ impl Observed {
         let served: BTreeSet<&str> = self.crds.iter().flat_map(|crd| crd.served()).collect();
         // If one CRD of a version has left etcd, the others get 503 until they have, since etcd would show it empty.
         let waits_for_copy = |version: &str| {
-            let mut crds = self.crds.iter().filter(|crd| crd.served().contains(&version));
+            let mut crds = self
+                .crds
+                .iter()
+                .filter(|crd| crd.served().contains(&version));
             self.routes.is_local(version) && crds.all(|crd| self.phase(crd) == Some(Phase::Copying))
         };
-        let clients_can_reach_etcd = |crd: &Crd| !crd.is_sealed && self.routes.local_version(crd).is_some();
-        let no_longer_served = self.routes.adopted().into_iter().filter(|version| !served.contains(version));
+        let clients_can_reach_etcd =
+            |crd: &Crd| !crd.is_sealed && self.routes.local_version(crd).is_some();
+        let no_longer_served = self
+            .routes
+            .adopted()
+            .into_iter()
+            .filter(|version| !served.contains(version));
         Step::Route {
             drain_again: self.names(|crd| self.is_in_store(crd) && clients_can_reach_etcd(crd)),
-            take_versions: served.iter().copied().filter(|version| !waits_for_copy(version)).map(Into::into).collect(),
+            take_versions: served
+                .iter()
+                .copied()
+                .filter(|version| !waits_for_copy(version))
+                .map(Into::into)
+                .collect(),
             give_up_versions: no_longer_served.map(Into::into).collect(),
         }
     }
@@ -223,7 +264,11 @@ impl Observed {
             return Some(Step::DeletePolicies);
         }
         // Until something has left etcd, the server can be uninstalled like any other.
-        self.record.resources.values().any(|entry| entry.phase > Phase::Copying).then_some(Step::ApplyPolicies)
+        self.record
+            .resources
+            .values()
+            .any(|entry| entry.phase > Phase::Copying)
+            .then_some(Step::ApplyPolicies)
     }
 
     /// `release` removes discarded copies itself, with rights that the server may no longer have.
@@ -236,14 +281,20 @@ impl Observed {
 
     fn confirm_seal(&self) -> Option<Step> {
         let is_settled = self.rest_after_adopting() == SELDOM;
-        let adopted = self.names(|crd| self.phase(crd) == Some(Phase::Done) && is_shut(crd) && !crd.is_terminating());
+        let adopted = self.names(|crd| {
+            self.phase(crd) == Some(Phase::Done) && is_shut(crd) && !crd.is_terminating()
+        });
         let first = adopted.into_iter().next()?;
-        (is_settled && self.record.seal_confirmed_on != self.kubernetes_version).then_some(Step::ConfirmSeal(first))
+        (is_settled && self.record.seal_confirmed_on != self.kubernetes_version)
+            .then_some(Step::ConfirmSeal(first))
     }
 
     fn rest_after_adopting(&self) -> Duration {
         let is_busy = self.is_deleting() || self.routes.release().is_some();
-        let waits = self.crds.iter().filter_map(|crd| self.time_until_cleaning(crd));
+        let waits = self
+            .crds
+            .iter()
+            .filter_map(|crd| self.time_until_cleaning(crd));
         let waits = waits.map(|wait| if wait.is_zero() { SOON } else { wait });
         waits.chain(is_busy.then_some(SOON)).min().unwrap_or(SELDOM)
     }
@@ -251,18 +302,27 @@ impl Observed {
     /// `None` unless etcd has copies that are to be removed.
     fn time_until_cleaning(&self, crd: &Crd) -> Option<Duration> {
         match self.phase(crd)? {
-            Phase::Draining => Some(self.drain_time_left.get(crd.name()).copied().unwrap_or(SOON)),
+            Phase::Draining => Some(
+                self.drain_time_left
+                    .get(crd.name())
+                    .copied()
+                    .unwrap_or(SOON),
+            ),
             Phase::Cleaning => Some(Duration::ZERO),
             Phase::Copying | Phase::Done => None,
         }
     }
 
     fn has_new_crd(&self) -> bool {
-        self.crds.iter().any(|crd| self.phase(crd).is_none() && !crd.served().is_empty())
+        self.crds
+            .iter()
+            .any(|crd| self.phase(crd).is_none() && !crd.served().is_empty())
     }
 
     fn is_deleting(&self) -> bool {
-        self.crds.iter().any(|crd| crd.is_terminating() && self.phase(crd).is_some() && !self.is_let_go(crd))
+        self.crds
+            .iter()
+            .any(|crd| crd.is_terminating() && self.phase(crd).is_some() && !self.is_let_go(crd))
     }
 
     /// Kubernetes cannot finish deleting a sealed CRD.
@@ -283,7 +343,11 @@ impl Observed {
     }
 
     fn names(&self, is_wanted: impl Fn(&Crd) -> bool) -> Vec<String> {
-        self.crds.iter().filter(|crd| is_wanted(crd)).map(|crd| crd.name().into()).collect()
+        self.crds
+            .iter()
+            .filter(|crd| is_wanted(crd))
+            .map(|crd| crd.name().into())
+            .collect()
     }
 }
 

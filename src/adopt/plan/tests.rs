@@ -35,11 +35,29 @@ const ADOPTED: Case = Case {
     database_fits_cluster: true,
     kubernetes_version: "v1.34.3",
 };
-const IN_ETCD: Case =
-    Case { phase: Some(Phase::Copying), is_routed: false, is_sealed: false, has_finalizer: false, ..ADOPTED };
-const DRAINING: Case = Case { phase: Some(Phase::Draining), drain_time_left: Some(MINUTE), ..ADOPTED };
-const FROZEN: Case = Case { state: GroupState::Frozen, release: Some("copying"), ..ADOPTED };
-const RELEASED: Case = Case { state: GroupState::Released, release: Some("done"), phase: Some(Phase::Done), ..IN_ETCD };
+const IN_ETCD: Case = Case {
+    phase: Some(Phase::Copying),
+    is_routed: false,
+    is_sealed: false,
+    has_finalizer: false,
+    ..ADOPTED
+};
+const DRAINING: Case = Case {
+    phase: Some(Phase::Draining),
+    drain_time_left: Some(MINUTE),
+    ..ADOPTED
+};
+const FROZEN: Case = Case {
+    state: GroupState::Frozen,
+    release: Some("copying"),
+    ..ADOPTED
+};
+const RELEASED: Case = Case {
+    state: GroupState::Released,
+    release: Some("done"),
+    phase: Some(Phase::Done),
+    ..IN_ETCD
+};
 
 impl Case {
     fn observed(self) -> Observed {
@@ -49,15 +67,18 @@ impl Case {
             "spec": {"names": names, "versions": [{"name": "v1", "served": true, "storage": true}]},
             "status": {"acceptedNames": names},
         });
-        crd["metadata"]["finalizers"] = Vec::from_iter(self.has_finalizer.then_some(FINALIZER)).into();
-        crd["metadata"]["deletionTimestamp"] = self.is_terminating.then_some("2030-01-01T00:00:00Z").into();
+        crd["metadata"]["finalizers"] =
+            Vec::from_iter(self.has_finalizer.then_some(FINALIZER)).into();
+        crd["metadata"]["deletionTimestamp"] =
+            self.is_terminating.then_some("2030-01-01T00:00:00Z").into();
         if self.is_sealed {
             crd["status"]["acceptedNames"]["listKind"].take();
         }
         let crd = Crd::new(crd);
 
         let mut api_service = json!({"spec": {"group": "shop.example.com", "version": "v1"}});
-        api_service["metadata"]["annotations"]["delegate.example.com/release"] = self.release.into();
+        api_service["metadata"]["annotations"]["delegate.example.com/release"] =
+            self.release.into();
         if self.is_routed {
             api_service["spec"]["service"] = json!({"namespace": "a", "name": "a"});
             api_service["metadata"]["annotations"]["delegate.example.com/store"] = "id".into();
@@ -65,8 +86,13 @@ impl Case {
 
         let mut record = Record::default();
         (record.state, record.seal_confirmed_on) = (self.state, ADOPTED.kubernetes_version.into());
-        let entry = self.phase.map(|phase| Entry { is_open: phase > Phase::Copying, ..Entry::new(&crd, phase) });
-        record.resources.extend(entry.map(|entry| (NAME.into(), entry)));
+        let entry = self.phase.map(|phase| Entry {
+            is_open: phase > Phase::Copying,
+            ..Entry::new(&crd, phase)
+        });
+        record
+            .resources
+            .extend(entry.map(|entry| (NAME.into(), entry)));
         Observed {
             crds: vec![Arc::new(crd)],
             routes: Routes::among(&[api_service], "shop.example.com"),
@@ -74,7 +100,11 @@ impl Case {
             database_fits_cluster: self.database_fits_cluster,
             is_release_silent: self.is_release_silent,
             is_starting: false,
-            drain_time_left: self.drain_time_left.map(|left| (NAME.into(), left)).into_iter().collect(),
+            drain_time_left: self
+                .drain_time_left
+                .map(|left| (NAME.into(), left))
+                .into_iter()
+                .collect(),
             kubernetes_version: self.kubernetes_version.into(),
         }
     }
@@ -99,7 +129,11 @@ fn notes() -> Vec<String> {
 }
 
 fn route(drain_again: Vec<String>, take: &[&str]) -> Step {
-    Step::Route { drain_again, take_versions: take.iter().map(|&it| it.into()).collect(), give_up_versions: Vec::new() }
+    Step::Route {
+        drain_again,
+        take_versions: take.iter().map(|&it| it.into()).collect(),
+        give_up_versions: Vec::new(),
+    }
 }
 
 /// One test for each row: what is observed, which steps fail, and the steps that are taken.

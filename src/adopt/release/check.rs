@@ -36,35 +36,54 @@ pub(super) async fn check(
     crds.iter().try_for_each(|crd| check_crd(crd, routes))?;
     let objects = check_objects(cluster, options, crds).await?;
     let dependents = check_dependents(cluster, &options.group).await;
-    let dependents =
-        dependents.map_err(|why| Failure::new(format!("its dependents cannot be given new owners: {why}")))?;
-    Ok(Extent { objects, dependents })
+    let dependents = dependents
+        .map_err(|why| Failure::new(format!("its dependents cannot be given new owners: {why}")))?;
+    Ok(Extent {
+        objects,
+        dependents,
+    })
 }
 
 fn check_crd(crd: &Crd, routes: &Routes) -> Result<()> {
     let name = crd.name();
     if crd.is_terminating() {
-        return Err(Failure::new(format!("{name} is being deleted; wait until it is gone")));
+        return Err(Failure::new(format!(
+            "{name} is being deleted; wait until it is gone"
+        )));
     }
     if crd.has_conversion_webhook() {
-        crd.definition().map_err(|why| Failure::new(format!("correct {name} first, to convert it: {why}")))?;
+        crd.definition()
+            .map_err(|why| Failure::new(format!("correct {name} first, to convert it: {why}")))?;
     }
     // Any other version may lack fields.
     if !crd.served().contains(&crd.storage_version()) {
-        return Err(Failure::new(format!("{name} does not serve its storage version; serve it for the move")));
+        return Err(Failure::new(format!(
+            "{name} does not serve its storage version; serve it for the move"
+        )));
     }
     match routes.local_version(crd) {
-        Some(version) => Err(Failure::new(format!("{version} of {name} is not adopted yet; see the server's log"))),
+        Some(version) => Err(Failure::new(format!(
+            "{version} of {name} is not adopted yet; see the server's log"
+        ))),
         None => Ok(()),
     }
 }
 
 /// Counts the objects, and names those that etcd would refuse.
-async fn check_objects(cluster: &Cluster, options: &ReleaseOptions, crds: &[Arc<Crd>]) -> Result<usize> {
+async fn check_objects(
+    cluster: &Cluster,
+    options: &ReleaseOptions,
+    crds: &[Arc<Crd>],
+) -> Result<usize> {
     let mut active = BTreeSet::new();
     let mut namespaces = cluster.metadata_pages("/api/v1/namespaces".into());
     while let Some(page) = namespaces.next().await? {
-        active.extend(page.objects.iter().filter(|it| !json::is_deleting(it)).map(|it| json::name(it).to_owned()));
+        active.extend(
+            page.objects
+                .iter()
+                .filter(|it| !json::is_deleting(it))
+                .map(|it| json::name(it).to_owned()),
+        );
     }
     // The server lists for this reader even a CRD that it cannot serve.
     let reader = cluster.clone().ignoring_holds();
@@ -83,7 +102,10 @@ async fn check_objects(cluster: &Cluster, options: &ReleaseOptions, crds: &[Arc<
     if refused.is_empty() {
         return Ok(count);
     }
-    let rest = refused.len().checked_sub(MAX_NAMED + 1).map(|more| format!("; and {} more", more + 1));
+    let rest = refused
+        .len()
+        .checked_sub(MAX_NAMED + 1)
+        .map(|more| format!("; and {} more", more + 1));
     refused.truncate(MAX_NAMED);
     Err(Failure::new(format!(
         "etcd would refuse some objects, so change or delete them first: {}{}",
@@ -92,17 +114,32 @@ async fn check_objects(cluster: &Cluster, options: &ReleaseOptions, crds: &[Arc<
     )))
 }
 
-fn why_refused(copy: &Value, max_bytes: usize, active_namespaces: &BTreeSet<String>) -> Option<String> {
+fn why_refused(
+    copy: &Value,
+    max_bytes: usize,
+    active_namespaces: &BTreeSet<String>,
+) -> Option<String> {
     let json = copy.to_string();
     // Go writes each of these as a `\u` escape, of six bytes.
-    let escapes = 5 * json.matches(['<', '>', '&']).count() + 3 * json.matches(['\u{2028}', '\u{2029}']).count();
+    let escapes = 5 * json.matches(['<', '>', '&']).count()
+        + 3 * json.matches(['\u{2028}', '\u{2029}']).count();
     let bytes = json.len() + escapes + REQUEST_OVERHEAD;
-    let annotations = copy["metadata"]["annotations"].as_object().into_iter().flatten();
+    let annotations = copy["metadata"]["annotations"]
+        .as_object()
+        .into_iter()
+        .flatten();
     if bytes > max_bytes {
-        Some(format!("is too large ({bytes} bytes, where --etcd-max-request-bytes is {max_bytes})"))
-    } else if annotations.map(|(key, value)| key.len() + text(value).len()).sum::<usize>() > MAX_ANNOTATION_BYTES {
+        Some(format!(
+            "is too large ({bytes} bytes, where --etcd-max-request-bytes is {max_bytes})"
+        ))
+    } else if annotations
+        .map(|(key, value)| key.len() + text(value).len())
+        .sum::<usize>()
+        > MAX_ANNOTATION_BYTES
+    {
         Some("has no room in its annotations for its old uid".into())
-    } else if json::namespace(copy).is_some_and(|namespace| !active_namespaces.contains(namespace)) {
+    } else if json::namespace(copy).is_some_and(|namespace| !active_namespaces.contains(namespace))
+    {
         Some("is in a namespace that is being terminated".into())
     } else {
         None
@@ -113,7 +150,10 @@ fn why_refused(copy: &Value, max_bytes: usize, active_namespaces: &BTreeSet<Stri
 async fn check_dependents(cluster: &Cluster, group: &str) -> Result<usize> {
     let temporary = TemporaryOwner::imagined(&release_owner_name(group));
     let attach = |object: &mut Value| {
-        if json::owners(object).iter().any(|owner| json::group_of(owner) == group) {
+        if json::owners(object)
+            .iter()
+            .any(|owner| json::group_of(owner) == group)
+        {
             temporary.attach(object);
         }
     };

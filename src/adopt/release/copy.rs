@@ -13,7 +13,9 @@ use serde_json::{Value, json};
 use super::owners::NewUids;
 use crate::{
     adopt::{crd::Crd, etcd_version, exemption, progress::Progress, store::RELEASE_READER},
-    cluster::untyped::{Cluster, Failure, Pages, ResourcePath, Result, escape, json, several_at_once, unless},
+    cluster::untyped::{
+        Cluster, Failure, Pages, ResourcePath, Result, escape, json, several_at_once, unless,
+    },
     protect::dependents::TemporaryOwner,
 };
 
@@ -21,12 +23,21 @@ use crate::{
 const VERSIONS_SERVED: Duration = Duration::from_secs(1);
 
 /// The fields of metadata that a create cannot set.
-const KUBERNETES_SETS: [&str; 6] =
-    ["uid", "resourceVersion", "managedFields", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
+const KUBERNETES_SETS: [&str; 6] = [
+    "uid",
+    "resourceVersion",
+    "managedFields",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+];
 /// The annotations that keep two of them.
 const KEPT: [(&str, &str); 2] = [
     ("uid", "delegate.example.com/uid-before-release"),
-    ("creationTimestamp", "delegate.example.com/creation-timestamp-before-release"),
+    (
+        "creationTimestamp",
+        "delegate.example.com/creation-timestamp-before-release",
+    ),
 ];
 
 /// What is sent to create an object in etcd.
@@ -45,7 +56,10 @@ pub(super) fn for_etcd(mut object: Value) -> Value {
 /// The path and query that list a CRD's objects in the store, if it serves any version.
 pub(super) fn in_store(crd: &Crd) -> Option<String> {
     let collection = crd.resource(crd.served().first()?).all();
-    Some(format!("{collection}?labelSelector={}", escape(&format!("!{RELEASE_READER}"))))
+    Some(format!(
+        "{collection}?labelSelector={}",
+        escape(&format!("!{RELEASE_READER}"))
+    ))
 }
 
 /// Leaves the etcd versions open, and the [exemption] granted.
@@ -69,7 +83,10 @@ pub(super) async fn to_etcd(
         let mut progress = Progress::new(crd.name(), "copied to etcd");
         while let Some(objects) = next(&mut pages, &mut first_reading).await? {
             exemption::grant(cluster, group).await?;
-            let writes = objects.into_iter().map(|object| create(cluster, &resource, &api_version, object)).collect();
+            let writes = objects
+                .into_iter()
+                .map(|object| create(cluster, &resource, &api_version, object))
+                .collect();
             let uids = several_at_once(writes).await?;
             progress.advance(uids.len());
             new_uids.0.extend(uids);
@@ -92,13 +109,16 @@ pub(super) async fn to_etcd(
         progress.finish();
     }
     if first_reading.finish() != second_reading.finish() {
-        return Err(Failure::new("a replica of the server is still taking writes"));
+        return Err(Failure::new(
+            "a replica of the server is still taking writes",
+        ));
     }
     Ok(new_uids)
 }
 
 fn read(cluster: &Cluster, crd: &Crd) -> Result<Pages> {
-    let collection = in_store(crd).ok_or_else(|| Failure::new(format!("{} serves no version", crd.name())))?;
+    let collection =
+        in_store(crd).ok_or_else(|| Failure::new(format!("{} serves no version", crd.name())))?;
     Ok(cluster.pages(collection))
 }
 
@@ -106,7 +126,9 @@ fn read(cluster: &Cluster, crd: &Crd) -> Result<Pages> {
 async fn next(pages: &mut Pages, reading: &mut DefaultHasher) -> Result<Option<Vec<Value>>> {
     while let Some(page) = pages.next().await? {
         if !page.objects.is_empty() {
-            page.objects.iter().for_each(|object| json::revision(object).hash(reading));
+            page.objects
+                .iter()
+                .for_each(|object| json::revision(object).hash(reading));
             return Ok(Some(page.objects));
         }
     }
@@ -123,7 +145,12 @@ async fn create(
     let old_uid = json::uid(&object).into();
     let mut object = for_etcd(object);
     object["apiVersion"] = api_version.into();
-    if let Some(created) = unless(409, cluster.create(&resource.collection_of(&object), &object).await)? {
+    if let Some(created) = unless(
+        409,
+        cluster
+            .create(&resource.collection_of(&object), &object)
+            .await,
+    )? {
         return Ok((old_uid, json::uid(&created).into()));
     }
     // An earlier run made it, and dependents may have its uid already.
@@ -148,10 +175,20 @@ async fn complete(
     let managed_fields = new_uids.managed_fields(&object);
     if new_uids.replace(&mut object) {
         temporary.attach(&mut object);
-        cluster.merge(&path, &json!({"metadata": {"ownerReferences": object["metadata"]["ownerReferences"]}})).await?;
+        cluster
+            .merge(
+                &path,
+                &json!({"metadata": {"ownerReferences": object["metadata"]["ownerReferences"]}}),
+            )
+            .await?;
     }
     // A write of its own, since whoever changes a field comes to own it.
-    cluster.merge(&path, &json!({"metadata": {"managedFields": managed_fields}})).await?;
+    cluster
+        .merge(
+            &path,
+            &json!({"metadata": {"managedFields": managed_fields}}),
+        )
+        .await?;
     if json::is_deleting(&object) {
         // Its finalizers keep it, as they did in the store.
         cluster.delete(&path, None).await?;

@@ -61,7 +61,11 @@ pub(crate) struct ReleaseOptions {
     dry_run: bool,
 
     /// The largest write that the cluster's etcd takes, which is its --max-request-bytes
-    #[arg(id = "release-etcd-max-request-bytes", long = "etcd-max-request-bytes", value_name = "QUANTITY")]
+    #[arg(
+        id = "release-etcd-max-request-bytes",
+        long = "etcd-max-request-bytes",
+        value_name = "QUANTITY"
+    )]
     #[arg(default_value = "1.5Mi", value_parser = quantity::parse_bytes)]
     etcd_max_request_bytes: usize,
 }
@@ -71,11 +75,16 @@ impl ReleaseOptions {
         if self.accept_new_uids || self.dry_run {
             return Ok(());
         }
-        Err(ServerError::new(format!("{NEW_UIDS}. Let such work finish, and then pass --accept-new-uids")))
+        Err(ServerError::new(format!(
+            "{NEW_UIDS}. Let such work finish, and then pass --accept-new-uids"
+        )))
     }
 }
 
-pub(crate) async fn release(client: kube::Client, options: &ReleaseOptions) -> Result<(), ServerError> {
+pub(crate) async fn release(
+    client: kube::Client,
+    options: &ReleaseOptions,
+) -> Result<(), ServerError> {
     let group = &options.group;
     let releasing = Releasing {
         cluster: Cluster::new(client),
@@ -85,7 +94,10 @@ pub(crate) async fn release(client: kube::Client, options: &ReleaseOptions) -> R
         run: uuid::Uuid::new_v4().to_string(),
         crds: CrdReader::default(),
     };
-    releasing.run().await.map_err(|failure| ServerError::new(format!("cannot release {group}: {failure}")))
+    releasing
+        .run()
+        .await
+        .map_err(|failure| ServerError::new(format!("cannot release {group}: {failure}")))
 }
 
 struct Releasing<'a> {
@@ -102,10 +114,20 @@ struct Releasing<'a> {
 impl Releasing<'_> {
     async fn run(&self) -> Result<()> {
         let routes = Routes::read(&self.cluster, self.group).await?;
-        let began = if routes.release().is_some() { routes.release_began() } else { Some(Timestamp::now()) };
-        let (is_routed, is_done) = (!routes.adopted().is_empty(), routes.release() == Some(Release::Done));
+        let began = if routes.release().is_some() {
+            routes.release_began()
+        } else {
+            Some(Timestamp::now())
+        };
+        let (is_routed, is_done) = (
+            !routes.adopted().is_empty(),
+            routes.release() == Some(Release::Done),
+        );
         let temporary = match TemporaryOwner::find(&self.cluster, &self.temporary).await? {
-            Some(temporary) if (!is_routed && is_done) || (temporary.is_committed && (!is_routed || is_done)) => {
+            Some(temporary)
+                if (!is_routed && is_done)
+                    || (temporary.is_committed && (!is_routed || is_done)) =>
+            {
                 temporary
             }
             None if !is_routed && is_done => {
@@ -123,7 +145,10 @@ impl Releasing<'_> {
             left_over => self.move_objects(&routes, left_over).await?,
         };
         if self.options.dry_run {
-            tracing::info!("{} is in etcd again, but its release has not finished", self.group);
+            tracing::info!(
+                "{} is in etcd again, but its release has not finished",
+                self.group
+            );
             return Ok(());
         }
         let finished = async {
@@ -132,12 +157,18 @@ impl Releasing<'_> {
             temporary.remove(&self.cluster).await
         };
         finished.await.map_err(unfinished)?;
-        tracing::info!("{} is served from etcd again; take --adopt off the server, or uninstall it", self.group);
+        tracing::info!(
+            "{} is served from etcd again; take --adopt off the server, or uninstall it",
+            self.group
+        );
         Ok(())
     }
 
     async fn rehearse(&self, routes: &Routes) -> Result<()> {
-        let Extent { objects, dependents } = self.check(routes).await?;
+        let Extent {
+            objects,
+            dependents,
+        } = self.check(routes).await?;
         // A closed standard output is no failure of the release.
         let _ = writeln!(
             std::io::stdout(),
@@ -153,7 +184,11 @@ impl Releasing<'_> {
     }
 
     /// Ends with etcd as the truth, and the server knowing it.
-    async fn move_objects(&self, routes: &Routes, left_over: Option<TemporaryOwner>) -> Result<TemporaryOwner> {
+    async fn move_objects(
+        &self,
+        routes: &Routes,
+        left_over: Option<TemporaryOwner>,
+    ) -> Result<TemporaryOwner> {
         let stage = routes.release().unwrap_or(Release::Copying);
         if stage == Release::Copying {
             self.check(routes).await?;
@@ -161,23 +196,35 @@ impl Releasing<'_> {
         if let Some(temporary) = left_over.filter(|_| routes.release().is_none()) {
             temporary.remove(&self.cluster).await?;
         }
-        routes.begin_release(&self.cluster, self.group, stage, &self.run).await?;
+        routes
+            .begin_release(&self.cluster, self.group, stage, &self.run)
+            .await?;
         let new_uids = match stage {
             Release::Done => NewUids::default(),
-            _ => match self.while_alive(routes, self.copy_and_reconnect(stage)).await? {
+            _ => match self
+                .while_alive(routes, self.copy_and_reconnect(stage))
+                .await?
+            {
                 Ok(new_uids) => new_uids,
-                Err(failure) if stage == Release::Copying => return Err(self.give_up(routes, failure).await),
+                Err(failure) if stage == Release::Copying => {
+                    return Err(self.give_up(routes, failure).await);
+                }
                 Err(failure) => return Err(unfinished(failure)),
             },
         };
         let commit = async {
-            routes.continue_release(&self.cluster, self.group, &self.run, Some(Release::Done)).await?;
+            routes
+                .continue_release(&self.cluster, self.group, &self.run, Some(Release::Done))
+                .await?;
             self.wait_for_server(Some(410)).await?;
             // Operators that still have the old uids may have made further dependents.
             let temporary = TemporaryOwner::make(&self.cluster, &self.temporary).await?;
-            let resources = dependents::discover(&self.cluster, |group| group == self.group).await?;
-            dependents::change_everywhere(&self.cluster, &resources, &|object| new_uids.add(object, &temporary))
-                .await?;
+            let resources =
+                dependents::discover(&self.cluster, |group| group == self.group).await?;
+            dependents::change_everywhere(&self.cluster, &resources, &|object| {
+                new_uids.add(object, &temporary)
+            })
+            .await?;
             temporary.commit(&self.cluster).await
         };
         self.while_alive(routes, commit).await?.map_err(unfinished)
@@ -188,9 +235,14 @@ impl Releasing<'_> {
         let heartbeats = async {
             loop {
                 sleep(HEARTBEAT_EVERY).await;
-                match routes.continue_release(&self.cluster, self.group, &self.run, None).await {
+                match routes
+                    .continue_release(&self.cluster, self.group, &self.run, None)
+                    .await
+                {
                     Err(failure) if failure.is_fatal => return failure,
-                    Err(failure) => tracing::warn!("cannot tell the server that the release goes on: {failure}"),
+                    Err(failure) => {
+                        tracing::warn!("cannot tell the server that the release goes on: {failure}")
+                    }
                     Ok(()) => {}
                 }
             }
@@ -221,7 +273,11 @@ impl Releasing<'_> {
         // All are found before any is edited, so that a kill seldom comes between the first edit and the last.
         let found = dependents::to_change(&self.cluster, &resources, &reconnect).await?;
         dependents::edit_all(&self.cluster, &found, "", &reconnect).await?;
-        tracing::info!("{}: {} dependents have their owners' new uids", self.group, found.len());
+        tracing::info!(
+            "{}: {} dependents have their owners' new uids",
+            self.group,
+            found.len()
+        );
         Ok(new_uids)
     }
 
@@ -233,7 +289,8 @@ impl Releasing<'_> {
                 self.close_etcd_versions().await?;
             }
             if let Some(temporary) = TemporaryOwner::find(&self.cluster, &self.temporary).await? {
-                let resources = dependents::discover(&self.cluster, |group| group == self.group).await?;
+                let resources =
+                    dependents::discover(&self.cluster, |group| group == self.group).await?;
                 let restore = |object: &mut Value| owners::restore_old_uids(object, &temporary);
                 dependents::change_everywhere(&self.cluster, &resources, &restore).await?;
             }
@@ -241,11 +298,15 @@ impl Releasing<'_> {
         };
         let withdrawn = async {
             self.while_alive(routes, undo).await??;
-            routes.withdraw_release(&self.cluster, self.group, Some(&self.run)).await
+            routes
+                .withdraw_release(&self.cluster, self.group, Some(&self.run))
+                .await
         };
         match withdrawn.await {
             Ok(()) => Failure::new(format!("{cause}; the group stays adopted")),
-            Err(_) => Failure::new(format!("{cause}; the group stays adopted, and the server will take it back")),
+            Err(_) => Failure::new(format!(
+                "{cause}; the group stays adopted, and the server will take it back"
+            )),
         }
     }
 
@@ -256,8 +317,12 @@ impl Releasing<'_> {
             match self.ask_server().await? {
                 Ok(()) if code.is_none() => break,
                 Err(failure) if code.is_some() && failure.code() == code => break,
-                Err(failure) if failure.code() != Some(409) && last_heard.elapsed() > SERVER_PATIENCE => {
-                    return Err(Failure::new(format!("the server must be running, on its database: {failure}")));
+                Err(failure)
+                    if failure.code() != Some(409) && last_heard.elapsed() > SERVER_PATIENCE =>
+                {
+                    return Err(Failure::new(format!(
+                        "the server must be running, on its database: {failure}"
+                    )));
                 }
                 Err(failure) if failure.code() != Some(409) => {}
                 _ => last_heard = Instant::now(),
@@ -275,8 +340,14 @@ impl Releasing<'_> {
         let crds = self.crds().await?;
         let collection = crds.iter().find_map(|crd| copy::in_store(crd));
         let collection = collection.ok_or_else(|| Failure::new("no CRD of it is installed"))?;
-        let answer = timeout(SERVER_PATIENCE, self.cluster.get(&format!("{collection}&limit=1"))).await;
-        Ok(answer.unwrap_or_else(|_| Err(Failure::new("it does not answer"))).map(drop))
+        let answer = timeout(
+            SERVER_PATIENCE,
+            self.cluster.get(&format!("{collection}&limit=1")),
+        )
+        .await;
+        Ok(answer
+            .unwrap_or_else(|_| Err(Failure::new("it does not answer")))
+            .map(drop))
     }
 
     async fn close_etcd_versions(&self) -> Result<()> {
@@ -298,9 +369,17 @@ pub(super) async fn give_back(cluster: &Cluster, group: &str, crds: &[Arc<Crd>])
         routes::give_up(cluster, group, version).await?;
     }
     // The mark keeps a server that still has --adopt from starting over. kube-apiserver must make them first.
-    let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(300);
-    for version in crds.iter().flat_map(|crd| crd.served()).collect::<BTreeSet<_>>() {
-        (|| routes::mark_released(cluster, group, version)).retry(pauses).await?;
+    let pauses = ConstantBuilder::new()
+        .with_delay(Duration::from_millis(100))
+        .with_max_times(300);
+    for version in crds
+        .iter()
+        .flat_map(|crd| crd.served())
+        .collect::<BTreeSet<_>>()
+    {
+        (|| routes::mark_released(cluster, group, version))
+            .retry(pauses)
+            .await?;
     }
     seal::delete_policy(cluster, group).await?;
     uninstall::allow(cluster, group).await?;
@@ -311,5 +390,7 @@ pub(super) async fn give_back(cluster: &Cluster, group: &str, crds: &[Arc<Crd>])
 }
 
 fn unfinished(cause: Failure) -> Failure {
-    Failure::new(format!("{cause}; nothing is lost, but the release has not finished, so run it again"))
+    Failure::new(format!(
+        "{cause}; nothing is lost, but the release has not finished, so run it again"
+    ))
 }

@@ -33,15 +33,30 @@ impl NewUids {
     pub(super) fn add(&self, object: &mut Value, temporary: &TemporaryOwner) {
         let was_changed = temporary.holds(object);
         for old in json::owners(object).to_vec() {
-            let Some(new) = self.0.get(text(&old["uid"])) else { continue };
-            let has_pair = was_changed && json::owners(object).iter().filter(|it| is_namesake(it, &old)).count() > 1;
+            let Some(new) = self.0.get(text(&old["uid"])) else {
+                continue;
+            };
+            let has_pair = was_changed
+                && json::owners(object)
+                    .iter()
+                    .filter(|it| is_namesake(it, &old))
+                    .count()
+                    > 1;
             // In a pair, the first is the one with a new uid, perhaps from an earlier run.
-            let is_first =
-                |owner: &&mut Value| if has_pair { is_namesake(owner, &old) } else { owner["uid"] == old["uid"] };
+            let is_first = |owner: &&mut Value| {
+                if has_pair {
+                    is_namesake(owner, &old)
+                } else {
+                    owner["uid"] == old["uid"]
+                }
+            };
             if let Some(first) = owners_mut(object).find(is_first) {
                 first["uid"] = Value::from(&**new);
             }
-            if !json::owners(object).iter().any(|owner| owner["uid"] == old["uid"]) {
+            if !json::owners(object)
+                .iter()
+                .any(|owner| owner["uid"] == old["uid"])
+            {
                 let plain = json!({"apiVersion": old["apiVersion"], "kind": old["kind"], "name": old["name"], "uid": old["uid"]});
                 json::push(&mut object["metadata"]["ownerReferences"], plain);
             }
@@ -78,11 +93,17 @@ pub(super) fn restore_old_uids(object: &mut Value, temporary: &TemporaryOwner) {
 }
 
 fn is_namesake(one: &Value, other: &Value) -> bool {
-    json::group_of(one) == json::group_of(other) && one["kind"] == other["kind"] && one["name"] == other["name"]
+    json::group_of(one) == json::group_of(other)
+        && one["kind"] == other["kind"]
+        && one["name"] == other["name"]
 }
 
 fn owners_mut(object: &mut Value) -> impl Iterator<Item = &mut Value> {
-    object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut).into_iter().flatten()
+    object
+        .pointer_mut("/metadata/ownerReferences")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
 }
 
 #[cfg(test)]
@@ -90,7 +111,11 @@ mod tests {
     use super::*;
 
     fn uids(object: &Value) -> Vec<&str> {
-        json::owners(object).iter().filter(|it| it["kind"] != "ClusterRole").map(|it| text(&it["uid"])).collect()
+        json::owners(object)
+            .iter()
+            .filter(|it| it["kind"] != "ClusterRole")
+            .map(|it| text(&it["uid"]))
+            .collect()
     }
 
     #[test]
@@ -103,7 +128,10 @@ mod tests {
             NewUids([("old".into(), new.into())].into()).add(&mut object, &temporary);
             assert_eq!(uids(&object), [new, "pod", "old"]);
             assert!(temporary.holds(&object));
-            let controllers: Vec<_> = json::owners(&object).iter().filter(|it| it["controller"] == true).collect();
+            let controllers: Vec<_> = json::owners(&object)
+                .iter()
+                .filter(|it| it["controller"] == true)
+                .collect();
             assert!(matches!(controllers[..], [only] if only["uid"] == new));
         }
         restore_old_uids(&mut object, &temporary);

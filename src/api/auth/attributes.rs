@@ -33,32 +33,53 @@ pub struct Attributes {
 impl Attributes {
     /// `verb` on a resource, in every namespace. The core group is `""`.
     pub fn new(verb: &str, group: &str, resource: &str) -> Self {
-        Self { verb: verb.into(), group: group.into(), resource: resource.into(), ..Self::default() }
+        Self {
+            verb: verb.into(),
+            group: group.into(),
+            resource: resource.into(),
+            ..Self::default()
+        }
     }
 
     /// `verb` on the resource of `K`, in every namespace.
     pub fn of<K: kube::Resource<DynamicType = ()>>(verb: &str) -> Self {
-        Self { version: K::version(&()).into(), ..Self::new(verb, &K::group(&()), &K::plural(&())) }
+        Self {
+            version: K::version(&()).into(),
+            ..Self::new(verb, &K::group(&()), &K::plural(&()))
+        }
     }
 
     /// `verb`, a lower-case HTTP method, on a path that is no resource.
     pub fn non_resource(verb: &str, path: &str) -> Self {
-        Self { verb: verb.into(), path: path.into(), ..Self::default() }
+        Self {
+            verb: verb.into(),
+            path: path.into(),
+            ..Self::default()
+        }
     }
 
     /// Narrows the question to one namespace.
     pub fn in_namespace(self, namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..self }
+        Self {
+            namespace: namespace.into(),
+            ..self
+        }
     }
 
     /// Narrows the question to one object.
     pub fn named(self, name: &str) -> Self {
-        Self { name: name.into(), ..self }
+        Self {
+            name: name.into(),
+            ..self
+        }
     }
 
     /// Asks about a subresource instead.
     pub fn on_subresource(self, subresource: &str) -> Self {
-        Self { subresource: subresource.into(), ..self }
+        Self {
+            subresource: subresource.into(),
+            ..self
+        }
     }
 
     /// Such as `get`, `list` or `deletecollection`.
@@ -113,12 +134,23 @@ impl Attributes {
 
     /// The 403, worded as kube-apiserver words it.
     pub(crate) fn refusal(&self, user: &User, decision: &Decision) -> Error {
-        let Self { verb, group, resource, subresource, namespace, name, .. } = self;
+        let Self {
+            verb,
+            group,
+            resource,
+            subresource,
+            namespace,
+            name,
+            ..
+        } = self;
         let what = match self.path() {
             Some(path) => format!("path {path:?}"),
             None => {
-                let full =
-                    if subresource.is_empty() { resource.to_string() } else { format!("{resource}/{subresource}") };
+                let full = if subresource.is_empty() {
+                    resource.to_string()
+                } else {
+                    format!("{resource}/{subresource}")
+                };
                 let scope = if namespace.is_empty() {
                     "at the cluster scope".into()
                 } else {
@@ -127,8 +159,21 @@ impl Attributes {
                 format!("resource {full:?} in API group {group:?} {scope}")
             }
         };
-        let colon = if decision.reason().is_empty() { "" } else { ": " };
-        Error::forbidden(format!("User {:?} cannot {verb} {what}{colon}{}", user.name, decision.reason()))
-            .about(Subject { group, resource, kind: resource, name })
+        let colon = if decision.reason().is_empty() {
+            ""
+        } else {
+            ": "
+        };
+        Error::forbidden(format!(
+            "User {:?} cannot {verb} {what}{colon}{}",
+            user.name,
+            decision.reason()
+        ))
+        .about(Subject {
+            group,
+            resource,
+            kind: resource,
+            name,
+        })
     }
 }

@@ -23,7 +23,10 @@ pub trait Authenticator: Send + Sync + 'static {
     /// [`Error::unauthorized`](crate::Error::unauthorized) for credentials that are yours but bad.
     ///
     /// Nothing is cached, and an open watch asks again as it goes, so revocation takes effect at once.
-    fn authenticate(&self, credentials: &Credentials<'_>) -> impl Future<Output = Result<Option<User>>> + Send;
+    fn authenticate(
+        &self,
+        credentials: &Credentials<'_>,
+    ) -> impl Future<Output = Result<Option<User>>> + Send;
 }
 
 /// What a request offers as proof of identity.
@@ -36,7 +39,8 @@ impl<'a> Credentials<'a> {
     /// The token from `Authorization: Bearer …`.
     pub fn bearer_token(&self) -> Option<&'a str> {
         let (scheme, token) = self.header("authorization")?.trim().split_once(' ')?;
-        Some(token.trim_start()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
+        Some(token.trim_start())
+            .filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
     }
 
     /// The first value of a header. Any client can send any header.
@@ -52,11 +56,17 @@ impl fmt::Debug for Credentials<'_> {
 }
 
 pub(crate) trait DynAuthenticator: Send + Sync {
-    fn authenticate_boxed<'a>(&'a self, credentials: &'a Credentials<'a>) -> BoxFuture<'a, Result<Option<User>>>;
+    fn authenticate_boxed<'a>(
+        &'a self,
+        credentials: &'a Credentials<'a>,
+    ) -> BoxFuture<'a, Result<Option<User>>>;
 }
 
 impl<A: Authenticator> DynAuthenticator for A {
-    fn authenticate_boxed<'a>(&'a self, credentials: &'a Credentials<'a>) -> BoxFuture<'a, Result<Option<User>>> {
+    fn authenticate_boxed<'a>(
+        &'a self,
+        credentials: &'a Credentials<'a>,
+    ) -> BoxFuture<'a, Result<Option<User>>> {
         Box::pin(self.authenticate(credentials))
     }
 }

@@ -21,7 +21,11 @@ use crate::base::error::Result;
 /// ```
 pub trait Authorizer: Send + Sync + 'static {
     /// Answers one question. An error refuses the request.
-    fn authorize(&self, user: &User, attributes: &Attributes) -> impl Future<Output = Result<Decision>> + Send;
+    fn authorize(
+        &self,
+        user: &User,
+        attributes: &Attributes,
+    ) -> impl Future<Output = Result<Decision>> + Send;
 }
 
 /// An [`Authorizer`]'s answer.
@@ -35,12 +39,18 @@ pub struct Decision {
 impl Decision {
     /// Yes.
     pub fn allow() -> Self {
-        Self { allowed: true, reason: String::new() }
+        Self {
+            allowed: true,
+            reason: String::new(),
+        }
     }
 
     /// No. The reason, which may be empty, is shown to the caller.
     pub fn deny(reason: impl Into<String>) -> Self {
-        Self { allowed: false, reason: reason.into() }
+        Self {
+            allowed: false,
+            reason: reason.into(),
+        }
     }
 
     /// Whether the answer is yes.
@@ -55,17 +65,29 @@ impl Decision {
 }
 
 pub(crate) trait DynAuthorizer: Send + Sync {
-    fn authorize_boxed<'a>(&'a self, user: &'a User, attributes: &'a Attributes) -> BoxFuture<'a, Result<Decision>>;
+    fn authorize_boxed<'a>(
+        &'a self,
+        user: &'a User,
+        attributes: &'a Attributes,
+    ) -> BoxFuture<'a, Result<Decision>>;
 }
 
 impl<A: Authorizer> DynAuthorizer for A {
-    fn authorize_boxed<'a>(&'a self, user: &'a User, attributes: &'a Attributes) -> BoxFuture<'a, Result<Decision>> {
+    fn authorize_boxed<'a>(
+        &'a self,
+        user: &'a User,
+        attributes: &'a Attributes,
+    ) -> BoxFuture<'a, Result<Decision>> {
         Box::pin(self.authorize(user, attributes))
     }
 }
 
 /// The one way in which a question is asked, so that `system:masters` passes everywhere.
-pub(crate) async fn decide(authorizer: &dyn DynAuthorizer, user: &User, attributes: &Attributes) -> Result<Decision> {
+pub(crate) async fn decide(
+    authorizer: &dyn DynAuthorizer,
+    user: &User,
+    attributes: &Attributes,
+) -> Result<Decision> {
     if user.in_group("system:masters") {
         return Ok(Decision::allow());
     }

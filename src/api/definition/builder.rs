@@ -47,7 +47,11 @@ impl Definition {
     /// assert_eq!(pods.build()?.name(), "pods.metrics.k8s.io");
     /// # Ok::<(), kube_delegate::ServerError>(())
     /// ```
-    pub fn builder<T: JsonSchema>(group_version: &str, plural: &str, kind: &str) -> DefinitionBuilder {
+    pub fn builder<T: JsonSchema>(
+        group_version: &str,
+        plural: &str,
+        kind: &str,
+    ) -> DefinitionBuilder {
         DefinitionBuilder {
             group_version: group_version.into(),
             further_versions: Vec::new(),
@@ -96,15 +100,22 @@ impl Definition {
     /// The storage version, unless that is only a type's own apiVersion. An export in that could not be imported,
     /// and `kubectl create` would send it to the other group.
     pub(crate) fn export_version(&self) -> &Version {
-        let namesake = self.served().find(|version| version.name == self.storage.name);
-        namesake.filter(|_| !self.storage.served).unwrap_or(&self.storage)
+        let namesake = self
+            .served()
+            .find(|version| version.name == self.storage.name);
+        namesake
+            .filter(|_| !self.storage.served)
+            .unwrap_or(&self.storage)
     }
 }
 
 impl DefinitionBuilder {
     /// Its objects live in namespaces.
     pub fn namespaced(self) -> Self {
-        Self { namespaced: true, ..self }
+        Self {
+            namespaced: true,
+            ..self
+        }
     }
 
     /// Serves the same fields in one more version of the group, such as `v1`.
@@ -115,7 +126,10 @@ impl DefinitionBuilder {
 
     /// `status` is written through the subresource of that name, and not with the rest.
     pub fn status_subresource(self) -> Self {
-        Self { status: true, ..self }
+        Self {
+            status: true,
+            ..self
+        }
     }
 
     /// Adds a name that kubectl accepts too.
@@ -142,7 +156,10 @@ impl DefinitionBuilder {
     /// # Ok::<(), kube_delegate::ServerError>(())
     /// ```
     pub fn kind_from(self, api_version: &str) -> Self {
-        Self { sent_as: Some(api_version.into()), ..self }
+        Self {
+            sent_as: Some(api_version.into()),
+            ..self
+        }
     }
 
     /// The definition, or what is wrong with its names or its schema.
@@ -151,7 +168,9 @@ impl DefinitionBuilder {
         if let Some(sent_as) = &self.sent_as {
             if !self.further_versions.is_empty() {
                 let plural = &self.plural;
-                return Err(ServerError::new(format!("cannot serve {plural}: `kind_from` allows only one version")));
+                return Err(ServerError::new(format!(
+                    "cannot serve {plural}: `kind_from` allows only one version"
+                )));
             }
             definition = self.compile_as(sent_as, true)?;
             // The singular follows from the kind, which other resources may have too.
@@ -159,7 +178,11 @@ impl DefinitionBuilder {
         }
         // The type's own apiVersion becomes a storage version that is not served, so conversion does the rest.
         if let Some(typed_as) = &self.typed_as {
-            match definition.versions.iter().find(|version| version.api_version == *typed_as) {
+            match definition
+                .versions
+                .iter()
+                .find(|version| version.api_version == *typed_as)
+            {
                 Some(served) => definition.storage = served.clone(),
                 None => {
                     definition.storage = self.compile_as(typed_as, false)?.storage;
@@ -168,7 +191,8 @@ impl DefinitionBuilder {
             }
         }
         let properties = self.schema["properties"].as_object();
-        definition.has_metadata = properties.is_none_or(|properties| properties.contains_key("metadata"));
+        definition.has_metadata =
+            properties.is_none_or(|properties| properties.contains_key("metadata"));
         Ok(definition)
     }
 
@@ -185,23 +209,37 @@ impl DefinitionBuilder {
 
     /// It goes through a CRD, so that names and schemas have one set of rules.
     fn compile(&self) -> Result<Definition, ServerError> {
-        let Self { group_version, plural, kind, .. } = self;
-        let refuse = |why: &str| ServerError::new(format!("cannot serve {plural} in {group_version:?}: {why}"));
+        let Self {
+            group_version,
+            plural,
+            kind,
+            ..
+        } = self;
+        let refuse = |why: &str| {
+            ServerError::new(format!("cannot serve {plural} in {group_version:?}: {why}"))
+        };
         let (group, first) = group_version
             .split_once('/')
             .ok_or_else(|| refuse("give a group and a version, such as demo.example.com/v1"))?;
-        let selectable = self.selectable_fields.iter().map(|field| field.trim_start_matches('.'));
-        let selectable: Vec<_> = selectable.map(|field| json!({"jsonPath": format!(".{field}")})).collect();
-        let versions = std::iter::once(first).chain(self.further_versions.iter().map(String::as_str)).map(|name| {
-            json!({
-                "name": name,
-                "served": true,
-                "storage": name == first,
-                "schema": {"openAPIV3Schema": self.schema},
-                "subresources": {"status": self.status.then(|| json!({}))},
-                "selectableFields": selectable,
-            })
-        });
+        let selectable = self
+            .selectable_fields
+            .iter()
+            .map(|field| field.trim_start_matches('.'));
+        let selectable: Vec<_> = selectable
+            .map(|field| json!({"jsonPath": format!(".{field}")}))
+            .collect();
+        let versions = std::iter::once(first)
+            .chain(self.further_versions.iter().map(String::as_str))
+            .map(|name| {
+                json!({
+                    "name": name,
+                    "served": true,
+                    "storage": name == first,
+                    "schema": {"openAPIV3Schema": self.schema},
+                    "subresources": {"status": self.status.then(|| json!({}))},
+                    "selectableFields": selectable,
+                })
+            });
         let manifest = json!({
             "metadata": {"name": format!("{plural}.{group}")},
             "spec": {
@@ -211,9 +249,14 @@ impl DefinitionBuilder {
                 "versions": versions.collect::<Vec<_>>(),
             },
         });
-        let manifest = serde_json::from_value(manifest).map_err(|error| refuse(&error.to_string()))?;
-        crd::compile(&manifest, PrinterColumn::created_at)
-            .map_err(|why| refuse(why.split_once(" is invalid: ").map_or(why.as_str(), |(_, causes)| causes)))
+        let manifest =
+            serde_json::from_value(manifest).map_err(|error| refuse(&error.to_string()))?;
+        crd::compile(&manifest, PrinterColumn::created_at).map_err(|why| {
+            refuse(
+                why.split_once(" is invalid: ")
+                    .map_or(why.as_str(), |(_, causes)| causes),
+            )
+        })
     }
 }
 
@@ -231,12 +274,33 @@ mod tests {
     #[test]
     fn kubernetes_own_types_keep_their_names_and_scope() {
         let builders = [
-            (Definition::builder_of::<core::Pod>(GROUP_VERSION).selectable_field("spec.nodeName"), "pods", true),
-            (Definition::builder_of::<core::Node>(GROUP_VERSION).status_subresource(), "nodes", false),
-            (Definition::builder_of::<core::Secret>(GROUP_VERSION), "secrets", true),
-            (Definition::builder_of::<apps::Deployment>(GROUP_VERSION), "deployments", true),
+            (
+                Definition::builder_of::<core::Pod>(GROUP_VERSION)
+                    .selectable_field("spec.nodeName"),
+                "pods",
+                true,
+            ),
+            (
+                Definition::builder_of::<core::Node>(GROUP_VERSION).status_subresource(),
+                "nodes",
+                false,
+            ),
+            (
+                Definition::builder_of::<core::Secret>(GROUP_VERSION),
+                "secrets",
+                true,
+            ),
+            (
+                Definition::builder_of::<apps::Deployment>(GROUP_VERSION),
+                "deployments",
+                true,
+            ),
             // Its schema contains itself.
-            (Definition::builder_of::<CustomResourceDefinition>(GROUP_VERSION), "customresourcedefinitions", false),
+            (
+                Definition::builder_of::<CustomResourceDefinition>(GROUP_VERSION),
+                "customresourcedefinitions",
+                false,
+            ),
         ];
         for (builder, plural, namespaced) in builders {
             let definition = builder.build().unwrap();
@@ -249,19 +313,35 @@ mod tests {
 
     #[test]
     fn free_form_fields_are_not_pruned() {
-        let definition = Definition::builder_of::<apps::ControllerRevision>(GROUP_VERSION).build().unwrap();
-        let mut object = json!({"metadata": {}, "revision": 1, "data": {"any": ["thing"]}, "typo": 1});
+        let definition = Definition::builder_of::<apps::ControllerRevision>(GROUP_VERSION)
+            .build()
+            .unwrap();
+        let mut object =
+            json!({"metadata": {}, "revision": 1, "data": {"any": ["thing"]}, "typo": 1});
         let mut unknown = Vec::new();
-        definition.storage.schema.prune(&mut object, &mut unknown).unwrap();
+        definition
+            .storage
+            .schema
+            .prune(&mut object, &mut unknown)
+            .unwrap();
         assert_eq!(unknown, ["typo"]);
         assert_eq!(object["data"], json!({"any": ["thing"]}));
     }
 
     #[test]
     fn a_bad_name_is_explained() {
-        for (group_version, cause) in [("v1", "give a group and a version"), ("apps/v1", "at least one dot")] {
-            let refusal = Definition::builder_of::<core::Secret>(group_version).build().unwrap_err().to_string();
-            assert!(refusal.starts_with("cannot serve secrets in") && refusal.contains(cause), "{refusal}");
+        for (group_version, cause) in [
+            ("v1", "give a group and a version"),
+            ("apps/v1", "at least one dot"),
+        ] {
+            let refusal = Definition::builder_of::<core::Secret>(group_version)
+                .build()
+                .unwrap_err()
+                .to_string();
+            assert!(
+                refusal.starts_with("cannot serve secrets in") && refusal.contains(cause),
+                "{refusal}"
+            );
         }
     }
 }

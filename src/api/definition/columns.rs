@@ -8,7 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{base::error::Cause, semantics::jsonpath::JsonPath};
 
-const FORMATS: [&str; 8] = ["byte", "date", "date-time", "double", "float", "int32", "int64", "password"];
+const FORMATS: [&str; 8] = [
+    "byte",
+    "date",
+    "date-time",
+    "double",
+    "float",
+    "int32",
+    "int64",
+    "password",
+];
 
 /// A column whose cells are found in the object.
 #[derive(Debug)]
@@ -43,7 +52,13 @@ pub(crate) enum CellType {
 
 impl Heading {
     pub(crate) fn new(name: impl Into<String>, r#type: CellType) -> Self {
-        Self { name: name.into(), r#type, format: String::new(), description: String::new(), priority: 0 }
+        Self {
+            name: name.into(),
+            r#type,
+            format: String::new(),
+            description: String::new(),
+            priority: 0,
+        }
     }
 }
 
@@ -57,8 +72,14 @@ impl PrinterColumn {
     }
 
     fn creation(name: &str, r#type: CellType) -> Self {
-        let heading = Heading { description: metadata_description("creationTimestamp"), ..Heading::new(name, r#type) };
-        Self { heading, path: creation_path() }
+        let heading = Heading {
+            description: metadata_description("creationTimestamp"),
+            ..Heading::new(name, r#type)
+        };
+        Self {
+            heading,
+            path: creation_path(),
+        }
     }
 
     /// Whether it says when the object was made, which by custom comes last.
@@ -73,19 +94,35 @@ fn creation_path() -> JsonPath {
 
 /// Kubernetes' own description of a field of `metadata`.
 pub(crate) fn metadata_description(field: &str) -> String {
-    schemars::schema_for!(ObjectMeta).as_value()["properties"][field]["description"].as_str().unwrap_or_default().into()
+    schemars::schema_for!(ObjectMeta).as_value()["properties"][field]["description"]
+        .as_str()
+        .unwrap_or_default()
+        .into()
 }
 
-pub(super) fn compile(given: &[CustomResourceColumnDefinition], causes: &mut Vec<Cause>) -> Vec<PrinterColumn> {
-    let headings: Vec<_> = given.iter().enumerate().map(|(n, column)| heading(n, column, causes)).collect();
+pub(super) fn compile(
+    given: &[CustomResourceColumnDefinition],
+    causes: &mut Vec<Cause>,
+) -> Vec<PrinterColumn> {
+    let headings: Vec<_> = given
+        .iter()
+        .enumerate()
+        .map(|(n, column)| heading(n, column, causes))
+        .collect();
     // kube-apiserver takes a CRD with a path that it cannot parse, and shows the columns before that one.
-    let columns = headings.into_iter().zip(given).map_while(|(heading, column)| match column.json_path.parse() {
-        Ok(path) => Some(PrinterColumn { heading, path }),
-        Err(why) => {
-            tracing::warn!(column = column.name, "invalid jsonPath; this column and later ones are left out: {why}");
-            None
-        }
-    });
+    let columns = headings
+        .into_iter()
+        .zip(given)
+        .map_while(|(heading, column)| match column.json_path.parse() {
+            Ok(path) => Some(PrinterColumn { heading, path }),
+            Err(why) => {
+                tracing::warn!(
+                    column = column.name,
+                    "invalid jsonPath; this column and later ones are left out: {why}"
+                );
+                None
+            }
+        });
     columns.collect()
 }
 
@@ -104,10 +141,27 @@ fn heading(n: usize, column: &CustomResourceColumnDefinition, causes: &mut Vec<C
         causes.push(Cause::not_supported(field("format"), &format, &FORMATS));
     }
     if !column.json_path.starts_with('.') {
-        causes.push(Cause::invalid(field("jsonPath"), &column.json_path, "must be a simple json path starting with ."));
+        causes.push(Cause::invalid(
+            field("jsonPath"),
+            &column.json_path,
+            "must be a simple json path starting with .",
+        ));
     }
-    let description = column.description.clone().filter(|description| !description.is_empty());
-    let description = description
-        .unwrap_or_else(|| format!("Custom resource definition column (in JSONPath format): {}", column.json_path));
-    Heading { name: column.name.clone(), r#type, format, description, priority: column.priority.unwrap_or(0) }
+    let description = column
+        .description
+        .clone()
+        .filter(|description| !description.is_empty());
+    let description = description.unwrap_or_else(|| {
+        format!(
+            "Custom resource definition column (in JSONPath format): {}",
+            column.json_path
+        )
+    });
+    Heading {
+        name: column.name.clone(),
+        r#type,
+        format,
+        description,
+        priority: column.priority.unwrap_or(0),
+    }
 }

@@ -18,13 +18,24 @@ pub(crate) struct ConversionWebhook {
 
 impl ConversionWebhook {
     pub(super) fn new(spec: Option<&WebhookConversion>) -> Result<Self, Cause> {
-        let Some((spec, config)) = spec.and_then(|spec| Some((spec, spec.client_config.as_ref()?))) else {
-            return Err(Cause::required(format!("{FIELD}.clientConfig"), "required when strategy is set to Webhook"));
+        let Some((spec, config)) = spec.and_then(|spec| Some((spec, spec.client_config.as_ref()?)))
+        else {
+            return Err(Cause::required(
+                format!("{FIELD}.clientConfig"),
+                "required when strategy is set to Webhook",
+            ));
         };
         if config.url.is_some() == config.service.is_some() {
-            return Err(Cause::required(format!("{FIELD}.clientConfig"), "exactly one of url or service is required"));
+            return Err(Cause::required(
+                format!("{FIELD}.clientConfig"),
+                "exactly one of url or service is required",
+            ));
         }
-        if config.url.as_ref().is_some_and(|url| !url.to_ascii_lowercase().starts_with("https://")) {
+        if config
+            .url
+            .as_ref()
+            .is_some_and(|url| !url.to_ascii_lowercase().starts_with("https://"))
+        {
             // The URL may hold a password.
             return Err(Cause::forbidden(
                 format!("{FIELD}.clientConfig.url"),
@@ -32,11 +43,16 @@ impl ConversionWebhook {
             ));
         }
         let offered = &spec.conversion_review_versions;
-        let known = offered.iter().find_map(|version| ["v1", "v1beta1"].into_iter().find(|known| known == version));
+        let known = offered
+            .iter()
+            .find_map(|version| ["v1", "v1beta1"].into_iter().find(|known| known == version));
         let review_version = known.ok_or_else(|| {
             let field = format!("{FIELD}.conversionReviewVersions");
             Cause::invalid(field, offered, "must include at least one of v1, v1beta1")
         })?;
-        Ok(Self { client_config: json!(config), review_version })
+        Ok(Self {
+            client_config: json!(config),
+            review_version,
+        })
     }
 }

@@ -161,6 +161,11 @@ impl Definition {
     }
 
     pub(crate) fn subject<'a>(&'a self, name: &'a str) -> Subject<'a> {
-        Subject { group: &self.group, resource: &self.plural, kind: &self.kind, name }
+        Subject {
+            group: &self.group,
+            resource: &self.plural,
+            kind: &self.kind,
+            name,
+        }
     }
 }

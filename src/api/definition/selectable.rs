@@ -28,13 +28,19 @@ pub(super) struct Paths {
     projection: Projection,
 }
 
-pub(super) fn compile(given: &[SelectableField], schema: &Node, causes: &mut Vec<Cause>) -> (Vec<String>, Paths) {
+pub(super) fn compile(
+    given: &[SelectableField],
+    schema: &Node,
+    causes: &mut Vec<Cause>,
+) -> (Vec<String>, Paths) {
     let (mut names, mut paths) = (Vec::new(), Vec::new());
     for (n, SelectableField { json_path }) in given.iter().enumerate() {
         let field = format!("selectableFields[{n}].jsonPath");
         match check(json_path, schema) {
             Err(why) => causes.push(Cause::invalid(field, json_path, why)),
-            Ok(name) if names.iter().any(|other| other == name) => causes.push(Cause::duplicate(field, json_path)),
+            Ok(name) if names.iter().any(|other| other == name) => {
+                causes.push(Cause::duplicate(field, json_path))
+            }
             Ok(name) => {
                 names.push(name.to_owned());
                 paths.push(JsonPath::of_fields(name.split('.')));
@@ -44,7 +50,13 @@ pub(super) fn compile(given: &[SelectableField], schema: &Node, causes: &mut Vec
     if names.len() > MAX_FIELDS {
         causes.push(Cause::too_many("selectableFields", names.len(), MAX_FIELDS));
     }
-    (names, Paths { projection: Projection::new(&paths), paths })
+    (
+        names,
+        Paths {
+            projection: Projection::new(&paths),
+            paths,
+        },
+    )
 }
 
 /// The path as a selector names it.
@@ -57,7 +69,10 @@ fn check<'a>(path: &'a str, schema: &Node) -> Result<&'a str, &'static str> {
         return Err("must not point to fields in metadata");
     }
     let node = name.split('.').try_fold(schema, |node, field| {
-        node.properties.get(field).or(node.additional_properties.as_deref().filter(|_| !field.is_empty()))
+        node.properties.get(field).or(node
+            .additional_properties
+            .as_deref()
+            .filter(|_| !field.is_empty()))
     });
     match node.ok_or("does not refer to a valid field")?.r#type {
         Some(Type::String | Type::Boolean | Type::Integer) => Ok(name),
@@ -68,10 +83,16 @@ fn check<'a>(path: &'a str, schema: &Node) -> Result<&'a str, &'static str> {
 impl Version {
     /// Whether `object` meets a requirement on one of `selectable_fields`. Any other field counts as empty.
     pub(crate) fn field_matches(&self, object: &Encoded, requirement: &FieldRequirement) -> bool {
-        let Some(n) = self.selectable_fields.iter().position(|field| field == requirement.field()) else {
+        let Some(n) = self
+            .selectable_fields
+            .iter()
+            .position(|field| field == requirement.field())
+        else {
             return requirement.matches("");
         };
-        let values = object.memo(Memo::SelectableFields, self.view, || self.selectable_paths.values(object));
+        let values = object.memo(Memo::SelectableFields, self.view, || {
+            self.selectable_paths.values(object)
+        });
         let value = values.split(|byte| *byte == END).nth(n).unwrap_or_default();
         requirement.matches(str::from_utf8(value).unwrap_or_default())
     }

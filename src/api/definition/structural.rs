@@ -30,8 +30,11 @@ pub(super) fn schema_of<T: JsonSchema>() -> Value {
 
 /// Keeps the content of fields that have no shape, such as a `RawExtension` or a type within itself, from being pruned.
 fn open_up(schema: &mut Value) {
-    let Some(keywords) = schema.as_object_mut() else { return };
-    let has_fields = keywords.contains_key("properties") || keywords.contains_key("additionalProperties");
+    let Some(keywords) = schema.as_object_mut() else {
+        return;
+    };
+    let has_fields =
+        keywords.contains_key("properties") || keywords.contains_key("additionalProperties");
     match keywords.get("type").and_then(Value::as_str) {
         None if keywords.contains_key("x-kubernetes-int-or-string") => {}
         None => {

@@ -53,12 +53,18 @@ impl<Parent> RouteHandler<Parent> {
         method: &Method,
         trailing_path: &str,
     ) -> Result<&'a Self> {
-        let on_path = handlers.filter(|it| it.route.has_trailing_path || matches!(trailing_path, "" | "/"));
+        let on_path =
+            handlers.filter(|it| it.route.has_trailing_path || matches!(trailing_path, "" | "/"));
         let taking = |method: &Method| on_path.clone().find(|it| it.route.methods.contains(method));
-        let found = taking(method).or_else(|| taking(&Method::GET).filter(|_| method == Method::HEAD));
+        let found =
+            taking(method).or_else(|| taking(&Method::GET).filter(|_| method == Method::HEAD));
         found.ok_or_else(|| match on_path.clone().next() {
             Some(_) => Error::method_not_allowed(),
-            None => Error::new(404, "NotFound", "the server could not find the requested resource"),
+            None => Error::new(
+                404,
+                "NotFound",
+                "the server could not find the requested resource",
+            ),
         })
     }
 
@@ -66,7 +72,8 @@ impl<Parent> RouteHandler<Parent> {
     pub(crate) fn prepare(&self, request: Request) -> Result<Request<Input>> {
         path::check(&request.sent.trailing_path)?;
         // A handler that knows nothing of dry runs would do the real thing.
-        let is_dry_run = form_urlencoded::parse(request.raw_query().as_bytes()).any(|(name, _)| name == "dryRun");
+        let is_dry_run = form_urlencoded::parse(request.raw_query().as_bytes())
+            .any(|(name, _)| name == "dryRun");
         if is_dry_run && !self.parameters.has("dryRun") {
             return Err(Error::bad_request("dryRun is not supported"));
         }
@@ -79,14 +86,26 @@ impl<Parent> RouteHandler<Parent> {
     pub(crate) fn check(&self, others: &[Self]) -> Result<(), String> {
         let methods = &self.route.methods;
         if methods.is_empty() || methods.iter().any(|method| !METHODS.contains(method)) {
-            return Err("its methods must be among GET, HEAD, POST, PUT, PATCH, DELETE and OPTIONS".into());
+            return Err(
+                "its methods must be among GET, HEAD, POST, PUT, PATCH, DELETE and OPTIONS".into(),
+            );
         }
-        let mut namesakes = others.iter().filter(|other| other.route.name == self.route.name);
-        if namesakes.any(|other| other.route.methods.iter().any(|method| methods.contains(method))) {
+        let mut namesakes = others
+            .iter()
+            .filter(|other| other.route.name == self.route.name);
+        if namesakes.any(|other| {
+            other
+                .route
+                .methods
+                .iter()
+                .any(|method| methods.contains(method))
+        }) {
             return Err("another route has the same name and method".into());
         }
         if self.route.has_trailing_path && self.parameters.has(PATH_FIELD) {
-            return Err(format!("{PATH_FIELD:?} stands for its trailing path, so no query parameter may be named so"));
+            return Err(format!(
+                "{PATH_FIELD:?} stands for its trailing path, so no query parameter may be named so"
+            ));
         }
         Ok(())
     }

@@ -55,8 +55,15 @@ pub use websocket::{Message, WebSocket};
 use crate::api::store::Verb;
 
 /// Those that Kubernetes' own proxies take.
-const METHODS: [Method; 7] =
-    [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::OPTIONS];
+const METHODS: [Method; 7] = [
+    Method::GET,
+    Method::HEAD,
+    Method::POST,
+    Method::PUT,
+    Method::PATCH,
+    Method::DELETE,
+    Method::OPTIONS,
+];
 
 /// The requests that a handler takes: some methods, on a subresource such as `log` or a path such as `/queue`.
 ///
@@ -80,7 +87,12 @@ pub struct Route {
 impl Route {
     /// Any of the methods of [`Route::any`].
     pub fn new(methods: impl IntoIterator<Item = Method>, name: &str) -> Self {
-        Self { methods: methods.into_iter().collect(), name: name.into(), has_trailing_path: false, description: None }
+        Self {
+            methods: methods.into_iter().collect(),
+            name: name.into(),
+            has_trailing_path: false,
+            description: None,
+        }
     }
 
     /// A GET, which is also how a WebSocket opens. RBAC calls it `get`.
@@ -105,12 +117,18 @@ impl Route {
 
     /// Also takes every path below the name, which [`Request::trailing_path`] gives.
     pub fn with_trailing_path(self) -> Self {
-        Self { has_trailing_path: true, ..self }
+        Self {
+            has_trailing_path: true,
+            ..self
+        }
     }
 
     /// Says what a subresource does, in OpenAPI.
     pub fn describe(self, description: impl Into<String>) -> Self {
-        Self { description: Some(description.into()), ..self }
+        Self {
+            description: Some(description.into()),
+            ..self
+        }
     }
 
     /// Its verbs in discovery.

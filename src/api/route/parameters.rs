@@ -33,7 +33,10 @@ pub(crate) struct Shape {
 
 impl Parameters {
     pub(crate) fn none() -> Self {
-        Self { is_unit: true, ..Self::default() }
+        Self {
+            is_unit: true,
+            ..Self::default()
+        }
     }
 
     /// From the OpenAPI schema of a struct or a map, or else why no query can fill it.
@@ -51,12 +54,20 @@ impl Parameters {
             named.push(Parameter {
                 name: name.clone(),
                 shape: shape(name, field)?,
-                required: schema["required"].as_array().is_some_and(|all| all.iter().any(|other| other == name)),
+                required: schema["required"]
+                    .as_array()
+                    .is_some_and(|all| all.iter().any(|other| other == name)),
                 description: field["description"].as_str().map(String::from),
             });
         }
-        let others = schema.get("additionalProperties").filter(|others| **others != false);
-        Ok(Self { named, others: others.map(|others| shape("*", others)).transpose()?, is_unit: false })
+        let others = schema
+            .get("additionalProperties")
+            .filter(|others| **others != false);
+        Ok(Self {
+            named,
+            others: others.map(|others| shape("*", others)).transpose()?,
+            is_unit: false,
+        })
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
@@ -64,20 +75,31 @@ impl Parameters {
     }
 
     fn shape(&self, name: &str) -> Option<Shape> {
-        self.named.iter().find(|parameter| parameter.name == name).map(|parameter| parameter.shape).or(self.others)
+        self.named
+            .iter()
+            .find(|parameter| parameter.name == name)
+            .map(|parameter| parameter.shape)
+            .or(self.others)
     }
 
     /// As in Go, unknown parameters are ignored, and the first value of one that is no list counts.
     pub(crate) fn read(&self, query: &str) -> Result<Map<String, Value>> {
         let mut values = Map::new();
         for (name, text) in form_urlencoded::parse(query.as_bytes()) {
-            let Some(shape) = self.shape(&name) else { continue };
+            let Some(shape) = self.shape(&name) else {
+                continue;
+            };
             let value = shape.parse(&text).ok_or_else(|| {
-                Error::bad_request(format!("the query parameter {name} must be of type {}, not {text:?}", shape.scalar))
+                Error::bad_request(format!(
+                    "the query parameter {name} must be of type {}, not {text:?}",
+                    shape.scalar
+                ))
             })?;
             if !shape.is_list {
                 values.entry(name).or_insert(value);
-            } else if let Value::Array(list) = values.entry(name).or_insert(Value::Array(Vec::new())) {
+            } else if let Value::Array(list) =
+                values.entry(name).or_insert(Value::Array(Vec::new()))
+            {
                 list.push(value);
             }
         }
@@ -89,25 +111,47 @@ impl Parameters {
     pub(crate) fn restate(&self, query: &str, admitted: &Map<String, Value>) -> String {
         let pairs = || form_urlencoded::parse(query.as_bytes());
         let mut values = Vec::new();
-        for (name, value) in admitted.iter().filter(|(name, _)| self.shape(name).is_some()) {
-            let list = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            values.extend(list.iter().filter(|value| !value.is_null()).map(|value| (name, value)));
+        for (name, value) in admitted
+            .iter()
+            .filter(|(name, _)| self.shape(name).is_some())
+        {
+            let list = value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice);
+            values.extend(
+                list.iter()
+                    .filter(|value| !value.is_null())
+                    .map(|value| (name, value)),
+            );
         }
-        let has_no_repeats = pairs().filter(|(name, _)| self.shape(name).is_some()).count() == values.len();
+        let has_no_repeats = pairs()
+            .filter(|(name, _)| self.shape(name).is_some())
+            .count()
+            == values.len();
         if has_no_repeats && self.read(query).is_ok_and(|sent| sent == *admitted) {
             return query.into();
         }
         let mut restated = form_urlencoded::Serializer::new(String::new());
         for (name, value) in values {
-            restated.append_pair(name, &value.as_str().map_or_else(|| value.to_string(), Into::into));
+            restated.append_pair(
+                name,
+                &value.as_str().map_or_else(|| value.to_string(), Into::into),
+            );
         }
-        restated.extend_pairs(pairs().filter(|(name, _)| self.shape(name).is_none())).finish()
+        restated
+            .extend_pairs(pairs().filter(|(name, _)| self.shape(name).is_none()))
+            .finish()
     }
 
     pub(crate) fn decode<Q: DeserializeOwned>(&self, mut values: Map<String, Value>) -> Result<Q> {
         values.retain(|name, _| self.shape(name).is_some());
-        let query = if self.is_unit { Value::Null } else { Value::Object(values) };
-        serde_path_to_error::deserialize(query).map_err(|error| Error::bad_request(format!("bad query: {error}")))
+        let query = if self.is_unit {
+            Value::Null
+        } else {
+            Value::Object(values)
+        };
+        serde_path_to_error::deserialize(query)
+            .map_err(|error| Error::bad_request(format!("bad query: {error}")))
     }
 }
 
@@ -115,7 +159,9 @@ impl Shape {
     fn of(schema: &Value) -> Option<Self> {
         let is_list = type_of(schema) == "array";
         let declared = type_of(if is_list { &schema["items"] } else { schema });
-        let scalar = ["string", "boolean", "integer", "number"].into_iter().find(|scalar| *scalar == declared)?;
+        let scalar = ["string", "boolean", "integer", "number"]
+            .into_iter()
+            .find(|scalar| *scalar == declared)?;
         Some(Self { scalar, is_list })
     }
 
@@ -123,7 +169,11 @@ impl Shape {
     fn parse(self, text: &str) -> Option<Value> {
         match self.scalar {
             "boolean" => Some((text != "0" && !text.eq_ignore_ascii_case("false")).into()),
-            "integer" => text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<u64>().map(Value::from)).ok(),
+            "integer" => text
+                .parse::<i64>()
+                .map(Value::from)
+                .or_else(|_| text.parse::<u64>().map(Value::from))
+                .ok(),
             "number" => serde_json::Number::from_f64(text.parse().ok()?).map(Value::Number),
             _ => Some(text.into()),
         }
@@ -132,8 +182,13 @@ impl Shape {
 
 /// An enum, or an option of one, has its type one level down. What has none takes the text as it is.
 fn type_of(schema: &Value) -> &str {
-    let first_choice = ["allOf", "anyOf", "oneOf"].into_iter().find_map(|choices| schema[choices].get(0));
-    schema["type"].as_str().or_else(|| first_choice.map(type_of)).unwrap_or("string")
+    let first_choice = ["allOf", "anyOf", "oneOf"]
+        .into_iter()
+        .find_map(|choices| schema[choices].get(0));
+    schema["type"]
+        .as_str()
+        .or_else(|| first_choice.map(type_of))
+        .unwrap_or("string")
 }
 
 #[cfg(test)]
@@ -162,15 +217,35 @@ mod tests {
 
     #[test]
     fn a_restated_query_reads_the_same() {
-        let pieces = ["user=a", "user=b+%26", "user", "n=1", "n=-2", "n=x", "other=%ff", "=", ""];
+        let pieces = [
+            "user=a",
+            "user=b+%26",
+            "user",
+            "n=1",
+            "n=-2",
+            "n=x",
+            "other=%ff",
+            "=",
+            "",
+        ];
         let mut random = fastrand::Rng::with_seed(3);
         let parameters = parameters();
         let mut accepted = 0;
         for _ in 0..2000 {
-            let query: Vec<_> = (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let query: Vec<_> = (0..random.usize(..6))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             let query = query.join("&");
-            let Ok(values) = parameters.read(&query) else { continue };
-            assert_eq!(parameters.read(&parameters.restate(&query, &values)).unwrap(), values, "{query}");
+            let Ok(values) = parameters.read(&query) else {
+                continue;
+            };
+            assert_eq!(
+                parameters
+                    .read(&parameters.restate(&query, &values))
+                    .unwrap(),
+                values,
+                "{query}"
+            );
             accepted += 1;
         }
         assert!(accepted > 1000, "{accepted}");

@@ -26,16 +26,22 @@ const ESCAPED: &AsciiSet = &CONTROLS
 /// semicolon, so a dot segment is refused in those spellings too.
 pub(crate) fn check(path: &str) -> Result<()> {
     if path.contains(|c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER) {
-        return Err(Error::bad_request("the path must be UTF-8, with no control characters"));
+        return Err(Error::bad_request(
+            "the path must be UTF-8, with no control characters",
+        ));
     }
     // The handler is given no leading slashes, so a second one would hide the path from a policy.
     if path.starts_with("//") {
-        return Err(Error::bad_request("the path may not begin with an empty segment"));
+        return Err(Error::bad_request(
+            "the path may not begin with an empty segment",
+        ));
     }
     let decoded_again = percent_decode_str(path).decode_utf8_lossy();
     let is_dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
     if decoded_again.split(['/', '\\']).any(is_dots) {
-        return Err(Error::bad_request("the path may not have a segment that is '.' or '..'"));
+        return Err(Error::bad_request(
+            "the path may not have a segment that is '.' or '..'",
+        ));
     }
     Ok(())
 }
@@ -65,26 +71,47 @@ mod tests {
         ] {
             assert_eq!(join(base, path).unwrap(), expected);
         }
-        for path in
-            ["//a", "/..", "/a/../b", "/./a", "/%2e%2E/a", "/a%2f..", "/a\\..\\b", "/..;x/a", "/a\r\n", "/\u{fffd}"]
-        {
+        for path in [
+            "//a",
+            "/..",
+            "/a/../b",
+            "/./a",
+            "/%2e%2E/a",
+            "/a%2f..",
+            "/a\\..\\b",
+            "/..;x/a",
+            "/a\r\n",
+            "/\u{fffd}",
+        ] {
             assert_eq!(join("/base", path).unwrap_err().code(), 400, "{path}");
         }
     }
 
     #[test]
     fn nothing_that_is_joined_leaves_its_base() {
-        let pieces = ["/", "/", ".", "..", "%2e", "%2F", "%", "\\", ";", "?", "#", "@", "a", "é", " "];
+        let pieces = [
+            "/", "/", ".", "..", "%2e", "%2F", "%", "\\", ";", "?", "#", "@", "a", "é", " ",
+        ];
         let mut random = fastrand::Rng::with_seed(16);
         let mut accepted = 0;
         for _ in 0..20_000 {
-            let path: String = (0..random.usize(1..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            let Ok(joined) = join("/base", &path) else { continue };
+            let path: String = (0..random.usize(1..8))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
+            let Ok(joined) = join("/base", &path) else {
+                continue;
+            };
             let uri: http::Uri = format!("http://target{joined}").parse().unwrap();
             assert_eq!(uri.host(), Some("target"));
             let received = percent_decode_str(uri.path()).decode_utf8().unwrap();
-            assert_eq!(received, format!("/base/{}", path.strip_prefix('/').unwrap_or(&path)));
-            assert!(!received.split('/').any(|segment| segment == ".."), "{path}");
+            assert_eq!(
+                received,
+                format!("/base/{}", path.strip_prefix('/').unwrap_or(&path))
+            );
+            assert!(
+                !received.split('/').any(|segment| segment == ".."),
+                "{path}"
+            );
             accepted += 1;
         }
         assert!(accepted > 10_000, "{accepted}");

@@ -63,7 +63,10 @@ impl Request {
             can_upgrade: head.extensions.get::<OnUpgrade>().is_some(),
             body,
         };
-        Self { query: (), sent: Box::new(sent) }
+        Self {
+            query: (),
+            sent: Box::new(sent),
+        }
     }
 }
 
@@ -122,18 +125,28 @@ impl<Q> Request<Q> {
     /// gets 400.
     pub async fn json<T: DeserializeOwned>(self) -> Result<T> {
         let bytes = self.bytes().await?;
-        let json: &[u8] = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes };
-        serde_json::from_slice(json).map_err(|error| Error::bad_request(format!("bad request body: {error}")))
+        let json: &[u8] = if bytes.trim_ascii().is_empty() {
+            b"{}"
+        } else {
+            &bytes
+        };
+        serde_json::from_slice(json)
+            .map_err(|error| Error::bad_request(format!("bad request body: {error}")))
     }
 
     pub(crate) fn with_query<Other>(self, query: Other) -> Request<Other> {
-        Request { query, sent: self.sent }
+        Request {
+            query,
+            sent: self.sent,
+        }
     }
 }
 
 impl<Q> fmt::Debug for Request<Q> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("method", self.method()).finish_non_exhaustive()
+        f.debug_struct("Request")
+            .field("method", self.method())
+            .finish_non_exhaustive()
     }
 }
 
@@ -163,8 +176,16 @@ pub struct Body {
 }
 
 impl Body {
-    pub(crate) fn new(pieces: BoxStream<'static, Result<Bytes>>, is_absent: bool, max_bytes: usize) -> Self {
-        Self { pieces: Mutex::new(pieces), is_absent, max_bytes }
+    pub(crate) fn new(
+        pieces: BoxStream<'static, Result<Bytes>>,
+        is_absent: bool,
+        max_bytes: usize,
+    ) -> Self {
+        Self {
+            pieces: Mutex::new(pieces),
+            is_absent,
+            max_bytes,
+        }
     }
 
     pub(crate) fn absent() -> Self {

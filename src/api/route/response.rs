@@ -41,7 +41,11 @@ pub(crate) type Session = Box<dyn FnOnce(WebSocket) -> BoxFuture<'static, Result
 
 impl Response {
     pub(super) fn new(payload: Payload) -> Self {
-        Self { status: StatusCode::OK, headers: HeaderMap::new(), payload: Ok(payload) }
+        Self {
+            status: StatusCode::OK,
+            headers: HeaderMap::new(),
+            payload: Ok(payload),
+        }
     }
 
     /// 200, with no body.
@@ -56,7 +60,10 @@ impl Response {
 
     /// JSON. It fails only if `value` cannot be serialized.
     pub fn json(value: &impl Serialize) -> Result<Self> {
-        Ok(Self::bytes("application/json", serde_json::to_vec(value).map_err(Error::internal)?))
+        Ok(Self::bytes(
+            "application/json",
+            serde_json::to_vec(value).map_err(Error::internal)?,
+        ))
     }
 
     /// A body of any media type.
@@ -76,18 +83,25 @@ impl Response {
     /// let lines = (1..).map(|n: u64| Ok(format!("line {n}\n")));
     /// let response = Response::stream("text/plain", stream::iter(lines));
     /// ```
-    pub fn stream<B>(content_type: &str, pieces: impl Stream<Item = Result<B>> + Send + 'static) -> Self
+    pub fn stream<B>(
+        content_type: &str,
+        pieces: impl Stream<Item = Result<B>> + Send + 'static,
+    ) -> Self
     where
         B: Into<Bytes> + 'static,
     {
-        Self::new(Payload::Stream(pieces.map_ok(B::into).boxed())).with_header(header::CONTENT_TYPE, content_type)
+        Self::new(Payload::Stream(pieces.map_ok(B::into).boxed()))
+            .with_header(header::CONTENT_TYPE, content_type)
     }
 
     /// Opens a [`WebSocket`] and runs `session` on it. A request that does not ask for one gets 400.
     ///
     /// The subprotocol is the first that the client offers and `protocols` has, and if there is no such one the
     /// client gets 400. A client may also offer none. With no `protocols`, whatever it offers first is accepted.
-    pub fn websocket<F>(protocols: &[&str], session: impl FnOnce(WebSocket) -> F + Send + 'static) -> Self
+    pub fn websocket<F>(
+        protocols: &[&str],
+        session: impl FnOnce(WebSocket) -> F + Send + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -116,11 +130,17 @@ impl Response {
 /// The value may be a secret, so an error does not show it.
 pub(super) fn parse_header(name: &str, value: &[u8]) -> Result<(HeaderName, HeaderValue)> {
     let parsed = name.parse().ok().zip(HeaderValue::from_bytes(value).ok());
-    parsed.ok_or_else(|| Error::internal(format!("the header {name:?} has a name or value that HTTP does not allow")))
+    parsed.ok_or_else(|| {
+        Error::internal(format!(
+            "the header {name:?} has a name or value that HTTP does not allow"
+        ))
+    })
 }
 
 impl fmt::Debug for Response {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Response").field("status", &self.status).finish_non_exhaustive()
+        f.debug_struct("Response")
+            .field("status", &self.status)
+            .finish_non_exhaustive()
     }
 }

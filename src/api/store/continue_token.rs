@@ -41,11 +41,19 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..2_000 {
             let after = (0..random.usize(1..20)).map(|_| random.char(..)).collect();
-            let token =
-                ContinueToken { revision: random.u64(1..), after, remaining: random.bool().then(|| random.u64(..)) };
+            let token = ContinueToken {
+                revision: random.u64(1..),
+                after,
+                remaining: random.bool().then(|| random.u64(..)),
+            };
             let text = token.encode();
             assert_eq!(ContinueToken::decode(&text).unwrap(), token);
-            assert_eq!(ContinueToken::decode(&text[..random.usize(..text.len())]).unwrap_err().code(), 400);
+            assert_eq!(
+                ContinueToken::decode(&text[..random.usize(..text.len())])
+                    .unwrap_err()
+                    .code(),
+                400
+            );
         }
     }
 }

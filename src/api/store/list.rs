@@ -46,7 +46,13 @@ impl<T: Send + 'static> List<T> {
     pub fn new(items: impl IntoIterator<Item = T, IntoIter: Send + 'static>) -> Self {
         let items = items.into_iter();
         let is_in_memory = (&items as &dyn Any).is::<std::vec::IntoIter<T>>();
-        Self { meta: ListMeta { is_in_memory, ..ListMeta::default() }, ..Self::from_results(items.map(Ok)) }
+        Self {
+            meta: ListMeta {
+                is_in_memory,
+                ..ListMeta::default()
+            },
+            ..Self::from_results(items.map(Ok))
+        }
     }
 
     /// As [`new`](Self::new), for objects that may fail to be produced. The first error fails the
@@ -60,7 +66,9 @@ impl<T: Send + 'static> List<T> {
     /// assert!(List::from_results(rows.into_iter().map(Encoded::from_json)).try_collect().await.is_err());
     /// # }
     /// ```
-    pub fn from_results(items: impl IntoIterator<Item = Result<T>, IntoIter: Send + 'static>) -> Self {
+    pub fn from_results(
+        items: impl IntoIterator<Item = Result<T>, IntoIter: Send + 'static>,
+    ) -> Self {
         Self::from_stream(futures::stream::iter(items))
     }
 
@@ -80,7 +88,10 @@ impl<T: Send + 'static> List<T> {
     /// # Ok(()) }
     /// ```
     pub fn from_stream(items: impl Stream<Item = Result<T>> + Send + 'static) -> Self {
-        Self { items: items.boxed(), meta: ListMeta::default() }
+        Self {
+            items: items.boxed(),
+            meta: ListMeta::default(),
+        }
     }
 
     /// Sets the version of the state that the list shows, from which a watch goes on.
@@ -110,20 +121,43 @@ impl<T: Send + 'static> List<T> {
         self.try_filter(move |item| Ok(keep(item)))
     }
 
-    pub(crate) fn try_filter(self, mut keep: impl FnMut(&T) -> Result<bool> + Send + 'static) -> Self {
-        let kept = self.items.try_filter_map(move |item| ready(keep(&item).map(|kept| kept.then_some(item))));
-        Self { items: kept.boxed(), meta: ListMeta { len: None, ..self.meta } }
+    pub(crate) fn try_filter(
+        self,
+        mut keep: impl FnMut(&T) -> Result<bool> + Send + 'static,
+    ) -> Self {
+        let kept = self
+            .items
+            .try_filter_map(move |item| ready(keep(&item).map(|kept| kept.then_some(item))));
+        Self {
+            items: kept.boxed(),
+            meta: ListMeta {
+                len: None,
+                ..self.meta
+            },
+        }
     }
 
     /// Converts each object, which must keep its name.
-    pub fn map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> U + Send + 'static) -> List<U> {
+    pub fn map<U: Send + 'static>(
+        self,
+        mut convert: impl FnMut(T) -> U + Send + 'static,
+    ) -> List<U> {
         self.try_map(move |item| Ok(convert(item)))
     }
 
     /// As [`map`](Self::map), for a conversion that can fail.
-    pub fn try_map<U: Send + 'static>(self, mut convert: impl FnMut(T) -> Result<U> + Send + 'static) -> List<U> {
-        let meta = ListMeta { is_in_memory: false, ..self.meta };
-        List { items: self.items.map(move |item| convert(item?)).boxed(), meta }
+    pub fn try_map<U: Send + 'static>(
+        self,
+        mut convert: impl FnMut(T) -> Result<U> + Send + 'static,
+    ) -> List<U> {
+        let meta = ListMeta {
+            is_in_memory: false,
+            ..self.meta
+        };
+        List {
+            items: self.items.map(move |item| convert(item?)).boxed(),
+            meta,
+        }
     }
 
     /// Waits for every object.
@@ -141,7 +175,9 @@ impl<T: Send + 'static> FromIterator<T> for List<T> {
 
 impl<T> fmt::Debug for List<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("List").field("resource_version", &self.meta.resource_version).finish_non_exhaustive()
+        f.debug_struct("List")
+            .field("resource_version", &self.meta.resource_version)
+            .finish_non_exhaustive()
     }
 }
 
@@ -175,7 +211,10 @@ impl<T: Send + 'static> IntoList<T> for Vec<T> {
 impl<T: Clone + Send + 'static> IntoList<T> for ObjectList<T> {
     fn into_list(self) -> List<T> {
         let mut list = List::new(self.items);
-        list.meta.resource_version = self.metadata.resource_version.filter(|version| !version.is_empty());
+        list.meta.resource_version = self
+            .metadata
+            .resource_version
+            .filter(|version| !version.is_empty());
         list.meta.continue_token = self.metadata.continue_.filter(|token| !token.is_empty());
         list
     }

@@ -109,7 +109,11 @@ pub trait Store<T, TList = List<T>>: Send + Sync + 'static {
 
     /// At least the objects that `options` select in [`Context::namespace`]. A Store that ignores
     /// the limit answers in one page.
-    fn list(&self, ctx: &Context, options: &ListOptions) -> impl Future<Output = Result<TList>> + Send {
+    fn list(
+        &self,
+        ctx: &Context,
+        options: &ListOptions,
+    ) -> impl Future<Output = Result<TList>> + Send {
         let _ = (ctx, options);
         Unsupported(PhantomData)
     }
@@ -139,7 +143,11 @@ pub trait Store<T, TList = List<T>>: Send + Sync + 'static {
     /// The changes after [`WatchOptions::resource_version`], in order, with none left out, and
     /// without the objects that exist already. If that version is forgotten, returns [`Error::expired`].
     /// A Store whose lists carry no version is only ever asked for the changes from now on.
-    fn watch(&self, ctx: &Context, options: &WatchOptions) -> impl Future<Output = Result<Watch<T>>> + Send {
+    fn watch(
+        &self,
+        ctx: &Context,
+        options: &WatchOptions,
+    ) -> impl Future<Output = Result<Watch<T>>> + Send {
         let _ = (ctx, options);
         Unsupported(PhantomData)
     }
@@ -181,7 +189,11 @@ impl<T, TList, S: Store<T, TList>> Store<T, TList> for Arc<S> {
         S::get(self, ctx, name)
     }
 
-    fn list(&self, ctx: &Context, options: &ListOptions) -> impl Future<Output = Result<TList>> + Send {
+    fn list(
+        &self,
+        ctx: &Context,
+        options: &ListOptions,
+    ) -> impl Future<Output = Result<TList>> + Send {
         S::list(self, ctx, options)
     }
 
@@ -197,7 +209,11 @@ impl<T, TList, S: Store<T, TList>> Store<T, TList> for Arc<S> {
         S::delete(self, ctx, object)
     }
 
-    fn watch(&self, ctx: &Context, options: &WatchOptions) -> impl Future<Output = Result<Watch<T>>> + Send {
+    fn watch(
+        &self,
+        ctx: &Context,
+        options: &WatchOptions,
+    ) -> impl Future<Output = Result<Watch<T>>> + Send {
         S::watch(self, ctx, options)
     }
 

@@ -32,46 +32,69 @@ impl ListOptions {
     /// Sets the label selector.
     #[must_use]
     pub fn with_label_selector(self, label_selector: LabelSelector) -> Self {
-        Self { label_selector, ..self }
+        Self {
+            label_selector,
+            ..self
+        }
     }
 
     /// Sets the field selector.
     #[must_use]
     pub fn with_field_selector(self, field_selector: FieldSelector) -> Self {
-        Self { field_selector, ..self }
+        Self {
+            field_selector,
+            ..self
+        }
     }
 
     /// Sets the page size, and where to go on from.
     #[must_use]
     pub fn with_page(self, limit: usize, continue_token: Option<String>) -> Self {
-        Self { limit: Some(limit), continue_token, ..self }
+        Self {
+            limit: Some(limit),
+            continue_token,
+            ..self
+        }
     }
 
     /// Asks for the state at this version, or a later one.
     #[must_use]
     pub fn not_older_than(self, resource_version: impl Into<String>) -> Self {
-        Self { resource_version: Some(resource_version.into()), exact: false, ..self }
+        Self {
+            resource_version: Some(resource_version.into()),
+            exact: false,
+            ..self
+        }
     }
 
     /// Asks for the state at exactly this version.
     #[must_use]
     pub fn exactly_at(self, resource_version: impl Into<String>) -> Self {
-        Self { resource_version: Some(resource_version.into()), exact: true, ..self }
+        Self {
+            resource_version: Some(resource_version.into()),
+            exact: true,
+            ..self
+        }
     }
 
     /// The same request for kube's client: selectors, version and page.
     pub fn to_list_params(&self) -> ListParams {
         ListParams {
-            label_selector: (!self.label_selector.is_empty()).then(|| self.label_selector.to_string()),
-            field_selector: (!self.field_selector.is_empty()).then(|| self.field_selector.to_string()),
+            label_selector: (!self.label_selector.is_empty())
+                .then(|| self.label_selector.to_string()),
+            field_selector: (!self.field_selector.is_empty())
+                .then(|| self.field_selector.to_string()),
             limit: self.limit.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
             continue_token: self.continue_token.clone(),
             resource_version: self.resource_version.clone(),
             // Left unsaid, a version with a limit would mean exactly that version.
-            version_match: self
-                .resource_version
-                .as_ref()
-                .map(|_| if self.exact { VersionMatch::Exact } else { VersionMatch::NotOlderThan }),
+            version_match: self.resource_version.as_ref().map(|_| {
+                if self.exact {
+                    VersionMatch::Exact
+                } else {
+                    VersionMatch::NotOlderThan
+                }
+            }),
             ..ListParams::default()
         }
     }
@@ -119,19 +142,28 @@ impl WatchOptions {
     /// Asks for the changes after this version.
     #[must_use]
     pub fn after(self, resource_version: impl Into<String>) -> Self {
-        Self { resource_version: Some(resource_version.into()), ..self }
+        Self {
+            resource_version: Some(resource_version.into()),
+            ..self
+        }
     }
 
     /// Sets the label selector.
     #[must_use]
     pub fn with_label_selector(self, label_selector: LabelSelector) -> Self {
-        Self { label_selector, ..self }
+        Self {
+            label_selector,
+            ..self
+        }
     }
 
     /// Sets the field selector.
     #[must_use]
     pub fn with_field_selector(self, field_selector: FieldSelector) -> Self {
-        Self { field_selector, ..self }
+        Self {
+            field_selector,
+            ..self
+        }
     }
 
     /// The label selector. A Store that uses it must still report an object that stops matching.

@@ -67,9 +67,12 @@ impl Verbs {
             TypeId::of::<F>() != TypeId::of::<Unsupported<Output>>()
         }
         let get = implemented::<T, S, &'static str, _>(|store, ctx, name| store.get(ctx, name));
-        let list = implemented::<TList, S, &'static ListOptions, _>(|store, ctx, options| store.list(ctx, options));
-        let watch =
-            implemented::<Watch<T>, S, &'static WatchOptions, _>(|store, ctx, options| store.watch(ctx, options));
+        let list = implemented::<TList, S, &'static ListOptions, _>(|store, ctx, options| {
+            store.list(ctx, options)
+        });
+        let watch = implemented::<Watch<T>, S, &'static WatchOptions, _>(|store, ctx, options| {
+            store.watch(ctx, options)
+        });
         let create = implemented::<T, S, T, _>(|store, ctx, object| store.create(ctx, object));
         let update = implemented::<T, S, T, _>(|store, ctx, object| store.update(ctx, object));
         let delete = implemented::<T, S, T, _>(|store, ctx, object| store.delete(ctx, object));
@@ -91,13 +94,19 @@ impl Verbs {
     }
 
     pub(crate) fn iter(self) -> impl Iterator<Item = Verb> {
-        Verb::ALL.into_iter().filter(move |verb| self.contains(*verb))
+        Verb::ALL
+            .into_iter()
+            .filter(move |verb| self.contains(*verb))
     }
 }
 
 impl FromIterator<Verb> for Verbs {
     fn from_iter<I: IntoIterator<Item = Verb>>(verbs: I) -> Self {
-        Self(verbs.into_iter().fold(0, |bits, verb| bits | 1 << verb as u8))
+        Self(
+            verbs
+                .into_iter()
+                .fold(0, |bits, verb| bits | 1 << verb as u8),
+        )
     }
 }
 
@@ -126,7 +135,9 @@ mod tests {
 
     #[test]
     fn a_store_has_exactly_the_verbs_that_it_implements() {
-        let editable: Verbs = [Verb::Get, Verb::List, Verb::Update, Verb::Patch].into_iter().collect();
+        let editable: Verbs = [Verb::Get, Verb::List, Verb::Update, Verb::Patch]
+            .into_iter()
+            .collect();
         assert_eq!(Verbs::of::<_, _, Nothing>().iter().count(), 0);
         assert_eq!(Verbs::of::<_, _, Arc<Nothing>>().iter().count(), 0);
         assert_eq!(Verbs::of::<_, _, Editable>(), editable);

@@ -38,12 +38,19 @@ const SCALES: [(i64, Unit, Option<Unit>); 8] = [
 pub(super) fn compile(value: Option<&Value>, r#type: CellType, row: &mut Vec<u8>) {
     row.push(b',');
     match (r#type, value) {
-        (CellType::String | CellType::Timestamp, Some(Value::String(text))) => write_json(text, row),
+        (CellType::String | CellType::Timestamp, Some(Value::String(text))) => {
+            write_json(text, row)
+        }
         (CellType::String, Some(other)) => write_json(&print(other), row),
         (CellType::Boolean, Some(Value::Bool(value))) => write_json(value, row),
         (CellType::Number, Some(Value::Number(number))) => write_json(number, row),
         (CellType::Integer, Some(Value::Number(number))) => {
-            write_json(&number.as_i64().or(number.as_f64().map(|float| float as i64)), row);
+            write_json(
+                &number
+                    .as_i64()
+                    .or(number.as_f64().map(|float| float as i64)),
+                row,
+            );
         }
         (CellType::Date, Some(Value::String(text))) => {
             match timestamp::parse(text).map(|time| time.duration_since(UNIX_EPOCH)) {
@@ -62,23 +69,35 @@ pub(super) fn compile(value: Option<&Value>, r#type: CellType, row: &mut Vec<u8>
 /// Copies `row` to `out` with its ages filled in, up to any other control character. Returns what is left.
 pub(super) fn render<'a>(mut row: &'a [u8], now: Timestamp, out: &mut Vec<u8>) -> &'a [u8] {
     loop {
-        let (text, rest) = row.split_at(memchr::memchr2(AGE, super::COMPUTED, row).unwrap_or(row.len()));
+        let (text, rest) =
+            row.split_at(memchr::memchr2(AGE, super::COMPUTED, row).unwrap_or(row.len()));
         out.extend_from_slice(text);
-        let Some((time, rest)) = rest.strip_prefix(&[AGE]).and_then(<[u8]>::split_first_chunk) else { return rest };
-        write_age((now.as_microsecond() - i64::from_le_bytes(*time)) / 1_000_000, out);
+        let Some((time, rest)) = rest
+            .strip_prefix(&[AGE])
+            .and_then(<[u8]>::split_first_chunk)
+        else {
+            return rest;
+        };
+        write_age(
+            (now.as_microsecond() - i64::from_le_bytes(*time)) / 1_000_000,
+            out,
+        );
         row = rest;
     }
 }
 
 pub(super) fn write_json(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
-    serde_json::to_writer(out, value).expect("scalars always serialize, and a Vec takes every byte");
+    serde_json::to_writer(out, value)
+        .expect("scalars always serialize, and a Vec takes every byte");
 }
 
 /// What a string column shows for a value that is not a string.
 fn print(value: &Value) -> String {
     match value {
         Value::Null => "<no value>".into(),
-        Value::Number(number) if number.is_f64() => codec::go_float(number.as_f64().unwrap_or_default()),
+        Value::Number(number) if number.is_f64() => {
+            codec::go_float(number.as_f64().unwrap_or_default())
+        }
         _ => codec::go_json(value),
     }
 }

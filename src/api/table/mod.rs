@@ -55,13 +55,22 @@ impl Table {
         };
         let headings: Vec<_> = std::iter::once(&name)
             .chain(own[..leading].iter().map(|column| &column.heading))
-            .chain(computed.iter().flat_map(|computed| &computed.columns).map(|column| &column.0))
+            .chain(
+                computed
+                    .iter()
+                    .flat_map(|computed| &computed.columns)
+                    .map(|column| &column.0),
+            )
             .chain(own[leading..].iter().map(|column| &column.heading))
             .collect();
         Self {
             view: version.view,
-            definitions: serde_json::to_string(&headings).expect("headings are only strings and numbers"),
-            columns: own.iter().map(|column| (column.path.clone(), column.heading.r#type)).collect(),
+            definitions: serde_json::to_string(&headings)
+                .expect("headings are only strings and numbers"),
+            columns: own
+                .iter()
+                .map(|column| (column.path.clone(), column.heading.r#type))
+                .collect(),
             projection: Projection::new(own.iter().map(|column| &column.path)),
             leading,
             computed,
@@ -74,7 +83,12 @@ impl Table {
     }
 
     /// Appends the JSON array for a row's `cells`. After an error, `out` may end in part of one.
-    pub(crate) fn write_cells(&self, object: &Encoded, now: Timestamp, out: &mut Vec<u8>) -> Result<()> {
+    pub(crate) fn write_cells(
+        &self,
+        object: &Encoded,
+        now: Timestamp,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         let row = object.memo(Memo::TableCells, self.view, || self.row(object));
         let mut rest = &*row;
         loop {
@@ -117,7 +131,11 @@ impl Computed {
             )));
         }
         for (value, column) in cells.iter().zip(&self.columns) {
-            cell::compile(Some(value).filter(|value| !value.is_null()), column.0.r#type, &mut row);
+            cell::compile(
+                Some(value).filter(|value| !value.is_null()),
+                column.0.r#type,
+                &mut row,
+            );
         }
         Ok(row)
     }

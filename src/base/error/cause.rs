@@ -17,8 +17,16 @@ pub(crate) struct Cause {
 }
 
 impl Cause {
-    pub(crate) fn new(reason: &'static str, field: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), field: field.into(), message: message.into() }
+    pub(crate) fn new(
+        reason: &'static str,
+        field: impl Into<String>,
+        message: impl Into<String>,
+    ) -> Self {
+        Self {
+            reason: reason.into(),
+            field: field.into(),
+            message: message.into(),
+        }
     }
 
     pub(crate) fn required(field: impl Into<String>, detail: &str) -> Self {
@@ -29,16 +37,35 @@ impl Cause {
         Self::new("FieldValueForbidden", field, join("Forbidden", detail))
     }
 
-    pub(crate) fn invalid(field: impl Into<String>, value: &(impl Serialize + ?Sized), detail: &str) -> Self {
-        Self::new("FieldValueInvalid", field, join(&format!("Invalid value: {}", quote(value)), detail))
+    pub(crate) fn invalid(
+        field: impl Into<String>,
+        value: &(impl Serialize + ?Sized),
+        detail: &str,
+    ) -> Self {
+        Self::new(
+            "FieldValueInvalid",
+            field,
+            join(&format!("Invalid value: {}", quote(value)), detail),
+        )
     }
 
-    pub(crate) fn type_invalid(field: impl Into<String>, value: &(impl Serialize + ?Sized), detail: &str) -> Self {
-        Self { reason: "FieldValueTypeInvalid".into(), ..Self::invalid(field, value, detail) }
+    pub(crate) fn type_invalid(
+        field: impl Into<String>,
+        value: &(impl Serialize + ?Sized),
+        detail: &str,
+    ) -> Self {
+        Self {
+            reason: "FieldValueTypeInvalid".into(),
+            ..Self::invalid(field, value, detail)
+        }
     }
 
     pub(crate) fn duplicate(field: impl Into<String>, value: &(impl Serialize + ?Sized)) -> Self {
-        Self::new("FieldValueDuplicate", field, format!("Duplicate value: {}", quote(value)))
+        Self::new(
+            "FieldValueDuplicate",
+            field,
+            format!("Duplicate value: {}", quote(value)),
+        )
     }
 
     pub(crate) fn not_supported(
@@ -47,18 +74,29 @@ impl Cause {
         supported: &[impl Serialize],
     ) -> Self {
         let supported = supported.iter().map(quote).collect::<Vec<_>>().join(", ");
-        let message = format!("Unsupported value: {}: supported values: {supported}", quote(value));
+        let message = format!(
+            "Unsupported value: {}: supported values: {supported}",
+            quote(value)
+        );
         Self::new("FieldValueNotSupported", field, message)
     }
 
     pub(crate) fn too_long(field: impl Into<String>, max: usize) -> Self {
         let unit = if max == 1 { "byte" } else { "bytes" };
-        Self::new("FieldValueTooLong", field, format!("Too long: may not be more than {max} {unit}"))
+        Self::new(
+            "FieldValueTooLong",
+            field,
+            format!("Too long: may not be more than {max} {unit}"),
+        )
     }
 
     pub(crate) fn too_many(field: impl Into<String>, actual: usize, max: usize) -> Self {
         let unit = if max == 1 { "item" } else { "items" };
-        Self::new("FieldValueTooMany", field, format!("Too many: {actual}: must have at most {max} {unit}"))
+        Self::new(
+            "FieldValueTooMany",
+            field,
+            format!("Too many: {actual}: must have at most {max} {unit}"),
+        )
     }
 }
 
@@ -69,7 +107,11 @@ impl fmt::Display for Cause {
 }
 
 fn join(head: &str, detail: &str) -> String {
-    if detail.is_empty() { head.to_owned() } else { format!("{head}: {detail}") }
+    if detail.is_empty() {
+        head.to_owned()
+    } else {
+        format!("{head}: {detail}")
+    }
 }
 
 fn quote(value: &(impl Serialize + ?Sized)) -> String {

@@ -22,7 +22,10 @@ pub struct ServerError {
 impl ServerError {
     /// An error with this message.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), source: None }
+        Self {
+            message: message.into(),
+            source: None,
+        }
     }
 
     /// An error that says what was being done, followed by every cause.
@@ -33,13 +36,18 @@ impl ServerError {
 
     /// For a cause that the message tells of already.
     pub(crate) fn with_source(self, source: impl Into<BoxError>) -> Self {
-        Self { source: Some(AssertUnwindSafe(source.into())), ..self }
+        Self {
+            source: Some(AssertUnwindSafe(source.into())),
+            ..self
+        }
     }
 
     /// For a file that the user named.
     pub(crate) fn unreadable(file: impl fmt::Display, error: &io::Error) -> Self {
         let cure = match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => "; correct the path, or put the file there",
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
+                "; correct the path, or put the file there"
+            }
             io::ErrorKind::IsADirectory => "; name a file in it",
             io::ErrorKind::PermissionDenied => "; let the user that this runs as read it",
             _ => "",

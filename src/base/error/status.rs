@@ -90,7 +90,11 @@ impl Error {
     /// Adds one more field to an [`Error::invalid`].
     #[must_use]
     pub fn and_invalid(self, field: impl Into<String>, message: impl fmt::Display) -> Self {
-        self.with_cause(Cause::new("FieldValueInvalid", field, format!("Invalid value: {message}")))
+        self.with_cause(Cause::new(
+            "FieldValueInvalid",
+            field,
+            format!("Invalid value: {message}"),
+        ))
     }
 
     /// 403: the caller may not do this.
@@ -110,7 +114,11 @@ impl Error {
 
     /// 405: the resource does not have this verb.
     pub fn method_not_allowed() -> Self {
-        Self::new(405, "MethodNotAllowed", "the server does not allow this method on the requested resource")
+        Self::new(
+            405,
+            "MethodNotAllowed",
+            "the server does not allow this method on the requested resource",
+        )
     }
 
     /// 410: the resourceVersion or continue token is too old. Clients list again.
@@ -135,7 +143,12 @@ impl Error {
 
     /// 500. The cause is logged and not sent.
     pub fn internal(cause: impl Into<BoxError>) -> Self {
-        Self::new(500, "InternalError", "Internal error occurred: see the server's log").with_source(cause)
+        Self::new(
+            500,
+            "InternalError",
+            "Internal error occurred: see the server's log",
+        )
+        .with_source(cause)
     }
 
     /// The failure of a call that the server made to the cluster on the caller's behalf.
@@ -161,7 +174,11 @@ impl Error {
     /// Exactly this Status, for a refusal that no other constructor gives. A code that is not an
     /// error's becomes 500.
     pub fn from_status(status: kube::core::Status) -> Self {
-        let code = if (400..600).contains(&status.code) { status.code } else { 500 };
+        let code = if (400..600).contains(&status.code) {
+            status.code
+        } else {
+            500
+        };
         let mut error = Self::new(code, status.reason, status.message);
         if let Some(details) = status.details {
             let causes = details.causes.into_iter().take(MAX_CAUSES);
@@ -169,8 +186,15 @@ impl Error {
                 name: details.name,
                 group: details.group,
                 kind: details.kind,
-                causes: causes.map(|c| Cause { reason: c.reason.into(), message: c.message, field: c.field }).collect(),
-                retry_after_seconds: Some(details.retry_after_seconds).filter(|seconds| *seconds > 0),
+                causes: causes
+                    .map(|c| Cause {
+                        reason: c.reason.into(),
+                        message: c.message,
+                        field: c.field,
+                    })
+                    .collect(),
+                retry_after_seconds: Some(details.retry_after_seconds)
+                    .filter(|seconds| *seconds > 0),
             };
         }
         error
@@ -209,11 +233,16 @@ impl Error {
     }
 }
 
-const STALE: &str = "the object has been modified; please apply your changes to the latest version and try again";
+const STALE: &str =
+    "the object has been modified; please apply your changes to the latest version and try again";
 
 impl Error {
     /// A Status that is sent exactly as given.
-    pub(crate) fn new(code: u16, reason: impl Into<Cow<'static, str>>, message: impl Into<String>) -> Self {
+    pub(crate) fn new(
+        code: u16,
+        reason: impl Into<Cow<'static, str>>,
+        message: impl Into<String>,
+    ) -> Self {
         let (reason, message) = (reason.into(), message.into());
         Self(Box::new(Inner {
             code,
@@ -241,16 +270,21 @@ impl Error {
 
     /// `Ok` if there is nothing to complain of.
     pub(crate) fn check(causes: Vec<Cause>) -> Result<(), Self> {
-        if causes.is_empty() { Ok(()) } else { Err(Self::invalid_fields(causes)) }
+        if causes.is_empty() {
+            Ok(())
+        } else {
+            Err(Self::invalid_fields(causes))
+        }
     }
 
     /// A 500 whose message is safe to show, as Go's `NewInternalError`.
     pub(crate) fn internal_shown(message: impl fmt::Display) -> Self {
-        Self::new(500, "InternalError", format!("Internal error occurred: {message}")).with_cause(Cause::new(
-            "",
-            "",
-            message.to_string(),
-        ))
+        Self::new(
+            500,
+            "InternalError",
+            format!("Internal error occurred: {message}"),
+        )
+        .with_cause(Cause::new("", "", message.to_string()))
     }
 
     pub(crate) fn unsupported_verb(verb: &str) -> Self {
@@ -258,7 +292,11 @@ impl Error {
     }
 
     pub(crate) fn too_large(message: impl fmt::Display) -> Self {
-        Self::new(413, "RequestEntityTooLarge", format!("Request entity too large: {message}"))
+        Self::new(
+            413,
+            "RequestEntityTooLarge",
+            format!("Request entity too large: {message}"),
+        )
     }
 
     /// `replacement` goes on from the same key in a newer snapshot.
@@ -275,9 +313,15 @@ impl Error {
     }
 
     pub(crate) fn version_too_large(wanted: u64, current: u64) -> Self {
-        Self::timeout(format!("Timeout: Too large resource version: {wanted}, current: {current}"))
-            .with_cause(Cause::new("ResourceVersionTooLarge", "", "Too large resource version"))
-            .retry_after(1)
+        Self::timeout(format!(
+            "Timeout: Too large resource version: {wanted}, current: {current}"
+        ))
+        .with_cause(Cause::new(
+            "ResourceVersionTooLarge",
+            "",
+            "Too large resource version",
+        ))
+        .retry_after(1)
     }
 
     #[must_use]
@@ -328,8 +372,16 @@ impl Error {
         }
         let text = self.message().into_owned();
         let Subject { group, name, .. } = subject;
-        let kind = if self.0.code == 422 { subject.kind } else { subject.resource };
-        let what = if group.is_empty() { kind.to_owned() } else { format!("{kind}.{group}") };
+        let kind = if self.0.code == 422 {
+            subject.kind
+        } else {
+            subject.resource
+        };
+        let what = if group.is_empty() {
+            kind.to_owned()
+        } else {
+            format!("{kind}.{group}")
+        };
         self.0.message = match self.reason() {
             "Conflict" => format!("Operation cannot be fulfilled on {what} {name:?}: {text}"),
             "MethodNotAllowed" => format!("{text} is not supported on resources of kind {what:?}"),
@@ -348,9 +400,14 @@ impl Error {
     fn message(&self) -> Cow<'_, str> {
         match self.0.details.causes.as_slice() {
             [one] if self.0.message.is_empty() => one.to_string().into(),
-            many @ [_, ..] if self.0.message.is_empty() => {
-                format!("[{}]", many.iter().map(Cause::to_string).collect::<Vec<_>>().join(", ")).into()
-            }
+            many @ [_, ..] if self.0.message.is_empty() => format!(
+                "[{}]",
+                many.iter()
+                    .map(Cause::to_string)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            )
+            .into(),
             _ => self.0.message.as_str().into(),
         }
     }

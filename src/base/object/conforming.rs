@@ -37,7 +37,9 @@ impl Encoded {
         if self.conforms_to(view) {
             return Some(self.clone());
         }
-        self.kept_copy().clone().filter(|copy| copy.conforms_to(view))
+        self.kept_copy()
+            .clone()
+            .filter(|copy| copy.conforms_to(view))
     }
 
     /// Keeps `copy`, a different object, as what the schema that it conforms to makes of this one.
@@ -47,12 +49,21 @@ impl Encoded {
 
     /// The size of all that has been derived from the object and is kept with it.
     pub(crate) fn derived_bytes(&self) -> usize {
-        let memos: usize = self.0.memos.iter().filter_map(|memo| memo.get()).map(|(_, bytes)| bytes.len()).sum();
+        let memos: usize = self
+            .0
+            .memos
+            .iter()
+            .filter_map(|memo| memo.get())
+            .map(|(_, bytes)| bytes.len())
+            .sum();
         let copy = self.kept_copy().clone();
         memos + copy.map_or(0, |copy| copy.json().len() + copy.derived_bytes())
     }
 
     fn kept_copy(&self) -> MutexGuard<'_, Option<Self>> {
-        self.0.conforming.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0
+            .conforming
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -48,7 +48,10 @@ impl Span {
 
     /// Follows a change of length by `growth` in the text that ended at `end`.
     pub(super) fn shift(&mut self, end: u32, growth: i32) {
-        for edge in [&mut self.0, &mut self.1].into_iter().filter(|edge| **edge >= end) {
+        for edge in [&mut self.0, &mut self.1]
+            .into_iter()
+            .filter(|edge| **edge >= end)
+        {
             *edge = edge.wrapping_add_signed(growth);
         }
     }
@@ -77,7 +80,9 @@ impl Head {
             #[serde(default, deserialize_with = "even_null")]
             resource_version: Option<&'a RawValue>,
         }
-        fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+        fn even_null<'de, D: Deserializer<'de>>(
+            from: D,
+        ) -> Result<Option<&'de RawValue>, D::Error> {
             Deserialize::deserialize(from).map(Some)
         }
 
@@ -112,7 +117,9 @@ impl Head {
             name: text(json, layout.name)?,
             namespace: text(json, layout.namespace)?,
             resource_version: text(json, layout.resource_version)?,
-            labels: field::<BTreeMap<_, _>>(json, layout.labels)?.into_iter().collect(),
+            labels: field::<BTreeMap<_, _>>(json, layout.labels)?
+                .into_iter()
+                .collect(),
             api_version_at: layout.api_version,
             metadata_at: layout.metadata,
             resource_version_at: layout.resource_version,
@@ -122,8 +129,12 @@ impl Head {
 }
 
 fn text(json: &str, at: Span) -> Result<CompactString, Flaw> {
-    let unquoted = json[at.range()].strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    unquoted.filter(|text| !text.contains('\\')).map_or_else(|| field(json, at), |text| Ok(text.into()))
+    let unquoted = json[at.range()]
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'));
+    unquoted
+        .filter(|text| !text.contains('\\'))
+        .map_or_else(|| field(json, at), |text| Ok(text.into()))
 }
 
 fn field<T: DeserializeOwned + Default>(json: &str, at: Span) -> Result<T, Flaw> {

@@ -75,7 +75,10 @@ impl View {
     /// A view unlike any other. `schema` is all that decides how its objects are pruned and defaulted.
     pub(crate) fn new(schema: &[&str]) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(1);
-        Self { id: NEXT.fetch_add(1, Relaxed), schema: lasting_hash(schema) }
+        Self {
+            id: NEXT.fetch_add(1, Relaxed),
+            schema: lasting_hash(schema),
+        }
     }
 }
 
@@ -87,7 +90,9 @@ pub(crate) fn lasting_hash(parts: &[&str]) -> u64 {
         // UTF-8 never has this byte.
         hash.update(&[0xFF]);
     }
-    hash.finish().as_ref()[..8].iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
+    hash.finish().as_ref()[..8]
+        .iter()
+        .fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
 /// Something derived from an object that is worth keeping with it.
@@ -108,18 +113,30 @@ impl Encoded {
         static RESERVED_KEY: LazyLock<Finder<'_>> =
             LazyLock::new(|| Finder::new(r#""$serde_json::private::RawValue":"#));
         if RESERVED_KEY.find(json).is_some() {
-            return Err(Error::bad_request("the field name $serde_json::private::RawValue is reserved"));
+            return Err(Error::bad_request(
+                "the field name $serde_json::private::RawValue is reserved",
+            ));
         }
         let json = std::str::from_utf8(json).map_err(Error::internal)?;
-        let Some(layout) = layout else { return Self::from_json(json) };
-        Ok(Self::assemble(json.into(), Head::at(&layout, json).map_err(not_an_object)?, 0))
+        let Some(layout) = layout else {
+            return Self::from_json(json);
+        };
+        Ok(Self::assemble(
+            json.into(),
+            Head::at(&layout, json).map_err(not_an_object)?,
+            0,
+        ))
     }
 
     /// Takes JSON text as it is. It must be an object with `metadata`.
     pub fn from_json(json: &str) -> Result<Self> {
         // A watch sends one event a line. In valid JSON a newline is only ever white space.
         let has_lines = memchr::memchr(b'\n', json.as_bytes()).is_some();
-        let json: Box<str> = if has_lines { json.replace('\n', " ").into() } else { json.into() };
+        let json: Box<str> = if has_lines {
+            json.replace('\n', " ").into()
+        } else {
+            json.into()
+        };
         let head = Head::read(&json).map_err(not_an_object)?;
         Ok(Self::assemble(json, head, 0))
     }
@@ -140,7 +157,10 @@ impl Encoded {
         self.try_decode().map_err(|error| {
             // serde's message may quote the content, which must not reach a log.
             let (name, wanted) = (self.name(), std::any::type_name::<T>());
-            Error::internal(format!("{name:?} does not fit {wanted}, at byte {}", error.column()))
+            Error::internal(format!(
+                "{name:?} does not fit {wanted}, at byte {}",
+                error.column()
+            ))
         })
     }
 
@@ -176,12 +196,19 @@ impl Encoded {
     /// The value of one label.
     pub fn label(&self, key: &str) -> Option<&str> {
         let labels = &self.0.head.labels;
-        labels.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok().map(|at| labels[at].1.as_str())
+        labels
+            .binary_search_by(|(other, _)| other.as_str().cmp(key))
+            .ok()
+            .map(|at| labels[at].1.as_str())
     }
 
     /// Every label, ordered by key.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.head.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.0
+            .head
+            .labels
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// A copy at another resourceVersion, made without parsing.
@@ -194,7 +221,11 @@ impl Encoded {
             let bare = self.metadata_json()[1..].trim_start().starts_with('}');
             // Just inside the brace, so that no other field's span begins here.
             let brace = Span(head.metadata_at.0, head.metadata_at.0 + 1);
-            let json = self.splice(&mut head, brace, &["{", KEY, &quoted, if bare { "" } else { "," }].concat());
+            let json = self.splice(
+                &mut head,
+                brace,
+                &["{", KEY, &quoted, if bare { "" } else { "," }].concat(),
+            );
             let start = brace.1 + KEY.len() as u32;
             head.resource_version_at = Span(start, start + quoted.len() as u32);
             json
@@ -210,23 +241,43 @@ impl Encoded {
         if self.resource_version().is_some() {
             return self;
         }
-        let at_version = || self.0.versioned.get_or_init(|| self.with_resource_version(&make_up(&self)));
-        self.0.versioned.get().unwrap_or_else(|| blocking::if_large(self.json().len(), at_version)).clone()
+        let at_version = || {
+            self.0
+                .versioned
+                .get_or_init(|| self.with_resource_version(&make_up(&self)))
+        };
+        self.0
+            .versioned
+            .get()
+            .unwrap_or_else(|| blocking::if_large(self.json().len(), at_version))
+            .clone()
     }
 
     /// A copy under another apiVersion, made without parsing. `None` if the object has no apiVersion.
     pub(crate) fn with_api_version(&self, api_version: &str) -> Option<Self> {
         let mut head = self.0.head.clone();
         let at = head.api_version_at;
-        (!at.is_empty()).then(|| Self::assemble(self.splice(&mut head, at, &quote(api_version)), head, 0))
+        (!at.is_empty())
+            .then(|| Self::assemble(self.splice(&mut head, at, &quote(api_version)), head, 0))
     }
 
     fn splice(&self, head: &mut Head, at: Span, text: &str) -> Box<str> {
         let growth = text.len() as i32 - at.range().len() as i32;
-        for span in [&mut head.api_version_at, &mut head.metadata_at, &mut head.resource_version_at, &mut head.uid_at] {
+        for span in [
+            &mut head.api_version_at,
+            &mut head.metadata_at,
+            &mut head.resource_version_at,
+            &mut head.uid_at,
+        ] {
             span.shift(at.1, growth);
         }
-        [&self.json()[..at.range().start], text, &self.json()[at.range().end..]].concat().into()
+        [
+            &self.json()[..at.range().start],
+            text,
+            &self.json()[at.range().end..],
+        ]
+        .concat()
+        .into()
     }
 
     pub(crate) fn api_version(&self) -> &str {
@@ -247,12 +298,18 @@ impl Encoded {
     }
 
     /// What `derive` gives, computed once for the first view that asks.
-    pub(crate) fn memo(&self, memo: Memo, view: View, derive: impl Fn() -> Vec<u8>) -> Cow<'_, [u8]> {
+    pub(crate) fn memo(
+        &self,
+        memo: Memo,
+        view: View,
+        derive: impl Fn() -> Vec<u8>,
+    ) -> Cow<'_, [u8]> {
         let slot = &self.0.memos[memo as usize];
         let length = self.json().len();
         // Waiting for another thread's `derive` takes as long as running it.
-        match slot.get().unwrap_or_else(|| blocking::if_large(length, || slot.get_or_init(|| (view, derive().into()))))
-        {
+        match slot.get().unwrap_or_else(|| {
+            blocking::if_large(length, || slot.get_or_init(|| (view, derive().into())))
+        }) {
             (owner, bytes) if *owner == view => Cow::Borrowed(bytes),
             _ => Cow::Owned(blocking::if_large(length, derive)),
         }
@@ -272,7 +329,10 @@ impl Encoded {
 /// `value` as a `B`, if that is what it is.
 pub(crate) fn cast<A: 'static, B: 'static>(value: A) -> Result<B, A> {
     let mut slot = Some(value);
-    match (&mut slot as &mut dyn Any).downcast_mut::<Option<B>>().and_then(Option::take) {
+    match (&mut slot as &mut dyn Any)
+        .downcast_mut::<Option<B>>()
+        .and_then(Option::take)
+    {
         Some(same) => Ok(same),
         None => Err(slot.expect("only a successful downcast empties the slot")),
     }
@@ -310,7 +370,9 @@ impl fmt::Debug for Encoded {
 
 impl Serialize for Encoded {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.try_decode::<serde_json::Value>().map_err(serde::ser::Error::custom)?.serialize(serializer)
+        self.try_decode::<serde_json::Value>()
+            .map_err(serde::ser::Error::custom)?
+            .serialize(serializer)
     }
 }
 
@@ -323,7 +385,10 @@ impl<'de> Deserialize<'de> for Encoded {
 
 /// `namespace/name`, or `name` at cluster scope: the order of a list.
 pub(crate) fn key_of(namespace: Option<&str>, name: &str) -> String {
-    namespace.map_or_else(|| name.to_owned(), |namespace| [namespace, "/", name].concat())
+    namespace.map_or_else(
+        || name.to_owned(),
+        |namespace| [namespace, "/", name].concat(),
+    )
 }
 
 #[cfg(test)]
@@ -355,10 +420,16 @@ mod tests {
                     expected["apiVersion"] = json!(text);
                 }
                 assert_eq!(object.decode::<Value>().unwrap(), expected);
-                assert_eq!(serde_json::from_str::<Value>(object.metadata_json()).unwrap(), expected["metadata"]);
+                assert_eq!(
+                    serde_json::from_str::<Value>(object.metadata_json()).unwrap(),
+                    expected["metadata"]
+                );
                 assert_eq!(object.api_version(), expected["apiVersion"]);
                 assert_eq!(object.uid(), expected["metadata"]["uid"].as_str());
-                assert_eq!(object.resource_version(), expected["metadata"]["resourceVersion"].as_str());
+                assert_eq!(
+                    object.resource_version(),
+                    expected["metadata"]["resourceVersion"].as_str()
+                );
                 assert!(!object.json().contains('\n'));
             }
         }
@@ -367,13 +438,27 @@ mod tests {
     #[test]
     fn what_could_not_be_decoded_is_not_encoded() {
         const KEY: &str = "$serde_json::private::RawValue";
-        assert_eq!(Encoded::new(&json!({"metadata": {}, "spec": {KEY: "x"}})).unwrap_err().code(), 400);
-        assert!(Encoded::new(&json!({"metadata": {}, "spec": json!({KEY: "x"}).to_string()})).is_ok());
+        assert_eq!(
+            Encoded::new(&json!({"metadata": {}, "spec": {KEY: "x"}}))
+                .unwrap_err()
+                .code(),
+            400
+        );
+        assert!(
+            Encoded::new(&json!({"metadata": {}, "spec": json!({KEY: "x"}).to_string()})).is_ok()
+        );
     }
 
     #[test]
     fn only_objects_with_metadata_are_taken() {
-        for json in ["", "[]", r#"["v1",{}]"#, "{}", r#"{"metadata":[]}"#, r#"{"metadata":{"labels":{"a":1}}}"#] {
+        for json in [
+            "",
+            "[]",
+            r#"["v1",{}]"#,
+            "{}",
+            r#"{"metadata":[]}"#,
+            r#"{"metadata":{"labels":{"a":1}}}"#,
+        ] {
             assert!(Encoded::from_json(json).is_err(), "{json}");
         }
     }

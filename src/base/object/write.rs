@@ -29,9 +29,21 @@ pub(super) fn with_json<T>(
     json.clear();
     members.clear();
     let length = Cell::new(0);
-    let mut output = Output { json, length: &length };
-    let mut notes = Notes { length: &length, depth: 0, open: Default::default(), members, has_raw_value: false };
-    object.serialize(&mut serde_json::Serializer::with_formatter(&mut output, &mut notes))?;
+    let mut output = Output {
+        json,
+        length: &length,
+    };
+    let mut notes = Notes {
+        length: &length,
+        depth: 0,
+        open: Default::default(),
+        members,
+        has_raw_value: false,
+    };
+    object.serialize(&mut serde_json::Serializer::with_formatter(
+        &mut output,
+        &mut notes,
+    ))?;
     let taken = take(&output.json, notes.layout(&output.json));
     if output.json.capacity() <= MAX_KEPT_BYTES {
         // It fails only as the thread ends.
@@ -97,14 +109,21 @@ impl Notes<'_> {
     fn note(&mut self, edit: impl FnOnce(&mut Member, u32)) -> Option<Member> {
         let member = self.open.get_mut(self.depth.wrapping_sub(1))?;
         edit(member, self.length.get());
-        Some(Member { depth: self.depth, ..*member })
+        Some(Member {
+            depth: self.depth,
+            ..*member
+        })
     }
 
     fn layout(&self, json: &[u8]) -> Option<Layout> {
         if self.has_raw_value || json.len() > MAX_BYTES || !json.starts_with(b"{") {
             return None;
         }
-        let metadata = self.members.iter().find(|it| it.depth == 1 && it.key(json) == br#""metadata""#)?.value();
+        let metadata = self
+            .members
+            .iter()
+            .find(|it| it.depth == 1 && it.key(json) == br#""metadata""#)?
+            .value();
         let mut layout = Layout::default();
         for member in &self.members {
             let in_metadata = metadata.range().contains(&(member.key.0 as usize));
@@ -162,7 +181,11 @@ impl Formatter for &mut Notes<'_> {
         Ok(())
     }
 
-    fn write_raw_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, fragment: &str) -> Result<()> {
+    fn write_raw_fragment<W: ?Sized + Write>(
+        &mut self,
+        writer: &mut W,
+        fragment: &str,
+    ) -> Result<()> {
         self.has_raw_value = true;
         writer.write_all(fragment.as_bytes())
     }
@@ -187,15 +210,36 @@ mod tests {
         Object(#[serde(serialize_with = "as_map")] Vec<(&'static str, Node)>),
     }
 
-    fn as_map<S: Serializer>(members: &[(&str, Node)], serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    fn as_map<S: Serializer>(
+        members: &[(&str, Node)],
+        serializer: S,
+    ) -> std::result::Result<S::Ok, S::Error> {
         serializer.collect_map(members.iter().map(|(key, value)| (key, value)))
     }
 
     fn object(random: &mut Rng, depth: u32) -> Node {
-        let keys = ["apiVersion", "metadata", "name", "namespace", "labels", "uid", "resourceVersion", "spec", "\"é"];
-        let mut keys: Vec<_> = keys.into_iter().chain(["name"]).filter(|_| random.u32(..=depth.max(1)) == 0).collect();
+        let keys = [
+            "apiVersion",
+            "metadata",
+            "name",
+            "namespace",
+            "labels",
+            "uid",
+            "resourceVersion",
+            "spec",
+            "\"é",
+        ];
+        let mut keys: Vec<_> = keys
+            .into_iter()
+            .chain(["name"])
+            .filter(|_| random.u32(..=depth.max(1)) == 0)
+            .collect();
         random.shuffle(&mut keys);
-        Node::Object(keys.into_iter().map(|key| (key, value(random, key, depth + 1))).collect())
+        Node::Object(
+            keys.into_iter()
+                .map(|key| (key, value(random, key, depth + 1)))
+                .collect(),
+        )
     }
 
     fn value(random: &mut Rng, key: &str, depth: u32) -> Node {
@@ -215,7 +259,8 @@ mod tests {
         let (mut random, mut noted) = (Rng::with_seed(1), 0);
         for _ in 0..5000 {
             let object = value(&mut random, "spec", 0);
-            let (json, layout) = with_json(&object, |json, layout| (json.to_vec(), layout)).unwrap();
+            let (json, layout) =
+                with_json(&object, |json, layout| (json.to_vec(), layout)).unwrap();
             let json = String::from_utf8(json).unwrap();
             assert_eq!(json, serde_json::to_string(&object).unwrap());
             if let Some(layout) = layout {

@@ -1,8 +1,8 @@
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
 };
 use rustls::{
     RootCertStore,
@@ -30,9 +30,16 @@ impl Pair {
         ServingCertificate::from_pem(&self.cert, &self.key)?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(bundle.as_bytes())?);
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
         let chain = certificates(self.cert.as_bytes())?;
-        verifier.verify_server_cert(&chain[0], &chain[1..], &ServerName::try_from(host)?, &[], now)?;
+        verifier.verify_server_cert(
+            &chain[0],
+            &chain[1..],
+            &ServerName::try_from(host)?,
+            &[],
+            now,
+        )?;
         Ok(())
     }
 }
@@ -49,14 +56,22 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
         let key = KeyPair::generate().map_err(failed)?;
-        Ok(Self { cert: params.self_signed(&key).map_err(failed)?.pem(), issuer: Issuer::new(params, key) })
+        Ok(Self {
+            cert: params.self_signed(&key).map_err(failed)?.pem(),
+            issuer: Issuer::new(params, key),
+        })
     }
 
     /// Fails unless `key` belongs to `cert`.
     pub(crate) fn from_pem(cert: &str, key: &str) -> Result<Self, ServerError> {
         ServingCertificate::from_pem(cert, key)?;
-        let issuer = KeyPair::from_pem(key).and_then(|key| Issuer::from_ca_cert_pem(cert, key)).map_err(failed)?;
-        Ok(Self { cert: cert.into(), issuer })
+        let issuer = KeyPair::from_pem(key)
+            .and_then(|key| Issuer::from_ca_cert_pem(cert, key))
+            .map_err(failed)?;
+        Ok(Self {
+            cert: cert.into(),
+            issuer,
+        })
     }
 
     pub(crate) fn cert_pem(&self) -> &str {
@@ -71,18 +86,29 @@ impl Authority {
     pub(crate) fn issue_serving(&self, names: &[&str]) -> Result<Pair, ServerError> {
         let mut params = params("serving", names, YEAR)?;
         params.is_ca = IsCa::ExplicitNoCa;
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        params
+            .extended_key_usages
+            .push(ExtendedKeyUsagePurpose::ServerAuth);
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().map_err(failed)?;
-        Ok(Pair { cert: params.signed_by(&key, &self.issuer).map_err(failed)?.pem(), key: key.serialize_pem() })
+        Ok(Pair {
+            cert: params.signed_by(&key, &self.issuer).map_err(failed)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }
 
-fn params(common_name: &str, names: &[&str], lifetime: Duration) -> Result<CertificateParams, ServerError> {
+fn params(
+    common_name: &str,
+    names: &[&str],
+    lifetime: Duration,
+) -> Result<CertificateParams, ServerError> {
     let names: Vec<String> = names.iter().map(|&name| name.into()).collect();
     let mut params = CertificateParams::new(names).map_err(failed)?;
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, common_name);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     params.key_usages.push(KeyUsagePurpose::DigitalSignature);
     let now = SystemTime::now();
     (params.not_before, params.not_after) = ((now - CLOCK_SKEW).into(), (now + lifetime).into());

@@ -22,7 +22,9 @@ const CHEAPEST: [CipherSuite; 3] = [
     CipherSuite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
 ];
 
-pub(crate) fn versions_from(min_version: &str) -> Result<Vec<&'static SupportedProtocolVersion>, ServerError> {
+pub(crate) fn versions_from(
+    min_version: &str,
+) -> Result<Vec<&'static SupportedProtocolVersion>, ServerError> {
     match min_version {
         "VersionTLS12" => Ok(vec![&TLS13, &TLS12]),
         "VersionTLS13" => Ok(vec![&TLS13]),
@@ -40,7 +42,9 @@ pub(crate) fn server_config(
     let versions = versions_from(min_version)?;
     // Go's favourites too, and the cheapest where the CPU has instructions for AES and SHA-256.
     let mut preferring = CryptoProvider::clone(&provider());
-    preferring.cipher_suites.sort_by_key(|suite| !CHEAPEST.contains(&suite.suite()));
+    preferring
+        .cipher_suites
+        .sort_by_key(|suite| !CHEAPEST.contains(&suite.suite()));
     let mut config = ServerConfig::builder_with_provider(Arc::new(preferring))
         .with_protocol_versions(&versions)
         .map_err(|error| ServerError::caused_by("cannot set up TLS", error))?
@@ -95,6 +99,8 @@ impl ClientCertVerifier for AnyClient {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider().signature_verification_algorithms.supported_schemes()
+        provider()
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

@@ -25,19 +25,35 @@ pub(crate) struct ServingCertificate {
 }
 
 impl ServingCertificate {
-    pub(crate) fn from_files(cert: impl AsRef<Path>, key: impl AsRef<Path>) -> Result<Self, ServerError> {
+    pub(crate) fn from_files(
+        cert: impl AsRef<Path>,
+        key: impl AsRef<Path>,
+    ) -> Result<Self, ServerError> {
         let (cert, key) = (cert.as_ref(), key.as_ref());
         let current = Arc::new(ArcSwap::from_pointee(load(cert, key)?));
-        Ok(Self { current, files: Some((cert.into(), key.into())) })
+        Ok(Self {
+            current,
+            files: Some((cert.into(), key.into())),
+        })
     }
 
-    pub(crate) fn from_pem(cert: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self, ServerError> {
+    pub(crate) fn from_pem(
+        cert: impl AsRef<[u8]>,
+        key: impl AsRef<[u8]>,
+    ) -> Result<Self, ServerError> {
         let pair = parse(cert.as_ref(), key.as_ref()).map_err(unusable)?;
-        Ok(Self { current: Arc::new(ArcSwap::from_pointee(pair)), files: None })
+        Ok(Self {
+            current: Arc::new(ArcSwap::from_pointee(pair)),
+            files: None,
+        })
     }
 
     /// Open connections are not disturbed. After an error the old pair is still served.
-    pub(crate) fn replace(&self, cert: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<(), ServerError> {
+    pub(crate) fn replace(
+        &self,
+        cert: impl AsRef<[u8]>,
+        key: impl AsRef<[u8]>,
+    ) -> Result<(), ServerError> {
         self.serve(parse(cert.as_ref(), key.as_ref()).map_err(unusable)?);
         Ok(())
     }
@@ -45,8 +61,13 @@ impl ServingCertificate {
     /// When the first certificate of its chain to expire does so, in seconds since the epoch.
     pub(crate) fn expiry(&self) -> Option<i64> {
         let current = self.current.load();
-        let chain = current.cert.iter().filter_map(|der| x509_parser::parse_x509_certificate(der).ok());
-        chain.map(|(_, certificate)| certificate.validity().not_after.timestamp()).min()
+        let chain = current
+            .cert
+            .iter()
+            .filter_map(|der| x509_parser::parse_x509_certificate(der).ok());
+        chain
+            .map(|(_, certificate)| certificate.validity().not_after.timestamp())
+            .min()
     }
 
     /// Takes up each new pair in the files, forever. It ends at once if there are no files.
@@ -85,18 +106,25 @@ impl ResolvesServerCert for ServingCertificate {
 }
 
 fn load(cert: &Path, key: &Path) -> Result<CertifiedKey, ServerError> {
-    let (cert_flag, key_flag) =
-        (format!("--tls-cert-file={}", cert.display()), format!("--tls-private-key-file={}", key.display()));
-    let read = |path, flag| std::fs::read(path).map_err(|error| ServerError::unreadable(flag, &error));
+    let (cert_flag, key_flag) = (
+        format!("--tls-cert-file={}", cert.display()),
+        format!("--tls-private-key-file={}", key.display()),
+    );
+    let read =
+        |path, flag| std::fs::read(path).map_err(|error| ServerError::unreadable(flag, &error));
     parse(&read(cert, &cert_flag)?, &read(key, &key_flag)?).map_err(|error| {
-        ServerError::caused_by(format!("{cert_flag} and {key_flag} must be a PEM certificate and its key"), error)
+        ServerError::caused_by(
+            format!("{cert_flag} and {key_flag} must be a PEM certificate and its key"),
+            error,
+        )
     })
 }
 
 fn parse(cert: &[u8], key: &[u8]) -> Result<CertifiedKey, BoxError> {
     let chain = certificates(cert)?;
     // The parser's own error can quote a line of the key.
-    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "no unencrypted PEM private key was found")?;
+    let key = PrivateKeyDer::from_pem_slice(key)
+        .map_err(|_| "no unencrypted PEM private key was found")?;
     CertifiedKey::from_der(chain, key, &provider()).map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => "the key belongs to another certificate".into(),
         other => other.into(),
@@ -117,10 +145,22 @@ mod tests {
         let authority = Authority::generate("ca").unwrap();
         let [old, new] = ["old", "new"].map(|name| authority.issue_serving(&[name]).unwrap());
         let serving = ServingCertificate::from_pem(&old.cert, &old.key).unwrap();
-        assert!(serving.replace(&new.cert, &old.key).unwrap_err().to_string().contains("another certificate"));
+        assert!(
+            serving
+                .replace(&new.cert, &old.key)
+                .unwrap_err()
+                .to_string()
+                .contains("another certificate")
+        );
         assert!(serving.replace("", &new.key).is_err());
-        assert_eq!(serving.current.load().cert, certificates(old.cert.as_bytes()).unwrap());
+        assert_eq!(
+            serving.current.load().cert,
+            certificates(old.cert.as_bytes()).unwrap()
+        );
         serving.replace(&new.cert, &new.key).unwrap();
-        assert_eq!(serving.current.load().cert, certificates(new.cert.as_bytes()).unwrap());
+        assert_eq!(
+            serving.current.load().cert,
+            certificates(new.cert.as_bytes()).unwrap()
+        );
     }
 }

@@ -18,7 +18,9 @@ pub(crate) fn attribute_text(attribute: &AttributeTypeAndValue<'_>) -> Result<St
 
 /// UCS-2 has no surrogates. A terminator is dropped, and noncharacters are refused.
 fn ucs2(bytes: &[u8]) -> Option<String> {
-    let (units, []) = bytes.strip_suffix(&[0, 0]).unwrap_or(bytes).as_chunks() else { return None };
+    let (units, []) = bytes.strip_suffix(&[0, 0]).unwrap_or(bytes).as_chunks() else {
+        return None;
+    };
     let character = |unit: &[u8; 2]| match u16::from_be_bytes(*unit) {
         0xfdd0..=0xfdef | 0xfffe.. => None,
         point => char::from_u32(point.into()),
@@ -34,7 +36,10 @@ mod tests {
 
     #[test]
     fn a_t61_string_is_latin_1() {
-        let name = AttributeTypeAndValue::new(oid!(2.5.4.3), Any::from_tag_and_data(Tag::T61String, b"Zo\xeb"));
+        let name = AttributeTypeAndValue::new(
+            oid!(2.5.4.3),
+            Any::from_tag_and_data(Tag::T61String, b"Zo\xeb"),
+        );
         assert_eq!(attribute_text(&name).unwrap(), "Zoë");
     }
 
@@ -42,7 +47,13 @@ mod tests {
     fn a_bmp_string_is_whole_characters_of_the_basic_plane() {
         assert_eq!(ucs2(b"\0a\x01\0").unwrap(), "a\u{100}");
         assert_eq!(ucs2(b"\0a\0\0").unwrap(), "a");
-        for invalid in [&b"\0a\0"[..], b"a\0\0", b"\xd8\x3d\xde\x00", b"\xff\xfe", b"\xfd\xd0"] {
+        for invalid in [
+            &b"\0a\0"[..],
+            b"a\0\0",
+            b"\xd8\x3d\xde\x00",
+            b"\xff\xfe",
+            b"\xfd\xd0",
+        ] {
             assert_eq!(ucs2(invalid), None, "{invalid:?}");
         }
     }

@@ -37,15 +37,30 @@ pub(super) struct RestoreCommand {
 #[derive(clap::Args, Clone)]
 struct SqliteStore {
     /// The server's store, as sqlite:PATH [default: sqlite:kube-delegate.db]
-    #[arg(long, value_name = "URL", env = "KUBE_DELEGATE_STORE", hide_env_values = true, help_heading = "Backups")]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "KUBE_DELEGATE_STORE",
+        hide_env_values = true,
+        help_heading = "Backups"
+    )]
     store: Option<String>,
 }
 
 impl SqliteStore {
     fn path(self) -> Result<PathBuf, ServerError> {
-        let storage: Storage = self.store.unwrap_or_else(|| default_store(Path::new(""))).parse()?;
-        let refusal = || format!("{storage} is not a SQLite store; for PostgreSQL, use pg_dump and pg_restore");
-        storage.to_string().strip_prefix("sqlite:").map(PathBuf::from).ok_or_else(|| ServerError::new(refusal()))
+        let storage: Storage = self
+            .store
+            .unwrap_or_else(|| default_store(Path::new("")))
+            .parse()?;
+        let refusal = || {
+            format!("{storage} is not a SQLite store; for PostgreSQL, use pg_dump and pg_restore")
+        };
+        storage
+            .to_string()
+            .strip_prefix("sqlite:")
+            .map(PathBuf::from)
+            .ok_or_else(|| ServerError::new(refusal()))
     }
 }
 
@@ -54,7 +69,10 @@ impl BackupCommand {
         let store = self.store.path()?;
         let target = Output::name(&self.to_file);
         write_backup(&store, &self.to_file).map_err(|error| {
-            ServerError::caused_by(format!("cannot back {} up to {target}", store.display()), error)
+            ServerError::caused_by(
+                format!("cannot back {} up to {target}", store.display()),
+                error,
+            )
         })?;
         say(format_args!("{} is backed up to {target}", store.display()));
         Ok(())
@@ -67,7 +85,9 @@ fn write_backup(store: &Path, to_file: &Path) -> io::Result<()> {
         return Err(io::Error::other("that is the store itself"));
     }
     if to_file.as_os_str() == "-" && io::stdout().is_terminal() {
-        return Err(io::Error::other("that is a terminal; redirect it, and run `kubectl exec` without -t"));
+        return Err(io::Error::other(
+            "that is a terminal; redirect it, and run `kubectl exec` without -t",
+        ));
     }
     let mut output = Output::create(to_file)?;
     if let Output::Draft { draft, .. } = &output {
@@ -84,11 +104,15 @@ fn write_backup(store: &Path, to_file: &Path) -> io::Result<()> {
 impl RestoreCommand {
     pub(super) fn run(self) -> Result<(), ServerError> {
         let store = self.store.path()?;
-        let replaced = restore(&store, &self.from_file)
-            .map_err(|error| ServerError::caused_by(format!("cannot restore {}", store.display()), error))?;
+        let replaced = restore(&store, &self.from_file).map_err(|error| {
+            ServerError::caused_by(format!("cannot restore {}", store.display()), error)
+        })?;
         say(format_args!("{} is restored", store.display()));
         if let Some(replaced) = replaced {
-            say(format_args!("what it held is kept in {}; delete that when all is well", replaced.display()));
+            say(format_args!(
+                "what it held is kept in {}; delete that when all is well",
+                replaced.display()
+            ));
         }
         Ok(())
     }
@@ -102,8 +126,11 @@ fn restore(store: &Path, from_file: &Path) -> io::Result<Option<PathBuf>> {
     if from_file.as_os_str() == "-" {
         io::copy(&mut io::stdin(), &mut copy)?;
     } else {
-        let unreadable = |error| io::Error::other(ServerError::unreadable(from_file.display(), &error));
-        File::open(from_file).and_then(|mut pipe| io::copy(&mut pipe, &mut copy)).map_err(unreadable)?;
+        let unreadable =
+            |error| io::Error::other(ServerError::unreadable(from_file.display(), &error));
+        File::open(from_file)
+            .and_then(|mut pipe| io::copy(&mut pipe, &mut copy))
+            .map_err(unreadable)?;
     }
     sqlite::restore(store, copy.path())
 }

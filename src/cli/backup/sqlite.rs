@@ -21,20 +21,33 @@ const LOCK_WAIT: Duration = Duration::from_secs(5);
 /// <https://www.sqlite.org/lang_vacuum.html#vacuuminto>
 pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
     let source = open(from)?;
-    let number = |sql| source.query_row(sql, [], |row| row.get::<_, i64>(0)).map_err(io::Error::other);
+    let number = |sql| {
+        source
+            .query_row(sql, [], |row| row.get::<_, i64>(0))
+            .map_err(io::Error::other)
+    };
     if number("PRAGMA application_id")? != APPLICATION_ID {
-        return Err(io::Error::other("the file is empty, or is not a kube-delegate database"));
+        return Err(io::Error::other(
+            "the file is empty, or is not a kube-delegate database",
+        ));
     }
     // SQLite reads the missing part of a last page as zeros.
-    if fs::metadata(from)?.len() % number("PRAGMA page_size")?.unsigned_abs() != 0 && !beside(from, "-wal").exists() {
+    if fs::metadata(from)?.len() % number("PRAGMA page_size")?.unsigned_abs() != 0
+        && !beside(from, "-wal").exists()
+    {
         return Err(io::Error::other("the file has been cut short"));
     }
     let target = std::path::absolute(to)?;
-    let target = target.to_str().ok_or_else(|| io::Error::other("the path is not UTF-8"))?;
-    source.execute("VACUUM INTO ?", [target]).map_err(io::Error::other)?;
+    let target = target
+        .to_str()
+        .ok_or_else(|| io::Error::other("the path is not UTF-8"))?;
+    source
+        .execute("VACUUM INTO ?", [target])
+        .map_err(io::Error::other)?;
 
-    let verdict: String =
-        open(to)?.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).map_err(io::Error::other)?;
+    let verdict: String = open(to)?
+        .query_row("PRAGMA quick_check(1)", [], |row| row.get(0))
+        .map_err(io::Error::other)?;
     if verdict != "ok" {
         return Err(io::Error::other(format!("the file is damaged: {verdict}")));
     }
@@ -50,10 +63,17 @@ pub(super) fn restore(store: &Path, backup: &Path) -> io::Result<Option<PathBuf>
     if store.exists() {
         keep_owner(&store, lock.file())?;
     }
-    let draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(folder)?;
+    let draft = tempfile::Builder::new()
+        .prefix(".draft-")
+        .tempfile_in(folder)?;
     copy(backup, draft.path())?;
 
-    let kept = beside(&store, &jiff::Timestamp::now().strftime(".replaced-%Y%m%dT%H%M%S%.3fZ").to_string());
+    let kept = beside(
+        &store,
+        &jiff::Timestamp::now()
+            .strftime(".replaced-%Y%m%dT%H%M%S%.3fZ")
+            .to_string(),
+    );
     let was_there = store.exists();
     // A link, so that the path is never without a file. A server that found none would start empty.
     if was_there {
@@ -74,9 +94,12 @@ pub(super) fn restore(store: &Path, backup: &Path) -> io::Result<Option<PathBuf>
 
 fn open(path: &Path) -> io::Result<Connection> {
     // SQLite gives some relative names a meaning of their own.
-    let connection = Connection::open_with_flags(fs::canonicalize(path)?, OpenFlags::SQLITE_OPEN_READ_ONLY);
+    let connection =
+        Connection::open_with_flags(fs::canonicalize(path)?, OpenFlags::SQLITE_OPEN_READ_ONLY);
     let connection = connection.map_err(io::Error::other)?;
-    connection.busy_timeout(LOCK_WAIT).map_err(io::Error::other)?;
+    connection
+        .busy_timeout(LOCK_WAIT)
+        .map_err(io::Error::other)?;
     Ok(connection)
 }
 
@@ -95,5 +118,9 @@ fn keep_owner(old: &Path, new: &File) -> io::Result<()> {
 }
 
 fn sync_folder(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+    if cfg!(unix) {
+        File::open(folder)?.sync_all()
+    } else {
+        Ok(())
+    }
 }

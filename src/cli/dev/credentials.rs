@@ -57,7 +57,12 @@ impl DevCredentials {
 
     fn generate() -> Result<Self, ServerError> {
         let Standalone { ca, serving, .. } = Standalone::new(0)?;
-        Ok(Self { ca, certificate: serving.cert, key: serving.key, token: Standalone::new_token()? })
+        Ok(Self {
+            ca,
+            certificate: serving.cert,
+            key: serving.key,
+            token: Standalone::new_token()?,
+        })
     }
 
     fn load(path: &Path) -> Result<Self, BoxError> {
@@ -73,18 +78,29 @@ impl DevCredentials {
 
     fn parse(bytes: &[u8], now: UnixTime) -> Result<Self, BoxError> {
         // The parser's own error can quote a secret.
-        let parsed = serde_json::from_slice::<Self>(bytes).ok().filter(|it| Standalone::is_token(&it.token));
+        let parsed = serde_json::from_slice::<Self>(bytes)
+            .ok()
+            .filter(|it| Standalone::is_token(&it.token));
         let credentials = parsed.ok_or("it is damaged")?;
 
-        let verify_at = |time| credentials.serving().verify(&credentials.ca, "127.0.0.1", time);
-        verify_at(now).map_err(|error| format!("its certificate is damaged or out of date ({error})"))?;
-        let later = UnixTime::since_unix_epoch(Duration::from_secs(now.as_secs()) + LEAST_LIFE_LEFT);
+        let verify_at = |time| {
+            credentials
+                .serving()
+                .verify(&credentials.ca, "127.0.0.1", time)
+        };
+        verify_at(now)
+            .map_err(|error| format!("its certificate is damaged or out of date ({error})"))?;
+        let later =
+            UnixTime::since_unix_epoch(Duration::from_secs(now.as_secs()) + LEAST_LIFE_LEFT);
         verify_at(later).map_err(|_| "its certificate expires soon")?;
         Ok(credentials)
     }
 
     fn serving(&self) -> Pair {
-        Pair { cert: self.certificate.clone(), key: self.key.clone() }
+        Pair {
+            cert: self.certificate.clone(),
+            key: self.key.clone(),
+        }
     }
 }
 
@@ -115,8 +131,17 @@ mod tests {
         let other = json!(DevCredentials::generate().unwrap());
         for part in ["ca", "certificate", "key", "token"] {
             let text = good[part].as_str().unwrap();
-            let foreign = if part == "token" { json!("password") } else { other[part].clone() };
-            for damage in [json!(""), json!(null), json!(text[..text.len() / 2]), foreign] {
+            let foreign = if part == "token" {
+                json!("password")
+            } else {
+                other[part].clone()
+            };
+            for damage in [
+                json!(""),
+                json!(null),
+                json!(text[..text.len() / 2]),
+                foreign,
+            ] {
                 let mut file = good.clone();
                 file[part] = damage;
                 assert!(refusal(&file, 0).unwrap().contains("damaged"), "{part}");

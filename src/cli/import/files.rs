@@ -15,14 +15,23 @@ use super::{kinds, left_out::LeftOut, source::Source, spool};
 use crate::{ServerError, cli::stored::say, semantics::codec};
 
 /// With `prune`, an object that is not read would be deleted, so no part of a folder may be missed.
-pub(super) async fn read(paths: &[PathBuf], prune: bool, source: &mut Source<'_>) -> Result<(), ServerError> {
+pub(super) async fn read(
+    paths: &[PathBuf],
+    prune: bool,
+    source: &mut Source<'_>,
+) -> Result<(), ServerError> {
     let mut left_out = LeftOut::new(source.resources);
     for path in paths {
         let is_piped = path.as_os_str() == "-";
-        let name = if is_piped { Path::new("standard input") } else { path };
+        let name = if is_piped {
+            Path::new("standard input")
+        } else {
+            path
+        };
         say(format_args!("reading {}", name.display()));
         let has_content = if is_piped {
-            read_file(name, spooled(name, io::stdin())?, source, &mut left_out).await? != Content::Blank
+            read_file(name, spooled(name, io::stdin())?, source, &mut left_out).await?
+                != Content::Blank
         } else if path.is_dir() {
             let unreadable = |error| ServerError::unreadable(name.display(), &error);
             if prune && let Some(missed) = missed_in(path, paths).map_err(unreadable)? {
@@ -53,16 +62,26 @@ pub(super) async fn read(paths: &[PathBuf], prune: bool, source: &mut Source<'_>
 
 /// What a failed kubectl leaves must not pass for a resource with no objects.
 fn empty(file: &Path) -> ServerError {
-    ServerError::new(format!("{} is empty: check the command that wrote it", file.display()))
+    ServerError::new(format!(
+        "{} is empty: check the command that wrote it",
+        file.display()
+    ))
 }
 
 /// A subfolder or a compressed file in `folder` that is not among the `given` paths.
 fn missed_in(folder: &Path, given: &[PathBuf]) -> io::Result<Option<PathBuf>> {
-    let given: HashSet<_> = given.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    let given: HashSet<_> = given
+        .iter()
+        .filter_map(|path| path.canonicalize().ok())
+        .collect();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        let (path, is_hidden) = (entry.path(), entry.file_name().as_encoded_bytes().starts_with(b"."));
-        let may_hold_objects = path.is_dir() || path.extension().is_some_and(|extension| extension == "gz");
+        let (path, is_hidden) = (
+            entry.path(),
+            entry.file_name().as_encoded_bytes().starts_with(b"."),
+        );
+        let may_hold_objects =
+            path.is_dir() || path.extension().is_some_and(|extension| extension == "gz");
         if may_hold_objects && !is_hidden && !given.contains(&path.canonicalize()?) {
             return Ok(Some(path));
         }
@@ -89,7 +108,9 @@ async fn read_file(
     while let Some((place, object)) = parser.next().await {
         content = Content::Objects;
         // A backup often holds the CRD beside its objects.
-        if object["apiVersion"] == "apiextensions.k8s.io/v1" && object["kind"] == "CustomResourceDefinition" {
+        if object["apiVersion"] == "apiextensions.k8s.io/v1"
+            && object["kind"] == "CustomResourceDefinition"
+        {
             left_out.saw_crd(&object);
             continue;
         }
@@ -97,12 +118,20 @@ async fn read_file(
         let resource = resource.map_err(|why| ServerError::new(format!("{place}: {why}")))?;
         source.add(resource, place, object).await?;
     }
-    Ok(if parser.finish()? { content } else { Content::Blank })
+    Ok(if parser.finish()? {
+        content
+    } else {
+        Content::Blank
+    })
 }
 
 fn open(path: &Path) -> Result<File, ServerError> {
     let file = File::open(path).map_err(|error| ServerError::unreadable(path.display(), &error))?;
-    if file.metadata().is_ok_and(|metadata| metadata.is_file()) { Ok(file) } else { spooled(path, file) }
+    if file.metadata().is_ok_and(|metadata| metadata.is_file()) {
+        Ok(file)
+    } else {
+        spooled(path, file)
+    }
 }
 
 /// A copy of a pipe, which can be read more than once. kubectl says what a list is only after its items.
@@ -126,8 +155,11 @@ impl Parser {
         let (sender, objects) = mpsc::channel(2);
         let name = name.to_owned();
         let thread = thread::spawn(move || {
-            let mut send =
-                |place, object| sender.blocking_send((place, object)).map_err(|_| io::ErrorKind::BrokenPipe.into());
+            let mut send = |place, object| {
+                sender
+                    .blocking_send((place, object))
+                    .map_err(|_| io::ErrorKind::BrokenPipe.into())
+            };
             codec::each_object(&name, &file, &mut send)
         });
         Self { objects, thread }
@@ -140,6 +172,8 @@ impl Parser {
 
     /// `false` if the file holds nothing but white space.
     pub(super) fn finish(self) -> Result<bool, ServerError> {
-        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        self.thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

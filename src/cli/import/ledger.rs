@@ -63,7 +63,9 @@ pub(super) fn digest(object: &Encoded) -> Result<u64> {
     value["metadata"]["resourceVersion"] = Value::Null;
     value.sort_all_objects();
     let hash = hash(&SHA256, Encoded::new(&value)?.json().as_bytes());
-    Ok(hash.as_ref()[..8].iter().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+    Ok(hash.as_ref()[..8]
+        .iter()
+        .fold(0, |number, byte| number << 8 | u64::from(*byte)))
 }
 
 /// The ledger as it is stored, to be read once.
@@ -79,20 +81,34 @@ impl Ledger {
     pub(super) async fn load(resource: &StoredResource) -> Result<Self> {
         let store = resource.storage.raw(LEDGERS);
         let head = match store.get(&everywhere(), &resource.name).await {
-            Err(error) if error.is_not_found() => Head { metadata: json!({"name": resource.name}), ..Head::default() },
+            Err(error) if error.is_not_found() => Head {
+                metadata: json!({"name": resource.name}),
+                ..Head::default()
+            },
             found => found?.decode()?,
         };
-        Ok(Self { store, head, pages_read: 0, unread: Digests::new() })
+        Ok(Self {
+            store,
+            head,
+            pages_read: 0,
+            unread: Digests::new(),
+        })
     }
 
     /// The next key, in order, and its digest.
     pub(super) async fn next(&mut self) -> Result<Option<(String, u64)>> {
         if self.unread.is_empty() && self.pages_read < self.head.pages.count {
-            let page = self.store.get(&everywhere(), &self.head.pages.name(self.pages_read)).await?;
+            let page = self
+                .store
+                .get(&everywhere(), &self.head.pages.name(self.pages_read))
+                .await?;
             self.unread = page.decode::<Page>()?.digests;
             self.pages_read += 1;
         }
-        Ok(self.unread.pop_first().or_else(|| self.head.digests.pop_first()))
+        Ok(self
+            .unread
+            .pop_first()
+            .or_else(|| self.head.digests.pop_first()))
     }
 
     pub(super) fn is_above(&self, floor: u64) -> bool {
@@ -101,10 +117,21 @@ impl Ledger {
 
     /// Starts the ledger that is to take its place.
     pub(super) fn rewrite(self, floor: u64) -> NewLedger {
-        let pages = Pages { prefix: uuid::Uuid::new_v4().to_string(), count: 0 };
-        let head =
-            Head { metadata: self.head.metadata, floor: self.head.floor.max(floor), pages, digests: Digests::new() };
-        NewLedger { store: self.store.writing_above(floor), head, replaced: self.head.pages }
+        let pages = Pages {
+            prefix: uuid::Uuid::new_v4().to_string(),
+            count: 0,
+        };
+        let head = Head {
+            metadata: self.head.metadata,
+            floor: self.head.floor.max(floor),
+            pages,
+            digests: Digests::new(),
+        };
+        NewLedger {
+            store: self.store.writing_above(floor),
+            head,
+            replaced: self.head.pages,
+        }
     }
 }
 
@@ -120,8 +147,13 @@ impl NewLedger {
         self.head.digests.insert(key, digest);
         if self.head.digests.len() == PAGE_ENTRIES {
             let metadata = json!({"name": self.head.pages.name(self.head.pages.count)});
-            let page = Page { metadata, digests: std::mem::take(&mut self.head.digests) };
-            self.store.create(&everywhere(), Encoded::new(&page)?).await?;
+            let page = Page {
+                metadata,
+                digests: std::mem::take(&mut self.head.digests),
+            };
+            self.store
+                .create(&everywhere(), Encoded::new(&page)?)
+                .await?;
             self.head.pages.count += 1;
         }
         Ok(())

@@ -15,13 +15,21 @@ pub(super) struct LeftOut<'a> {
 
 impl<'a> LeftOut<'a> {
     pub(super) fn new(resources: &'a [StoredResource]) -> Self {
-        Self { resources, found: BTreeMap::new() }
+        Self {
+            resources,
+            found: BTreeMap::new(),
+        }
     }
 
     /// Those that the server will take over.
     pub(super) fn group_versions(&self) -> BTreeSet<&'a str> {
-        let versions = self.resources.iter().flat_map(|resource| resource.endpoint.definition.served());
-        versions.map(|version| version.api_version.as_str()).collect()
+        let versions = self
+            .resources
+            .iter()
+            .flat_map(|resource| resource.endpoint.definition.served());
+        versions
+            .map(|version| version.api_version.as_str())
+            .collect()
     }
 
     /// Notes that the source serves the resource `name` in `api_version`.
@@ -37,7 +45,10 @@ impl<'a> LeftOut<'a> {
         let group = crd["spec"]["group"].as_str().unwrap_or_default();
         let versions = crd["spec"]["versions"].as_array().into_iter().flatten();
         for version in versions.filter(|version| version["served"] == true) {
-            self.saw(name, &format!("{group}/{}", version["name"].as_str().unwrap_or_default()));
+            self.saw(
+                name,
+                &format!("{group}/{}", version["name"].as_str().unwrap_or_default()),
+            );
         }
     }
 

@@ -26,11 +26,21 @@ use crate::{ServerBuilder, ServerError, base::object_size::ObjectSizeOption};
 #[command(next_help_heading = "Import")]
 pub(super) struct ImportCommand {
     /// Read from this cluster, where CRDs must still serve the resources [default: the one whose pod this is]
-    #[arg(id = "import-kubeconfig", long = "kubeconfig", value_name = "FILE", conflicts_with = "import-from-file")]
+    #[arg(
+        id = "import-kubeconfig",
+        long = "kubeconfig",
+        value_name = "FILE",
+        conflicts_with = "import-from-file"
+    )]
     kubeconfig: Option<PathBuf>,
 
     /// Read from this context of --kubeconfig, or else of kubectl's own kubeconfig [default: the current one]
-    #[arg(id = "import-context", long = "context", value_name = "NAME", conflicts_with = "import-from-file")]
+    #[arg(
+        id = "import-context",
+        long = "context",
+        value_name = "NAME",
+        conflicts_with = "import-from-file"
+    )]
     context: Option<String>,
 
     /// Read this file or folder, as `kubectl get -o yaml|json` or `export` writes it, or - for standard input; may be repeated
@@ -64,12 +74,19 @@ impl ImportCommand {
     pub(super) async fn run(self, server: ServerBuilder) -> Result<(), ServerError> {
         let resources = self.stored.resources(server)?;
         for resource in &resources {
-            resource.storage.set_max_object_bytes(self.object_size.max_object_size);
+            resource
+                .storage
+                .set_max_object_bytes(self.object_size.max_object_size);
         }
         let from_cluster = self.from_file.is_empty();
         let mut source = Source::new(&resources, from_cluster, self.lenient)?;
         if from_cluster {
-            cluster::read(self.kubeconfig.as_deref(), self.context.as_deref(), &mut source).await?;
+            cluster::read(
+                self.kubeconfig.as_deref(),
+                self.context.as_deref(),
+                &mut source,
+            )
+            .await?;
         } else {
             files::read(&self.from_file, self.prune, &mut source).await?;
         }
@@ -78,16 +95,30 @@ impl ImportCommand {
         imported
     }
 
-    async fn import(&self, resources: &[StoredResource], source: Sorted) -> Result<(), ServerError> {
+    async fn import(
+        &self,
+        resources: &[StoredResource],
+        source: Sorted,
+    ) -> Result<(), ServerError> {
         let floor = source.floor;
-        let policy = Policy { prune: self.prune, overwrite: self.overwrite };
-        let Plans { plans, steps, bodies } = Plans::new(resources, source, policy).await?;
+        let policy = Policy {
+            prune: self.prune,
+            overwrite: self.overwrite,
+        };
+        let Plans {
+            plans,
+            steps,
+            bodies,
+        } = Plans::new(resources, source, policy).await?;
         for plan in plans {
             let summary = format!("{}: {}", plan.resource.name, plan.tally);
             if !self.dry_run {
                 write::carry_out(plan, &steps, &bodies, floor).await?;
             }
-            say(format_args!("{summary}{}", if self.dry_run { " (dry run)" } else { "" }));
+            say(format_args!(
+                "{summary}{}",
+                if self.dry_run { " (dry run)" } else { "" }
+            ));
         }
         Ok(())
     }

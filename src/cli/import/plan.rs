@@ -87,13 +87,21 @@ impl<'a> Plans<'a> {
         policy: Policy,
     ) -> Result<Self, ServerError> {
         let new_spool = || Spool::new().map_err(spool::failed);
-        let mut planner = Planner { policy, steps: new_spool()?, bodies: new_spool()? };
+        let mut planner = Planner {
+            policy,
+            steps: new_spool()?,
+            bodies: new_spool()?,
+        };
         let mut plans = Vec::new();
         for (index, resource) in resources.iter().enumerate() {
             plans.push(planner.plan(resource, index, &source).await?);
         }
         let steps = planner.steps.finish().map_err(spool::failed)?;
-        Ok(Self { plans, steps, bodies: planner.bodies.finish().map_err(spool::failed)? })
+        Ok(Self {
+            plans,
+            steps,
+            bodies: planner.bodies.finish().map_err(spool::failed)?,
+        })
     }
 }
 
@@ -112,7 +120,11 @@ impl Planner {
         let mut next_object = objects.next()?;
         let mut next_stored = store.try_next().await.map_err(unreadable)?;
         let mut next_imported = ledger.next().await.map_err(unreadable)?;
-        if self.policy.prune && !source.is_listed && next_object.is_none() && next_imported.is_some() {
+        if self.policy.prune
+            && !source.is_listed
+            && next_object.is_none()
+            && next_imported.is_some()
+        {
             return Err(ServerError::new(format!(
                 "the files hold no {}, so --prune would delete them all: check the files, or leave its CRD out",
                 resource.name
@@ -123,13 +135,23 @@ impl Planner {
         let mut tally = Tally::default();
         let mut progress = Progress::new(format!("{} compared", resource.name));
         loop {
-            let keys = [next_object.as_ref().map(Encoded::key), next_imported.as_ref().map(|(key, _)| key.clone())];
-            let Some(key) = keys.into_iter().flatten().min() else { break };
+            let keys = [
+                next_object.as_ref().map(Encoded::key),
+                next_imported.as_ref().map(|(key, _)| key.clone()),
+            ];
+            let Some(key) = keys.into_iter().flatten().min() else {
+                break;
+            };
             // Objects that were created in the store alone are none of an import's business.
             while let Some(passed) = next_stored.take_if(|stored| stored.key() < key) {
                 next_stored = store.try_next().await.map_err(unreadable)?;
-                if next_stored.as_ref().is_some_and(|next| next.key() <= passed.key()) {
-                    return Err(unreadable(Error::internal_shown("its objects are not in order")));
+                if next_stored
+                    .as_ref()
+                    .is_some_and(|next| next.key() <= passed.key())
+                {
+                    return Err(unreadable(Error::internal_shown(
+                        "its objects are not in order",
+                    )));
                 }
             }
             let stored = next_stored.clone().filter(|stored| stored.key() == key);
@@ -137,12 +159,24 @@ impl Planner {
             if object.is_some() {
                 next_object = objects.next()?;
             }
-            let imported = next_imported.take_if(|(other, _)| *other == key).map(|(_, digest)| digest);
+            let imported = next_imported
+                .take_if(|(other, _)| *other == key)
+                .map(|(_, digest)| digest);
             if imported.is_some() {
                 next_imported = ledger.next().await.map_err(unreadable)?;
             }
-            let decision = decide(Sides { key, object, stored, imported }, self.policy, &mut tally);
-            self.record(decision.map_err(unreadable)?).map_err(spool::failed)?;
+            let decision = decide(
+                Sides {
+                    key,
+                    object,
+                    stored,
+                    imported,
+                },
+                self.policy,
+                &mut tally,
+            );
+            self.record(decision.map_err(unreadable)?)
+                .map_err(spool::failed)?;
             progress.advance();
         }
         if tally.conflicts.count > 0 {
@@ -152,14 +186,34 @@ impl Planner {
                 resource.name, tally.conflicts
             )));
         }
-        Ok(Plan { resource, steps: start..self.steps.position(), ledger, tally })
+        Ok(Plan {
+            resource,
+            steps: start..self.steps.position(),
+            ledger,
+            tally,
+        })
     }
 
-    fn record(&mut self, Decision { key, delete, write, before, after }: Decision) -> io::Result<()> {
+    fn record(
+        &mut self,
+        Decision {
+            key,
+            delete,
+            write,
+            before,
+            after,
+        }: Decision,
+    ) -> io::Result<()> {
         let mut keep = |object: Encoded| self.bodies.append(object.json().as_bytes());
         let delete = delete.map(&mut keep).transpose()?;
         let write = write.map(&mut keep).transpose()?;
-        self.steps.push(&Step { key, delete, write, before, after })
+        self.steps.push(&Step {
+            key,
+            delete,
+            write,
+            before,
+            after,
+        })
     }
 }
 
@@ -172,11 +226,28 @@ struct Decision {
     after: Option<u64>,
 }
 
-fn decide(Sides { key, object, stored, imported }: Sides, policy: Policy, tally: &mut Tally) -> Result<Decision> {
-    let object = object.map(|object| identified(object, stored.as_ref())).transpose()?;
+fn decide(
+    Sides {
+        key,
+        object,
+        stored,
+        imported,
+    }: Sides,
+    policy: Policy,
+    tally: &mut Tally,
+) -> Result<Decision> {
+    let object = object
+        .map(|object| identified(object, stored.as_ref()))
+        .transpose()?;
     let theirs = object.as_ref().map(digest).transpose()?;
     let ours = stored.as_ref().map(digest).transpose()?;
-    let mut decision = Decision { key, delete: None, write: None, before: imported, after: imported };
+    let mut decision = Decision {
+        key,
+        delete: None,
+        write: None,
+        before: imported,
+        after: imported,
+    };
     if theirs == ours {
         tally.unchanged += usize::from(ours.is_some());
         decision.after = theirs;
@@ -190,7 +261,9 @@ fn decide(Sides { key, object, stored, imported }: Sides, policy: Policy, tally:
         }
         match (object, stored) {
             (Some(object), Some(stored)) if object.uid() == stored.uid() => {
-                decision.write = Some(object.with_resource_version(stored.resource_version().unwrap_or_default()));
+                decision.write = Some(
+                    object.with_resource_version(stored.resource_version().unwrap_or_default()),
+                );
             }
             (object, stored) => {
                 decision.delete = stored;
@@ -235,13 +308,32 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { created, updated, deleted, unchanged, kept, gone, .. } = self;
-        write!(f, "{created} created, {updated} updated, {deleted} deleted, {unchanged} unchanged")?;
+        let Self {
+            created,
+            updated,
+            deleted,
+            unchanged,
+            kept,
+            gone,
+            ..
+        } = self;
+        write!(
+            f,
+            "{created} created, {updated} updated, {deleted} deleted, {unchanged} unchanged"
+        )?;
         if kept.count > 0 {
-            write!(f, ", {} newer in the store and kept ({kept}; --overwrite replaces them)", kept.count)?;
+            write!(
+                f,
+                ", {} newer in the store and kept ({kept}; --overwrite replaces them)",
+                kept.count
+            )?;
         }
         if gone.count > 0 {
-            write!(f, ", {} gone from the source and kept ({gone}; --prune deletes them)", gone.count)?;
+            write!(
+                f,
+                ", {} gone from the source and kept ({gone}; --prune deletes them)",
+                gone.count
+            )?;
         }
         Ok(())
     }
@@ -266,6 +358,10 @@ impl Keys {
 impl fmt::Display for Keys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.first.join(", "))?;
-        if self.count > NAMED { write!(f, " and {} more", self.count - NAMED) } else { Ok(()) }
+        if self.count > NAMED {
+            write!(f, " and {} more", self.count - NAMED)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -12,7 +12,11 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn new(unit: String) -> Self {
-        Self { unit, done: 0, said: Instant::now() }
+        Self {
+            unit,
+            done: 0,
+            said: Instant::now(),
+        }
     }
 
     pub(super) fn advance(&mut self) {

@@ -42,7 +42,11 @@ struct Entry {
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn new(resources: &'a [StoredResource], is_listed: bool, lenient: bool) -> Result<Self, ServerError> {
+    pub(super) fn new(
+        resources: &'a [StoredResource],
+        is_listed: bool,
+        lenient: bool,
+    ) -> Result<Self, ServerError> {
         Ok(Self {
             resources,
             is_listed,
@@ -56,12 +60,28 @@ impl<'a> Source<'a> {
     }
 
     /// Takes one object. `place` says where it came from.
-    pub(super) async fn add(&mut self, resource: usize, place: String, object: Value) -> Result<(), ServerError> {
+    pub(super) async fn add(
+        &mut self,
+        resource: usize,
+        place: String,
+        object: Value,
+    ) -> Result<(), ServerError> {
         self.saw_version(object["metadata"]["resourceVersion"].as_str());
         let checked = self.check(&self.resources[resource], object).await;
         let object = checked.map_err(|why| ServerError::new(format!("{place}: {why}")))?;
-        let Range { start, end } = self.bodies.append(object.json().as_bytes()).map_err(spool::failed)?;
-        self.entries.push(Entry { resource, key: object.key(), start, end, place }).map_err(spool::failed)?;
+        let Range { start, end } = self
+            .bodies
+            .append(object.json().as_bytes())
+            .map_err(spool::failed)?;
+        self.entries
+            .push(Entry {
+                resource,
+                key: object.key(),
+                start,
+                end,
+                place,
+            })
+            .map_err(spool::failed)?;
         self.progress.advance();
         Ok(())
     }
@@ -70,17 +90,27 @@ impl<'a> Source<'a> {
         let subject = subject_of(&resource.endpoint.definition.kind, &object);
         let imported = resource
             .endpoint
-            .import(object, !self.is_listed && !self.lenient, resource.storage.max_object_bytes())
+            .import(
+                object,
+                !self.is_listed && !self.lenient,
+                resource.storage.max_object_bytes(),
+            )
             .await;
         match imported.map_err(|cause| format!("{subject}: {cause}"))? {
             (_, Some(Unfit::UnknownField(path))) if !self.lenient => {
                 // No CRD can add a field to metadata.
-                let or_add = if path.starts_with("metadata.") { "" } else { " add it to the CRD," };
-                Err(format!("{subject}: unknown field {path:?}; correct its name,{or_add} or drop it with --lenient"))
+                let or_add = if path.starts_with("metadata.") {
+                    ""
+                } else {
+                    " add it to the CRD,"
+                };
+                Err(format!(
+                    "{subject}: unknown field {path:?}; correct its name,{or_add} or drop it with --lenient"
+                ))
             }
-            (_, Some(Unfit::Invalid(cause))) => {
-                Err(format!("{subject}: {cause}; correct it, or take it as it is with --lenient"))
-            }
+            (_, Some(Unfit::Invalid(cause))) => Err(format!(
+                "{subject}: {cause}; correct it, or take it as it is with --lenient"
+            )),
             (object, _) => Ok(object),
         }
     }
@@ -91,14 +121,18 @@ impl<'a> Source<'a> {
     }
 
     pub(super) fn saw_version(&mut self, version: Option<&str>) {
-        let version = version.and_then(|text| text.parse().ok()).filter(|version| *version < LARGEST_VERSION);
+        let version = version
+            .and_then(|text| text.parse().ok())
+            .filter(|version| *version < LARGEST_VERSION);
         self.highest_version = self.highest_version.max(version.unwrap_or(0));
     }
 
     /// Puts the objects in order, which also shows any that was given twice.
     pub(super) fn sort(self) -> Result<Sorted, ServerError> {
         let bodies = self.bodies.finish().map_err(spool::failed)?;
-        let body = |entry: &Entry| spool::object_at(&bodies, entry.start..entry.end).map_err(spool::failed);
+        let body = |entry: &Entry| {
+            spool::object_at(&bodies, entry.start..entry.end).map_err(spool::failed)
+        };
         let mut index = Spool::new().map_err(spool::failed)?;
         let mut parts: Vec<Option<Range<u64>>> = vec![None; self.resources.len()];
         let mut previous: Option<Entry> = None;
@@ -106,7 +140,10 @@ impl<'a> Source<'a> {
             if entry.start < self.valid_from[entry.resource] {
                 return Ok(());
             }
-            if let Some(first) = previous.as_ref().filter(|it| it.resource == entry.resource && it.key == entry.key) {
+            if let Some(first) = previous
+                .as_ref()
+                .filter(|it| it.resource == entry.resource && it.key == entry.key)
+            {
                 if body(first)?.json() == body(&entry)?.json() {
                     return Ok(());
                 }
@@ -117,7 +154,9 @@ impl<'a> Source<'a> {
                 )));
             }
             let part = parts[entry.resource].get_or_insert(index.position()..index.position());
-            index.push(&(entry.start..entry.end)).map_err(spool::failed)?;
+            index
+                .push(&(entry.start..entry.end))
+                .map_err(spool::failed)?;
             part.end = index.position();
             previous = Some(entry);
             Ok(())
@@ -134,7 +173,11 @@ impl<'a> Source<'a> {
 
 /// What a message calls an object that has not been checked: `Note "default/a"`.
 pub(super) fn subject_of(kind: &str, object: &Value) -> String {
-    let text = |field: &str| object["metadata"][field].as_str().filter(|text| !text.is_empty());
+    let text = |field: &str| {
+        object["metadata"][field]
+            .as_str()
+            .filter(|text| !text.is_empty())
+    };
     match (text("namespace"), text("name")) {
         (Some(namespace), Some(name)) => format!("{kind} {:?}", format!("{namespace}/{name}")),
         (None, Some(name)) => format!("{kind} {name:?}"),
@@ -157,8 +200,14 @@ pub(super) struct Sorted {
 
 impl Sorted {
     pub(super) fn objects(&self, resource: usize) -> Objects<'_> {
-        let index = Records::within(&self.index, self.parts[resource].clone().unwrap_or_default());
-        Objects { bodies: &self.bodies, index }
+        let index = Records::within(
+            &self.index,
+            self.parts[resource].clone().unwrap_or_default(),
+        );
+        Objects {
+            bodies: &self.bodies,
+            index,
+        }
     }
 }
 
@@ -170,6 +219,9 @@ pub(super) struct Objects<'a> {
 impl Objects<'_> {
     pub(super) fn next(&mut self) -> Result<Option<Encoded>, ServerError> {
         let range = self.index.next().map_err(spool::failed)?;
-        range.map(|range| spool::object_at(self.bodies, range)).transpose().map_err(spool::failed)
+        range
+            .map(|range| spool::object_at(self.bodies, range))
+            .transpose()
+            .map_err(spool::failed)
     }
 }

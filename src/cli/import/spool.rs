@@ -34,7 +34,10 @@ pub(super) struct Spool {
 
 impl Spool {
     pub(super) fn new() -> io::Result<Self> {
-        Ok(Self { writer: BufWriter::with_capacity(1 << 16, tempfile::tempfile()?), length: 0 })
+        Ok(Self {
+            writer: BufWriter::with_capacity(1 << 16, tempfile::tempfile()?),
+            length: 0,
+        })
     }
 
     /// Where the next bytes will go.
@@ -76,7 +79,10 @@ pub(super) struct Records<'a, T> {
 
 impl<'a, T: DeserializeOwned> Records<'a, T> {
     pub(super) fn within(file: &'a File, range: Range<u64>) -> Self {
-        Self { reader: Section::buffered(file, range), record: PhantomData }
+        Self {
+            reader: Section::buffered(file, range),
+            record: PhantomData,
+        }
     }
 
     pub(super) fn next(&mut self) -> io::Result<Option<T>> {
@@ -97,34 +103,60 @@ pub(super) struct Sorter<T> {
 
 impl<T: Ord + Serialize + DeserializeOwned> Sorter<T> {
     pub(super) fn new() -> io::Result<Self> {
-        Ok(Self { pending: Vec::new(), spool: Spool::new()?, runs: Vec::new() })
+        Ok(Self {
+            pending: Vec::new(),
+            spool: Spool::new()?,
+            runs: Vec::new(),
+        })
     }
 
     pub(super) fn push(&mut self, record: T) -> io::Result<()> {
         self.pending.push(record);
-        if self.pending.len() < RUN_LENGTH { Ok(()) } else { self.end_run() }
+        if self.pending.len() < RUN_LENGTH {
+            Ok(())
+        } else {
+            self.end_run()
+        }
     }
 
     fn end_run(&mut self) -> io::Result<()> {
         let start = self.spool.length;
         self.pending.sort_unstable();
-        self.pending.drain(..).try_for_each(|record| self.spool.push(&record))?;
+        self.pending
+            .drain(..)
+            .try_for_each(|record| self.spool.push(&record))?;
         self.runs.push(start..self.spool.length);
         Ok(())
     }
 
     /// Gives `visit` every record in order.
-    pub(super) fn finish(mut self, mut visit: impl FnMut(T) -> Result<(), ServerError>) -> Result<(), ServerError> {
+    pub(super) fn finish(
+        mut self,
+        mut visit: impl FnMut(T) -> Result<(), ServerError>,
+    ) -> Result<(), ServerError> {
         self.end_run().map_err(failed)?;
         let file = self.spool.finish().map_err(failed)?;
-        let mut runs: Vec<Records<'_, T>> = self.runs.into_iter().map(|run| Records::within(&file, run)).collect();
+        let mut runs: Vec<Records<'_, T>> = self
+            .runs
+            .into_iter()
+            .map(|run| Records::within(&file, run))
+            .collect();
         let mut heads = BinaryHeap::new();
         for (index, run) in runs.iter_mut().enumerate() {
-            heads.extend(run.next().map_err(failed)?.map(|record| Reverse((record, index))));
+            heads.extend(
+                run.next()
+                    .map_err(failed)?
+                    .map(|record| Reverse((record, index))),
+            );
         }
         while let Some(Reverse((record, index))) = heads.pop() {
             visit(record)?;
-            heads.extend(runs[index].next().map_err(failed)?.map(|record| Reverse((record, index))));
+            heads.extend(
+                runs[index]
+                    .next()
+                    .map_err(failed)?
+                    .map(|record| Reverse((record, index))),
+            );
         }
         Ok(())
     }
@@ -139,7 +171,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut numbers: Vec<u16> = (0..2 * RUN_LENGTH + 7).map(|_| random.u16(..)).collect();
         let mut sorter = Sorter::new().unwrap();
-        numbers.iter().for_each(|number| sorter.push(*number).unwrap());
+        numbers
+            .iter()
+            .for_each(|number| sorter.push(*number).unwrap());
         let mut sorted = Vec::new();
         let keep = |number| {
             sorted.push(number);

@@ -10,7 +10,8 @@ use super::{
     spool::{self, Records},
 };
 use crate::{
-    Encoded, Error, Result, ServerError, Store, base::error::chain, cli::stored::everywhere, storage::RawStore,
+    Encoded, Error, Result, ServerError, Store, base::error::chain, cli::stored::everywhere,
+    storage::RawStore,
 };
 
 /// Writes that are under way together share a commit. A batch ends at either of these.
@@ -24,14 +25,21 @@ struct Loaded {
     write: Option<Encoded>,
 }
 
-pub(super) async fn carry_out(plan: Plan<'_>, steps: &File, bodies: &File, floor: u64) -> Result<(), ServerError> {
+pub(super) async fn carry_out(
+    plan: Plan<'_>,
+    steps: &File,
+    bodies: &File,
+    floor: u64,
+) -> Result<(), ServerError> {
     let name = &plan.resource.name;
     let unwritten = |what: &str, error: Error| {
         let cause = match error.code() {
             404 | 409 => "something else wrote it meanwhile".to_owned(),
             _ => chain(&error),
         };
-        ServerError::new(format!("{name}: cannot write {what}: {cause}; run the import again to finish it"))
+        ServerError::new(format!(
+            "{name}: cannot write {what}: {cause}; run the import again to finish it"
+        ))
     };
     let unrecorded = |error| unwritten("the record of this import", error);
 
@@ -52,7 +60,11 @@ pub(super) async fn carry_out(plan: Plan<'_>, steps: &File, bodies: &File, floor
             if step.delete.is_some() || step.write.is_some() {
                 progress.advance();
             }
-            let digest = if outcome.is_ok() { step.after } else { step.before };
+            let digest = if outcome.is_ok() {
+                step.after
+            } else {
+                step.before
+            };
             if let Err(error) = outcome {
                 failure.get_or_insert_with(|| unwritten(&step.key, error));
             }
@@ -81,7 +93,11 @@ fn next_batch(steps: &mut Records<'_, Step>, bodies: &File) -> io::Result<Vec<Lo
         };
         let delete = step.delete.clone().map(&mut load).transpose()?;
         let write = step.write.clone().map(&mut load).transpose()?;
-        batch.push(Loaded { step, delete, write });
+        batch.push(Loaded {
+            step,
+            delete,
+            write,
+        });
     }
     Ok(batch)
 }
@@ -93,7 +109,9 @@ async fn write(store: &RawStore, loaded: &Loaded) -> Result<()> {
         store.delete(&ctx, stored.clone()).await?;
     }
     match loaded.write.clone() {
-        Some(object) if object.resource_version().is_some() => store.update(&ctx, object).await.map(drop),
+        Some(object) if object.resource_version().is_some() => {
+            store.update(&ctx, object).await.map(drop)
+        }
         Some(object) => store.create(&ctx, object).await.map(drop),
         None => Ok(()),
     }

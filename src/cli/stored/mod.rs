@@ -28,7 +28,12 @@ const CACHE_BYTES: usize = 32 << 20;
 #[command(next_help_heading = "Storage")]
 pub(super) struct StoredOptions {
     /// Where objects are kept: sqlite:PATH, whose server must be stopped for an import, or postgres://… [default: sqlite:kube-delegate.db]
-    #[arg(long, value_name = "URL", env = "KUBE_DELEGATE_STORE", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "KUBE_DELEGATE_STORE",
+        hide_env_values = true
+    )]
     store: Option<String>,
 
     /// The resources to copy: the CRDs in this file or folder, as given to `serve`; may be repeated
@@ -44,26 +49,47 @@ pub(super) struct StoredResource {
 
 impl StoredOptions {
     /// The resources of the program and of `--crd` that are in built-in storage, served or not. Nothing is opened yet.
-    pub(super) fn resources(&self, server: ServerBuilder) -> Result<Vec<StoredResource>, ServerError> {
+    pub(super) fn resources(
+        &self,
+        server: ServerBuilder,
+    ) -> Result<Vec<StoredResource>, ServerError> {
         show_warnings();
         let mut server = add_crds(server, &self.crd)?;
         let own = server.storage().with_cache_size(CACHE_BYTES);
-        own.set_location(&self.store.clone().unwrap_or_else(|| default_store(Path::new(""))))?;
+        own.set_location(
+            &self
+                .store
+                .clone()
+                .unwrap_or_else(|| default_store(Path::new(""))),
+        )?;
         let registrations = server.take_registrations()?;
         let storages = server.storages(&registrations);
 
         let mut resources: Vec<StoredResource> = Vec::new();
-        for Registration { endpoint, storage, .. } in registrations {
+        for Registration {
+            endpoint, storage, ..
+        } in registrations
+        {
             let name = endpoint.definition.name();
             if endpoint.definition.group == INTERNAL_GROUP {
-                return Err(ServerError::new(format!("{name} is the server's own, and is never copied: leave it out")));
+                return Err(ServerError::new(format!(
+                    "{name} is the server's own, and is never copied: leave it out"
+                )));
             }
             if resources.iter().any(|other| other.name == name) {
-                return Err(ServerError::new(format!("{name} is defined twice: give it to --crd once")));
+                return Err(ServerError::new(format!(
+                    "{name} is defined twice: give it to --crd once"
+                )));
             }
             match storage {
-                Some(storage) => resources.push(StoredResource { name, endpoint, storage }),
-                None => say(format_args!("{name}: left out, as its Store is not known to keep it in built-in storage")),
+                Some(storage) => resources.push(StoredResource {
+                    name,
+                    endpoint,
+                    storage,
+                }),
+                None => say(format_args!(
+                    "{name}: left out, as its Store is not known to keep it in built-in storage"
+                )),
             }
         }
         // A Store, a hook or a task may keep data as a kind that is not served.
@@ -80,7 +106,11 @@ impl StoredOptions {
                     }
                     None => {
                         let endpoint = storage.endpoint(definition()?);
-                        resources.push(StoredResource { name: name.into(), endpoint, storage: storage.clone() });
+                        resources.push(StoredResource {
+                            name: name.into(),
+                            endpoint,
+                            storage: storage.clone(),
+                        });
                     }
                 }
             }
@@ -93,7 +123,10 @@ impl StoredOptions {
                 "no resource is in built-in storage, so there is nothing to copy: pass --crd",
             ));
         }
-        match resources.iter().find(|resource| !resource.storage.is_durable()) {
+        match resources
+            .iter()
+            .find(|resource| !resource.storage.is_durable())
+        {
             Some(StoredResource { name, .. }) => Err(ServerError::new(format!(
                 "{name} is kept in memory, which no other process shares: use sqlite:PATH or postgres://…"
             ))),
@@ -106,18 +139,35 @@ impl StoredResource {
     /// Its objects as they are stored: now, or at exactly one version.
     pub(super) async fn list(&self, at: Option<String>) -> Result<List<Encoded>, ServerError> {
         self.storage.open().await?;
-        let options = ListOptions { exact: at.is_some(), resource_version: at, ..ListOptions::default() };
-        self.storage.raw(&self.name).list(&everywhere(), &options).await.map_err(|error| self.unreadable(error))
+        let options = ListOptions {
+            exact: at.is_some(),
+            resource_version: at,
+            ..ListOptions::default()
+        };
+        self.storage
+            .raw(&self.name)
+            .list(&everywhere(), &options)
+            .await
+            .map_err(|error| self.unreadable(error))
     }
 
     pub(super) fn unreadable(&self, error: Error) -> ServerError {
-        ServerError::caused_by(format!("cannot read {} from {}", self.name, self.storage), error)
+        ServerError::caused_by(
+            format!("cannot read {} from {}", self.name, self.storage),
+            error,
+        )
     }
 }
 
 /// Names what the storages hold besides `resources`. Unless `--crd` has chosen a part, that is an incomplete backup.
-pub(super) fn check_the_rest(resources: &[StoredResource], options: &StoredOptions) -> Result<(), ServerError> {
-    let counts: BTreeMap<_, _> = resources.iter().flat_map(|resource| resource.storage.counts()).collect();
+pub(super) fn check_the_rest(
+    resources: &[StoredResource],
+    options: &StoredOptions,
+) -> Result<(), ServerError> {
+    let counts: BTreeMap<_, _> = resources
+        .iter()
+        .flat_map(|resource| resource.storage.counts())
+        .collect();
     for (name, count) in counts {
         let is_copied = resources.iter().any(|resource| resource.name == name);
         if count == 0 || is_copied || name == LEDGERS || name.ends_with(INTERNAL_GROUP) {

@@ -25,13 +25,19 @@ impl Output {
             return Ok(Self::Stream(Box::new(File::create(path)?)));
         }
         let path = std::path::absolute(path)?;
-        let draft = tempfile::Builder::new().prefix(".draft-").tempfile_in(path.parent().unwrap_or(&path))?;
+        let draft = tempfile::Builder::new()
+            .prefix(".draft-")
+            .tempfile_in(path.parent().unwrap_or(&path))?;
         Ok(Self::Draft { draft, path })
     }
 
     /// What to call `path` in a message.
     pub(in crate::cli) fn name(path: &Path) -> String {
-        if path.as_os_str() == "-" { "standard output".into() } else { path.display().to_string() }
+        if path.as_os_str() == "-" {
+            "standard output".into()
+        } else {
+            path.display().to_string()
+        }
     }
 
     /// Without this, a draft is removed and its path is left as it was.

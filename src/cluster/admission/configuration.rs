@@ -15,7 +15,10 @@ use tokio::sync::Notify;
 use super::{
     mirror::{Mirror, Target},
     options::{AdmissionOptions, Plugin},
-    policy::{Binding, BoundPolicy, ParamKind, Params, Policy, Rules, mutating::Mutations, validating::Validations},
+    policy::{
+        Binding, BoundPolicy, ParamKind, Params, Policy, Rules, mutating::Mutations,
+        validating::Validations,
+    },
     webhook::{self, Webhook},
 };
 use crate::api::definition::Definition;
@@ -61,18 +64,36 @@ struct Follower<'a> {
 
 impl Sources {
     /// The params of the policies for `served` are loaded at once. Any others wait for a write that needs them.
-    pub(super) fn follow(client: kube::Client, options: &AdmissionOptions, served: Vec<Definition>) -> Self {
+    pub(super) fn follow(
+        client: kube::Client,
+        options: &AdmissionOptions,
+        served: Vec<Definition>,
+    ) -> Self {
         let served = Arc::new(served);
         let changed = Arc::new(Notify::new());
         changed.notify_one();
-        let follower = Follower { client: &client, options, served: &served, changed: &changed };
+        let follower = Follower {
+            client: &client,
+            options,
+            served: &served,
+            changed: &changed,
+        };
         Self {
             mutating_policies: follower.policies(Plugin::MutatingAdmissionPolicy),
-            mutating_webhooks: follower.webhooks(Plugin::MutatingAdmissionWebhook, "MutatingWebhookConfiguration"),
+            mutating_webhooks: follower.webhooks(
+                Plugin::MutatingAdmissionWebhook,
+                "MutatingWebhookConfiguration",
+            ),
             validating_policies: follower.policies(Plugin::ValidatingAdmissionPolicy),
-            validating_webhooks: follower
-                .webhooks(Plugin::ValidatingAdmissionWebhook, "ValidatingWebhookConfiguration"),
-            params: SharedParams { client, served, by_kind: HashMap::new() },
+            validating_webhooks: follower.webhooks(
+                Plugin::ValidatingAdmissionWebhook,
+                "ValidatingWebhookConfiguration",
+            ),
+            params: SharedParams {
+                client,
+                served,
+                by_kind: HashMap::new(),
+            },
             changed,
         }
     }
@@ -80,9 +101,12 @@ impl Sources {
     /// The configuration after the next change, or why there is none.
     pub(super) async fn next(&mut self) -> Result<Configuration, String> {
         self.changed.notified().await;
-        self.params.by_kind.retain(|_, params| params.strong_count() > 0);
-        let webhooks =
-            |source: &Source<Vec<_>>| Ok::<_, String>(source.all()?.into_iter().flat_map(|it| it.1).collect());
+        self.params
+            .by_kind
+            .retain(|_, params| params.strong_count() > 0);
+        let webhooks = |source: &Source<Vec<_>>| {
+            Ok::<_, String>(source.all()?.into_iter().flat_map(|it| it.1).collect())
+        };
         Ok(Configuration {
             mutating_webhooks: webhooks(&self.mutating_webhooks)?,
             validating_webhooks: webhooks(&self.validating_webhooks)?,
@@ -98,9 +122,18 @@ impl<R: Rules + Send + Sync + 'static> PolicySource<R> {
         let all_bindings = self.bindings.all()?;
         let mut bound = Vec::new();
         for (name, policy) in self.policies.all()? {
-            let bindings: Vec<_> = all_bindings.iter().filter(|(_, it)| it.policy_name == *name).cloned().collect();
+            let bindings: Vec<_> = all_bindings
+                .iter()
+                .filter(|(_, it)| it.policy_name == *name)
+                .cloned()
+                .collect();
             if !bindings.is_empty() {
-                bound.push(BoundPolicy { name, params: params.of(&policy), policy, bindings });
+                bound.push(BoundPolicy {
+                    name,
+                    params: params.of(&policy),
+                    policy,
+                    bindings,
+                });
             }
         }
         Ok(bound)
@@ -124,20 +157,33 @@ impl Follower<'_> {
     fn webhooks(&self, plugin: Plugin, kind: &str) -> Source<Vec<Arc<Webhook>>> {
         let client = self.client.clone();
         let mutating = plugin == Plugin::MutatingAdmissionWebhook;
-        self.follow(plugin, kind, "webhooks", move |_, specs: Vec<webhook::Spec>| {
-            // Unlike a binding, a webhook with no rules matches nothing:
-            // https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/admission/plugin/webhook/generic/webhook.go
-            let with_rules = specs.into_iter().filter(|spec| spec.matcher.has_rules());
-            with_rules.map(|spec| Arc::new(Webhook::new(spec, mutating, &client))).collect()
-        })
+        self.follow(
+            plugin,
+            kind,
+            "webhooks",
+            move |_, specs: Vec<webhook::Spec>| {
+                // Unlike a binding, a webhook with no rules matches nothing:
+                // https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/admission/plugin/webhook/generic/webhook.go
+                let with_rules = specs.into_iter().filter(|spec| spec.matcher.has_rules());
+                with_rules
+                    .map(|spec| Arc::new(Webhook::new(spec, mutating, &client)))
+                    .collect()
+            },
+        )
     }
 
     /// A policy's kind has the name of its plugin.
-    fn policies<R: Rules + DeserializeOwned + Send + Sync + 'static>(&self, plugin: Plugin) -> PolicySource<R> {
+    fn policies<R: Rules + DeserializeOwned + Send + Sync + 'static>(
+        &self,
+        plugin: Plugin,
+    ) -> PolicySource<R> {
         let served = self.served.clone();
         let compile = move |name: &str, policy: Policy<R>| {
             if policy.match_constraints.concerns(&served) {
-                for why in policy.expressions().filter_map(|expression| expression.program.as_ref().err()) {
+                for why in policy
+                    .expressions()
+                    .filter_map(|expression| expression.program.as_ref().err())
+                {
                     tracing::warn!(
                         policy = name,
                         "an expression does not compile, so the failurePolicy applies: {why}"
@@ -148,7 +194,12 @@ impl Follower<'_> {
         };
         PolicySource {
             policies: self.follow(plugin, &format!("{plugin:?}"), "spec", compile),
-            bindings: self.follow(plugin, &format!("{plugin:?}Binding"), "spec", |_, binding| Arc::new(binding)),
+            bindings: self.follow(
+                plugin,
+                &format!("{plugin:?}Binding"),
+                "spec",
+                |_, binding| Arc::new(binding),
+            ),
         }
     }
 
@@ -160,33 +211,63 @@ impl Follower<'_> {
         field: &'static str,
         compile: impl Fn(&str, S) -> T + Send + Sync + 'static,
     ) -> Source<T> {
-        let Some(alternative) = self.options.alternative(&[plugin]) else { return Source(None) };
+        let Some(alternative) = self.options.alternative(&[plugin]) else {
+            return Source(None);
+        };
         // MutatingAdmissionPolicy is alpha in 1.32, beta in 1.34, and on by default only from 1.36.
         let may_be_unserved = plugin == Plugin::MutatingAdmissionPolicy;
-        let versions: &[_] = if may_be_unserved { &["v1", "v1beta1", "v1alpha1"] } else { &["v1"] };
-        let resource = |version: &&str| {
-            ApiResource::from_gvk(&GroupVersionKind::gvk("admissionregistration.k8s.io", version, kind))
+        let versions: &[_] = if may_be_unserved {
+            &["v1", "v1beta1", "v1alpha1"]
+        } else {
+            &["v1"]
         };
-        let target = Target { versions: versions.iter().map(resource).collect(), may_be_unserved, alternative };
+        let resource = |version: &&str| {
+            ApiResource::from_gvk(&GroupVersionKind::gvk(
+                "admissionregistration.k8s.io",
+                version,
+                kind,
+            ))
+        };
+        let target = Target {
+            versions: versions.iter().map(resource).collect(),
+            may_be_unserved,
+            alternative,
+        };
 
         let kind = kind.to_owned();
         let digest = move |object: DynamicObject| {
             let name = object.name_any();
-            let spec = <Option<S> as serde::Deserialize>::deserialize(&object.data[field]).map_err(|error| {
-                let why = format!("cannot understand the {kind} {name:?}, so writes are refused: {error}");
-                tracing::error!("{why}");
-                why
-            });
+            let spec = <Option<S> as serde::Deserialize>::deserialize(&object.data[field]).map_err(
+                |error| {
+                    let why = format!(
+                        "cannot understand the {kind} {name:?}, so writes are refused: {error}"
+                    );
+                    tracing::error!("{why}");
+                    why
+                },
+            );
             Some(spec.map(|spec| compile(&name, spec.unwrap_or_default())))
         };
         let changed = self.changed.clone();
-        Source(Some(Mirror::follow(self.client, target, digest, move || changed.notify_one())))
+        Source(Some(Mirror::follow(
+            self.client,
+            target,
+            digest,
+            move || changed.notify_one(),
+        )))
     }
 }
 
 impl<T: Clone + Send + Sync + 'static> Source<T> {
     fn all(&self) -> Result<Vec<(Box<str>, T)>, String> {
-        let Some(mirror) = &self.0 else { return Ok(Vec::new()) };
-        mirror.try_read(|objects| objects.iter().map(|(name, kept)| Ok((name.clone(), kept.clone()?))).collect())?
+        let Some(mirror) = &self.0 else {
+            return Ok(Vec::new());
+        };
+        mirror.try_read(|objects| {
+            objects
+                .iter()
+                .map(|(name, kept)| Ok((name.clone(), kept.clone()?)))
+                .collect()
+        })?
     }
 }

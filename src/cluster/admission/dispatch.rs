@@ -28,7 +28,10 @@ enum Reinvocation {
 /// <https://kubernetes.io/docs/reference/access-authn-authz/extensible-admission-controllers/#reinvocation-policy>.
 ///
 /// Gives the object if it was changed.
-pub(super) async fn mutate(configuration: &Configuration, request: Request<'_>) -> Result<Option<Value>> {
+pub(super) async fn mutate(
+    configuration: &Configuration,
+    request: Request<'_>,
+) -> Result<Option<Value>> {
     let hooks = &configuration.mutating_webhooks;
     let mut policies = Rounds::new(&configuration.mutating_policies);
     let mut again = vec![Reinvocation::No; hooks.len()];
@@ -43,13 +46,19 @@ pub(super) async fn mutate(configuration: &Configuration, request: Request<'_>) 
                 continue;
             }
             let request = request.with_mutated(&mutated);
-            let Some(invocation) = hook.invocation(request).await? else { continue };
+            let Some(invocation) = hook.invocation(request).await? else {
+                continue;
+            };
             let operations = hook.call(request, &invocation.versioned).await?;
             if let Some(changed) = patch(hook, request, invocation, operations).await? {
                 mutated = Some(changed);
                 note_change(&mut again);
             }
-            again[index] = if hook.reinvocable { Reinvocation::IfNeeded } else { Reinvocation::No };
+            again[index] = if hook.reinvocable {
+                Reinvocation::IfNeeded
+            } else {
+                Reinvocation::No
+            };
         }
         if mutated.is_none() && !policies.has_mutated() {
             break;
@@ -59,7 +68,10 @@ pub(super) async fn mutate(configuration: &Configuration, request: Request<'_>) 
 }
 
 fn note_change(again: &mut [Reinvocation]) {
-    for waiting in again.iter_mut().filter(|state| **state == Reinvocation::IfNeeded) {
+    for waiting in again
+        .iter_mut()
+        .filter(|state| **state == Reinvocation::IfNeeded)
+    {
         *waiting = Reinvocation::Needed;
     }
 }
@@ -74,14 +86,21 @@ async fn patch(
     if operations.is_empty() {
         return Ok(None);
     }
-    let fail = |what: &str| Error::internal_shown(format!("admission webhook {:?} {what}", hook.name));
+    let fail =
+        |what: &str| Error::internal_shown(format!("admission webhook {:?} {what}", hook.name));
     if request.object.is_none() {
-        return Err(fail("attempted to modify the object, which is not supported for this operation"));
+        return Err(fail(
+            "attempted to modify the object, which is not supported for this operation",
+        ));
     }
     let before = &*seen.versioned.object;
     let mut after = before.clone();
-    json_patch(&mut after, operations.into(), request.review.max_object_bytes)
-        .map_err(|_| fail("returned a patch that does not apply"))?;
+    json_patch(
+        &mut after,
+        operations.into(),
+        request.review.max_object_bytes,
+    )
+    .map_err(|_| fail("returned a patch that does not apply"))?;
     if after == *before {
         return Ok(None);
     }

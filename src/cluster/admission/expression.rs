@@ -14,7 +14,15 @@ use crate::{
     semantics::cel::{self, Answer, Checks, Env, Program, Question},
 };
 
-const VARIABLES: [&str; 7] = ["object", "oldObject", "request", "params", "namespaceObject", "authorizer", "variables"];
+const VARIABLES: [&str; 7] = [
+    "object",
+    "oldObject",
+    "request",
+    "params",
+    "namespaceObject",
+    "authorizer",
+    "variables",
+];
 
 /// What the match conditions of one webhook or policy may cost together.
 const CONDITIONS_BUDGET: u64 = 2_500_000;
@@ -45,7 +53,10 @@ pub(super) enum FailurePolicy {
 
 impl From<String> for Expression {
     fn from(source: String) -> Self {
-        Self { program: Program::compile_with_patch_types(&source, &VARIABLES), source }
+        Self {
+            program: Program::compile_with_patch_types(&source, &VARIABLES),
+            source,
+        }
     }
 }
 
@@ -56,7 +67,10 @@ impl Expression {
         env: &mut Env<'a>,
         how: fn(&mut Env<'a>, &'a Program) -> Result<T, cel::Error>,
     ) -> Result<T, String> {
-        let program = self.program.as_ref().map_err(|why| format!("compilation error: compilation failed: {why}"))?;
+        let program = self
+            .program
+            .as_ref()
+            .map_err(|why| format!("compilation error: compilation failed: {why}"))?;
         how(env, program).map_err(|error| match error {
             cel::Error::Budget => error.to_string(),
             _ => format!("expression '{}' resulted in error: {error}", self.source),
@@ -75,7 +89,12 @@ pub(super) struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     pub(super) fn of(versioned: &'a Versioned<'a>) -> Self {
-        Self { versioned, params: &Value::Null, namespace: &Value::Null, variables: &[] }
+        Self {
+            versioned,
+            params: &Value::Null,
+            namespace: &Value::Null,
+            variables: &[],
+        }
     }
 
     pub(super) fn env(self, checks: &'a Checks, budget: u64) -> Env<'a> {
@@ -95,7 +114,11 @@ impl<'a> Inputs<'a> {
     }
 
     /// Whether all the conditions hold. One that is false outweighs any that fail.
-    pub(super) async fn satisfy(self, conditions: &[Named], request: Request<'_>) -> Result<bool, String> {
+    pub(super) async fn satisfy(
+        self,
+        conditions: &[Named],
+        request: Request<'_>,
+    ) -> Result<bool, String> {
         if conditions.is_empty() {
             return Ok(true);
         }
@@ -131,7 +154,9 @@ pub(super) async fn with_authorizer<T>(request: Request<'_>, evaluate: impl Fn(&
     });
     loop {
         let outcome = evaluate(&checks);
-        let Some(question) = checks.unanswered() else { return outcome };
+        let Some(question) = checks.unanswered() else {
+            return outcome;
+        };
         let answer = ask(request.review.ctx.clone(), &question).await;
         checks.answer(question, answer);
     }
@@ -139,10 +164,20 @@ pub(super) async fn with_authorizer<T>(request: Request<'_>, evaluate: impl Fn(&
 
 async fn ask(mut ctx: Context, question: &Question) -> Answer {
     if let Some((namespace, name)) = &question.service_account {
-        let user = User::new(format!("system:serviceaccount:{namespace}:{name}")).with_group("system:serviceaccounts");
+        let user = User::new(format!("system:serviceaccount:{namespace}:{name}"))
+            .with_group("system:serviceaccounts");
         ctx.user = Arc::new(user.with_group(format!("system:serviceaccounts:{namespace}")));
     }
-    let Question { verb, group, resource, subresource, namespace, name, path, .. } = question.clone();
+    let Question {
+        verb,
+        group,
+        resource,
+        subresource,
+        namespace,
+        name,
+        path,
+        ..
+    } = question.clone();
     let attributes = Attributes {
         version: if path.is_empty() { "*" } else { "" }.into(),
         // A selector only ever narrows a question, so one that does not parse is left out.
@@ -157,7 +192,15 @@ async fn ask(mut ctx: Context, question: &Question) -> Answer {
         path,
     };
     match ctx.authorize(&attributes).await {
-        Ok(decision) => Answer { allowed: decision.is_allowed(), reason: decision.reason().into(), error: None },
-        Err(error) => Answer { allowed: false, reason: String::new(), error: Some(error.to_string()) },
+        Ok(decision) => Answer {
+            allowed: decision.is_allowed(),
+            reason: decision.reason().into(),
+            error: None,
+        },
+        Err(error) => Answer {
+            allowed: false,
+            reason: String::new(),
+            error: Some(error.to_string()),
+        },
     }
 }

@@ -47,7 +47,9 @@ impl Matcher {
         served.iter().any(|definition| {
             self.resource_rules.iter().any(|rule| {
                 lists(&rule.api_groups, &definition.group)
-                    && definition.declared().any(|version| lists(&rule.api_versions, &version.name))
+                    && definition
+                        .declared()
+                        .any(|version| lists(&rule.api_versions, &version.name))
                     && rule.subresources_of(&definition.plural).next().is_some()
             })
         })
@@ -55,9 +57,21 @@ impl Matcher {
 
     /// The version in which the request is to be shown, if it matches.
     pub(super) async fn select<'a>(&self, request: Request<'a>) -> Result<Option<&'a str>> {
-        let Some(version) = self.version(request).filter(|_| self.selects_object(request)) else { return Ok(None) };
-        let Some(name) = self.namespace_to_test(request) else { return Ok(Some(version)) };
-        Ok(request.namespaces.get(name).await?.is_selected_by(&self.namespace_selector).then_some(version))
+        let Some(version) = self
+            .version(request)
+            .filter(|_| self.selects_object(request))
+        else {
+            return Ok(None);
+        };
+        let Some(name) = self.namespace_to_test(request) else {
+            return Ok(Some(version));
+        };
+        Ok(request
+            .namespaces
+            .get(name)
+            .await?
+            .is_selected_by(&self.namespace_selector)
+            .then_some(version))
     }
 
     /// False if what is in memory rules a match out.
@@ -66,12 +80,19 @@ impl Matcher {
     }
 
     pub(super) fn may_match_any_object(&self, request: Request<'_>) -> bool {
-        let selected = |name| request.namespaces.cached(name, |found| found.is_selected_by(&self.namespace_selector));
-        self.version(request).is_some() && self.namespace_to_test(request).and_then(selected) != Some(false)
+        let selected = |name| {
+            request
+                .namespaces
+                .cached(name, |found| found.is_selected_by(&self.namespace_selector))
+        };
+        self.version(request).is_some()
+            && self.namespace_to_test(request).and_then(selected) != Some(false)
     }
 
     fn namespace_to_test<'a>(&self, request: Request<'a>) -> Option<&'a str> {
-        request.namespace().filter(|_| !self.namespace_selector.0.is_empty())
+        request
+            .namespace()
+            .filter(|_| !self.namespace_selector.0.is_empty())
     }
 
     /// An action's body is no object with labels, whatever the caller has put in it.
@@ -83,7 +104,10 @@ impl Matcher {
     }
 
     fn version<'a>(&self, request: Request<'a>) -> Option<&'a str> {
-        if self.version_in(&self.exclude_resource_rules, request).is_some() {
+        if self
+            .version_in(&self.exclude_resource_rules, request)
+            .is_some()
+        {
             None
         } else if self.resource_rules.is_empty() {
             Some(request.attributes().version())
@@ -94,7 +118,10 @@ impl Matcher {
 
     /// The request's own version is preferred to an equivalent one.
     fn version_in<'a>(&self, rules: &[Rule], request: Request<'a>) -> Option<&'a str> {
-        let (mut rules, asked) = (rules.iter().filter(|rule| rule.covers(request)), request.attributes().version());
+        let (mut rules, asked) = (
+            rules.iter().filter(|rule| rule.covers(request)),
+            request.attributes().version(),
+        );
         if rules.clone().any(|rule| lists(&rule.api_versions, asked)) {
             return Some(asked);
         }
@@ -111,18 +138,33 @@ impl Rule {
     /// Everything but the version.
     fn covers(&self, request: Request<'_>) -> bool {
         let asked = request.attributes();
-        let other_scope = if request.namespace().is_some() { "Cluster" } else { "Namespaced" };
+        let other_scope = if request.namespace().is_some() {
+            "Cluster"
+        } else {
+            "Namespaced"
+        };
         self.scope != other_scope
             && lists(&self.operations, request.review.operation.as_str())
             && lists(&self.api_groups, asked.group())
-            && self.subresources_of(asked.resource()).any(|listed| listed == "*" || listed == asked.subresource())
-            && (self.resource_names.is_empty() || self.resource_names.iter().any(|name| name == request.review.name))
+            && self
+                .subresources_of(asked.resource())
+                .any(|listed| listed == "*" || listed == asked.subresource())
+            && (self.resource_names.is_empty()
+                || self
+                    .resource_names
+                    .iter()
+                    .any(|name| name == request.review.name))
     }
 
     /// The resource itself is the empty subresource.
     fn subresources_of<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a str> {
-        let split = self.resources.iter().map(|listed| listed.split_once('/').unwrap_or((listed, "")));
-        split.filter(move |(listed, _)| *listed == "*" || *listed == resource).map(|(_, subresource)| subresource)
+        let split = self
+            .resources
+            .iter()
+            .map(|listed| listed.split_once('/').unwrap_or((listed, "")));
+        split
+            .filter(move |(listed, _)| *listed == "*" || *listed == resource)
+            .map(|(_, subresource)| subresource)
     }
 }
 
@@ -137,7 +179,8 @@ pub(super) struct Selector(pub LabelSelector);
 
 impl Selector {
     pub(super) fn selects(&self, object: &Value) -> bool {
-        self.0.matches_with(|key| object["metadata"]["labels"][key].as_str())
+        self.0
+            .matches_with(|key| object["metadata"]["labels"][key].as_str())
     }
 }
 
@@ -166,16 +209,25 @@ enum SetOperator {
 
 impl From<Spelled> for Selector {
     fn from(spelled: Spelled) -> Self {
-        let labels = spelled.match_labels.into_iter().map(|(key, value)| (key, LabelOperator::In, vec![value]));
-        let expressions = spelled.match_expressions.into_iter().map(|Requirement { key, operator, values }| {
-            let operator = match operator {
-                SetOperator::In => LabelOperator::In,
-                SetOperator::NotIn => LabelOperator::NotIn,
-                SetOperator::Exists => LabelOperator::Exists,
-                SetOperator::DoesNotExist => LabelOperator::DoesNotExist,
-            };
-            (key, operator, values)
-        });
+        let labels = spelled
+            .match_labels
+            .into_iter()
+            .map(|(key, value)| (key, LabelOperator::In, vec![value]));
+        let expressions = spelled.match_expressions.into_iter().map(
+            |Requirement {
+                 key,
+                 operator,
+                 values,
+             }| {
+                let operator = match operator {
+                    SetOperator::In => LabelOperator::In,
+                    SetOperator::NotIn => LabelOperator::NotIn,
+                    SetOperator::Exists => LabelOperator::Exists,
+                    SetOperator::DoesNotExist => LabelOperator::DoesNotExist,
+                };
+                (key, operator, values)
+            },
+        );
         Self(LabelSelector::from_requirements(labels.chain(expressions)))
     }
 }

@@ -66,7 +66,11 @@ impl<T> State<T> {
 
 impl Target {
     pub(super) fn new(resource: ApiResource, alternative: String) -> Self {
-        Self { versions: vec![resource], may_be_unserved: false, alternative }
+        Self {
+            versions: vec![resource],
+            may_be_unserved: false,
+            alternative,
+        }
     }
 }
 
@@ -78,9 +82,17 @@ impl<T: Send + Sync + 'static> Mirror<T> {
         digest: impl Fn(DynamicObject) -> Option<T> + Send + Sync + 'static,
         changed: impl Fn() + Send + Sync + 'static,
     ) -> Self {
-        let name = target.versions.first().map(|resource| format!("{}.{}", resource.plural, resource.group));
+        let name = target
+            .versions
+            .first()
+            .map(|resource| format!("{}.{}", resource.plural, resource.group));
         let resource = name.unwrap_or_default().trim_end_matches('.').to_owned();
-        let state = Arc::new(RwLock::new(State { resource, objects: None, is_unserved: false, complaint: None }));
+        let state = Arc::new(RwLock::new(State {
+            resource,
+            objects: None,
+            is_unserved: false,
+            complaint: None,
+        }));
         let follower = Follower {
             client: client.clone(),
             target,
@@ -88,7 +100,10 @@ impl<T: Send + Sync + 'static> Mirror<T> {
             digest: Box::new(digest),
             changed: Box::new(changed),
         };
-        Self { state, _task: AbortOnDropHandle::new(tokio::spawn(follower.run())) }
+        Self {
+            state,
+            _task: AbortOnDropHandle::new(tokio::spawn(follower.run())),
+        }
     }
 
     /// `None` until the first list has arrived.
@@ -99,7 +114,12 @@ impl<T: Send + Sync + 'static> Mirror<T> {
     /// As `read`, with the reason why there is nothing to read.
     pub(super) fn try_read<R>(&self, read: impl FnOnce(&Objects<T>) -> R) -> Result<R, String> {
         let state = self.state.read();
-        let why = || state.complaint.clone().unwrap_or_else(|| format!("{} have not loaded yet", state.resource));
+        let why = || {
+            state
+                .complaint
+                .clone()
+                .unwrap_or_else(|| format!("{} have not loaded yet", state.resource))
+        };
         state.objects.as_ref().map(read).ok_or_else(why)
     }
 
@@ -111,9 +131,14 @@ impl<T: Send + Sync + 'static> Mirror<T> {
 }
 
 /// The objects whose keys start with `prefix`, such as `namespace/`.
-pub(super) fn with_prefix<'a, T>(objects: &'a Objects<T>, prefix: &'a str) -> impl Iterator<Item = &'a T> {
+pub(super) fn with_prefix<'a, T>(
+    objects: &'a Objects<T>,
+    prefix: &'a str,
+) -> impl Iterator<Item = &'a T> {
     let onwards = objects.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-    onwards.take_while(move |(key, _)| key.starts_with(prefix)).map(|(_, object)| object)
+    onwards
+        .take_while(move |(key, _)| key.starts_with(prefix))
+        .map(|(_, object)| object)
 }
 
 /// The task that writes to a [`Mirror`].
@@ -147,14 +172,20 @@ impl<T> Follower<T> {
     async fn watch_any_version(&self, pauses: &mut ExponentialBackoff) -> Refusal {
         for version in &self.target.versions {
             // RBAC answers 403 whether or not a resource is served, so only discovery tells the two apart.
-            let is_discovered = if self.target.may_be_unserved { self.is_in_discovery(version).await } else { None };
+            let is_discovered = if self.target.may_be_unserved {
+                self.is_in_discovery(version).await
+            } else {
+                None
+            };
             if is_discovered == Some(false) {
                 continue;
             }
             match self.watch(version, pauses).await {
                 Refusal::Unserved => {}
                 // The cluster has begun to serve the resource, so there may be objects now.
-                Refusal::Forbidden if is_discovered == Some(true) && self.state.read().is_unserved => {
+                Refusal::Forbidden
+                    if is_discovered == Some(true) && self.state.read().is_unserved =>
+                {
                     self.state.write().replace(None, false);
                     return Refusal::Forbidden;
                 }
@@ -166,8 +197,16 @@ impl<T> Follower<T> {
 
     /// `None` if discovery gives no answer.
     async fn is_in_discovery(&self, version: &ApiResource) -> Option<bool> {
-        match self.client.list_api_group_resources(&version.api_version).await {
-            Ok(list) => Some(list.resources.iter().any(|resource| resource.name == version.plural)),
+        match self
+            .client
+            .list_api_group_resources(&version.api_version)
+            .await
+        {
+            Ok(list) => Some(
+                list.resources
+                    .iter()
+                    .any(|resource| resource.name == version.plural),
+            ),
             Err(kube::Error::Api(status)) if status.code == 404 => Some(false),
             Err(_) => None,
         }
@@ -187,7 +226,9 @@ impl<T> Follower<T> {
                 }
                 Ok(Event::InitDone) => {
                     was_served = true;
-                    self.state.write().replace(Some(std::mem::take(&mut listed)), false);
+                    self.state
+                        .write()
+                        .replace(Some(std::mem::take(&mut listed)), false);
                     (self.changed)();
                 }
                 Ok(Event::Apply(object)) => {
@@ -203,7 +244,10 @@ impl<T> Follower<T> {
                     code => {
                         if code != Some(410) {
                             self.complain(|resource| {
-                                format!("admission cannot watch {resource}, and will try again: {}", chain(&error))
+                                format!(
+                                    "admission cannot watch {resource}, and will try again: {}",
+                                    chain(&error)
+                                )
                             });
                             (self.changed)();
                         }
@@ -239,7 +283,9 @@ impl<T> Follower<T> {
             }
             Refusal::Unserved => {
                 self.complain(|resource| {
-                    format!("the cluster does not serve {resource}: turn that API on, {alternative}")
+                    format!(
+                        "the cluster does not serve {resource}: turn that API on, {alternative}"
+                    )
                 });
                 false
             }
@@ -267,7 +313,11 @@ impl<T> Follower<T> {
 }
 
 fn key(object: &DynamicObject) -> Box<str> {
-    key_of(object.metadata.namespace.as_deref(), object.metadata.name.as_deref().unwrap_or_default()).into()
+    key_of(
+        object.metadata.namespace.as_deref(),
+        object.metadata.name.as_deref().unwrap_or_default(),
+    )
+    .into()
 }
 
 fn code(error: &watcher::Error) -> Option<u16> {

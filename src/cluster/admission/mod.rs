@@ -57,18 +57,23 @@ impl ClusterAdmission {
         served: Vec<Definition>,
     ) -> Result<Option<(Arc<Self>, impl Future<Output = ()> + use<>)>, ServerError> {
         options.check()?;
-        let Some(alternative) = options.alternative(Plugin::value_variants()) else { return Ok(None) };
+        let Some(alternative) = options.alternative(Plugin::value_variants()) else {
+            return Ok(None);
+        };
         let admission = Arc::new(Self {
             lifecycle: options.runs(Plugin::NamespaceLifecycle),
             namespaces: Namespaces::follow(&client, alternative),
-            quotas: options.alternative(&[Plugin::ResourceQuota]).map(|it| Quotas::follow(&client, it)),
+            quotas: options
+                .alternative(&[Plugin::ResourceQuota])
+                .map(|it| Quotas::follow(&client, it)),
             current: ArcSwap::from_pointee(Err("the configuration has not loaded yet".into())),
         });
         let mut sources = Sources::follow(client, options, served);
         let kept = admission.clone();
         Ok(Some((admission, async move {
             loop {
-                kept.current.store(Arc::new(sources.next().await.map(Arc::new)));
+                kept.current
+                    .store(Arc::new(sources.next().await.map(Arc::new)));
             }
         })))
     }
@@ -86,7 +91,11 @@ impl ClusterAdmission {
 
     async fn loaded(&self, request: Request<'_>) -> Result<Arc<Configuration>> {
         mirror::wait_until(PATIENCE, || self.health().is_ok()).await;
-        self.configuration().map_err(|why| request.forbidden("not yet ready to handle request").with_source(why))
+        self.configuration().map_err(|why| {
+            request
+                .forbidden("not yet ready to handle request")
+                .with_source(why)
+        })
     }
 
     /// Whether everything has loaded, and `test` holds. It neither waits nor allocates.
@@ -103,16 +112,29 @@ impl Admission for ClusterAdmission {
     fn may_mutate(&self, review: Review<'_>) -> bool {
         let request = self.request(review, None);
         !self.is_certain(|current| {
-            !current.mutating_webhooks.iter().any(|hook| hook.matcher.may_match_any_object(request))
-                && !current.mutating_policies.iter().any(|policy| policy.may_match_any_object(request))
+            !current
+                .mutating_webhooks
+                .iter()
+                .any(|hook| hook.matcher.may_match_any_object(request))
+                && !current
+                    .mutating_policies
+                    .iter()
+                    .any(|policy| policy.may_match_any_object(request))
         })
     }
 
-    fn mutate<'a>(&'a self, review: Review<'a>, object: Option<&'a mut Value>) -> BoxFuture<'a, Result<bool>> {
+    fn mutate<'a>(
+        &'a self,
+        review: Review<'a>,
+        object: Option<&'a mut Value>,
+    ) -> BoxFuture<'a, Result<bool>> {
         let request = self.request(review, object.as_deref());
         let is_unselected = self.is_certain(|current| {
             !any_may_match(&current.mutating_webhooks, request)
-                && !current.mutating_policies.iter().any(|policy| policy.may_match(request))
+                && !current
+                    .mutating_policies
+                    .iter()
+                    .any(|policy| policy.may_match(request))
         });
         if is_unselected && (!self.lifecycle || self.namespaces.is_known_to_admit(request)) {
             return pass();
@@ -124,19 +146,33 @@ impl Admission for ClusterAdmission {
                 self.namespaces.admit(request).await?;
             }
             let mutated = dispatch::mutate(&current, request).await?;
-            let Some((object, mutated)) = object.zip(mutated) else { return Ok(false) };
+            let Some((object, mutated)) = object.zip(mutated) else {
+                return Ok(false);
+            };
             *object = mutated;
             Ok(true)
         })
     }
 
-    fn validate<'a>(&'a self, review: Review<'a>, object: Option<&'a Value>) -> BoxFuture<'a, Result<()>> {
+    fn validate<'a>(
+        &'a self,
+        review: Review<'a>,
+        object: Option<&'a Value>,
+    ) -> BoxFuture<'a, Result<()>> {
         let request = self.request(review, object);
         let is_unselected = self.is_certain(|current| {
             !any_may_match(&current.validating_webhooks, request)
-                && !current.validating_policies.iter().any(|policy| policy.may_match(request))
+                && !current
+                    .validating_policies
+                    .iter()
+                    .any(|policy| policy.may_match(request))
         });
-        if is_unselected && self.quotas.as_ref().is_none_or(|quotas| quotas.is_known_to_admit(request)) {
+        if is_unselected
+            && self
+                .quotas
+                .as_ref()
+                .is_none_or(|quotas| quotas.is_known_to_admit(request))
+        {
             return pass();
         }
         Box::pin(async move {

@@ -37,17 +37,28 @@ pub(super) struct Namespace {
 
 impl Namespace {
     fn new(mut object: DynamicObject) -> Self {
-        (object.types, object.metadata.managed_fields, object.metadata.owner_references) = (None, None, None);
+        (
+            object.types,
+            object.metadata.managed_fields,
+            object.metadata.owner_references,
+        ) = (None, None, None);
         let labels = object.metadata.labels.iter().flatten();
         Self {
-            labels: labels.map(|(key, value)| (key.into(), value.into())).collect(),
+            labels: labels
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
             terminating: object.data["status"]["phase"] == "Terminating",
             json: serde_json::to_string(&object).unwrap_or_default().into(),
         }
     }
 
     pub(super) fn is_selected_by(&self, selector: &Selector) -> bool {
-        selector.0.matches_with(|key| self.labels.iter().find(|(other, _)| other == key).map(|(_, value)| &**value))
+        selector.0.matches_with(|key| {
+            self.labels
+                .iter()
+                .find(|(other, _)| other == key)
+                .map(|(_, value)| &**value)
+        })
     }
 
     pub(super) fn to_value(&self) -> Value {
@@ -59,8 +70,16 @@ impl Namespaces {
     pub(super) fn follow(client: &kube::Client, alternative: String) -> Self {
         let resource = ApiResource::erase::<v1::Namespace>(&());
         let digest = |object| Some(Arc::new(Namespace::new(object)));
-        let mirror = Mirror::follow(client, Target::new(resource.clone(), alternative), digest, || {});
-        Self { api: Api::all_with(client.clone(), &resource), mirror }
+        let mirror = Mirror::follow(
+            client,
+            Target::new(resource.clone(), alternative),
+            digest,
+            || {},
+        );
+        Self {
+            api: Api::all_with(client.clone(), &resource),
+            mirror,
+        }
     }
 
     pub(super) fn is_loaded(&self) -> bool {
@@ -71,8 +90,14 @@ impl Namespaces {
         self.mirror.try_read(|_| ())
     }
 
-    pub(super) fn cached<R>(&self, name: &str, read: impl FnOnce(&Arc<Namespace>) -> R) -> Option<R> {
-        self.mirror.read(|namespaces| namespaces.get(name).map(read)).flatten()
+    pub(super) fn cached<R>(
+        &self,
+        name: &str,
+        read: impl FnOnce(&Arc<Namespace>) -> R,
+    ) -> Option<R> {
+        self.mirror
+            .read(|namespaces| namespaces.get(name).map(read))
+            .flatten()
     }
 
     /// A namespace that is not in the cache may be too new for it.
@@ -86,7 +111,12 @@ impl Namespaces {
     /// The answer is not kept: only the watch writes to the cache, so nothing stale can outlast it.
     async fn fetch(&self, name: &str) -> Result<Arc<Namespace>> {
         let missing = || {
-            let subject = Subject { group: "", resource: "namespaces", kind: "Namespace", name };
+            let subject = Subject {
+                group: "",
+                resource: "namespaces",
+                kind: "Namespace",
+                name,
+            };
             Error::not_found().about(subject)
         };
         // The name goes into a URL.
@@ -94,28 +124,51 @@ impl Namespaces {
             return Err(missing());
         }
         match self.api.get_opt(name).await {
-            Ok(found) => found.map(|object| Arc::new(Namespace::new(object))).ok_or_else(missing),
-            Err(error) => Err(Error::internal_shown(format!("cannot read the namespace {name:?}")).with_source(error)),
+            Ok(found) => found
+                .map(|object| Arc::new(Namespace::new(object)))
+                .ok_or_else(missing),
+            Err(error) => Err(
+                Error::internal_shown(format!("cannot read the namespace {name:?}"))
+                    .with_source(error),
+            ),
         }
     }
 
     /// Whether the cache alone shows that `admit` would pass.
     pub(super) fn is_known_to_admit(&self, request: Request<'_>) -> bool {
-        let (Some(name), operation) = (request.namespace(), request.review.operation) else { return true };
+        let (Some(name), operation) = (request.namespace(), request.review.operation) else {
+            return true;
+        };
         operation == Operation::Delete
-            || operation == Operation::Update && request.review.kubernetes.allows_updates_in_missing_namespaces()
-            || self.cached(name, |namespace| operation != Operation::Create || !namespace.terminating) == Some(true)
+            || operation == Operation::Update
+                && request
+                    .review
+                    .kubernetes
+                    .allows_updates_in_missing_namespaces()
+            || self.cached(name, |namespace| {
+                operation != Operation::Create || !namespace.terminating
+            }) == Some(true)
     }
 
     /// Refuses on the cluster's word only, since the namespace may have been made again a moment ago.
     pub(super) async fn admit(&self, request: Request<'_>) -> Result<()> {
-        let Some(name) = request.namespace().filter(|_| !self.is_known_to_admit(request)) else { return Ok(()) };
+        let Some(name) = request
+            .namespace()
+            .filter(|_| !self.is_known_to_admit(request))
+        else {
+            return Ok(());
+        };
         if !self.fetch(name).await?.terminating || request.review.operation != Operation::Create {
             return Ok(());
         }
-        let cause =
-            Cause::new("NamespaceTerminating", "metadata.namespace", format!("namespace {name} is being terminated"));
-        let why = format!("unable to create new content in namespace {name} because it is being terminated");
+        let cause = Cause::new(
+            "NamespaceTerminating",
+            "metadata.namespace",
+            format!("namespace {name} is being terminated"),
+        );
+        let why = format!(
+            "unable to create new content in namespace {name} because it is being terminated"
+        );
         Err(request.forbidden(why).with_cause(cause))
     }
 }

@@ -28,7 +28,11 @@ pub(super) enum Plugin {
 
 impl AdmissionOptions {
     pub(crate) fn check(&self) -> Result<(), ServerError> {
-        match self.enable_admission_plugins.iter().find(|plugin| !self.runs(**plugin)) {
+        match self
+            .enable_admission_plugins
+            .iter()
+            .find(|plugin| !self.runs(**plugin))
+        {
             Some(both) => Err(ServerError::new(format!(
                 "{both:?} is in both --enable-admission-plugins and --disable-admission-plugins; remove it from one"
             ))),
@@ -39,10 +43,19 @@ impl AdmissionOptions {
     /// The resources that hold the webhooks which the server calls.
     pub(crate) fn webhook_configurations(&self) -> Vec<&'static str> {
         let all = [
-            (Plugin::MutatingAdmissionWebhook, "mutatingwebhookconfigurations"),
-            (Plugin::ValidatingAdmissionWebhook, "validatingwebhookconfigurations"),
+            (
+                Plugin::MutatingAdmissionWebhook,
+                "mutatingwebhookconfigurations",
+            ),
+            (
+                Plugin::ValidatingAdmissionWebhook,
+                "validatingwebhookconfigurations",
+            ),
         ];
-        all.into_iter().filter(|(plugin, _)| self.runs(*plugin)).map(|(_, resource)| resource).collect()
+        all.into_iter()
+            .filter(|(plugin, _)| self.runs(*plugin))
+            .map(|(_, resource)| resource)
+            .collect()
     }
 
     pub(super) fn runs(&self, plugin: Plugin) -> bool {
@@ -53,6 +66,7 @@ impl AdmissionOptions {
     pub(super) fn alternative(&self, plugins: &[Plugin]) -> Option<String> {
         let running = plugins.iter().filter(|plugin| self.runs(**plugin));
         let names: Vec<_> = running.map(|plugin| format!("{plugin:?}")).collect();
-        (!names.is_empty()).then(|| format!("or pass --disable-admission-plugins={}", names.join(",")))
+        (!names.is_empty())
+            .then(|| format!("or pass --disable-admission-plugins={}", names.join(",")))
     }
 }

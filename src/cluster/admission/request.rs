@@ -29,17 +29,28 @@ pub(super) struct Versioned<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn new(mut review: Review<'a>, object: Option<&'a Value>, namespaces: &'a Namespaces) -> Self {
+    pub(super) fn new(
+        mut review: Review<'a>,
+        object: Option<&'a Value>,
+        namespaces: &'a Namespaces,
+    ) -> Self {
         // Kubernetes reviews each object of a collection, but names none.
         if review.ctx.request().verb() == "deletecollection" {
             review.name = "";
         }
-        Self { review, object, namespaces }
+        Self {
+            review,
+            object,
+            namespaces,
+        }
     }
 
     /// The same request, with the object as admission has left it so far.
     pub(super) fn with_mutated(self, mutated: &'a Option<Value>) -> Self {
-        Self { object: mutated.as_ref().or(self.object), ..self }
+        Self {
+            object: mutated.as_ref().or(self.object),
+            ..self
+        }
     }
 
     pub(super) fn attributes(self) -> &'a Attributes {
@@ -53,26 +64,46 @@ impl<'a> Request<'a> {
     pub(super) async fn in_version(self, version: &str) -> Result<Versioned<'a>> {
         let object = self.convert(self.object, version).await?;
         let old = self.convert(self.review.old, version).await?;
-        Ok(Versioned { request: self.describe(version), object, old })
+        Ok(Versioned {
+            request: self.describe(version),
+            object,
+            old,
+        })
     }
 
     async fn convert(self, object: Option<&'a Value>, version: &str) -> Result<Cow<'a, Value>> {
         match object {
             None => Ok(Cow::Owned(Value::Null)),
             Some(object) if version == self.attributes().version() => Ok(Cow::Borrowed(object)),
-            Some(object) => self.review.versions.convert(object, version).await.map(Cow::Owned),
+            Some(object) => self
+                .review
+                .versions
+                .convert(object, version)
+                .await
+                .map(Cow::Owned),
         }
     }
 
     /// Takes an object that was mutated in `version` back to the version of the request.
     pub(super) async fn in_own_version(self, object: Value, version: &str) -> Result<Value> {
         let asked = self.attributes().version();
-        if version == asked { Ok(object) } else { self.review.versions.convert(&object, asked).await }
+        if version == asked {
+            Ok(object)
+        } else {
+            self.review.versions.convert(&object, asked).await
+        }
     }
 
     /// What follows each patch of a webhook or a policy. An error says what the patch did wrong.
-    pub(super) fn accept_mutation(self, before: &Value, after: &mut Value) -> Result<(), &'static str> {
-        if ["apiVersion", "kind"].iter().any(|key| after[key] != before[key]) {
+    pub(super) fn accept_mutation(
+        self,
+        before: &Value,
+        after: &mut Value,
+    ) -> Result<(), &'static str> {
+        if ["apiVersion", "kind"]
+            .iter()
+            .any(|key| after[key] != before[key])
+        {
             return Err("changed the apiVersion or the kind of the object");
         }
         if let Some(schema) = self.review.versions.schema(after) {
@@ -82,12 +113,26 @@ impl<'a> Request<'a> {
     }
 
     fn describe(self, version: &str) -> Value {
-        let (Review { ctx, operation, name, api_version, kind, .. }, asked) = (self.review, self.attributes());
+        let (
+            Review {
+                ctx,
+                operation,
+                name,
+                api_version,
+                kind,
+                ..
+            },
+            asked,
+        ) = (self.review, self.attributes());
         let (kind_group, kind_version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resource = |version| json!({"group": asked.group(), "version": version, "resource": asked.resource()});
         // A Scale is the same in every version of its resource.
         let kind = |version| {
-            let version = if kind_group == asked.group() { version } else { kind_version };
+            let version = if kind_group == asked.group() {
+                version
+            } else {
+                kind_version
+            };
             json!({"group": kind_group, "version": version, "kind": kind})
         };
         let options = (operation != Operation::Connect).then(|| {
@@ -116,13 +161,22 @@ impl<'a> Request<'a> {
 
     /// A 403 that names the object as well as it can.
     pub(super) fn forbidden(self, why: impl Into<String>) -> Error {
-        let prefix = self.object.and_then(|object| object["metadata"]["generateName"].as_str());
-        let name = [self.review.name, prefix.unwrap_or_default()].into_iter().find(|name| !name.is_empty());
+        let prefix = self
+            .object
+            .and_then(|object| object["metadata"]["generateName"].as_str());
+        let name = [self.review.name, prefix.unwrap_or_default()]
+            .into_iter()
+            .find(|name| !name.is_empty());
         Error::forbidden(why).about(self.subject(name.unwrap_or("Unknown")))
     }
 
     pub(super) fn subject(self, name: &'a str) -> Subject<'a> {
         let asked = self.attributes();
-        Subject { group: asked.group(), resource: asked.resource(), kind: self.review.kind, name }
+        Subject {
+            group: asked.group(),
+            resource: asked.resource(),
+            kind: self.review.kind,
+            name,
+        }
     }
 }

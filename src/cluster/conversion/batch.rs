@@ -13,5 +13,8 @@ pub(super) fn length(sizes: impl Iterator<Item = usize>) -> usize {
         *total += size + ",".len();
         Some(*total)
     });
-    totals.take_while(|total| *total < MAX_REVIEW_BYTES).count().max(1)
+    totals
+        .take_while(|total| *total < MAX_REVIEW_BYTES)
+        .count()
+        .max(1)
 }

@@ -17,18 +17,28 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), status: None, is_fatal: false }
+        Self {
+            message: message.into(),
+            status: None,
+            is_fatal: false,
+        }
     }
 
     pub(crate) fn fatal(message: impl Into<String>) -> Self {
-        Self { is_fatal: true, ..Self::new(message) }
+        Self {
+            is_fatal: true,
+            ..Self::new(message)
+        }
     }
 
     pub(crate) fn of_request(request: &str, error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => {
                 let message = format!("{request}: {}", status.message);
-                Self { status: Some(status), ..Self::new(message) }
+                Self {
+                    status: Some(status),
+                    ..Self::new(message)
+                }
             }
             other => Self::new(format!("{request}: {}", chain(&other))),
         }
@@ -41,9 +51,13 @@ impl Failure {
 
     /// Whether a write got 404 because its namespace is gone, although its object may be there.
     pub(crate) fn is_for_missing_namespace(&self) -> bool {
-        let details = self.status.as_ref().and_then(|status| status.details.as_ref());
+        let details = self
+            .status
+            .as_ref()
+            .and_then(|status| status.details.as_ref());
         self.code() == Some(404)
-            && details.is_some_and(|details| details.kind == "namespaces" && details.group.is_empty())
+            && details
+                .is_some_and(|details| details.kind == "namespaces" && details.group.is_empty())
     }
 }
 

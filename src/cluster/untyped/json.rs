@@ -19,7 +19,9 @@ pub(crate) fn name(object: &Value) -> &str {
 }
 
 pub(crate) fn namespace(object: &Value) -> Option<&str> {
-    object["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
+    object["metadata"]["namespace"]
+        .as_str()
+        .filter(|namespace| !namespace.is_empty())
 }
 
 /// `namespace/name`, or `name`. etcd and the store both list in this order.
@@ -33,7 +35,9 @@ pub(crate) fn uid(object: &Value) -> &str {
 
 /// The resourceVersion of an object or a list. One that is no number counts as later than any other.
 pub(crate) fn revision(object: &Value) -> u64 {
-    text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(u64::MAX)
+    text(&object["metadata"]["resourceVersion"])
+        .parse()
+        .unwrap_or(u64::MAX)
 }
 
 pub(crate) fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
@@ -46,13 +50,19 @@ pub(crate) fn owners(object: &Value) -> &[Value] {
 
 /// The API group of an object, or of an ownerReference.
 pub(crate) fn group_of(object: &Value) -> &str {
-    text(&object["apiVersion"]).split_once('/').map_or("", |(group, _)| group)
+    text(&object["apiVersion"])
+        .split_once('/')
+        .map_or("", |(group, _)| group)
 }
 
 /// The `namespace/name` of the Service that an APIService leads to. `None` if kube-apiserver serves it.
 pub(crate) fn service_of(api_service: &Value) -> Option<String> {
     let service = api_service["spec"]["service"].as_object()?;
-    Some(format!("{}/{}", text(service.get("namespace")?), text(service.get("name")?)))
+    Some(format!(
+        "{}/{}",
+        text(service.get("namespace")?),
+        text(service.get("name")?)
+    ))
 }
 
 pub(crate) fn is_deleting(object: &Value) -> bool {
@@ -60,7 +70,9 @@ pub(crate) fn is_deleting(object: &Value) -> bool {
 }
 
 pub(crate) fn has_finalizer(object: &Value, finalizer: &str) -> bool {
-    items(&object["metadata"]["finalizers"]).iter().any(|other| other == finalizer)
+    items(&object["metadata"]["finalizers"])
+        .iter()
+        .any(|other| other == finalizer)
 }
 
 /// Does nothing to an object that is being deleted, which may gain no finalizer.
@@ -71,7 +83,9 @@ pub(crate) fn add_finalizer(object: &mut Value, finalizer: &str) {
 }
 
 pub(crate) fn remove_finalizer(object: &mut Value, finalizer: &str) {
-    retain(&mut object["metadata"], "finalizers", |other| other != finalizer);
+    retain(&mut object["metadata"], "finalizers", |other| {
+        other != finalizer
+    });
 }
 
 /// Appends to an array, which is made if it is missing.
@@ -100,5 +114,9 @@ pub(crate) fn remove(object: &mut Value, pointer: &str, key: &str) {
 ///
 /// <https://kubernetes.io/docs/reference/using-api/server-side-apply/#clearing-managedfields>
 pub(crate) fn managed_fields(entries: &Value) -> Value {
-    if items(entries).is_empty() { json!([{}]) } else { entries.clone() }
+    if items(entries).is_empty() {
+        json!([{}])
+    } else {
+        entries.clone()
+    }
 }

@@ -25,7 +25,8 @@ const SMALLEST_PAGE: usize = 16;
 const LARGEST_PAGE: usize = 500;
 
 const JSON: &str = "application/json";
-const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const METADATA_ONLY: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 #[derive(Clone)]
@@ -54,33 +55,57 @@ impl ResourcePath {
     /// The path at which `object` is created.
     pub(crate) fn collection_of(&self, object: &Value) -> String {
         match json::namespace(object) {
-            Some(namespace) => format!("{}/namespaces/{}/{}", self.prefix, escape(namespace), self.plural),
+            Some(namespace) => format!(
+                "{}/namespaces/{}/{}",
+                self.prefix,
+                escape(namespace),
+                self.plural
+            ),
             None => self.all(),
         }
     }
 
     pub(crate) fn path_of(&self, object: &Value) -> String {
-        format!("{}/{}", self.collection_of(object), escape(json::name(object)))
+        format!(
+            "{}/{}",
+            self.collection_of(object),
+            escape(json::name(object))
+        )
     }
 }
 
 impl Cluster {
     pub(crate) fn new(client: kube::Client) -> Self {
-        Self { client, manager: "kube-delegate", ignores_holds: false }
+        Self {
+            client,
+            manager: "kube-delegate",
+            ignores_holds: false,
+        }
     }
 
     pub(crate) fn with_manager(&self, manager: &'static str) -> Self {
-        Self { manager, ..self.clone() }
+        Self {
+            manager,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn ignoring_holds(self) -> Self {
-        Self { ignores_holds: true, ..self }
+        Self {
+            ignores_holds: true,
+            ..self
+        }
     }
 
     /// The name by which the cluster knows the caller.
     pub(crate) async fn username(&self) -> Result<String> {
         let question = serde_json::json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let answer = self.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &question).await?;
+        let answer = self
+            .create(
+                "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+                &question,
+            )
+            .await?;
         Ok(json::text(&answer["status"]["userInfo"]["username"]).into())
     }
 
@@ -93,20 +118,34 @@ impl Cluster {
     }
 
     pub(crate) async fn create(&self, collection: &str, object: &Value) -> Result<Value> {
-        self.call(Method::POST, &self.managed(collection), JSON, Some(object)).await
+        self.call(Method::POST, &self.managed(collection), JSON, Some(object))
+            .await
     }
 
     pub(crate) async fn replace(&self, path: &str, object: &Value) -> Result<Value> {
-        self.call(Method::PUT, &self.managed(path), JSON, Some(object)).await
+        self.call(Method::PUT, &self.managed(path), JSON, Some(object))
+            .await
     }
 
     pub(crate) async fn merge(&self, path: &str, patch: &Value) -> Result<Value> {
-        self.call(Method::PATCH, &self.managed(path), "application/merge-patch+json", Some(patch)).await
+        self.call(
+            Method::PATCH,
+            &self.managed(path),
+            "application/merge-patch+json",
+            Some(patch),
+        )
+        .await
     }
 
     pub(crate) async fn apply(&self, path: &str, object: &Value) -> Result<Value> {
         let path = format!("{}&force=true", self.managed(path));
-        self.call(Method::PATCH, &path, "application/apply-patch+yaml", Some(object)).await
+        self.call(
+            Method::PATCH,
+            &path,
+            "application/apply-patch+yaml",
+            Some(object),
+        )
+        .await
     }
 
     /// An object that is gone already is no failure.
@@ -115,8 +154,14 @@ impl Cluster {
     }
 
     /// Reads, changes and writes an object, and starts again if someone else wrote in between. Whether it changed.
-    pub(crate) async fn edit(&self, path: &str, change: impl Fn(&mut Value) -> Result<()> + Send) -> Result<bool> {
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(10)).with_jitter();
+    pub(crate) async fn edit(
+        &self,
+        path: &str,
+        change: impl Fn(&mut Value) -> Result<()> + Send,
+    ) -> Result<bool> {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(10))
+            .with_jitter();
         for pause in pauses.with_max_times(9).build() {
             let before = self.get(path).await?;
             let mut after = before.clone();
@@ -129,54 +174,107 @@ impl Cluster {
             }
             tokio::time::sleep(pause).await;
         }
-        Err(Failure::new(format!("something else keeps changing {path}")))
+        Err(Failure::new(format!(
+            "something else keeps changing {path}"
+        )))
     }
 
     /// Lists a collection that is small enough to hold. One that the cluster does not serve is empty.
     pub(crate) async fn list(&self, collection: &str) -> Result<Vec<Value>> {
-        Ok(self.find(collection).await?.map(|list| json::items(&list["items"]).to_vec()).unwrap_or_default())
+        Ok(self
+            .find(collection)
+            .await?
+            .map(|list| json::items(&list["items"]).to_vec())
+            .unwrap_or_default())
     }
 
     /// Lists whole objects.
     pub(crate) fn pages(&self, collection: String) -> Pages {
-        Pages { cluster: self.clone(), collection, accept: JSON, limit: SMALLEST_PAGE, token: Some(String::new()) }
+        Pages {
+            cluster: self.clone(),
+            collection,
+            accept: JSON,
+            limit: SMALLEST_PAGE,
+            token: Some(String::new()),
+        }
     }
 
     /// Lists objects that have only their metadata.
     pub(crate) fn metadata_pages(&self, collection: String) -> Pages {
-        Pages { accept: METADATA_ONLY, limit: LARGEST_PAGE, ..self.pages(collection) }
+        Pages {
+            accept: METADATA_ONLY,
+            limit: LARGEST_PAGE,
+            ..self.pages(collection)
+        }
     }
 
     /// The changes after `revision`. The stream ends with the watch, however that ends.
-    pub(crate) async fn watch(&self, collection: &str, revision: u64) -> Result<BoxStream<'static, WatchEvent<Value>>> {
+    pub(crate) async fn watch(
+        &self,
+        collection: &str,
+        revision: u64,
+    ) -> Result<BoxStream<'static, WatchEvent<Value>>> {
         let path = format!("{collection}?watch=true&timeoutSeconds=600&resourceVersion={revision}");
-        let request = Request::get(path).body(Vec::new()).map_err(|error| Failure::new(error.to_string()))?;
-        let events = answer(&format!("watching {collection}"), self.client.request_events::<Value>(request)).await?;
-        let is_change = |event: &kube::Result<WatchEvent<Value>>| !matches!(event, Ok(WatchEvent::Error(_)) | Err(_));
+        let request = Request::get(path)
+            .body(Vec::new())
+            .map_err(|error| Failure::new(error.to_string()))?;
+        let events = answer(
+            &format!("watching {collection}"),
+            self.client.request_events::<Value>(request),
+        )
+        .await?;
+        let is_change = |event: &kube::Result<WatchEvent<Value>>| {
+            !matches!(event, Ok(WatchEvent::Error(_)) | Err(_))
+        };
         let until_failure = events.take_while(move |event| ready(is_change(event)));
         Ok(until_failure.filter_map(|event| ready(event.ok())).boxed())
     }
 
     fn uri(&self, path: &str) -> String {
-        if self.ignores_holds { with_query(path, "ignoreHold=true") } else { path.into() }
+        if self.ignores_holds {
+            with_query(path, "ignoreHold=true")
+        } else {
+            path.into()
+        }
     }
 
     fn managed(&self, path: &str) -> String {
         with_query(path, &format!("fieldManager={}", self.manager))
     }
 
-    async fn call(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value> {
-        let request = Request::builder().method(method).uri(self.uri(path)).header(header::CONTENT_TYPE, content_type);
-        Ok(self.send(request.header(header::ACCEPT, JSON), body).await?.0)
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Value> {
+        let request = Request::builder()
+            .method(method)
+            .uri(self.uri(path))
+            .header(header::CONTENT_TYPE, content_type);
+        Ok(self
+            .send(request.header(header::ACCEPT, JSON), body)
+            .await?
+            .0)
     }
 
     /// The answer, and its size in bytes.
-    async fn send(&self, request: http::request::Builder, body: Option<&Value>) -> Result<(Value, usize)> {
-        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let request = request.body(body).map_err(|error| Failure::new(error.to_string()))?;
+    async fn send(
+        &self,
+        request: http::request::Builder,
+        body: Option<&Value>,
+    ) -> Result<(Value, usize)> {
+        let body = body
+            .map(|body| body.to_string().into_bytes())
+            .unwrap_or_default();
+        let request = request
+            .body(body)
+            .map_err(|error| Failure::new(error.to_string()))?;
         let what = format!("{} {}", request.method(), request.uri().path());
         let text = answer(&what, self.client.request_text(request)).await?;
-        let value = serde_json::from_str(&text).map_err(|error| Failure::new(format!("{what}: {error}")))?;
+        let value = serde_json::from_str(&text)
+            .map_err(|error| Failure::new(format!("{what}: {error}")))?;
         Ok((value, text.len()))
     }
 }
@@ -202,17 +300,30 @@ impl Pages {
     /// <https://kubernetes.io/docs/reference/using-api/api-concepts/#retrieving-large-results-sets-in-chunks>
     pub(crate) async fn next(&mut self) -> Result<Option<Page>> {
         while let Some(token) = self.token.take() {
-            let path = with_query(&self.collection, &format!("limit={}&continue={}", self.limit, escape(&token)));
+            let path = with_query(
+                &self.collection,
+                &format!("limit={}&continue={}", self.limit, escape(&token)),
+            );
             match self
                 .cluster
-                .send(Request::get(self.cluster.uri(&path)).header(header::ACCEPT, self.accept), None)
+                .send(
+                    Request::get(self.cluster.uri(&path)).header(header::ACCEPT, self.accept),
+                    None,
+                )
                 .await
             {
                 Ok((list, bytes)) => return Ok(Some(self.advance(list, bytes))),
                 Err(failure) => {
-                    let metadata = failure.status.as_ref().and_then(|status| status.metadata.as_ref());
+                    let metadata = failure
+                        .status
+                        .as_ref()
+                        .and_then(|status| status.metadata.as_ref());
                     let replacement = metadata.and_then(|metadata| metadata.continue_.clone());
-                    self.token = Some(replacement.filter(|other| !other.is_empty() && *other != token).ok_or(failure)?);
+                    self.token = Some(
+                        replacement
+                            .filter(|other| !other.is_empty() && *other != token)
+                            .ok_or(failure)?,
+                    );
                 }
             }
         }
@@ -220,16 +331,31 @@ impl Pages {
     }
 
     fn advance(&mut self, mut list: Value, bytes: usize) -> Page {
-        let objects = list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default();
-        self.token = list["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(str::to_owned);
+        let objects = list
+            .get_mut("items")
+            .and_then(Value::as_array_mut)
+            .map(std::mem::take)
+            .unwrap_or_default();
+        self.token = list["metadata"]["continue"]
+            .as_str()
+            .filter(|token| !token.is_empty())
+            .map(str::to_owned);
         self.limit = (PAGE_BYTES * objects.len() / bytes.max(1)).clamp(SMALLEST_PAGE, LARGEST_PAGE);
-        Page { objects, revision: json::revision(&list) }
+        Page {
+            objects,
+            revision: json::revision(&list),
+        }
     }
 }
 
 /// Makes the requests a few at a time, and stops at the first failure. The answers come in any order.
-pub(crate) async fn several_at_once<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-    futures::stream::iter(requests).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+pub(crate) async fn several_at_once<T>(
+    requests: Vec<impl Future<Output = Result<T>>>,
+) -> Result<Vec<T>> {
+    futures::stream::iter(requests)
+        .buffer_unordered(CONCURRENT_REQUESTS)
+        .try_collect()
+        .await
 }
 
 async fn answer<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
@@ -240,7 +366,10 @@ async fn answer<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -
 }
 
 fn with_query(path: &str, query: &str) -> String {
-    format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
+    format!(
+        "{path}{}{query}",
+        if path.contains('?') { '&' } else { '?' }
+    )
 }
 
 pub(crate) fn escape(text: &str) -> String {

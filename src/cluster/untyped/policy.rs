@@ -10,16 +10,33 @@ const BINDINGS: &str = "validatingadmissionpolicybindings";
 
 pub(crate) async fn apply(cluster: &Cluster, metadata: &Value, spec: Value) -> Result<()> {
     let name = text(&metadata["name"]);
-    let object = |kind, spec| json!({"apiVersion": API, "kind": kind, "metadata": metadata, "spec": spec});
+    let object =
+        |kind, spec| json!({"apiVersion": API, "kind": kind, "metadata": metadata, "spec": spec});
     let binding = json!({"policyName": name, "validationActions": ["Deny"]});
-    cluster.apply(&path(POLICIES, name), &object("ValidatingAdmissionPolicy", spec)).await?;
-    cluster.apply(&path(BINDINGS, name), &object("ValidatingAdmissionPolicyBinding", binding)).await.map(drop)
+    cluster
+        .apply(
+            &path(POLICIES, name),
+            &object("ValidatingAdmissionPolicy", spec),
+        )
+        .await?;
+    cluster
+        .apply(
+            &path(BINDINGS, name),
+            &object("ValidatingAdmissionPolicyBinding", binding),
+        )
+        .await
+        .map(drop)
 }
 
 /// Deletes both, whatever finalizers they have.
 pub(crate) async fn delete(cluster: &Cluster, name: &str) -> Result<()> {
     for path in [path(BINDINGS, name), path(POLICIES, name)] {
-        unless(404, cluster.merge(&path, &json!({"metadata": {"finalizers": null}})).await)?;
+        unless(
+            404,
+            cluster
+                .merge(&path, &json!({"metadata": {"finalizers": null}}))
+                .await,
+        )?;
         cluster.delete(&path, None).await?;
     }
     Ok(())

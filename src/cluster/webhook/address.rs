@@ -55,8 +55,11 @@ impl ClientConfig {
             }
             None => {
                 let url = self.url.split(['?', '#']).next().unwrap_or_default();
-                let https = url.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("https"));
-                let (_, rest) = https.ok_or("clientConfig needs a service, or a url that starts with https://")?;
+                let https = url
+                    .split_once("://")
+                    .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("https"));
+                let (_, rest) = https
+                    .ok_or("clientConfig needs a service, or a url that starts with https://")?;
                 let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
                 let path: Vec<u8> = percent_decode_str(path).collect();
                 format!("{}{}", host.trim_end_matches(':'), clean(&path))
@@ -81,11 +84,21 @@ fn clean(path: &[u8]) -> String {
 
 /// Where a `Location` header in the answer to `from` points.
 pub(super) fn redirected(from: &Uri, location: &str) -> Result<Uri, BoxError> {
-    let location = location.split('#').next().unwrap_or_default().replace(' ', "%20");
+    let location = location
+        .split('#')
+        .next()
+        .unwrap_or_default()
+        .replace(' ', "%20");
     let (path, query) = location.split_at(location.find('?').unwrap_or(location.len()));
     let scheme = from.scheme_str().unwrap_or_default();
-    let origin = format!("{scheme}://{}", from.authority().map_or("", |authority| authority.as_str()));
-    let has_scheme = path.split('/').next().is_some_and(|first| first.ends_with(':'));
+    let origin = format!(
+        "{scheme}://{}",
+        from.authority().map_or("", |authority| authority.as_str())
+    );
+    let has_scheme = path
+        .split('/')
+        .next()
+        .is_some_and(|first| first.ends_with(':'));
     let url = if has_scheme {
         path.to_owned()
     } else if path.starts_with("//") {
@@ -95,10 +108,16 @@ pub(super) fn redirected(from: &Uri, location: &str) -> Result<Uri, BoxError> {
     } else if path.starts_with('/') {
         format!("{origin}{path}")
     } else {
-        let folder = from.path().rsplit_once('/').map_or("", |(folder, _)| folder);
+        let folder = from
+            .path()
+            .rsplit_once('/')
+            .map_or("", |(folder, _)| folder);
         let joined: Vec<u8> = percent_decode_str(&format!("{folder}/{path}")).collect();
         let final_slash = if path.ends_with('/') { "/" } else { "" };
-        format!("{origin}{}{final_slash}", clean(&joined).trim_end_matches('/'))
+        format!(
+            "{origin}{}{final_slash}",
+            clean(&joined).trim_end_matches('/')
+        )
     };
     Ok(format!("{url}{query}").parse()?)
 }
@@ -108,7 +127,11 @@ mod tests {
     use super::*;
 
     fn called(url: &str) -> Result<Uri, BoxError> {
-        ClientConfig { url: url.into(), ..ClientConfig::default() }.uri(5)
+        ClientConfig {
+            url: url.into(),
+            ..ClientConfig::default()
+        }
+        .uri(5)
     }
 
     #[test]
@@ -116,10 +139,16 @@ mod tests {
         for (given, expected) in [
             ("https://a", "https://a/"),
             ("HTTPS://a:/b/?#", "https://a/b"),
-            ("https://[::1]:8443//b/./c/../d e%2Ff", "https://[::1]:8443/b/d%20e/f"),
+            (
+                "https://[::1]:8443//b/./c/../d e%2Ff",
+                "https://[::1]:8443/b/d%20e/f",
+            ),
             ("https://a/../é%3F", "https://a/%C3%A9%3F"),
         ] {
-            assert_eq!(called(given).unwrap().to_string(), format!("{expected}?timeout=5s"));
+            assert_eq!(
+                called(given).unwrap().to_string(),
+                format!("{expected}?timeout=5s")
+            );
         }
         assert!(called("http://a").is_err());
         assert!(called("").is_err());
@@ -127,12 +156,20 @@ mod tests {
 
     #[test]
     fn no_path_changes_the_host_or_the_query() {
-        let pieces = ["/", "..", ".", "%2F", "%", "%3F", "%23", "@", ":", "\\", " ", "é", "a", "?", "#", "\n"];
+        let pieces = [
+            "/", "..", ".", "%2F", "%", "%3F", "%23", "@", ":", "\\", " ", "é", "a", "?", "#", "\n",
+        ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let path: String = (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let path: String = (0..random.usize(..8))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             let uri = called(&format!("https://a/{path}")).unwrap();
-            assert_eq!((uri.host(), uri.query()), (Some("a"), Some("timeout=5s")), "{path:?}");
+            assert_eq!(
+                (uri.host(), uri.query()),
+                (Some("a"), Some("timeout=5s")),
+                "{path:?}"
+            );
         }
     }
 

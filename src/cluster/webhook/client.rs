@@ -71,17 +71,29 @@ impl Client {
             .http1_allow_obsolete_multiline_headers_in_responses(true)
             .http1_allow_spaces_after_header_name_in_responses(true)
             .build(connector::https(config, &uri, cluster)?);
-        Ok(Self { uri, timeout: Duration::from_secs(timeout_seconds), http })
+        Ok(Self {
+            uri,
+            timeout: Duration::from_secs(timeout_seconds),
+            http,
+        })
     }
 
     /// Posts a review, and gives the one that comes back.
     pub(crate) async fn post(&self, review: Vec<u8>) -> Result<Value, Failure> {
-        let outcome = tokio::time::timeout(self.timeout, self.post_with_retries(review.into())).await;
+        let outcome =
+            tokio::time::timeout(self.timeout, self.post_with_retries(review.into())).await;
         match outcome.unwrap_or_else(|_| Err("context deadline exceeded".into())) {
             Ok(answer) => answer.review(),
             Err(error) => {
                 let failure = Failure::from(format!("Post \"{}\": {}", self.uri, chain(&*error)));
-                Err(if error.is::<TooLarge>() { Failure { code: TOO_LARGE, ..failure } } else { failure })
+                Err(if error.is::<TooLarge>() {
+                    Failure {
+                        code: TOO_LARGE,
+                        ..failure
+                    }
+                } else {
+                    failure
+                })
             }
         }
     }
@@ -90,7 +102,9 @@ impl Client {
     async fn post_with_retries(&self, review: Bytes) -> Result<Answer, BoxError> {
         let mut answer = self.post_with_redirects(review.clone()).await?;
         for _ in 0..MAX_RETRIES {
-            let Some(pause) = answer.retry_after() else { break };
+            let Some(pause) = answer.retry_after() else {
+                break;
+            };
             tokio::time::sleep(pause.min(self.timeout)).await;
             answer = self.post_with_redirects(review.clone()).await?;
         }
@@ -111,7 +125,9 @@ impl Client {
                 .header(header::USER_AGENT, "kube-delegate-admission")
                 .body(Full::new(body.clone()))?;
             let answer = Answer::read(self.http.request(request).await?, limit).await?;
-            let Some(location) = answer.redirect() else { return Ok(answer) };
+            let Some(location) = answer.redirect() else {
+                return Ok(answer);
+            };
             uri = address::redirected(&uri, location)?;
             if !matches!(answer.code(), 307 | 308) {
                 method = Method::GET;

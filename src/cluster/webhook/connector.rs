@@ -44,7 +44,11 @@ pub(super) fn https(
         .with_custom_certificate_verifier(roots(&config.ca_bundle)?)
         .with_no_client_auth();
     // HTTP/2 would send every call to one of the webhook's replicas. On loopback there is only one.
-    let protocols: &[&[u8]] = if is_loopback(uri) { &[b"h2", b"http/1.1"] } else { &[b"http/1.1"] };
+    let protocols: &[&[u8]] = if is_loopback(uri) {
+        &[b"h2", b"http/1.1"]
+    } else {
+        &[b"http/1.1"]
+    };
     tls.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
     let service = config.service.clone().map(|reference| {
         let api = cluster.map(|cluster| Api::namespaced(cluster.clone(), &reference.namespace));
@@ -52,7 +56,12 @@ pub(super) fn https(
     });
     // The first URL is always HTTPS. As in Go, the webhook may redirect to one that is not.
     let https_only = false;
-    Ok(HttpsConnector::new(Connector { service }, tls, https_only, Arc::new(DefaultServerNameResolver::default())))
+    Ok(HttpsConnector::new(
+        Connector { service },
+        tls,
+        https_only,
+        Arc::new(DefaultServerNameResolver::default()),
+    ))
 }
 
 fn roots(ca_bundle: &str) -> Result<Arc<Roots>, BoxError> {
@@ -60,12 +69,17 @@ fn roots(ca_bundle: &str) -> Result<Arc<Roots>, BoxError> {
         return Ok(Roots::system());
     }
     let roots = Roots::from_pem(&BASE64_STANDARD.decode(ca_bundle)?);
-    Ok(Arc::new(roots.map_err(|error| format!("unable to load root certificates: {error}"))?))
+    Ok(Arc::new(roots.map_err(|error| {
+        format!("unable to load root certificates: {error}")
+    })?))
 }
 
 fn is_loopback(uri: &Uri) -> bool {
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    host.eq_ignore_ascii_case("localhost")
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
 }
 
 #[derive(Clone)]
@@ -79,17 +93,28 @@ impl Connector {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(Duration::from_secs(30)));
-        if let Some(service) = self.service.filter(|service| uri.host() == Some(&service.reference.host())) {
+        if let Some(service) = self
+            .service
+            .filter(|service| uri.host() == Some(&service.reference.host()))
+        {
             return Ok(tcp.oneshot(service.locate(uri).await?).await?);
         }
-        let Some(proxy) = proxy::choose(&uri, None)? else { return Ok(tcp.oneshot(uri).await?) };
+        let Some(proxy) = proxy::choose(&uri, None)? else {
+            return Ok(tcp.oneshot(uri).await?);
+        };
         if proxy.scheme_str() != Some("http") {
-            return Err("HTTPS_PROXY must start with http://, or NO_PROXY must exempt the webhook".into());
+            return Err(
+                "HTTPS_PROXY must start with http://, or NO_PROXY must exempt the webhook".into(),
+            );
         }
         let mut tunnel = Tunnel::new(proxy.clone(), tcp);
-        if let Some((credentials, _)) = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@')) {
+        if let Some((credentials, _)) = proxy
+            .authority()
+            .and_then(|authority| authority.as_str().rsplit_once('@'))
+        {
             let credentials: Vec<u8> = percent_decode_str(credentials).collect();
-            tunnel = tunnel.with_auth(format!("Basic {}", BASE64_STANDARD.encode(credentials)).parse()?);
+            tunnel =
+                tunnel.with_auth(format!("Basic {}", BASE64_STANDARD.encode(credentials)).parse()?);
         }
         Ok(tunnel.oneshot(uri).await?)
     }
@@ -118,19 +143,31 @@ struct Service {
 impl Service {
     /// Where to connect for `uri`, which has the Service's DNS name.
     async fn locate(&self, uri: Uri) -> Result<Uri, BoxError> {
-        let Some(host) = self.read_host().await? else { return Ok(uri) };
-        let host = if host.contains(':') { format!("[{host}]") } else { host };
+        let Some(host) = self.read_host().await? else {
+            return Ok(uri);
+        };
+        let host = if host.contains(':') {
+            format!("[{host}]")
+        } else {
+            host
+        };
         Ok(format!("https://{host}:{}", uri.port_u16().unwrap_or(443)).parse()?)
     }
 
     async fn read_host(&self) -> Result<Option<String>, BoxError> {
-        let Some(api) = &self.api else { return Ok(None) };
+        let Some(api) = &self.api else {
+            return Ok(None);
+        };
         let name = &self.reference.name;
         match tokio::time::timeout(SERVICE_TIMEOUT, api.get_opt(name)).await {
             Ok(Ok(Some(service))) => {
                 let spec = service.spec.unwrap_or_default();
                 let is_external = spec.type_.as_deref() == Some("ExternalName");
-                let host = if is_external { spec.external_name } else { spec.cluster_ip };
+                let host = if is_external {
+                    spec.external_name
+                } else {
+                    spec.cluster_ip
+                };
                 Ok(host.filter(|host| host != "None"))
             }
             Ok(Ok(None)) => Err(format!("service {name:?} not found").into()),

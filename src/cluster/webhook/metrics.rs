@@ -18,8 +18,16 @@ static FAILED_OPEN: LazyLock<Family<Labels, Gauge>> = LazyLock::new(Family::defa
 
 /// `registry` gives each name the prefix `apiserver`.
 pub(crate) fn register(registry: &mut Registry) {
-    registry.register("admission_webhook_request", "Calls to admission webhooks", REQUESTS.clone());
-    registry.register("conversion_webhook_request", "Calls to conversion webhooks", CONVERSIONS.clone());
+    registry.register(
+        "admission_webhook_request",
+        "Calls to admission webhooks",
+        REQUESTS.clone(),
+    );
+    registry.register(
+        "conversion_webhook_request",
+        "Calls to conversion webhooks",
+        CONVERSIONS.clone(),
+    );
     registry.register(
         "admission_webhook_rejection_count",
         "Requests refused by an admission webhook, or because a call to one failed",
@@ -43,8 +51,15 @@ pub(crate) enum Outcome {
 
 pub(crate) fn count_admission(webhook: &str, mutating: bool, operation: &str, outcome: Outcome) {
     let labels = |more: &[(&'static str, &str)]| -> Labels {
-        let identity = [("name", webhook), ("type", if mutating { "admit" } else { "validating" })];
-        identity.iter().chain(more).map(|&(name, value)| (name, value.to_owned())).collect()
+        let identity = [
+            ("name", webhook),
+            ("type", if mutating { "admit" } else { "validating" }),
+        ];
+        identity
+            .iter()
+            .chain(more)
+            .map(|&(name, value)| (name, value.to_owned()))
+            .collect()
     };
     let (code, error_type) = match outcome {
         Outcome::Allowed => (200, None),
@@ -53,10 +68,24 @@ pub(crate) fn count_admission(webhook: &str, mutating: bool, operation: &str, ou
         Outcome::FailedOpen(code) => (code, None),
     };
     let code = &*code.min(600).to_string();
-    let rejected = if error_type.is_some() { "true" } else { "false" };
-    REQUESTS.get_or_create(&labels(&[("code", code), ("operation", operation), ("rejected", rejected)])).inc();
+    let rejected = if error_type.is_some() {
+        "true"
+    } else {
+        "false"
+    };
+    REQUESTS
+        .get_or_create(&labels(&[
+            ("code", code),
+            ("operation", operation),
+            ("rejected", rejected),
+        ]))
+        .inc();
     if let Some(error_type) = error_type {
-        let more = [("error_type", error_type), ("operation", operation), ("rejection_code", code)];
+        let more = [
+            ("error_type", error_type),
+            ("operation", operation),
+            ("rejection_code", code),
+        ];
         REJECTIONS.get_or_create(&labels(&more)).inc();
     }
     if let Outcome::FailedOpen(_) = outcome {
@@ -77,10 +106,23 @@ pub(crate) fn count_conversion(failure: Option<ConversionFailure>) {
     let failure_type = match failure {
         None => "",
         Some(ConversionFailure::Call) => "conversion_webhook_call_failure",
-        Some(ConversionFailure::MalformedResponse) => "conversion_webhook_malformed_response_failure",
+        Some(ConversionFailure::MalformedResponse) => {
+            "conversion_webhook_malformed_response_failure"
+        }
         Some(ConversionFailure::PartialResponse) => "conversion_webhook_partial_response_failure",
-        Some(ConversionFailure::InvalidObject) => "conversion_webhook_invalid_converted_object_failure",
+        Some(ConversionFailure::InvalidObject) => {
+            "conversion_webhook_invalid_converted_object_failure"
+        }
     };
-    let result = if failure.is_some() { "failure" } else { "success" };
-    CONVERSIONS.get_or_create(&vec![("failure_type", failure_type.into()), ("result", result.into())]).inc();
+    let result = if failure.is_some() {
+        "failure"
+    } else {
+        "success"
+    };
+    CONVERSIONS
+        .get_or_create(&vec![
+            ("failure_type", failure_type.into()),
+            ("result", result.into()),
+        ])
+        .inc();
 }

@@ -16,11 +16,16 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const TIME_TO_HANG_UP: Duration = Duration::from_millis(300);
 
 /// Opens a connection as a call would, and sends nothing on it.
-pub(crate) async fn reach_webhook(client_config: &Value, cluster: &kube::Client) -> Result<(), BoxError> {
+pub(crate) async fn reach_webhook(
+    client_config: &Value,
+    cluster: &kube::Client,
+) -> Result<(), BoxError> {
     let config = ClientConfig::deserialize(client_config)?;
     let uri = config.uri(TIMEOUT.as_secs())?;
     let connecting = connector::https(&config, &uri, Some(cluster))?.oneshot(uri);
-    let connection = timeout(TIMEOUT, connecting).await.map_err(|_| format!("no answer in {TIMEOUT:?}"))??;
+    let connection = timeout(TIMEOUT, connecting)
+        .await
+        .map_err(|_| format!("no answer in {TIMEOUT:?}"))??;
     match timeout(TIME_TO_HANG_UP, TokioIo::new(connection).read_u8()).await {
         Ok(Err(error)) => Err(error.into()),
         // Over HTTP/2 the server speaks first.

@@ -21,7 +21,15 @@ impl Document {
     }
 
     pub(crate) fn from_bytes(content_type: &'static str, body: Vec<u8>) -> Self {
-        let hash: String = digest(&SHA256, &body).as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
-        Self { content_type, body: body.into(), etag: format!("\"{hash}\"") }
+        let hash: String = digest(&SHA256, &body)
+            .as_ref()
+            .iter()
+            .map(|byte| format!("{byte:02X}"))
+            .collect();
+        Self {
+            content_type,
+            body: body.into(),
+            etag: format!("\"{hash}\""),
+        }
     }
 }

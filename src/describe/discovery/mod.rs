@@ -29,8 +29,14 @@ const KUBERNETES_MINOR: &str = "34";
 
 /// The versions of aggregated discovery, and their content types.
 const AGGREGATED: [(&str, &str); 2] = [
-    ("v2", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"),
-    ("v2beta1", "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList"),
+    (
+        "v2",
+        "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList",
+    ),
+    (
+        "v2beta1",
+        "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList",
+    ),
 ];
 
 /// `/version`, `/api`, `/api/v1`, `/apis`, `/apis/GROUP` and `/apis/GROUP/VERSION`.
@@ -57,17 +63,37 @@ impl Discovery {
             add(format!("/apis/{group}"), typed("APIGroup", summary.clone()));
             listed.push(summary);
             for GroupVersion { version, resources } in &versions {
-                let resources: Vec<_> = resources.iter().copied().flat_map(legacy_resources).collect();
-                let list = json!({"groupVersion": format!("{group}/{version}"), "resources": resources});
-                add(format!("/apis/{group}/{version}"), typed("APIResourceList", list));
+                let resources: Vec<_> = resources
+                    .iter()
+                    .copied()
+                    .flat_map(legacy_resources)
+                    .collect();
+                let list =
+                    json!({"groupVersion": format!("{group}/{version}"), "resources": resources});
+                add(
+                    format!("/apis/{group}/{version}"),
+                    typed("APIResourceList", list),
+                );
             }
             let versions: Vec<_> = versions.iter().map(aggregated_version).collect();
             items.push(json!({"metadata": {"name": group}, "versions": versions}));
         }
-        add("/apis".into(), typed("APIGroupList", json!({"groups": listed})));
+        add(
+            "/apis".into(),
+            typed("APIGroupList", json!({"groups": listed})),
+        );
         // The core group has no resources. kubectl reads a `List` only if its version, `v1`, is listed.
-        add("/api".into(), json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}));
-        add("/api/v1".into(), typed("APIResourceList", json!({"groupVersion": "v1", "resources": []})));
+        add(
+            "/api".into(),
+            json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}),
+        );
+        add(
+            "/api/v1".into(),
+            typed(
+                "APIResourceList",
+                json!({"groupVersion": "v1", "resources": []}),
+            ),
+        );
         add("/version".into(), version());
 
         let mut aggregated = Vec::new();
@@ -75,31 +101,49 @@ impl Discovery {
         for (path, items) in [("/api", vec![core]), ("/apis", items)] {
             for (version, content_type) in AGGREGATED {
                 let api_version = format!("apidiscovery.k8s.io/{version}");
-                let list =
-                    json!({"kind": "APIGroupDiscoveryList", "apiVersion": api_version, "metadata": {}, "items": items});
+                let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": api_version, "metadata": {}, "items": items});
                 aggregated.push((path, version, Document::new(content_type, &list)));
             }
         }
-        let has_lookup = resources.iter().any(|resource| resource.definition.lookup_names.is_some());
-        Ok(Self { legacy, aggregated, resources: has_lookup.then(|| resources.to_vec()) })
+        let has_lookup = resources
+            .iter()
+            .any(|resource| resource.definition.lookup_names.is_some());
+        Ok(Self {
+            legacy,
+            aggregated,
+            resources: has_lookup.then(|| resources.to_vec()),
+        })
     }
 
     /// The documents as they are now, if the one at `path` may have changed.
     pub(crate) fn refreshed(&self, path: &str) -> Option<Self> {
-        Self::new(self.resources.as_ref().filter(|_| path.starts_with("/apis"))?).ok()
+        Self::new(
+            self.resources
+                .as_ref()
+                .filter(|_| path.starts_with("/apis"))?,
+        )
+        .ok()
     }
 
     /// `aggregated` is the version of aggregated discovery that the client prefers. A path without that form ignores it.
     pub(crate) fn get(&self, path: &str, aggregated: Option<&str>) -> Option<&Document> {
         let path = path.strip_suffix('/').unwrap_or(path);
-        let preferred = self.aggregated.iter().find(|(at, version, _)| *at == path && Some(*version) == aggregated);
-        preferred.map(|(.., document)| document).or_else(|| self.legacy.get(path))
+        let preferred = self
+            .aggregated
+            .iter()
+            .find(|(at, version, _)| *at == path && Some(*version) == aggregated);
+        preferred
+            .map(|(.., document)| document)
+            .or_else(|| self.legacy.get(path))
     }
 }
 
 /// `v1.34.0+kube-delegate-0.1.0`. Build metadata, unlike a pre-release, does not affect a version constraint.
 pub(crate) fn git_version() -> String {
-    format!("v1.{KUBERNETES_MINOR}.0+kube-delegate-{}", env!("CARGO_PKG_VERSION"))
+    format!(
+        "v1.{KUBERNETES_MINOR}.0+kube-delegate-{}",
+        env!("CARGO_PKG_VERSION")
+    )
 }
 
 fn version() -> Value {
@@ -133,7 +177,10 @@ fn verb_names(verbs: Verbs) -> Vec<&'static str> {
 }
 
 fn with_aliases(mut entry: Value, definition: &Definition) -> Value {
-    for (field, names) in [("shortNames", &definition.short_names), ("categories", &definition.categories)] {
+    for (field, names) in [
+        ("shortNames", &definition.short_names),
+        ("categories", &definition.categories),
+    ] {
         if !names.is_empty() {
             entry[field] = json!(names);
         }
@@ -147,18 +194,35 @@ fn legacy_resources(served: Served<'_>) -> Vec<Value> {
     if let Some(names) = &definition.lookup_names {
         return lookups::legacy(served, names);
     }
-    let Definition { plural, kind, namespaced, .. } = definition;
+    let Definition {
+        plural,
+        kind,
+        namespaced,
+        ..
+    } = definition;
     let entry = |name: &str, singular: &str, verbs| json!({"name": name, "singularName": singular, "namespaced": namespaced, "kind": kind, "verbs": verb_names(verbs)});
-    let mut main = with_aliases(entry(plural, &definition.singular, served.resource.verbs), definition);
-    let stored_as = digest(&SHA256, format!("{}/{kind}", definition.storage.api_version).as_bytes());
+    let mut main = with_aliases(
+        entry(plural, &definition.singular, served.resource.verbs),
+        definition,
+    );
+    let stored_as = digest(
+        &SHA256,
+        format!("{}/{kind}", definition.storage.api_version).as_bytes(),
+    );
     if definition.storage.served {
         main["storageVersionHash"] = BASE64_STANDARD.encode(&stored_as.as_ref()[..8]).into();
     }
-    let mut entries = if served.resource.has_only_subresources() { Vec::new() } else { vec![main] };
+    let mut entries = if served.resource.has_only_subresources() {
+        Vec::new()
+    } else {
+        vec![main]
+    };
     for (subresource, verbs) in served.subresources() {
         let mut entry = entry(&format!("{plural}/{}", subresource.name()), "", verbs);
         if let Subresource::Scale = subresource {
-            ["group", "version", "kind"].into_iter().for_each(|field| entry[field] = scale_kind()[field].take());
+            ["group", "version", "kind"]
+                .into_iter()
+                .for_each(|field| entry[field] = scale_kind()[field].take());
         }
         entries.push(entry);
     }
@@ -190,7 +254,11 @@ fn aggregated_resource(served: Served<'_>) -> Value {
         "verbs": verb_names(served.resource.verbs),
     });
     let subresources = served.subresources().map(|(subresource, verbs)| {
-        let kind = if let Subresource::Scale = subresource { scale_kind() } else { kind.clone() };
+        let kind = if let Subresource::Scale = subresource {
+            scale_kind()
+        } else {
+            kind.clone()
+        };
         json!({"subresource": subresource.name(), "responseKind": kind, "verbs": verb_names(verbs)})
     });
     let routed = routes::subresources(served).into_iter().map(|routed| {

@@ -60,17 +60,34 @@ pub(crate) struct GroupVersion<'a> {
 pub(crate) fn groups(resources: &[Resource]) -> BTreeMap<&str, Vec<GroupVersion<'_>>> {
     let mut all: Vec<_> = resources
         .iter()
-        .flat_map(|resource| resource.definition.served().map(move |version| Served { resource, version }))
+        .flat_map(|resource| {
+            resource
+                .definition
+                .served()
+                .map(move |version| Served { resource, version })
+        })
         .collect();
     all.sort_by_key(|Served { resource, version }| {
-        (Reverse(kube::core::Version::parse(&version.name).priority()), &version.name, &resource.definition.plural)
+        (
+            Reverse(kube::core::Version::parse(&version.name).priority()),
+            &version.name,
+            &resource.definition.plural,
+        )
     });
     let mut groups = BTreeMap::<_, Vec<GroupVersion<'_>>>::new();
     for served in all {
-        let versions = groups.entry(served.resource.definition.group()).or_default();
-        match versions.last_mut().filter(|last| last.version == served.version.name) {
+        let versions = groups
+            .entry(served.resource.definition.group())
+            .or_default();
+        match versions
+            .last_mut()
+            .filter(|last| last.version == served.version.name)
+        {
             Some(last) => last.resources.push(served),
-            None => versions.push(GroupVersion { version: &served.version.name, resources: vec![served] }),
+            None => versions.push(GroupVersion {
+                version: &served.version.name,
+                resources: vec![served],
+            }),
         }
     }
     groups
@@ -83,14 +100,26 @@ impl<'a> Served<'a> {
 
     /// Each with its verbs, of which it has at least one.
     pub(crate) fn subresources(self) -> impl Iterator<Item = (Subresource<'a>, Verbs)> {
-        let allowed = [Verb::Get, Verb::Patch, Verb::Update].into_iter().filter(|v| self.resource.verbs.contains(*v));
+        let allowed = [Verb::Get, Verb::Patch, Verb::Update]
+            .into_iter()
+            .filter(|v| self.resource.verbs.contains(*v));
         let allowed: Verbs = allowed.collect();
-        let standard = [(Subresource::Status, self.version.status), (Subresource::Scale, self.version.scale.is_some())];
-        let standard = standard.into_iter().filter(move |(_, on)| *on && allowed.iter().next().is_some());
+        let standard = [
+            (Subresource::Status, self.version.status),
+            (Subresource::Scale, self.version.scale.is_some()),
+        ];
+        let standard = standard
+            .into_iter()
+            .filter(move |(_, on)| *on && allowed.iter().next().is_some());
         let actions = self.resource.routes.iter().filter_map(|schema| {
-            Some((Subresource::Action(&schema.route.name, schema.action.as_ref()?), Verbs::from_iter([Verb::Create])))
+            Some((
+                Subresource::Action(&schema.route.name, schema.action.as_ref()?),
+                Verbs::from_iter([Verb::Create]),
+            ))
         });
-        standard.map(move |(subresource, _)| (subresource, allowed)).chain(actions)
+        standard
+            .map(move |(subresource, _)| (subresource, allowed))
+            .chain(actions)
     }
 }
 
@@ -109,9 +138,12 @@ fn claimed_names(definition: &Definition) -> Vec<(&'static str, &String)> {
     if definition.lookup_names.is_some() {
         return vec![("lookup", &definition.storage.name)];
     }
-    let names = [&definition.plural, &definition.singular].into_iter().chain(&definition.short_names);
+    let names = [&definition.plural, &definition.singular]
+        .into_iter()
+        .chain(&definition.short_names);
     let mut claimed: Vec<_> = names.map(|name| ("name", name)).collect();
-    let is_foreign = |version: &Version| version.api_version != format!("{}/{}", definition.group, version.name);
+    let is_foreign =
+        |version: &Version| version.api_version != format!("{}/{}", definition.group, version.name);
     if !definition.served().any(|version| is_foreign(version)) {
         claimed.extend([("kind", &definition.kind), ("kind", &definition.list_kind)]);
     }
@@ -128,7 +160,9 @@ pub(super) fn check(resources: &[Resource]) -> Result<(), ServerError> {
             let (this, other) = (this.name(), resources[owner].definition.name());
             if owner != n {
                 return Err(ServerError::new(if this == other {
-                    format!("{this} is registered twice; register it once, with all its versions in one definition")
+                    format!(
+                        "{this} is registered twice; register it once, with all its versions in one definition"
+                    )
                 } else {
                     format!("{other} and {this} both have the {what} {name:?}; rename one")
                 }));

@@ -22,7 +22,11 @@ pub(crate) struct RouteSchema {
 
 impl RouteSchema {
     pub(crate) fn of<Parent>(handler: &RouteHandler<Parent>) -> Self {
-        Self { route: handler.route.clone(), parameters: handler.parameters.clone(), action: handler.action.clone() }
+        Self {
+            route: handler.route.clone(),
+            parameters: handler.parameters.clone(),
+            action: handler.action.clone(),
+        }
     }
 }
 

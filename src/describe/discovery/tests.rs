@@ -3,12 +3,23 @@ use crate::api::definition::tests::{add_version, define, manifest};
 use crate::api::route::{Route, handler::ActionSchema, parameters::Parameters};
 
 fn resource(manifest: &Value, verbs: &[Verb]) -> Resource {
-    Resource { definition: define(manifest).unwrap(), verbs: verbs.iter().copied().collect(), routes: Vec::new() }
+    Resource {
+        definition: define(manifest).unwrap(),
+        verbs: verbs.iter().copied().collect(),
+        routes: Vec::new(),
+    }
 }
 
 fn action(name: &str) -> RouteSchema {
-    let action = Some(ActionSchema { request: json!({}), response: json!({}) });
-    RouteSchema { route: Route::post(name), parameters: Parameters::none(), action }
+    let action = Some(ActionSchema {
+        request: json!({}),
+        response: json!({}),
+    });
+    RouteSchema {
+        route: Route::post(name),
+        parameters: Parameters::none(),
+        action,
+    }
 }
 
 fn get(discovery: &Discovery, path: &str, aggregated: Option<&str>) -> Value {
@@ -16,7 +27,11 @@ fn get(discovery: &Discovery, path: &str, aggregated: Option<&str>) -> Value {
 }
 
 fn each(list: &Value, field: &str) -> Value {
-    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[field].clone())
+        .collect()
 }
 
 #[test]
@@ -31,8 +46,17 @@ fn served_versions_are_listed_by_priority() {
     let group = get(&discovery, "/apis/demo.example.com", Some("v2"));
     assert_eq!(each(&group["versions"], "version"), expected);
     assert_eq!(group["preferredVersion"]["version"], "v10");
-    assert_eq!(each(&get(&discovery, "/apis", Some("v2beta1"))["items"][0]["versions"], "version"), expected);
-    assert_eq!(get(&discovery, "/apis/", Some("v9"))["kind"], "APIGroupList");
+    assert_eq!(
+        each(
+            &get(&discovery, "/apis", Some("v2beta1"))["items"][0]["versions"],
+            "version"
+        ),
+        expected
+    );
+    assert_eq!(
+        get(&discovery, "/apis/", Some("v9"))["kind"],
+        "APIGroupList"
+    );
     assert!(discovery.get("/apis/demo.example.com/v11", None).is_none());
 }
 
@@ -46,12 +70,22 @@ fn subresources_have_only_the_verbs_that_their_resource_allows() {
             json!(["notes", "notes/status", "notes/sign"]),
             json!([["get", "list"], ["get"], ["create"]]),
         ),
-        (&[Verb::Create], json!(["notes", "notes/sign"]), json!([["create"], ["create"]])),
+        (
+            &[Verb::Create],
+            json!(["notes", "notes/sign"]),
+            json!([["create"], ["create"]]),
+        ),
     ] {
-        let discovery =
-            Discovery::new(&[Resource { routes: vec![action("sign")], ..resource(&manifest, verbs) }]).unwrap();
+        let discovery = Discovery::new(&[Resource {
+            routes: vec![action("sign")],
+            ..resource(&manifest, verbs)
+        }])
+        .unwrap();
         let resources = &get(&discovery, "/apis/demo.example.com/v1", None)["resources"];
-        assert_eq!((each(resources, "name"), each(resources, "verbs")), (names, expected));
+        assert_eq!(
+            (each(resources, "name"), each(resources, "verbs")),
+            (names, expected)
+        );
     }
 }
 
@@ -64,12 +98,32 @@ fn clashing_names_are_refused() {
         let refusal = Discovery::new(&[resource(&manifest(), &[]), resource(&other, &[])]).err();
         refusal.map(|error| error.to_string())
     };
-    assert_eq!(beside_notes("other.example.com", json!({"plural": "notes", "kind": "Note"})), None);
+    assert_eq!(
+        beside_notes(
+            "other.example.com",
+            json!({"plural": "notes", "kind": "Note"})
+        ),
+        None
+    );
     for (names, expected) in [
-        (json!({"plural": "notes", "kind": "Memo"}), "registered twice"),
-        (json!({"plural": "memos", "kind": "NoteList"}), r#"the kind "NoteList""#),
-        (json!({"plural": "memos", "kind": "Memo", "shortNames": ["note"]}), r#"the name "note""#),
+        (
+            json!({"plural": "notes", "kind": "Memo"}),
+            "registered twice",
+        ),
+        (
+            json!({"plural": "memos", "kind": "NoteList"}),
+            r#"the kind "NoteList""#,
+        ),
+        (
+            json!({"plural": "memos", "kind": "Memo", "shortNames": ["note"]}),
+            r#"the name "note""#,
+        ),
     ] {
-        assert!(beside_notes("demo.example.com", names).unwrap().contains(expected), "{expected}");
+        assert!(
+            beside_notes("demo.example.com", names)
+                .unwrap()
+                .contains(expected),
+            "{expected}"
+        );
     }
 }

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 use super::{
     meta,
     schema::{
-        EMBEDDED_RESOURCE, GROUP_VERSION_KIND, is_set, is_v3_keyword, reference, restate_boolean_additional_properties,
-        visit,
+        EMBEDDED_RESOURCE, GROUP_VERSION_KIND, is_set, is_v3_keyword, reference,
+        restate_boolean_additional_properties, visit,
     },
 };
 use crate::describe::discovery::Served;
@@ -21,18 +21,27 @@ const ABOUT_LIST_METADATA: &str = "Standard list metadata. More info: \
 /// In reverse-DNS form: `com.example.shop.v1.Widget`. A slash here stops Argo CD for the whole cluster.
 pub(super) fn name(served: Served<'_>, kind: &str) -> String {
     let group = served.resource.definition.group.rsplit('.');
-    group.chain([served.version.name.as_str(), kind]).collect::<Vec<_>>().join(".")
+    group
+        .chain([served.version.name.as_str(), kind])
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 /// The object's and the list's, by name.
 pub(super) fn schemas(served: Served<'_>) -> [(String, Value); 2] {
     let definition = &served.resource.definition;
-    [(&definition.kind, object(served)), (&definition.list_kind, list(served))].map(|(kind, mut schema)| {
+    [
+        (&definition.kind, object(served)),
+        (&definition.list_kind, list(served)),
+    ]
+    .map(|(kind, mut schema)| {
         schema[GROUP_VERSION_KIND] = json!([served.group_version_kind(kind)]);
         let selectable = &served.version.selectable_fields;
         if !selectable.is_empty() {
-            schema["x-kubernetes-selectable-fields"] =
-                selectable.iter().map(|path| json!({"fieldPath": path})).collect();
+            schema["x-kubernetes-selectable-fields"] = selectable
+                .iter()
+                .map(|path| json!({"fieldPath": path}))
+                .collect();
         }
         (name(served, kind), schema)
     })
@@ -42,7 +51,9 @@ fn object(served: Served<'_>) -> Value {
     let mut root = served.version.open_api.clone();
     visit(&mut root, &mut |schema| {
         restate_boolean_additional_properties(schema);
-        schema.retain(|keyword, value| is_v3_keyword(keyword) && (keyword == "default" || !is_zero(keyword, value)));
+        schema.retain(|keyword, value| {
+            is_v3_keyword(keyword) && (keyword == "default" || !is_zero(keyword, value))
+        });
     });
     visit(&mut root, &mut |schema| {
         if is_set(schema, "x-kubernetes-int-or-string") {
@@ -51,8 +62,10 @@ fn object(served: Served<'_>) -> Value {
         if is_set(schema, EMBEDDED_RESOURCE) {
             add_standard_properties(schema);
             if let Value::Array(required) = schema.entry("required").or_insert(json!([])) {
-                let missing: Vec<_> =
-                    [json!("kind"), json!("apiVersion")].into_iter().filter(|f| !required.contains(f)).collect();
+                let missing: Vec<_> = [json!("kind"), json!("apiVersion")]
+                    .into_iter()
+                    .filter(|f| !required.contains(f))
+                    .collect();
                 required.extend(missing);
             }
         }
@@ -77,7 +90,10 @@ fn is_zero(keyword: &str, value: &Value) -> bool {
 /// For clients that do not know the extension.
 fn spell_out_int_or_string(schema: &mut Map<String, Value>) {
     let either = json!([{"type": "integer"}, {"type": "string"}]);
-    if schema.get("allOf").is_some_and(|all| all[0]["anyOf"] == either) {
+    if schema
+        .get("allOf")
+        .is_some_and(|all| all[0]["anyOf"] == either)
+    {
         return;
     }
     if *schema.entry("anyOf").or_insert(either.clone()) != either

@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use k8s_openapi::{
     api::autoscaling::v1::Scale,
-    apimachinery::pkg::apis::meta::v1::{DeleteOptions, ListMeta, ObjectMeta, OwnerReference, Patch, Status},
+    apimachinery::pkg::apis::meta::v1::{
+        DeleteOptions, ListMeta, ObjectMeta, OwnerReference, Patch, Status,
+    },
 };
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
@@ -38,9 +40,14 @@ pub(super) static SCHEMAS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
     }
     schemas[name::<OwnerReference>()]["x-kubernetes-map-type"] = "atomic".into();
     // Nor does Kubernetes require a Scale's metadata, as k8s-openapi does.
-    schemas[name::<Scale>()].as_object_mut().and_then(|scale| scale.remove("required"));
+    schemas[name::<Scale>()]
+        .as_object_mut()
+        .and_then(|scale| scale.remove("required"));
     schemas[name::<Scale>()][GROUP_VERSION_KIND] = json!([scale_kind()]);
-    schemas.as_object_mut().map(std::mem::take).unwrap_or_default()
+    schemas
+        .as_object_mut()
+        .map(std::mem::take)
+        .unwrap_or_default()
 });
 
 fn name<T: JsonSchema>() -> String {
@@ -53,9 +60,18 @@ pub(super) fn reference_to<T: JsonSchema>() -> Value {
 
 /// `apiVersion`, `kind`, and a `metadata` of type `M`.
 pub(super) fn standard_properties<M: JsonSchema>(about_metadata: &str) -> [(String, Value); 3] {
-    let standard = |field: &str| (field.to_owned(), SCHEMAS[&name::<Scale>()]["properties"][field].clone());
+    let standard = |field: &str| {
+        (
+            field.to_owned(),
+            SCHEMAS[&name::<Scale>()]["properties"][field].clone(),
+        )
+    };
     let metadata = described_reference(&name::<M>(), &about_metadata.into());
-    [standard("apiVersion"), standard("kind"), ("metadata".into(), metadata)]
+    [
+        standard("apiVersion"),
+        standard("kind"),
+        ("metadata".into(), metadata),
+    ]
 }
 
 /// The name and schema of the type that a `$ref` points to, if it is one of these.

@@ -31,7 +31,12 @@ pub(crate) struct OpenApi {
 
 impl OpenApi {
     pub(crate) fn new(resources: &[Resource]) -> Self {
-        Self { resources: resources.to_vec(), v2: OnceLock::new(), v2_protobuf: OnceLock::new(), v3: OnceLock::new() }
+        Self {
+            resources: resources.to_vec(),
+            v2: OnceLock::new(),
+            v2_protobuf: OnceLock::new(),
+            v3: OnceLock::new(),
+        }
     }
 
     pub(crate) fn get(&self, path: &str) -> Option<&Document> {
@@ -47,27 +52,39 @@ impl OpenApi {
 
     /// The document at `path` as protobuf, if it has that form and `accept` asks for it first.
     pub(crate) fn get_protobuf(&self, path: &str, accept: &str) -> Option<&Document> {
-        let build = || Document::from_bytes(protobuf::MEDIA_TYPE, protobuf::document(&self.build_v2()));
-        (path == "/openapi/v2" && protobuf::is_preferred(accept)).then(|| self.v2_protobuf.get_or_init(build))
+        let build =
+            || Document::from_bytes(protobuf::MEDIA_TYPE, protobuf::document(&self.build_v2()));
+        (path == "/openapi/v2" && protobuf::is_preferred(accept))
+            .then(|| self.v2_protobuf.get_or_init(build))
     }
 
     fn build_v2(&self) -> Value {
         let versions = discovery::groups(&self.resources).into_values().flatten();
-        v2::document(&versions.flat_map(|version| version.resources).collect::<Vec<_>>())
+        v2::document(
+            &versions
+                .flat_map(|version| version.resources)
+                .collect::<Vec<_>>(),
+        )
     }
 
     fn build_v3(&self) -> BTreeMap<String, Document> {
         let (mut documents, mut index) = (BTreeMap::new(), Map::new());
         for (group, versions) in discovery::groups(&self.resources) {
             for GroupVersion { version, resources } in versions {
-                let (name, document) = (format!("apis/{group}/{version}"), Document::json(&v3::document(&resources)));
+                let (name, document) = (
+                    format!("apis/{group}/{version}"),
+                    Document::json(&v3::document(&resources)),
+                );
                 let path = format!("/openapi/v3/{name}");
                 let url = format!("{path}?hash={}", document.etag.trim_matches('"'));
                 index.insert(name, json!({"serverRelativeURL": url}));
                 documents.insert(path, document);
             }
         }
-        documents.insert("/openapi/v3".into(), Document::json(&json!({"paths": index})));
+        documents.insert(
+            "/openapi/v3".into(),
+            Document::json(&json!({"paths": index})),
+        );
         documents
     }
 }

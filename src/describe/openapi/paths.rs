@@ -19,8 +19,11 @@ use crate::{
 pub(super) const OBJECT_TYPES: &[&str] = &["application/json", "application/yaml"];
 
 /// Offered a strategic merge patch, kubectl would send one and not fall back.
-const PATCH_TYPES: &[&str] =
-    &["application/json-patch+json", "application/merge-patch+json", "application/apply-patch+yaml"];
+const PATCH_TYPES: &[&str] = &[
+    "application/json-patch+json",
+    "application/merge-patch+json",
+    "application/apply-patch+yaml",
+];
 
 pub(super) struct Path {
     pub template: String,
@@ -52,33 +55,89 @@ pub(super) struct Parameter(pub &'static str, pub &'static str, pub &'static str
 const NAME: Parameter = Parameter("name", "string", "The object's name.");
 const NAMESPACE: Parameter = Parameter("namespace", "string", "The object's namespace.");
 const PRETTY: Parameter = Parameter("pretty", "string", "With 'true', the reply is indented.");
-const DRY_RUN: Parameter = Parameter("dryRun", "string", "With 'All', the request is checked but nothing is stored.");
-const FORCE: Parameter = Parameter("force", "boolean", "Lets an apply take over fields that other managers own.");
-const RESOURCE_VERSION: Parameter = Parameter("resourceVersion", "string", "The version to read at, or to watch from.");
+const DRY_RUN: Parameter = Parameter(
+    "dryRun",
+    "string",
+    "With 'All', the request is checked but nothing is stored.",
+);
+const FORCE: Parameter = Parameter(
+    "force",
+    "boolean",
+    "Lets an apply take over fields that other managers own.",
+);
+const RESOURCE_VERSION: Parameter = Parameter(
+    "resourceVersion",
+    "string",
+    "The version to read at, or to watch from.",
+);
 const WRITE: [Parameter; 3] = [
     DRY_RUN,
-    Parameter("fieldManager", "string", "Who makes the change, for managedFields. An apply must give it."),
-    Parameter("fieldValidation", "string", "What to do about unknown and duplicate fields: Ignore, Warn or Strict."),
+    Parameter(
+        "fieldManager",
+        "string",
+        "Who makes the change, for managedFields. An apply must give it.",
+    ),
+    Parameter(
+        "fieldValidation",
+        "string",
+        "What to do about unknown and duplicate fields: Ignore, Warn or Strict.",
+    ),
 ];
 const LIST: [Parameter; 7] = [
     Parameter("continue", "string", "The token from the previous page."),
-    Parameter("fieldSelector", "string", "Keeps only the objects with these fields."),
-    Parameter("labelSelector", "string", "Keeps only the objects with these labels."),
+    Parameter(
+        "fieldSelector",
+        "string",
+        "Keeps only the objects with these fields.",
+    ),
+    Parameter(
+        "labelSelector",
+        "string",
+        "Keeps only the objects with these labels.",
+    ),
     Parameter("limit", "integer", "The most objects in one page."),
     RESOURCE_VERSION,
-    Parameter("resourceVersionMatch", "string", "How resourceVersion is meant: Exact or NotOlderThan."),
-    Parameter("timeoutSeconds", "integer", "Ends the call after this long."),
+    Parameter(
+        "resourceVersionMatch",
+        "string",
+        "How resourceVersion is meant: Exact or NotOlderThan.",
+    ),
+    Parameter(
+        "timeoutSeconds",
+        "integer",
+        "Ends the call after this long.",
+    ),
 ];
 const WATCH: [Parameter; 3] = [
-    Parameter("allowWatchBookmarks", "boolean", "Asks a watch for BOOKMARK events."),
-    Parameter("sendInitialEvents", "boolean", "Starts a watch with the current objects, followed by a bookmark."),
+    Parameter(
+        "allowWatchBookmarks",
+        "boolean",
+        "Asks a watch for BOOKMARK events.",
+    ),
+    Parameter(
+        "sendInitialEvents",
+        "boolean",
+        "Starts a watch with the current objects, followed by a bookmark.",
+    ),
     Parameter("watch", "boolean", "Streams changes instead of listing."),
 ];
 const DELETE: [Parameter; 4] = [
     DRY_RUN,
-    Parameter("gracePeriodSeconds", "integer", "How long the object may take to go."),
-    Parameter("orphanDependents", "boolean", "Deprecated: use propagationPolicy."),
-    Parameter("propagationPolicy", "string", "What becomes of dependents: Orphan, Background or Foreground."),
+    Parameter(
+        "gracePeriodSeconds",
+        "integer",
+        "How long the object may take to go.",
+    ),
+    Parameter(
+        "orphanDependents",
+        "boolean",
+        "Deprecated: use propagationPolicy.",
+    ),
+    Parameter(
+        "propagationPolicy",
+        "string",
+        "What becomes of dependents: Orphan, Background or Foreground.",
+    ),
 ];
 
 const OK: (&str, &str) = ("200", "OK");
@@ -108,22 +167,53 @@ enum Target<'a> {
 
 /// The paths on which at least one of `verbs` can be used. Subresources have their own verbs.
 pub(super) fn paths(served: Served<'_>, verbs: Verbs) -> Vec<Path> {
-    let only = |wanted: &[Verb]| wanted.iter().copied().filter(|verb| verbs.contains(*verb)).collect::<Verbs>();
+    let only = |wanted: &[Verb]| {
+        wanted
+            .iter()
+            .copied()
+            .filter(|verb| verbs.contains(*verb))
+            .collect::<Verbs>()
+    };
     // A list and a watch are one operation.
-    let read = if verbs.contains(Verb::List) { Verb::List } else { Verb::Watch };
+    let read = if verbs.contains(Verb::List) {
+        Verb::List
+    } else {
+        Verb::Watch
+    };
     let mut targets = vec![
-        (Target::Collection, only(&[read, Verb::Create, Verb::DeleteCollection])),
-        (Target::Object, only(&[Verb::Get, Verb::Update, Verb::Patch, Verb::Delete])),
+        (
+            Target::Collection,
+            only(&[read, Verb::Create, Verb::DeleteCollection]),
+        ),
+        (
+            Target::Object,
+            only(&[Verb::Get, Verb::Update, Verb::Patch, Verb::Delete]),
+        ),
     ];
-    targets.extend(served.resource.definition.namespaced.then(|| (Target::AllNamespaces, only(&[read]))));
-    targets.extend(served.subresources().map(|(subresource, verbs)| (Target::Subresource(subresource), verbs)));
-    let paths = targets.into_iter().map(|(target, verbs)| path(served, target, verbs));
+    targets.extend(
+        served
+            .resource
+            .definition
+            .namespaced
+            .then(|| (Target::AllNamespaces, only(&[read]))),
+    );
+    targets.extend(
+        served
+            .subresources()
+            .map(|(subresource, verbs)| (Target::Subresource(subresource), verbs)),
+    );
+    let paths = targets
+        .into_iter()
+        .map(|(target, verbs)| path(served, target, verbs));
     paths.filter(|path| !path.operations.is_empty()).collect()
 }
 
 fn path(served: Served<'_>, target: Target<'_>, verbs: Verbs) -> Path {
     let definition = &served.resource.definition;
-    let (mut template, mut parameters) = (format!("/apis/{}/{}", definition.group, served.version.name), Vec::new());
+    let (mut template, mut parameters) = (
+        format!("/apis/{}/{}", definition.group, served.version.name),
+        Vec::new(),
+    );
     if definition.namespaced && !matches!(target, Target::AllNamespaces) {
         template.push_str("/namespaces/{namespace}");
         parameters.push(NAMESPACE);
@@ -137,33 +227,97 @@ fn path(served: Served<'_>, target: Target<'_>, verbs: Verbs) -> Path {
         template.extend(["/", subresource.name()]);
     }
     parameters.push(PRETTY);
-    Path { template, parameters, operations: verbs.iter().map(|verb| operation(served, target, verb)).collect() }
+    Path {
+        template,
+        parameters,
+        operations: verbs
+            .iter()
+            .map(|verb| operation(served, target, verb))
+            .collect(),
+    }
 }
 
 fn operation(served: Served<'_>, target: Target<'_>, verb: Verb) -> PathOperation {
     let definition = &served.resource.definition;
     let kind = |kind: &str| reference(&kinds::name(served, kind));
     let (request, response) = match target {
-        Target::Subresource(Subresource::Scale) => (reference_to::<Scale>(), reference_to::<Scale>()),
-        Target::Subresource(Subresource::Action(_, action)) => (action.request.clone(), action.response.clone()),
+        Target::Subresource(Subresource::Scale) => {
+            (reference_to::<Scale>(), reference_to::<Scale>())
+        }
+        Target::Subresource(Subresource::Action(_, action)) => {
+            (action.request.clone(), action.response.clone())
+        }
         _ => (kind(&definition.kind), kind(&definition.kind)),
     };
-    let object = Some(Body { media_types: OBJECT_TYPES, schema: request, required: true });
-    let patch = Some(Body { media_types: PATCH_TYPES, schema: reference_to::<Patch>(), required: true });
-    let options = Some(Body { media_types: OBJECT_TYPES, schema: reference_to::<DeleteOptions>(), required: false });
-    let watch = if served.resource.verbs.contains(Verb::Watch) { &WATCH[..] } else { &[] };
+    let object = Some(Body {
+        media_types: OBJECT_TYPES,
+        schema: request,
+        required: true,
+    });
+    let patch = Some(Body {
+        media_types: PATCH_TYPES,
+        schema: reference_to::<Patch>(),
+        required: true,
+    });
+    let options = Some(Body {
+        media_types: OBJECT_TYPES,
+        schema: reference_to::<DeleteOptions>(),
+        required: false,
+    });
+    let watch = if served.resource.verbs.contains(Verb::Watch) {
+        &WATCH[..]
+    } else {
+        &[]
+    };
     let (method, parameters, body, codes, response): (_, &[&[Parameter]], _, &[_], _) = match verb {
         Verb::Get => ("get", &[&[RESOURCE_VERSION]], None, &[OK], response),
-        Verb::List | Verb::Watch => ("get", &[&LIST, watch], None, &[OK], kind(&definition.list_kind)),
-        Verb::Create => ("post", &[&WRITE], object, &[OK, CREATED, ACCEPTED], response),
+        Verb::List | Verb::Watch => (
+            "get",
+            &[&LIST, watch],
+            None,
+            &[OK],
+            kind(&definition.list_kind),
+        ),
+        Verb::Create => (
+            "post",
+            &[&WRITE],
+            object,
+            &[OK, CREATED, ACCEPTED],
+            response,
+        ),
         Verb::Update => ("put", &[&WRITE], object, &[OK, CREATED], response),
-        Verb::Patch => ("patch", &[&WRITE, &[FORCE]], patch, &[OK, CREATED], response),
-        Verb::Delete => ("delete", &[&DELETE], options, &[OK, ACCEPTED], reference_to::<Status>()),
-        Verb::DeleteCollection => ("delete", &[&LIST, &DELETE], options, &[OK], reference_to::<Status>()),
+        Verb::Patch => (
+            "patch",
+            &[&WRITE, &[FORCE]],
+            patch,
+            &[OK, CREATED],
+            response,
+        ),
+        Verb::Delete => (
+            "delete",
+            &[&DELETE],
+            options,
+            &[OK, ACCEPTED],
+            reference_to::<Status>(),
+        ),
+        Verb::DeleteCollection => (
+            "delete",
+            &[&LIST, &DELETE],
+            options,
+            &[OK],
+            reference_to::<Status>(),
+        ),
     };
     let mut parameters = parameters.concat();
     parameters.sort_by_key(|parameter| parameter.0);
-    PathOperation { method, common: common(served, target, verb), parameters, body, codes, response }
+    PathOperation {
+        method,
+        common: common(served, target, verb),
+        parameters,
+        body,
+        codes,
+        response,
+    }
 }
 
 /// Generated clients name their methods and classes after `operationId` and `tags`.
@@ -185,11 +339,25 @@ fn common(served: Served<'_>, target: Target<'_>, verb: Verb) -> Value {
         Target::Collection if verb == Verb::Create => (format!("a {kind}"), ""),
         Target::Collection => (kind.clone(), ""),
         Target::Object => (format!("the specified {kind}"), ""),
-        Target::Subresource(part) => (format!("{} of the specified {kind}", part.name()), part.name()),
+        Target::Subresource(part) => (
+            format!("{} of the specified {kind}", part.name()),
+            part.name(),
+        ),
     };
-    let collection = if verb == Verb::DeleteCollection { "Collection" } else { "" };
-    let scope = if definition.namespaced && !matches!(target, Target::AllNamespaces) { "Namespaced" } else { "" };
-    let group = definition.group.strip_suffix(".k8s.io").unwrap_or(&definition.group);
+    let collection = if verb == Verb::DeleteCollection {
+        "Collection"
+    } else {
+        ""
+    };
+    let scope = if definition.namespaced && !matches!(target, Target::AllNamespaces) {
+        "Namespaced"
+    } else {
+        ""
+    };
+    let group = definition
+        .group
+        .strip_suffix(".k8s.io")
+        .unwrap_or(&definition.group);
     json!({
         "description": format!("{phrase} {object}"),
         "operationId": camel_case(&[word, group, version, collection, scope, kind, suffix]),
@@ -203,7 +371,13 @@ pub(super) fn camel_case(parts: &[&str]) -> String {
     let mut joined = String::new();
     for word in parts.iter().flat_map(|part| part.split(['.', '-'])) {
         let mut letters = word.chars();
-        let first = letters.next().map(|c| if joined.is_empty() { c } else { c.to_ascii_uppercase() });
+        let first = letters.next().map(|c| {
+            if joined.is_empty() {
+                c
+            } else {
+                c.to_ascii_uppercase()
+            }
+        });
         joined.extend(first.into_iter().chain(letters));
     }
     joined

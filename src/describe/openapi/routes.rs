@@ -18,29 +18,50 @@ pub(super) enum Dialect {
 /// Adds to a document's `paths`.
 pub(super) fn add(served: Served<'_>, dialect: Dialect, paths: &mut Map<String, Value>) {
     let definition = &served.resource.definition;
-    let scope = if definition.namespaced { "/namespaces/{namespace}" } else { "" };
-    let object = format!("/apis/{}/{}{scope}/{}/{{name}}", definition.group, served.version.name, definition.plural);
+    let scope = if definition.namespaced {
+        "/namespaces/{namespace}"
+    } else {
+        ""
+    };
+    let object = format!(
+        "/apis/{}/{}{scope}/{}/{{name}}",
+        definition.group, served.version.name, definition.plural
+    );
     for schema in served.resource.streaming_routes() {
         let plain = format!("{object}/{}", schema.route.name);
-        let below = schema.route.has_trailing_path.then(|| format!("{plain}/{{{PATH_FIELD}}}"));
-        for (template, with_path) in [(plain, false)].into_iter().chain(below.map(|below| (below, true))) {
+        let below = schema
+            .route
+            .has_trailing_path
+            .then(|| format!("{plain}/{{{PATH_FIELD}}}"));
+        for (template, with_path) in [(plain, false)]
+            .into_iter()
+            .chain(below.map(|below| (below, true)))
+        {
             let parameters = path_parameters(&template, dialect);
-            let item = paths.entry(template).or_insert_with(|| json!({"parameters": parameters}));
+            let item = paths
+                .entry(template)
+                .or_insert_with(|| json!({"parameters": parameters}));
             for method in &schema.route.methods {
-                item[method.as_str().to_ascii_lowercase()] = operation(served, schema, method, with_path, dialect);
+                item[method.as_str().to_ascii_lowercase()] =
+                    operation(served, schema, method, with_path, dialect);
             }
         }
     }
 }
 
 fn path_parameters(template: &str, dialect: Dialect) -> Vec<Value> {
-    let names = template.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+    let names = template
+        .split('/')
+        .filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let parameter = |name| json!({"name": name, "in": "path", "required": true});
-    names.map(|name| typed(parameter(name), json!({"type": "string"}), dialect)).collect()
+    names
+        .map(|name| typed(parameter(name), json!({"type": "string"}), dialect))
+        .collect()
 }
 
 fn query_parameter(parameter: &Parameter, dialect: Dialect) -> Value {
-    let mut written = json!({"name": parameter.name, "in": "query", "required": parameter.required});
+    let mut written =
+        json!({"name": parameter.name, "in": "query", "required": parameter.required});
     if let Some(description) = &parameter.description {
         written["description"] = description.as_str().into();
     }
@@ -58,22 +79,46 @@ fn query_parameter(parameter: &Parameter, dialect: Dialect) -> Value {
 /// v2 has a parameter's type beside its name, and v3 one level down.
 fn typed(mut parameter: Value, schema: Value, dialect: Dialect) -> Value {
     match (dialect, schema) {
-        (Dialect::V2, Value::Object(keywords)) => keywords.into_iter().for_each(|(key, value)| parameter[key] = value),
+        (Dialect::V2, Value::Object(keywords)) => keywords
+            .into_iter()
+            .for_each(|(key, value)| parameter[key] = value),
         (_, schema) => parameter["schema"] = schema,
     }
     parameter
 }
 
-fn operation(served: Served<'_>, schema: &RouteSchema, method: &Method, with_path: bool, dialect: Dialect) -> Value {
+fn operation(
+    served: Served<'_>,
+    schema: &RouteSchema,
+    method: &Method,
+    with_path: bool,
+    dialect: Dialect,
+) -> Value {
     let definition = &served.resource.definition;
     let route = &schema.route;
-    let group = definition.group.strip_suffix(".k8s.io").unwrap_or(&definition.group);
+    let group = definition
+        .group
+        .strip_suffix(".k8s.io")
+        .unwrap_or(&definition.group);
     let version = &served.version.name;
-    let scope = if definition.namespaced { "Namespaced" } else { "" };
+    let scope = if definition.namespaced {
+        "Namespaced"
+    } else {
+        ""
+    };
     let suffix = if with_path { "WithPath" } else { "" };
     let word = method.as_str().to_ascii_lowercase();
-    let plain_description = || format!("connect {method} requests to {} of {}", route.name, definition.kind);
-    let parameters = schema.parameters.named.iter().map(|parameter| query_parameter(parameter, dialect));
+    let plain_description = || {
+        format!(
+            "connect {method} requests to {} of {}",
+            route.name, definition.kind
+        )
+    };
+    let parameters = schema
+        .parameters
+        .named
+        .iter()
+        .map(|parameter| query_parameter(parameter, dialect));
     let mut written = json!({
         "description": route.description.clone().unwrap_or_else(plain_description),
         "operationId": camel_case(&["connect", group, version, &word, scope, &definition.kind, &route.name, suffix]),

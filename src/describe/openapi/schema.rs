@@ -14,13 +14,21 @@ pub(crate) fn schema_of<T: JsonSchema>() -> Value {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
-    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    let mut schema = settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value();
     visit(&mut schema, &mut |schema| {
         if schema.remove("$ref").is_some() {
             schema.insert(PRESERVE_UNKNOWN_FIELDS.into(), true.into());
         }
         // A tuple's list of item schemas is JSON Schema, but not OpenAPI.
-        if schema.get("items").map_or(schema.get("type").is_some_and(|t| t == "array"), |items| !items.is_object()) {
+        if schema
+            .get("items")
+            .map_or(schema.get("type").is_some_and(|t| t == "array"), |items| {
+                !items.is_object()
+            })
+        {
             schema.insert("items".into(), json!({}));
         }
         restate_boolean_additional_properties(schema);
@@ -31,7 +39,9 @@ pub(crate) fn schema_of<T: JsonSchema>() -> Value {
 
 /// kube-controller-manager crashes on a boolean there, when it checks the types in a policy that names the kind.
 pub(super) fn restate_boolean_additional_properties(schema: &mut Map<String, Value>) {
-    let Some(allows_any) = schema.get("additionalProperties").and_then(Value::as_bool) else { return };
+    let Some(allows_any) = schema.get("additionalProperties").and_then(Value::as_bool) else {
+        return;
+    };
     // Without the keyword an object is closed, in Kubernetes.
     schema.remove("additionalProperties");
     if allows_any {
@@ -48,17 +58,27 @@ pub(super) fn is_common_keyword(keyword: &str) -> bool {
 }
 
 pub(super) fn is_v3_keyword(keyword: &str) -> bool {
-    is_common_keyword(keyword) || matches!(keyword, "default" | "nullable" | "allOf" | "anyOf" | "oneOf" | "not")
+    is_common_keyword(keyword)
+        || matches!(
+            keyword,
+            "default" | "nullable" | "allOf" | "anyOf" | "oneOf" | "not"
+        )
 }
 
 /// Calls `change` on a schema, and then on each schema that is left inside it.
 pub(super) fn visit(schema: &mut Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
-    let Some(keywords) = schema.as_object_mut() else { return };
+    let Some(keywords) = schema.as_object_mut() else {
+        return;
+    };
     change(keywords);
     for (keyword, value) in keywords {
         match (keyword.as_str(), value) {
-            ("properties", Value::Object(children)) => children.values_mut().for_each(|child| visit(child, change)),
-            ("allOf" | "anyOf" | "oneOf", Value::Array(children)) => children.iter_mut().for_each(|c| visit(c, change)),
+            ("properties", Value::Object(children)) => {
+                children.values_mut().for_each(|child| visit(child, change))
+            }
+            ("allOf" | "anyOf" | "oneOf", Value::Array(children)) => {
+                children.iter_mut().for_each(|c| visit(c, change))
+            }
             ("items" | "additionalProperties" | "not", child) => visit(child, change),
             _ => {}
         }

@@ -10,8 +10,8 @@ use super::{
     paths::{OBJECT_TYPES, Parameter, PathOperation, paths},
     routes::{self, Dialect},
     schema::{
-        EMBEDDED_RESOURCE, GROUP_VERSION_KIND, PRESERVE_UNKNOWN_FIELDS, REFERENCE_PREFIX, is_common_keyword, is_set,
-        visit,
+        EMBEDDED_RESOURCE, GROUP_VERSION_KIND, PRESERVE_UNKNOWN_FIELDS, REFERENCE_PREFIX,
+        is_common_keyword, is_set, visit,
     },
 };
 use crate::describe::discovery::Served;
@@ -20,7 +20,8 @@ pub(super) fn document(resources: &[Served<'_>]) -> Value {
     let (mut items, mut definitions) = (Map::new(), Map::new());
     for &served in resources {
         if !served.resource.has_only_subresources() {
-            definitions.extend(kinds::schemas(served).map(|(name, schema)| (name, definition(schema))));
+            definitions
+                .extend(kinds::schemas(served).map(|(name, schema)| (name, definition(schema))));
         }
         routes::add(served, Dialect::V2, &mut items);
         for path in paths(served, served.resource.verbs) {
@@ -39,7 +40,12 @@ fn write(operation: PathOperation) -> Value {
     let (mut written, mut parameters) = (operation.common, parameters(&operation.parameters));
     written["schemes"] = json!(["https"]);
     written["produces"] = json!(OBJECT_TYPES);
-    written["consumes"] = json!(operation.body.as_ref().map_or(OBJECT_TYPES, |body| body.media_types));
+    written["consumes"] = json!(
+        operation
+            .body
+            .as_ref()
+            .map_or(OBJECT_TYPES, |body| body.media_types)
+    );
     if let Some(body) = operation.body {
         parameters
             .insert(0, json!({"name": "body", "in": "body", "required": body.required, "schema": brief(body.schema)}));
@@ -64,8 +70,13 @@ fn parameters(parameters: &[Parameter]) -> Vec<Value> {
 
 fn definition(mut schema: Value) -> Value {
     // Given any property at all, kubectl would refuse the unknown ones.
-    if let Some(root) = schema.as_object_mut().filter(|root| is_set(root, PRESERVE_UNKNOWN_FIELDS)) {
-        root.retain(|keyword, _| keyword == GROUP_VERSION_KIND || keyword == "x-kubernetes-selectable-fields");
+    if let Some(root) = schema
+        .as_object_mut()
+        .filter(|root| is_set(root, PRESERVE_UNKNOWN_FIELDS))
+    {
+        root.retain(|keyword, _| {
+            keyword == GROUP_VERSION_KIND || keyword == "x-kubernetes-selectable-fields"
+        });
         root.insert("type".into(), "object".into());
     }
     visit(&mut schema, &mut downgrade);
@@ -83,12 +94,22 @@ fn brief(mut schema: Value) -> Value {
 
 /// Drops what v2 cannot say, in such a way that kubectl never refuses a valid object.
 fn downgrade(schema: &mut Map<String, Value>) {
-    let reference = schema.get("$ref").or_else(|| schema.get("allOf")?[0].get("$ref")).cloned().unwrap_or_default();
+    let reference = schema
+        .get("$ref")
+        .or_else(|| schema.get("allOf")?[0].get("$ref"))
+        .cloned()
+        .unwrap_or_default();
     if let Some((_, Value::Object(target))) = meta::resolve(&reference) {
-        for (keyword, value) in target.iter().filter(|(keyword, _)| *keyword != GROUP_VERSION_KIND) {
+        for (keyword, value) in target
+            .iter()
+            .filter(|(keyword, _)| *keyword != GROUP_VERSION_KIND)
+        {
             schema.entry(keyword).or_insert_with(|| value.clone());
         }
-    } else if let Some(name) = reference.as_str().and_then(|reference| reference.strip_prefix(REFERENCE_PREFIX)) {
+    } else if let Some(name) = reference
+        .as_str()
+        .and_then(|reference| reference.strip_prefix(REFERENCE_PREFIX))
+    {
         *schema = Map::from_iter([("$ref".into(), format!("#/definitions/{name}").into())]);
         return;
     }
@@ -103,15 +124,22 @@ fn downgrade(schema: &mut Map<String, Value>) {
     if nullable || is_set(schema, PRESERVE_UNKNOWN_FIELDS) {
         schema.remove("items");
         schema.remove("properties");
-        if nullable || schema.get("type").is_some_and(|r#type| r#type == "object" || r#type == "array") {
+        if nullable
+            || schema
+                .get("type")
+                .is_some_and(|r#type| r#type == "object" || r#type == "array")
+        {
             schema.remove("type");
         }
     }
     // kubectl takes a null for a missing field.
     if let Some(Value::Array(mut required)) = schema.remove("required") {
-        let is_nullable = |field: Option<&Value>| field.is_some_and(|field| field["nullable"] == true);
+        let is_nullable =
+            |field: Option<&Value>| field.is_some_and(|field| field["nullable"] == true);
         required.retain(|name| {
-            let property = name.as_str().and_then(|name| schema.get("properties")?.get(name));
+            let property = name
+                .as_str()
+                .and_then(|name| schema.get("properties")?.get(name));
             !is_nullable(property) && !is_nullable(schema.get("additionalProperties"))
         });
         schema.extend((!required.is_empty()).then(|| ("required".into(), required.into())));

@@ -17,16 +17,19 @@ use crate::base::{counters, tls::ServingCertificate};
 
 /// kube-apiserver's, so that its dashboards work, with a few below its smallest.
 const DURATION_BUCKETS: [f64; 26] = [
-    0.0002, 0.0005, 0.001, 0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0,
-    10.0, 15.0, 20.0, 30.0, 45.0, 60.0,
+    0.0002, 0.0005, 0.001, 0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 2.0, 3.0,
+    4.0, 5.0, 6.0, 8.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0,
 ];
 
 /// kube-apiserver's. The usual alerts name some of the bounds.
-const SERVICE_LEVEL_BUCKETS: [f64; 21] =
-    [0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0];
+const SERVICE_LEVEL_BUCKETS: [f64; 21] = [
+    0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0, 15.0, 20.0,
+    30.0, 45.0, 60.0,
+];
 /// kube-apiserver's, in hours.
-const EXPIRY_BUCKETS: [f64; 14] =
-    [0.0, 0.5, 1.0, 2.0, 6.0, 12.0, 24.0, 48.0, 96.0, 168.0, 720.0, 2160.0, 4320.0, 8640.0];
+const EXPIRY_BUCKETS: [f64; 14] = [
+    0.0, 0.5, 1.0, 2.0, 6.0, 12.0, 24.0, 48.0, 96.0, 168.0, 720.0, 2160.0, 4320.0, 8640.0,
+];
 
 /// A label's value. It is always a name that the server serves, never a caller's own text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -88,7 +91,8 @@ impl Metrics {
             registry: Registry::default(),
             requests: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(DURATION_BUCKETS)),
-            in_flight: ["readOnly", "mutating"].map(|kind| in_flight.get_or_create_owned(&[("request_kind", kind)])),
+            in_flight: ["readOnly", "mutating"]
+                .map(|kind| in_flight.get_or_create_owned(&[("request_kind", kind)])),
             long_running: Family::default(),
             stored: Family::default(),
             objects: Family::default(),
@@ -99,25 +103,63 @@ impl Metrics {
             serving_expiry: Gauge::default(),
         };
         #[cfg(target_os = "linux")]
-        metrics.registry.register_collector(Box::new(process::Process));
+        metrics
+            .registry
+            .register_collector(Box::new(process::Process));
 
         let own = metrics.registry.sub_registry_with_prefix("kube_delegate");
         counters::register(own);
         let help = "When the serving certificate expires, since the epoch";
-        own.register("serving_certificate_expiration_timestamp_seconds", help, metrics.serving_expiry.clone());
+        own.register(
+            "serving_certificate_expiration_timestamp_seconds",
+            help,
+            metrics.serving_expiry.clone(),
+        );
 
         let registry = metrics.registry.sub_registry_with_prefix("apiserver");
         crate::cluster::register_webhook_metrics(registry);
-        registry.register("request", "Requests that have ended", metrics.requests.clone());
-        registry.register("request_duration_seconds", "How long requests took", metrics.durations.clone());
-        registry.register("current_inflight_requests", "Requests in progress, watches aside", in_flight);
-        registry.register("longrunning_requests", "Open watches and streams", metrics.long_running.clone());
-        registry.register("storage_objects", "Objects in the built-in storage", metrics.stored.clone());
-        registry.register("resource_objects", "Objects in the built-in storage", metrics.objects.clone());
+        registry.register(
+            "request",
+            "Requests that have ended",
+            metrics.requests.clone(),
+        );
+        registry.register(
+            "request_duration_seconds",
+            "How long requests took",
+            metrics.durations.clone(),
+        );
+        registry.register(
+            "current_inflight_requests",
+            "Requests in progress, watches aside",
+            in_flight,
+        );
+        registry.register(
+            "longrunning_requests",
+            "Open watches and streams",
+            metrics.long_running.clone(),
+        );
+        registry.register(
+            "storage_objects",
+            "Objects in the built-in storage",
+            metrics.stored.clone(),
+        );
+        registry.register(
+            "resource_objects",
+            "Objects in the built-in storage",
+            metrics.objects.clone(),
+        );
         let help = "How long requests took, less the time in admission webhooks and queues";
-        registry.register("request_sli_duration_seconds", help, metrics.service_level.clone());
+        registry.register(
+            "request_sli_duration_seconds",
+            help,
+            metrics.service_level.clone(),
+        );
         let help = "How long the client certificate of each request had left";
-        registry.register("client_certificate_expiration_seconds", help, metrics.client_certificates.clone());
+        registry.register(
+            "client_certificate_expiration_seconds",
+            help,
+            metrics.client_certificates.clone(),
+        );
         metrics
     }
 
@@ -131,28 +173,41 @@ impl Metrics {
     }
 
     pub(crate) fn record(&self, labels: Labels, dry_run: bool, code: u16, took: Duration) {
-        let labels = ([("code", code)], ([("dry_run", if dry_run { "All" } else { "" })], labels));
-        self.durations.get_or_create(&labels.1).observe(took.as_secs_f64());
+        let labels = (
+            [("code", code)],
+            ([("dry_run", if dry_run { "All" } else { "" })], labels),
+        );
+        self.durations
+            .get_or_create(&labels.1)
+            .observe(took.as_secs_f64());
         self.requests.get_or_create(&labels).inc();
     }
 
     pub(crate) fn record_service_level(&self, labels: &Labels, took: Duration) {
-        self.service_level.get_or_create(labels).observe(took.as_secs_f64());
+        self.service_level
+            .get_or_create(labels)
+            .observe(took.as_secs_f64());
     }
 
     /// `expiry` is in seconds since the epoch.
     pub(crate) fn record_client_certificate(&self, expiry: i64) {
-        self.client_certificates.observe((expiry - jiff::Timestamp::now().as_second()) as f64);
+        self.client_certificates
+            .observe((expiry - jiff::Timestamp::now().as_second()) as f64);
     }
 
     /// OpenMetrics text.
     pub(crate) fn encode(&self) -> Result<String, fmt::Error> {
         for (name, count) in (self.count_stored)() {
             let (resource, group) = name.split_once('.').unwrap_or((&name, ""));
-            self.objects.get_or_create(&[("group", group.into()), ("resource", resource.into())]).set(count as i64);
-            self.stored.get_or_create(&[("resource", name)]).set(count as i64);
+            self.objects
+                .get_or_create(&[("group", group.into()), ("resource", resource.into())])
+                .set(count as i64);
+            self.stored
+                .get_or_create(&[("resource", name)])
+                .set(count as i64);
         }
-        self.serving_expiry.set(self.serving_certificate.expiry().unwrap_or_default());
+        self.serving_expiry
+            .set(self.serving_certificate.expiry().unwrap_or_default());
         let mut out = String::new();
         text::encode(&mut out, &self.registry).map(|()| out)
     }
@@ -160,12 +215,19 @@ impl Metrics {
 
 /// Prometheus' text format differs from OpenMetrics only in naming a counter with its suffix, and in having no end mark.
 pub(crate) fn in_older_format(open_metrics: &str) -> String {
-    let counters: Vec<_> =
-        open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter")).collect();
+    let counters: Vec<_> = open_metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
+        .collect();
     let mut text = String::with_capacity(open_metrics.len());
     for line in open_metrics.lines().filter(|line| *line != "# EOF") {
-        match line.strip_prefix("# ").and_then(|comment| comment.split(' ').nth(1)) {
-            Some(name) if counters.contains(&name) => text += &line.replacen(name, &format!("{name}_total"), 1),
+        match line
+            .strip_prefix("# ")
+            .and_then(|comment| comment.split(' ').nth(1))
+        {
+            Some(name) if counters.contains(&name) => {
+                text += &line.replacen(name, &format!("{name}_total"), 1)
+            }
             _ => text += line,
         }
         text.push('\n');

@@ -31,22 +31,39 @@ pub(super) struct Caller {
 }
 
 impl Access {
-    pub(super) async fn authenticate(&self, request: &Request, record: &mut Record) -> Result<Caller> {
+    pub(super) async fn authenticate(
+        &self,
+        request: &Request,
+        record: &mut Record,
+    ) -> Result<Caller> {
         let headers = &request.head.headers;
-        let identity = self.authentication.authenticate(&record.connection.peer, headers).await?;
+        let identity = self
+            .authentication
+            .authenticate(&record.connection.peer, headers)
+            .await?;
         // Noted first, so that a refused impersonation is logged with its author.
         record.user = Some(identity.user.clone());
         let user = impersonate(&identity, headers, &*self.authorizer).await?;
         if !Arc::ptr_eq(&user, &identity.user) {
             record.impersonator = record.user.replace(user.clone());
         }
-        Ok(Caller { user, revocable: identity.revocable })
+        Ok(Caller {
+            user,
+            revocable: identity.revocable,
+        })
     }
 
     pub(super) async fn authorize(&self, request: &Request, caller: &Caller) -> Result<Context> {
         let attributes = &request.info.attributes;
-        let ctx = Context::for_request(caller.user.clone(), attributes.clone(), self.authorizer.clone());
-        if !attributes.path().is_some_and(|path| self.options.always_allows(path)) {
+        let ctx = Context::for_request(
+            caller.user.clone(),
+            attributes.clone(),
+            self.authorizer.clone(),
+        );
+        if !attributes
+            .path()
+            .is_some_and(|path| self.options.always_allows(path))
+        {
             ctx.require(attributes).await?;
         }
         Ok(ctx)
@@ -54,6 +71,9 @@ impl Access {
 
     /// Whether revocable credentials are still good.
     pub(super) async fn still_accepts(&self, connection: &Connection, headers: &HeaderMap) -> bool {
-        self.authentication.authenticate(&connection.peer, headers).await.is_ok_and(|identity| identity.revocable)
+        self.authentication
+            .authenticate(&connection.peer, headers)
+            .await
+            .is_ok_and(|identity| identity.revocable)
     }
 }

@@ -87,7 +87,8 @@ pub(crate) struct Limits {
 impl Limits {
     pub(crate) fn new(options: LimitOptions) -> Self {
         let or_unlimited = |limit: usize| if limit == 0 { usize::MAX } else { limit };
-        let connections = or_unlimited(options.max_connections as usize).min(make_room_for_connections());
+        let connections =
+            or_unlimited(options.max_connections as usize).min(make_room_for_connections());
         let connections = connections.min(Semaphore::MAX_PERMITS);
         let slots = [
             options.max_requests_inflight,
@@ -119,12 +120,23 @@ impl Limits {
     }
 
     /// Trades the request's slot for a stream's, which has no deadline. Nobody who is refused ever holds one.
-    pub(super) fn limit_stream(&self, request: &Request, user: &User, record: &mut Record) -> Result<()> {
+    pub(super) fn limit_stream(
+        &self,
+        request: &Request,
+        user: &User,
+        record: &mut Record,
+    ) -> Result<()> {
         record.deadline = None;
         self.take_slot(Load::Stream, request, user, record)
     }
 
-    fn take_slot(&self, load: Load, request: &Request, user: &User, record: &mut Record) -> Result<()> {
+    fn take_slot(
+        &self,
+        load: Load,
+        request: &Request,
+        user: &User,
+        record: &mut Record,
+    ) -> Result<()> {
         let is_administrator = user.in_group("system:masters");
         let slots = &self.slots[load as usize];
         let slot = match load {
@@ -132,11 +144,14 @@ impl Limits {
             Load::Read | Load::Write if is_administrator => None,
             Load::Read | Load::Write => Some(slots.take(&user.name, 1, false)?),
             Load::Watch | Load::Stream if self.needs_connection_back(request.head.version) => {
-                return Err(Error::too_many_requests("Too many connections, please try again later."));
+                return Err(Error::too_many_requests(
+                    "Too many connections, please try again later.",
+                ));
             }
             Load::Stream => Some(slots.take(&user.name, 1, is_administrator)?),
             Load::Watch => {
-                let wanted = 1 + request.head.uri.query().map_or(0, str::len) / QUERY_BYTES_PER_SLOT;
+                let wanted =
+                    1 + request.head.uri.query().map_or(0, str::len) / QUERY_BYTES_PER_SLOT;
                 Some(slots.take(&user.name, wanted, is_administrator)?)
             }
         };
@@ -159,19 +174,33 @@ impl Limits {
 
     /// The caller's `timeout` can only shorten the server's.
     pub(crate) fn request_timeout(&self, query: &Query) -> Result<Duration> {
-        let Some(text) = query.text("timeout") else { return Ok(self.max_request_time()) };
+        let Some(text) = query.text("timeout") else {
+            return Ok(self.max_request_time());
+        };
         let magnitude = text.strip_prefix('-').unwrap_or(text);
-        let asked = duration::parse(magnitude)
-            .map_err(|why| Error::bad_request(format!("invalid timeout specified in the request URL: {why}")))?;
+        let asked = duration::parse(magnitude).map_err(|why| {
+            Error::bad_request(format!(
+                "invalid timeout specified in the request URL: {why}"
+            ))
+        })?;
         // As in Go, one that is not positive is no timeout.
         let is_positive = !asked.is_zero() && magnitude == text;
-        Ok(if is_positive { asked.min(self.max_request_time()) } else { self.max_request_time() })
+        Ok(if is_positive {
+            asked.min(self.max_request_time())
+        } else {
+            self.max_request_time()
+        })
     }
 
     /// The default is spread out, so that clients that began together do not all come back together.
     pub(crate) fn watch_timeout(&self, query: &Query) -> Result<Duration> {
         let least = u64::from(self.options.min_request_timeout);
-        let asked = query.number("timeoutSeconds")?.filter(|seconds| *seconds > 0);
-        Ok(Duration::from_secs(asked.map_or_else(|| fastrand::u64(least..2 * least), i64::unsigned_abs)))
+        let asked = query
+            .number("timeoutSeconds")?
+            .filter(|seconds| *seconds > 0);
+        Ok(Duration::from_secs(asked.map_or_else(
+            || fastrand::u64(least..2 * least),
+            i64::unsigned_abs,
+        )))
     }
 }

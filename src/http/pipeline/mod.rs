@@ -100,8 +100,12 @@ impl Handler {
         let span = tracing::info_span!("request", audit_id = audit_id.to_str().unwrap_or_default());
         let mut record = Record::new(self.metrics.clone(), connection, audit_id.clone());
 
-        let outcome = AssertUnwindSafe(self.pipeline(head, body, &mut record)).catch_unwind().instrument(span).await;
-        let answer = match outcome.unwrap_or_else(|_| Err(Error::internal("the request panicked"))) {
+        let outcome = AssertUnwindSafe(self.pipeline(head, body, &mut record))
+            .catch_unwind()
+            .instrument(span)
+            .await;
+        let answer = match outcome.unwrap_or_else(|_| Err(Error::internal("the request panicked")))
+        {
             Ok(answer) => answer,
             Err(error) => Answer::Reply(record.refuse(&error, syntax)),
         };
@@ -112,14 +116,25 @@ impl Handler {
             *response.body_mut() = Either::Left(Body::empty());
         }
         if self.limits.needs_connection_back(version) {
-            response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .entry(header::CONNECTION)
+                .or_insert(HeaderValue::from_static("close"));
         }
         response.headers_mut().insert(AUDIT_ID, audit_id);
-        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));
+        response.headers_mut().insert(
+            header::CACHE_CONTROL,
+            HeaderValue::from_static("no-cache, private"),
+        );
         response
     }
 
-    async fn pipeline(self: &Arc<Self>, mut head: Parts, body: Incoming, record: &mut Record) -> Result<Answer> {
+    async fn pipeline(
+        self: &Arc<Self>,
+        mut head: Parts,
+        body: Incoming,
+        record: &mut Record,
+    ) -> Result<Answer> {
         let token_moved = move_token_to_authorization(&mut head.headers);
         let catalogue = self.catalogue.current();
         let request = Request::identify(head);
@@ -142,7 +157,9 @@ impl Handler {
             let ctx = self.access.authorize(&request, &caller).await?;
             Ok::<_, Error>((caller, ctx))
         };
-        let (caller, ctx) = timeout_at(deadline, entering).await.map_err(|_| timed_out())??;
+        let (caller, ctx) = timeout_at(deadline, entering)
+            .await
+            .map_err(|_| timed_out())??;
         let call = Authorized {
             request,
             body,
@@ -151,10 +168,14 @@ impl Handler {
             timing: record.timing.clone().unwrap_or_else(|| Timing::new(None)),
         };
         if let Some(route) = own_route {
-            return Ok(Answer::Reply(Box::pin(self.serve_own_route(route, call, deadline, record)).await));
+            return Ok(Answer::Reply(
+                Box::pin(self.serve_own_route(route, call, deadline, record)).await,
+            ));
         }
         let route = self.route(&call.request, &catalogue.resources, &record.connection.peer)?;
-        timeout_at(deadline, self.serve(route, call, record)).await.map_err(|_| timed_out())?
+        timeout_at(deadline, self.serve(route, call, record))
+            .await
+            .map_err(|_| timed_out())?
     }
 
     pub(super) fn call<'a>(&'a self, resource: &'a ServedResource, ctx: &'a Context) -> Call<'a> {
@@ -179,12 +200,18 @@ impl Handler {
             Answer::Reply(mut reply) => {
                 record.code = reply.status.as_u16();
                 if let Some(session) = reply.upgraded.take() {
-                    self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(session.map(|()| drop(record))));
+                    self.tasks.spawn(
+                        self.abort
+                            .clone()
+                            .run_until_cancelled_owned(session.map(|()| drop(record))),
+                    );
                     return reply.into_response(|_| Either::Left(Body::empty()));
                 }
                 reply.paced().into_response(|content| match content {
                     Content::Whole(bytes) => Either::Left(bytes.into()),
-                    Content::Stream(chunks) => Either::Right(Streamed::new(chunks, record, &self.stalls)),
+                    Content::Stream(chunks) => {
+                        Either::Right(Streamed::new(chunks, record, &self.stalls))
+                    }
                 })
             }
         }
@@ -192,10 +219,13 @@ impl Handler {
 }
 
 fn audit_id(head: &Parts) -> HeaderValue {
-    let given =
-        head.headers.get(AUDIT_ID).filter(|id| (1..=MAX_AUDIT_ID_BYTES).contains(&id.len()) && id.to_str().is_ok());
+    let given = head
+        .headers
+        .get(AUDIT_ID)
+        .filter(|id| (1..=MAX_AUDIT_ID_BYTES).contains(&id.len()) && id.to_str().is_ok());
     given.cloned().unwrap_or_else(|| {
         let mut buffer = uuid::Uuid::encode_buffer();
-        HeaderValue::from_str(uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer)).expect("a UUID is ASCII")
+        HeaderValue::from_str(uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer))
+            .expect("a UUID is ASCII")
     })
 }

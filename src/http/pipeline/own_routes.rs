@@ -49,11 +49,21 @@ impl Handler {
             OwnRoute::Subresource(resource) => Some(resource),
             OwnRoute::Extra(_) => None,
         };
-        let mut reply = self.respond_on(&route, call, deadline, record).await.unwrap_or_else(|error| match resource {
-            Some(it) => record.refuse(&error.about(it.endpoint.definition.subject(ctx.request().name())), syntax),
-            None => record.refuse(&error, syntax),
-        });
-        for warning in resource.iter().flat_map(|it| &it.version.warning).chain(&ctx.warnings()) {
+        let mut reply = self
+            .respond_on(&route, call, deadline, record)
+            .await
+            .unwrap_or_else(|error| match resource {
+                Some(it) => record.refuse(
+                    &error.about(it.endpoint.definition.subject(ctx.request().name())),
+                    syntax,
+                ),
+                None => record.refuse(&error, syntax),
+            });
+        for warning in resource
+            .iter()
+            .flat_map(|it| &it.version.warning)
+            .chain(&ctx.warnings())
+        {
             reply.warn(warning);
         }
         reply
@@ -66,12 +76,20 @@ impl Handler {
         deadline: Instant,
         record: &mut Record,
     ) -> Result<Reply> {
-        let Authorized { request, body, caller, ctx, timing } = call;
+        let Authorized {
+            request,
+            body,
+            caller,
+            ctx,
+            timing,
+        } = call;
         let ending = self.ending(&request, caller.revocable, record);
         let progress = Progress::start();
         let body = progress.follow(body, ending.clone(), self.limits.max_object_bytes());
         let admitting = pin!(self.admit_to(route, &request, body, &ctx));
-        let handling = timeout_at(deadline, timing.run(admitting)).await.map_err(|_| timed_out())??;
+        let handling = timeout_at(deadline, timing.run(admitting))
+            .await
+            .map_err(|_| timed_out())??;
 
         self.limits.limit_stream(&request, &caller.user, record)?;
         record.patient_until = Some(self.shutdown.clone());
@@ -83,7 +101,11 @@ impl Handler {
             }
         };
         let is_safe = request.head.method.is_safe();
-        let response = if is_safe { handling.await } else { self.run_to_the_end(handling, record).await? };
+        let response = if is_safe {
+            handling.await
+        } else {
+            self.run_to_the_end(handling, record).await?
+        };
         reply(response?, &request.head, ending)
     }
 
@@ -103,8 +125,15 @@ impl Handler {
                 let request = handler.prepare(route::Request::new(head, trailing_path, body))?;
                 self.call(resource, ctx).connect(handler, request).await
             }
-            OwnRoute::Extra(ExtraPath { name, trailing_path }) => {
-                let handler = RouteHandler::choose(self.extra_routes.named(name), &head.method, trailing_path)?;
+            OwnRoute::Extra(ExtraPath {
+                name,
+                trailing_path,
+            }) => {
+                let handler = RouteHandler::choose(
+                    self.extra_routes.named(name),
+                    &head.method,
+                    trailing_path,
+                )?;
                 let request = handler.prepare(route::Request::new(head, trailing_path, body))?;
                 Ok((handler.call)(ctx.clone(), (), request))
             }
@@ -112,8 +141,9 @@ impl Handler {
     }
 
     fn ending(self: &Arc<Self>, request: &Request, is_revocable: bool, record: &Record) -> Ending {
-        let check =
-            is_revocable.then(|| self.credentials_check(request.head.headers.clone(), record.connection.clone()));
+        let check = is_revocable.then(|| {
+            self.credentials_check(request.head.headers.clone(), record.connection.clone())
+        });
         ending(self.shutdown.clone(), check)
     }
 }

@@ -28,8 +28,16 @@ use crate::{
 /// The code of a request whose client went before there was an answer.
 const CLIENT_GONE: u16 = 499;
 /// These paths are told apart in metrics. Any other could be the caller's invention.
-const KNOWN_PATHS: [&str; 8] =
-    ["/apis", "/healthz", "/livez", "/readyz", "/metrics", "/version", "/openapi/v2", "/openapi/v3"];
+const KNOWN_PATHS: [&str; 8] = [
+    "/apis",
+    "/healthz",
+    "/livez",
+    "/readyz",
+    "/metrics",
+    "/version",
+    "/openapi/v2",
+    "/openapi/v3",
+];
 
 pub(crate) struct Record {
     pub connection: Arc<Connection>,
@@ -57,7 +65,11 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(crate) fn new(metrics: Arc<Metrics>, connection: Arc<Connection>, audit_id: HeaderValue) -> Self {
+    pub(crate) fn new(
+        metrics: Arc<Metrics>,
+        connection: Arc<Connection>,
+        audit_id: HeaderValue,
+    ) -> Self {
         Self {
             connection,
             started: Instant::now(),
@@ -83,7 +95,9 @@ impl Record {
         let Request { head, query, info } = request;
         let request = &info.attributes;
         let applies = || {
-            head.headers.get(header::CONTENT_TYPE).is_some_and(|t| t.as_bytes().starts_with(b"application/apply-patch"))
+            head.headers
+                .get(header::CONTENT_TYPE)
+                .is_some_and(|t| t.as_bytes().starts_with(b"application/apply-patch"))
         };
         let verb = match (info.verb, &head.method) {
             (Some(Verb::List), _) => "LIST",
@@ -118,7 +132,11 @@ impl Record {
             },
             None => {
                 let path = request.path().filter(|path| KNOWN_PATHS.contains(path));
-                Labels { subresource: Name(path.unwrap_or_default().into()), verb, ..Labels::default() }
+                Labels {
+                    subresource: Name(path.unwrap_or_default().into()),
+                    verb,
+                    ..Labels::default()
+                }
             }
         };
         self.request = request.clone();
@@ -141,12 +159,22 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         let took = self.started.elapsed();
-        let outside_sli = self.timing.as_ref().map(Timing::time_outside_sli).unwrap_or_default();
+        let outside_sli = self
+            .timing
+            .as_ref()
+            .map(Timing::time_outside_sli)
+            .unwrap_or_default();
         // How long a stream lasts is up to its client.
         if self.patient_until.is_none() {
-            self.metrics.record_service_level(&self.labels, took.saturating_sub(outside_sli));
+            self.metrics
+                .record_service_level(&self.labels, took.saturating_sub(outside_sli));
         }
-        self.metrics.record(std::mem::take(&mut self.labels), self.dry_run, self.code, took);
+        self.metrics.record(
+            std::mem::take(&mut self.labels),
+            self.dry_run,
+            self.code,
+            took,
+        );
         if let Some(expiry) = self.connection.peer.accepted_until() {
             self.metrics.record_client_certificate(expiry);
         }

@@ -51,7 +51,12 @@ struct Performed {
 }
 
 impl Handler {
-    pub(super) async fn serve(self: &Arc<Self>, route: Route, call: Authorized, record: &mut Record) -> Result<Answer> {
+    pub(super) async fn serve(
+        self: &Arc<Self>,
+        route: Route,
+        call: Authorized,
+        record: &mut Record,
+    ) -> Result<Answer> {
         match route {
             Route::NonResource => {
                 let request = http::Request::from_parts(call.request.head, call.body);
@@ -59,9 +64,14 @@ impl Handler {
                 Ok(Answer::Routed(response))
             }
             Route::SelfReview => {
-                self_review::allow(call.body, &self.limits, &call.caller.user.name).await.map(Answer::Reply)
+                self_review::allow(call.body, &self.limits, &call.caller.user.name)
+                    .await
+                    .map(Answer::Reply)
             }
-            Route::Resource(resource) => self.serve_resource(resource, call, record).await.map(Answer::Reply),
+            Route::Resource(resource) => self
+                .serve_resource(resource, call, record)
+                .await
+                .map(Answer::Reply),
         }
     }
 
@@ -76,14 +86,22 @@ impl Handler {
         let credentials = (is_watch && call.caller.revocable).then(|| head.headers.clone());
         let handshake = (is_watch && is_websocket(&head.headers)).then(|| Box::new(head.clone()));
         // An action is the program's code, whatever its Store guarantees.
-        let is_action = resource.endpoint.action(call.ctx.request().subresource()).is_some();
+        let is_action = resource
+            .endpoint
+            .action(call.ctx.request().subresource())
+            .is_some();
         let may_be_dropped = resource.endpoint.has(Capability::CancelSafe) && !is_action;
 
-        let Performed { mut reply, hidden_cause } = if call.request.info.is_mutating() && !may_be_dropped {
+        let Performed {
+            mut reply,
+            hidden_cause,
+        } = if call.request.info.is_mutating() && !may_be_dropped {
             let handler = self.clone();
             let write = Box::pin(async move { handler.perform(&resource, call).await });
             let write = timeout_at(record.started + self.limits.max_request_time(), write);
-            self.run_to_the_end(write, record).await?.map_err(|_| timed_out())?
+            self.run_to_the_end(write, record)
+                .await?
+                .map_err(|_| timed_out())?
         } else {
             self.perform(&resource, call).await
         };
@@ -91,8 +109,10 @@ impl Handler {
         if let Some(headers) = credentials
             && let Content::Stream(events) = reply.content
         {
-            reply.content =
-                Content::Stream(while_valid(events, self.credentials_check(headers, record.connection.clone())));
+            reply.content = Content::Stream(while_valid(
+                events,
+                self.credentials_check(headers, record.connection.clone()),
+            ));
         }
         match handshake {
             Some(head) => over_websocket(&head, reply),
@@ -107,25 +127,49 @@ impl Handler {
         record: &mut Record,
     ) -> Result<T> {
         let slot = record.slot.take();
-        let holding_slot = self.abort.clone().run_until_cancelled_owned(async move { (write.await, slot) });
+        let holding_slot = self
+            .abort
+            .clone()
+            .run_until_cancelled_owned(async move { (write.await, slot) });
         let ended = self.tasks.spawn(holding_slot.in_current_span()).await;
-        let (output, slot) =
-            ended.map_err(|_| Error::internal("a Store or a handler panicked"))?.ok_or_else(timed_out)?;
+        let (output, slot) = ended
+            .map_err(|_| Error::internal("a Store or a handler panicked"))?
+            .ok_or_else(timed_out)?;
         record.slot = slot;
         Ok(output)
     }
 
     /// A refusal is made into a reply here, since it carries warnings too.
     async fn perform(&self, resource: &ServedResource, call: Authorized) -> Performed {
-        let Authorized { request, body, mut ctx, timing, .. } = call;
-        let exchange = Exchange { handler: self, resource, head: &request.head, query: &request.query, ctx: &mut ctx };
-        let served = timing.run(pin!(exchange.serve(request.info.verb, body))).await;
+        let Authorized {
+            request,
+            body,
+            mut ctx,
+            timing,
+            ..
+        } = call;
+        let exchange = Exchange {
+            handler: self,
+            resource,
+            head: &request.head,
+            query: &request.query,
+            ctx: &mut ctx,
+        };
+        let served = timing
+            .run(pin!(exchange.serve(request.info.verb, body)))
+            .await;
         let mut performed = match served {
-            Ok(reply) => Performed { reply, hidden_cause: None },
+            Ok(reply) => Performed {
+                reply,
+                hidden_cause: None,
+            },
             Err(error) => {
                 let hidden_cause = error.hidden_cause();
                 let error = error.about(resource.endpoint.definition.subject(ctx.request().name()));
-                Performed { reply: Reply::refusal(&error, refusal_syntax(&request.head)), hidden_cause }
+                Performed {
+                    reply: Reply::refusal(&error, refusal_syntax(&request.head)),
+                    hidden_cause,
+                }
             }
         };
         for warning in resource.version.warning.iter().chain(&ctx.warnings()) {

@@ -33,26 +33,47 @@ pub(crate) struct Slot {
 impl Slots {
     /// 0 is no limit.
     pub(super) fn new(limit: u32) -> Arc<Self> {
-        let limit = if limit == 0 { usize::MAX } else { limit as usize };
-        Arc::new(Self { limit, hasher: RandomState::default(), taken: Mutex::default() })
+        let limit = if limit == 0 {
+            usize::MAX
+        } else {
+            limit as usize
+        };
+        Arc::new(Self {
+            limit,
+            hasher: RandomState::default(),
+            taken: Mutex::default(),
+        })
     }
 
     /// With `may_take_all`, the user is held to the limit but not to a share.
-    pub(super) fn take(self: &Arc<Self>, user: &str, wanted: usize, may_take_all: bool) -> Result<Slot> {
+    pub(super) fn take(
+        self: &Arc<Self>,
+        user: &str,
+        wanted: usize,
+        may_take_all: bool,
+    ) -> Result<Slot> {
         // However heavy a request is, it fits in an empty server.
         let count = wanted.min(self.limit / 2).max(1);
         let user = self.hasher.hash_one(user);
         let mut taken = self.taken.lock();
         let Some(left) = (self.limit - taken.total).checked_sub(count) else {
-            return Err(Error::too_many_requests("Too many requests, please try again later."));
+            return Err(Error::too_many_requests(
+                "Too many requests, please try again later.",
+            ));
         };
         let held = taken.by_user.get(&user).copied().unwrap_or(0);
         if held > 0 && held + count > left.saturating_mul(SHARE) && !may_take_all {
-            return Err(Error::too_many_requests("Too many requests from this user, please try again later."));
+            return Err(Error::too_many_requests(
+                "Too many requests from this user, please try again later.",
+            ));
         }
         taken.total += count;
         taken.by_user.insert(user, held + count);
-        Ok(Slot { slots: self.clone(), user, count })
+        Ok(Slot {
+            slots: self.clone(),
+            user,
+            count,
+        })
     }
 }
 
@@ -60,7 +81,11 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let mut taken = self.slots.taken.lock();
         taken.total -= self.count;
-        if let Some(held) = taken.by_user.remove(&self.user).filter(|held| *held > self.count) {
+        if let Some(held) = taken
+            .by_user
+            .remove(&self.user)
+            .filter(|held| *held > self.count)
+        {
             taken.by_user.insert(self.user, held - self.count);
         }
     }
@@ -73,7 +98,8 @@ mod tests {
     #[test]
     fn each_greedy_user_leaves_room_for_the_next() {
         let slots = Slots::new(200);
-        let grab = |user| std::iter::from_fn(|| slots.take(user, 1, false).ok()).collect::<Vec<_>>();
+        let grab =
+            |user| std::iter::from_fn(|| slots.take(user, 1, false).ok()).collect::<Vec<_>>();
         let held = ["a", "b", "c", "d", "e", "f"].map(grab);
         assert_eq!(held.each_ref().map(Vec::len), [150, 37, 9, 3, 1, 0]);
         drop(held);

@@ -58,13 +58,23 @@ impl Events {
     pub(crate) fn add_error(&mut self, error: &Error) {
         let lines = self.lines();
         lines.truncate(memchr::memrchr(b'\n', lines).map_or(0, |end| end + 1));
-        push(lines, [&json!({ "type": "ERROR", "object": error.to_status() }).to_string(), "\n"]);
+        push(
+            lines,
+            [
+                &json!({ "type": "ERROR", "object": error.to_status() }).to_string(),
+                "\n",
+            ],
+        );
     }
 
     pub(crate) fn into_bytes(self) -> Option<Bytes> {
-        let Some(event) = self.lone else { return (!self.lines.is_empty()).then(|| self.lines.into()) };
+        let Some(event) = self.lone else {
+            return (!self.lines.is_empty()).then(|| self.lines.into());
+        };
         LAST_LINE.with_borrow_mut(|last| {
-            last.take_if(|((kind, object), _)| *kind != event.0 || !std::ptr::eq(object.json(), event.1.json()));
+            last.take_if(|((kind, object), _)| {
+                *kind != event.0 || !std::ptr::eq(object.json(), event.1.json())
+            });
             let (_, line) = last.get_or_insert_with(|| {
                 let line = line(&event).into();
                 (event, line)
@@ -100,13 +110,28 @@ mod tests {
 
     #[test]
     fn a_line_is_shared_only_for_the_same_event() {
-        let [a, b] = ["a", "b"].map(|name| Encoded::new(&json!({ "metadata": { "name": name } })).unwrap());
+        let [a, b] =
+            ["a", "b"].map(|name| Encoded::new(&json!({ "metadata": { "name": name } })).unwrap());
         let sent = |kind, object: &Encoded| {
-            Events { lone: Some((kind, object.clone())), lines: Vec::new() }.into_bytes().unwrap()
+            Events {
+                lone: Some((kind, object.clone())),
+                lines: Vec::new(),
+            }
+            .into_bytes()
+            .unwrap()
         };
-        let lines = [("ADDED", &a), ("ADDED", &a), ("MODIFIED", &a), ("MODIFIED", &b)].map(|(kind, object)| {
+        let lines = [
+            ("ADDED", &a),
+            ("ADDED", &a),
+            ("MODIFIED", &a),
+            ("MODIFIED", &b),
+        ]
+        .map(|(kind, object)| {
             let line = sent(kind, object);
-            assert_eq!(line, format!("{{\"type\":\"{kind}\",\"object\":{}}}\n", object.json()));
+            assert_eq!(
+                line,
+                format!("{{\"type\":\"{kind}\",\"object\":{}}}\n", object.json())
+            );
             line
         });
         assert_eq!(lines[0].as_ptr(), lines[1].as_ptr());

@@ -38,9 +38,20 @@ pub(crate) async fn reply(
         _ => (api_version, list_kind, "items"),
     };
     let mut head = Vec::with_capacity(SLACK_BYTES);
-    push(&mut head, [r#"{"apiVersion":"#, &quote(api_version), r#","kind":"#, &quote(kind)]);
+    push(
+        &mut head,
+        [
+            r#"{"apiVersion":"#,
+            &quote(api_version),
+            r#","kind":"#,
+            &quote(kind),
+        ],
+    );
     if key == "rows" {
-        push(&mut head, [r#","columnDefinitions":"#, renderer.table.definitions()]);
+        push(
+            &mut head,
+            [r#","columnDefinitions":"#, renderer.table.definitions()],
+        );
     }
     match format.syntax {
         Syntax::Json => push(&mut head, [",\"", key, "\":"]),
@@ -50,8 +61,14 @@ pub(crate) async fn reply(
             push(&mut head, [key, ":"]);
         }
     }
-    let mut writer =
-        Writer { page, renderer, syntax: format.syntax, now: jiff::Timestamp::now(), empty: true, done: false };
+    let mut writer = Writer {
+        page,
+        renderer,
+        syntax: format.syntax,
+        now: jiff::Timestamp::now(),
+        empty: true,
+        done: false,
+    };
     // The first chunk is written before the headers, so that a short list that fails gets its Status.
     let first = writer.fill(head).await?;
     if writer.done && format.syntax == Syntax::Json {
@@ -64,11 +81,17 @@ pub(crate) async fn reply(
         }
         // A fast reader must not keep a thread to itself.
         tokio::task::yield_now().await;
-        let chunk = writer.fill(Vec::with_capacity(CHUNK_BYTES + SLACK_BYTES)).await?;
+        let chunk = writer
+            .fill(Vec::with_capacity(CHUNK_BYTES + SLACK_BYTES))
+            .await?;
         Ok(Some((chunk, writer)))
     });
     let chunks = stream::iter([Ok(first)]).chain(rest);
-    let reply = Reply::new(StatusCode::OK, format.content_type(), Content::Stream(chunks.boxed()));
+    let reply = Reply::new(
+        StatusCode::OK,
+        format.content_type(),
+        Content::Stream(chunks.boxed()),
+    );
     Ok(if compress { reply.compressed() } else { reply })
 }
 
@@ -95,8 +118,15 @@ impl Writer {
             } else {
                 let mut item = Vec::new();
                 self.renderer.write_item(&object, self.now, &mut item)?;
-                let as_yaml = || parse(&item).map(|item| codec::yaml::to_string(&Value::Array(vec![item])));
-                push(&mut out, [if first { "\n" } else { "" }, &blocking::if_large(item.len(), as_yaml)?]);
+                let as_yaml =
+                    || parse(&item).map(|item| codec::yaml::to_string(&Value::Array(vec![item])));
+                push(
+                    &mut out,
+                    [
+                        if first { "\n" } else { "" },
+                        &blocking::if_large(item.len(), as_yaml)?,
+                    ],
+                );
             }
         }
         Ok(out.into())
@@ -112,16 +142,29 @@ impl Writer {
         if let Some(remaining) = page.remaining {
             metadata["remainingItemCount"] = remaining.into();
         }
-        let nothing = if matches!(self.renderer.form, Form::MetadataList(_)) { "null" } else { "[]" };
+        let nothing = if matches!(self.renderer.form, Form::MetadataList(_)) {
+            "null"
+        } else {
+            "[]"
+        };
         match (self.syntax, self.empty) {
-            (Syntax::Json, empty) => {
-                push(out, [if empty { nothing } else { "]" }, r#","metadata":"#, &metadata.to_string(), "}\n"])
-            }
+            (Syntax::Json, empty) => push(
+                out,
+                [
+                    if empty { nothing } else { "]" },
+                    r#","metadata":"#,
+                    &metadata.to_string(),
+                    "}\n",
+                ],
+            ),
             (Syntax::Yaml, empty) => {
                 if empty {
                     push(out, [" ", nothing, "\n"]);
                 }
-                push(out, [&codec::yaml::to_string(&json!({ "metadata": metadata }))]);
+                push(
+                    out,
+                    [&codec::yaml::to_string(&json!({ "metadata": metadata }))],
+                );
             }
         }
         self.done = true;

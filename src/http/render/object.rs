@@ -30,13 +30,30 @@ impl Renderer {
     }
 
     /// An object outside any list, which as a table has one row.
-    pub(crate) fn write_alone(&self, object: &Encoded, with_columns: bool, out: &mut Vec<u8>) -> Result<()> {
+    pub(crate) fn write_alone(
+        &self,
+        object: &Encoded,
+        with_columns: bool,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         let Form::Table(api_version, _) = self.form else {
             return self.write_item(object, jiff::Timestamp::UNIX_EPOCH, out);
         };
         let version = quote(object.resource_version().unwrap_or_default());
-        let columns = if with_columns { self.table.definitions() } else { "null" };
-        push(out, [r#"{"kind":"Table","apiVersion":""#, api_version, r#"","metadata":{"resourceVersion":"#, &version]);
+        let columns = if with_columns {
+            self.table.definitions()
+        } else {
+            "null"
+        };
+        push(
+            out,
+            [
+                r#"{"kind":"Table","apiVersion":""#,
+                api_version,
+                r#"","metadata":{"resourceVersion":"#,
+                &version,
+            ],
+        );
         push(out, [r#"},"columnDefinitions":"#, columns, r#","rows":["#]);
         self.write_item(object, jiff::Timestamp::now(), out)?;
         push(out, ["]}"]);
@@ -44,10 +61,17 @@ impl Renderer {
     }
 
     /// One of a list's items, or of a table's rows.
-    pub(crate) fn write_item(&self, object: &Encoded, now: jiff::Timestamp, out: &mut Vec<u8>) -> Result<()> {
+    pub(crate) fn write_item(
+        &self,
+        object: &Encoded,
+        now: jiff::Timestamp,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         match self.form {
             Form::Object | Form::Discovery(_) => push(out, [object.json()]),
-            Form::Metadata(api_version) | Form::MetadataList(api_version) => write_metadata(object, api_version, out),
+            Form::Metadata(api_version) | Form::MetadataList(api_version) => {
+                write_metadata(object, api_version, out)
+            }
             Form::Table(api_version, include) => {
                 push(out, [r#"{"cells":"#]);
                 self.table.write_cells(object, now, out)?;

@@ -43,20 +43,32 @@ impl Reply {
     pub(crate) fn new(status: StatusCode, content_type: &'static str, content: Content) -> Self {
         let mut headers = HeaderMap::with_capacity(6);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        Self { status, headers, content, upgraded: None }
+        Self {
+            status,
+            headers,
+            content,
+            upgraded: None,
+        }
     }
 
     /// A 101, after which `session` has the connection.
     pub(crate) fn switching(headers: HeaderMap, session: BoxFuture<'static, ()>) -> Self {
         let content = Content::Whole(Bytes::new());
-        Self { status: StatusCode::SWITCHING_PROTOCOLS, headers, content, upgraded: Some(session) }
+        Self {
+            status: StatusCode::SWITCHING_PROTOCOLS,
+            headers,
+            content,
+            upgraded: Some(session),
+        }
     }
 
     /// One JSON document, in the syntax that was asked for.
     pub(crate) fn document(status: StatusCode, json: Bytes, format: Format) -> Result<Self> {
         let rewrite = |write: fn(&Value) -> String| {
             blocking::if_large(json.len(), || {
-                serde_json::from_slice(&json).map(|value| write(&value)).map_err(Error::internal)
+                serde_json::from_slice(&json)
+                    .map(|value| write(&value))
+                    .map_err(Error::internal)
             })
         };
         let bytes = match format.syntax {
@@ -74,11 +86,25 @@ impl Reply {
     }
 
     pub(crate) fn refusal(error: &Error, syntax: Syntax) -> Self {
-        let (status, format) = (error.to_status(), Format { syntax, ..Format::JSON });
-        let text = if syntax == Syntax::Yaml { codec::yaml::to_string(&status) } else { format!("{status}\n") };
+        let (status, format) = (
+            error.to_status(),
+            Format {
+                syntax,
+                ..Format::JSON
+            },
+        );
+        let text = if syntax == Syntax::Yaml {
+            codec::yaml::to_string(&status)
+        } else {
+            format!("{status}\n")
+        };
         let code = StatusCode::from_u16(error.code()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let mut reply = Self::new(code, format.content_type(), Content::Whole(text.into()));
-        reply.headers.extend(error.retry_after_seconds().map(|seconds| (header::RETRY_AFTER, seconds.into())));
+        reply.headers.extend(
+            error
+                .retry_after_seconds()
+                .map(|seconds| (header::RETRY_AFTER, seconds.into())),
+        );
         reply
     }
 
@@ -89,16 +115,29 @@ impl Reply {
         };
         let encoder = GzEncoder::new(Vec::new(), Compression::fast());
         let compressed = futures::stream::try_unfold(Some((chunks, encoder)), |state| async move {
-            let Some((mut chunks, mut encoder)) = state else { return Ok(None) };
+            let Some((mut chunks, mut encoder)) = state else {
+                return Ok(None);
+            };
             let Some(chunk) = chunks.next().await.transpose()? else {
-                return Ok(Some((encoder.finish().map_err(Error::internal)?.into(), None)));
+                return Ok(Some((
+                    encoder.finish().map_err(Error::internal)?.into(),
+                    None,
+                )));
             };
             encoder.write_all(&chunk).map_err(Error::internal)?;
-            Ok(Some((std::mem::take(encoder.get_mut()).into(), Some((chunks, encoder)))))
+            Ok(Some((
+                std::mem::take(encoder.get_mut()).into(),
+                Some((chunks, encoder)),
+            )))
         });
-        self.headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        self.headers.insert(header::VARY, HeaderValue::from_static("Accept-Encoding"));
-        Self { content: Content::Stream(compressed.boxed()), ..self }
+        self.headers
+            .insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        self.headers
+            .insert(header::VARY, HeaderValue::from_static("Accept-Encoding"));
+        Self {
+            content: Content::Stream(compressed.boxed()),
+            ..self
+        }
     }
 
     /// A request ends when its last chunk is taken. Handed over whole, a large reply would wait for
@@ -106,8 +145,12 @@ impl Reply {
     pub(crate) fn paced(mut self) -> Self {
         match self.content {
             Content::Whole(bytes) if bytes.len() > PIECE_BYTES => {
-                self.headers.insert(header::CONTENT_LENGTH, bytes.len().into());
-                Self { content: Content::Stream(pieces(bytes)), ..self }
+                self.headers
+                    .insert(header::CONTENT_LENGTH, bytes.len().into());
+                Self {
+                    content: Content::Stream(pieces(bytes)),
+                    ..self
+                }
             }
             _ => self,
         }
@@ -130,6 +173,10 @@ impl Reply {
 /// They are copies, so that an unread one does not keep the whole.
 fn pieces(bytes: Bytes) -> Chunks {
     let starts = (0..bytes.len()).step_by(PIECE_BYTES);
-    let piece = move |start: usize| Ok(Bytes::copy_from_slice(&bytes[start..bytes.len().min(start + PIECE_BYTES)]));
+    let piece = move |start: usize| {
+        Ok(Bytes::copy_from_slice(
+            &bytes[start..bytes.len().min(start + PIECE_BYTES)],
+        ))
+    };
     futures::stream::iter(starts.map(piece)).boxed()
 }

@@ -54,8 +54,11 @@ impl WatchStream {
         timeout: Duration,
         shutdown: CancellationToken,
     ) -> Self {
-        let (api_version, kind, deadline) =
-            (api_version.into(), kind.into(), Instant::now() + timeout.min(MAX_DURATION));
+        let (api_version, kind, deadline) = (
+            api_version.into(),
+            kind.into(),
+            Instant::now() + timeout.min(MAX_DURATION),
+        );
         let pause = pause(deadline, shutdown.clone());
         Self {
             watcher,
@@ -98,14 +101,19 @@ impl WatchStream {
         let (kind, object) = match event {
             WatchEvent::Object(kind, object) => (kind.as_str(), object),
             WatchEvent::Bookmark { .. } if !self.allow_bookmarks => return Ok(()),
-            WatchEvent::Bookmark { version, ends_initial_events } => {
+            WatchEvent::Bookmark {
+                version,
+                ends_initial_events,
+            } => {
                 let mut metadata = json!({ "resourceVersion": version });
                 if ends_initial_events {
                     metadata["annotations"] = json!({ "k8s.io/initial-events-end": "true" });
                 }
                 (
                     "BOOKMARK",
-                    Encoded::new(&json!({ "apiVersion": self.api_version, "kind": self.kind, "metadata": metadata }))?,
+                    Encoded::new(
+                        &json!({ "apiVersion": self.api_version, "kind": self.kind, "metadata": metadata }),
+                    )?,
                 )
             }
         };
@@ -118,7 +126,8 @@ impl WatchStream {
 /// The end of a watch brings a bookmark too, so that the client resumes from as late as possible.
 fn pause(deadline: Instant, shutdown: CancellationToken) -> BoxFuture<'static, bool> {
     let until = deadline.min(Instant::now() + BOOKMARK_INTERVAL);
-    async move { timeout_at(until, shutdown.cancelled()).await.is_ok() || until == deadline }.boxed()
+    async move { timeout_at(until, shutdown.cancelled()).await.is_ok() || until == deadline }
+        .boxed()
 }
 
 impl Stream for WatchStream {
@@ -128,7 +137,9 @@ impl Stream for WatchStream {
         let mut out = Events::default();
         if !self.done {
             let filled = catch_unwind(AssertUnwindSafe(|| self.fill(cx, &mut out)));
-            if let Err(error) = filled.unwrap_or_else(|_| Err(Error::internal("the Store's watch panicked"))) {
+            if let Err(error) =
+                filled.unwrap_or_else(|_| Err(Error::internal("the Store's watch panicked")))
+            {
                 if let Some(cause) = error.hidden_cause() {
                     tracing::error!(kind = self.kind, cause, "a watch failed");
                 }

@@ -39,7 +39,12 @@ pub(crate) enum Include {
 }
 
 impl Format {
-    pub(crate) const JSON: Self = Self { syntax: Syntax::Json, form: Form::Object, pretty: false, gzip: false };
+    pub(crate) const JSON: Self = Self {
+        syntax: Syntax::Json,
+        form: Form::Object,
+        pretty: false,
+        gzip: false,
+    };
 
     /// The client's favourite among the formats that `offered` accepts.
     pub(crate) fn negotiate(
@@ -47,9 +52,15 @@ impl Format {
         query: &Query,
         offered: impl Fn(Syntax, Form) -> bool,
     ) -> Result<Self> {
-        let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let text = |name| {
+            headers
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .unwrap_or_default()
+        };
         let Some((syntax, mut form)) = choose(text(header::ACCEPT), offered) else {
-            let message = "only the following media types are accepted: application/json, application/yaml";
+            let message =
+                "only the following media types are accepted: application/json, application/yaml";
             return Err(Error::new(406, "NotAcceptable", message));
         };
         if let Form::Table(_, include) = &mut form {
@@ -64,9 +75,19 @@ impl Format {
                 }
             };
         }
-        let pretty = matches!(query.get("pretty"), Some("1" | "t" | "T" | "true" | "True" | "TRUE"));
-        let gzip = text(header::ACCEPT_ENCODING).split(',').any(|coding| coding.trim() == "gzip");
-        Ok(Self { syntax, form, pretty, gzip })
+        let pretty = matches!(
+            query.get("pretty"),
+            Some("1" | "t" | "T" | "true" | "True" | "TRUE")
+        );
+        let gzip = text(header::ACCEPT_ENCODING)
+            .split(',')
+            .any(|coding| coding.trim() == "gzip");
+        Ok(Self {
+            syntax,
+            form,
+            pretty,
+            gzip,
+        })
     }
 
     pub(crate) fn content_type(self) -> &'static str {
@@ -77,13 +98,29 @@ impl Format {
     }
 }
 
-pub(crate) fn choose(accept: &str, offered: impl Fn(Syntax, Form) -> bool) -> Option<(Syntax, Form)> {
-    let accept = if accept.trim().is_empty() { "*/*" } else { accept };
-    let ranges = accept.split(',').take(MAX_MEDIA_RANGES).filter_map(MediaRange::parse);
-    let best = ranges.filter(|range| offered(range.syntax, range.form)).reduce(|best, next| {
-        // The first of equals wins, and a named type beats a wildcard.
-        if (next.quality, next.named) > (best.quality, best.named) { next } else { best }
-    });
+pub(crate) fn choose(
+    accept: &str,
+    offered: impl Fn(Syntax, Form) -> bool,
+) -> Option<(Syntax, Form)> {
+    let accept = if accept.trim().is_empty() {
+        "*/*"
+    } else {
+        accept
+    };
+    let ranges = accept
+        .split(',')
+        .take(MAX_MEDIA_RANGES)
+        .filter_map(MediaRange::parse);
+    let best = ranges
+        .filter(|range| offered(range.syntax, range.form))
+        .reduce(|best, next| {
+            // The first of equals wins, and a named type beats a wildcard.
+            if (next.quality, next.named) > (best.quality, best.named) {
+                next
+            } else {
+                best
+            }
+        });
     best.map(|range| (range.syntax, range.form))
 }
 
@@ -110,7 +147,13 @@ impl MediaRange {
                 ("as", value) => kind = value,
                 ("g", value) => group = value,
                 ("v", value) => version = value,
-                ("q", value) => quality = value.parse().ok().filter(|q: &f32| q.is_finite()).unwrap_or(0.0),
+                ("q", value) => {
+                    quality = value
+                        .parse()
+                        .ok()
+                        .filter(|q: &f32| q.is_finite())
+                        .unwrap_or(0.0)
+                }
                 _ => {}
             }
         }
@@ -125,10 +168,17 @@ impl MediaRange {
             ("PartialObjectMetadata", ..) => Form::Metadata(meta?),
             ("PartialObjectMetadataList", ..) => Form::MetadataList(meta?),
             ("APIGroupDiscoveryList", "apidiscovery.k8s.io", "v2") => Form::Discovery("v2"),
-            ("APIGroupDiscoveryList", "apidiscovery.k8s.io", "v2beta1") => Form::Discovery("v2beta1"),
+            ("APIGroupDiscoveryList", "apidiscovery.k8s.io", "v2beta1") => {
+                Form::Discovery("v2beta1")
+            }
             _ => return None,
         };
-        Some(Self { syntax, form, quality, named })
+        Some(Self {
+            syntax,
+            form,
+            quality,
+            named,
+        })
     }
 }
 
@@ -140,11 +190,20 @@ mod tests {
 
     #[test]
     fn the_best_that_is_served_wins() {
-        let table = Some((Syntax::Json, Form::Table("meta.k8s.io/v1", Include::Metadata)));
-        let (json, yaml) = (Some((Syntax::Json, Form::Object)), Some((Syntax::Yaml, Form::Object)));
+        let table = Some((
+            Syntax::Json,
+            Form::Table("meta.k8s.io/v1", Include::Metadata),
+        ));
+        let (json, yaml) = (
+            Some((Syntax::Json, Form::Object)),
+            Some((Syntax::Yaml, Form::Object)),
+        );
         for (accept, expected) in [
             ("", json),
-            ("application/vnd.kubernetes.protobuf, application/cbor, */*", json),
+            (
+                "application/vnd.kubernetes.protobuf, application/cbor, */*",
+                json,
+            ),
             ("*/*, application/yaml", yaml),
             ("application/json;q=0.5, application/yaml", yaml),
             (&format!("{TABLE},application/json"), table),
@@ -157,13 +216,31 @@ mod tests {
 
     #[test]
     fn only_what_is_offered_is_chosen_and_a_fallback_always_works() {
-        let pieces =
-            [TABLE, "application/yaml", "*/*", "text/html", ",", ";", "=", "q=", "NaN", "0.5", " ", "as=", "é"];
+        let pieces = [
+            TABLE,
+            "application/yaml",
+            "*/*",
+            "text/html",
+            ",",
+            ";",
+            "=",
+            "q=",
+            "NaN",
+            "0.5",
+            " ",
+            "as=",
+            "é",
+        ];
         let mut random = fastrand::Rng::with_seed(6);
         for _ in 0..10_000 {
-            let accept: String = (0..random.usize(..10)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let accept: String = (0..random.usize(..10))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             let plain_json = |syntax, form| (syntax, form) == (Syntax::Json, Form::Object);
-            assert_eq!(choose(&format!("{accept},application/json"), plain_json), Some((Syntax::Json, Form::Object)));
+            assert_eq!(
+                choose(&format!("{accept},application/json"), plain_json),
+                Some((Syntax::Json, Form::Object))
+            );
         }
     }
 }

@@ -54,11 +54,21 @@ where
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    let expected = body.size_hint().exact().map_or(limit, |declared| declared as usize);
-    let mut held = Held { bytes: Vec::new(), reservation: None };
+    let expected = body
+        .size_hint()
+        .exact()
+        .map_or(limit, |declared| declared as usize);
+    let mut held = Held {
+        bytes: Vec::new(),
+        reservation: None,
+    };
     while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|error| Error::bad_request("the body was cut short").with_source(error.into()))?;
-        let Ok(data) = frame.into_data() else { continue };
+        let frame = frame.map_err(|error| {
+            Error::bad_request("the body was cut short").with_source(error.into())
+        })?;
+        let Ok(data) = frame.into_data() else {
+            continue;
+        };
         let length = held.bytes.len() + data.len();
         if length > limit {
             return Err(too_large());
@@ -88,20 +98,28 @@ pub(crate) fn patch_type(headers: &HeaderMap) -> Result<(UpdateKind, Syntax)> {
         "application/merge-patch+json" => Ok((UpdateKind::MergePatch, Syntax::Json)),
         "application/json-patch+json" => Ok((UpdateKind::JsonPatch, Syntax::Json)),
         "application/apply-patch+yaml" => Ok((UpdateKind::Apply, Syntax::Yaml)),
-        _ => {
-            Err(unsupported("application/json-patch+json, application/merge-patch+json, application/apply-patch+yaml"))
-        }
+        _ => Err(unsupported(
+            "application/json-patch+json, application/merge-patch+json, application/apply-patch+yaml",
+        )),
     }
 }
 
 fn media_type(headers: &HeaderMap) -> String {
-    let value = headers.get(header::CONTENT_TYPE).map_or("", |value| value.to_str().unwrap_or("?"));
-    value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+    let value = headers
+        .get(header::CONTENT_TYPE)
+        .map_or("", |value| value.to_str().unwrap_or("?"));
+    value
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase()
 }
 
 fn unsupported(accepted: &str) -> Error {
-    let message =
-        format!("the body of the request was in an unknown format - accepted media types include: {accepted}");
+    let message = format!(
+        "the body of the request was in an unknown format - accepted media types include: {accepted}"
+    );
     Error::new(415, "UnsupportedMediaType", message)
 }
 
@@ -121,9 +139,14 @@ mod tests {
             Ok::<_, Error>(Frame::data(buffer.slice(n..=n)))
         });
         assert_eq!(
-            gather(&mut StreamBody::new(frames), 3, &crate::base::memory::MemoryBudget::new(0).bodies, "")
-                .await
-                .unwrap(),
+            gather(
+                &mut StreamBody::new(frames),
+                3,
+                &crate::base::memory::MemoryBudget::new(0).bodies,
+                ""
+            )
+            .await
+            .unwrap(),
             "xxx"
         );
     }

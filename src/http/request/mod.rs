@@ -28,7 +28,10 @@ impl Request {
 
 /// A refusal is JSON, unless the client prefers YAML.
 pub(crate) fn refusal_syntax(head: &Parts) -> Syntax {
-    let accept = head.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
+    let accept = head
+        .headers
+        .get(header::ACCEPT)
+        .and_then(|accept| accept.to_str().ok());
     let chosen = accept
         .filter(|accept| accept.contains("yaml"))
         .and_then(|accept| accept::choose(accept, |_, form| form == Form::Object));

@@ -23,28 +23,45 @@ use crate::{
 const MATCH: &str = "resourceVersionMatch";
 
 pub(crate) fn list(query: &Query, request: &Attributes) -> Result<ListOptions> {
-    let limit = query.number("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
+    let limit = query
+        .number("limit")?
+        .and_then(|limit| usize::try_from(limit).ok())
+        .filter(|limit| *limit > 0);
     query.number("timeoutSeconds")?;
-    let (version, matching, token) = (query.text("resourceVersion"), query.text(MATCH), query.text("continue"));
+    let (version, matching, token) = (
+        query.text("resourceVersion"),
+        query.text(MATCH),
+        query.text("continue"),
+    );
     let mut causes = forbidden([
         (
             matching.is_some() && version.is_none(),
             MATCH,
             "resourceVersionMatch is forbidden unless resourceVersion is provided",
         ),
-        (matching.is_some() && token.is_some(), MATCH, "resourceVersionMatch is forbidden when continue is provided"),
+        (
+            matching.is_some() && token.is_some(),
+            MATCH,
+            "resourceVersionMatch is forbidden when continue is provided",
+        ),
         (
             matching == Some("Exact") && version == Some("0"),
             MATCH,
             "resourceVersionMatch \"exact\" is forbidden for resourceVersion \"0\"",
         ),
-        (query.get("sendInitialEvents").is_some(), "sendInitialEvents", "sendInitialEvents is forbidden for list"),
+        (
+            query.get("sendInitialEvents").is_some(),
+            "sendInitialEvents",
+            "sendInitialEvents is forbidden for list",
+        ),
     ]);
     causes.extend(one_of(MATCH, matching, &["Exact", "NotOlderThan", ""]));
     check("ListOptions", causes)?;
     let specific = version.is_some_and(|version| version != "0");
     if specific && token.is_some() {
-        return Err(Error::bad_request("specifying resource version is not allowed when using continue"));
+        return Err(Error::bad_request(
+            "specifying resource version is not allowed when using continue",
+        ));
     }
     Ok(ListOptions {
         label_selector: request.label_selector.clone(),
@@ -88,21 +105,39 @@ pub(crate) fn watch(query: &Query, request: &Attributes) -> Result<(WatchOptions
         (Some(true), _) => WatchStart::Objects,
         _ => WatchStart::Nothing,
     };
-    let (label_selector, field_selector) = (request.label_selector.clone(), request.field_selector.clone());
-    Ok((WatchOptions { label_selector, field_selector, resource_version: version.map(Into::into) }, start))
+    let (label_selector, field_selector) = (
+        request.label_selector.clone(),
+        request.field_selector.clone(),
+    );
+    Ok((
+        WatchOptions {
+            label_selector,
+            field_selector,
+            resource_version: version.map(Into::into),
+        },
+        start,
+    ))
 }
 
 /// The options of a create (no `change`), an update or a patch.
-pub(crate) fn write(query: &Query, headers: &HeaderMap, change: Option<UpdateKind>) -> Result<WriteOptions> {
+pub(crate) fn write(
+    query: &Query,
+    headers: &HeaderMap,
+    change: Option<UpdateKind>,
+) -> Result<WriteOptions> {
     let (manager, validation) = (query.text("fieldManager"), query.text("fieldValidation"));
     let dry_run: Vec<&str> = query.all("dryRun").collect();
     let patches = matches!(change, Some(UpdateKind::MergePatch | UpdateKind::JsonPatch));
-    let mut causes =
-        forbidden([(patches && query.get("force").is_some(), "force", "may not be specified for non-apply patch")]);
+    let mut causes = forbidden([(
+        patches && query.get("force").is_some(),
+        "force",
+        "may not be specified for non-apply patch",
+    )]);
     match manager {
-        None if change == Some(UpdateKind::Apply) => {
-            causes.push(Cause::required("fieldManager", "is required for apply patch"))
-        }
+        None if change == Some(UpdateKind::Apply) => causes.push(Cause::required(
+            "fieldManager",
+            "is required for apply patch",
+        )),
         Some(manager) if manager.len() > MAX_MANAGER_BYTES => {
             causes.push(Cause::too_long("fieldManager", MAX_MANAGER_BYTES))
         }
@@ -112,7 +147,11 @@ pub(crate) fn write(query: &Query, headers: &HeaderMap, change: Option<UpdateKin
         _ => {}
     }
     causes.extend(check_dry_run(&dry_run));
-    causes.extend(one_of("fieldValidation", validation, &["", "Ignore", "Strict", "Warn"]));
+    causes.extend(one_of(
+        "fieldValidation",
+        validation,
+        &["", "Ignore", "Strict", "Warn"],
+    ));
     let kind = match change {
         None => "CreateOptions",
         Some(UpdateKind::Replace) => "UpdateOptions",
@@ -141,8 +180,15 @@ pub(crate) fn write(query: &Query, headers: &HeaderMap, change: Option<UpdateKin
 
 /// As in Go, a body replaces the query's options altogether.
 pub(crate) fn delete(query: &Query, body: &Body) -> Result<WriteOptions> {
-    let options = if body.bytes.is_empty() { delete_from_query(query)? } else { delete_from_body(body)? };
-    let (policy, dry_run) = (options.propagation_policy.as_deref(), options.dry_run.as_deref().unwrap_or_default());
+    let options = if body.bytes.is_empty() {
+        delete_from_query(query)?
+    } else {
+        delete_from_body(body)?
+    };
+    let (policy, dry_run) = (
+        options.propagation_policy.as_deref(),
+        options.dry_run.as_deref().unwrap_or_default(),
+    );
     let mut causes = Vec::new();
     if options.orphan_dependents.is_some() && policy.is_some() {
         causes.push(Cause::invalid(
@@ -151,13 +197,23 @@ pub(crate) fn delete(query: &Query, body: &Body) -> Result<WriteOptions> {
             "orphanDependents and deletionPropagation cannot be both set",
         ));
     }
-    causes.extend(one_of("propagationPolicy", policy, &["Foreground", "Background", "Orphan"]));
+    causes.extend(one_of(
+        "propagationPolicy",
+        policy,
+        &["Foreground", "Background", "Orphan"],
+    ));
     causes.extend(check_dry_run(dry_run));
     check("DeleteOptions", causes)?;
 
-    let implied = options.orphan_dependents.map(|orphan| if orphan { "Orphan" } else { "Background" });
+    let implied = options
+        .orphan_dependents
+        .map(|orphan| if orphan { "Orphan" } else { "Background" });
     let preconditions = options.preconditions.clone().unwrap_or_default();
-    let mut given = if let Ok(Value::Object(given)) = serde_json::to_value(&options) { given } else { Map::new() };
+    let mut given = if let Ok(Value::Object(given)) = serde_json::to_value(&options) {
+        given
+    } else {
+        Map::new()
+    };
     given.retain(|key, _| key != "kind" && key != "apiVersion");
     Ok(WriteOptions {
         dry_run: !dry_run.is_empty(),
@@ -178,7 +234,8 @@ fn delete_from_query(query: &Query) -> Result<DeleteOptions> {
         resource_version: query.text("resourceVersion").map(Into::into),
     };
     Ok(DeleteOptions {
-        dry_run: Some(query.all("dryRun").map(Into::into).collect()).filter(|values: &Vec<_>| !values.is_empty()),
+        dry_run: Some(query.all("dryRun").map(Into::into).collect())
+            .filter(|values: &Vec<_>| !values.is_empty()),
         grace_period_seconds: query.number("gracePeriodSeconds")?,
         orphan_dependents: query.flag("orphanDependents"),
         propagation_policy: query.get("propagationPolicy").map(Into::into),
@@ -188,14 +245,19 @@ fn delete_from_query(query: &Query) -> Result<DeleteOptions> {
 }
 
 fn delete_from_body(body: &Body) -> Result<DeleteOptions> {
-    let refuse = |why| Error::bad_request(format!("the body cannot be handled as DeleteOptions: {why}"));
+    let refuse = |why| {
+        Error::bad_request(format!(
+            "the body cannot be handled as DeleteOptions: {why}"
+        ))
+    };
     let Parsed { value, duplicates } = body.parse(object_size::DEFAULT).map_err(refuse)?;
     // Go would merge two sets of preconditions. Keeping only the last could delete what was to be spared.
     if let Some(duplicate) = duplicates.into_iter().next() {
         return Err(refuse(duplicate));
     }
     // Go reads a null as it does an empty object.
-    let options: Option<DeleteOptions> = serde_json::from_value(value).map_err(|error| refuse(error.to_string()))?;
+    let options: Option<DeleteOptions> =
+        serde_json::from_value(value).map_err(|error| refuse(error.to_string()))?;
     let options = options.unwrap_or_default();
     match options.kind.as_deref() {
         None | Some("" | "DeleteOptions") => Ok(options),
@@ -204,8 +266,16 @@ fn delete_from_body(body: &Body) -> Result<DeleteOptions> {
 }
 
 fn manager_from_user_agent(headers: &HeaderMap) -> String {
-    let agent = String::from_utf8_lossy(headers.get(header::USER_AGENT).map_or(&[], |agent| agent.as_bytes()));
-    let mut manager: String = agent.chars().take_while(|c| *c != '/').filter(|c| is_printable(*c)).collect();
+    let agent = String::from_utf8_lossy(
+        headers
+            .get(header::USER_AGENT)
+            .map_or(&[], |agent| agent.as_bytes()),
+    );
+    let mut manager: String = agent
+        .chars()
+        .take_while(|c| *c != '/')
+        .filter(|c| is_printable(*c))
+        .collect();
     manager.truncate(manager.floor_char_boundary(MAX_MANAGER_BYTES));
     manager
 }
@@ -221,17 +291,33 @@ fn is_printable(character: char) -> bool {
 }
 
 fn check_dry_run(values: &[impl AsRef<str> + serde::Serialize]) -> Option<Cause> {
-    values.iter().any(|value| value.as_ref() != "All").then(|| Cause::not_supported("dryRun", values, &["All"]))
+    values
+        .iter()
+        .any(|value| value.as_ref() != "All")
+        .then(|| Cause::not_supported("dryRun", values, &["All"]))
 }
 
 fn one_of(field: &str, value: Option<&str>, supported: &[&str]) -> Option<Cause> {
-    value.filter(|value| !supported.contains(value)).map(|value| Cause::not_supported(field, value, supported))
+    value
+        .filter(|value| !supported.contains(value))
+        .map(|value| Cause::not_supported(field, value, supported))
 }
 
 fn forbidden<const N: usize>(rules: [(bool, &str, &str); N]) -> Vec<Cause> {
-    rules.into_iter().filter(|(broken, ..)| *broken).map(|(_, field, why)| Cause::forbidden(field, why)).collect()
+    rules
+        .into_iter()
+        .filter(|(broken, ..)| *broken)
+        .map(|(_, field, why)| Cause::forbidden(field, why))
+        .collect()
 }
 
 fn check(kind: &str, causes: Vec<Cause>) -> Result<()> {
-    Error::check(causes).map_err(|error| error.about(Subject { group: "meta.k8s.io", resource: kind, kind, name: "" }))
+    Error::check(causes).map_err(|error| {
+        error.about(Subject {
+            group: "meta.k8s.io",
+            resource: kind,
+            kind,
+            name: "",
+        })
+    })
 }

@@ -8,11 +8,18 @@ pub(crate) struct Query(Vec<(CompactString, CompactString)>);
 impl Query {
     pub(crate) fn new(uri: &http::Uri) -> Self {
         let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-        Self(pairs.map(|(name, value)| (name.into(), value.into())).collect())
+        Self(
+            pairs
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
     }
 
     pub(crate) fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| &**value)
+        self.0
+            .iter()
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| &**value)
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
@@ -26,12 +33,15 @@ impl Query {
 
     /// Anything but `0` and `false` is true.
     pub(crate) fn flag(&self, name: &str) -> Option<bool> {
-        self.get(name).map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+        self.get(name)
+            .map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
     }
 
     pub(crate) fn number(&self, name: &str) -> Result<Option<i64>> {
         let parse = |value: &str| {
-            value.parse().map_err(|_| Error::bad_request(format!("{name} must be an integer, not {value:?}")))
+            value.parse().map_err(|_| {
+                Error::bad_request(format!("{name} must be an integer, not {value:?}"))
+            })
         };
         self.get(name).map(parse).transpose()
     }

@@ -14,7 +14,10 @@ pub(crate) struct Health {
 
 impl Health {
     pub(crate) fn new(name: &'static str) -> Self {
-        Self { name, checks: vec![("ping".into(), Box::new(|| Ok(())))] }
+        Self {
+            name,
+            checks: vec![("ping".into(), Box::new(|| Ok(())))],
+        }
     }
 
     pub(crate) fn add(
@@ -31,7 +34,11 @@ impl Health {
         for (name, probe) in &self.checks {
             let excluded = query.all("exclude").any(|excluded| excluded == name);
             let _ = match if excluded { Ok(()) } else { probe() } {
-                Ok(()) => writeln!(lines, "[+]{name} {}ok", if excluded { "excluded: " } else { "" }),
+                Ok(()) => writeln!(
+                    lines,
+                    "[+]{name} {}ok",
+                    if excluded { "excluded: " } else { "" }
+                ),
                 Err(reason) => {
                     healthy = false;
                     tracing::warn!(check = name, reason, "{} check failed", self.name);
@@ -41,8 +48,14 @@ impl Health {
         }
         match (healthy, query.get("verbose")) {
             (true, None) => (StatusCode::OK, "ok".into()),
-            (true, Some(_)) => (StatusCode::OK, format!("{lines}{} check passed\n", self.name)),
-            (false, _) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{lines}{} check failed\n", self.name)),
+            (true, Some(_)) => (
+                StatusCode::OK,
+                format!("{lines}{} check passed\n", self.name),
+            ),
+            (false, _) => (
+                StatusCode::INTERNAL_SERVER_ERROR,
+                format!("{lines}{} check failed\n", self.name),
+            ),
         }
     }
 
@@ -51,7 +64,10 @@ impl Health {
         let (_, probe) = self.checks.iter().find(|(other, _)| other == name)?;
         Some(match probe() {
             Ok(()) => (StatusCode::OK, "ok".into()),
-            Err(reason) => (StatusCode::INTERNAL_SERVER_ERROR, format!("internal server error: {reason}\n")),
+            Err(reason) => (
+                StatusCode::INTERNAL_SERVER_ERROR,
+                format!("internal server error: {reason}\n"),
+            ),
         })
     }
 }

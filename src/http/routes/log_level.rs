@@ -22,25 +22,36 @@ impl LogLevel {
     }
 
     pub(crate) fn router(self) -> Router {
-        let methods = get(show).put(replace).fallback(async || refuse(&Error::method_not_allowed()));
+        let methods = get(show)
+            .put(replace)
+            .fallback(async || refuse(&Error::method_not_allowed()));
         Router::new().route("/debug/loglevel", methods.with_state(self))
     }
 
     fn allows(&self, metadata: &Metadata<'_>) -> bool {
         // The PostgreSQL driver's debug lines quote statements' parameters, which are whole objects. kube quotes
         // any answer that it cannot read, which may be a Secret, or a TokenReview with its token.
-        let quotes_objects = *metadata.level() > Level::INFO && metadata.target().starts_with("tokio_postgres")
+        let quotes_objects = *metadata.level() > Level::INFO
+            && metadata.target().starts_with("tokio_postgres")
             || metadata.target() == "kube_client::client";
         // kube logs each 5xx as an error, even the one that shows a seal to work. Its callers report real failures.
         let is_kubes_trace = metadata.target() == "kube_client::client::builder";
-        let level = if is_kubes_trace { Level::DEBUG.max(*metadata.level()) } else { *metadata.level() };
+        let level = if is_kubes_trace {
+            Level::DEBUG.max(*metadata.level())
+        } else {
+            *metadata.level()
+        };
         !quotes_objects && self.0.load().would_enable(metadata.target(), &level)
     }
 }
 
 impl<S: Subscriber> Layer<S> for LogLevel {
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
-        if self.allows(metadata) { Interest::always() } else { Interest::never() }
+        if self.allows(metadata) {
+            Interest::always()
+        } else {
+            Interest::never()
+        }
     }
 
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
@@ -57,7 +68,9 @@ async fn show(State(level): State<LogLevel>) -> String {
 }
 
 async fn replace(State(level): State<LogLevel>, body: Body) -> Result<String, Response> {
-    let bytes = axum::body::to_bytes(body, MAX_BYTES).await.unwrap_or_default();
+    let bytes = axum::body::to_bytes(body, MAX_BYTES)
+        .await
+        .unwrap_or_default();
     let targets = str::from_utf8(&bytes).ok().and_then(parse).ok_or_else(|| {
         refuse(&Error::bad_request(
             "the body must be one of off, error, warn, info, debug and trace, or a list such as info,kube_delegate=debug",
@@ -71,12 +84,27 @@ async fn replace(State(level): State<LogLevel>, body: Body) -> Result<String, Re
 
 /// Stricter than `RUST_LOG`, where a misspelt level is the name of a module, and silences all others.
 fn parse(text: &str) -> Option<Targets> {
-    let level = |word: &str| word.parse::<LevelFilter>().ok().filter(|_| word.starts_with(char::is_alphabetic));
-    let is_module = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_:".contains(c));
-    text.split(',').map(str::trim).try_fold(Targets::new(), |targets, directive| match directive.split_once('=') {
-        None => Some(targets.with_default(level(directive)?)),
-        Some((module, word)) => Some(targets.with_target(Some(module).filter(|it| is_module(it))?, level(word)?)),
-    })
+    let level = |word: &str| {
+        word.parse::<LevelFilter>()
+            .ok()
+            .filter(|_| word.starts_with(char::is_alphabetic))
+    };
+    let is_module = |name: &str| {
+        !name.is_empty()
+            && name
+                .chars()
+                .all(|c| c.is_alphanumeric() || "_:".contains(c))
+    };
+    text.split(',')
+        .map(str::trim)
+        .try_fold(Targets::new(), |targets, directive| {
+            match directive.split_once('=') {
+                None => Some(targets.with_default(level(directive)?)),
+                Some((module, word)) => Some(
+                    targets.with_target(Some(module).filter(|it| is_module(it))?, level(word)?),
+                ),
+            }
+        })
 }
 
 #[cfg(test)]
@@ -88,7 +116,9 @@ mod tests {
         for text in ["debug", "INFO\n", "off", "warn, kube_delegate::http=trace"] {
             assert!(parse(text).is_some(), "{text}");
         }
-        for text in ["", "loud", "3", "info,", "=debug", "a=", "a=loud", "a b=info"] {
+        for text in [
+            "", "loud", "3", "info,", "=debug", "a=", "a=loud", "a b=info",
+        ] {
             assert_eq!(parse(text), None, "{text}");
         }
     }
@@ -104,12 +134,19 @@ mod tests {
             }
         }
         let (seen, level) = (Arc::default(), LogLevel::new(parse("trace").unwrap()));
-        let _guard =
-            tracing::subscriber::set_default(tracing_subscriber::registry().with(level).with(Seen(Arc::clone(&seen))));
-        let answer =
-            |_| async { Ok::<_, std::convert::Infallible>(Response::new(Body::from(r#"{"token":"hunter2"}"#))) };
+        let _guard = tracing::subscriber::set_default(
+            tracing_subscriber::registry()
+                .with(level)
+                .with(Seen(Arc::clone(&seen))),
+        );
+        let answer = |_| async {
+            Ok::<_, std::convert::Infallible>(Response::new(Body::from(r#"{"token":"hunter2"}"#)))
+        };
         let client = kube::Client::new(tower::service_fn(answer), "default");
-        let error = client.request::<bool>(http::Request::new(Vec::new())).await.unwrap_err();
+        let error = client
+            .request::<bool>(http::Request::new(Vec::new()))
+            .await
+            .unwrap_err();
         tracing::warn!(%error, "the call failed");
         assert!(seen.lock().contains("the call failed") && !seen.lock().contains("hunter2"));
     }
@@ -118,11 +155,18 @@ mod tests {
     fn what_is_shown_can_be_put_back() {
         let mut rng = fastrand::Rng::with_seed(1);
         let words = ["info", "debug", "off", "a=", "a::b=", ",", ",", " ", "é"];
-        let texts = (0..5000).map(|_| (0..rng.usize(1..6)).map(|_| words[rng.usize(..9)]).collect::<String>());
+        let texts = (0..5000).map(|_| {
+            (0..rng.usize(1..6))
+                .map(|_| words[rng.usize(..9)])
+                .collect::<String>()
+        });
         let accepted: Vec<_> = texts.filter_map(|text| parse(&text)).collect();
         assert!(accepted.len() > 100);
         for targets in accepted {
-            assert_eq!(parse(&targets.to_string()).map(|it| it.to_string()), Some(targets.to_string()));
+            assert_eq!(
+                parse(&targets.to_string()).map(|it| it.to_string()),
+                Some(targets.to_string())
+            );
         }
     }
 }

@@ -18,7 +18,10 @@ type Source = Arc<dyn Fn() -> Result<String, BoxError> + Send + Sync>;
 pub(crate) struct OwnMetrics(Vec<Source>);
 
 impl OwnMetrics {
-    pub(crate) fn add(&mut self, source: impl Fn() -> Result<String, BoxError> + Send + Sync + 'static) {
+    pub(crate) fn add(
+        &mut self,
+        source: impl Fn() -> Result<String, BoxError> + Send + Sync + 'static,
+    ) {
         self.0.push(Arc::new(source));
     }
 
@@ -29,10 +32,15 @@ impl OwnMetrics {
     /// A source that fails is left out, so that it does not take the server's metrics with it.
     pub(super) fn append_to(&self, out: &mut String) {
         for source in &self.0 {
-            match catch_unwind(AssertUnwindSafe(|| source())).unwrap_or_else(|_| Err("it panicked".into())) {
+            match catch_unwind(AssertUnwindSafe(|| source()))
+                .unwrap_or_else(|_| Err("it panicked".into()))
+            {
                 Ok(text) if text.trim_end().ends_with("# EOF") => from_open_metrics(&text, out),
                 Ok(text) => out.extend(text.lines().flat_map(|line| [line, "\n"])),
-                Err(error) => tracing::warn!(error = chain(&*error), "the program's own metrics are left out"),
+                Err(error) => tracing::warn!(
+                    error = chain(&*error),
+                    "the program's own metrics are left out"
+                ),
             }
         }
     }
@@ -40,7 +48,10 @@ impl OwnMetrics {
 
 /// OpenMetrics names a family without its suffix, and has types, units and exemplars that the older format lacks.
 fn from_open_metrics(text: &str, out: &mut String) {
-    let types: HashMap<_, _> = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')).collect();
+    let types: HashMap<_, _> = text
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '))
+        .collect();
     for line in text.lines() {
         let Some(comment) = line.strip_prefix("# ") else {
             out.extend([without_exemplar(line), "\n"]);
@@ -58,7 +69,11 @@ fn from_open_metrics(text: &str, out: &mut String) {
         };
         // Writing to a String cannot fail.
         let _ = match keyword {
-            "HELP" => writeln!(out, "# HELP {family}{suffix} {}", words.next().unwrap_or_default()),
+            "HELP" => writeln!(
+                out,
+                "# HELP {family}{suffix} {}",
+                words.next().unwrap_or_default()
+            ),
             "TYPE" => writeln!(out, "# TYPE {family}{suffix} {older_type}"),
             _ => Ok(()),
         };
@@ -111,10 +126,15 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let pieces = ["a", "é", " ", "#", "{", "}", r#"\""#, r"\\", r"\n"];
         for _ in 0..2_000 {
-            let value: String = (0..random.usize(..8)).filter_map(|_| random.choice(pieces)).collect();
+            let value: String = (0..random.usize(..8))
+                .filter_map(|_| random.choice(pieces))
+                .collect();
             let sample = format!("m{{label=\"{value}\"}} 1");
             assert_eq!(without_exemplar(&sample), sample);
-            assert_eq!(without_exemplar(&format!("{sample} # {{trace=\"{value}\"}} 2")), sample);
+            assert_eq!(
+                without_exemplar(&format!("{sample} # {{trace=\"{value}\"}} 2")),
+                sample
+            );
         }
     }
 }

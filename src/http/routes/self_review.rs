@@ -14,7 +14,8 @@ use crate::{
 };
 
 pub(crate) fn is_asked(head: &Parts) -> bool {
-    head.method == Method::POST && head.uri.path() == "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+    head.method == Method::POST
+        && head.uri.path() == "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 }
 
 /// For a user who may do anything. The question, which Go clients send as protobuf, makes no difference then.

@@ -20,12 +20,17 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) type Ending = Shared<BoxFuture<'static, Error>>;
 
 /// `is_valid` is given if the caller's credentials can be revoked.
-pub(crate) fn ending<F>(shutdown: CancellationToken, is_valid: Option<impl Fn() -> F + Send + 'static>) -> Ending
+pub(crate) fn ending<F>(
+    shutdown: CancellationToken,
+    is_valid: Option<impl Fn() -> F + Send + 'static>,
+) -> Ending
 where
     F: Future<Output = bool> + Send,
 {
     let revoked = async move {
-        let Some(is_valid) = is_valid else { return std::future::pending().await };
+        let Some(is_valid) = is_valid else {
+            return std::future::pending().await;
+        };
         loop {
             sleep(RECHECK_INTERVAL).await;
             if !is_valid().await {

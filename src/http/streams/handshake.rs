@@ -25,18 +25,33 @@ pub(super) struct Handshake {
 
 impl Handshake {
     pub(super) fn read(head: &Parts) -> Result<Self> {
-        let upgrade = head.extensions.get::<OnUpgrade>().filter(|_| is_websocket(&head.headers));
+        let upgrade = head
+            .extensions
+            .get::<OnUpgrade>()
+            .filter(|_| is_websocket(&head.headers));
         let Some(upgrade) = upgrade.filter(|_| head.method == Method::GET) else {
-            return Err(Error::bad_request("Upgrade request required: open a WebSocket, with a GET over HTTP/1.1"));
+            return Err(Error::bad_request(
+                "Upgrade request required: open a WebSocket, with a GET over HTTP/1.1",
+            ));
         };
-        if head.headers.get(header::SEC_WEBSOCKET_VERSION).is_none_or(|version| version != "13") {
+        if head
+            .headers
+            .get(header::SEC_WEBSOCKET_VERSION)
+            .is_none_or(|version| version != "13")
+        {
             return Err(Error::bad_request("Sec-WebSocket-Version must be 13"));
         }
-        let Some(key) = head.headers.get(header::SEC_WEBSOCKET_KEY).filter(|key| !key.is_empty()) else {
+        let Some(key) = head
+            .headers
+            .get(header::SEC_WEBSOCKET_KEY)
+            .filter(|key| !key.is_empty())
+        else {
             return Err(Error::bad_request("Sec-WebSocket-Key is missing"));
         };
         Ok(Self {
-            offered: items(&head.headers, header::SEC_WEBSOCKET_PROTOCOL).map(String::from).collect(),
+            offered: items(&head.headers, header::SEC_WEBSOCKET_PROTOCOL)
+                .map(String::from)
+                .collect(),
             upgrade: upgrade.clone(),
             accept_key: derive_accept_key(key.as_bytes()),
         })
@@ -46,9 +61,15 @@ impl Handshake {
     pub(super) fn accept(&self, protocol: Option<&str>, headers: &mut HeaderMap) -> Result<()> {
         headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
         headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
-        headers.insert(header::SEC_WEBSOCKET_ACCEPT, self.accept_key.parse().map_err(Error::internal)?);
+        headers.insert(
+            header::SEC_WEBSOCKET_ACCEPT,
+            self.accept_key.parse().map_err(Error::internal)?,
+        );
         if let Some(protocol) = protocol {
-            headers.insert(header::SEC_WEBSOCKET_PROTOCOL, protocol.parse().map_err(Error::internal)?);
+            headers.insert(
+                header::SEC_WEBSOCKET_PROTOCOL,
+                protocol.parse().map_err(Error::internal)?,
+            );
         }
         Ok(())
     }
@@ -64,15 +85,24 @@ pub(crate) fn move_token_to_authorization(headers: &mut HeaderMap) -> Result<()>
     }
     let refuse = |why: &'static str| Error::unauthorized().with_source(why);
     let offered = || items(headers, header::SEC_WEBSOCKET_PROTOCOL);
-    let tokens: Vec<_> = offered().filter_map(|protocol| protocol.strip_prefix(TOKEN_PREFIX)).collect();
-    let others: Vec<_> = offered().filter(|protocol| !protocol.starts_with(TOKEN_PREFIX)).collect();
+    let tokens: Vec<_> = offered()
+        .filter_map(|protocol| protocol.strip_prefix(TOKEN_PREFIX))
+        .collect();
+    let others: Vec<_> = offered()
+        .filter(|protocol| !protocol.starts_with(TOKEN_PREFIX))
+        .collect();
     let encoded = match tokens[..] {
         [] => return Ok(()),
-        [_] if others.is_empty() => return Err(refuse("a token needs a second subprotocol, for the server to choose")),
+        [_] if others.is_empty() => {
+            return Err(refuse(
+                "a token needs a second subprotocol, for the server to choose",
+            ));
+        }
         [encoded] => encoded,
         _ => return Err(refuse("the subprotocols hold more than one token")),
     };
-    let bearer = bearer(encoded).ok_or_else(|| refuse("the token in the subprotocol is not text in base64url"))?;
+    let bearer = bearer(encoded)
+        .ok_or_else(|| refuse("the token in the subprotocol is not text in base64url"))?;
     let others = others.join(", ").parse().map_err(Error::internal)?;
     headers.insert(header::SEC_WEBSOCKET_PROTOCOL, others);
     headers.entry(header::AUTHORIZATION).or_insert(bearer);
@@ -121,13 +151,19 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(17);
         let mut moved = 0;
         for _ in 0..10_000 {
-            let line: String = (0..random.usize(..7)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let line: String = (0..random.usize(..7))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             let mut headers = offering(&[&line]);
             if let Err(error) = move_token_to_authorization(&mut headers) {
                 assert_eq!(error.code(), 401, "{line}");
                 continue;
             }
-            assert!(items(&headers, header::SEC_WEBSOCKET_PROTOCOL).all(|it| !it.starts_with(TOKEN_PREFIX)), "{line}");
+            assert!(
+                items(&headers, header::SEC_WEBSOCKET_PROTOCOL)
+                    .all(|it| !it.starts_with(TOKEN_PREFIX)),
+                "{line}"
+            );
             moved += usize::from(headers.contains_key(header::AUTHORIZATION));
         }
         assert!(moved > 50, "{moved}");

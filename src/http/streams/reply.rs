@@ -19,14 +19,23 @@ use crate::{
 };
 
 pub(crate) fn reply(response: Response, head: &Parts, ending: Ending) -> Result<Reply> {
-    let Response { status, mut headers, payload } = response;
+    let Response {
+        status,
+        mut headers,
+        payload,
+    } = response;
     // How the body is framed is for the connection to say.
     headers.remove(header::TRANSFER_ENCODING);
     // A browser must not take a user's file for a page of the cluster's.
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
     let content = match payload? {
         Payload::Whole(_) | Payload::Stream(_) if status.is_informational() => {
-            return Err(Error::internal(format!("a route answered with the status {status}")));
+            return Err(Error::internal(format!(
+                "a route answered with the status {status}"
+            )));
         }
         Payload::Whole(bytes) => {
             if head.method != Method::HEAD {
@@ -36,8 +45,9 @@ pub(crate) fn reply(response: Response, head: &Parts, ending: Ending) -> Result<
         }
         Payload::Stream(pieces) => {
             let pieces = AssertUnwindSafe(pieces).catch_unwind();
-            let pieces =
-                pieces.map(|piece| piece.unwrap_or_else(|_| Err(Error::internal("a route's stream panicked"))));
+            let pieces = pieces.map(|piece| {
+                piece.unwrap_or_else(|_| Err(Error::internal("a route's stream panicked")))
+            });
             Content::Stream(until(pieces, ending))
         }
         Payload::WebSocket { protocols, session } => {
@@ -50,10 +60,18 @@ pub(crate) fn reply(response: Response, head: &Parts, ending: Ending) -> Result<
         Payload::Tunnel(target) => {
             let caller = head.extensions.get::<OnUpgrade>().cloned();
             let caller = caller.ok_or_else(|| Error::bad_request("Upgrade request required"))?;
-            return Ok(Reply::switching(headers, tunnel::run(caller, target, ending).boxed()));
+            return Ok(Reply::switching(
+                headers,
+                tunnel::run(caller, target, ending).boxed(),
+            ));
         }
     };
-    Ok(Reply { status, headers, content, upgraded: None })
+    Ok(Reply {
+        status,
+        headers,
+        content,
+        upgraded: None,
+    })
 }
 
 /// A browser drops a socket on which it offered subprotocols and none was chosen.
@@ -61,8 +79,14 @@ fn agree(offered: &[String], spoken: &[String]) -> Result<Option<String>> {
     if offered.is_empty() {
         return Ok(None);
     }
-    match offered.iter().find(|protocol| spoken.is_empty() || spoken.contains(protocol)) {
+    match offered
+        .iter()
+        .find(|protocol| spoken.is_empty() || spoken.contains(protocol))
+    {
         Some(protocol) => Ok(Some(protocol.clone())),
-        None => Err(Error::bad_request(format!("the subprotocol must be one of: {}", spoken.join(", ")))),
+        None => Err(Error::bad_request(format!(
+            "the subprotocol must be one of: {}",
+            spoken.join(", ")
+        ))),
     }
 }

@@ -34,11 +34,23 @@ enum End {
     Server(Error),
 }
 
-pub(super) async fn run(upgrade: OnUpgrade, protocol: Option<String>, session: Session, ending: Ending) {
-    let Some(mut socket) = Socket::open(upgrade, MAX_MESSAGE_BYTES, PATIENCE).await else { return };
+pub(super) async fn run(
+    upgrade: OnUpgrade,
+    protocol: Option<String>,
+    session: Session,
+    ending: Ending,
+) {
+    let Some(mut socket) = Socket::open(upgrade, MAX_MESSAGE_BYTES, PATIENCE).await else {
+        return;
+    };
     let (to_session, incoming) = mpsc::channel(READ_AHEAD);
     let (outgoing, from_session) = mpsc::channel(0);
-    let session = AssertUnwindSafe(session(WebSocket { protocol, incoming, outgoing })).catch_unwind();
+    let session = AssertUnwindSafe(session(WebSocket {
+        protocol,
+        incoming,
+        outgoing,
+    }))
+    .catch_unwind();
     let mut session = pin!(maybe_done(session));
 
     let end = {
@@ -117,7 +129,10 @@ async fn receive_when_wanted(
     socket: &mut Socket,
     to_session: &mut ToSession,
 ) -> Result<Option<Frame>, tungstenite::Error> {
-    while timeout(PROBE_INTERVAL, poll_fn(|cx| to_session.poll_ready(cx))).await.is_err() {
+    while timeout(PROBE_INTERVAL, poll_fn(|cx| to_session.poll_ready(cx)))
+        .await
+        .is_err()
+    {
         socket.send([Frame::Ping(Bytes::new())]).await?;
     }
     socket.receive().await

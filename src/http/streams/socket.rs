@@ -30,7 +30,11 @@ pub(super) struct Socket {
 
 impl Socket {
     /// `None` if the client went before it had the 101.
-    pub(super) async fn open(upgrade: OnUpgrade, max_message_bytes: usize, patience: Duration) -> Option<Self> {
+    pub(super) async fn open(
+        upgrade: OnUpgrade,
+        max_message_bytes: usize,
+        patience: Duration,
+    ) -> Option<Self> {
         let connection = TokioIo::new(upgrade.await.ok()?);
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER_BYTES)
@@ -55,7 +59,10 @@ impl Socket {
     }
 
     /// Sends `messages` together.
-    pub(super) async fn send(&mut self, messages: impl IntoIterator<Item = Message>) -> Result<(), Error> {
+    pub(super) async fn send(
+        &mut self,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<(), Error> {
         let sending = async {
             for message in messages {
                 self.frames.feed(message).await?;

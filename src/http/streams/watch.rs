@@ -8,7 +8,9 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use http::{header, request::Parts};
 use hyper::upgrade::OnUpgrade;
-use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes, protocol::frame::coding::CloseCode};
+use tokio_tungstenite::tungstenite::{
+    self, Message, Utf8Bytes, protocol::frame::coding::CloseCode,
+};
 
 use super::{
     handshake::Handshake,
@@ -26,26 +28,49 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Turns the reply to a watch into a 101. A refusal stays as it is.
 pub(crate) fn over_websocket(head: &Parts, mut reply: Reply) -> Result<Reply> {
-    let Content::Stream(events) = reply.content else { return Ok(reply) };
+    let Content::Stream(events) = reply.content else {
+        return Ok(reply);
+    };
     let handshake = Handshake::read(head)?;
     // kube-apiserver has these two rules from Go's WebSocket package. Any one subprotocol is echoed, and means nothing.
-    if head.headers.get(header::ORIGIN).is_none_or(|origin| origin.is_empty()) {
-        return Err(Error::forbidden("a watch over a WebSocket needs an Origin header"));
+    if head
+        .headers
+        .get(header::ORIGIN)
+        .is_none_or(|origin| origin.is_empty())
+    {
+        return Err(Error::forbidden(
+            "a watch over a WebSocket needs an Origin header",
+        ));
     }
     if handshake.offered.len() > 1 {
-        return Err(Error::bad_request("a watch over a WebSocket takes at most one subprotocol besides its token"));
+        return Err(Error::bad_request(
+            "a watch over a WebSocket takes at most one subprotocol besides its token",
+        ));
     }
-    handshake.accept(handshake.offered.first().map(String::as_str), &mut reply.headers)?;
-    Ok(Reply::switching(reply.headers, serve(handshake.upgrade, events).boxed()))
+    handshake.accept(
+        handshake.offered.first().map(String::as_str),
+        &mut reply.headers,
+    )?;
+    Ok(Reply::switching(
+        reply.headers,
+        serve(handshake.upgrade, events).boxed(),
+    ))
 }
 
 async fn serve(upgrade: OnUpgrade, events: Chunks) {
-    let Some(mut socket) = Socket::open(upgrade, MAX_MESSAGE_BYTES, PATIENCE).await else { return };
-    let code = send_events(&mut socket, events).await.unwrap_or_else(|error| close_code(&error));
+    let Some(mut socket) = Socket::open(upgrade, MAX_MESSAGE_BYTES, PATIENCE).await else {
+        return;
+    };
+    let code = send_events(&mut socket, events)
+        .await
+        .unwrap_or_else(|error| close_code(&error));
     socket.close(code, "").await;
 }
 
-async fn send_events(socket: &mut Socket, mut events: Chunks) -> Result<CloseCode, tungstenite::Error> {
+async fn send_events(
+    socket: &mut Socket,
+    mut events: Chunks,
+) -> Result<CloseCode, tungstenite::Error> {
     loop {
         tokio::select! {
             lines = events.next() => match lines {
@@ -62,6 +87,10 @@ async fn send_events(socket: &mut Socket, mut events: Chunks) -> Result<CloseCod
 
 /// Each keeps its newline, as kube-apiserver's do.
 fn messages(lines: &Bytes) -> Result<Vec<Message>, std::str::Utf8Error> {
-    let lines = lines.split_inclusive(|byte| *byte == b'\n').map(|line| lines.slice_ref(line));
-    lines.map(|line| Utf8Bytes::try_from(line).map(Message::Text)).collect()
+    let lines = lines
+        .split_inclusive(|byte| *byte == b'\n')
+        .map(|line| lines.slice_ref(line));
+    lines
+        .map(|line| Utf8Bytes::try_from(line).map(Message::Text))
+        .collect()
 }

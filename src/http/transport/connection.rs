@@ -53,7 +53,11 @@ pub(crate) struct Connection {
 
 /// Accepts until the handler is told to shut down. Open connections then drain by themselves, and
 /// this goes on ending the stalled ones. Dropping it cuts off those that are left.
-pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>, handler: Arc<Handler>) {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    tls: Arc<rustls::ServerConfig>,
+    handler: Arc<Handler>,
+) {
     let (acceptor, mut open) = (TlsAcceptor::from(tls), JoinSet::new());
     let accepting = async {
         // Moved in, so that it closes as soon as this stops.
@@ -63,7 +67,12 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
                 Ok((socket, _)) => {
                     while open.try_join_next().is_some() {}
                     Sender::start(|sender| {
-                        let serving = connect(Socket::new(socket, permit), acceptor.clone(), handler.clone(), sender);
+                        let serving = connect(
+                            Socket::new(socket, permit),
+                            acceptor.clone(),
+                            handler.clone(),
+                            sender,
+                        );
                         open.spawn(handler.tasks.track_future(serving))
                     });
                 }
@@ -75,26 +84,39 @@ pub(crate) async fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>,
             }
         }
     };
-    futures::future::join(handler.shutdown.run_until_cancelled(accepting), handler.stalls.sweep_forever()).await;
+    futures::future::join(
+        handler.shutdown.run_until_cancelled(accepting),
+        handler.stalls.sweep_forever(),
+    )
+    .await;
 }
 
 async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>, sender: Sender) {
     // Each async layer around a future makes room for it again, so the large ones are boxed.
     let handshake = Box::pin(acceptor.accept(socket));
-    let stream = match handler.shutdown.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await {
+    let stream = match handler
+        .shutdown
+        .run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake))
+        .await
+    {
         Some(Ok(Ok(stream))) => stream,
         Some(Ok(Err(error))) => return tracing::debug!(%error, "the TLS handshake failed"),
         _ => return,
     };
     let session = stream.get_ref().1;
     let is_http2 = session.alpn_protocol() == Some(b"h2");
-    let connection = Arc::new(Connection { peer: Peer::new(session.peer_certificates()), used: false.into() });
+    let connection = Arc::new(Connection {
+        peer: Peer::new(session.peer_certificates()),
+        used: false.into(),
+    });
     let ended = if is_http2 {
         Box::pin(serve_http2(Corked::new(stream), &connection, &handler)).await
     } else {
         // The client spoke last in the handshake, and speaks next.
         stream.get_ref().0.acknowledge();
-        sender.scope(serve_http1(stream, &connection, &handler)).await;
+        sender
+            .scope(serve_http1(stream, &connection, &handler))
+            .await;
         Ok(())
     };
     if let Err(error) = ended {
@@ -102,33 +124,70 @@ async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>, s
     }
 }
 
-async fn serve_http2(stream: Corked<Tls>, connection: &Arc<Connection>, handler: &Arc<Handler>) -> io::Result<()> {
-    let service = service_fn(|request| begin(request, connection, handler).map(Ok::<_, Infallible>));
+async fn serve_http2(
+    stream: Corked<Tls>,
+    connection: &Arc<Connection>,
+    handler: &Arc<Handler>,
+) -> io::Result<()> {
+    let service =
+        service_fn(|request| begin(request, connection, handler).map(Ok::<_, Infallible>));
     let mut builder = http2::Builder::new(Streams);
-    builder.timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
-    builder.max_header_list_size(MAX_HEADER_BYTES).max_concurrent_streams(MAX_STREAMS);
+    builder
+        .timer(TokioTimer::new())
+        .keep_alive_interval(IDLE_TIMEOUT);
+    builder
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_concurrent_streams(MAX_STREAMS);
     // Every stream has a window to itself, so a request that waits for memory holds up no other's body.
     builder.initial_stream_window_size(STREAM_WINDOW_BYTES);
     builder.initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS);
-    if handler.access.authentication.is_front_proxy(&connection.peer) {
+    if handler
+        .access
+        .authentication
+        .is_front_proxy(&connection.peer)
+    {
         // hyper closes a connection on which many streams are reset. On this one, that would let any client
         // end everyone's requests, by cancelling its own or by going on with uploads that were refused.
-        builder.max_pending_accept_reset_streams(usize::MAX).max_local_error_reset_streams(None);
+        builder
+            .max_pending_accept_reset_streams(usize::MAX)
+            .max_local_error_reset_streams(None);
     } else {
         builder.max_pending_accept_reset_streams(MAX_STREAMS as usize);
     }
     let serving = Box::pin(builder.serve_connection(TokioIo::new(stream.clone()), service));
-    stream.flushing(drive(serving, http2::Connection::graceful_shutdown, connection, handler)).await
+    stream
+        .flushing(drive(
+            serving,
+            http2::Connection::graceful_shutdown,
+            connection,
+            handler,
+        ))
+        .await
 }
 
 async fn serve_http1(stream: Tls, connection: &Arc<Connection>, handler: &Arc<Handler>) {
-    let service = service_fn(|request| begin(request, connection, handler).map(Ok::<_, Infallible>));
+    let service =
+        service_fn(|request| begin(request, connection, handler).map(Ok::<_, Infallible>));
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    builder.max_header_size(MAX_HEADER_BYTES as usize).max_headers(MAX_HEADERS);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT);
+    builder
+        .max_header_size(MAX_HEADER_BYTES as usize)
+        .max_headers(MAX_HEADERS);
     builder.max_buf_size(MAX_HEADER_BYTES as usize);
-    let serving = Box::pin(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
-    drive(serving, http1::UpgradeableConnection::graceful_shutdown, connection, handler).await;
+    let serving = Box::pin(
+        builder
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades(),
+    );
+    drive(
+        serving,
+        http1::UpgradeableConnection::graceful_shutdown,
+        connection,
+        handler,
+    )
+    .await;
 }
 
 fn begin(
@@ -141,8 +200,12 @@ fn begin(
 }
 
 /// Runs a connection until its client closes it, it has been idle too long, or the server shuts down.
-async fn drive<C>(mut serving: Pin<Box<C>>, close: fn(Pin<&mut C>), connection: &Arc<Connection>, handler: &Handler)
-where
+async fn drive<C>(
+    mut serving: Pin<Box<C>>,
+    close: fn(Pin<&mut C>),
+    connection: &Arc<Connection>,
+    handler: &Handler,
+) where
     C: Future<Output = hyper::Result<()>>,
 {
     let ended = tokio::select! {

@@ -28,7 +28,10 @@ struct Shared<S> {
 
 impl<S: AsyncWrite + Unpin> Corked<S> {
     pub(crate) fn new(stream: S) -> Self {
-        Self(Arc::new(Mutex::new(Shared { stream: BufWriter::with_capacity(BUFFER_BYTES, stream), written: false })))
+        Self(Arc::new(Mutex::new(Shared {
+            stream: BufWriter::with_capacity(BUFFER_BYTES, stream),
+            written: false,
+        })))
     }
 
     /// Runs `connection`, and sends what it writes. Ends with it, or when the stream breaks.
@@ -43,7 +46,11 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
             } else if *written && Pin::new(stream).poll_flush(cx)?.is_ready() {
                 (*written, waited) = (false, false);
             }
-            if ended { Poll::Ready(Ok(())) } else { Poll::Pending }
+            if ended {
+                Poll::Ready(Ok(()))
+            } else {
+                Poll::Pending
+            }
         })
         .await
     }
@@ -62,7 +69,11 @@ impl<S> Clone for Corked<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Corked<S> {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<Result<()>> {
         Pin::new(&mut self.0.lock().stream).poll_read(cx, buffer)
     }
 }
@@ -72,7 +83,11 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
         self.write(|stream| stream.poll_write(cx, bytes))
     }
 
-    fn poll_write_vectored(self: Pin<&mut Self>, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<Result<usize>> {
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<Result<usize>> {
         self.write(|stream| stream.poll_write_vectored(cx, slices))
     }
 
@@ -99,7 +114,8 @@ mod tests {
     async fn everything_written_arrives_in_order_however_slowly_it_is_read() {
         let (near, mut far) = duplex(100);
         let corked = Corked::new(near);
-        let pieces = [1, 50, 3_000, BUFFER_BYTES, 7, 3 * BUFFER_BYTES, 500].map(|size| vec![size as u8; size]);
+        let pieces = [1, 50, 3_000, BUFFER_BYTES, 7, 3 * BUFFER_BYTES, 500]
+            .map(|size| vec![size as u8; size]);
         let writing = corked.flushing(async {
             for piece in &pieces {
                 corked.clone().write_all(piece).await.unwrap();

@@ -18,13 +18,18 @@ pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     listen_with(address, bind)
 }
 
-fn listen_with<T>(address: SocketAddr, bind: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
+fn listen_with<T>(
+    address: SocketAddr,
+    bind: impl Fn(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
     if !address.ip().is_unspecified() {
         return bind(address);
     }
     match bind((Ipv6Addr::UNSPECIFIED, address.port()).into()) {
         // A kernel without IPv6 refuses the socket. A port that is taken must not pass for that.
-        Err(error) if error.kind() != ErrorKind::AddrInUse => bind((Ipv4Addr::UNSPECIFIED, address.port()).into()),
+        Err(error) if error.kind() != ErrorKind::AddrInUse => {
+            bind((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        }
         bound => bound,
     }
 }
@@ -54,7 +59,13 @@ fn raise_open_files_limit() -> Option<u64> {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
     let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+    if let Err(error) = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    ) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
     getrlimit(Resource::Nofile).current
@@ -73,10 +84,22 @@ mod tests {
 
     #[test]
     fn a_kernel_without_ipv6_gets_ipv4() {
-        let failing = |kind: ErrorKind| move |at: SocketAddr| if at.is_ipv6() { Err(kind.into()) } else { Ok(at) };
-        let listen = |address: &str, kind| listen_with(address.parse().unwrap(), failing(kind)).ok();
+        let failing = |kind: ErrorKind| {
+            move |at: SocketAddr| {
+                if at.is_ipv6() {
+                    Err(kind.into())
+                } else {
+                    Ok(at)
+                }
+            }
+        };
+        let listen =
+            |address: &str, kind| listen_with(address.parse().unwrap(), failing(kind)).ok();
         for any in ["0.0.0.0:443", "[::]:443"] {
-            assert_eq!(listen(any, ErrorKind::Unsupported), "0.0.0.0:443".parse().ok());
+            assert_eq!(
+                listen(any, ErrorKind::Unsupported),
+                "0.0.0.0:443".parse().ok()
+            );
             assert_eq!(listen(any, ErrorKind::AddrInUse), None);
         }
         assert_eq!(listen("[::1]:443", ErrorKind::Unsupported), None);
@@ -90,9 +113,14 @@ mod tests {
         if std::env::var_os(INSIDE).is_none() {
             let script = r#"PATH=$PATH:/usr/sbin ip link set lo up && exec "$0" --ignored the_default_address_takes"#;
             let mut command = Command::new("unshare");
-            command.args(["--map-root-user", "--net", "sh", "-c", script]).arg(std::env::current_exe().unwrap());
+            command
+                .args(["--map-root-user", "--net", "sh", "-c", script])
+                .arg(std::env::current_exe().unwrap());
             let output = command.env(INSIDE, "1").output().unwrap();
-            assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
+            assert!(
+                String::from_utf8_lossy(&output.stdout).contains(" 1 passed"),
+                "{output:?}"
+            );
             return;
         }
         let reachable = || {

@@ -21,7 +21,10 @@ impl Socket {
     pub(crate) fn new(stream: TcpStream, permit: OwnedSemaphorePermit) -> Self {
         // Without this, a watch event can wait for the acknowledgement of the one before.
         let _ = stream.set_nodelay(true);
-        Self { stream, _permit: permit }
+        Self {
+            stream,
+            _permit: permit,
+        }
     }
 
     /// Acknowledges what has arrived. A client without `TCP_NODELAY` holds back its next write until then.
@@ -32,13 +35,21 @@ impl Socket {
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<Result<()>> {
         Pin::new(&mut self.stream).poll_read(cx, buffer)
     }
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 

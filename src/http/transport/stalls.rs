@@ -58,8 +58,15 @@ struct Progress {
 
 impl Progress {
     fn max_unread_sweeps(&self) -> u32 {
-        let is_patient = self.patient_until.as_ref().is_some_and(|end| !end.is_cancelled());
-        if is_patient { PATIENT_SWEEPS } else { MAX_UNREAD_SWEEPS }
+        let is_patient = self
+            .patient_until
+            .as_ref()
+            .is_some_and(|end| !end.is_cancelled());
+        if is_patient {
+            PATIENT_SWEEPS
+        } else {
+            MAX_UNREAD_SWEEPS
+        }
     }
 }
 
@@ -99,7 +106,10 @@ impl Stalls {
             sender: SENDER.try_get().unwrap_or_default(),
         });
         self.0.lock().push(Arc::downgrade(&progress));
-        StallTimer { progress, waits_for_client: true }
+        StallTimer {
+            progress,
+            waits_for_client: true,
+        }
     }
 
     pub(crate) async fn sweep_forever(&self) {
@@ -107,13 +117,22 @@ impl Stalls {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let now = Instant::now();
             self.0.lock().retain(|progress| {
-                let Some(progress) = progress.upgrade() else { return false };
-                let unread_for = progress.unread_for.fetch_update(Relaxed, Relaxed, |n| (n > 0).then(|| n + 1));
+                let Some(progress) = progress.upgrade() else {
+                    return false;
+                };
+                let unread_for = progress
+                    .unread_for
+                    .fetch_update(Relaxed, Relaxed, |n| (n > 0).then(|| n + 1));
                 if unread_for.is_ok_and(|n| n > progress.max_unread_sweeps())
                     || progress.deadline.is_some_and(|at| at < now)
                 {
                     tracing::info!("ending a response that its client is not reading");
-                    progress.sender.0.get().into_iter().for_each(AbortHandle::abort);
+                    progress
+                        .sender
+                        .0
+                        .get()
+                        .into_iter()
+                        .for_each(AbortHandle::abort);
                 }
                 true
             });

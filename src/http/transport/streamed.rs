@@ -40,8 +40,9 @@ impl Streamed {
             Some(timing) => timing.scope(|| self.steps.run(|| self.chunks.poll_next_unpin(cx))),
             None => self.chunks.poll_next_unpin(cx),
         };
-        let chunk = catch_unwind(AssertUnwindSafe(poll))
-            .unwrap_or_else(|_| Poll::Ready(Some(Err(Error::internal("the Store's list panicked")))));
+        let chunk = catch_unwind(AssertUnwindSafe(poll)).unwrap_or_else(|_| {
+            Poll::Ready(Some(Err(Error::internal("the Store's list panicked"))))
+        });
         if let Poll::Ready(Some(Err(error))) = &chunk {
             (self.record.code, self.record.cause) = (error.code(), error.hidden_cause());
         }
@@ -53,7 +54,10 @@ impl http_body::Body for Streamed {
     type Data = Bytes;
     type Error = Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>>>> {
         let chunk = self.poll_chunk(cx);
         // hyper asks again only once it has room, so any chunk may be the one that is left unread.
         self.stall_timer.progress();

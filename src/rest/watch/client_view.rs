@@ -36,12 +36,18 @@ impl ClientView {
 
     /// Starts from the objects that the client has.
     pub(super) fn remember_sent(&mut self, objects: &[Encoded]) {
-        self.held = Some(Held { objects: by_key(objects), is_exact: true });
+        self.held = Some(Held {
+            objects: by_key(objects),
+            is_exact: true,
+        });
     }
 
     /// Starts from a list that is newer than what the client has.
     pub(super) fn remember_newer(&mut self, objects: &[Encoded]) {
-        self.held = Some(Held { objects: by_key(objects), is_exact: false });
+        self.held = Some(Held {
+            objects: by_key(objects),
+            is_exact: false,
+        });
     }
 
     /// What the client is told of a change, if anything.
@@ -55,10 +61,16 @@ impl ClientView {
             return Ok(None);
         }
         if self.held.is_none() && !self.filter.depends_on_content() {
-            return Ok(Some(WatchEvent::Object(change, self.filter.present(object)?)));
+            return Ok(Some(WatchEvent::Object(
+                change,
+                self.filter.present(object)?,
+            )));
         }
         let now = self.filter.select(object.clone())?;
-        let remembered = self.remember(&object, now.as_ref().filter(|_| change != EventType::Deleted));
+        let remembered = self.remember(
+            &object,
+            now.as_ref().filter(|_| change != EventType::Deleted),
+        );
         let before = match old {
             Some(old) => self.filter.select(old)?.map_or(Before::HadNot, Before::Had),
             None => remembered,
@@ -69,21 +81,33 @@ impl ClientView {
         })
     }
 
-    fn event_for_unselected(&self, change: EventType, before: Before, object: Encoded) -> Result<Option<WatchEvent>> {
+    fn event_for_unselected(
+        &self,
+        change: EventType,
+        before: Before,
+        object: Encoded,
+    ) -> Result<Option<WatchEvent>> {
         let last = match before {
             Before::Had(last) | Before::MayHaveHad(last) => last,
             // The client may hold it from before the listing. A needless DELETED is harmless, and a missing one is not.
-            Before::Unknown if change == EventType::Modified => self.filter.present(object.clone())?,
+            Before::Unknown if change == EventType::Modified => {
+                self.filter.present(object.clone())?
+            }
             Before::Unknown | Before::HadNot => return Ok(None),
         };
         // It leaves with its old content and the new version.
-        let last = object.resource_version().map(|version| last.with_resource_version(version)).unwrap_or(last);
+        let last = object
+            .resource_version()
+            .map(|version| last.with_resource_version(version))
+            .unwrap_or(last);
         Ok(Some(WatchEvent::Object(EventType::Deleted, last)))
     }
 
     /// Notes what the client will have of `object`, and returns what it had.
     fn remember(&mut self, object: &Encoded, now: Option<&Encoded>) -> Before {
-        let Some(held) = &mut self.held else { return Before::Unknown };
+        let Some(held) = &mut self.held else {
+            return Before::Unknown;
+        };
         let before = match now {
             Some(now) => held.objects.insert(object.key(), now.clone()),
             None => held.objects.remove(&object.key()),
@@ -97,7 +121,10 @@ impl ClientView {
 }
 
 fn by_key(objects: &[Encoded]) -> foldhash::HashMap<String, Encoded> {
-    objects.iter().map(|object| (object.key(), object.clone())).collect()
+    objects
+        .iter()
+        .map(|object| (object.key(), object.clone()))
+        .collect()
 }
 
 fn event_for_selected(change: EventType, before: Before, now: Encoded) -> Option<WatchEvent> {

@@ -49,7 +49,10 @@ impl EventType {
 
 pub(crate) enum WatchEvent {
     Object(EventType, Encoded),
-    Bookmark { version: String, ends_initial_events: bool },
+    Bookmark {
+        version: String,
+        ends_initial_events: bool,
+    },
 }
 
 pub(crate) struct Watcher {
@@ -72,17 +75,26 @@ impl Watcher {
         if self.initial.is_some() {
             return None;
         }
-        let from_store = self.changes.progress.as_ref().and_then(|progress| progress());
+        let from_store = self
+            .changes
+            .progress
+            .as_ref()
+            .and_then(|progress| progress());
         let version = match from_store {
             Some(version) => version.to_string(),
             None => self.progress.clone()?.into(),
         };
-        Some(WatchEvent::Bookmark { version, ends_initial_events: false })
+        Some(WatchEvent::Bookmark {
+            version,
+            ends_initial_events: false,
+        })
     }
 
     /// `None` once there are no more.
     fn poll_initial(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Result<WatchEvent>>> {
-        let Some(initial) = &mut self.initial else { return Poll::Ready(None) };
+        let Some(initial) = &mut self.initial else {
+            return Poll::Ready(None);
+        };
         if let Some(object) = ready!(initial.objects.poll_next_unpin(cx)?) {
             return Poll::Ready(Some(Ok(WatchEvent::Object(EventType::Added, object))));
         }
@@ -90,7 +102,10 @@ impl Watcher {
         let ends_with_bookmark = initial.ends_with_bookmark;
         self.initial = None;
         self.progress = Some(version.as_str().into());
-        Poll::Ready(ends_with_bookmark.then_some(Ok(WatchEvent::Bookmark { version, ends_initial_events: true })))
+        Poll::Ready(ends_with_bookmark.then_some(Ok(WatchEvent::Bookmark {
+            version,
+            ends_initial_events: true,
+        })))
     }
 
     fn translate(&mut self, event: Event<Encoded>) -> Result<Option<WatchEvent>> {
@@ -118,7 +133,9 @@ impl Stream for Watcher {
             return Poll::Ready(Some(event));
         }
         for _ in 0..OBJECTS_PER_STEP {
-            let Some(event) = ready!(self.changes.poll_next_unpin(cx)?) else { return Poll::Ready(None) };
+            let Some(event) = ready!(self.changes.poll_next_unpin(cx)?) else {
+                return Poll::Ready(None);
+            };
             if let Some(event) = self.translate(event)? {
                 return Poll::Ready(Some(Ok(event)));
             }

@@ -24,11 +24,20 @@ use crate::{
 
 impl Watcher {
     fn failing(error: Error, filter: Filter) -> Self {
-        Self::resuming(Watch::from_stream(futures::stream::iter([Err(error)])), ClientView::new(filter), None)
+        Self::resuming(
+            Watch::from_stream(futures::stream::iter([Err(error)])),
+            ClientView::new(filter),
+            None,
+        )
     }
 
     fn resuming(changes: Watch<Encoded>, view: ClientView, version: Option<String>) -> Self {
-        Self { initial: None, changes, view, progress: version.map(Into::into) }
+        Self {
+            initial: None,
+            changes,
+            view,
+            progress: version.map(Into::into),
+        }
     }
 }
 
@@ -40,23 +49,41 @@ pub(in crate::rest) struct WatchRequest<'a> {
 }
 
 impl WatchRequest<'_> {
-    pub(in crate::rest) async fn start(self, version: Option<String>, start: WatchStart) -> Result<Watcher> {
+    pub(in crate::rest) async fn start(
+        self,
+        version: Option<String>,
+        start: WatchStart,
+    ) -> Result<Watcher> {
         let started = match start {
-            WatchStart::Nothing => self.changes_only(version.filter(|version| version != "0")).await,
+            WatchStart::Nothing => {
+                self.changes_only(version.filter(|version| version != "0"))
+                    .await
+            }
             _ => self.objects_then_changes(version, start).await,
         };
         match started {
             // A version that is too old or too new is told as the first event, since kube-rs lists again only then.
-            Err(error) if matches!(error.code(), 410 | 504) => Ok(Watcher::failing(error, self.filter.clone())),
+            Err(error) if matches!(error.code(), 410 | 504) => {
+                Ok(Watcher::failing(error, self.filter.clone()))
+            }
             started => started,
         }
     }
 
     /// The objects as they are, at least as new as `version`, and then the changes.
-    async fn objects_then_changes(self, version: Option<String>, start: WatchStart) -> Result<Watcher> {
-        let options = ListOptions { resource_version: version, ..self.list_options() };
+    async fn objects_then_changes(
+        self,
+        version: Option<String>,
+        start: WatchStart,
+    ) -> Result<Watcher> {
+        let options = ListOptions {
+            resource_version: version,
+            ..self.list_options()
+        };
         let mut list = self.list(&options).await?;
-        let changes = self.changes_after(list.meta.resource_version.clone()).await?;
+        let changes = self
+            .changes_after(list.meta.resource_version.clone())
+            .await?;
         let is_unversioned = self.is_unversioned(&list);
         if is_unversioned {
             // Only a list that is made after the watch began leaves no gap. The view drops the changes that it shows.
@@ -70,8 +97,16 @@ impl WatchRequest<'_> {
             view.remember_sent(&sent);
             objects = Page::of(sent, objects.meta().clone());
         }
-        let initial = InitialEvents { objects, ends_with_bookmark: start == WatchStart::ObjectsAndBookmark };
-        Ok(Watcher { initial: Some(initial.into()), changes, view, progress: None })
+        let initial = InitialEvents {
+            objects,
+            ends_with_bookmark: start == WatchStart::ObjectsAndBookmark,
+        };
+        Ok(Watcher {
+            initial: Some(initial.into()),
+            changes,
+            view,
+            progress: None,
+        })
     }
 
     /// The changes after `version`, or from now on.
@@ -91,7 +126,11 @@ impl WatchRequest<'_> {
     }
 
     /// `asked` is the version that the client gave, and `after` the one from which the Store is watched.
-    async fn resume_versioned(self, asked: Option<String>, after: Option<String>) -> Result<Watcher> {
+    async fn resume_versioned(
+        self,
+        asked: Option<String>,
+        after: Option<String>,
+    ) -> Result<Watcher> {
         // The Store versions its lists but not its objects, and the client has brought the version of an object.
         if self.can_list() && asked.as_deref().is_some_and(is_content_version) {
             return Err(too_old());
@@ -102,7 +141,11 @@ impl WatchRequest<'_> {
             let list = self.list(&self.list_options()).await?;
             let is_what_client_has = list.meta.resource_version == after;
             let objects = self.select(list).await?.collect_objects().await?;
-            if is_what_client_has { view.remember_sent(&objects) } else { view.remember_newer(&objects) }
+            if is_what_client_has {
+                view.remember_sent(&objects)
+            } else {
+                view.remember_newer(&objects)
+            }
         }
         Ok(Watcher::resuming(changes, view, asked))
     }
@@ -111,7 +154,10 @@ impl WatchRequest<'_> {
     async fn resume_unversioned(self, asked: Option<String>) -> Result<Watcher> {
         let changes = self.changes_after(None).await?;
         let mut current = self.select(self.list(&self.list_options()).await?).await?;
-        if asked.as_ref().is_some_and(|version| *version != current.meta().resource_version) {
+        if asked
+            .as_ref()
+            .is_some_and(|version| *version != current.meta().resource_version)
+        {
             return Err(too_old());
         }
         let mut view = ClientView::new(self.filter.clone());
@@ -120,10 +166,21 @@ impl WatchRequest<'_> {
     }
 
     async fn changes_after(self, version: Option<String>) -> Result<Watch<Encoded>> {
-        let mut options = WatchOptions { resource_version: version, ..self.selectors.clone() };
-        self.call.adapt_selectors(&mut options.label_selector, &mut options.field_selector)?;
-        let changes = self.call.endpoint.store.watch(self.call.ctx, &options).await?;
-        Ok(self.filter.convert_events(self.call.visible_in_watch(changes).await?))
+        let mut options = WatchOptions {
+            resource_version: version,
+            ..self.selectors.clone()
+        };
+        self.call
+            .adapt_selectors(&mut options.label_selector, &mut options.field_selector)?;
+        let changes = self
+            .call
+            .endpoint
+            .store
+            .watch(self.call.ctx, &options)
+            .await?;
+        Ok(self
+            .filter
+            .convert_events(self.call.visible_in_watch(changes).await?))
     }
 
     /// To notice an object leaving the selection, its old state is needed, and not every Store's events carry that.
@@ -147,7 +204,11 @@ impl WatchRequest<'_> {
     }
 
     async fn list(self, options: &ListOptions) -> Result<List<Encoded>> {
-        if self.can_list() { self.call.list_whole(options).await } else { Ok(List::new([])) }
+        if self.can_list() {
+            self.call.list_whole(options).await
+        } else {
+            Ok(List::new([]))
+        }
     }
 
     async fn select(self, list: List<Encoded>) -> Result<Page> {

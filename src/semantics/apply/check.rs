@@ -10,12 +10,15 @@ use crate::semantics::schema::Type;
 pub(super) fn check(value: &Value, shape: Shape<'_>) -> Result<(), String> {
     let (expected, found) = match (shape.r#type(), value) {
         (None | Some(Type::Object), Value::Object(fields)) => {
-            return fields.iter().try_for_each(|(name, value)| match shape.named(name) {
-                None if !shape.allows_unnamed() => Err(format!(".{name}: field not declared in schema")),
-                named => {
-                    check(value, named.unwrap_or_else(|| shape.unnamed())).map_err(|rest| format!(".{name}{rest}"))
-                }
-            });
+            return fields
+                .iter()
+                .try_for_each(|(name, value)| match shape.named(name) {
+                    None if !shape.allows_unnamed() => {
+                        Err(format!(".{name}: field not declared in schema"))
+                    }
+                    named => check(value, named.unwrap_or_else(|| shape.unnamed()))
+                        .map_err(|rest| format!(".{name}{rest}")),
+                });
         }
         (Some(Type::Array), Value::Array(items)) => return check_items(items, shape),
         (_, Value::Number(_) | Value::Bool(_)) if shape.takes_any_scalar() => return Ok(()),
@@ -46,8 +49,12 @@ fn check_items(items: &[Value], shape: Shape<'_>) -> Result<(), String> {
         if !shape.is_keyed() {
             return check(item, shape.item()).map_err(|rest| format!("[{at}]{rest}"));
         }
-        let element = shape.identify(item).map_err(|problem| format!(": element {at}: {problem}"))?;
+        let element = shape
+            .identify(item)
+            .map_err(|problem| format!(": element {at}: {problem}"))?;
         check(item, shape.item()).map_err(|rest| format!("{element}{rest}"))?;
-        seen.replace(element).map_or(Ok(()), |element| Err(format!(": duplicate entries for key {element}")))
+        seen.replace(element).map_or(Ok(()), |element| {
+            Err(format!(": duplicate entries for key {element}"))
+        })
     })
 }

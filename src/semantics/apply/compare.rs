@@ -12,7 +12,11 @@ pub(super) struct Changes {
 }
 
 /// Fails if a value that changed has the wrong type, or an item of a keyed list has no key.
-pub(super) fn compare(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>) -> Result<Changes, String> {
+pub(super) fn compare(
+    old: Option<&Value>,
+    new: Option<&Value>,
+    shape: Shape<'_>,
+) -> Result<Changes, String> {
     if old == new {
         return Ok(Changes::default());
     }
@@ -20,33 +24,53 @@ pub(super) fn compare(old: Option<&Value>, new: Option<&Value>, shape: Shape<'_>
         check(new, shape)?;
     }
     let mut below = Below::default();
-    let (old_fields, new_fields) = (old.and_then(|old| shape.fields(old)), new.and_then(|new| shape.fields(new)));
+    let (old_fields, new_fields) = (
+        old.and_then(|old| shape.fields(old)),
+        new.and_then(|new| shape.fields(new)),
+    );
     for (name, value) in new_fields.into_iter().flatten() {
         let before = old_fields.and_then(|fields| fields.get(name));
         if before != Some(value) {
-            below.push(Element::field(name), compare(before, Some(value), shape.field(name))?);
+            below.push(
+                Element::field(name),
+                compare(before, Some(value), shape.field(name))?,
+            );
         }
     }
     for (name, value) in old_fields.into_iter().flatten() {
         if !new_fields.is_some_and(|fields| fields.contains_key(name)) {
-            below.push(Element::field(name), compare(Some(value), None, shape.field(name))?);
+            below.push(
+                Element::field(name),
+                compare(Some(value), None, shape.field(name))?,
+            );
         }
     }
     if shape.is_keyed() {
-        compare_items([old, new].map(|list| list.and_then(|list| shape.items(list))), shape, &mut below)?;
+        compare_items(
+            [old, new].map(|list| list.and_then(|list| shape.items(list))),
+            shape,
+            &mut below,
+        )?;
     }
     let written = match (old, new) {
         // A map or list that gains or loses parts is not itself written, unless its place goes to another type.
-        (Some(old), Some(new)) if shape.has_parts(old) || shape.has_parts(new) => {
-            [old, new].iter().any(|v| !v.is_null() && shape.fields(v).is_none() && shape.items(v).is_none())
-        }
+        (Some(old), Some(new)) if shape.has_parts(old) || shape.has_parts(new) => [old, new]
+            .iter()
+            .any(|v| !v.is_null() && shape.fields(v).is_none() && shape.items(v).is_none()),
         _ => new.is_some(),
     };
-    Ok(Changes { written: Set::new(written, below.written), removed: Set::new(new.is_none(), below.removed) })
+    Ok(Changes {
+        written: Set::new(written, below.written),
+        removed: Set::new(new.is_none(), below.removed),
+    })
 }
 
 /// Items that share a key cannot be told apart, so together they count as one atomic value.
-fn compare_items(lists: [Option<&[Value]>; 2], shape: Shape<'_>, below: &mut Below) -> Result<(), String> {
+fn compare_items(
+    lists: [Option<&[Value]>; 2],
+    shape: Shape<'_>,
+    below: &mut Below,
+) -> Result<(), String> {
     let mut all = Vec::new();
     for (is_new, list) in [false, true].into_iter().zip(lists) {
         for item in list.into_iter().flatten() {
@@ -56,9 +80,19 @@ fn compare_items(lists: [Option<&[Value]>; 2], shape: Shape<'_>, below: &mut Bel
     all.sort_by(|a, b| a.0.cmp(&b.0));
     for run in all.chunk_by(|a, b| a.0 == b.0) {
         let (old, new) = run.split_at(run.partition_point(|(_, is_new, _)| !is_new));
-        let [single_old, single_new] = [old, new].map(|side| if let [only] = side { Some(only.2) } else { None });
+        let [single_old, single_new] = [old, new].map(|side| {
+            if let [only] = side {
+                Some(only.2)
+            } else {
+                None
+            }
+        });
         let mut changes = compare(single_old, single_new, shape.item())?;
-        changes.written.member |= new.len() > 1 && !old.iter().map(|item| item.2).eq(new.iter().map(|item| item.2));
+        changes.written.member |= new.len() > 1
+            && !old
+                .iter()
+                .map(|item| item.2)
+                .eq(new.iter().map(|item| item.2));
         changes.removed.member |= old.len() > 1 && new.len() <= 1;
         below.push(run[0].0.clone(), changes);
     }

@@ -21,15 +21,28 @@ pub(super) fn refusal(mut conflicts: Vec<(&Entry, Set)>) -> Error {
     };
     let conflicts: Vec<_> = conflicts.iter().take(MAX_LISTED).map(list).collect();
     let message = if let ([(owner, paths)], 1) = (conflicts.as_slice(), count) {
-        format!("Apply failed with 1 conflict: conflict with {owner}: {}", paths[0])
+        format!(
+            "Apply failed with 1 conflict: conflict with {owner}: {}",
+            paths[0]
+        )
     } else {
         let lines = conflicts.iter().flat_map(|(owner, paths)| {
-            std::iter::once(format!("conflicts with {owner}:")).chain(paths.iter().map(|path| format!("- {path}")))
+            std::iter::once(format!("conflicts with {owner}:"))
+                .chain(paths.iter().map(|path| format!("- {path}")))
         });
-        format!("Apply failed with {count} conflicts: {}", lines.take(MAX_LISTED).collect::<Vec<_>>().join("\n"))
+        format!(
+            "Apply failed with {count} conflicts: {}",
+            lines.take(MAX_LISTED).collect::<Vec<_>>().join("\n")
+        )
     };
     let causes = conflicts.iter().flat_map(|(owner, paths)| {
-        paths.iter().map(move |path| Cause::new("FieldManagerConflict", path, format!("conflict with {owner}")))
+        paths.iter().map(move |path| {
+            Cause::new(
+                "FieldManagerConflict",
+                path,
+                format!("conflict with {owner}"),
+            )
+        })
     });
     causes.fold(Error::new(409, "Conflict", message), Error::with_cause)
 }

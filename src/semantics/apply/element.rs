@@ -49,11 +49,16 @@ impl Element {
             [b'f', b':', ..] => Self(text.into()),
             [b'v', b':', ..] => Self::value(&json()?),
             [b'k', b':', ..] => {
-                let Value::Object(mut fields) = json()? else { return Err(Malformed) };
+                let Value::Object(mut fields) = json()? else {
+                    return Err(Malformed);
+                };
                 fields.sort_keys();
                 Self::key(fields.iter().map(|(name, value)| (name.as_str(), value)))
             }
-            [b'i', b':', ..] => Self(format_compact!("i:{}", text[2..].parse::<i64>().map_err(|_| Malformed)?)),
+            [b'i', b':', ..] => Self(format_compact!(
+                "i:{}",
+                text[2..].parse::<i64>().map_err(|_| Malformed)?
+            )),
             [_, b':', ..] => return Ok(None),
             _ => return Err(Malformed),
         }))
@@ -75,12 +80,18 @@ impl Element {
     /// The order in which kube-apiserver lists steps in a message: numbers by size, not by spelling.
     pub(super) fn display_rank(&self) -> impl PartialOrd {
         let parts = self.parts().into_iter();
-        parts.map(|(name, v)| (name, v.as_f64(), v.as_str().map(str::to_owned), v.as_bool())).collect::<Vec<_>>()
+        parts
+            .map(|(name, v)| (name, v.as_f64(), v.as_str().map(str::to_owned), v.as_bool()))
+            .collect::<Vec<_>>()
     }
 
     /// The names and values that pick a list item. A set's item has one value, with no name.
     fn parts(&self) -> Vec<(String, Value)> {
-        match self.0.split_once(':').map(|(kind, json)| (kind, serde_json::from_str(json))) {
+        match self
+            .0
+            .split_once(':')
+            .map(|(kind, json)| (kind, serde_json::from_str(json)))
+        {
             Some(("k", Ok(Value::Object(fields)))) => fields.into_iter().collect(),
             Some(("v" | "i", Ok(value))) => vec![(String::new(), value)],
             _ => Vec::new(),
@@ -94,7 +105,11 @@ impl fmt::Display for Element {
         if let Some(name) = self.field_name() {
             return write!(f, ".{name}");
         }
-        let parts: Vec<_> = self.parts().iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let parts: Vec<_> = self
+            .parts()
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
         write!(f, "[{}]", parts.join(","))
     }
 }
@@ -107,7 +122,10 @@ fn push_json(text: &mut CompactString, value: &Value) {
 }
 
 fn push_string(text: &mut CompactString, string: &str) {
-    if string.bytes().all(|byte| matches!(byte, b' '..=b'~') && !b"\"\\<>&".contains(&byte)) {
+    if string
+        .bytes()
+        .all(|byte| matches!(byte, b' '..=b'~') && !b"\"\\<>&".contains(&byte))
+    {
         text.push('"');
         text.push_str(string);
         text.push('"');

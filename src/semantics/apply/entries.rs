@@ -33,8 +33,18 @@ impl Entry {
     /// What makes two entries the same one. A manager has one Apply entry, but an Update entry for each version.
     /// It sorts as in kube-apiserver, with a subresource's entry before the object's own.
     pub(super) fn id(&self) -> (&str, OperationType, &str, bool, &str) {
-        let version = if self.operation == OperationType::Update { &self.api_version } else { "" };
-        (&self.manager, self.operation, version, self.subresource.is_empty(), &self.subresource)
+        let version = if self.operation == OperationType::Update {
+            &self.api_version
+        } else {
+            ""
+        };
+        (
+            &self.manager,
+            self.operation,
+            version,
+            self.subresource.is_empty(),
+            &self.subresource,
+        )
     }
 
     /// An entry that cannot be read owns nothing.
@@ -65,7 +75,9 @@ impl Entry {
     }
 
     fn read(entry: Value) -> Result<Self, Malformed> {
-        let Value::Object(mut entry) = entry else { return Err(Malformed) };
+        let Value::Object(mut entry) = entry else {
+            return Err(Malformed);
+        };
         let fields = entry.get_mut("fieldsV1").map(take).unwrap_or_default();
         let mut text = |key| match entry.get_mut(key).map(take) {
             Some(Value::String(text)) => Ok(text),
@@ -82,17 +94,31 @@ impl Entry {
             return Err(Malformed);
         }
         let (manager, subresource, time) = (text("manager")?, text("subresource")?, text("time")?);
-        Ok(Self { manager, operation, api_version, subresource, time, fields })
+        Ok(Self {
+            manager,
+            operation,
+            api_version,
+            subresource,
+            time,
+            fields,
+        })
     }
 
     fn into_json(self) -> Value {
-        let operation = if self.operation == OperationType::Apply { "Apply" } else { "Update" };
+        let operation = if self.operation == OperationType::Apply {
+            "Apply"
+        } else {
+            "Update"
+        };
         let mut entry = Map::new();
         entry.insert("apiVersion".into(), self.api_version.into());
         entry.insert("fieldsType".into(), "FieldsV1".into());
         entry.insert("fieldsV1".into(), self.fields);
         let rest = [("manager", self.manager), ("operation", operation.into())];
-        for (key, text) in rest.into_iter().chain([("subresource", self.subresource), ("time", self.time)]) {
+        for (key, text) in rest
+            .into_iter()
+            .chain([("subresource", self.subresource), ("time", self.time)])
+        {
             if !text.is_empty() {
                 entry.insert(key.into(), text.into());
             }
@@ -104,7 +130,11 @@ impl Entry {
 /// Reads what this server stored, without looking inside `fieldsV1`. Of two entries with one id, the later counts.
 pub(super) fn read(managed_fields: Value) -> Result<Vec<Entry>, Malformed> {
     let mut entries: Vec<_> = match managed_fields {
-        Value::Array(entries) => entries.into_iter().rev().map(Entry::read).collect::<Result<_, _>>()?,
+        Value::Array(entries) => entries
+            .into_iter()
+            .rev()
+            .map(Entry::read)
+            .collect::<Result<_, _>>()?,
         Value::Null => Vec::new(),
         _ => return Err(Malformed),
     };
@@ -136,17 +166,26 @@ pub(super) fn of(object: &Value) -> &Value {
 
 pub(super) fn take_from(object: &mut Value) -> Value {
     let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
-    metadata.and_then(|metadata| metadata.remove("managedFields")).unwrap_or_default()
+    metadata
+        .and_then(|metadata| metadata.remove("managedFields"))
+        .unwrap_or_default()
 }
 
 /// Puts the entries into an object that has none.
 pub(super) fn write(mut entries: Vec<Entry>, object: &mut Value) {
     fn order(entry: &Entry) -> impl Ord {
-        (entry.operation, &entry.time, &entry.manager, &entry.api_version, &entry.subresource)
+        (
+            entry.operation,
+            &entry.time,
+            &entry.manager,
+            &entry.api_version,
+            &entry.subresource,
+        )
     }
     entries.sort_by(|a, b| order(a).cmp(&order(b)));
     if let Some(object) = object.as_object_mut().filter(|_| !entries.is_empty())
-        && let metadata @ (Value::Null | Value::Object(_)) = object.entry("metadata").or_insert(Value::Null)
+        && let metadata @ (Value::Null | Value::Object(_)) =
+            object.entry("metadata").or_insert(Value::Null)
     {
         metadata["managedFields"] = entries.into_iter().map(Entry::into_json).collect();
     }
@@ -154,7 +193,10 @@ pub(super) fn write(mut entries: Vec<Entry>, object: &mut Value) {
 
 /// Keeps the number of Update entries bounded, however many managers write.
 pub(super) fn cap_updaters(entries: &mut Vec<Entry>) {
-    let updaters = entries.iter().filter(|entry| entry.operation == OperationType::Update).count();
+    let updaters = entries
+        .iter()
+        .filter(|entry| entry.operation == OperationType::Update)
+        .count();
     let mut excess = updaters.saturating_sub(MAX_UPDATERS);
     if excess == 0 {
         return;
@@ -162,7 +204,11 @@ pub(super) fn cap_updaters(entries: &mut Vec<Entry>) {
     entries.sort_by(|a, b| (&a.time, a.id()).cmp(&(&b.time, b.id())));
     // The oldest entries of each version, by position. Folding begins with a version's second.
     let mut oldest = std::collections::BTreeMap::<String, Vec<usize>>::new();
-    for (at, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.operation == OperationType::Update) {
+    for (at, entry) in entries
+        .iter()
+        .enumerate()
+        .filter(|(_, entry)| entry.operation == OperationType::Update)
+    {
         if excess > 0 {
             let group = oldest.entry(entry.api_version.clone()).or_default();
             excess -= usize::from(!group.is_empty());
@@ -171,12 +217,24 @@ pub(super) fn cap_updaters(entries: &mut Vec<Entry>) {
     }
     for (version, mut group) in oldest {
         let [_, .., newest] = group[..] else { continue };
-        let id = (FOLDED_MANAGER, OperationType::Update, version.as_str(), true, "");
-        if let Some(folded) = entries.iter().position(|entry| entry.id() == id).filter(|at| !group.contains(at)) {
+        let id = (
+            FOLDED_MANAGER,
+            OperationType::Update,
+            version.as_str(),
+            true,
+            "",
+        );
+        if let Some(folded) = entries
+            .iter()
+            .position(|entry| entry.id() == id)
+            .filter(|at| !group.contains(at))
+        {
             group[0] = folded;
         }
         let set = Set::union(group.iter().map(|at| entries[*at].set()));
-        group.iter().for_each(|at| entries[*at].fields = Value::Null);
+        group
+            .iter()
+            .for_each(|at| entries[*at].fields = Value::Null);
         let entry = &mut entries[newest];
         (entry.manager, entry.subresource) = (FOLDED_MANAGER.into(), String::new());
         entry.fields = fields_v1::encode(&set);
@@ -185,9 +243,12 @@ pub(super) fn cap_updaters(entries: &mut Vec<Entry>) {
 }
 
 fn same_but_for(key: &str, a: &Value, b: &Value) -> bool {
-    let (Some(a), Some(b)) = (a.as_object(), b.as_object()) else { return false };
+    let (Some(a), Some(b)) = (a.as_object(), b.as_object()) else {
+        return false;
+    };
     a.len() - usize::from(a.contains_key(key)) == b.len() - usize::from(b.contains_key(key))
-        && a.iter().all(|(name, value)| name == key || b.get(name) == Some(value))
+        && a.iter()
+            .all(|(name, value)| name == key || b.get(name) == Some(value))
 }
 
 /// Whether two objects are equal, managedFields aside.
@@ -201,7 +262,10 @@ pub(crate) fn ignore_timestamp_changes(live: &Value, new: &mut Value) {
     if same_content(live, new)
         && let (Value::Array(before), Value::Array(after)) = (of(live), of(new))
         && before.len() == after.len()
-        && before.iter().zip(after).all(|(before, after)| same_but_for("time", before, after))
+        && before
+            .iter()
+            .zip(after)
+            .all(|(before, after)| same_but_for("time", before, after))
     {
         new["metadata"]["managedFields"] = of(live).clone();
     }

@@ -45,7 +45,9 @@ pub(super) fn encode(set: &Set) -> Value {
 
 /// The paths of `set` that are also in `fields`, which [`encode`] wrote. It reads only as far as `set` reaches.
 pub(super) fn shared(fields: &Value, set: &Set) -> Set {
-    let Some(fields) = fields.as_object().filter(|_| !set.is_empty()) else { return Set::default() };
+    let Some(fields) = fields.as_object().filter(|_| !set.is_empty()) else {
+        return Set::default();
+    };
     let mut children = Vec::new();
     if !set.children().is_empty() {
         for (step, below) in fields {
@@ -55,28 +57,41 @@ pub(super) fn shared(fields: &Value, set: &Set) -> Set {
             }
         }
     }
-    Set::new(set.member && (fields.is_empty() || fields.contains_key(".")), children)
+    Set::new(
+        set.member && (fields.is_empty() || fields.contains_key(".")),
+        children,
+    )
 }
 
 /// Whether every path of `fields`, which [`encode`] wrote, is in `set`.
 pub(super) fn is_subset(fields: &Value, set: &Set) -> bool {
     fields.as_object().is_some_and(|fields| {
         (set.member || !fields.is_empty())
-            && fields
-                .iter()
-                .all(|(step, below)| if step == "." { set.member } else { is_subset(below, set.child(step)) })
+            && fields.iter().all(|(step, below)| {
+                if step == "." {
+                    set.member
+                } else {
+                    is_subset(below, set.child(step))
+                }
+            })
     })
 }
 
 /// Where the schema has since made a map or a list atomic, the owner of any part owns the whole.
 pub(super) fn collapse_atomic(fields: &mut Value, shape: Shape<'_>) {
-    let Value::Object(fields) = fields else { return };
+    let Value::Object(fields) = fields else {
+        return;
+    };
     if shape.is_atomic() {
         return fields.clear();
     }
     for (step, below) in fields {
         if below.as_object().is_some_and(|below| !below.is_empty()) {
-            collapse_atomic(below, step.strip_prefix("f:").map_or_else(|| shape.item(), |name| shape.field(name)));
+            collapse_atomic(
+                below,
+                step.strip_prefix("f:")
+                    .map_or_else(|| shape.item(), |name| shape.field(name)),
+            );
         }
     }
 }
@@ -92,17 +107,34 @@ mod tests {
 
     fn random_set(random: &mut Rng, depth: u32) -> Set {
         let child = |random: &mut Rng| {
-            let text = random.choice(["a", "b", "", "<é\"\\\n", "a name that is too long to be held inline"]).unwrap();
+            let text = random
+                .choice([
+                    "a",
+                    "b",
+                    "",
+                    "<é\"\\\n",
+                    "a name that is too long to be held inline",
+                ])
+                .unwrap();
             let element = match random.u8(..4) {
                 0 => Element::key([("name", &json!(text)), ("port", &json!(random.i8(-1..1)))]),
-                1 => Element::value(&random.choice([json!(text), json!(1.5), json!(true)]).unwrap()),
+                1 => Element::value(
+                    &random
+                        .choice([json!(text), json!(1.5), json!(true)])
+                        .unwrap(),
+                ),
                 _ => Element::field(text),
             };
             let mut below = random_set(random, depth - 1);
             below.member = random.bool();
             (element, below)
         };
-        Set::new(false, (0..random.u32(..=depth * 2)).map(|_| child(random)).collect())
+        Set::new(
+            false,
+            (0..random.u32(..=depth * 2))
+                .map(|_| child(random))
+                .collect(),
+        )
     }
 
     fn paths(set: &Set) -> BTreeSet<String> {
@@ -133,12 +165,31 @@ mod tests {
 
     #[test]
     fn whatever_parses_has_one_canonical_form() {
-        let pieces =
-            ["f:", "k:", "v:", "i:", "x:", ".", "é", "{", "}", "{\"b\":1,\"a\":\"<\"}", "\"a\"", "1", "-", " ", "[]"];
+        let pieces = [
+            "f:",
+            "k:",
+            "v:",
+            "i:",
+            "x:",
+            ".",
+            "é",
+            "{",
+            "}",
+            "{\"b\":1,\"a\":\"<\"}",
+            "\"a\"",
+            "1",
+            "-",
+            " ",
+            "[]",
+        ];
         let mut random = Rng::with_seed(2);
         let mut accepted = 0;
         for _ in 0..5000 {
-            let mut step = || (0..random.u8(..4)).map(|_| random.choice(pieces).unwrap()).collect::<String>();
+            let mut step = || {
+                (0..random.u8(..4))
+                    .map(|_| random.choice(pieces).unwrap())
+                    .collect::<String>()
+            };
             if let Ok(set) = parse(&json!({"f:a": {step(): {}}, step(): null})) {
                 assert_eq!(parse(&encode(&set)), Ok(set));
                 accepted += 1;
@@ -150,10 +201,18 @@ mod tests {
     #[test]
     fn spellings_are_joined_and_unknown_steps_skipped() {
         let fields = json!({"k:{\"b\": 1, \"a\": \"<\"}": {}, "k:{\"a\":\"<\",\"b\":1}": {"f:c": {}}, "x:new": {}});
-        assert_eq!(encode(&parse(&fields).unwrap()), json!({"k:{\"a\":\"\\u003c\",\"b\":1}": {".": {}, "f:c": {}}}));
-        for bad in
-            [json!([]), json!({"a": {}}), json!({"f:a": 1}), json!({"k:1": {}}), json!({"v:": {}}), json!({"i:x": {}})]
-        {
+        assert_eq!(
+            encode(&parse(&fields).unwrap()),
+            json!({"k:{\"a\":\"\\u003c\",\"b\":1}": {".": {}, "f:c": {}}})
+        );
+        for bad in [
+            json!([]),
+            json!({"a": {}}),
+            json!({"f:a": 1}),
+            json!({"k:1": {}}),
+            json!({"v:": {}}),
+            json!({"i:x": {}}),
+        ] {
             assert_eq!(parse(&bad), Err(Malformed), "{bad}");
         }
     }

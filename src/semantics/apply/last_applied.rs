@@ -10,7 +10,9 @@ pub(super) const MANAGER: &str = "kubectl";
 const ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 fn annotation(object: &Value) -> Option<&str> {
-    object["metadata"]["annotations"][ANNOTATION].as_str().filter(|text| !text.is_empty())
+    object["metadata"]["annotations"][ANNOTATION]
+        .as_str()
+        .filter(|text| !text.is_empty())
 }
 
 fn annotations(object: &mut Value) -> Option<&mut serde_json::Map<String, Value>> {
@@ -37,13 +39,21 @@ pub(super) fn refresh(object: &mut Value, mut applied: Value) {
     }
     if let Some(annotations) = annotations(&mut applied) {
         annotations.remove(ANNOTATION);
-        annotations.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+        annotations
+            .values_mut()
+            .filter(|value| value.is_null())
+            .for_each(|value| *value = "".into());
     } else if let Some(Value::Object(metadata)) = applied.get_mut("metadata") {
         metadata.remove("annotations");
     }
-    let Some(annotations) = annotations(object) else { return };
+    let Some(annotations) = annotations(object) else {
+        return;
+    };
     annotations.insert(ANNOTATION.into(), (go_json(&applied) + "\n").into());
-    let size: usize = annotations.iter().map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
+    let size: usize = annotations
+        .iter()
+        .map(|(key, value)| key.len() + value.as_str().map_or(0, str::len))
+        .sum();
     if size > MAX_ANNOTATION_BYTES {
         annotations.remove(ANNOTATION);
     }

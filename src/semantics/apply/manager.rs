@@ -30,8 +30,16 @@ const BEFORE_FIRST_APPLY: &str = "before-first-apply";
 /// What identifies an object, or is set by the server, belongs to nobody.
 static UNOWNED: LazyLock<Set> = LazyLock::new(|| {
     let top = ["apiVersion", "kind", "metadata"].map(|name| Set::of_path(&[name]));
-    let metadata =
-        ["name", "namespace", "creationTimestamp", "selfLink", "uid", "generation", "managedFields", "resourceVersion"];
+    let metadata = [
+        "name",
+        "namespace",
+        "creationTimestamp",
+        "selfLink",
+        "uid",
+        "generation",
+        "managedFields",
+        "resourceVersion",
+    ];
     let metadata = metadata.map(|name| Set::of_path(&["metadata", name]));
     Set::union(top.into_iter().chain(metadata).chain([Set::leaf(true)]))
 });
@@ -74,7 +82,10 @@ impl FieldManager<'_> {
     /// to another manager's version, since that manager's fields would go untracked. An object that does not fit its
     /// schema is stored with no managedFields, or from 1.37 with those that it had.
     pub(crate) async fn update(&self, live: Option<&Value>, new: &mut Value) -> Result<()> {
-        let mut entries = self.starting_entries(live.map_or(&Value::Null, entries::of), entries::take_from(new));
+        let mut entries = self.starting_entries(
+            live.map_or(&Value::Null, entries::of),
+            entries::take_from(new),
+        );
         // Once its managedFields are cleared, an object is not tracked until the next apply.
         if live.is_some() && entries.is_empty() {
             return Ok(());
@@ -83,7 +94,10 @@ impl FieldManager<'_> {
             Err(Untracked::Conversion(error)) => return Err(error),
             Err(Untracked::Unfit(_)) => {
                 if let Some(live) = live.filter(|_| self.kubernetes.keeps_untracked_managers()) {
-                    entries::write(entries::read(entries::of(live).clone()).unwrap_or_default(), new);
+                    entries::write(
+                        entries::read(entries::of(live).clone()).unwrap_or_default(),
+                        new,
+                    );
                 }
             }
             Ok(()) => entries::write(entries, new),
@@ -100,7 +114,10 @@ impl FieldManager<'_> {
             if sent == json!([{}]) {
                 return Vec::new();
             }
-            if let Some(entries) = entries::read_untrusted(sent).ok().filter(|entries| !entries.is_empty()) {
+            if let Some(entries) = entries::read_untrusted(sent)
+                .ok()
+                .filter(|entries| !entries.is_empty())
+            {
                 return entries;
             }
         }
@@ -114,13 +131,18 @@ impl FieldManager<'_> {
         entries: &mut Vec<Entry>,
     ) -> Result<(), Untracked> {
         self.follow_schema(entries);
-        let mut changes = self.changes(OperationType::Update, live, new, entries).await?;
+        let mut changes = self
+            .changes(OperationType::Update, live, new, entries)
+            .await?;
         let mut own = self.entry(OperationType::Update);
         if let Some(at) = entries.iter().position(|entry| entry.id() == own.id()) {
             own = entries.swap_remove(at);
         }
         take_over(entries, &changes);
-        let Changes { mut written, removed } = changes.remove(self.api_version).unwrap_or_default();
+        let Changes {
+            mut written,
+            removed,
+        } = changes.remove(self.api_version).unwrap_or_default();
         written.subtract(&UNOWNED);
         own.give_up(&removed);
         if !written.is_empty() {
@@ -134,14 +156,25 @@ impl FieldManager<'_> {
 
     /// Merges `patch` into `live`, or into nothing if the apply creates the object. The result has its
     /// managedFields, and is not yet defaulted.
-    pub(crate) async fn apply(&self, live: Option<&Value>, patch: Value, force: bool) -> Result<Value> {
+    pub(crate) async fn apply(
+        &self,
+        live: Option<&Value>,
+        patch: Value,
+        force: bool,
+    ) -> Result<Value> {
         let shape = self.shape(self.api_version)?;
         self.check_patch(live, &patch, shape)?;
         let mut merged = live.cloned().unwrap_or_default();
         let mut entries = entries::read(entries::take_from(&mut merged)).unwrap_or_default();
         if entries.is_empty() && live.is_some() {
-            let earlier = Self { manager: BEFORE_FIRST_APPLY, ..*self };
-            earlier.record_update(None, &merged, &mut entries).await.map_err(Untracked::into_error)?;
+            let earlier = Self {
+                manager: BEFORE_FIRST_APPLY,
+                ..*self
+            };
+            earlier
+                .record_update(None, &merged, &mut entries)
+                .await
+                .map_err(Untracked::into_error)?;
         }
         self.follow_schema(&mut entries);
 
@@ -154,21 +187,37 @@ impl FieldManager<'_> {
         if let Some(at) = entries.iter().position(|entry| entry.id() == own.id()) {
             let last = entries.swap_remove(at);
             // Nothing can be pruned if all that was claimed still is, which is the usual case.
-            if last.api_version != self.api_version || !fields_v1::is_subset(&last.fields, &claimed) {
+            if last.api_version != self.api_version || !fields_v1::is_subset(&last.fields, &claimed)
+            {
                 let mut owned = BTreeMap::from([(self.api_version, vec![claimed.clone()])]);
-                entries.iter().for_each(|entry| owned.entry(&entry.api_version).or_default().push(entry.set()));
-                merged = prune(self.versions, self.api_version, merged, (&last.api_version, last.set()), owned).await?;
+                entries.iter().for_each(|entry| {
+                    owned
+                        .entry(&entry.api_version)
+                        .or_default()
+                        .push(entry.set())
+                });
+                merged = prune(
+                    self.versions,
+                    self.api_version,
+                    merged,
+                    (&last.api_version, last.set()),
+                    owned,
+                )
+                .await?;
             } else {
                 own.fields = last.fields;
             }
             own.time = last.time;
         }
 
-        let changes =
-            self.changes(OperationType::Apply, live, &merged, &entries).await.map_err(Untracked::into_error)?;
+        let changes = self
+            .changes(OperationType::Apply, live, &merged, &entries)
+            .await
+            .map_err(Untracked::into_error)?;
         if !force {
             let heir = live.filter(|_| by_kubectl.is_some());
-            let inherited = heir.and_then(|live| last_applied::unchanged(live, self.api_version, shape));
+            let inherited =
+                heir.and_then(|live| last_applied::unchanged(live, self.api_version, shape));
             refuse_conflicts(&entries, &changes, &inherited.unwrap_or_default())?;
         }
         take_over(&mut entries, &changes);
@@ -186,26 +235,45 @@ impl FieldManager<'_> {
     }
 
     fn check_patch(&self, live: Option<&Value>, patch: &Value, shape: Shape<'_>) -> Result<()> {
-        let [api_version, kind] = ["apiVersion", "kind"].map(|key| patch[key].as_str().unwrap_or_default());
-        let type_name = || format!("{}{api_version}, Kind={kind}", if api_version.contains('/') { "" } else { "/" });
-        if api_version != self.api_version || kind.is_empty() || live.is_some_and(|live| live["kind"] != kind) {
-            return Err(Error::bad_request(format!("invalid object type: {}", type_name())));
+        let [api_version, kind] =
+            ["apiVersion", "kind"].map(|key| patch[key].as_str().unwrap_or_default());
+        let type_name = || {
+            format!(
+                "{}{api_version}, Kind={kind}",
+                if api_version.contains('/') { "" } else { "/" }
+            )
+        };
+        if api_version != self.api_version
+            || kind.is_empty()
+            || live.is_some_and(|live| live["kind"] != kind)
+        {
+            return Err(Error::bad_request(format!(
+                "invalid object type: {}",
+                type_name()
+            )));
         }
         if entries::of(patch).is_array() {
             return Err(Error::bad_request("metadata.managedFields must be nil"));
         }
         check(patch, shape).map_err(|problem| {
-            let [namespace, name] =
-                ["namespace", "name"].map(|key| patch["metadata"][key].as_str().unwrap_or_default());
+            let [namespace, name] = ["namespace", "name"]
+                .map(|key| patch["metadata"][key].as_str().unwrap_or_default());
             let object = format!("{namespace}/{name}; {}", type_name());
-            unmergeable(format!("failed to create typed patch object ({object}): {problem}"))
+            unmergeable(format!(
+                "failed to create typed patch object ({object}): {problem}"
+            ))
         })
     }
 
     /// This manager's entry, owning nothing.
     fn entry(&self, operation: OperationType) -> Entry {
         Entry {
-            manager: if self.manager.is_empty() { "unknown" } else { self.manager }.into(),
+            manager: if self.manager.is_empty() {
+                "unknown"
+            } else {
+                self.manager
+            }
+            .into(),
             operation,
             api_version: self.api_version.into(),
             subresource: self.subresource.into(),
@@ -216,7 +284,9 @@ impl FieldManager<'_> {
 
     fn shape(&self, api_version: &str) -> Result<Shape<'_>> {
         let schema = self.versions.schema(api_version);
-        schema.map(Shape::of).ok_or_else(|| Error::internal(format!("there is no schema for {api_version}")))
+        schema
+            .map(Shape::of)
+            .ok_or_else(|| Error::internal(format!("there is no schema for {api_version}")))
     }
 
     /// The top-level fields that this write cannot change, and so cannot come to own.
@@ -232,7 +302,9 @@ impl FieldManager<'_> {
     fn follow_schema(&self, entries: &mut Vec<Entry>) {
         entries.retain_mut(|entry| {
             let schema = self.versions.schema(&entry.api_version);
-            schema.map(|schema| fields_v1::collapse_atomic(&mut entry.fields, Shape::of(schema))).is_some()
+            schema
+                .map(|schema| fields_v1::collapse_atomic(&mut entry.fields, Shape::of(schema)))
+                .is_some()
         });
     }
 
@@ -257,7 +329,8 @@ impl FieldManager<'_> {
             let new = self.in_version(operation, new, version).await?;
             let shape = self.shape(version).map_err(Untracked::Conversion)?;
             // A field that only one version declares must not stop the others from being tracked.
-            let mut changes = compare(old.as_deref(), Some(&new), shape.opened()).map_err(Untracked::Unfit)?;
+            let mut changes =
+                compare(old.as_deref(), Some(&new), shape.opened()).map_err(Untracked::Unfit)?;
             // As in kube-apiserver, the reset fields are known only for the version of the request.
             if version == self.api_version {
                 changes.written.drop_fields(self.reset_fields());
@@ -292,7 +365,11 @@ fn refuse_conflicts(others: &[Entry], changes: &ChangesByVersion, allowed: &Set)
         (!paths.is_empty()).then_some((entry, paths))
     });
     let conflicts: Vec<_> = conflicts.collect();
-    if conflicts.is_empty() { Ok(()) } else { Err(conflict::refusal(conflicts)) }
+    if conflicts.is_empty() {
+        Ok(())
+    } else {
+        Err(conflict::refusal(conflicts))
+    }
 }
 
 /// The other managers lose what was written or removed.

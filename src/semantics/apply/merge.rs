@@ -39,7 +39,11 @@ pub(super) fn merge(live: &mut Value, applied: Value, shape: Shape<'_>) {
 /// The applied items come out in the order given. The others keep their own order, and their place
 /// among the applied ones as far as that order allows.
 fn merge_items(live: Vec<Value>, mut applied: Vec<Value>, shape: Shape<'_>) -> Vec<Value> {
-    let positions: HashMap<_, _> = applied.iter().map(|item| shape.identify(item).ok()).zip(0..).collect();
+    let positions: HashMap<_, _> = applied
+        .iter()
+        .map(|item| shape.identify(item).ok())
+        .zip(0..)
+        .collect();
     // For each live item: itself if it is not applied, or else its position in `applied`.
     let mut slots: Vec<Result<Value, usize>> = Vec::with_capacity(live.len());
     let mut matches: Vec<Vec<Value>> = vec![Vec::new(); applied.len()];
@@ -60,17 +64,24 @@ fn merge_items(live: Vec<Value>, mut applied: Vec<Value>, shape: Shape<'_>) -> V
         }
     }
 
-    let mut anchors = (0..applied.len()).filter(|at| !matches[*at].is_empty()).peekable();
+    let mut anchors = (0..applied.len())
+        .filter(|at| !matches[*at].is_empty())
+        .peekable();
     let mut merged = Vec::with_capacity(slots.len().max(applied.len()));
     let mut applied = applied.into_iter().enumerate().peekable();
     for slot in slots {
         match slot {
             Ok(item) => merged.push(item),
             Err(at) if anchors.next_if_eq(&at).is_some() => {
-                merged.extend(std::iter::from_fn(|| applied.next_if(|(next, _)| *next <= at)).map(|(_, item)| item));
+                merged.extend(
+                    std::iter::from_fn(|| applied.next_if(|(next, _)| *next <= at))
+                        .map(|(_, item)| item),
+                );
             }
             // A duplicate of an item that is already placed makes room for a new one.
-            Err(_) if anchors.peek().is_none() => merged.extend(applied.next().map(|(_, item)| item)),
+            Err(_) if anchors.peek().is_none() => {
+                merged.extend(applied.next().map(|(_, item)| item))
+            }
             Err(_) => {}
         }
     }

@@ -38,10 +38,18 @@ pub(crate) trait Versions: Sync {
 
     /// The object as it is in another version. Versions that differ only in name must not prune it: an apply
     /// takes the object to an earlier manager's version and back.
-    fn convert<'a>(&'a self, object: &'a Value, api_version: &'a str) -> BoxFuture<'a, Result<Value>>;
+    fn convert<'a>(
+        &'a self,
+        object: &'a Value,
+        api_version: &'a str,
+    ) -> BoxFuture<'a, Result<Value>>;
 
     /// As `convert`, for an update. A field that the version does not declare makes an apply fail, but not an update.
-    fn convert_for_update<'a>(&'a self, object: &'a Value, api_version: &'a str) -> BoxFuture<'a, Result<Value>> {
+    fn convert_for_update<'a>(
+        &'a self,
+        object: &'a Value,
+        api_version: &'a str,
+    ) -> BoxFuture<'a, Result<Value>> {
         self.convert(object, api_version)
     }
 
@@ -60,8 +68,17 @@ pub(crate) fn check_fit(object: &Value, schema: &Node) -> Result<(), String> {
 }
 
 /// `object`, which is in version `from`, in version `to`.
-async fn in_version<'a>(versions: &dyn Versions, object: &'a Value, from: &str, to: &str) -> Result<Cow<'a, Value>> {
-    if from == to { Ok(Cow::Borrowed(object)) } else { versions.convert(object, to).await.map(Cow::Owned) }
+async fn in_version<'a>(
+    versions: &dyn Versions,
+    object: &'a Value,
+    from: &str,
+    to: &str,
+) -> Result<Cow<'a, Value>> {
+    if from == to {
+        Ok(Cow::Borrowed(object))
+    } else {
+        versions.convert(object, to).await.map(Cow::Owned)
+    }
 }
 
 /// Whatever FieldsV1 parses is written back in a form that means the same.
@@ -69,7 +86,9 @@ async fn in_version<'a>(versions: &dyn Versions, object: &'a Value, from: &str, 
 pub(crate) fn fuzz(fields: &Value) {
     if let Ok(set) = fields_v1::parse(fields) {
         let written = fields_v1::encode(&set);
-        let Ok(again) = fields_v1::parse(&written) else { panic!("{written} does not parse") };
+        let Ok(again) = fields_v1::parse(&written) else {
+            panic!("{written} does not parse")
+        };
         assert_eq!(fields_v1::encode(&again), written);
     }
 }

@@ -7,17 +7,25 @@ use super::{check::check, merge::merge, shape::Shape};
 use crate::semantics::schema::Node;
 
 /// Lays `configuration` over `object`. With no `schema`, any field is allowed.
-pub(crate) fn overlay(object: &mut Value, configuration: Value, schema: Option<&Node>) -> Result<(), String> {
+pub(crate) fn overlay(
+    object: &mut Value,
+    configuration: Value,
+    schema: Option<&Node>,
+) -> Result<(), String> {
     let anything = Node::default();
     let shape = Shape::of(schema.unwrap_or(&anything));
-    check(&configuration, shape).map_err(|why| format!("failed to convert patch object to typed object: {why}"))?;
+    check(&configuration, shape)
+        .map_err(|why| format!("failed to convert patch object to typed object: {why}"))?;
     let mut atomic = Vec::new();
     find_atomic(&configuration, shape, "", &mut atomic);
     if !atomic.is_empty() {
         let paths = atomic.join(", ");
-        return Err(format!("invalid ApplyConfiguration: may not mutate atomic arrays, maps or structs: {paths}"));
+        return Err(format!(
+            "invalid ApplyConfiguration: may not mutate atomic arrays, maps or structs: {paths}"
+        ));
     }
-    check(object, shape).map_err(|why| format!("failed to convert original object to typed object: {why}"))?;
+    check(object, shape)
+        .map_err(|why| format!("failed to convert original object to typed object: {why}"))?;
     merge(object, configuration, shape);
     Ok(())
 }

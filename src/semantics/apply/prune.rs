@@ -24,10 +24,17 @@ pub(super) fn claims(value: &Value, shape: Shape<'_>) -> Set {
         });
         Set::new(fields.is_empty(), children.collect())
     } else if let Some(items) = shape.items(value) {
-        let mut items: Vec<_> = items.iter().map(|item| (shape.identify(item).unwrap_or_default(), item)).collect();
+        let mut items: Vec<_> = items
+            .iter()
+            .map(|item| (shape.identify(item).unwrap_or_default(), item))
+            .collect();
         items.sort_by(|a, b| a.0.cmp(&b.0));
         let children = items.chunk_by(|a, b| a.0 == b.0).map(|run| {
-            let mut set = if let [(_, only)] = run { claims(only, shape.item()) } else { Set::default() };
+            let mut set = if let [(_, only)] = run {
+                claims(only, shape.item())
+            } else {
+                Set::default()
+            };
             set.member = true;
             (run[0].0.clone(), set)
         });
@@ -43,7 +50,10 @@ fn with_parents(mut set: Set, shape: Shape<'_>) -> Set {
         if !child.children().is_empty() {
             let name = element.field_name();
             child.member |= name.is_some_and(|name| shape.named(name).is_some());
-            *child = with_parents(std::mem::take(child), name.map_or_else(|| shape.item(), |name| shape.field(name)));
+            *child = with_parents(
+                std::mem::take(child),
+                name.map_or_else(|| shape.item(), |name| shape.field(name)),
+            );
         }
     });
     set
@@ -63,13 +73,29 @@ fn without(value: &Value, set: &Set, shape: Shape<'_>) -> Value {
         (!below.member).then(|| without(part, below, shape))
     };
     let rest = if let Some(fields) = shape.fields(value) {
-        let kept = |(name, v): (&String, _)| Some((name.clone(), keep(Element::field(name), v, shape.field(name))?));
+        let kept = |(name, v): (&String, _)| {
+            Some((
+                name.clone(),
+                keep(Element::field(name), v, shape.field(name))?,
+            ))
+        };
         Value::Object(fields.iter().filter_map(kept).collect())
     } else {
         let kept = |item| keep(shape.identify(item).unwrap_or_default(), item, shape.item());
-        Value::Array(shape.items(value).into_iter().flatten().filter_map(kept).collect())
+        Value::Array(
+            shape
+                .items(value)
+                .into_iter()
+                .flatten()
+                .filter_map(kept)
+                .collect(),
+        )
     };
-    if shape.has_parts(&rest) { rest } else { Value::Null }
+    if shape.has_parts(&rest) {
+        rest
+    } else {
+        Value::Null
+    }
 }
 
 /// `merged`, which is in `api_version`, without what only `last` accounts for. `last` is the manager's
@@ -81,25 +107,39 @@ pub(super) async fn prune(
     (last_version, last): (&str, Set),
     mut owned: BTreeMap<&str, Vec<Set>>,
 ) -> Result<Value> {
-    let Some(last_shape) = versions.schema(last_version).map(Shape::of) else { return Ok(merged) };
+    let Some(last_shape) = versions.schema(last_version).map(Shape::of) else {
+        return Ok(merged);
+    };
     let last = with_parents(last, last_shape);
     let whole = in_version(versions, &merged, api_version, last_version).await?;
 
     // Take out all that was last applied, then put back what has an owner, one version at a time.
     let (mut kept, mut kept_version) = (without(&whole, &last, last_shape), last_version);
     for (version, sets) in owned.remove_entry(last_version).into_iter().chain(owned) {
-        let Some(shape) = versions.schema(version).map(Shape::of) else { continue };
+        let Some(shape) = versions.schema(version).map(Shape::of) else {
+            continue;
+        };
         let whole = in_version(versions, &merged, api_version, version).await?;
         let mut unowned = present(&whole, shape);
-        unowned.subtract(&present(&*in_version(versions, &kept, kept_version, version).await?, shape));
+        unowned.subtract(&present(
+            &*in_version(versions, &kept, kept_version, version).await?,
+            shape,
+        ));
         unowned.subtract(&with_parents(Set::union(sets), shape));
         (kept, kept_version) = (without(&whole, &unowned, shape), version);
     }
 
     // What nobody ever claimed, such as a default, stays for as long as its parent does.
     let mut dropped = present(&whole, last_shape);
-    dropped.subtract(&present(&*in_version(versions, &kept, kept_version, last_version).await?, last_shape));
+    dropped.subtract(&present(
+        &*in_version(versions, &kept, kept_version, last_version).await?,
+        last_shape,
+    ));
     dropped.intersect(&last);
     let pruned = without(&whole, &dropped, last_shape);
-    if last_version == api_version { Ok(pruned) } else { versions.convert(&pruned, api_version).await }
+    if last_version == api_version {
+        Ok(pruned)
+    } else {
+        versions.convert(&pruned, api_version).await
+    }
 }

@@ -48,13 +48,20 @@ impl FieldManager<'_> {
     ///
     /// `object` is the live object. Only its managedFields are changed: the caller writes the count, and does
     /// not call [`Self::update`] as well.
-    pub(crate) async fn update_scale(&self, object: &mut Value, old: &Value, new: &Value) -> Result<()> {
+    pub(crate) async fn update_scale(
+        &self,
+        object: &mut Value,
+        old: &Value,
+        new: &Value,
+    ) -> Result<()> {
         let mut new = new.clone();
         // A Scale leaves out a count of zero, so scaling to zero removes the field and nobody owns it.
         if let Some(Value::Object(spec)) = new.get_mut("spec") {
             spec.retain(|_, count| count != 0);
         }
-        self.for_scale().update(Some(&self.with_owners(old, object)), &mut new).await?;
+        self.for_scale()
+            .update(Some(&self.with_owners(old, object)), &mut new)
+            .await?;
         self.carry_back(&mut new, object);
         Ok(())
     }
@@ -68,13 +75,21 @@ impl FieldManager<'_> {
         patch: Value,
         force: bool,
     ) -> Result<Value> {
-        let mut new = self.for_scale().apply(Some(&self.with_owners(old, object)), patch, force).await?;
+        let mut new = self
+            .for_scale()
+            .apply(Some(&self.with_owners(old, object)), patch, force)
+            .await?;
         self.carry_back(&mut new, object);
         Ok(new)
     }
 
     fn for_scale(&self) -> FieldManager<'_> {
-        FieldManager { versions: &Scale, api_version: SCALE_VERSION, subresource: "scale", ..*self }
+        FieldManager {
+            versions: &Scale,
+            api_version: SCALE_VERSION,
+            subresource: "scale",
+            ..*self
+        }
     }
 
     /// The count, as a manager that wrote in `api_version` names it.
@@ -84,11 +99,14 @@ impl FieldManager<'_> {
 
     /// The count, if this entry of the object owns it.
     fn owned_replicas(&self, entry: &Entry) -> Option<Set> {
-        self.replicas(&entry.api_version).filter(|replicas| !entry.shared(replicas).is_empty())
+        self.replicas(&entry.api_version)
+            .filter(|replicas| !entry.shared(replicas).is_empty())
     }
 
     fn carry_back(&self, scale: &mut Value, object: &mut Value) {
-        let Some(replicas) = self.replicas(self.api_version) else { return };
+        let Some(replicas) = self.replicas(self.api_version) else {
+            return;
+        };
         let mut owners = entries::read(entries::take_from(scale)).unwrap_or_default();
         owners.retain(|owner| !owner.shared(&Set::of_path(SCALE_REPLICAS)).is_empty());
         let mut entries = entries::read(entries::take_from(object)).unwrap_or_default();
@@ -100,9 +118,13 @@ impl FieldManager<'_> {
             owner.fields = fields_v1::encode(&replicas);
         }
         for entry in &mut entries {
-            let Some(owned) = self.owned_replicas(entry) else { continue };
+            let Some(owned) = self.owned_replicas(entry) else {
+                continue;
+            };
             match owners.iter().position(|owner| owner.id() == entry.id()) {
-                Some(at) if entry.operation == entries::OperationType::Apply => drop(owners.swap_remove(at)),
+                Some(at) if entry.operation == entries::OperationType::Apply => {
+                    drop(owners.swap_remove(at))
+                }
                 _ => entry.give_up(&owned),
             }
         }

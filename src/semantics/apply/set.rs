@@ -20,7 +20,10 @@ static EMPTY: Set = Set::leaf(false);
 
 impl Set {
     pub(super) const fn leaf(member: bool) -> Self {
-        Self { member, children: Vec::new() }
+        Self {
+            member,
+            children: Vec::new(),
+        }
     }
 
     /// The children may be in any order, repeated or empty.
@@ -30,17 +33,31 @@ impl Set {
             return Self { member, children };
         }
         children.sort_by(|a, b| a.0.cmp(&b.0));
-        let joined = children.chunk_by_mut(|a, b| a.0 == b.0).map(|run| match run {
-            [only] => std::mem::take(only),
-            _ => (std::mem::take(&mut run[0].0), Self::union(run.iter_mut().map(|(_, set)| std::mem::take(set)))),
-        });
-        Self { member, children: joined.collect() }
+        let joined = children
+            .chunk_by_mut(|a, b| a.0 == b.0)
+            .map(|run| match run {
+                [only] => std::mem::take(only),
+                _ => (
+                    std::mem::take(&mut run[0].0),
+                    Self::union(run.iter_mut().map(|(_, set)| std::mem::take(set))),
+                ),
+            });
+        Self {
+            member,
+            children: joined.collect(),
+        }
     }
 
     /// The set of one path, made of field names.
     pub(super) fn of_path(names: &[impl AsRef<str>]) -> Self {
-        let wrap = |set, name: &str| Self { member: false, children: vec![(Element::field(name), set)] };
-        names.iter().map(AsRef::as_ref).rfold(Self::leaf(true), wrap)
+        let wrap = |set, name: &str| Self {
+            member: false,
+            children: vec![(Element::field(name), set)],
+        };
+        names
+            .iter()
+            .map(AsRef::as_ref)
+            .rfold(Self::leaf(true), wrap)
     }
 
     pub(super) fn union(sets: impl IntoIterator<Item = Self>) -> Self {
@@ -62,7 +79,9 @@ impl Set {
 
     /// What lies below the step that is spelled so.
     pub(super) fn child(&self, step: &str) -> &Set {
-        let found = self.children.binary_search_by(|(element, _)| element.as_str().cmp(step));
+        let found = self
+            .children
+            .binary_search_by(|(element, _)| element.as_str().cmp(step));
         found.map_or(&EMPTY, |at| &self.children[at].1)
     }
 
@@ -88,12 +107,19 @@ impl Set {
 
     /// Drops these top-level fields, and all below them.
     pub(super) fn drop_fields(&mut self, names: &[&str]) {
-        self.children.retain(|(element, _)| !element.field_name().is_some_and(|name| names.contains(&name)));
+        self.children.retain(|(element, _)| {
+            !element
+                .field_name()
+                .is_some_and(|name| names.contains(&name))
+        });
     }
 
     /// How many paths there are below this one.
     pub(super) fn count(&self) -> usize {
-        self.children.iter().map(|(_, child)| usize::from(child.member) + child.count()).sum()
+        self.children
+            .iter()
+            .map(|(_, child)| usize::from(child.member) + child.count())
+            .sum()
     }
 
     /// The first `limit` paths, such as `.spec.parts[name="a"].count`. At each level, those that end there come first.
@@ -109,12 +135,23 @@ impl Set {
     }
 
     fn add_paths(&self, prefix: &str, limit: usize, paths: &mut Vec<String>) {
-        let mut children: Vec<_> =
-            self.children.iter().map(|(step, child)| (step.display_rank(), step, child)).collect();
-        children.sort_by(|a, b| a.0.partial_cmp(&b.0).unwrap_or(Ordering::Equal).then_with(|| a.1.cmp(b.1)));
+        let mut children: Vec<_> = self
+            .children
+            .iter()
+            .map(|(step, child)| (step.display_rank(), step, child))
+            .collect();
+        children.sort_by(|a, b| {
+            a.0.partial_cmp(&b.0)
+                .unwrap_or(Ordering::Equal)
+                .then_with(|| a.1.cmp(b.1))
+        });
         let path_to = |step: &Element| format!("{prefix}{:.MAX_SHOWN_STEP$}", step.to_string());
         let ending = children.iter().filter(|(.., child)| child.member);
-        paths.extend(ending.take(limit - paths.len()).map(|(_, step, _)| path_to(step)));
+        paths.extend(
+            ending
+                .take(limit - paths.len())
+                .map(|(_, step, _)| path_to(step)),
+        );
         for (_, step, child) in &children {
             if paths.len() < limit && !child.children.is_empty() {
                 child.add_paths(&path_to(step), limit, paths);

@@ -12,7 +12,8 @@ static ANY: LazyLock<Node> = LazyLock::new(Node::default);
 
 /// The fields that every resource has, whatever its schema says of them.
 static RESOURCE: LazyLock<Node> = LazyLock::new(|| {
-    let [string, integer, boolean] = ["string", "integer", "boolean"].map(|name| json!({"type": name}));
+    let [string, integer, boolean] =
+        ["string", "integer", "boolean"].map(|name| json!({"type": name}));
     let strings = json!({"type": "object", "additionalProperties": string});
     let time = json!({"type": "string", "format": "date-time"});
     let owner = json!({"type": "object", "x-kubernetes-map-type": "atomic", "required": ["uid"], "properties": {
@@ -39,7 +40,8 @@ static RESOURCE: LazyLock<Node> = LazyLock::new(|| {
 
 /// The schema of a resource with these properties, which are written in this module.
 pub(super) fn built_in(properties: Value) -> Node {
-    Node::compile(&json!({"type": "object", "properties": properties})).expect("a built-in schema is structural")
+    Node::compile(&json!({"type": "object", "properties": properties}))
+        .expect("a built-in schema is structural")
 }
 
 /// A schema node, in its place in the tree.
@@ -52,7 +54,10 @@ pub(super) struct Shape<'a> {
 
 impl<'a> Shape<'a> {
     pub(super) fn of(node: &'a Node) -> Self {
-        Self { node, open: node.preserve_unknown_fields }
+        Self {
+            node,
+            open: node.preserve_unknown_fields,
+        }
     }
 
     /// The same, allowing undeclared fields throughout.
@@ -61,7 +66,10 @@ impl<'a> Shape<'a> {
     }
 
     fn below(self, node: &'a Node) -> Self {
-        Self { node, open: self.open || node.preserve_unknown_fields }
+        Self {
+            node,
+            open: self.open || node.preserve_unknown_fields,
+        }
     }
 
     pub(super) fn r#type(self) -> Option<Type> {
@@ -70,13 +78,20 @@ impl<'a> Shape<'a> {
 
     /// Apply takes any scalar for a string with a format, and leaves the rest to validation.
     pub(super) fn takes_any_scalar(self) -> bool {
-        self.r#type() == Some(Type::String) && self.node.format().is_some_and(|format| format != "byte")
+        self.r#type() == Some(Type::String)
+            && self.node.format().is_some_and(|format| format != "byte")
     }
 
     /// A field that the schema names, as opposed to a key of a map.
     pub(super) fn named(self, name: &str) -> Option<Self> {
-        let standard = if self.node.resource { RESOURCE.properties.get(name) } else { None };
-        standard.map(Self::of).or_else(|| self.node.properties.get(name).map(|node| self.below(node)))
+        let standard = if self.node.resource {
+            RESOURCE.properties.get(name)
+        } else {
+            None
+        };
+        standard
+            .map(Self::of)
+            .or_else(|| self.node.properties.get(name).map(|node| self.below(node)))
     }
 
     /// The shape of any field that the schema does not name.
@@ -86,7 +101,9 @@ impl<'a> Shape<'a> {
 
     pub(super) fn allows_unnamed(self) -> bool {
         let node = self.node;
-        self.open || node.additional_properties.is_some() || (node.properties.is_empty() && !node.resource)
+        self.open
+            || node.additional_properties.is_some()
+            || (node.properties.is_empty() && !node.resource)
     }
 
     pub(super) fn field(self, name: &str) -> Self {
@@ -109,12 +126,17 @@ impl<'a> Shape<'a> {
 
     /// The value's fields, if each has its own owners.
     pub(super) fn fields(self, value: &Value) -> Option<&Map<String, Value>> {
-        value.as_object().filter(|_| !self.node.atomic_map && matches!(self.r#type(), None | Some(Type::Object)))
+        value
+            .as_object()
+            .filter(|_| !self.node.atomic_map && matches!(self.r#type(), None | Some(Type::Object)))
     }
 
     /// The value's items, if each has its own owners.
     pub(super) fn items(self, value: &Value) -> Option<&[Value]> {
-        value.as_array().filter(|_| self.is_keyed()).map(Vec::as_slice)
+        value
+            .as_array()
+            .filter(|_| self.is_keyed())
+            .map(Vec::as_slice)
     }
 
     /// Whether the value has at least one field or item with its own owners.
@@ -127,8 +149,18 @@ impl<'a> Shape<'a> {
     pub(super) fn identify(self, item: &Value) -> Result<Element, String> {
         let problem = match (&self.node.list_type, item) {
             (ListType::Map(names), Value::Object(fields)) => {
-                let default = |name: &str| self.node.items.as_ref()?.properties.get(name)?.default.as_ref();
-                let part = |name: &'a String| Some((name.as_str(), fields.get(name).or_else(|| default(name))?));
+                let default = |name: &str| {
+                    self.node
+                        .items
+                        .as_ref()?
+                        .properties
+                        .get(name)?
+                        .default
+                        .as_ref()
+                };
+                let part = |name: &'a String| {
+                    Some((name.as_str(), fields.get(name).or_else(|| default(name))?))
+                };
                 let mut key: Vec<_> = names.iter().filter_map(part).collect();
                 if !key.is_empty() {
                     key.sort_unstable_by_key(|(name, _)| *name);
@@ -144,7 +176,9 @@ impl<'a> Shape<'a> {
             (ListType::Map(_), _) => "with keys may not have non-map elements",
             (_, Value::Object(_)) => "without keys has an element that's a map type",
             (_, Value::Null) => "without keys has an element that's an explicit null",
-            (_, Value::Array(_)) => return Err("not supported: associative list with lists as elements".into()),
+            (_, Value::Array(_)) => {
+                return Err("not supported: associative list with lists as elements".into());
+            }
             (_, scalar) => return Ok(Element::value(scalar)),
         };
         Err(format!("associative list {problem}"))

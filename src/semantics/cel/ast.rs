@@ -108,17 +108,31 @@ pub(super) const RESERVED: [&str; 21] = [
 
 impl Field {
     pub(super) fn new(name: &str) -> Self {
-        let keyword = name.strip_prefix("__").and_then(|name| name.strip_suffix("__"));
-        let mut rest = keyword.filter(|word| RESERVED.contains(word)).unwrap_or(name);
+        let keyword = name
+            .strip_prefix("__")
+            .and_then(|name| name.strip_suffix("__"));
+        let mut rest = keyword
+            .filter(|word| RESERVED.contains(word))
+            .unwrap_or(name);
         let mut property = String::new();
         while let Some(first) = rest.chars().next() {
-            let escapes = [("__underscores__", "__"), ("__dot__", "."), ("__dash__", "-"), ("__slash__", "/")];
+            let escapes = [
+                ("__underscores__", "__"),
+                ("__dot__", "."),
+                ("__dash__", "-"),
+                ("__slash__", "/"),
+            ];
             let plain = &rest[..first.len_utf8()];
-            let (spelling, meaning) =
-                escapes.into_iter().find(|(spelling, _)| rest.starts_with(spelling)).unwrap_or((plain, plain));
+            let (spelling, meaning) = escapes
+                .into_iter()
+                .find(|(spelling, _)| rest.starts_with(spelling))
+                .unwrap_or((plain, plain));
             property.push_str(meaning);
             rest = &rest[spelling.len()..];
         }
-        Self { name: name.into(), property: property.into() }
+        Self {
+            name: name.into(),
+            property: property.into(),
+        }
     }
 }

@@ -44,7 +44,10 @@ fn equal_lists(left: &List, right: &List, meter: &mut Meter) -> Result<bool> {
         if equal(&left.get(index, meter)?, &right.get(index, meter)?, meter)? {
             continue;
         }
-        if left.schema().is_none_or(|schema| schema.list_identity() == ListIdentity::Position) {
+        if left
+            .schema()
+            .is_none_or(|schema| schema.list_identity() == ListIdentity::Position)
+        {
             return Ok(false);
         }
         let items = Set::of(left, meter)?;
@@ -56,7 +59,10 @@ fn equal_lists(left: &List, right: &List, meter: &mut Meter) -> Result<bool> {
 pub(super) fn order(left: &Val, right: &Val, meter: &mut Meter) -> Result<Ordering> {
     match partial_order(left, right, meter)? {
         Some(order) => Ok(order),
-        None if [left, right].iter().any(|value| matches!(value, Val::Double(x) if x.is_nan())) => {
+        None if [left, right]
+            .iter()
+            .any(|value| matches!(value, Val::Double(x) if x.is_nan())) =>
+        {
             fail("NaN values cannot be ordered")
         }
         None => Err(Error::NoSuchOverload),
@@ -67,13 +73,23 @@ fn partial_order(left: &Val, right: &Val, meter: &mut Meter) -> Result<Option<Or
     Ok(Some(match (left, right) {
         (Val::Bool(a), Val::Bool(b)) => a.cmp(b),
         (Val::Int(a), Val::Int(b)) | (Val::Duration(a), Val::Duration(b)) => a.cmp(b),
-        (Val::Int(_) | Val::Uint(_), Val::Int(_) | Val::Uint(_)) => left.as_whole().cmp(&right.as_whole()),
-        (Val::String(a), Val::String(b)) => meter.bytes(a.len().min(b.len())).map(|()| str::cmp(a, b))?,
+        (Val::Int(_) | Val::Uint(_), Val::Int(_) | Val::Uint(_)) => {
+            left.as_whole().cmp(&right.as_whole())
+        }
+        (Val::String(a), Val::String(b)) => {
+            meter.bytes(a.len().min(b.len())).map(|()| str::cmp(a, b))?
+        }
         (Val::Bytes(a), Val::Bytes(b)) => meter.bytes(a.len().min(b.len())).map(|()| a.cmp(b))?,
         (Val::Timestamp(a), Val::Timestamp(b)) => a.cmp(b),
         (Val::Quantity(a), Val::Quantity(b)) => a.nanos.cmp(&b.nanos),
-        (Val::Semver(a), Val::Semver(b)) => meter.bytes(a.pre.len() + b.pre.len()).map(|()| a.cmp_precedence(b))?,
-        _ => return Ok(as_double(left).zip(as_double(right)).and_then(|(a, b)| a.partial_cmp(&b))),
+        (Val::Semver(a), Val::Semver(b)) => meter
+            .bytes(a.pre.len() + b.pre.len())
+            .map(|()| a.cmp_precedence(b))?,
+        _ => {
+            return Ok(as_double(left)
+                .zip(as_double(right))
+                .and_then(|(a, b)| a.partial_cmp(&b)));
+        }
     }))
 }
 
@@ -109,13 +125,18 @@ impl<'a> Set<'a> {
         if let Some(position) = self.find(hash, &value, meter)? {
             return Ok(position);
         }
-        self.positions.entry(hash).or_default().push(self.items.len());
+        self.positions
+            .entry(hash)
+            .or_default()
+            .push(self.items.len());
         self.items.push(value);
         Ok(self.items.len() - 1)
     }
 
     pub(super) fn contains(&self, value: &Val, meter: &mut Meter) -> Result<bool> {
-        Ok(self.find(fingerprint(value, meter)?, value, meter)?.is_some())
+        Ok(self
+            .find(fingerprint(value, meter)?, value, meter)?
+            .is_some())
     }
 
     pub(super) fn contains_all(&self, list: &List, meter: &mut Meter) -> Result<bool> {
@@ -154,7 +175,10 @@ fn fingerprint(value: &Val, meter: &mut Meter) -> Result<u64> {
         }
         Val::Map(map) => {
             for key in map.keys() {
-                let entry = (fingerprint(&key, meter)?, fingerprint(&map.at(&key, meter)?, meter)?);
+                let entry = (
+                    fingerprint(&key, meter)?,
+                    fingerprint(&map.at(&key, meter)?, meter)?,
+                );
                 sum = sum.wrapping_add(hasher.hash_one(entry));
             }
         }

@@ -35,9 +35,17 @@ impl<'a> Env<'a> {
 
     fn map_optional(&mut self, of: &'a Comprehension, range: &Val<'a>) -> Result<Val<'a>> {
         self.meter.steps(1)?;
-        let Some(value) = range.as_optional()? else { return Ok(Val::Optional(None)) };
+        let Some(value) = range.as_optional()? else {
+            return Ok(Val::Optional(None));
+        };
         self.locals.push(value);
-        self.eval(&of.body).map(|value| if of.kind == Macro::OptMap { Val::optional(Some(value)) } else { value })
+        self.eval(&of.body).map(|value| {
+            if of.kind == Macro::OptMap {
+                Val::optional(Some(value))
+            } else {
+                value
+            }
+        })
     }
 
     fn iterate(&mut self, of: &'a Comprehension, range: &Val<'a>) -> Result<Val<'a>> {
@@ -64,16 +72,31 @@ impl<'a> Env<'a> {
     }
 
     /// Binds an iteration's variables. One variable is a list's item but a map's key.
-    fn enter(&mut self, of: &Comprehension, range: &Val<'a>, key: Option<Val<'a>>, index: usize) -> Result<()> {
-        self.meter.steps(if matches!(of.kind, Macro::All | Macro::Exists) { 3 } else { 1 })?;
+    fn enter(
+        &mut self,
+        of: &Comprehension,
+        range: &Val<'a>,
+        key: Option<Val<'a>>,
+        index: usize,
+    ) -> Result<()> {
+        self.meter
+            .steps(if matches!(of.kind, Macro::All | Macro::Exists) {
+                3
+            } else {
+                1
+            })?;
         match (range, key) {
             (Val::Map(map), Some(key)) => {
-                let value = of.two_variables.then(|| map.at(&key, &mut self.meter)).transpose()?;
+                let value = of
+                    .two_variables
+                    .then(|| map.at(&key, &mut self.meter))
+                    .transpose()?;
                 self.locals.push(key);
                 self.locals.extend(value);
             }
             (Val::List(list), _) => {
-                self.locals.extend(of.two_variables.then_some(Val::Int(index as i64)));
+                self.locals
+                    .extend(of.two_variables.then_some(Val::Int(index as i64)));
                 self.locals.push(list.get(index, &mut self.meter)?);
             }
             _ => {}
@@ -108,14 +131,22 @@ impl<'a> Env<'a> {
             Macro::TransformMap => {
                 self.meter.steps(ENTRY_COST)?;
                 let key = self.locals[variable].clone();
-                outcome.entries.insert(key.as_key(&mut self.meter)?, (key, result?));
+                outcome
+                    .entries
+                    .insert(key.as_key(&mut self.meter)?, (key, result?));
             }
             Macro::TransformMapEntry => {
-                let Val::Map(map) = result? else { return Err(Error::NoSuchOverload) };
+                let Val::Map(map) = result? else {
+                    return Err(Error::NoSuchOverload);
+                };
                 self.meter.steps(map.len().saturating_mul(ENTRY_COST))?;
                 for key in map.keys() {
                     let entry = (key.clone(), map.at(&key, &mut self.meter)?);
-                    if outcome.entries.insert(key.as_key(&mut self.meter)?, entry).is_some() {
+                    if outcome
+                        .entries
+                        .insert(key.as_key(&mut self.meter)?, entry)
+                        .is_some()
+                    {
                         let key = library::to_string(&key, &mut self.meter)?;
                         return fail(format!("insert failed: key {key:.256} already exists"));
                     }
@@ -132,11 +163,17 @@ impl<'a> Env<'a> {
     fn conclude(&mut self, kind: Macro, range: &Val<'a>, outcome: Outcome<'a>) -> Result<Val<'a>> {
         self.meter.steps(1)?;
         match (kind, range) {
-            (Macro::All | Macro::Exists, _) if outcome.matches > 0 => Ok(Val::Bool(kind == Macro::Exists)),
-            (Macro::All | Macro::Exists, _) => outcome.error.map_or(Ok(Val::Bool(kind == Macro::All)), Err),
+            (Macro::All | Macro::Exists, _) if outcome.matches > 0 => {
+                Ok(Val::Bool(kind == Macro::Exists))
+            }
+            (Macro::All | Macro::Exists, _) => {
+                outcome.error.map_or(Ok(Val::Bool(kind == Macro::All)), Err)
+            }
             (Macro::ExistsOne, _) => Ok(Val::Bool(outcome.matches == 1)),
             (Macro::TransformMap | Macro::TransformMapEntry, _) => Ok(Val::map(outcome.entries)),
-            (Macro::SortBy, Val::List(list)) => library::sort_by(list, &outcome.items, &mut self.meter),
+            (Macro::SortBy, Val::List(list)) => {
+                library::sort_by(list, &outcome.items, &mut self.meter)
+            }
             (Macro::SortBy, _) => Err(Error::NoSuchOverload),
             _ => Ok(Val::list(outcome.items)),
         }

@@ -21,7 +21,11 @@ pub(super) struct Meter {
 
 impl Meter {
     pub(super) fn new(budget: u64) -> Self {
-        Self { budget: budget.saturating_mul(TENTHS), spent: 0, spent_earlier: 0 }
+        Self {
+            budget: budget.saturating_mul(TENTHS),
+            spent: 0,
+            spent_earlier: 0,
+        }
     }
 
     /// For operations, and for the items of a new list or map.

@@ -17,28 +17,35 @@ impl<'a> Env<'a> {
         match expr {
             Expr::Literal(literal) => Val::literal(literal, &mut self.meter),
             Expr::Global(name) => self.global(name),
-            Expr::Local(index) => self.meter.steps(1).map(|()| self.locals[self.locals.len() - 1 - index].clone()),
+            Expr::Local(index) => self
+                .meter
+                .steps(1)
+                .map(|()| self.locals[self.locals.len() - 1 - index].clone()),
             Expr::List(items) => self.list(items),
             Expr::Map(entries) => self.map(entries, None),
             Expr::Struct(name, fields) => self.map(fields, Some(name)),
-            Expr::Select(operand, field, access) => {
-                self.eval(operand).and_then(|value| self.select(value, field, *access))
-            }
+            Expr::Select(operand, field, access) => self
+                .eval(operand)
+                .and_then(|value| self.select(value, field, *access)),
             Expr::Index(operands, optional) => self.index(operands, *optional),
             Expr::Logic(decisive, operands) => self.logic(*decisive, operands),
             Expr::Conditional(operands) => self.conditional(operands),
             Expr::Fallback(operands, unwrap) => self.fallback(operands, *unwrap),
-            Expr::Call(function, arguments) => self.call(arguments, |env, values| function(values, &mut env.meter)),
-            Expr::Search(search, pattern, arguments) => {
-                self.call(arguments, |env, values| env.search(*search, pattern.as_deref(), values))
+            Expr::Call(function, arguments) => {
+                self.call(arguments, |env, values| function(values, &mut env.meter))
             }
+            Expr::Search(search, pattern, arguments) => self.call(arguments, |env, values| {
+                env.search(*search, pattern.as_deref(), values)
+            }),
             Expr::Comprehension(comprehension) => self.comprehension(comprehension),
         }
     }
 
     fn list(&mut self, items: &'a [(bool, Expr)]) -> Result<Val<'a>> {
         // Kubernetes builds a list of constants once, for nothing.
-        let is_constant = items.iter().all(|(_, item)| matches!(item, Expr::Literal(_)));
+        let is_constant = items
+            .iter()
+            .all(|(_, item)| matches!(item, Expr::Literal(_)));
         self.meter.steps(if is_constant { 0 } else { LIST_COST })?;
         self.meter.bytes(1 + 2 * items.len())?;
         let mut values = Vec::with_capacity(items.len());
@@ -48,7 +55,11 @@ impl<'a> Env<'a> {
         Ok(Val::list(values))
     }
 
-    fn map(&mut self, entries: &'a [(bool, Expr, Expr)], struct_name: Option<&'a str>) -> Result<Val<'a>> {
+    fn map(
+        &mut self,
+        entries: &'a [(bool, Expr, Expr)],
+        struct_name: Option<&'a str>,
+    ) -> Result<Val<'a>> {
         self.meter.steps(MAP_COST.max(entries.len()))?;
         let mut values = Entries::new();
         for (optional, key, value) in entries {
@@ -61,7 +72,13 @@ impl<'a> Env<'a> {
     }
 
     fn item(&mut self, expr: &'a Expr, optional: bool) -> Result<Option<Val<'a>>> {
-        self.eval(expr).and_then(|value| if optional { value.as_optional() } else { Ok(Some(value)) })
+        self.eval(expr).and_then(|value| {
+            if optional {
+                value.as_optional()
+            } else {
+                Ok(Some(value))
+            }
+        })
     }
 
     fn select(&mut self, operand: Val<'a>, field: &Field, access: Access) -> Result<Val<'a>> {
@@ -70,7 +87,9 @@ impl<'a> Env<'a> {
         let found = match operand {
             Some(Val::Map(map)) => map.field(field, &mut self.meter)?,
             Some(Val::Variables) => self.variable(&field.name)?,
-            Some(Val::Authorizer(checks, _)) if &*field.name == "requestResource" => Some(checks.request_resource()),
+            Some(Val::Authorizer(checks, _)) if &*field.name == "requestResource" => {
+                Some(checks.request_resource())
+            }
             _ => None,
         };
         match (access, found) {
@@ -83,7 +102,9 @@ impl<'a> Env<'a> {
 
     fn index(&mut self, [operand, key]: &'a [Expr; 2], optional: bool) -> Result<Val<'a>> {
         let (operand, chained) = unwrap_optional(self.eval(operand)?);
-        let Some(operand) = operand else { return Ok(Val::Optional(None)) };
+        let Some(operand) = operand else {
+            return Ok(Val::Optional(None));
+        };
         let key = self.eval(key)?;
         self.look_up(&operand, &key, optional || chained)
     }
@@ -93,7 +114,9 @@ impl<'a> Env<'a> {
         let (found, fault) = match (operand, key) {
             (Val::List(list), _) => {
                 let index = usize::try_from(key.as_whole().ok_or(Error::NoSuchOverload)?).ok();
-                let item = index.filter(|index| *index < list.len()).map(|index| list.get(index, &mut self.meter));
+                let item = index
+                    .filter(|index| *index < list.len())
+                    .map(|index| list.get(index, &mut self.meter));
                 (item.transpose()?, "index out of bounds")
             }
             (Val::Map(map), _) => (map.get(key, &mut self.meter)?, "no such key"),
@@ -103,7 +126,10 @@ impl<'a> Env<'a> {
         match found {
             _ if optional => Ok(Val::optional(found)),
             Some(value) => Ok(value),
-            None => fail(format!("{fault}: {:.256}", library::to_string(key, &mut self.meter)?)),
+            None => fail(format!(
+                "{fault}: {:.256}",
+                library::to_string(key, &mut self.meter)?
+            )),
         }
     }
 
@@ -127,7 +153,11 @@ impl<'a> Env<'a> {
 
     fn conditional(&mut self, [condition, then, otherwise]: &'a [Expr; 3]) -> Result<Val<'a>> {
         self.meter.bytes(1)?;
-        let branch = if self.test(condition)? { then } else { otherwise };
+        let branch = if self.test(condition)? {
+            then
+        } else {
+            otherwise
+        };
         self.eval(branch)
     }
 
@@ -154,8 +184,15 @@ impl<'a> Env<'a> {
         function(self, &values[..arguments.len()])
     }
 
-    fn search(&mut self, search: Search, constant: Option<&Pattern>, arguments: &[Val<'a>]) -> Result<Val<'a>> {
-        let [Val::String(text), Val::String(source), rest @ ..] = arguments else { return Err(Error::NoSuchOverload) };
+    fn search(
+        &mut self,
+        search: Search,
+        constant: Option<&Pattern>,
+        arguments: &[Val<'a>],
+    ) -> Result<Val<'a>> {
+        let [Val::String(text), Val::String(source), rest @ ..] = arguments else {
+            return Err(Error::NoSuchOverload);
+        };
         self.meter.skim(source)?;
         let pattern = match (constant, &mut self.pattern) {
             (Some(pattern), _) => pattern,

@@ -39,7 +39,10 @@ impl Program {
     }
 
     /// The same for an admission policy, whose mutations build `Object{…}` and `JSONPatch{…}`.
-    pub(crate) fn compile_with_patch_types(source: &str, variables: &[&'static str]) -> Result<Self, String> {
+    pub(crate) fn compile_with_patch_types(
+        source: &str,
+        variables: &[&'static str],
+    ) -> Result<Self, String> {
         parser::parse(source, variables, true)
     }
 

@@ -21,7 +21,10 @@ impl<'a> Env<'a> {
     pub(crate) fn apply_configuration(&mut self, program: &'a Program) -> Result<Value> {
         let value = self.run(program)?;
         if struct_name(&value) != Some(OBJECT) {
-            return fail(format!("must evaluate to Object, but got {}", value.type_name()));
+            return fail(format!(
+                "must evaluate to Object, but got {}",
+                value.type_name()
+            ));
         }
         Encoder::new().encode(&value, Some(OBJECT), MAX_DEPTH)
     }
@@ -29,15 +32,22 @@ impl<'a> Env<'a> {
     /// Evaluates an expression that gives a list of `JSONPatch`.
     pub(crate) fn json_patch(&mut self, program: &'a Program) -> Result<Value> {
         let wrong_type = || fail("must evaluate to a list of JSONPatch");
-        let Val::List(list) = self.run(program)? else { return wrong_type() };
+        let Val::List(list) = self.run(program)? else {
+            return wrong_type();
+        };
         let mut encoder = Encoder::new();
         let mut operations = Vec::new();
         for item in list.to_vec(&mut encoder.meter)? {
-            let Val::Map(fields @ Map::Built(_, Some(JSON_PATCH))) = &item else { return wrong_type() };
+            let Val::Map(fields @ Map::Built(_, Some(JSON_PATCH))) = &item else {
+                return wrong_type();
+            };
             let mut operation = serde_json::Map::new();
             for name in ["op", "path", "from", "value"] {
                 if let Some(value) = fields.named(name, &mut encoder.meter)? {
-                    operation.insert(name.into(), encoder.encode(&value, struct_name(&value), MAX_DEPTH)?);
+                    operation.insert(
+                        name.into(),
+                        encoder.encode(&value, struct_name(&value), MAX_DEPTH)?,
+                    );
                 }
             }
             operations.push(Value::Object(operation));
@@ -47,7 +57,11 @@ impl<'a> Env<'a> {
 }
 
 fn struct_name<'a>(value: &Val<'a>) -> Option<&'a str> {
-    if let Val::Map(Map::Built(_, name)) = value { *name } else { None }
+    if let Val::Map(Map::Built(_, name)) = value {
+        *name
+    } else {
+        None
+    }
 }
 
 /// A cheap expression can name one large value many times, so encoding has a cost limit of its own.
@@ -57,7 +71,9 @@ struct Encoder {
 
 impl Encoder {
     fn new() -> Self {
-        Self { meter: Meter::new(Env::BUDGET) }
+        Self {
+            meter: Meter::new(Env::BUDGET),
+        }
     }
 
     /// `expected` is the name that a struct must have in this place, if that is known.
@@ -72,8 +88,14 @@ impl Encoder {
             Val::Int(value) => (*value).into(),
             Val::Uint(value) => (*value).into(),
             Val::Double(value) if value.is_finite() => codec::number(*value),
-            Val::String(_) | Val::Timestamp(_) | Val::Duration(_) => library::to_string(value, &mut self.meter)?.into(),
-            Val::Bytes(bytes) => self.meter.bytes(bytes.len()).map(|()| BASE64_STANDARD.encode(bytes))?.into(),
+            Val::String(_) | Val::Timestamp(_) | Val::Duration(_) => {
+                library::to_string(value, &mut self.meter)?.into()
+            }
+            Val::Bytes(bytes) => self
+                .meter
+                .bytes(bytes.len())
+                .map(|()| BASE64_STANDARD.encode(bytes))?
+                .into(),
             Val::Optional(Some(inner)) => self.encode(inner, expected, depth_left)?,
             Val::List(list) => {
                 let items = (0..list.len()).map(|index| {
@@ -95,7 +117,10 @@ impl Encoder {
         expected: Option<&str>,
         depth_left: usize,
     ) -> Result<Value> {
-        if let Some((name, expected)) = name.zip(expected).filter(|(name, expected)| name != expected) {
+        if let Some((name, expected)) = name
+            .zip(expected)
+            .filter(|(name, expected)| name != expected)
+        {
             return fail(format!(
                 "type mismatch: unexpected type name {name:?}, expected {expected:?}, which matches field name path \
                  from root Object type"
@@ -103,11 +128,18 @@ impl Encoder {
         }
         let mut fields = serde_json::Map::new();
         for key in map.keys() {
-            let Val::String(field) = &key else { return fail("a map's keys must be strings") };
+            let Val::String(field) = &key else {
+                return fail("a map's keys must be strings");
+            };
             self.meter.bytes(field.len())?;
-            let below = name.and(expected).map(|parent| format!("{parent}.{}", &**field));
+            let below = name
+                .and(expected)
+                .map(|parent| format!("{parent}.{}", &**field));
             let value = map.at(&key, &mut self.meter)?;
-            fields.insert((**field).to_owned(), self.encode(&value, below.as_deref().or(expected), depth_left)?);
+            fields.insert(
+                (**field).to_owned(),
+                self.encode(&value, below.as_deref().or(expected), depth_left)?,
+            );
         }
         Ok(Value::Object(fields))
     }

@@ -15,27 +15,58 @@ const MAX_CHARACTERS: usize = 100_000;
 const MAX_HEIGHT: usize = 250;
 
 /// Loosest first.
-const OPERATORS: [&[&str]; 5] =
-    [&["||"], &["&&"], &["==", "!=", "<", "<=", ">", ">=", "in"], &["+", "-"], &["*", "/", "%"]];
+const OPERATORS: [&[&str]; 5] = [
+    &["||"],
+    &["&&"],
+    &["==", "!=", "<", "<=", ">", ">=", "in"],
+    &["+", "-"],
+    &["*", "/", "%"],
+];
 
 type Parsed<T = Expr> = Result<T, String>;
 
 pub(super) fn parse(source: &str, globals: &[&'static str], patch_types: bool) -> Parsed<Program> {
     if source.chars().count() > MAX_CHARACTERS {
-        return Err(format!("expression is longer than {MAX_CHARACTERS} characters"));
+        return Err(format!(
+            "expression is longer than {MAX_CHARACTERS} characters"
+        ));
     }
     let locate = |offset: usize, why: &str| {
         let lines = source[..offset].split('\n');
-        let column = lines.clone().next_back().unwrap_or_default().chars().count() + 1;
+        let column = lines
+            .clone()
+            .next_back()
+            .unwrap_or_default()
+            .chars()
+            .count()
+            + 1;
         format!("ERROR: <input>:{}:{column}: {why}", lines.count())
     };
-    let tokens = tokenize(source).map_err(|(offset, why)| locate(offset, &format!("Syntax error: {why}")))?;
-    let mut parser =
-        Parser { tokens, at: 0, globals, patch_types, locals: Vec::new(), uses: Vec::new(), depth: 0, height: 0 };
-    let root =
-        parser.expression().and_then(|root| if *parser.peek(0) == Token::End { Ok(root) } else { parser.unexpected() });
+    let tokens = tokenize(source)
+        .map_err(|(offset, why)| locate(offset, &format!("Syntax error: {why}")))?;
+    let mut parser = Parser {
+        tokens,
+        at: 0,
+        globals,
+        patch_types,
+        locals: Vec::new(),
+        uses: Vec::new(),
+        depth: 0,
+        height: 0,
+    };
+    let root = parser.expression().and_then(|root| {
+        if *parser.peek(0) == Token::End {
+            Ok(root)
+        } else {
+            parser.unexpected()
+        }
+    });
     let root = root.map_err(|why| locate(parser.tokens[parser.at].0, &why))?;
-    Ok(Program { root, height: parser.height, uses: parser.uses })
+    Ok(Program {
+        root,
+        height: parser.height,
+        uses: parser.uses,
+    })
 }
 
 struct Parser<'a> {
@@ -54,7 +85,9 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn peek(&self, ahead: usize) -> &Token<'a> {
-        self.tokens.get(self.at + ahead).map_or(&Token::End, |(_, token)| token)
+        self.tokens
+            .get(self.at + ahead)
+            .map_or(&Token::End, |(_, token)| token)
     }
 
     fn sees(&self, ahead: usize, symbol: &'static str) -> bool {
@@ -68,11 +101,17 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, symbol: &'static str) -> Parsed<()> {
-        if self.eat(symbol) { Ok(()) } else { Err(format!("Syntax error: expected '{symbol}'")) }
+        if self.eat(symbol) {
+            Ok(())
+        } else {
+            Err(format!("Syntax error: expected '{symbol}'"))
+        }
     }
 
     fn word(&mut self) -> Parsed<&'a str> {
-        let Token::Word(word) = *self.peek(0) else { return self.unexpected() };
+        let Token::Word(word) = *self.peek(0) else {
+            return self.unexpected();
+        };
         self.at += 1;
         Ok(word)
     }
@@ -88,7 +127,11 @@ impl<'a> Parser<'a> {
     /// Accounts for a node above those just read.
     fn grow(&mut self) -> Parsed<()> {
         self.height += 1;
-        if self.height > MAX_HEIGHT { Err("max recursion depth exceeded".to_owned()) } else { Ok(()) }
+        if self.height > MAX_HEIGHT {
+            Err("max recursion depth exceeded".to_owned())
+        } else {
+            Ok(())
+        }
     }
 
     fn expression(&mut self) -> Parsed {
@@ -118,7 +161,10 @@ impl<'a> Parser<'a> {
         let siblings = std::mem::take(&mut self.height);
         let mut left = self.unary()?;
         while let Token::Symbol(symbol) = *self.peek(0)
-            && let Some(level) = OPERATORS.iter().position(|level| level.contains(&symbol)).filter(|l| *l >= loosest)
+            && let Some(level) = OPERATORS
+                .iter()
+                .position(|level| level.contains(&symbol))
+                .filter(|l| *l >= loosest)
         {
             left = self.operation(left, symbol, level)?;
         }
@@ -134,7 +180,11 @@ impl<'a> Parser<'a> {
             operands.push(self.binary(level + 1)?);
         }
         self.grow()?;
-        if is_logic { Ok(Expr::Logic(symbol == "||", operands)) } else { call(symbol, operands) }
+        if is_logic {
+            Ok(Expr::Logic(symbol == "||", operands))
+        } else {
+            call(symbol, operands)
+        }
     }
 
     fn unary(&mut self) -> Parsed {
@@ -146,10 +196,18 @@ impl<'a> Parser<'a> {
         }
         let mut expr = self.primary()?;
         while self.sees(0, ".") || self.sees(0, "[") {
-            expr = if self.eat(".") { self.member(expr) } else { self.index(expr) }?;
+            expr = if self.eat(".") {
+                self.member(expr)
+            } else {
+                self.index(expr)
+            }?;
             self.grow()?;
         }
-        if odd { self.grow().and_then(|()| call(symbol, vec![expr])) } else { Ok(expr) }
+        if odd {
+            self.grow().and_then(|()| call(symbol, vec![expr]))
+        } else {
+            Ok(expr)
+        }
     }
 
     fn primary(&mut self) -> Parsed {
@@ -169,9 +227,11 @@ impl<'a> Parser<'a> {
     fn literal(&mut self) -> Parsed {
         let sign = if self.eat("-") { -1 } else { 1 };
         let literal = match self.peek(0) {
-            Token::Int(value) => {
-                Literal::Int((sign * i128::from(*value)).try_into().map_err(|_| "invalid int literal")?)
-            }
+            Token::Int(value) => Literal::Int(
+                (sign * i128::from(*value))
+                    .try_into()
+                    .map_err(|_| "invalid int literal")?,
+            ),
             Token::Literal(literal) if sign == 1 => literal.clone(),
             _ => return self.unexpected(),
         };
@@ -181,7 +241,8 @@ impl<'a> Parser<'a> {
 
     fn list(&mut self) -> Parsed {
         self.expect("[")?;
-        self.sequence("]", |parser| Ok((parser.eat("?"), parser.expression()?))).map(Expr::List)
+        self.sequence("]", |parser| Ok((parser.eat("?"), parser.expression()?)))
+            .map(Expr::List)
     }
 
     fn map(&mut self) -> Parsed {
@@ -194,7 +255,11 @@ impl<'a> Parser<'a> {
         self.sequence("}", entry).map(Expr::Map)
     }
 
-    fn sequence<T>(&mut self, close: &'static str, item: impl Fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    fn sequence<T>(
+        &mut self,
+        close: &'static str,
+        item: impl Fn(&mut Self) -> Parsed<T>,
+    ) -> Parsed<Vec<T>> {
         let mut items = Vec::new();
         while !self.sees(0, close) {
             items.push(item(self)?);
@@ -219,7 +284,8 @@ impl<'a> Parser<'a> {
             return self.struct_fields(name);
         }
         let mut name = self.word()?.to_owned();
-        if let (true, Token::Word(member), true) = (self.sees(0, "."), self.peek(1), self.sees(2, "("))
+        if let (true, Token::Word(member), true) =
+            (self.sees(0, "."), self.peek(1), self.sees(2, "("))
             && library::function(&format!("{name}.{member}")).is_some()
             && (name != "jsonpatch" || self.patch_types)
         {
@@ -235,7 +301,9 @@ impl<'a> Parser<'a> {
 
     /// Reads `Object.spec {` or the like, if that comes next.
     fn struct_name(&mut self) -> Option<String> {
-        let Token::Word(root @ (OBJECT | JSON_PATCH)) = *self.peek(0) else { return None };
+        let Token::Word(root @ (OBJECT | JSON_PATCH)) = *self.peek(0) else {
+            return None;
+        };
         let mut name = root.to_owned();
         let mut ahead = 1;
         while let (true, Token::Word(field)) = (self.sees(ahead, "."), self.peek(ahead + 1)) {
@@ -280,7 +348,11 @@ impl<'a> Parser<'a> {
     }
 
     fn member(&mut self, operand: Expr) -> Parsed {
-        let access = if self.eat("?") { Access::Optional } else { Access::Required };
+        let access = if self.eat("?") {
+            Access::Optional
+        } else {
+            Access::Required
+        };
         let name = self.word()?;
         if access == Access::Optional || !self.eat("(") {
             return Ok(Expr::Select(Box::new(operand), Field::new(name), access));
@@ -295,7 +367,11 @@ impl<'a> Parser<'a> {
 
     /// The macro, and how many variables it binds.
     fn macro_named(&self, name: &str) -> Option<(Macro, usize)> {
-        let either = if matches!(self.peek(2), Token::Word(_)) && self.sees(3, ",") { 2 } else { 1 };
+        let either = if matches!(self.peek(2), Token::Word(_)) && self.sees(3, ",") {
+            2
+        } else {
+            1
+        };
         Some(match name {
             "all" => (Macro::All, either),
             "exists" => (Macro::Exists, either),
@@ -322,12 +398,22 @@ impl<'a> Parser<'a> {
             self.expect(",")?;
         }
         let (mut filter, mut body) = (None, self.expression()?);
-        if matches!(kind, Macro::Map | Macro::TransformMap | Macro::TransformMapEntry) && self.eat(",") {
+        if matches!(
+            kind,
+            Macro::Map | Macro::TransformMap | Macro::TransformMapEntry
+        ) && self.eat(",")
+        {
             filter = Some(std::mem::replace(&mut body, self.expression()?));
         }
         self.expect(")")?;
         self.locals.truncate(self.locals.len() - variables);
-        Ok(Expr::Comprehension(Box::new(Comprehension { kind, range, two_variables: variables == 2, filter, body })))
+        Ok(Expr::Comprehension(Box::new(Comprehension {
+            kind,
+            range,
+            two_variables: variables == 2,
+            filter,
+            body,
+        })))
     }
 }
 
@@ -342,17 +428,25 @@ fn call(name: &str, mut arguments: Vec<Expr>) -> Parsed {
         };
     }
     if matches!(name, "or" | "orValue") {
-        return Ok(Expr::Fallback(arguments.try_into().map_err(|_| no_overload())?, name == "orValue"));
+        return Ok(Expr::Fallback(
+            arguments.try_into().map_err(|_| no_overload())?,
+            name == "orValue",
+        ));
     }
     if arguments.len() > library::MAX_ARGUMENTS {
         return Err(no_overload());
     }
     if let Some(search) = Search::named(name) {
         let pattern = match arguments.get(1) {
-            Some(Expr::Literal(Literal::String(source))) => Some(Box::new(Pattern::new(source, Pattern::LARGE)?)),
+            Some(Expr::Literal(Literal::String(source))) => {
+                Some(Box::new(Pattern::new(source, Pattern::LARGE)?))
+            }
             _ => None,
         };
         return Ok(Expr::Search(search, pattern, arguments));
     }
-    Ok(Expr::Call(library::function(name).ok_or_else(|| format!("undeclared reference to '{name}'"))?, arguments))
+    Ok(Expr::Call(
+        library::function(name).ok_or_else(|| format!("undeclared reference to '{name}'"))?,
+        arguments,
+    ))
 }

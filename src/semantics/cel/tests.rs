@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use super::{Env, Error, Program, Result};
 use crate::semantics::schema::Node;
 
-fn evaluate<T>(source: &str, read: impl for<'a> Fn(&mut Env<'a>, &'a Program) -> Result<T>) -> Result<T> {
+fn evaluate<T>(
+    source: &str,
+    read: impl for<'a> Fn(&mut Env<'a>, &'a Program) -> Result<T>,
+) -> Result<T> {
     let string = |format: &str| json!({"type": "string", "format": format});
     let keyed = json!({
         "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["k"],
@@ -136,10 +139,22 @@ fn errors_say_why() {
         ("self.?missing.value() == 1", "optional.none() dereference"),
         ("self.s.substring(9) == ''", "index out of range: 9"),
         ("self.i", "must evaluate to bool, but got int"),
-        ("true &&\n other", "ERROR: <input>:2:7: undeclared reference to 'other'"),
-        ("self.s.nope()", "ERROR: <input>:1:14: undeclared reference to 'nope'"),
-        ("self ==", "ERROR: <input>:1:8: Syntax error: unexpected end of expression"),
-        ("has(self)", "ERROR: <input>:1:10: invalid argument to has() macro"),
+        (
+            "true &&\n other",
+            "ERROR: <input>:2:7: undeclared reference to 'other'",
+        ),
+        (
+            "self.s.nope()",
+            "ERROR: <input>:1:14: undeclared reference to 'nope'",
+        ),
+        (
+            "self ==",
+            "ERROR: <input>:1:8: Syntax error: unexpected end of expression",
+        ),
+        (
+            "has(self)",
+            "ERROR: <input>:1:10: invalid argument to has() macro",
+        ),
     ] {
         assert_eq!(test(source).unwrap_err().to_string(), why, "{source}");
     }
@@ -147,7 +162,8 @@ fn errors_say_why() {
 
 #[test]
 fn cost_is_bounded() {
-    let doubling = |seed: &str, step: &str| format!("[{seed}]{}", format!(".map(x, {step})").repeat(60));
+    let doubling =
+        |seed: &str, step: &str| format!("[{seed}]{}", format!(".map(x, {step})").repeat(60));
     for source in [
         "lists.range(9999999999).size() > 0".to_owned(),
         "lists.range(999).all(a, lists.range(999).all(b, true)) || true".to_owned(),
@@ -162,7 +178,10 @@ fn cost_is_bounded() {
     }
     let program = Program::compile("lists.range(60).size() > 0", &[]).unwrap();
     let mut env = Env::new(100);
-    assert_eq!([env.bool(&program), env.bool(&program)], [Ok(true), Err(Error::Budget)]);
+    assert_eq!(
+        [env.bool(&program), env.bool(&program)],
+        [Ok(true), Err(Error::Budget)]
+    );
 }
 
 #[test]
@@ -177,10 +196,28 @@ fn depth_is_bounded() {
         ("false ? false : ", ""),
     ];
     for (before, after) in shapes {
-        let nested = |depth| test(&format!("{}true{}", before.repeat(depth), after.repeat(depth)));
-        let deepest = (1..).take_while(|depth| nested(*depth) == Ok(true)).last().unwrap();
-        assert!((120..250).contains(&deepest), "{before} nests {deepest} deep");
-        assert!(nested(5000).unwrap_err().to_string().ends_with("max recursion depth exceeded"), "{before}");
+        let nested = |depth| {
+            test(&format!(
+                "{}true{}",
+                before.repeat(depth),
+                after.repeat(depth)
+            ))
+        };
+        let deepest = (1..)
+            .take_while(|depth| nested(*depth) == Ok(true))
+            .last()
+            .unwrap();
+        assert!(
+            (120..250).contains(&deepest),
+            "{before} nests {deepest} deep"
+        );
+        assert!(
+            nested(5000)
+                .unwrap_err()
+                .to_string()
+                .ends_with("max recursion depth exceeded"),
+            "{before}"
+        );
     }
     assert_eq!(test(&format!("{}true", "false || ".repeat(5000))), Ok(true));
 }
@@ -188,17 +225,38 @@ fn depth_is_bounded() {
 #[test]
 fn variables_are_lazy() {
     let compile = |source: &str| Program::compile(source, &["object", "variables"]).unwrap();
-    let sources = [("a", "object.n + 1"), ("b", "variables.a * 2"), ("broken", "1 / 0"), ("cycle", "variables.cycle")];
-    let mut variables: Vec<_> = sources.map(|(name, source)| (name.to_owned(), compile(source))).into();
-    variables.extend((0..2000).map(|n| (format!("v{n}"), compile(&format!("[variables.v{}]", n + 1)))));
-    let programs = ["string(variables.b)", "variables.broken", "variables.cycle", "variables.v0", "null"].map(compile);
+    let sources = [
+        ("a", "object.n + 1"),
+        ("b", "variables.a * 2"),
+        ("broken", "1 / 0"),
+        ("cycle", "variables.cycle"),
+    ];
+    let mut variables: Vec<_> = sources
+        .map(|(name, source)| (name.to_owned(), compile(source)))
+        .into();
+    variables
+        .extend((0..2000).map(|n| (format!("v{n}"), compile(&format!("[variables.v{}]", n + 1)))));
+    let programs = [
+        "string(variables.b)",
+        "variables.broken",
+        "variables.cycle",
+        "variables.v0",
+        "null",
+    ]
+    .map(compile);
     let (object, mut env) = (json!({"n": 1}), Env::new(Env::BUDGET));
     env.bind("object", &object, None);
-    variables.iter().for_each(|(name, program)| env.compose(name, program));
-    let [good, broken, cycle, chain, null] =
-        programs.each_ref().map(|program| env.string(program).map_err(|e| e.to_string()));
+    variables
+        .iter()
+        .for_each(|(name, program)| env.compose(name, program));
+    let [good, broken, cycle, chain, null] = programs
+        .each_ref()
+        .map(|program| env.string(program).map_err(|e| e.to_string()));
     assert_eq!((good, null), (Ok(Some("4".to_owned())), Ok(None)));
-    assert_eq!(broken.unwrap_err(), "composited variable \"broken\" fails to evaluate: division by zero");
+    assert_eq!(
+        broken.unwrap_err(),
+        "composited variable \"broken\" fails to evaluate: division by zero"
+    );
     assert!(cycle.unwrap_err().ends_with("depends on itself"));
     assert!(chain.is_err());
 }
@@ -207,9 +265,18 @@ fn variables_are_lazy() {
 fn string_literals_read_back() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..200 {
-        let text: String =
-            (0..6).map(|_| random.choice(['"', '\'', '\\', '\n', '\u{1}', 'é', 'u', '😀']).unwrap()).collect();
-        assert_eq!(evaluate(&Value::from(&*text).to_string(), |env, program| env.string(program)), Ok(Some(text)));
+        let text: String = (0..6)
+            .map(|_| {
+                random
+                    .choice(['"', '\'', '\\', '\n', '\u{1}', 'é', 'u', '😀'])
+                    .unwrap()
+            })
+            .collect();
+        assert_eq!(
+            evaluate(&Value::from(&*text).to_string(), |env, program| env
+                .string(program)),
+            Ok(Some(text))
+        );
     }
 }
 
@@ -220,10 +287,19 @@ fn any_call_gives_a_value_or_an_error() {
     let functions = "charAt substring indexOf lastIndexOf replace split join format findAll slice flatten sort sum min getHours \
                      add sub asInteger compareTo orValue int uint string timestamp duration quantity url cidr semver";
     let mut random = fastrand::Rng::with_seed(2);
-    let mut pick = |words: &'static str| random.choice(words.split_whitespace().collect::<Vec<_>>()).unwrap();
+    let mut pick = |words: &'static str| {
+        random
+            .choice(words.split_whitespace().collect::<Vec<_>>())
+            .unwrap()
+    };
     let mut values = 0;
     for round in 0..6000 {
-        let (a, b, c, function) = (pick(operands), pick(operands), pick(operands), pick(functions));
+        let (a, b, c, function) = (
+            pick(operands),
+            pick(operands),
+            pick(operands),
+            pick(functions),
+        );
         let source = match round % 4 {
             0 => format!("({a}).{function}()"),
             1 => format!("({a}).{function}({b})"),
@@ -236,21 +312,35 @@ fn any_call_gives_a_value_or_an_error() {
 }
 
 fn mutation(source: &str) -> Result<Value> {
-    let program = Program::compile_with_patch_types(source, &[]).map_err(|why| Error::Other(why.into()))?;
+    let program =
+        Program::compile_with_patch_types(source, &[]).map_err(|why| Error::Other(why.into()))?;
     let mut env = Env::new(Env::BUDGET);
-    if source.starts_with('[') { env.json_patch(&program) } else { env.apply_configuration(&program) }
+    if source.starts_with('[') {
+        env.json_patch(&program)
+    } else {
+        env.apply_configuration(&program)
+    }
 }
 
 #[test]
 fn mutations_build_json() {
-    let object =
-        "Object{spec: Object.spec{l: [Object.spec.l{n: 1.0}], m: {'k': Object.spec.m{}}, ?o: optional.none(),}}";
-    assert_eq!(mutation(object), Ok(json!({"spec": {"l": [{"n": 1}], "m": {"k": {}}}})));
+    let object = "Object{spec: Object.spec{l: [Object.spec.l{n: 1.0}], m: {'k': Object.spec.m{}}, ?o: optional.none(),}}";
+    assert_eq!(
+        mutation(object),
+        Ok(json!({"spec": {"l": [{"n": 1}], "m": {"k": {}}}}))
+    );
     let patch = "[JSONPatch{op: 'add', path: '/' + jsonpatch.escapeKey('a/~'), value: Object.spec{b: b'a'}}]";
-    assert_eq!(mutation(patch), Ok(json!([{"op": "add", "path": "/a~1~0", "value": {"b": "YQ=="}}])));
-    for wrong in
-        ["Object{spec: Object.status{}}", "Object.spec{}", "[Object{}]", "Object{a: {1: 2}}", "Object{a: 1.0/0.0}"]
-    {
+    assert_eq!(
+        mutation(patch),
+        Ok(json!([{"op": "add", "path": "/a~1~0", "value": {"b": "YQ=="}}]))
+    );
+    for wrong in [
+        "Object{spec: Object.status{}}",
+        "Object.spec{}",
+        "[Object{}]",
+        "Object{a: {1: 2}}",
+        "Object{a: 1.0/0.0}",
+    ] {
         assert!(mutation(wrong).is_err(), "{wrong}");
     }
     for only_in_a_mutation in ["Object{} == Object{}", "jsonpatch.escapeKey('') == ''"] {
@@ -261,14 +351,44 @@ fn mutations_build_json() {
 #[test]
 fn a_mutation_cannot_build_a_value_without_bound() {
     let doubling = ".map(x, [x, x])".repeat(40);
-    assert_eq!(mutation(&format!("Object{{a: ['text']{doubling}}}")), Err(Error::CostLimit));
+    assert_eq!(
+        mutation(&format!("Object{{a: ['text']{doubling}}}")),
+        Err(Error::CostLimit)
+    );
 }
 
 #[test]
 fn no_mutation_panics() {
-    let pieces = ["Object", "JSONPatch", ".", "spec", "{", "}", "[", "]", ":", ",", "?", "1", "'a'", " ", "Object{a: "];
+    let pieces = [
+        "Object",
+        "JSONPatch",
+        ".",
+        "spec",
+        "{",
+        "}",
+        "[",
+        "]",
+        ":",
+        ",",
+        "?",
+        "1",
+        "'a'",
+        " ",
+        "Object{a: ",
+    ];
     let mut random = fastrand::Rng::with_seed(1);
-    let mut source = || (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
-    let built = (0..50_000).filter_map(|_| mutation(&source()).ok()).collect::<Vec<_>>();
-    assert!(!built.is_empty() && built.iter().all(|value| value.is_object() || value.is_array()));
+    let mut source = || {
+        (0..random.usize(..8))
+            .map(|_| pieces[random.usize(..pieces.len())])
+            .collect::<String>()
+    };
+    let built = (0..50_000)
+        .filter_map(|_| mutation(&source()).ok())
+        .collect::<Vec<_>>();
+    assert!(
+        !built.is_empty()
+            && built
+                .iter()
+                .all(|value| value.is_object() || value.is_array())
+    );
 }

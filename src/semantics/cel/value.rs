@@ -132,12 +132,18 @@ impl<'a> Val<'a> {
             Literal::Uint(value) => Self::Uint(*value),
             Literal::Double(value) => Self::Double(*value),
             Literal::String(text) => Self::String(Text::Borrowed(text)),
-            Literal::Bytes(bytes) => meter.bytes(bytes.len()).map(|()| Self::Bytes(bytes[..].into()))?,
+            Literal::Bytes(bytes) => meter
+                .bytes(bytes.len())
+                .map(|()| Self::Bytes(bytes[..].into()))?,
             Literal::Type(name) => Self::Type(name),
         })
     }
 
-    pub(super) fn json(value: &'a Value, schema: Option<&'a dyn Schema>, meter: &mut Meter) -> Result<Self> {
+    pub(super) fn json(
+        value: &'a Value,
+        schema: Option<&'a dyn Schema>,
+        meter: &mut Meter,
+    ) -> Result<Self> {
         Ok(match value {
             Value::Null => Self::Null,
             Value::Bool(value) => Self::Bool(*value),
@@ -146,7 +152,9 @@ impl<'a> Val<'a> {
                 _ => Self::Double(number.as_f64().unwrap_or_default()),
             },
             Value::String(text) => match schema.and_then(Schema::string_format) {
-                Some(format @ ("byte" | "date" | "date-time" | "duration")) => Self::formatted(text, format, meter)?,
+                Some(format @ ("byte" | "date" | "date-time" | "duration")) => {
+                    Self::formatted(text, format, meter)?
+                }
                 _ => Self::String(Text::Borrowed(text)),
             },
             Value::Array(items) => Self::List(List::Json(items, schema)),
@@ -158,12 +166,18 @@ impl<'a> Val<'a> {
         meter.bytes(text.len())?;
         let value = match format {
             // Kubernetes validates the standard alphabet, but decodes this one.
-            "byte" => BASE64_URL_SAFE.decode(text).ok().map(|bytes| Self::Bytes(bytes.into())),
+            "byte" => BASE64_URL_SAFE
+                .decode(text)
+                .ok()
+                .map(|bytes| Self::Bytes(bytes.into())),
             "date" => format::date(text).map(|date| Self::Timestamp(date.into())),
             "date-time" => timestamp::parse(text).map(Self::Timestamp),
             _ => format::duration(text).map(Self::Duration),
         };
-        value.map_or_else(|| fail(format!("Invalid {format} formatted string {text:.64}")), Ok)
+        value.map_or_else(
+            || fail(format!("Invalid {format} formatted string {text:.64}")),
+            Ok,
+        )
     }
 
     pub(super) fn type_name(&self) -> &'static str {
@@ -193,11 +207,19 @@ impl<'a> Val<'a> {
     }
 
     pub(super) fn as_bool(&self) -> Result<bool> {
-        if let Self::Bool(value) = self { Ok(*value) } else { Err(Error::NoSuchOverload) }
+        if let Self::Bool(value) = self {
+            Ok(*value)
+        } else {
+            Err(Error::NoSuchOverload)
+        }
     }
 
     pub(super) fn as_optional(&self) -> Result<Option<Self>> {
-        if let Self::Optional(value) = self { Ok(value.as_deref().cloned()) } else { Err(Error::NoSuchOverload) }
+        if let Self::Optional(value) = self {
+            Ok(value.as_deref().cloned())
+        } else {
+            Err(Error::NoSuchOverload)
+        }
     }
 
     /// The value of any kind of number that is whole.
@@ -205,7 +227,9 @@ impl<'a> Val<'a> {
         match *self {
             Self::Int(value) => Some(value.into()),
             Self::Uint(value) => Some(value.into()),
-            Self::Double(value) if value.fract() == 0.0 && value.abs() < 1e30 => Some(value as i128),
+            Self::Double(value) if value.fract() == 0.0 && value.abs() < 1e30 => {
+                Some(value as i128)
+            }
             _ => None,
         }
     }
@@ -213,8 +237,13 @@ impl<'a> Val<'a> {
     pub(super) fn as_key(&self, meter: &mut Meter) -> Result<Key> {
         match self {
             Self::Bool(value) => Ok(Key::Bool(*value)),
-            Self::String(text) => meter.bytes(text.len()).map(|()| Key::String((**text).into())),
-            _ => self.as_whole().map(Key::Number).ok_or(Error::NoSuchOverload),
+            Self::String(text) => meter
+                .bytes(text.len())
+                .map(|()| Key::String((**text).into())),
+            _ => self
+                .as_whole()
+                .map(Key::Number)
+                .ok_or(Error::NoSuchOverload),
         }
     }
 }
@@ -234,9 +263,9 @@ impl<'a> List<'a> {
 
     pub(super) fn get(&self, index: usize, meter: &mut Meter) -> Result<Val<'a>> {
         let item = match self {
-            Self::Json(items, schema) => {
-                items.get(index).map(|item| Val::json(item, schema.and_then(Schema::item), meter))
-            }
+            Self::Json(items, schema) => items
+                .get(index)
+                .map(|item| Val::json(item, schema.and_then(Schema::item), meter)),
             Self::Built(items, _) => items.get(index).cloned().map(Ok),
         };
         item.unwrap_or_else(|| fail(format!("index out of bounds: {index}")))
@@ -244,7 +273,9 @@ impl<'a> List<'a> {
 
     pub(super) fn to_vec(&self, meter: &mut Meter) -> Result<Vec<Val<'a>>> {
         meter.steps(self.len())?;
-        (0..self.len()).map(|index| self.get(index, meter)).collect()
+        (0..self.len())
+            .map(|index| self.get(index, meter))
+            .collect()
     }
 }
 
@@ -259,9 +290,9 @@ impl<'a> Map<'a> {
     /// `map.field`. An object's property is spelled with escapes, and is absent if it is null.
     pub(super) fn field(&self, field: &Field, meter: &mut Meter) -> Result<Option<Val<'a>>> {
         match self {
-            Self::Json(_, Some(schema)) if schema.has_properties() => {
-                Ok(self.named(&field.property, meter)?.filter(|value| !matches!(value, Val::Null)))
-            }
+            Self::Json(_, Some(schema)) if schema.has_properties() => Ok(self
+                .named(&field.property, meter)?
+                .filter(|value| !matches!(value, Val::Null))),
             _ => self.named(&field.name, meter),
         }
     }
@@ -273,16 +304,20 @@ impl<'a> Map<'a> {
                 .get(name)
                 .map(|value| Val::json(value, schema.and_then(|schema| schema.field(name)), meter))
                 .transpose(),
-            Self::Built(entries, _) => Ok(entries.get(&Key::String(name.into())).map(|(_, value)| value.clone())),
+            Self::Built(entries, _) => Ok(entries
+                .get(&Key::String(name.into()))
+                .map(|(_, value)| value.clone())),
         }
     }
 
     pub(super) fn get(&self, key: &Val, meter: &mut Meter) -> Result<Option<Val<'a>>> {
         match (self, key) {
             (_, Val::String(name)) => self.named(name, meter),
-            (Self::Built(entries, _), _) => {
-                Ok(key.as_key(meter).ok().and_then(|key| entries.get(&key)).map(|(_, value)| value.clone()))
-            }
+            (Self::Built(entries, _), _) => Ok(key
+                .as_key(meter)
+                .ok()
+                .and_then(|key| entries.get(&key))
+                .map(|(_, value)| value.clone())),
             (Self::Json(..), _) => Ok(None),
         }
     }
@@ -292,7 +327,10 @@ impl<'a> Map<'a> {
             Self::Json(fields, _) => (Some(fields.keys()), None),
             Self::Built(entries, _) => (None, Some(entries.values())),
         };
-        let json = json.into_iter().flatten().map(|name| Val::String(Text::Borrowed(name)));
+        let json = json
+            .into_iter()
+            .flatten()
+            .map(|name| Val::String(Text::Borrowed(name)));
         json.chain(built.into_iter().flatten().map(|(key, _)| key.clone()))
     }
 

@@ -29,7 +29,10 @@ fn parse_text(text: &str) -> serde_json::Result<Parsed> {
     from.end()?;
     let mut duplicates = Vec::new();
     for path in paths {
-        let warning = format!("duplicate field {:?}", path.strip_prefix('.').unwrap_or(&path));
+        let warning = format!(
+            "duplicate field {:?}",
+            path.strip_prefix('.').unwrap_or(&path)
+        );
         if !duplicates.contains(&warning) {
             duplicates.push(warning);
         }
@@ -43,7 +46,12 @@ pub(super) fn stream(text: &str) -> serde_json::Result<Vec<(usize, Value)>> {
     impl<'de> de::Deserialize<'de> for Document {
         fn deserialize<D: de::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
             let duplicates = &mut Vec::new();
-            Reader { refuses_duplicates: true, ..Reader::new(MAX_FILE_DEPTH, duplicates) }.deserialize(from).map(Self)
+            Reader {
+                refuses_duplicates: true,
+                ..Reader::new(MAX_FILE_DEPTH, duplicates)
+            }
+            .deserialize(from)
+            .map(Self)
         }
     }
 
@@ -82,7 +90,11 @@ pub(super) fn replace_invalid_utf8(bytes: &[u8]) -> Cow<'_, str> {
 fn replace_lone_surrogates(text: &str) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let (mut repaired, mut at) = (Cow::Borrowed(text), 0);
-    while let Some(skipped) = text.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+    while let Some(skipped) = text
+        .as_bytes()
+        .get(at..)
+        .and_then(|rest| memchr::memchr(b'\\', rest))
+    {
         at += skipped;
         at += match (unit(at), unit(at + 6)) {
             (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => 12,
@@ -106,15 +118,28 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(max_depth: usize, duplicates: &'a mut Vec<String>) -> Self {
-        Self { depth: 0, max_depth, duplicates, refuses_duplicates: false }
+        Self {
+            depth: 0,
+            max_depth,
+            duplicates,
+            refuses_duplicates: false,
+        }
     }
 
     fn check_depth<E: de::Error>(&self) -> Result<(), E> {
-        if self.depth < self.max_depth { Ok(()) } else { Err(E::custom(too_deep(self.max_depth))) }
+        if self.depth < self.max_depth {
+            Ok(())
+        } else {
+            Err(E::custom(too_deep(self.max_depth)))
+        }
     }
 
     fn child(&mut self) -> Reader<'_> {
-        Reader { depth: self.depth + 1, duplicates: self.duplicates, ..*self }
+        Reader {
+            depth: self.depth + 1,
+            duplicates: self.duplicates,
+            ..*self
+        }
     }
 
     /// Puts `step` before the paths found since there were `known` of them.
@@ -170,7 +195,9 @@ impl<'de> Visitor<'de> for Reader<'_> {
         let mut items = Vec::new();
         loop {
             let known = self.duplicates.len();
-            let Some(item) = from.next_element_seed(self.child())? else { return Ok(items.into()) };
+            let Some(item) = from.next_element_seed(self.child())? else {
+                return Ok(items.into());
+            };
             self.locate(known, || format!("[{}]", items.len()));
             items.push(item);
         }

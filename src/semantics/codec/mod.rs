@@ -45,14 +45,20 @@ pub(crate) fn number(float: f64) -> Value {
         (float as i64).into()
     } else {
         // The shortest digits that name the float, padded with zeros, are not its exact value.
-        float.to_string().parse::<i64>().map_or(float.into(), Value::from)
+        float
+            .to_string()
+            .parse::<i64>()
+            .map_or(float.into(), Value::from)
     }
 }
 
 /// A finite float as Go's `%v` prints it: `0.5`, `1e-05`, `1.5e+06`.
 pub(crate) fn go_float(float: impl Display + LowerExp) -> String {
     let scientific = format!("{float:e}");
-    match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+    match scientific
+        .split_once('e')
+        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
+    {
         Some((digits, power)) if !(-4..6).contains(&power) => format!("{digits}e{power:+03}"),
         _ => float.to_string(),
     }
@@ -79,7 +85,10 @@ fn repeated_key(key: &str, may_be_two_documents: bool) -> String {
         }
         false => "keep one",
     };
-    format!("the key {:?} is given twice; {cure}", &key[..key.floor_char_boundary(256)])
+    format!(
+        "the key {:?} is given twice; {cure}",
+        &key[..key.floor_char_boundary(256)]
+    )
 }
 
 /// JSON as Go writes it, with sorted keys and HTML's characters escaped, for text that clients compare.
@@ -93,8 +102,10 @@ pub(crate) fn go_json(value: &Value) -> String {
         scalar => scalar.to_string(),
     };
     let escaped = ['<', '>', '&', '\u{2028}', '\u{2029}'];
-    escaped.into_iter().fold(text, |text, c| match text.contains(c) {
-        true => text.replace(c, &format!("\\u{:04x}", u32::from(c))),
-        false => text,
-    })
+    escaped
+        .into_iter()
+        .fold(text, |text, c| match text.contains(c) {
+            true => text.replace(c, &format!("\\u{:04x}", u32::from(c))),
+            false => text,
+        })
 }

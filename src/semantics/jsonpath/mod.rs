@@ -53,7 +53,12 @@ enum Operator {
 impl JsonPath {
     /// The path through these fields.
     pub(crate) fn of_fields<'a>(fields: impl IntoIterator<Item = &'a str>) -> Self {
-        Self(fields.into_iter().map(|field| Step::Field(field.into())).collect())
+        Self(
+            fields
+                .into_iter()
+                .map(|field| Step::Field(field.into()))
+                .collect(),
+        )
     }
 
     /// The first value found, which is all that a column shows.
@@ -63,7 +68,9 @@ impl JsonPath {
 
     /// `None` if the path fails.
     fn find<'a>(&'a self, from: Vec<&'a Value>) -> Option<Vec<&'a Value>> {
-        self.0.iter().try_fold(from, |values, step| step.find(values))
+        self.0
+            .iter()
+            .try_fold(from, |values, step| step.find(values))
     }
 }
 
@@ -76,7 +83,9 @@ impl Step {
                 return Some(values);
             }
             Self::Children => found.extend(values.into_iter().flat_map(children)),
-            Self::Descendants => values.into_iter().for_each(|value| descend(value, &mut found)),
+            Self::Descendants => values
+                .into_iter()
+                .for_each(|value| descend(value, &mut found)),
             Self::Index(index) => {
                 for value in values.into_iter().filter(|value| !value.is_null()) {
                     let items = value.as_array()?;
@@ -92,7 +101,9 @@ impl Step {
                     if start == end {
                         break;
                     }
-                    let stride = usize::try_from(stride.unwrap_or(1)).ok().filter(|stride| *stride > 0)?;
+                    let stride = usize::try_from(stride.unwrap_or(1))
+                        .ok()
+                        .filter(|stride| *stride > 0)?;
                     found.extend(items.get(start..end)?.iter().step_by(stride));
                 }
             }
@@ -118,7 +129,10 @@ impl Step {
 }
 
 fn children(value: &Value) -> impl Iterator<Item = &Value> {
-    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.values());
     fields.chain(value.as_array().into_iter().flatten())
 }
 
@@ -131,12 +145,23 @@ fn descend<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
 
 /// A negative index counts from the end.
 fn position(index: i64, items: &[Value]) -> Option<usize> {
-    usize::try_from(if index < 0 { index + items.len() as i64 } else { index }).ok()
+    usize::try_from(if index < 0 {
+        index + items.len() as i64
+    } else {
+        index
+    })
+    .ok()
 }
 
-fn passes(item: &Value, path: &JsonPath, comparison: Option<&(Operator, JsonPath)>) -> Option<bool> {
+fn passes(
+    item: &Value,
+    path: &JsonPath,
+    comparison: Option<&(Operator, JsonPath)>,
+) -> Option<bool> {
     let left = path.find(vec![item]);
-    let Some((operator, other)) = comparison else { return Some(left.is_none_or(|found| !found.is_empty())) };
+    let Some((operator, other)) = comparison else {
+        return Some(left.is_none_or(|found| !found.is_empty()));
+    };
     let left = left?;
     if left.is_empty() {
         return Some(false);
@@ -152,7 +177,11 @@ impl Operator {
     fn holds(self, left: &Value, right: &Value) -> Option<bool> {
         let order: Ordering = match (left, right) {
             (Value::String(left), Value::String(right)) => left.cmp(right),
-            (Value::Bool(left), Value::Bool(right)) if matches!(self, Self::Equal | Self::NotEqual) => left.cmp(right),
+            (Value::Bool(left), Value::Bool(right))
+                if matches!(self, Self::Equal | Self::NotEqual) =>
+            {
+                left.cmp(right)
+            }
             _ if left.is_f64() && right.is_f64() => left.as_f64().partial_cmp(&right.as_f64())?,
             _ => left.as_i64()?.cmp(&right.as_i64()?),
         };

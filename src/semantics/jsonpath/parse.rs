@@ -21,7 +21,11 @@ impl FromStr for JsonPath {
                     }
                     steps.push(Step::Descendants);
                     let named = after[1..].starts_with(|c: char| c == '_' || c.is_alphanumeric());
-                    if named { field(&after[1..], &mut steps) } else { &after[1..] }
+                    if named {
+                        field(&after[1..], &mut steps)
+                    } else {
+                        &after[1..]
+                    }
                 }
                 '.' => field(after, &mut steps),
                 '[' if after.starts_with("?(") => filter(&after[2..], &mut steps)?,
@@ -38,7 +42,9 @@ impl FromStr for JsonPath {
                 _ => {
                     let (word, after) = rest.split_at(rest.find(ends_word).unwrap_or(rest.len()));
                     let named = word.starts_with(|c: char| c == '_' || c.is_alphabetic());
-                    let step = literal(word).map(Step::Literal).or(named.then_some(Step::Unknown));
+                    let step = literal(word)
+                        .map(Step::Literal)
+                        .or(named.then_some(Step::Unknown));
                     steps.push(step.ok_or_else(|| format!("cannot understand {rest:?}"))?);
                     after
                 }
@@ -64,15 +70,23 @@ fn find_unescaped(text: &str, wanted: impl Fn(char) -> bool) -> Option<usize> {
 
 /// Each of these parsers starts just after its opening mark, and returns the text that it leaves.
 fn field<'a>(text: &'a str, steps: &mut Vec<Step>) -> &'a str {
-    let (name, rest) = text.split_at(find_unescaped(text, |c| c == '.' || ends_word(c)).unwrap_or(text.len()));
-    steps.push(if name == "*" { Step::Children } else { Step::Field(name.replace('\\', "")) });
+    let (name, rest) =
+        text.split_at(find_unescaped(text, |c| c == '.' || ends_word(c)).unwrap_or(text.len()));
+    steps.push(if name == "*" {
+        Step::Children
+    } else {
+        Step::Field(name.replace('\\', ""))
+    });
     rest
 }
 
 fn filter<'a>(text: &'a str, steps: &mut Vec<Step>) -> Result<&'a str, String> {
     let mut rest = text;
     let rest = loop {
-        let (mark, after) = rest.split_at(rest.find([')', '"', '\'']).ok_or("unterminated filter")?).1.split_at(1);
+        let (mark, after) = rest
+            .split_at(rest.find([')', '"', '\'']).ok_or("unterminated filter")?)
+            .1
+            .split_at(1);
         match mark.chars().next() {
             Some(quote @ ('"' | '\'')) => rest = quoted(after, quote)?.1,
             _ => break after,
@@ -96,25 +110,43 @@ fn filter<'a>(text: &'a str, steps: &mut Vec<Step>) -> Result<&'a str, String> {
             Step::Filter(condition[..at].parse()?, Some((operator, right.parse()?)))
         }
     });
-    rest.strip_prefix(']').ok_or_else(|| "unclosed array expect ]".into())
+    rest.strip_prefix(']')
+        .ok_or_else(|| "unclosed array expect ]".into())
 }
 
 /// What stands between square brackets.
 fn subscript(text: &str) -> Result<JsonPath, String> {
     if text.contains(',') {
-        let paths = text.split(',').map(|part| subscript(part.trim_matches(' '))).collect::<Result<_, _>>()?;
+        let paths = text
+            .split(',')
+            .map(|part| subscript(part.trim_matches(' ')))
+            .collect::<Result<_, _>>()?;
         return Ok(JsonPath(vec![Step::Union(paths)]));
     }
     // The quotes protect nothing: a dot in the name still needs its backslash.
-    if let Some(name) = text.strip_prefix('\'').and_then(|text| text.strip_suffix('\'')) {
+    if let Some(name) = text
+        .strip_prefix('\'')
+        .and_then(|text| text.strip_suffix('\''))
+    {
         return format!(".{name}").parse();
     }
     let invalid = || format!("invalid array index {text}");
-    let bound = |part: &str| (!part.is_empty()).then(|| part.parse().map_err(|_| invalid())).transpose();
-    let bounds: Vec<_> = if text == "*" { ":" } else { text }.split(':').map(bound).collect::<Result<_, _>>()?;
+    let bound = |part: &str| {
+        (!part.is_empty())
+            .then(|| part.parse().map_err(|_| invalid()))
+            .transpose()
+    };
+    let bounds: Vec<_> = if text == "*" { ":" } else { text }
+        .split(':')
+        .map(bound)
+        .collect::<Result<_, _>>()?;
     Ok(JsonPath(vec![match bounds[..] {
         [index] => Step::Index(index.unwrap_or(0)),
-        [start, end] => Step::Slice { start, end, stride: None },
+        [start, end] => Step::Slice {
+            start,
+            end,
+            stride: None,
+        },
         [start, end, stride] => Step::Slice { start, end, stride },
         _ => return Err(invalid()),
     }]))
@@ -126,11 +158,23 @@ fn quoted(text: &str, quote: char) -> Result<(&str, &str), String> {
 }
 
 fn unescape(text: &str) -> Result<String, String> {
-    let json = text.replace("\\'", "'").replace("\\\"", "\"").replace('"', "\\\"");
+    let json = text
+        .replace("\\'", "'")
+        .replace("\\\"", "\"")
+        .replace('"', "\\\"");
     serde_json::from_str(&format!("\"{json}\"")).map_err(|_| format!("invalid escape in {text:?}"))
 }
 
 fn literal(word: &str) -> Option<Value> {
-    let float = || word.parse::<f64>().ok().filter(|float| float.is_finite()).map(Value::from);
-    word.parse::<bool>().map(Value::from).or_else(|_| word.parse::<i64>().map(Value::from)).ok().or_else(float)
+    let float = || {
+        word.parse::<f64>()
+            .ok()
+            .filter(|float| float.is_finite())
+            .map(Value::from)
+    };
+    word.parse::<bool>()
+        .map(Value::from)
+        .or_else(|_| word.parse::<i64>().map(Value::from))
+        .ok()
+        .or_else(float)
 }

@@ -24,7 +24,10 @@ impl Projection {
     fn include(&mut self, steps: &[Step]) {
         match (&mut *self, steps) {
             (Self::Fields(fields), [Step::Field(name), rest @ ..]) => {
-                fields.entry(name.clone()).or_insert_with(|| Self::Fields(BTreeMap::new())).include(rest);
+                fields
+                    .entry(name.clone())
+                    .or_insert_with(|| Self::Fields(BTreeMap::new()))
+                    .include(rest);
             }
             _ => *self = Self::Whole,
         }
@@ -32,26 +35,41 @@ impl Projection {
 
     /// A value in which the paths find what they would find in all of `object`. What is unreadable is null.
     pub(crate) fn read(&self, object: &Encoded) -> Value {
-        self.read_start(object.json(), object.metadata_json()).unwrap_or_default()
+        self.read_start(object.json(), object.metadata_json())
+            .unwrap_or_default()
     }
 
     /// Reads the value that `json` starts with, only as far as its last wanted field.
     fn read_start(&self, json: &str, metadata: &str) -> Option<Value> {
-        let Self::Fields(wanted) = self else { return Some(next(json)?.0) };
+        let Self::Fields(wanted) = self else {
+            return Some(next(json)?.0);
+        };
         let mut rest = json.trim_ascii_start().strip_prefix('{')?;
         let mut found = Map::new();
         while let Some((key, after_key)) = next::<CompactString>(rest) {
-            let value = after_key.trim_ascii_start().strip_prefix(':')?.trim_ascii_start();
+            let value = after_key
+                .trim_ascii_start()
+                .strip_prefix(':')?
+                .trim_ascii_start();
             if let Some(projection) = wanted.get(key.as_str()) {
-                found.insert(key.into(), projection.read_start(value, metadata).unwrap_or_default());
+                found.insert(
+                    key.into(),
+                    projection.read_start(value, metadata).unwrap_or_default(),
+                );
             }
             if found.len() == wanted.len() {
                 break;
             }
             // The metadata is often half of an object, and its length is known.
             let is_metadata = std::ptr::eq(value.as_ptr(), metadata.as_ptr());
-            let after_value = if is_metadata { &value[metadata.len()..] } else { next::<IgnoredAny>(value)?.1 };
-            let Some(more) = after_value.trim_ascii_start().strip_prefix(',') else { break };
+            let after_value = if is_metadata {
+                &value[metadata.len()..]
+            } else {
+                next::<IgnoredAny>(value)?.1
+            };
+            let Some(more) = after_value.trim_ascii_start().strip_prefix(',') else {
+                break;
+            };
             rest = more;
         }
         Some(found.into())

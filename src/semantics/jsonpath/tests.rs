@@ -22,7 +22,10 @@ fn paths_find_what_they_do_in_kubernetes() {
     let object = object();
     for (path, expected) in [
         (r".labels.app\.kubernetes\.io/part-of", Some(json!("shop"))),
-        (r".labels['app\.kubernetes\.io/part-of']", Some(json!("shop"))),
+        (
+            r".labels['app\.kubernetes\.io/part-of']",
+            Some(json!("shop")),
+        ),
         (".labels['app.kubernetes.io/part-of']", None),
         (".labels.*", Some(json!("shop"))),
         (".none", Some(Value::Null)),
@@ -46,11 +49,23 @@ fn paths_find_what_they_do_in_kubernetes() {
         (".list[?(@.type==A)].n", None),
         (".list[?(@.type='A')].n", None),
     ] {
-        assert_eq!(path.parse::<JsonPath>().unwrap().first(&object), expected.as_ref(), "{path}");
+        assert_eq!(
+            path.parse::<JsonPath>().unwrap().first(&object),
+            expected.as_ref(),
+            "{path}"
+        );
     }
-    for bad in
-        [".a[", ".a[b]", r#".a["b"]"#, ".a[?(@.b", ".a[?(@.b)", ".a[?(@.b=='c)]", "....a", ".a[1:2:3:4]", ".a,.b"]
-    {
+    for bad in [
+        ".a[",
+        ".a[b]",
+        r#".a["b"]"#,
+        ".a[?(@.b",
+        ".a[?(@.b)",
+        ".a[?(@.b=='c)]",
+        "....a",
+        ".a[1:2:3:4]",
+        ".a,.b",
+    ] {
         assert!(bad.parse::<JsonPath>().is_err(), "{bad}");
     }
 }
@@ -58,13 +73,25 @@ fn paths_find_what_they_do_in_kubernetes() {
 #[test]
 fn a_projection_changes_nothing_that_any_path_finds() {
     const PIECES: &str = r#".list .list .labels .metadata .none .n .tags .* .. [0] [-2] [*] [1:] [0,1] [?(@.n>1)] [?( ) ] [ ' " \ é = @ 1"#;
-    let (pieces, object, mut random) = (PIECES.split(' ').collect::<Vec<_>>(), object(), Rng::with_seed(1));
-    let texts = [format!("{object}"), format!("{object:#}")].map(|text| Encoded::from_json(&text).unwrap());
+    let (pieces, object, mut random) = (
+        PIECES.split(' ').collect::<Vec<_>>(),
+        object(),
+        Rng::with_seed(1),
+    );
+    let texts =
+        [format!("{object}"), format!("{object:#}")].map(|text| Encoded::from_json(&text).unwrap());
     let mut found = 0;
     for _ in 0..10_000 {
         let text = &texts[random.usize(..texts.len())];
-        let mut path = || (0..random.usize(1..5)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
-        let paths: Vec<JsonPath> = [path(), path()].iter().filter_map(|path| path.parse().ok()).collect();
+        let mut path = || {
+            (0..random.usize(1..5))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect::<String>()
+        };
+        let paths: Vec<JsonPath> = [path(), path()]
+            .iter()
+            .filter_map(|path| path.parse().ok())
+            .collect();
         let projected = Projection::new(&paths).read(text);
         for path in &paths {
             assert_eq!(path.first(&projected), path.first(&object), "{path:?}");

@@ -82,20 +82,28 @@ impl Struct {
             *value = Value::Object(Map::new());
         }
         let Value::Object(fields) = value else {
-            return Err(format!("json: cannot unmarshal {} into Go value of type v1.{}", kind(value), self.name));
+            return Err(format!(
+                "json: cannot unmarshal {} into Go value of type v1.{}",
+                kind(value),
+                self.name
+            ));
         };
         let mut fault = None;
-        fields.retain(|name, value| match self.fields.iter().find(|(known, _)| known == name) {
-            Some(_) if value.is_null() => false,
-            Some((_, shape)) => self.coerce_field(name, *shape, value, unknown).unwrap_or_else(|why| {
-                fault.get_or_insert(why);
-                true
-            }),
-            None => {
-                unknown.push(name.clone());
-                false
-            }
-        });
+        fields.retain(
+            |name, value| match self.fields.iter().find(|(known, _)| known == name) {
+                Some(_) if value.is_null() => false,
+                Some((_, shape)) => self
+                    .coerce_field(name, *shape, value, unknown)
+                    .unwrap_or_else(|why| {
+                        fault.get_or_insert(why);
+                        true
+                    }),
+                None => {
+                    unknown.push(name.clone());
+                    false
+                }
+            },
+        );
         for (name, shape) in self.fields {
             if matches!(shape, Shape::RequiredString) && !fields.contains_key(*name) {
                 fields.insert((*name).to_owned(), "".into());
@@ -113,33 +121,53 @@ impl Struct {
         unknown: &mut Vec<String>,
     ) -> Result<bool, String> {
         let mismatch = |value: &Value, wanted: &str| {
-            format!("json: cannot unmarshal {} into Go struct field {}.{name} of type {wanted}", kind(value), self.name)
+            format!(
+                "json: cannot unmarshal {} into Go struct field {}.{name} of type {wanted}",
+                kind(value),
+                self.name
+            )
         };
         let string = |value: &mut Value| {
             if value.is_null() {
                 *value = "".into();
             }
-            if value.is_string() { Ok(()) } else { Err(mismatch(value, "string")) }
+            if value.is_string() {
+                Ok(())
+            } else {
+                Err(mismatch(value, "string"))
+            }
         };
         match (shape, &mut *value) {
             (Shape::String, Value::String(text)) => Ok(!text.is_empty()),
-            (Shape::Integer, Value::Number(number)) if number.is_i64() => Ok(number.as_i64() != Some(0)),
-            (Shape::OptionalInteger, Value::Number(number)) if number.is_i64() => Ok(true),
-            (Shape::RequiredString, Value::String(_)) | (Shape::OptionalBool, Value::Bool(_)) | (Shape::Any, _) => {
-                Ok(true)
+            (Shape::Integer, Value::Number(number)) if number.is_i64() => {
+                Ok(number.as_i64() != Some(0))
             }
+            (Shape::OptionalInteger, Value::Number(number)) if number.is_i64() => Ok(true),
+            (Shape::RequiredString, Value::String(_))
+            | (Shape::OptionalBool, Value::Bool(_))
+            | (Shape::Any, _) => Ok(true),
             (Shape::Time, Value::String(text)) => normalize_time(text),
-            (Shape::StringMap, Value::Object(map)) => map.values_mut().try_for_each(string).map(|()| !map.is_empty()),
-            (Shape::Strings, Value::Array(list)) => list.iter_mut().try_for_each(string).map(|()| !list.is_empty()),
+            (Shape::StringMap, Value::Object(map)) => map
+                .values_mut()
+                .try_for_each(string)
+                .map(|()| !map.is_empty()),
+            (Shape::Strings, Value::Array(list)) => list
+                .iter_mut()
+                .try_for_each(string)
+                .map(|()| !list.is_empty()),
             (Shape::Structs(item), Value::Array(list)) => {
                 for (index, value) in list.iter_mut().enumerate() {
                     let known = unknown.len();
                     item.coerce(value, unknown)?;
-                    unknown[known..].iter_mut().for_each(|path| *path = format!("{name}[{index}].{path}"));
+                    unknown[known..]
+                        .iter_mut()
+                        .for_each(|path| *path = format!("{name}[{index}].{path}"));
                 }
                 Ok(!list.is_empty())
             }
-            (Shape::String | Shape::RequiredString | Shape::Time, _) => Err(mismatch(value, "string")),
+            (Shape::String | Shape::RequiredString | Shape::Time, _) => {
+                Err(mismatch(value, "string"))
+            }
             (Shape::Integer | Shape::OptionalInteger, _) => Err(mismatch(value, "int64")),
             (Shape::OptionalBool, _) => Err(mismatch(value, "bool")),
             (Shape::StringMap, _) => Err(mismatch(value, "map[string]string")),
@@ -153,7 +181,9 @@ impl Struct {
 fn normalize_time(text: &mut String) -> Result<bool, String> {
     let Some(time) = timestamp::parse(text) else {
         let shown = &text[..text.floor_char_boundary(64)];
-        return Err(format!("parsing time {shown:?} as \"2006-01-02T15:04:05Z07:00\": cannot parse it"));
+        return Err(format!(
+            "parsing time {shown:?} as \"2006-01-02T15:04:05Z07:00\": cannot parse it"
+        ));
     };
     if text.len() != 20 {
         *text = timestamp::format(time);

@@ -6,4 +6,6 @@ mod tests;
 mod validate;
 
 pub(crate) use coerce::coerce;
-pub(crate) use validate::{MAX_ANNOTATION_BYTES, MAX_MANAGER_BYTES, validate, validate_embedded, warnings};
+pub(crate) use validate::{
+    MAX_ANNOTATION_BYTES, MAX_MANAGER_BYTES, validate, validate_embedded, warnings,
+};

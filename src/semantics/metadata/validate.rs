@@ -14,9 +14,15 @@ type NameCheck = fn(&str) -> Vec<&'static str>;
 
 /// What is wrong with coerced metadata, or with the change from `old`.
 pub(crate) fn validate(new: &Value, old: Option<&Value>, namespaced: bool) -> Vec<Cause> {
-    let mut checker = Checker { metadata: new, causes: Vec::new() };
+    let mut checker = Checker {
+        metadata: new,
+        causes: Vec::new(),
+    };
     if text(new, "name").is_empty() {
-        checker.add(Cause::required("metadata.name", "name or generateName is required"));
+        checker.add(Cause::required(
+            "metadata.name",
+            "name or generateName is required",
+        ));
     }
     // An object that exists keeps its name, whatever the rules were when it got it.
     match old {
@@ -26,7 +32,10 @@ pub(crate) fn validate(new: &Value, old: Option<&Value>, namespaced: bool) -> Ve
     match (namespaced, text(new, "namespace")) {
         (true, "") => checker.add(Cause::required("metadata.namespace", "")),
         (false, namespace) if !namespace.is_empty() => {
-            checker.add(Cause::forbidden("metadata.namespace", "not allowed on this type"));
+            checker.add(Cause::forbidden(
+                "metadata.namespace",
+                "not allowed on this type",
+            ));
         }
         _ => {}
     }
@@ -39,7 +48,10 @@ pub(crate) fn validate(new: &Value, old: Option<&Value>, namespaced: bool) -> Ve
 
 /// The same for a resource embedded in another, which may be of any kind and needs no name.
 pub(crate) fn validate_embedded(metadata: &Value) -> Vec<Cause> {
-    let mut checker = Checker { metadata, causes: Vec::new() };
+    let mut checker = Checker {
+        metadata,
+        causes: Vec::new(),
+    };
     checker.names(names::path_segment, path_segment_prefix);
     checker.contents();
     checker.causes
@@ -47,11 +59,15 @@ pub(crate) fn validate_embedded(metadata: &Value) -> Vec<Cause> {
 
 /// Advice on the finalizers that a write adds.
 pub(crate) fn warnings(new: &Value, old: Option<&Value>) -> Vec<String> {
-    let unqualified = added_finalizers(new, old)
-        .into_iter()
-        .filter(|name| !name.contains('/') && !matches!(*name, "kubernetes" | "orphan" | "foregroundDeletion"));
+    let unqualified = added_finalizers(new, old).into_iter().filter(|name| {
+        !name.contains('/') && !matches!(*name, "kubernetes" | "orphan" | "foregroundDeletion")
+    });
     let advise = |name: &str| {
-        let path = if name.contains('.') { " including a path (/)" } else { "" };
+        let path = if name.contains('.') {
+            " including a path (/)"
+        } else {
+            ""
+        };
         format!(
             "metadata.finalizers: {name:?}: prefer a domain-qualified finalizer name{path} to avoid accidental \
              conflicts with other finalizer writers"
@@ -73,12 +89,17 @@ impl Checker<'_> {
     }
 
     fn invalid(&mut self, field: &str, value: &str, faults: Vec<&str>) {
-        faults.into_iter().for_each(|fault| self.add(Cause::invalid(field, value, fault)));
+        faults
+            .into_iter()
+            .for_each(|fault| self.add(Cause::invalid(field, value, fault)));
     }
 
     fn names(&mut self, name: NameCheck, prefix: NameCheck) {
-        let checks =
-            [("metadata.generateName", prefix), ("metadata.name", name), ("metadata.namespace", names::dns_label)];
+        let checks = [
+            ("metadata.generateName", prefix),
+            ("metadata.name", name),
+            ("metadata.namespace", names::dns_label),
+        ];
         for (field, check) in checks {
             let value = text(self.metadata, &field["metadata.".len()..]);
             if !value.is_empty() {
@@ -89,8 +110,15 @@ impl Checker<'_> {
 
     fn contents(&mut self) {
         let metadata = self.metadata;
-        if let Some(generation) = metadata["generation"].as_i64().filter(|generation| *generation < 0) {
-            self.add(Cause::invalid("metadata.generation", &generation, "must be greater than or equal to 0"));
+        if let Some(generation) = metadata["generation"]
+            .as_i64()
+            .filter(|generation| *generation < 0)
+        {
+            self.add(Cause::invalid(
+                "metadata.generation",
+                &generation,
+                "must be greater than or equal to 0",
+            ));
         }
         for (key, value) in pairs(metadata, "labels") {
             self.invalid("metadata.labels", key, names::qualified_name(key));
@@ -100,19 +128,33 @@ impl Checker<'_> {
         for (key, value) in pairs(metadata, "annotations") {
             size += key.len() + value.len();
             if !names::qualified_name(key).is_empty() {
-                self.invalid("metadata.annotations", key, names::qualified_name(&key.to_lowercase()));
+                self.invalid(
+                    "metadata.annotations",
+                    key,
+                    names::qualified_name(&key.to_lowercase()),
+                );
             }
         }
         if size > MAX_ANNOTATION_BYTES {
-            self.add(Cause::too_long("metadata.annotations", MAX_ANNOTATION_BYTES));
+            self.add(Cause::too_long(
+                "metadata.annotations",
+                MAX_ANNOTATION_BYTES,
+            ));
         }
         self.owner_references();
         for name in finalizers(metadata) {
             self.invalid("metadata.finalizers", name, names::qualified_name(name));
         }
-        if ["orphan", "foregroundDeletion"].iter().all(|policy| finalizers(metadata).any(|name| name == *policy)) {
+        if ["orphan", "foregroundDeletion"]
+            .iter()
+            .all(|policy| finalizers(metadata).any(|name| name == *policy))
+        {
             let detail = "finalizer orphan and foregroundDeletion cannot be both set";
-            self.add(Cause::invalid("metadata.finalizers", &metadata["finalizers"], detail));
+            self.add(Cause::invalid(
+                "metadata.finalizers",
+                &metadata["finalizers"],
+                detail,
+            ));
         }
         self.managed_fields();
     }
@@ -121,16 +163,35 @@ impl Checker<'_> {
         const FIELD: &str = "metadata.ownerReferences";
         let mut controller = None;
         for owner in list(self.metadata, "ownerReferences") {
-            let (api_version, kind, name) = (text(owner, "apiVersion"), text(owner, "kind"), text(owner, "name"));
+            let (api_version, kind, name) = (
+                text(owner, "apiVersion"),
+                text(owner, "kind"),
+                text(owner, "name"),
+            );
             let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
             if version.is_empty() || version.contains('/') {
-                self.add(Cause::invalid(format!("{FIELD}.apiVersion"), api_version, "version must not be empty"));
+                self.add(Cause::invalid(
+                    format!("{FIELD}.apiVersion"),
+                    api_version,
+                    "version must not be empty",
+                ));
             }
-            for key in ["kind", "name", "uid"].into_iter().filter(|key| text(owner, key).is_empty()) {
-                self.add(Cause::invalid(format!("{FIELD}.{key}"), "", "must not be empty"));
+            for key in ["kind", "name", "uid"]
+                .into_iter()
+                .filter(|key| text(owner, key).is_empty())
+            {
+                self.add(Cause::invalid(
+                    format!("{FIELD}.{key}"),
+                    "",
+                    "must not be empty",
+                ));
             }
             if (group, version, kind) == ("", "v1", "Event") {
-                self.add(Cause::invalid(FIELD, owner, "/v1, Kind=Event is disallowed from being an owner"));
+                self.add(Cause::invalid(
+                    FIELD,
+                    owner,
+                    "/v1, Kind=Event is disallowed from being an owner",
+                ));
             }
             match controller {
                 _ if owner["controller"] != true || self.causes.len() >= MAX_CAUSES => {}
@@ -152,17 +213,28 @@ impl Checker<'_> {
             let field = |name: &str| format!("metadata.managedFields[{index}].{name}");
             let (operation, fields_type) = (text(entry, "operation"), text(entry, "fieldsType"));
             if !matches!(operation, "Apply" | "Update") {
-                self.add(Cause::invalid(field("operation"), operation, "must be `Apply` or `Update`"));
+                self.add(Cause::invalid(
+                    field("operation"),
+                    operation,
+                    "must be `Apply` or `Update`",
+                ));
             }
             if !matches!(fields_type, "" | "FieldsV1") {
-                self.add(Cause::invalid(field("fieldsType"), fields_type, "must be `FieldsV1`"));
+                self.add(Cause::invalid(
+                    field("fieldsType"),
+                    fields_type,
+                    "must be `FieldsV1`",
+                ));
             }
             let manager = text(entry, "manager");
             if manager.len() > MAX_MANAGER_BYTES {
                 self.add(Cause::too_long(field("manager"), MAX_MANAGER_BYTES));
             }
             if let Some((at, c)) = manager.char_indices().find(|(_, c)| c.is_control()) {
-                let detail = format!("invalid character U+{:04X} (at position {at})", u32::from(c));
+                let detail = format!(
+                    "invalid character U+{:04X} (at position {at})",
+                    u32::from(c)
+                );
                 self.add(Cause::invalid(field("manager"), manager, &detail));
             }
             if text(entry, "subresource").len() > MAX_SUBRESOURCE_BYTES {
@@ -176,8 +248,12 @@ impl Checker<'_> {
         if !old["deletionTimestamp"].is_null() {
             let added = added_finalizers(new, Some(old));
             if !added.is_empty() {
-                let added =
-                    added.iter().take(MAX_CAUSES).map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ");
+                let added = added
+                    .iter()
+                    .take(MAX_CAUSES)
+                    .map(|name| format!("{name:?}"))
+                    .collect::<Vec<_>>()
+                    .join(", ");
                 let detail = format!(
                     "no new finalizers can be added if the object is being deleted, found new finalizers []string{{{added}}}"
                 );
@@ -186,12 +262,26 @@ impl Checker<'_> {
         }
         let generation = |metadata: &Value| metadata["generation"].as_i64().unwrap_or(0);
         if generation(new) < generation(old) {
-            self.add(Cause::invalid("metadata.generation", &generation(new), "must not be decremented"));
+            self.add(Cause::invalid(
+                "metadata.generation",
+                &generation(new),
+                "must not be decremented",
+            ));
         }
-        for key in ["name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"]
-        {
+        for key in [
+            "name",
+            "namespace",
+            "uid",
+            "creationTimestamp",
+            "deletionTimestamp",
+            "deletionGracePeriodSeconds",
+        ] {
             if new[key] != old[key] {
-                self.add(Cause::invalid(format!("metadata.{key}"), &new[key], "field is immutable"));
+                self.add(Cause::invalid(
+                    format!("metadata.{key}"),
+                    &new[key],
+                    "field is immutable",
+                ));
             }
         }
     }
@@ -220,5 +310,9 @@ fn list<'a>(object: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + u
 }
 
 fn pairs<'a>(object: &'a Value, key: &str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
-    object[key].as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()))
+    object[key]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()))
 }

@@ -31,8 +31,16 @@ impl Draft {
     pub(super) fn into_value(self) -> Value {
         match self {
             Self::Whole(value) => value,
-            Self::Object(fields) => fields.into_iter().map(|(name, field)| (name, field.into_value())).collect(),
-            Self::List(list) => list.chunks.into_iter().flatten().map(Self::into_value).collect(),
+            Self::Object(fields) => fields
+                .into_iter()
+                .map(|(name, field)| (name, field.into_value()))
+                .collect(),
+            Self::List(list) => list
+                .chunks
+                .into_iter()
+                .flatten()
+                .map(Self::into_value)
+                .collect(),
         }
     }
 
@@ -41,11 +49,18 @@ impl Draft {
             (Self::Whole(value), _) => value == other,
             (Self::Object(fields), Value::Object(others)) => {
                 fields.len() == others.len()
-                    && fields.iter().all(|(name, field)| others.get(name).is_some_and(|other| field.equals(other)))
+                    && fields.iter().all(|(name, field)| {
+                        others.get(name).is_some_and(|other| field.equals(other))
+                    })
             }
             (Self::List(list), Value::Array(others)) => {
                 list.len == others.len()
-                    && list.chunks.iter().flatten().zip(others).all(|(item, other)| item.equals(other))
+                    && list
+                        .chunks
+                        .iter()
+                        .flatten()
+                        .zip(others)
+                        .all(|(item, other)| item.equals(other))
             }
             _ => false,
         }
@@ -97,7 +112,9 @@ impl Draft {
     fn opened(&mut self) -> &mut Self {
         match self {
             Self::Whole(Value::Object(fields)) => {
-                let fields = take(fields).into_iter().map(|(name, field)| (name, Self::Whole(field)));
+                let fields = take(fields)
+                    .into_iter()
+                    .map(|(name, field)| (name, Self::Whole(field)));
                 *self = Self::Object(fields.collect());
             }
             Self::Whole(Value::Array(items)) => *self = Self::List(Chunks::new(take(items))),
@@ -111,7 +128,9 @@ impl Chunks {
     fn new(items: Vec<Value>) -> Self {
         let len = items.len();
         let mut items = items.into_iter().map(Draft::Whole);
-        let chunks = (0..=len / CHUNK_ITEMS).map(|_| items.by_ref().take(CHUNK_ITEMS).collect()).collect();
+        let chunks = (0..=len / CHUNK_ITEMS)
+            .map(|_| items.by_ref().take(CHUNK_ITEMS).collect())
+            .collect();
         Self { chunks, len }
     }
 
@@ -121,7 +140,11 @@ impl Chunks {
     }
 
     fn insert(&mut self, step: &str, value: Draft) -> Option<()> {
-        let index = if step == "-" { self.len } else { index(step, self.len + 1)? };
+        let index = if step == "-" {
+            self.len
+        } else {
+            index(step, self.len + 1)?
+        };
         if index == self.len {
             self.chunks.last_mut()?.push(value);
         } else {

@@ -15,7 +15,9 @@ const MAX_OPERATIONS: usize = 10_000;
 /// Applies a merge patch.
 pub(crate) fn merge_patch(object: &mut Value, patch: &Value) -> Result<()> {
     if !patch.is_object() {
-        return Err(Error::bad_request("error decoding patch: a merge patch must be a JSON object"));
+        return Err(Error::bad_request(
+            "error decoding patch: a merge patch must be a JSON object",
+        ));
     }
     merge(object, patch);
     Ok(())
@@ -42,7 +44,8 @@ fn without_nulls(value: &Value) -> Value {
     match value {
         Value::Object(fields) => {
             let kept = fields.iter().filter(|(_, value)| !value.is_null());
-            kept.map(|(name, value)| (name.clone(), without_nulls(value))).collect()
+            kept.map(|(name, value)| (name.clone(), without_nulls(value)))
+                .collect()
         }
         Value::Array(items) => items.iter().map(without_nulls).collect(),
         scalar => scalar.clone(),
@@ -51,13 +54,23 @@ fn without_nulls(value: &Value) -> Value {
 
 /// Applies a JSON patch, which may copy at most `max_bytes`. After an error, `object` may be partly patched.
 pub(crate) fn json_patch(object: &mut Value, patch: Value, max_bytes: usize) -> Result<()> {
-    if json_patch_if_tests_pass(object, patch, max_bytes)? { Ok(()) } else { Err(does_not_apply()) }
+    if json_patch_if_tests_pass(object, patch, max_bytes)? {
+        Ok(())
+    } else {
+        Err(does_not_apply())
+    }
 }
 
 /// The same, but a `test` that finds another value gives `false`, and no error.
-pub(crate) fn json_patch_if_tests_pass(object: &mut Value, patch: Value, max_bytes: usize) -> Result<bool> {
+pub(crate) fn json_patch_if_tests_pass(
+    object: &mut Value,
+    patch: Value,
+    max_bytes: usize,
+) -> Result<bool> {
     let operations: Option<Vec<Option<Map<String, Value>>>> = serde_json::from_value(patch)
-        .map_err(|_| Error::bad_request("error decoding patch: a JSON patch must be a list of objects"))?;
+        .map_err(|_| {
+            Error::bad_request("error decoding patch: a JSON patch must be a list of objects")
+        })?;
     let operations = operations.unwrap_or_default();
     if operations.len() > MAX_OPERATIONS {
         return Err(Error::too_large(format_args!(
@@ -65,14 +78,28 @@ pub(crate) fn json_patch_if_tests_pass(object: &mut Value, patch: Value, max_byt
             operations.len()
         )));
     }
-    let mut patcher = Patcher { object: Draft::Whole(object.take()), allowance: max_bytes, failed_test: false };
-    let done = operations.into_iter().try_for_each(|operation| patcher.run(operation?));
+    let mut patcher = Patcher {
+        object: Draft::Whole(object.take()),
+        allowance: max_bytes,
+        failed_test: false,
+    };
+    let done = operations
+        .into_iter()
+        .try_for_each(|operation| patcher.run(operation?));
     *object = patcher.object.into_value();
-    if done.is_some() || patcher.failed_test { Ok(done.is_some()) } else { Err(does_not_apply()) }
+    if done.is_some() || patcher.failed_test {
+        Ok(done.is_some())
+    } else {
+        Err(does_not_apply())
+    }
 }
 
 fn does_not_apply() -> Error {
-    Error::new(422, "Invalid", "the server rejected our request due to an error in our request")
+    Error::new(
+        422,
+        "Invalid",
+        "the server rejected our request due to an error in our request",
+    )
 }
 
 /// Each step gives `None` if it fails: kube-apiserver does not say why.
@@ -90,11 +117,17 @@ impl Patcher {
         let path = text("path")?;
         match text("op")? {
             "test" => {
-                let found = if path.is_empty() { &self.object } else { self.read(path)? };
+                let found = if path.is_empty() {
+                    &self.object
+                } else {
+                    self.read(path)?
+                };
                 self.failed_test = !found.equals(&value);
                 (!self.failed_test).then_some(())
             }
-            "replace" if path.is_empty() => value.is_object().then(|| self.object = Draft::Whole(value)),
+            "replace" if path.is_empty() => {
+                value.is_object().then(|| self.object = Draft::Whole(value))
+            }
             "replace" => {
                 fits(&value, path)?;
                 let (parent, step) = self.parent(path)?;
@@ -172,15 +205,24 @@ mod tests {
 
     fn patched(patch: Value) -> Result<Value, u16> {
         let mut object = json!({"a/b": 1, "list": [1, 2]});
-        json_patch(&mut object, patch, object_size::DEFAULT).map(|()| object).map_err(|error| error.code())
+        json_patch(&mut object, patch, object_size::DEFAULT)
+            .map(|()| object)
+            .map_err(|error| error.code())
     }
 
     #[test]
     fn a_merge_patch_drops_nulls_everywhere_and_must_be_an_object() {
         let mut object = json!({"a": {"b": 1, "c": 2}});
-        merge_patch(&mut object, &json!({"a": {"b": null}, "d": [{"e": null}, null]})).unwrap();
+        merge_patch(
+            &mut object,
+            &json!({"a": {"b": null}, "d": [{"e": null}, null]}),
+        )
+        .unwrap();
         assert_eq!(object, json!({"a": {"c": 2}, "d": [{}, null]}));
-        assert_eq!(merge_patch(&mut object, &json!([])).unwrap_err().code(), 400);
+        assert_eq!(
+            merge_patch(&mut object, &json!([])).unwrap_err().code(),
+            400
+        );
     }
 
     #[test]
@@ -201,9 +243,22 @@ mod tests {
         assert_eq!(patched(test.clone()), Err(400));
         assert!(patched(vec![test.clone(); MAX_OPERATIONS].into()).is_ok());
         assert_eq!(patched(vec![test; MAX_OPERATIONS + 1].into()), Err(413));
-        let failing = [("remove", "/absent"), ("add", "/absent/a"), ("add", "/list/3"), ("replace", "/list/2")];
-        for (op, path) in failing.into_iter().chain([("remove", "/list/-3"), ("test", "/list"), ("swap", "/list")]) {
-            assert_eq!(patched(json!([{"op": op, "path": path, "value": 1}])), Err(422), "{op} {path}");
+        let failing = [
+            ("remove", "/absent"),
+            ("add", "/absent/a"),
+            ("add", "/list/3"),
+            ("replace", "/list/2"),
+        ];
+        for (op, path) in failing.into_iter().chain([
+            ("remove", "/list/-3"),
+            ("test", "/list"),
+            ("swap", "/list"),
+        ]) {
+            assert_eq!(
+                patched(json!([{"op": op, "path": path, "value": 1}])),
+                Err(422),
+                "{op} {path}"
+            );
         }
     }
 
@@ -227,7 +282,8 @@ mod tests {
                 3 => json!({"op": "copy", "from": "/b/1", "path": place()}),
                 _ => json!({"op": "remove", "path": place()}),
             };
-            let theirs: json_patch::PatchOperation = serde_json::from_value(operation.clone()).unwrap();
+            let theirs: json_patch::PatchOperation =
+                serde_json::from_value(operation.clone()).unwrap();
             json_patch::patch(&mut expected, &[theirs]).unwrap();
             operations.push(operation);
         }
@@ -249,7 +305,11 @@ mod tests {
         ];
         let wrapped = |times: usize| {
             let steps = wrap.iter().cycle().take(3 * times).cloned();
-            patched(steps.chain([json!({"op": "remove", "path": "/list"})]).collect())
+            patched(
+                steps
+                    .chain([json!({"op": "remove", "path": "/list"})])
+                    .collect(),
+            )
         };
         assert!(wrapped(MAX_DEPTH - 2).is_ok());
         assert_eq!(wrapped(MAX_DEPTH - 1), Err(422));

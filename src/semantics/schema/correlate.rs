@@ -25,10 +25,17 @@ pub(super) enum OldItems<'a> {
 impl<'a> OldItems<'a> {
     pub(super) fn new(list: &'a Node, old: Option<&'a Value>) -> Self {
         match (&list.list_type, old) {
-            (ListType::Map(keys), Some(Value::Array(items))) if items.len() <= SHORT_LIST => Self::Short(keys, items),
-            (ListType::Map(keys), Some(Value::Array(items))) => {
-                Self::Indexed(keys, items.iter().rev().map(|item| (key(keys, item), item)).collect())
+            (ListType::Map(keys), Some(Value::Array(items))) if items.len() <= SHORT_LIST => {
+                Self::Short(keys, items)
             }
+            (ListType::Map(keys), Some(Value::Array(items))) => Self::Indexed(
+                keys,
+                items
+                    .iter()
+                    .rev()
+                    .map(|item| (key(keys, item), item))
+                    .collect(),
+            ),
             _ => Self::None,
         }
     }
@@ -36,7 +43,9 @@ impl<'a> OldItems<'a> {
     pub(super) fn of(&self, item: &'a Value) -> Option<&'a Value> {
         match self {
             Self::None => None,
-            Self::Short(keys, items) => items.iter().find(|old| keys.iter().all(|key| old.get(key) == item.get(key))),
+            Self::Short(keys, items) => items
+                .iter()
+                .find(|old| keys.iter().all(|key| old.get(key) == item.get(key))),
             Self::Indexed(keys, items) => items.get(&key(keys, item)).copied(),
         }
     }
@@ -50,13 +59,19 @@ impl Node {
             (Value::Object(new), Value::Object(old), ..) => {
                 new.len() == old.len()
                     && new.iter().all(|(name, new)| {
-                        self.member(name).zip(old.get(name)).is_some_and(|(member, old)| member.is_unchanged(new, old))
+                        self.member(name)
+                            .zip(old.get(name))
+                            .is_some_and(|(member, old)| member.is_unchanged(new, old))
                     })
             }
             (Value::Array(new_items), Value::Array(old_items), ListType::Map(_), Some(items)) => {
                 new_items.len() == old_items.len() && {
                     let old_items = OldItems::new(self, Some(old));
-                    new_items.iter().all(|new| old_items.of(new).is_some_and(|old| items.is_unchanged(new, old)))
+                    new_items.iter().all(|new| {
+                        old_items
+                            .of(new)
+                            .is_some_and(|old| items.is_unchanged(new, old))
+                    })
                 }
             }
             _ => new == old,

@@ -28,7 +28,9 @@ impl Node {
             }
             Value::Array(values) => {
                 if let Some(items) = &self.items {
-                    values.iter_mut().for_each(|value| items.apply_defaults(value));
+                    values
+                        .iter_mut()
+                        .for_each(|value| items.apply_defaults(value));
                 }
             }
             _ => {}

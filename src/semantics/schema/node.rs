@@ -39,15 +39,23 @@ pub(super) struct Contains {
 impl Node {
     /// The schema of an object's field, named or not.
     pub(crate) fn member(&self, name: &str) -> Option<&Node> {
-        self.properties.get(name).or(self.additional_properties.as_deref())
+        self.properties
+            .get(name)
+            .or(self.additional_properties.as_deref())
     }
 
     pub(crate) fn format(&self) -> Option<&str> {
-        self.constraints.format.as_ref().map(|format| format.name.as_str())
+        self.constraints
+            .format
+            .as_ref()
+            .map(|format| format.name.as_str())
     }
 
     pub(super) fn children(&self) -> impl Iterator<Item = &Node> {
-        self.properties.values().chain(self.additional_properties.as_deref()).chain(self.items.as_deref())
+        self.properties
+            .values()
+            .chain(self.additional_properties.as_deref())
+            .chain(self.items.as_deref())
     }
 }
 
@@ -92,8 +100,14 @@ pub(crate) enum Type {
 }
 
 impl Type {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Array, Self::Boolean, Self::Integer, Self::Number, Self::Object, Self::String];
+    pub(super) const ALL: [Self; 6] = [
+        Self::Array,
+        Self::Boolean,
+        Self::Integer,
+        Self::Number,
+        Self::Object,
+        Self::String,
+    ];
 
     /// `None` for null. As in Go, an integer is what fits 64 bits with a sign.
     pub(super) fn of(value: &Value) -> Option<Self> {

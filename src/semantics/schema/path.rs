@@ -15,7 +15,11 @@ pub(super) enum Path<'a> {
 impl Path<'_> {
     /// The path as a cause names it.
     pub(super) fn field(&self) -> String {
-        if matches!(self, Path::Root) { "<nil>".to_owned() } else { self.to_string() }
+        if matches!(self, Path::Root) {
+            "<nil>".to_owned()
+        } else {
+            self.to_string()
+        }
     }
 
     pub(super) fn child(&self, name: &str) -> String {

@@ -60,20 +60,34 @@ impl Rule {
         mut compile: impl FnMut(&str) -> Result<Arc<Program>, String>,
     ) -> Result<Self, Cause> {
         let mut compile = |key, source: &str| {
-            compile(source)
-                .map_err(|why| Cause::invalid(path.child(key), source, &format!("compilation failed: {why}")))
+            compile(source).map_err(|why| {
+                Cause::invalid(
+                    path.child(key),
+                    source,
+                    &format!("compilation failed: {why}"),
+                )
+            })
         };
         let program = compile("rule", &declared.rule)?;
-        let message_expression = declared.message_expression.filter(|source| !source.is_empty());
-        let message = declared.message.as_deref().map(str::trim).filter(|message| !message.is_empty());
+        let message_expression = declared
+            .message_expression
+            .filter(|source| !source.is_empty());
+        let message = declared
+            .message
+            .as_deref()
+            .map(str::trim)
+            .filter(|message| !message.is_empty());
         let field_path = declared.field_path.unwrap_or_default();
         Ok(Self {
             name: message.unwrap_or(declared.rule.trim()).to_owned(),
             has_message: message.is_some(),
-            message_expression: message_expression.map(|source| compile("messageExpression", &source)).transpose()?,
+            message_expression: message_expression
+                .map(|source| compile("messageExpression", &source))
+                .transpose()?,
             reason: declared.reason.unwrap_or(Reason::Invalid),
-            field_path: resolve(node, &field_path)
-                .ok_or_else(|| Cause::invalid(path.child("fieldPath"), &field_path, "must be a valid path"))?,
+            field_path: resolve(node, &field_path).ok_or_else(|| {
+                Cause::invalid(path.child("fieldPath"), &field_path, "must be a valid path")
+            })?,
             uses_old_self: program.uses("oldSelf"),
             optional_old_self: declared.optional_old_self == Some(true),
             program,
@@ -85,7 +99,8 @@ impl Node {
     /// Whether a rule at or below this node compares with the old object.
     pub(super) fn uses_old_self(&self) -> bool {
         self.contains.rules
-            && (self.rules.iter().any(|rule| rule.uses_old_self) || self.children().any(Node::uses_old_self))
+            && (self.rules.iter().any(|rule| rule.uses_old_self)
+                || self.children().any(Node::uses_old_self))
     }
 }
 
@@ -95,8 +110,13 @@ fn resolve(mut node: &Node, mut rest: &str) -> Option<String> {
     while !rest.is_empty() {
         let name;
         if let Some(quoted) = rest.strip_prefix("['") {
-            let (end, _) = quoted.match_indices("']").find(|(end, _)| !quoted[..*end].ends_with('\\'))?;
-            (name, rest) = (quoted[..end].replace("\\'", "'").replace("\\\\", "\\"), &quoted[end + 2..]);
+            let (end, _) = quoted
+                .match_indices("']")
+                .find(|(end, _)| !quoted[..*end].ends_with('\\'))?;
+            (name, rest) = (
+                quoted[..end].replace("\\'", "'").replace("\\\\", "\\"),
+                &quoted[end + 2..],
+            );
         } else {
             let plain = rest.strip_prefix('.')?;
             let end = plain.find(['.', '[', ']']).unwrap_or(plain.len());
@@ -120,7 +140,12 @@ pub(super) fn check(
     causes: &mut Vec<Cause>,
     warnings: &mut Vec<String>,
 ) {
-    let mut checker = Checker { env: Env::new(Env::BUDGET), causes, warnings, stopped: false };
+    let mut checker = Checker {
+        env: Env::new(Env::BUDGET),
+        causes,
+        warnings,
+        stopped: false,
+    };
     checker.check(node, new, old, None, &Path::Root);
 }
 
@@ -140,16 +165,34 @@ struct Pair<'a> {
 }
 
 impl<'a> Checker<'a, '_> {
-    fn check(&mut self, node: &'a Node, new: &'a Value, old: Option<&'a Value>, above: Option<&Pair>, path: &Path) {
+    fn check(
+        &mut self,
+        node: &'a Node,
+        new: &'a Value,
+        old: Option<&'a Value>,
+        above: Option<&Pair>,
+        path: &Path,
+    ) {
         if !node.contains.rules || new.is_null() || self.stopped {
             return;
         }
-        let own = old.map(|old| Pair { node, new, old, unchanged: OnceCell::new() });
+        let own = old.map(|old| Pair {
+            node,
+            new,
+            old,
+            unchanged: OnceCell::new(),
+        });
         let pair = own.as_ref().or(above);
         let old = old.filter(|old| !old.is_null());
         for rule in &node.rules {
-            let Some(cause) = self.run(rule, node, new, old, path) else { continue };
-            let is_unchanged = |pair: &Pair| *pair.unchanged.get_or_init(|| pair.node.is_unchanged(pair.new, pair.old));
+            let Some(cause) = self.run(rule, node, new, old, path) else {
+                continue;
+            };
+            let is_unchanged = |pair: &Pair| {
+                *pair
+                    .unchanged
+                    .get_or_init(|| pair.node.is_unchanged(pair.new, pair.old))
+            };
             if self.stopped || rule.uses_old_self || !pair.is_some_and(is_unchanged) {
                 self.causes.push(cause);
             } else if self.warnings.len() < MAX_CAUSES {
@@ -163,16 +206,30 @@ impl<'a> Checker<'a, '_> {
         match (new, &node.items) {
             (Value::Object(fields), _) => {
                 for (name, value) in fields {
-                    if let Some((member, path)) = node.member_at(name, path).filter(|(member, _)| member.contains.rules)
+                    if let Some((member, path)) = node
+                        .member_at(name, path)
+                        .filter(|(member, _)| member.contains.rules)
                     {
-                        self.check(member, value, old.and_then(|old| old.get(name)), pair, &path);
+                        self.check(
+                            member,
+                            value,
+                            old.and_then(|old| old.get(name)),
+                            pair,
+                            &path,
+                        );
                     }
                 }
             }
             (Value::Array(values), Some(items)) if items.contains.rules => {
                 let old_items = OldItems::new(node, old);
                 for (index, value) in values.iter().enumerate() {
-                    self.check(items, value, old_items.of(value), pair, &Path::Index(path, index));
+                    self.check(
+                        items,
+                        value,
+                        old_items.of(value),
+                        pair,
+                        &Path::Index(path, index),
+                    );
                 }
             }
             _ => {}
@@ -221,10 +278,15 @@ impl<'a> Checker<'a, '_> {
 
     /// A `messageExpression` that gives no usable message is passed over, unless it cost too much.
     fn message(&mut self, rule: &'a Rule) -> Result<String, cel::Error> {
-        match rule.message_expression.as_ref().map(|program| self.env.string(program)) {
+        match rule
+            .message_expression
+            .as_ref()
+            .map(|program| self.env.string(program))
+        {
             Some(Err(error @ (cel::Error::CostLimit | cel::Error::Budget))) => Err(error),
             Some(Ok(Some(text)))
-                if (1..=MAX_MESSAGE_BYTES).contains(&text.trim().len()) && !text.trim().contains('\n') =>
+                if (1..=MAX_MESSAGE_BYTES).contains(&text.trim().len())
+                    && !text.trim().contains('\n') =>
             {
                 Ok(text.trim().to_owned())
             }
@@ -236,7 +298,11 @@ impl<'a> Checker<'a, '_> {
 
 impl Rule {
     fn refusal(&self, r#type: &str, path: &Path, message: &str) -> Cause {
-        let field = if self.field_path.is_empty() { path.field() } else { path.child(&self.field_path) };
+        let field = if self.field_path.is_empty() {
+            path.field()
+        } else {
+            path.child(&self.field_path)
+        };
 
         match self.reason {
             Reason::Forbidden => Cause::forbidden(field, message),

@@ -19,7 +19,13 @@ fn root(field: &Value) -> Value {
 
 /// Each cause as `field reason`.
 fn summary(causes: Vec<Cause>) -> String {
-    let each = causes.iter().map(|cause| format!("{} {}", cause.field, cause.reason.trim_start_matches("FieldValue")));
+    let each = causes.iter().map(|cause| {
+        format!(
+            "{} {}",
+            cause.field,
+            cause.reason.trim_start_matches("FieldValue")
+        )
+    });
     each.collect::<Vec<_>>().join(", ")
 }
 
@@ -70,17 +76,21 @@ fn pruning_and_defaults() {
         "inner": {"kind": "Pod", "metadata": {}},
     }});
     assert_eq!(object, expected);
-    assert_eq!(unknown, ["f.free.strict.c", "f.parts[0].typo", "f.inner.metadata.x"]);
-    assert!(node.prune(&mut json!({"f": {"inner": {"kind": 1}}}), &mut unknown).is_err());
+    assert_eq!(
+        unknown,
+        ["f.free.strict.c", "f.parts[0].typo", "f.inner.metadata.x"]
+    );
+    assert!(
+        node.prune(&mut json!({"f": {"inner": {"kind": 1}}}), &mut unknown)
+            .is_err()
+    );
 }
 
 #[test]
 fn values() {
     let integer = json!({"type": "integer"});
-    let either =
-        json!({"type": "object", "additionalProperties": integer, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]});
-    let embedded =
-        json!({"type": "object", "x-kubernetes-embedded-resource": true, "x-kubernetes-preserve-unknown-fields": true});
+    let either = json!({"type": "object", "additionalProperties": integer, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]});
+    let embedded = json!({"type": "object", "x-kubernetes-embedded-resource": true, "x-kubernetes-preserve-unknown-fields": true});
     let table = json!([
         [integer, 1.5, "f TypeInvalid"],
         [{"type": "integer", "format": "int32"}, 3_000_000_000u32, ""],
@@ -115,8 +125,10 @@ fn values() {
 fn updates_may_keep_what_they_do_not_change() {
     let small = json!({"type": "integer", "maximum": 5});
     let growing = keyed_list(ruled("integer", json!({"rule": "self >= oldSelf"})));
-    let first_zero =
-        keyed_list(ruled("integer", json!({"rule": "oldSelf.hasValue() || self == 0", "optionalOldSelf": true})));
+    let first_zero = keyed_list(ruled(
+        "integer",
+        json!({"rule": "oldSelf.hasValue() || self == 0", "optionalOldSelf": true}),
+    ));
     let (a, b) = (json!({"k": "a", "v": 9}), json!({"k": "b", "v": 1}));
     let table = json!([
         [small, 9, 9, ""],
@@ -133,8 +145,18 @@ fn updates_may_keep_what_they_do_not_change() {
     for row in rows(&table) {
         assert_eq!(check(&row[0], &row[2], Some(&row[1])).0, row[3], "{row}");
     }
-    let kept = check(&ruled("integer", json!({"rule": "self < 5"})), &json!(9), Some(&json!(9)));
-    assert_eq!(kept, (String::new(), vec!["f: Invalid value: \"integer\": failed rule: self < 5".to_owned()]));
+    let kept = check(
+        &ruled("integer", json!({"rule": "self < 5"})),
+        &json!(9),
+        Some(&json!(9)),
+    );
+    assert_eq!(
+        kept,
+        (
+            String::new(),
+            vec!["f: Invalid value: \"integer\": failed rule: self < 5".to_owned()]
+        )
+    );
 }
 
 /// The results for 1.36 are those of its source, and of the tests beside it.
@@ -143,10 +165,20 @@ fn numeric_formats_are_enforced_from_1_36() {
     let causes = |minor, schema: &Value, new: &Value, old: Option<Value>| {
         let node = Node::compile(&root(schema)).unwrap();
         let (new, old) = (json!({"f": new}), old.map(|old| json!({"f": old})));
-        node.validate(&new, old.as_ref(), KubernetesVersion(minor), Vec::new(), &mut Vec::new())
+        node.validate(
+            &new,
+            old.as_ref(),
+            KubernetesVersion(minor),
+            Vec::new(),
+            &mut Vec::new(),
+        )
     };
     let typed = |r#type: &str, format: &str| json!({"type": r#type, "format": format});
-    let (int32, float, over) = (typed("integer", "int32"), typed("number", "float"), json!(i64::from(i32::MAX) + 1));
+    let (int32, float, over) = (
+        typed("integer", "int32"),
+        typed("number", "float"),
+        json!(i64::from(i32::MAX) + 1),
+    );
     let table = json!([
         [int32, i32::MAX, "", ""],
         [int32, i32::MIN, "", ""],
@@ -167,18 +199,30 @@ fn numeric_formats_are_enforced_from_1_36() {
     ]);
     for row in rows(&table) {
         for (minor, expected) in [(35, &row[2]), (36, &row[3]), (37, &row[3])] {
-            assert_eq!(summary(causes(minor, &row[0], &row[1], None)), *expected, "1.{minor}: {row}");
+            assert_eq!(
+                summary(causes(minor, &row[0], &row[1], None)),
+                *expected,
+                "1.{minor}: {row}"
+            );
         }
     }
     let refusal = causes(36, &int32, &over, Some(json!(1)))[0].to_string();
-    assert_eq!(refusal, r#"<nil>: Invalid value: "": Checked value must be of type integer with format int32 in f"#);
-    assert!(causes(36, &int32, &over, Some(over.clone())).is_empty(), "an unchanged value is kept");
+    assert_eq!(
+        refusal,
+        r#"<nil>: Invalid value: "": Checked value must be of type integer with format int32 in f"#
+    );
+    assert!(
+        causes(36, &int32, &over, Some(over.clone())).is_empty(),
+        "an unchanged value is kept"
+    );
 }
 
 #[test]
 fn a_status_write_checks_only_the_status() {
     let small = json!({"type": "object", "properties": {"n": {"type": "integer", "maximum": 5}}});
-    let node = Node::compile(&json!({"type": "object", "properties": {"spec": small, "status": small}})).unwrap();
+    let node =
+        Node::compile(&json!({"type": "object", "properties": {"spec": small, "status": small}}))
+            .unwrap();
     let causes = node.validate_status(
         &json!({"spec": {"n": 9}, "status": {"n": 9}}),
         &json!({}),
@@ -214,8 +258,16 @@ fn rules_word_their_refusals() {
 #[test]
 fn a_huge_bad_object_gets_a_small_refusal() {
     let schema = json!({"type": "object", "additionalProperties": {"type": "array", "items": {"type": "string"}}});
-    let (summary, _) = check(&schema, &json!({"k".repeat(100_000): vec![1; 20_000]}), None);
-    assert!((1000..500_000).contains(&summary.len()), "{}", summary.len());
+    let (summary, _) = check(
+        &schema,
+        &json!({"k".repeat(100_000): vec![1; 20_000]}),
+        None,
+    );
+    assert!(
+        (1000..500_000).contains(&summary.len()),
+        "{}",
+        summary.len()
+    );
 }
 
 #[test]
@@ -238,44 +290,96 @@ fn bad_schemas_are_refused() {
         [{"type": "array", "items": ruled("string", json!({"rule": "self == oldSelf"}))}, "items Forbidden"],
     ]);
     for row in rows(&table) {
-        assert_eq!(summary(Node::compile(&root(&row[0])).unwrap_err()).trim_start_matches("properties[f]."), row[1]);
+        assert_eq!(
+            summary(Node::compile(&root(&row[0])).unwrap_err())
+                .trim_start_matches("properties[f]."),
+            row[1]
+        );
     }
 }
 
 #[test]
 fn a_bad_default_in_a_map_fails_only_the_objects_that_get_it() {
     let value = json!({"type": "object", "properties": {"n": {"type": "integer", "default": "x"}}});
-    let node = Node::compile(&root(&json!({"type": "object", "additionalProperties": value}))).unwrap();
+    let node = Node::compile(&root(
+        &json!({"type": "object", "additionalProperties": value}),
+    ))
+    .unwrap();
     let mut object = json!({"f": {"a": {}, "b": {"n": 1}}});
     node.apply_defaults(&mut object);
-    assert_eq!(summary(node.validate(&object, None, BASELINE, Vec::new(), &mut Vec::new())), "f.a.n TypeInvalid");
+    assert_eq!(
+        summary(node.validate(&object, None, BASELINE, Vec::new(), &mut Vec::new())),
+        "f.a.n TypeInvalid"
+    );
 }
 
 #[test]
 fn formats() {
     let table: [(&str, &[&str], &[&str]); 16] = [
-        ("uri", &["http://[::1]:80/a b?c", "/a", "a:b"], &["a", "", "http://a:x", "http://a/%zz", "http://a#b"]),
-        ("email", &["a@b", "J. D <a@b>", "\"a b\"@c"], &["a", "a..b@c", "a@b, c@d"]),
-        ("hostname", &["a", "a-b", "a-b.com", "é.com"], &["ab-c", "a.b", "1.2.3.4", "a.com."]),
-        ("ipv4", &["01.2.3.004", "::ffff:1.2.3.4"], &["256.1.1.1", "::1"]),
+        (
+            "uri",
+            &["http://[::1]:80/a b?c", "/a", "a:b"],
+            &["a", "", "http://a:x", "http://a/%zz", "http://a#b"],
+        ),
+        (
+            "email",
+            &["a@b", "J. D <a@b>", "\"a b\"@c"],
+            &["a", "a..b@c", "a@b, c@d"],
+        ),
+        (
+            "hostname",
+            &["a", "a-b", "a-b.com", "é.com"],
+            &["ab-c", "a.b", "1.2.3.4", "a.com."],
+        ),
+        (
+            "ipv4",
+            &["01.2.3.004", "::ffff:1.2.3.4"],
+            &["256.1.1.1", "::1"],
+        ),
         ("ipv6", &["::1"], &["1.2.3.4", "fe80::1%eth0"]),
-        ("cidr", &["01.2.3.4/08", "::/128"], &["1.2.3.4/33", "1.2.3.4"]),
-        ("mac", &["00-11-22-33-44-55", "0011.2233.4455"], &["001122334455"]),
-        ("uuid4", &["12345678123442348234123456789ABC"], &["12345678-1234-4234-1234-123456789abc"]),
+        (
+            "cidr",
+            &["01.2.3.4/08", "::/128"],
+            &["1.2.3.4/33", "1.2.3.4"],
+        ),
+        (
+            "mac",
+            &["00-11-22-33-44-55", "0011.2233.4455"],
+            &["001122334455"],
+        ),
+        (
+            "uuid4",
+            &["12345678123442348234123456789ABC"],
+            &["12345678-1234-4234-1234-123456789abc"],
+        ),
         ("isbn", &["080442957X", "978-0321751041"], &["0321751044"]),
-        ("creditcard", &["4111 1111 1111 1111"], &["4111111111111112"]),
+        (
+            "creditcard",
+            &["4111 1111 1111 1111"],
+            &["4111111111111112"],
+        ),
         ("ssn", &["111-11-1111"], &["111111111"]),
-        ("rgbcolor", &["rgb(1, 2,255)"], &["rgb(01,2,3)", "rgb(256,0,0)"]),
+        (
+            "rgbcolor",
+            &["rgb(1, 2,255)"],
+            &["rgb(01,2,3)", "rgb(256,0,0)"],
+        ),
         ("byte", &["YQ=="], &["", "YQ", "-_-_"]),
         ("date", &["2020-02-29"], &["2021-02-29", "20200101"]),
-        ("date-time", &["2020-01-01t00:00:00.1z"], &["2020-01-01T00:00:00", "2020-01-01T00:00:60Z"]),
+        (
+            "date-time",
+            &["2020-01-01t00:00:00.1z"],
+            &["2020-01-01T00:00:00", "2020-01-01T00:00:60Z"],
+        ),
         ("duration", &["-1.5s", "3 days", "P1D"], &["1", "1y"]),
     ];
     let mut random = fastrand::Rng::with_seed(1);
     for (name, good, bad) in table {
         let check = checker(name).unwrap();
-        good.iter().for_each(|text| assert!(check(text), "{name} {text}"));
-        bad.iter().for_each(|text| assert!(!check(text), "{name} {text}"));
+        good.iter()
+            .for_each(|text| assert!(check(text), "{name} {text}"));
+        bad.iter()
+            .for_each(|text| assert!(!check(text), "{name} {text}"));
         // Text that is cut and spliced anywhere may be valid or not, but must get an answer.
         for _ in 0..100 {
             let at = good[0].floor_char_boundary(random.usize(..=good[0].len()));
@@ -304,7 +408,9 @@ fn patterns_mean_what_they_do_in_go() {
         let regex = Pattern::new(source, Pattern::LARGE).unwrap().regex;
         assert!(regex.is_match(good) && !regex.is_match(bad), "{source}");
     }
-    for source in ["(?=a)", r"(a)\1", "a**", "a{1001}", r"\u0041", r"a\Z", r"[a-\d]", "[a", "(?x)a"] {
+    for source in [
+        "(?=a)", r"(a)\1", "a**", "a{1001}", r"\u0041", r"a\Z", r"[a-\d]", "[a", "(?x)a",
+    ] {
         assert!(Pattern::new(source, Pattern::LARGE).is_err(), "{source}");
     }
 }
@@ -315,7 +421,13 @@ fn any_text_can_be_quoted_in_a_pattern() {
     let alphabet: Vec<char> = r"\[]{}()^-?*:,1pxé".chars().collect();
     for _ in 0..500 {
         let text: String = (0..5).map(|_| random.choice(&alphabet).unwrap()).collect();
-        assert!(Pattern::new(&format!(r"^\Q{text}\E$"), Pattern::LARGE).unwrap().regex.is_match(&text), "{text}");
+        assert!(
+            Pattern::new(&format!(r"^\Q{text}\E$"), Pattern::LARGE)
+                .unwrap()
+                .regex
+                .is_match(&text),
+            "{text}"
+        );
         assert!(
             Pattern::new(&text, Pattern::LARGE)
                 .map_or_else(|why| why.contains(&text), |pattern| pattern.source == text)

@@ -13,8 +13,13 @@ use crate::{
 pub(super) const MAX_CAUSES: usize = 1000;
 
 /// Rules count on the right types and bounded sizes, so they do not run after a cause with one of these reasons.
-const BLOCKING: [&str; 5] =
-    ["FieldValueNotSupported", "FieldValueRequired", "FieldValueTooLong", "FieldValueTooMany", "FieldValueTypeInvalid"];
+const BLOCKING: [&str; 5] = [
+    "FieldValueNotSupported",
+    "FieldValueRequired",
+    "FieldValueTooLong",
+    "FieldValueTooMany",
+    "FieldValueTypeInvalid",
+];
 
 /// What the root of a check is.
 #[derive(Clone, Copy)]
@@ -35,11 +40,18 @@ impl Node {
         warnings: &mut Vec<String>,
     ) -> Vec<Cause> {
         values::check(self, new, old, Scope::Object, kubernetes, &mut causes);
-        self.visit(new, &Path::Root, |node| node.contains.resources, &mut |node, value, path| {
-            if let (true, Value::Object(fields), false) = (node.resource, value, matches!(path, Path::Root)) {
-                check_embedded(fields, path, &mut causes);
-            }
-        });
+        self.visit(
+            new,
+            &Path::Root,
+            |node| node.contains.resources,
+            &mut |node, value, path| {
+                if let (true, Value::Object(fields), false) =
+                    (node.resource, value, matches!(path, Path::Root))
+                {
+                    check_embedded(fields, path, &mut causes);
+                }
+            },
+        );
         self.check_lists_and_rules(new, old, causes, warnings)
     }
 
@@ -53,7 +65,14 @@ impl Node {
         warnings: &mut Vec<String>,
     ) -> Vec<Cause> {
         if let Some((node, status)) = self.properties.get("status").zip(new.get("status")) {
-            values::check(node, status, old.get("status"), Scope::Status, kubernetes, &mut causes);
+            values::check(
+                node,
+                status,
+                old.get("status"),
+                Scope::Status,
+                kubernetes,
+                &mut causes,
+            );
         }
         self.check_lists_and_rules(new, Some(old), causes, warnings)
     }
@@ -70,7 +89,11 @@ impl Node {
         if !duplicates.is_empty() && old.is_none_or(|old| self.duplicates(old).is_empty()) {
             causes.extend(duplicates);
         }
-        if self.contains.rules && causes.iter().any(|cause| BLOCKING.contains(&&*cause.reason)) {
+        if self.contains.rules
+            && causes
+                .iter()
+                .any(|cause| BLOCKING.contains(&&*cause.reason))
+        {
             let detail = "some validation rules were not checked because the object was invalid; correct the existing \
                           errors to complete validation";
             causes.push(Cause::invalid(Path::Root.field(), &Value::Null, detail));
@@ -82,11 +105,16 @@ impl Node {
 
     fn duplicates(&self, value: &Value) -> Vec<Cause> {
         let mut causes = Vec::new();
-        self.visit(value, &Path::Root, |node| node.contains.keyed_lists, &mut |node, value, path| {
-            if let Value::Array(items) = value {
-                check_list(&node.list_type, items, path, &mut causes);
-            }
-        });
+        self.visit(
+            value,
+            &Path::Root,
+            |node| node.contains.keyed_lists,
+            &mut |node, value, path| {
+                if let Value::Array(items) = value {
+                    check_list(&node.list_type, items, path, &mut causes);
+                }
+            },
+        );
         causes
     }
 
@@ -120,10 +148,17 @@ impl Node {
     }
 
     /// A field's schema and path: `a.name` for a property, and `a[name]` for a map's key.
-    pub(super) fn member_at<'a>(&self, name: &'a str, path: &'a Path<'a>) -> Option<(&Node, Path<'a>)> {
+    pub(super) fn member_at<'a>(
+        &self,
+        name: &'a str,
+        path: &'a Path<'a>,
+    ) -> Option<(&Node, Path<'a>)> {
         match self.properties.get(name) {
             Some(property) => Some((property, Path::Field(path, name))),
-            None => Some((self.additional_properties.as_deref()?, Path::Key(path, name))),
+            None => Some((
+                self.additional_properties.as_deref()?,
+                Path::Key(path, name),
+            )),
         }
     }
 }
@@ -134,31 +169,48 @@ fn check_list(list_type: &ListType, items: &[Value], path: &Path, causes: &mut V
     match list_type {
         ListType::Atomic => {}
         ListType::Set => {
-            let repeats = second_occurrences(items.iter()).into_iter().take(left_to_report);
+            let repeats = second_occurrences(items.iter())
+                .into_iter()
+                .take(left_to_report);
             causes.extend(repeats.map(|index| Cause::duplicate(at(index), &items[index])));
         }
         ListType::Map(keys) => {
-            if let Some(index) = items.iter().position(|item| !item.is_object() && !item.is_null()) {
-                let detail = "must be an object for an array of list-type map";
-                return causes.extend((left_to_report > 0).then(|| Cause::invalid(at(index), &items[index], detail)));
-            }
-            for index in
-                second_occurrences(items.iter().map(|item| correlate::key(keys, item))).into_iter().take(left_to_report)
+            if let Some(index) = items
+                .iter()
+                .position(|item| !item.is_object() && !item.is_null())
             {
-                let key = keys.iter().filter_map(|key| Some((key.clone(), items[index].get(key)?.clone())));
+                let detail = "must be an object for an array of list-type map";
+                return causes.extend(
+                    (left_to_report > 0).then(|| Cause::invalid(at(index), &items[index], detail)),
+                );
+            }
+            for index in second_occurrences(items.iter().map(|item| correlate::key(keys, item)))
+                .into_iter()
+                .take(left_to_report)
+            {
+                let key = keys
+                    .iter()
+                    .filter_map(|key| Some((key.clone(), items[index].get(key)?.clone())));
                 causes.push(Cause::duplicate(at(index), &key.collect::<Map<_, _>>()));
             }
         }
     }
 }
 
-fn second_occurrences<T: Eq + std::hash::Hash>(items: impl ExactSizeIterator<Item = T>) -> Vec<usize> {
+fn second_occurrences<T: Eq + std::hash::Hash>(
+    items: impl ExactSizeIterator<Item = T>,
+) -> Vec<usize> {
     if items.len() < 2 {
         return Vec::new();
     }
     let mut seen = HashMap::with_capacity(items.len());
     let repeats = items.enumerate().filter_map(|(index, item)| {
-        (*seen.entry(item).and_modify(|count| *count += 1).or_insert(1usize) == 2).then_some(index)
+        (*seen
+            .entry(item)
+            .and_modify(|count| *count += 1)
+            .or_insert(1usize)
+            == 2)
+            .then_some(index)
     });
     repeats.collect()
 }
@@ -178,7 +230,9 @@ fn check_embedded(fields: &Map<String, Value>, path: &Path, causes: &mut Vec<Cau
             Some(version) if name == "apiVersion" && version.matches('/').count() > 1 => {
                 format!("unexpected GroupVersion string: {version}")
             }
-            Some(kind) if name == "kind" && !names::dns_1035_label(&kind.to_lowercase()).is_empty() => {
+            Some(kind)
+                if name == "kind" && !names::dns_1035_label(&kind.to_lowercase()).is_empty() =>
+            {
                 let faults = names::dns_1035_label(&kind.to_lowercase()).join(",");
                 format!("may have mixed case, but should otherwise match: {faults}")
             }
@@ -187,7 +241,14 @@ fn check_embedded(fields: &Map<String, Value>, path: &Path, causes: &mut Vec<Cau
         causes.push(Cause::invalid(path.child(name), value, &fault));
     }
     if let Some(metadata) = fields.get("metadata") {
-        let placed = |cause: Cause| Cause { field: path.child(&cause.field), ..cause };
-        causes.extend(metadata::validate_embedded(metadata).into_iter().map(placed));
+        let placed = |cause: Cause| Cause {
+            field: path.child(&cause.field),
+            ..cause
+        };
+        causes.extend(
+            metadata::validate_embedded(metadata)
+                .into_iter()
+                .map(placed),
+        );
     }
 }

@@ -41,7 +41,10 @@ impl FieldSelector {
 
     /// The value that `field` must equal, if there is one.
     pub fn required_value(&self, field: &str) -> Option<&str> {
-        self.0.iter().find(|r| r.field == field && !r.negated).map(FieldRequirement::value)
+        self.0
+            .iter()
+            .find(|r| r.field == field && !r.negated)
+            .map(FieldRequirement::value)
     }
 
     pub(crate) fn of(requirements: Vec<FieldRequirement>) -> Self {
@@ -58,17 +61,27 @@ impl FieldSelector {
     pub(crate) fn merged(&self) -> Self {
         let mut values = BTreeMap::<(&str, bool), BTreeSet<&str>>::new();
         for requirement in &self.0 {
-            values.entry((&requirement.field, requirement.negated)).or_default().insert(&requirement.value);
+            values
+                .entry((&requirement.field, requirement.negated))
+                .or_default()
+                .insert(&requirement.value);
         }
         let mut merged = Vec::new();
         for ((field, negated), values) in values {
             let mut values = values.into_iter();
             if !negated {
                 // Two different values rule out every object already.
-                merged.extend(values.take(2).map(|value| FieldRequirement::new(field, value, false)));
+                merged.extend(
+                    values
+                        .take(2)
+                        .map(|value| FieldRequirement::new(field, value, false)),
+                );
             } else if let Some(first) = values.next() {
                 let also_not = values.map(String::from).collect();
-                merged.push(FieldRequirement { also_not, ..FieldRequirement::new(field, first, true) });
+                merged.push(FieldRequirement {
+                    also_not,
+                    ..FieldRequirement::new(field, first, true)
+                });
             }
         }
         Self(merged)
@@ -77,7 +90,12 @@ impl FieldSelector {
 
 impl FieldRequirement {
     fn new(field: &str, value: &str, negated: bool) -> Self {
-        Self { field: field.into(), value: value.into(), negated, also_not: BTreeSet::new() }
+        Self {
+            field: field.into(),
+            value: value.into(),
+            negated,
+            also_not: BTreeSet::new(),
+        }
     }
 
     /// Such as `metadata.name`.
@@ -102,11 +120,18 @@ impl FieldRequirement {
 
     /// The same operator, on another field and value.
     pub(crate) fn restated(&self, field: String, value: String) -> Self {
-        Self { field, value, negated: self.negated, also_not: BTreeSet::new() }
+        Self {
+            field,
+            value,
+            negated: self.negated,
+            also_not: BTreeSet::new(),
+        }
     }
 
     fn parse(term: &str) -> Result<Self, String> {
-        let (field, rest) = term.split_once('=').ok_or_else(|| format!("can't understand '{term}'"))?;
+        let (field, rest) = term
+            .split_once('=')
+            .ok_or_else(|| format!("can't understand '{term}'"))?;
         let (field, negated, escaped) = match field.strip_suffix('!') {
             Some(field) => (field, true, rest),
             None => (field, false, rest.strip_prefix('=').unwrap_or(rest)),
@@ -114,7 +139,10 @@ impl FieldRequirement {
         let (mut value, mut chars) = (String::new(), escaped.chars());
         while let Some(c) = chars.next() {
             value.push(match c {
-                '\\' => chars.next().filter(|c| ESCAPED.contains(c)).ok_or("invalid escape sequence")?,
+                '\\' => chars
+                    .next()
+                    .filter(|c| ESCAPED.contains(c))
+                    .ok_or("invalid escape sequence")?,
                 '=' => return Err("unescaped character in value: =".into()),
                 c => c,
             });
@@ -136,18 +164,39 @@ impl FromStr for FieldSelector {
             escaped = c == '\\' && !escaped;
             splits
         });
-        let parsed = terms.filter(|term| !term.is_empty()).map(FieldRequirement::parse);
+        let parsed = terms
+            .filter(|term| !term.is_empty())
+            .map(FieldRequirement::parse);
         // Go drops a term that is only an operator.
-        let requirements = parsed.filter(|r| !r.as_ref().is_ok_and(|r| r.field.is_empty() && r.value.is_empty()));
+        let requirements = parsed.filter(|r| {
+            !r.as_ref()
+                .is_ok_and(|r| r.field.is_empty() && r.value.is_empty())
+        });
         let requirements = requirements.collect::<Result<_, _>>();
-        requirements.map(Self).map_err(|why| Error::bad_request(format!("invalid selector: '{text}'; {why}")))
+        requirements
+            .map(Self)
+            .map_err(|why| Error::bad_request(format!("invalid selector: '{text}'; {why}")))
     }
 }
 
 impl fmt::Display for FieldSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (n, FieldRequirement { field, value, negated, .. }) in self.0.iter().enumerate() {
-            write!(f, "{}{field}{}", if n == 0 { "" } else { "," }, if *negated { "!=" } else { "=" })?;
+        for (
+            n,
+            FieldRequirement {
+                field,
+                value,
+                negated,
+                ..
+            },
+        ) in self.0.iter().enumerate()
+        {
+            write!(
+                f,
+                "{}{field}{}",
+                if n == 0 { "" } else { "," },
+                if *negated { "!=" } else { "=" }
+            )?;
             for c in value.chars() {
                 write!(f, "{}{c}", if ESCAPED.contains(&c) { "\\" } else { "" })?;
             }
@@ -163,10 +212,21 @@ mod tests {
     #[test]
     fn operators_and_escapes() {
         let selector: FieldSelector = r"a==1,,b!=x\,y\=\\,c=".parse().unwrap();
-        let terms: Vec<_> = selector.0.iter().map(|r| (r.field(), r.is_negated(), r.value())).collect();
-        assert_eq!(terms, [("a", false, "1"), ("b", true, r"x,y=\"), ("c", false, "")]);
+        let terms: Vec<_> = selector
+            .0
+            .iter()
+            .map(|r| (r.field(), r.is_negated(), r.value()))
+            .collect();
+        assert_eq!(
+            terms,
+            [("a", false, "1"), ("b", true, r"x,y=\"), ("c", false, "")]
+        );
         for text in ["a", "a=b=c", r"a=\x", r"a=\"] {
-            assert_eq!(text.parse::<FieldSelector>().unwrap_err().code(), 400, "{text}");
+            assert_eq!(
+                text.parse::<FieldSelector>().unwrap_err().code(),
+                400,
+                "{text}"
+            );
         }
     }
 
@@ -174,13 +234,20 @@ mod tests {
     fn merging_changes_no_match() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            let terms = (0..5).filter_map(|_| random.choice(["f=a", "f=b", "f=c", "f!=a", "f!=b", "f!=", "f!=x"]));
+            let terms = (0..5).filter_map(|_| {
+                random.choice(["f=a", "f=b", "f=c", "f!=a", "f!=b", "f!=", "f!=x"])
+            });
             let selector: FieldSelector = terms.collect::<Vec<_>>().join(",").parse().unwrap();
             let merged = selector.merged();
             assert!(merged.0.len() <= 3);
             for actual in ["a", "b", "c", "d", ""] {
-                let selects = |selector: &FieldSelector| selector.0.iter().all(|it| it.matches(actual));
-                assert_eq!(selects(&merged), selects(&selector), "{selector} on {actual}");
+                let selects =
+                    |selector: &FieldSelector| selector.0.iter().all(|it| it.matches(actual));
+                assert_eq!(
+                    selects(&merged),
+                    selects(&selector),
+                    "{selector} on {actual}"
+                );
             }
         }
     }
@@ -189,13 +256,17 @@ mod tests {
     fn any_value_survives_printing() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..5_000 {
-            let text: String =
-                (0..random.usize(..8)).filter_map(|_| random.choice(['a', '=', '!', ',', '\\', 'é'])).collect();
+            let text: String = (0..random.usize(..8))
+                .filter_map(|_| random.choice(['a', '=', '!', ',', '\\', 'é']))
+                .collect();
             let _ = text.parse::<FieldSelector>();
             let mut selector = FieldSelector::default();
             selector.require("f", &text);
             selector.require("g", &text);
-            assert_eq!(selector.to_string().parse::<FieldSelector>().unwrap(), selector);
+            assert_eq!(
+                selector.to_string().parse::<FieldSelector>().unwrap(),
+                selector
+            );
         }
     }
 }

@@ -66,7 +66,10 @@ pub enum LabelOperator {
 impl LabelSelector {
     fn new(requirements: Vec<LabelRequirement>) -> Self {
         let index = (requirements.len() > FEW).then(|| Arc::new(LabelIndex::new(&requirements)));
-        Self { requirements, index }
+        Self {
+            requirements,
+            index,
+        }
     }
 
     /// Whether it selects everything.
@@ -77,7 +80,11 @@ impl LabelSelector {
     /// Whether an object with these labels is selected.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         match &self.index {
-            Some(index) => index.matches(labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))),
+            Some(index) => index.matches(
+                labels
+                    .iter()
+                    .map(|(key, value)| (key.as_str(), value.as_str())),
+            ),
             None => self.matches_with(|key| labels.get(key).map(String::as_str)),
         }
     }
@@ -90,13 +97,21 @@ impl LabelSelector {
         }
     }
 
-    pub(crate) fn from_requirements(parts: impl Iterator<Item = (String, LabelOperator, Vec<String>)>) -> Self {
-        Self::new(parts.map(|(key, operator, values)| LabelRequirement::new(key, operator, values)).collect())
+    pub(crate) fn from_requirements(
+        parts: impl Iterator<Item = (String, LabelOperator, Vec<String>)>,
+    ) -> Self {
+        Self::new(
+            parts
+                .map(|(key, operator, values)| LabelRequirement::new(key, operator, values))
+                .collect(),
+        )
     }
 
     /// Tries every requirement in turn, so it is not for a selector that a caller wrote.
     pub(crate) fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.requirements.iter().all(|requirement| requirement.matches(label(&requirement.key)))
+        self.requirements
+            .iter()
+            .all(|requirement| requirement.matches(label(&requirement.key)))
     }
 
     /// The requirements, all of which must hold.
@@ -109,7 +124,11 @@ impl LabelRequirement {
     fn new(key: String, operator: LabelOperator, mut values: Vec<String>) -> Self {
         values.sort();
         values.dedup();
-        Self { key, operator, values }
+        Self {
+            key,
+            operator,
+            values,
+        }
     }
 
     /// The label's key.
@@ -129,7 +148,13 @@ impl LabelRequirement {
 
     /// Whether an object is selected whose label has this value, or is absent.
     pub fn matches(&self, value: Option<&str>) -> bool {
-        let listed = || value.is_some_and(|value| self.values.binary_search_by(|v| v.as_str().cmp(value)).is_ok());
+        let listed = || {
+            value.is_some_and(|value| {
+                self.values
+                    .binary_search_by(|v| v.as_str().cmp(value))
+                    .is_ok()
+            })
+        };
         let number = || value.and_then(|value| value.parse::<i64>().ok());
         match self.operator {
             LabelOperator::In => listed(),
@@ -157,7 +182,15 @@ impl FromStr for LabelSelector {
 
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (n, LabelRequirement { key, operator, values }) in self.requirements.iter().enumerate() {
+        for (
+            n,
+            LabelRequirement {
+                key,
+                operator,
+                values,
+            },
+        ) in self.requirements.iter().enumerate()
+        {
             f.write_str(if n == 0 { "" } else { "," })?;
             match (operator, values.as_slice()) {
                 (LabelOperator::In, [value]) => write!(f, "{key}={value}"),
@@ -224,7 +257,11 @@ impl<'a> Parser<'a> {
             Some("notin") => (LabelOperator::NotIn, self.values()?),
             Some(">") => (LabelOperator::GreaterThan(self.number()?), Vec::new()),
             Some("<") => (LabelOperator::LessThan(self.number()?), Vec::new()),
-            Some(other) => return Err(format!("found '{other}', expected: in, notin, =, ==, !=, gt, lt")),
+            Some(other) => {
+                return Err(format!(
+                    "found '{other}', expected: in, notin, =, ==, !=, gt, lt"
+                ));
+            }
         };
         Ok(LabelRequirement::new(key.into(), operator, values))
     }
@@ -249,7 +286,9 @@ impl<'a> Parser<'a> {
     }
 
     fn number(&mut self) -> Result<i64, String> {
-        self.value()?.parse().map_err(|_| "for 'Gt', 'Lt' operators, the value must be an integer".into())
+        self.value()?
+            .parse()
+            .map_err(|_| "for 'Gt', 'Lt' operators, the value must be an integer".into())
     }
 
     fn word(&mut self) -> Option<&'a str> {
@@ -257,11 +296,17 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, symbol: &'static str) -> Result<(), String> {
-        self.0.next_if_eq(&symbol).map(drop).ok_or_else(|| self.unexpected(&format!("'{symbol}'")))
+        self.0
+            .next_if_eq(&symbol)
+            .map(drop)
+            .ok_or_else(|| self.unexpected(&format!("'{symbol}'")))
     }
 
     fn unexpected(&mut self, wanted: &str) -> String {
-        format!("found '{}', expected: {wanted}", self.0.peek().unwrap_or(&""))
+        format!(
+            "found '{}', expected: {wanted}",
+            self.0.peek().unwrap_or(&"")
+        )
     }
 }
 
@@ -271,29 +316,66 @@ mod tests {
 
     #[test]
     fn each_operator_selects() {
-        let labels = [("tier".into(), "gold".into()), ("rank".into(), "10".into()), ("in".into(), "".into())].into();
+        let labels = [
+            ("tier".into(), "gold".into()),
+            ("rank".into(), "10".into()),
+            ("in".into(), "".into()),
+        ]
+        .into();
         let selects = |text: &str| text.parse::<LabelSelector>().unwrap().matches(&labels);
-        for text in
-            ["", " tier == gold ", "tier in (x,gold)", "a!=b", "a notin (b)", "!a,tier", "rank>9", "in=", "in in ()"]
-        {
+        for text in [
+            "",
+            " tier == gold ",
+            "tier in (x,gold)",
+            "a!=b",
+            "a notin (b)",
+            "!a,tier",
+            "rank>9",
+            "in=",
+            "in in ()",
+        ] {
             assert!(selects(text), "{text}");
         }
-        for text in ["tier=", "tier!=gold", "a in (b)", "a", "!tier", "rank<10", "tier>1", "tier,a"] {
+        for text in [
+            "tier=",
+            "tier!=gold",
+            "a in (b)",
+            "a",
+            "!tier",
+            "rank<10",
+            "tier>1",
+            "tier,a",
+        ] {
             assert!(!selects(text), "{text}");
         }
-        for text in ["a b", "=x", "a=b,", ",", "a in b", "a in (b", "!a=b", "a>x", "a>-1", "a=b=c", "a=(b)", "é"] {
-            assert_eq!(text.parse::<LabelSelector>().unwrap_err().code(), 400, "{text}");
+        for text in [
+            "a b", "=x", "a=b,", ",", "a in b", "a in (b", "!a=b", "a>x", "a>-1", "a=b=c", "a=(b)",
+            "é",
+        ] {
+            assert_eq!(
+                text.parse::<LabelSelector>().unwrap_err().code(),
+                400,
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn whatever_parses_prints_back() {
-        let pieces = ["a", "b/c", "1", "in", "notin", " ", "=", "!", "!=", "(", ")", ",", ">", "<", "é"];
+        let pieces = [
+            "a", "b/c", "1", "in", "notin", " ", "=", "!", "!=", "(", ")", ",", ">", "<", "é",
+        ];
         let (mut random, mut parsed) = (fastrand::Rng::with_seed(2), 0);
         for _ in 0..20_000 {
-            let text: String = (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let text: String = (0..random.usize(..8))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             if let Ok(selector) = text.parse::<LabelSelector>() {
-                assert_eq!(selector.to_string().parse::<LabelSelector>().unwrap(), selector, "{text}");
+                assert_eq!(
+                    selector.to_string().parse::<LabelSelector>().unwrap(),
+                    selector,
+                    "{text}"
+                );
                 parsed += 1;
             }
         }

@@ -14,7 +14,9 @@ const MAX_SELECTOR_BYTES: usize = 64 * 1024;
 
 fn check_size(selector: &str) -> Result<()> {
     if selector.len() > MAX_SELECTOR_BYTES {
-        return Err(Error::bad_request(format!("a selector may not be longer than {MAX_SELECTOR_BYTES} bytes")));
+        return Err(Error::bad_request(format!(
+            "a selector may not be longer than {MAX_SELECTOR_BYTES} bytes"
+        )));
     }
     Ok(())
 }

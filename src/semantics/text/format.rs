@@ -12,7 +12,8 @@ use super::uri::Uri;
 
 macro_rules! regex {
     ($pattern:expr) => {{
-        static REGEX: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("a constant pattern"));
+        static REGEX: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new($pattern).expect("a constant pattern"));
         &*REGEX
     }};
 }
@@ -62,36 +63,53 @@ fn is_base64(text: &str) -> bool {
     !text.is_empty()
         && text.len().is_multiple_of(4)
         && text.len() - data.len() <= 2
-        && data.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'+' || c == b'/')
+        && data
+            .bytes()
+            .all(|c| c.is_ascii_alphanumeric() || c == b'+' || c == b'/')
 }
 
 /// The width of an address, which may have leading zeros.
 fn address_bits(text: &str) -> Option<u32> {
     let mut groups = text.split(':').map(|group| {
         if group.contains('.') {
-            let octets = group.split('.').map(|octet| Some(number(octet)?.to_string()));
+            let octets = group
+                .split('.')
+                .map(|octet| Some(number(octet)?.to_string()));
             Some(octets.collect::<Option<Vec<_>>>()?.join("."))
         } else {
-            Some(group[group.len() - group.trim_start_matches('0').len().max(1).min(group.len())..].to_owned())
+            Some(
+                group[group.len() - group.trim_start_matches('0').len().max(1).min(group.len())..]
+                    .to_owned(),
+            )
         }
     });
     if text.contains(':') {
-        groups.collect::<Option<Vec<_>>>()?.join(":").parse::<Ipv6Addr>().ok().map(|_| 128)
+        groups
+            .collect::<Option<Vec<_>>>()?
+            .join(":")
+            .parse::<Ipv6Addr>()
+            .ok()
+            .map(|_| 128)
     } else {
         groups.next()??.parse::<Ipv4Addr>().ok().map(|_| 32)
     }
 }
 
 fn is_cidr(text: &str) -> bool {
-    let parts = text.split_once('/').and_then(|(address, prefix)| address_bits(address).zip(number(prefix)));
+    let parts = text
+        .split_once('/')
+        .and_then(|(address, prefix)| address_bits(address).zip(number(prefix)));
     parts.is_some_and(|(bits, prefix)| prefix <= bits)
 }
 
 fn is_mac(text: &str) -> bool {
-    [(':', 2), ('-', 2), ('.', 4)].into_iter().any(|(separator, width)| {
-        text.split(separator).all(|group| group.len() == width && is_hex(group))
-            && matches!(text.split(separator).count() * width, 12 | 16 | 40)
-    })
+    [(':', 2), ('-', 2), ('.', 4)]
+        .into_iter()
+        .any(|(separator, width)| {
+            text.split(separator)
+                .all(|group| group.len() == width && is_hex(group))
+                && matches!(text.split(separator).count() * width, 12 | 16 | 40)
+        })
 }
 
 /// A UUID's version and variant digits. Its hyphens are optional.
@@ -100,7 +118,9 @@ fn uuid(text: &str) -> Option<(u8, u8)> {
     let mut leading = [0; 5];
     for (index, width) in [8, 4, 4, 4, 12].into_iter().enumerate() {
         let unhyphenated = rest.strip_prefix('-').filter(|_| index > 0).unwrap_or(rest);
-        let (group, after) = unhyphenated.split_at_checked(width).filter(|(group, _)| is_hex(group))?;
+        let (group, after) = unhyphenated
+            .split_at_checked(width)
+            .filter(|(group, _)| is_hex(group))?;
         (leading[index], rest) = (group.as_bytes()[0].to_ascii_lowercase(), after);
     }
     rest.is_empty().then_some((leading[2], leading[3]))
@@ -128,25 +148,55 @@ fn is_email(text: &str) -> bool {
 }
 
 fn is_rgb_color(text: &str) -> bool {
-    let is_channel = |channel: &str| channel.parse::<u8>().is_ok_and(|value| value.to_string() == channel);
-    let channels = text.strip_prefix("rgb(").and_then(|text| text.strip_suffix(')'));
-    channels.is_some_and(|all| all.split(',').count() == 3 && all.split(',').map(str::trim_ascii).all(is_channel))
+    let is_channel = |channel: &str| {
+        channel
+            .parse::<u8>()
+            .is_ok_and(|value| value.to_string() == channel)
+    };
+    let channels = text
+        .strip_prefix("rgb(")
+        .and_then(|text| text.strip_suffix(')'));
+    channels.is_some_and(|all| {
+        all.split(',').count() == 3 && all.split(',').map(str::trim_ascii).all(is_channel)
+    })
 }
 
 fn isbn_digits(text: &str) -> Vec<u32> {
-    let marks = text.chars().filter(|c| *c != '-' && !c.is_ascii_whitespace());
-    let digit = |(index, c): (usize, char)| if (index, c) == (9, 'X') { Some(10) } else { c.to_digit(10) };
-    marks.enumerate().map(digit).collect::<Option<_>>().unwrap_or_default()
+    let marks = text
+        .chars()
+        .filter(|c| *c != '-' && !c.is_ascii_whitespace());
+    let digit = |(index, c): (usize, char)| {
+        if (index, c) == (9, 'X') {
+            Some(10)
+        } else {
+            c.to_digit(10)
+        }
+    };
+    marks
+        .enumerate()
+        .map(digit)
+        .collect::<Option<_>>()
+        .unwrap_or_default()
 }
 
 fn is_isbn10(text: &str) -> bool {
     let digits = isbn_digits(text);
-    digits.len() == 10 && digits.iter().zip(1..).map(|(digit, weight)| digit * weight).sum::<u32>() % 11 == 0
+    digits.len() == 10
+        && digits
+            .iter()
+            .zip(1..)
+            .map(|(digit, weight)| digit * weight)
+            .sum::<u32>()
+            % 11
+            == 0
 }
 
 fn is_isbn13(text: &str) -> bool {
     let digits = isbn_digits(text);
-    let weighted = digits.iter().zip([1, 3].iter().cycle()).map(|(digit, weight)| digit * weight);
+    let weighted = digits
+        .iter()
+        .zip([1, 3].iter().cycle())
+        .map(|(digit, weight)| digit * weight);
     digits.len() == 13 && digits[9] < 10 && weighted.sum::<u32>() % 10 == 0
 }
 
@@ -159,27 +209,41 @@ fn is_credit_card(text: &str) -> bool {
         16 => &["4", "51", "52", "53", "54", "55", "6011", "65", "35"],
         _ => &[],
     };
-    let weighted = digits.bytes().rev().zip([1, 2].iter().cycle()).map(|(c, weight)| u32::from(c - b'0') * weight);
-    prefixes.iter().any(|prefix| digits.starts_with(prefix)) && weighted.map(|n| n / 10 + n % 10).sum::<u32>() % 10 == 0
+    let weighted = digits
+        .bytes()
+        .rev()
+        .zip([1, 2].iter().cycle())
+        .map(|(c, weight)| u32::from(c - b'0') * weight);
+    prefixes.iter().any(|prefix| digits.starts_with(prefix))
+        && weighted.map(|n| n / 10 + n % 10).sum::<u32>() % 10 == 0
 }
 
 /// `2006-01-02`.
 pub(crate) fn date(text: &str) -> Option<Date> {
-    let is_shaped = text.len() == 10 && text.bytes().enumerate().all(|(at, c)| (c == b'-') == (at == 4 || at == 7));
+    let is_shaped = text.len() == 10
+        && text
+            .bytes()
+            .enumerate()
+            .all(|(at, c)| (c == b'-') == (at == 4 || at == 7));
     text.parse().ok().filter(|_| is_shaped)
 }
 
 fn is_date_time(text: &str) -> bool {
     let mut parts = text.split(['T', 't']);
-    let clock = regex!(r"^([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](.[0-9]+)?([zZ]|[+-][0-9]{2}:[0-9]{2})$");
+    let clock =
+        regex!(r"^([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](.[0-9]+)?([zZ]|[+-][0-9]{2}:[0-9]{2})$");
     parts.next().and_then(date).is_some() && parts.next().is_some_and(|time| clock.is_match(time))
 }
 
 /// The nanoseconds in a duration as Go writes it: `-1h30.5m`.
 pub(crate) fn go_duration(text: &str) -> Option<i64> {
-    let (sign, size) =
-        text.strip_prefix('-').filter(|size| !size.starts_with('+')).map_or((1, text), |size| (-1, size));
-    crate::base::duration::parse(size).ok().map(|size| sign * size.as_nanos() as i64)
+    let (sign, size) = text
+        .strip_prefix('-')
+        .filter(|size| !size.starts_with('+'))
+        .map_or((1, text), |size| (-1, size));
+    crate::base::duration::parse(size)
+        .ok()
+        .map(|size| sign * size.as_nanos() as i64)
 }
 
 const SECOND: i64 = 1_000_000_000;
@@ -200,8 +264,9 @@ pub(crate) fn duration(text: &str) -> Option<i64> {
         let mut total = None;
         for term in regex!(r"([0-9]+)[\t\n\f\r ]*([A-Za-zµ]+)").captures_iter(text) {
             let (count, word) = (term[1].parse::<i64>().ok()?, term[2].to_ascii_lowercase());
-            if let Some((.., unit)) =
-                UNITS.iter().find(|(short, stem, _)| short.contains(&&*word) || word.starts_with(stem))
+            if let Some((.., unit)) = UNITS
+                .iter()
+                .find(|(short, stem, _)| short.contains(&&*word) || word.starts_with(stem))
             {
                 total = Some(count.wrapping_mul(*unit).wrapping_add(total.unwrap_or(0)));
             }

@@ -19,12 +19,30 @@ impl Pattern {
     /// Compiles `source` into at most `size_limit` bytes.
     pub(crate) fn new(source: &str, size_limit: usize) -> Result<Self, String> {
         let refuse = |why: &str| format!("error parsing regexp: {why}: `{source}`");
-        let respelled = Translator { rest: source, out: String::new() }.translate().map_err(refuse)?;
-        let regex = RegexBuilder::new(&respelled).size_limit(size_limit).nest_limit(100).build().map_err(|error| {
-            let error = error.to_string();
-            refuse(error.lines().last().unwrap_or_default().trim_start_matches("error: "))
-        })?;
-        Ok(Self { source: source.to_owned(), regex })
+        let respelled = Translator {
+            rest: source,
+            out: String::new(),
+        }
+        .translate()
+        .map_err(refuse)?;
+        let regex = RegexBuilder::new(&respelled)
+            .size_limit(size_limit)
+            .nest_limit(100)
+            .build()
+            .map_err(|error| {
+                let error = error.to_string();
+                refuse(
+                    error
+                        .lines()
+                        .last()
+                        .unwrap_or_default()
+                        .trim_start_matches("error: "),
+                )
+            })?;
+        Ok(Self {
+            source: source.to_owned(),
+            regex,
+        })
     }
 }
 
@@ -66,7 +84,10 @@ impl Translator<'_> {
     }
 
     fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(prefix)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn literal(&mut self, c: char) {
@@ -79,13 +100,24 @@ impl Translator<'_> {
 
     /// Copies `{n}`, `{n,}` or `{n,m}`. Any other brace is a literal in Go.
     fn bounds(&mut self) -> Step<bool> {
-        let inside = &self.rest[..self.rest.find(|c: char| !c.is_ascii_digit() && c != ',').unwrap_or(0)];
-        let Some(rest) = self.rest[inside.len()..].strip_prefix('}') else { return Ok(false) };
+        let inside = &self.rest[..self
+            .rest
+            .find(|c: char| !c.is_ascii_digit() && c != ',')
+            .unwrap_or(0)];
+        let Some(rest) = self.rest[inside.len()..].strip_prefix('}') else {
+            return Ok(false);
+        };
         let (min, max) = inside.split_once(',').unwrap_or((inside, ""));
-        if min.is_empty() || max.contains(',') || [min, max].iter().any(|n| n.len() > 1 && n.starts_with('0')) {
+        if min.is_empty()
+            || max.contains(',')
+            || [min, max].iter().any(|n| n.len() > 1 && n.starts_with('0'))
+        {
             return Ok(false);
         }
-        if [min, max].iter().any(|n| !n.is_empty() && !n.parse().is_ok_and(|n: u32| n <= MAX_REPEAT)) {
+        if [min, max]
+            .iter()
+            .any(|n| !n.is_empty() && !n.parse().is_ok_and(|n: u32| n <= MAX_REPEAT))
+        {
             return Err("invalid repeat count");
         }
         let _ = write!(self.out, "{{{inside}}}");
@@ -96,11 +128,23 @@ impl Translator<'_> {
     /// Nothing reads captures, so every group becomes a plain one.
     fn group(&mut self) -> Step {
         if self.eat("?P<") || self.eat("?<") {
-            let is_name = |name: &str| !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
-            self.rest = self.rest.split_once('>').filter(|(name, _)| is_name(name)).ok_or("invalid named capture")?.1;
+            let is_name = |name: &str| {
+                !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+            };
+            self.rest = self
+                .rest
+                .split_once('>')
+                .filter(|(name, _)| is_name(name))
+                .ok_or("invalid named capture")?
+                .1;
         } else if self.eat("?") {
-            let end = self.rest.find(|c| !"imsU-".contains(c)).filter(|&end| self.rest[end..].starts_with([':', ')']));
-            let (flags, rest) = self.rest.split_at(end.ok_or("invalid or unsupported Perl syntax")? + 1);
+            let end = self
+                .rest
+                .find(|c| !"imsU-".contains(c))
+                .filter(|&end| self.rest[end..].starts_with([':', ')']));
+            let (flags, rest) = self
+                .rest
+                .split_at(end.ok_or("invalid or unsupported Perl syntax")? + 1);
             if flags != ")" {
                 let _ = write!(self.out, "(?{flags}");
             }
@@ -118,7 +162,12 @@ impl Translator<'_> {
             self.rest = rest;
             return Ok(());
         }
-        let anchors = [("b", r"(?-u:\b)"), ("B", r"(?-u:\B)"), ("A", r"\A"), ("z", r"\z")];
+        let anchors = [
+            ("b", r"(?-u:\b)"),
+            ("B", r"(?-u:\B)"),
+            ("A", r"\A"),
+            ("z", r"\z"),
+        ];
         if let Some((_, anchor)) = anchors.into_iter().find(|(name, _)| self.eat(name)) {
             self.out.push_str(anchor);
         } else if !self.named_class()? {
@@ -168,15 +217,26 @@ impl Translator<'_> {
             0xd800..=0xdfff => Some('\u{d7ff}'),
             code => char::from_u32(code),
         };
-        let c = match self.next().ok_or("trailing backslash at end of expression")? {
+        let c = match self
+            .next()
+            .ok_or("trailing backslash at end of expression")?
+        {
             first @ '0'..='7' => {
-                let length = start.bytes().take(3).take_while(|c| matches!(c, b'0'..=b'7')).count();
+                let length = start
+                    .bytes()
+                    .take(3)
+                    .take_while(|c| matches!(c, b'0'..=b'7'))
+                    .count();
                 self.rest = &start[length..];
                 // One digit alone would be a back-reference.
                 code(&start[..length], 8).filter(|_| first == '0' || length > 1)
             }
             'x' => {
-                let split = if self.eat("{") { self.rest.split_once('}') } else { self.rest.split_at_checked(2) };
+                let split = if self.eat("{") {
+                    self.rest.split_once('}')
+                } else {
+                    self.rest.split_at_checked(2)
+                };
                 split.and_then(|(digits, rest)| {
                     self.rest = rest;
                     code(digits, 16)
@@ -201,10 +261,16 @@ impl Translator<'_> {
         }
         let mut first = true;
         while std::mem::take(&mut first) || !self.eat("]") {
-            if let Some((name, rest)) = self.rest.strip_prefix("[:").and_then(|rest| rest.split_once(":]")) {
-                const POSIX: &str =
-                    "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
-                if !POSIX.split(' ').any(|known| known == name.strip_prefix('^').unwrap_or(name)) {
+            if let Some((name, rest)) = self
+                .rest
+                .strip_prefix("[:")
+                .and_then(|rest| rest.split_once(":]"))
+            {
+                const POSIX: &str = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
+                if !POSIX
+                    .split(' ')
+                    .any(|known| known == name.strip_prefix('^').unwrap_or(name))
+                {
                     return Err("invalid character class range");
                 }
                 let _ = write!(self.out, "[:{name}:]");
@@ -227,7 +293,11 @@ impl Translator<'_> {
     }
 
     fn class_char(&mut self) -> Step {
-        let c = if self.eat("\\") { self.escaped_char()? } else { self.next().ok_or("missing closing ]")? };
+        let c = if self.eat("\\") {
+            self.escaped_char()?
+        } else {
+            self.next().ok_or("missing closing ]")?
+        };
         self.literal(c);
         Ok(())
     }

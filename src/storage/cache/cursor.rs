@@ -47,8 +47,13 @@ pub(super) struct Cursor {
 impl Cursor {
     pub(super) fn new(scope: Scope, log: &Log, start: u64) -> Arc<Self> {
         let position = Mutex::new(Position::CaughtUp);
-        let cursor =
-            Self { scope: scope.into(), start, waker: AtomicWaker::new(), position, is_bookmark_due: false.into() };
+        let cursor = Self {
+            scope: scope.into(),
+            start,
+            waker: AtomicWaker::new(),
+            position,
+            is_bookmark_due: false.into(),
+        };
         cursor.move_past(log, start);
         Arc::new(cursor)
     }
@@ -63,7 +68,9 @@ impl Cursor {
         let next = if log_has_forgotten_some {
             Some(revision + 1)
         } else {
-            log.after(revision).find(|change| self.scope.concerns(change)).map(|change| change.revision)
+            log.after(revision)
+                .find(|change| self.scope.concerns(change))
+                .map(|change| change.revision)
         };
         *self.position.lock() = next.map_or(Position::CaughtUp, Position::At);
     }
@@ -83,7 +90,10 @@ pub(super) struct Cursors {
 
 impl Cursors {
     pub(super) fn insert(&mut self, cursor: &Arc<Cursor>) {
-        self.by_topic.entry(cursor.scope.topic()).or_default().insert(Arc::as_ptr(cursor).addr(), cursor.clone());
+        self.by_topic
+            .entry(cursor.scope.topic())
+            .or_default()
+            .insert(Arc::as_ptr(cursor).addr(), cursor.clone());
     }
 
     pub(super) fn remove(&mut self, cursor: &Arc<Cursor>) {
@@ -101,9 +111,15 @@ impl Cursors {
         if self.by_topic.is_empty() {
             return;
         }
-        for cursor in topics(change).filter_map(|topic| self.by_topic.get(&topic)).flat_map(BTreeMap::values) {
+        for cursor in topics(change)
+            .filter_map(|topic| self.by_topic.get(&topic))
+            .flat_map(BTreeMap::values)
+        {
             let mut position = cursor.position.lock();
-            if *position == Position::CaughtUp && change.revision > cursor.start && cursor.scope.concerns(change) {
+            if *position == Position::CaughtUp
+                && change.revision > cursor.start
+                && cursor.scope.concerns(change)
+            {
                 *position = Position::At(change.revision);
                 to_wake.push(cursor.clone());
             }

@@ -42,7 +42,12 @@ impl Hot {
             .estimated_items_capacity((bytes / USUAL_OBJECT_BYTES).clamp(1, MAX_EXPECTED_OBJECTS))
             .build()
             .expect("every option that is required is set");
-        Self(Cache::with_options(options, ByBytes, <_>::default(), <_>::default()))
+        Self(Cache::with_options(
+            options,
+            ByBytes,
+            <_>::default(),
+            <_>::default(),
+        ))
     }
 
     pub(super) fn get(&self, resource: &str, key: &str) -> Option<Encoded> {
@@ -56,7 +61,15 @@ impl Hot {
         self.0.remove(&slot);
         if let Some(object) = object {
             let weight = object.json().len() + object.derived_bytes() + OBJECT_OVERHEAD;
-            self.0.insert(slot, Item { resource: resource.clone(), key: key.clone(), object: object.clone(), weight });
+            self.0.insert(
+                slot,
+                Item {
+                    resource: resource.clone(),
+                    key: key.clone(),
+                    object: object.clone(),
+                    weight,
+                },
+            );
         }
     }
 

@@ -39,17 +39,37 @@ impl Cache {
         after: Option<Key>,
         disk: Option<Arc<dyn Disk>>,
     ) -> Result<Listing> {
-        let loan = Arc::new(Loan { scope: Arc::new(scope), lent_at: self.revision(), snapshot: Mutex::default() });
+        let loan = Arc::new(Loan {
+            scope: Arc::new(scope),
+            lent_at: self.revision(),
+            snapshot: Mutex::default(),
+        });
         let (revision, count) = self.lend_snapshot(&loan, exactly);
         let scan = SnapshotScan::new(loan.scope.clone(), after);
-        let mut batches = ListReader { loan, scan, revision, disk, from_disk: None };
+        let mut batches = ListReader {
+            loan,
+            scan,
+            revision,
+            disk,
+            from_disk: None,
+        };
         // Read now, so that a revision which is gone is an answer, and not a list that breaks off.
         let first = batches.next().await?.unwrap_or_default();
         let rest = stream::try_unfold(batches, |mut batches| async move {
-            Ok(batches.next().await?.map(|batch| (stream::iter(batch).map(Ok), batches)))
+            Ok(batches
+                .next()
+                .await?
+                .map(|batch| (stream::iter(batch).map(Ok), batches)))
         });
-        let objects = stream::iter(first).map(Ok).chain(TryStreamExt::try_flatten(rest)).boxed();
-        Ok(Listing { revision, count, objects })
+        let objects = stream::iter(first)
+            .map(Ok)
+            .chain(TryStreamExt::try_flatten(rest))
+            .boxed();
+        Ok(Listing {
+            revision,
+            count,
+            objects,
+        })
     }
 
     /// Fills the loan, if the cache has what it takes. Gives the list's revision, and its count if that is known.
@@ -80,7 +100,10 @@ impl Cache {
                 loans.keep_past(scope, revision, snapshot.clone());
             }
         }
-        (revision, Some(snapshot.count(scope.namespace.as_deref()) as u64))
+        (
+            revision,
+            Some(snapshot.count(scope.namespace.as_deref()) as u64),
+        )
     }
 }
 
@@ -107,7 +130,9 @@ impl State {
         for change in self.log.after(revision) {
             if change.resource == scope.resource && scope.spans(&change.object) {
                 // Only the first change to a key says what it held.
-                to_undo.entry(change.key.clone()).or_insert_with(|| change.old.clone());
+                to_undo
+                    .entry(change.key.clone())
+                    .or_insert_with(|| change.old.clone());
             }
         }
         Some((current, to_undo))
@@ -116,7 +141,10 @@ impl State {
     /// Of a resource that is not cached, only the current total is known.
     fn count_on_disk(&self, scope: &Scope, revision: u64) -> Option<u64> {
         let is_total = revision == self.log.revision() && scope.namespace.is_none();
-        self.resources.get(&scope.resource).filter(|_| is_total).map(|holding| holding.objects as u64)
+        self.resources
+            .get(&scope.resource)
+            .filter(|_| is_total)
+            .map(|holding| holding.objects as u64)
     }
 }
 
@@ -148,8 +176,17 @@ impl ListReader {
     }
 
     async fn next_from_disk(&mut self) -> Result<Option<Vec<Encoded>>> {
-        let disk = self.disk.clone().ok_or_else(|| too_old(self.revision, self.loan.lent_at))?;
-        let rest = || disk.list(self.loan.scope.clone(), self.revision, Some(self.scan.passed()));
+        let disk = self
+            .disk
+            .clone()
+            .ok_or_else(|| too_old(self.revision, self.loan.lent_at))?;
+        let rest = || {
+            disk.list(
+                self.loan.scope.clone(),
+                self.revision,
+                Some(self.scan.passed()),
+            )
+        };
         self.from_disk.get_or_insert_with(rest).try_next().await
     }
 }

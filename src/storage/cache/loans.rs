@@ -51,14 +51,24 @@ impl Loans {
     }
 
     pub(super) fn past(&self, scope: &Scope, revision: u64) -> Option<Snapshot> {
-        let is_same = |it: &&PastSnapshot| it.resource == scope.resource && it.namespace == scope.namespace;
-        self.past.iter().filter(is_same).find(|it| it.revision == revision).map(|it| it.snapshot.clone())
+        let is_same =
+            |it: &&PastSnapshot| it.resource == scope.resource && it.namespace == scope.namespace;
+        self.past
+            .iter()
+            .filter(is_same)
+            .find(|it| it.revision == revision)
+            .map(|it| it.snapshot.clone())
     }
 
     pub(super) fn keep_past(&mut self, scope: &Scope, revision: u64, snapshot: Snapshot) {
         let (resource, namespace) = (scope.resource.clone(), scope.namespace.clone());
         self.past.truncate(MAX_PAST_SNAPSHOTS - 1);
-        self.past.push_front(PastSnapshot { resource, namespace, revision, snapshot });
+        self.past.push_front(PastSnapshot {
+            resource,
+            namespace,
+            revision,
+            snapshot,
+        });
     }
 
     pub(super) fn forget_past_before(&mut self, floor: u64) {
@@ -77,15 +87,22 @@ impl State {
     /// Takes back the snapshots of evicted resources, and those from before a change that the log has forgotten.
     /// They are slow to drop, so the caller does that with no lock held.
     pub(super) fn take_back_snapshots(&self) -> Vec<Snapshot> {
-        let is_cached = |resource: &str| self.resources.get(resource).is_none_or(|it| it.snapshot.is_some());
+        let is_cached = |resource: &str| {
+            self.resources
+                .get(resource)
+                .is_none_or(|it| it.snapshot.is_some())
+        };
         let mut loans = self.loans.lock();
         loans.forget_past_before(self.log.floor());
         loans.past.retain(|past| is_cached(&past.resource));
         let mut taken_back = Vec::new();
         loans.open.retain(|loan| {
-            let Some(loan) = loan.upgrade() else { return false };
+            let Some(loan) = loan.upgrade() else {
+                return false;
+            };
             let resource = &loan.scope.resource;
-            let may_keep = is_cached(resource) && self.log.last_forgotten(resource, None) <= loan.lent_at;
+            let may_keep =
+                is_cached(resource) && self.log.last_forgotten(resource, None) <= loan.lent_at;
             if !may_keep {
                 taken_back.extend(loan.snapshot.lock().take());
             }

@@ -34,7 +34,13 @@ pub(super) struct Log {
 
 impl Log {
     pub(super) fn starting_after(floor: u64) -> Self {
-        Self { changes: VecDeque::new(), floor, revision: floor, bytes: 0, forgotten: vec![floor; BUCKETS] }
+        Self {
+            changes: VecDeque::new(),
+            floor,
+            revision: floor,
+            bytes: 0,
+            forgotten: vec![floor; BUCKETS],
+        }
     }
 
     pub(super) fn revision(&self) -> u64 {
@@ -60,7 +66,9 @@ impl Log {
     }
 
     pub(super) fn get(&self, revision: u64) -> Option<&Change> {
-        self.after(revision.checked_sub(1)?).next().filter(|change| change.revision == revision)
+        self.after(revision.checked_sub(1)?)
+            .next()
+            .filter(|change| change.revision == revision)
     }
 
     /// The changes that are still held after `revision`, oldest first.
@@ -69,7 +77,8 @@ impl Log {
         let skipped = if self.revision - self.floor == self.changes.len() as u64 {
             (revision.clamp(self.floor, self.revision) - self.floor) as usize
         } else {
-            self.changes.partition_point(|logged| logged.change.revision <= revision)
+            self.changes
+                .partition_point(|logged| logged.change.revision <= revision)
         };
         self.changes.range(skipped..).map(|logged| &logged.change)
     }
@@ -77,8 +86,14 @@ impl Log {
     /// `holds_new_object` says that nothing else is sure to keep the change's new object alive.
     pub(super) fn push(&mut self, change: Change, holds_new_object: bool, at: Instant) {
         debug_assert!(change.revision > self.revision);
-        let held = change.old.iter().chain(holds_new_object.then_some(&change.object));
-        let weight = CHANGE_OVERHEAD + held.map(|object| object.json().len() + OBJECT_OVERHEAD).sum::<usize>();
+        let held = change
+            .old
+            .iter()
+            .chain(holds_new_object.then_some(&change.object));
+        let weight = CHANGE_OVERHEAD
+            + held
+                .map(|object| object.json().len() + OBJECT_OVERHEAD)
+                .sum::<usize>();
         self.revision = change.revision;
         self.bytes += weight;
         self.changes.push_back(Logged { change, at, weight });
@@ -89,7 +104,9 @@ impl Log {
         while self.changes.len() > 1 {
             let is_crowded = self.changes.len() > settings.changes || self.bytes > max_bytes;
             let is_done = |oldest: &mut Logged| is_crowded || now - oldest.at > settings.history;
-            let Some(Logged { change, weight, .. }) = self.changes.pop_front_if(is_done) else { break };
+            let Some(Logged { change, weight, .. }) = self.changes.pop_front_if(is_done) else {
+                break;
+            };
             self.bytes -= weight;
             self.floor = change.revision;
             for namespace in [None, change.object.namespace()] {

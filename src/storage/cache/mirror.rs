@@ -36,7 +36,11 @@ impl Mirror {
         });
         let mut reader = storage.raw(resource);
         reader.is_mirror = true;
-        Ok(Self { reader, cache, resource: resource.into() })
+        Ok(Self {
+            reader,
+            cache,
+            resource: resource.into(),
+        })
     }
 
     pub(crate) fn revision(&self) -> u64 {
@@ -44,7 +48,9 @@ impl Mirror {
     }
 
     pub(crate) fn get(&self, namespace: Option<&str>, name: &str) -> Option<Encoded> {
-        self.cache.get(&self.resource, &key_of(namespace, name)).known()
+        self.cache
+            .get(&self.resource, &key_of(namespace, name))
+            .known()
     }
 
     /// Starts again from a listing. What happened since the last change is unknown, so every watch expires.
@@ -54,20 +60,36 @@ impl Mirror {
             snapshot.set(&object.key().into(), Some(object));
         }
         let mut state = State::starting_after(revision);
-        state.resources.insert(self.resource.clone(), Holding::of(snapshot));
+        state
+            .resources
+            .insert(self.resource.clone(), Holding::of(snapshot));
         self.cache.start_over(state);
     }
 
     /// Records what a name holds from `revision` on.
-    pub(crate) fn set(&self, revision: u64, namespace: Option<&str>, name: &str, new: Option<Encoded>) {
+    pub(crate) fn set(
+        &self,
+        revision: u64,
+        namespace: Option<&str>,
+        name: &str,
+        new: Option<Encoded>,
+    ) {
         let (old, deleted) = (self.get(namespace, name), new.is_none());
-        let Some(object) = new.or_else(|| old.as_ref().map(|old| at_revision(old, revision))) else {
+        let Some(object) = new.or_else(|| old.as_ref().map(|old| at_revision(old, revision)))
+        else {
             return self.advance(revision);
         };
         let (resource, key) = (self.resource.clone(), key_of(namespace, name).into());
         // Otherwise the gap would be taken for a jump, which ends the history.
         self.cache.state.write().log.skip_to(revision - 1);
-        self.cache.apply([Change { revision, resource, key, old, object, deleted }]);
+        self.cache.apply([Change {
+            revision,
+            resource,
+            key,
+            old,
+            object,
+            deleted,
+        }]);
     }
 
     /// Records that nothing has changed up to `revision`.

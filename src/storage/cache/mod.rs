@@ -77,7 +77,12 @@ impl Cached {
 
 impl State {
     fn starting_after(revision: u64) -> Self {
-        Self { resources: HashMap::default(), hot: None, log: Log::starting_after(revision), loans: Arc::default() }
+        Self {
+            resources: HashMap::default(),
+            hot: None,
+            log: Log::starting_after(revision),
+            loans: Arc::default(),
+        }
     }
 
     fn has_database(&self) -> bool {
@@ -85,7 +90,10 @@ impl State {
     }
 
     fn store(&mut self, change: &Change) {
-        let holding = self.resources.entry(change.resource.clone()).or_insert_with(Holding::empty);
+        let holding = self
+            .resources
+            .entry(change.resource.clone())
+            .or_insert_with(Holding::empty);
         holding.count(change);
         match (&mut holding.snapshot, &self.hot) {
             (Some(snapshot), _) => snapshot.set(&change.key, change.stored()),
@@ -100,7 +108,8 @@ impl State {
         if !self.has_database() {
             // The more there is to list, the longer a client needs its version, and the more a 410 costs.
             let stored = self.resources.values().map(|holding| holding.bytes).sum();
-            self.log.trim(settings, settings.cache_bytes.max(stored), now);
+            self.log
+                .trim(settings, settings.cache_bytes.max(stored), now);
             self.loans.lock().forget_past_before(self.log.floor());
             return Vec::new();
         }
@@ -139,10 +148,20 @@ impl Cache {
     }
 
     /// Starts in front of a database, whose resources have this many objects and bytes.
-    pub(super) fn start_on_disk(&self, revision: u64, sizes: impl Iterator<Item = (Arc<str>, usize, usize)>) {
-        let resources = sizes.map(|(resource, objects, bytes)| (resource, Holding::on_disk(objects, bytes))).collect();
+    pub(super) fn start_on_disk(
+        &self,
+        revision: u64,
+        sizes: impl Iterator<Item = (Arc<str>, usize, usize)>,
+    ) {
+        let resources = sizes
+            .map(|(resource, objects, bytes)| (resource, Holding::on_disk(objects, bytes)))
+            .collect();
         let hot = Some(Hot::new(self.settings().hot_bytes()));
-        self.start_over(State { resources, hot, ..State::starting_after(revision) });
+        self.start_over(State {
+            resources,
+            hot,
+            ..State::starting_after(revision)
+        });
     }
 
     /// Nothing links the two histories, so every watch expires.
@@ -182,12 +201,18 @@ impl Cache {
 
     pub(super) fn get(&self, resource: &str, key: &str) -> Cached {
         let state = self.state.read();
-        match state.resources.get(resource).map(|holding| &holding.snapshot) {
+        match state
+            .resources
+            .get(resource)
+            .map(|holding| &holding.snapshot)
+        {
             None => Cached::Known(None),
             Some(Some(snapshot)) => Cached::Known(snapshot.get(key).cloned()),
             Some(None) => match state.hot.as_ref().and_then(|hot| hot.get(resource, key)) {
                 Some(object) => Cached::Known(Some(object)),
-                None => Cached::OnDisk { revision: state.log.revision() },
+                None => Cached::OnDisk {
+                    revision: state.log.revision(),
+                },
             },
         }
     }
@@ -200,10 +225,17 @@ impl Cache {
         read_at: u64,
     ) {
         let state = self.state.read();
-        let is_on_disk = state.resources.get(resource).is_some_and(|holding| holding.snapshot.is_none());
-        let is_recent = read_at >= state.log.floor() && read_at + MAX_CHANGES_SINCE_READ >= state.log.revision();
-        let Some(hot) = state.hot.as_ref().filter(|_| is_on_disk && is_recent) else { return };
-        let changed: foldhash::HashSet<_> = state.log.after(read_at).map(|change| &change.key).collect();
+        let is_on_disk = state
+            .resources
+            .get(resource)
+            .is_some_and(|holding| holding.snapshot.is_none());
+        let is_recent = read_at >= state.log.floor()
+            && read_at + MAX_CHANGES_SINCE_READ >= state.log.revision();
+        let Some(hot) = state.hot.as_ref().filter(|_| is_on_disk && is_recent) else {
+            return;
+        };
+        let changed: foldhash::HashSet<_> =
+            state.log.after(read_at).map(|change| &change.key).collect();
         for (key, object) in objects.filter(|(key, _)| !changed.contains(key)) {
             hot.set(resource, key, Some(object));
         }
@@ -211,7 +243,11 @@ impl Cache {
 
     pub(super) fn counts(&self) -> Vec<(String, usize)> {
         let state = self.state.read();
-        let mut counts: Vec<_> = state.resources.iter().map(|(name, held)| (name.to_string(), held.objects)).collect();
+        let mut counts: Vec<_> = state
+            .resources
+            .iter()
+            .map(|(name, held)| (name.to_string(), held.objects))
+            .collect();
         counts.sort_unstable();
         counts
     }

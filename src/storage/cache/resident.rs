@@ -35,21 +35,33 @@ impl Holding {
 
     pub(super) fn of(snapshot: Snapshot) -> Self {
         let holding = Self::on_disk(snapshot.count(None), snapshot.bytes());
-        Self { snapshot: Some(snapshot), ..holding }
+        Self {
+            snapshot: Some(snapshot),
+            ..holding
+        }
     }
 
     pub(super) fn on_disk(objects: usize, bytes: usize) -> Self {
-        Self { objects, bytes, snapshot: None, derived_bytes: 0, excess: 1.0 }
+        Self {
+            objects,
+            bytes,
+            snapshot: None,
+            derived_bytes: 0,
+            excess: 1.0,
+        }
     }
 
     pub(super) fn count(&mut self, change: &Change) {
         let size = |object: Option<&Encoded>| object.map_or(0, |object| object.json().len());
-        self.objects = (self.objects + usize::from(!change.deleted)).saturating_sub(usize::from(change.old.is_some()));
+        self.objects = (self.objects + usize::from(!change.deleted))
+            .saturating_sub(usize::from(change.old.is_some()));
         self.bytes = (self.bytes + size(change.stored())).saturating_sub(size(change.old.as_ref()));
     }
 
     fn weight(&self) -> usize {
-        self.snapshot.as_ref().map_or(0, |snapshot| snapshot.weight() + self.derived_bytes)
+        self.snapshot
+            .as_ref()
+            .map_or(0, |snapshot| snapshot.weight() + self.derived_bytes)
     }
 
     fn expected_weight(&self) -> usize {
@@ -70,7 +82,10 @@ impl State {
     pub(super) fn evict(&mut self, settings: &Settings) -> Vec<Snapshot> {
         let mut evicted = Vec::new();
         while self.resident_weight() > settings.resident_bytes()
-            && let Some((resource, heaviest)) = self.resources.iter_mut().max_by_key(|(_, holding)| holding.weight())
+            && let Some((resource, heaviest)) = self
+                .resources
+                .iter_mut()
+                .max_by_key(|(_, holding)| holding.weight())
         {
             tracing::info!(%resource, "too large for the cache to hold whole, so it is read from the database");
             heaviest.excess = heaviest.weight() as f64 / estimate(heaviest.objects, heaviest.bytes);
@@ -86,10 +101,17 @@ impl Cache {
         let budget = self.settings().resident_bytes();
         let state = self.state.read();
         let free_bytes = budget.saturating_sub(state.resident_weight());
-        let on_disk = state.resources.iter().filter(|(_, holding)| holding.snapshot.is_none());
+        let on_disk = state
+            .resources
+            .iter()
+            .filter(|(_, holding)| holding.snapshot.is_none());
         let (resource, smallest) = on_disk.min_by_key(|(_, holding)| holding.expected_weight())?;
         let fits = smallest.expected_weight() < free_bytes / 10 * 9;
-        fits.then(|| Candidate { resource: resource.clone(), revision: state.log.revision(), free_bytes })
+        fits.then(|| Candidate {
+            resource: resource.clone(),
+            revision: state.log.revision(),
+            free_bytes,
+        })
     }
 
     /// Takes every object that a resource had at a revision. False if that is too long ago to go on from.
@@ -104,14 +126,26 @@ impl Cache {
         if revision < state.log.horizon(&Scope::all_of(resource)) {
             return Ok(false);
         }
-        for change in state.log.after(revision).filter(|change| change.resource == *resource) {
+        for change in state
+            .log
+            .after(revision)
+            .filter(|change| change.resource == *resource)
+        {
             snapshot.set(&change.key, change.stored());
         }
-        let counted = state.resources.get(resource).map_or(0, |holding| holding.objects);
+        let counted = state
+            .resources
+            .get(resource)
+            .map_or(0, |holding| holding.objects);
         if snapshot.count(None) != counted {
-            return Err(format!("{resource} should have {counted} objects, and has {}", snapshot.count(None)));
+            return Err(format!(
+                "{resource} should have {counted} objects, and has {}",
+                snapshot.count(None)
+            ));
         }
-        state.resources.insert(resource.clone(), Holding::of(snapshot));
+        state
+            .resources
+            .insert(resource.clone(), Holding::of(snapshot));
         if let Some(hot) = &state.hot {
             hot.forget(resource);
         }
@@ -122,14 +156,23 @@ impl Cache {
     pub(in crate::storage) fn decline(&self, resource: &str, part: &Snapshot) {
         if let Some(holding) = self.state.write().resources.get_mut(resource) {
             let whole = estimate(holding.objects, holding.bytes);
-            holding.excess = part.weight() as f64 / estimate(part.count(None), part.bytes()).min(whole);
+            holding.excess =
+                part.weight() as f64 / estimate(part.count(None), part.bytes()).min(whole);
         }
     }
 
     /// Readers add table cells and defaulted copies to objects, which count against the cache's size too.
     pub(in crate::storage) fn weigh_again(&self) {
-        let held = |(resource, holding): (&Arc<str>, &Holding)| Some((resource.clone(), holding.snapshot.clone()?));
-        let snapshots: Vec<_> = self.state.read().resources.iter().filter_map(held).collect();
+        let held = |(resource, holding): (&Arc<str>, &Holding)| {
+            Some((resource.clone(), holding.snapshot.clone()?))
+        };
+        let snapshots: Vec<_> = self
+            .state
+            .read()
+            .resources
+            .iter()
+            .filter_map(held)
+            .collect();
         for (resource, snapshot) in snapshots {
             let derived_bytes = snapshot.derived_bytes();
             if let Some(holding) = self.state.write().resources.get_mut(&resource) {

@@ -43,7 +43,9 @@ impl Scope {
         labels: &LabelSelector,
         fields: &FieldSelector,
     ) -> Self {
-        let namespace = namespace.or(fields.required_value(NAMESPACE)).filter(|namespace| !namespace.is_empty());
+        let namespace = namespace
+            .or(fields.required_value(NAMESPACE))
+            .filter(|namespace| !namespace.is_empty());
         Self {
             resource: resource.clone(),
             namespace: namespace.map(Into::into),
@@ -55,14 +57,25 @@ impl Scope {
     }
 
     pub(in crate::storage) fn all_of(resource: &Arc<str>) -> Self {
-        Self::new(resource, None, &LabelSelector::default(), &FieldSelector::default())
+        Self::new(
+            resource,
+            None,
+            &LabelSelector::default(),
+            &FieldSelector::default(),
+        )
     }
 
     /// Two keys, between which are those of the scope that follow `after`.
     pub(in crate::storage) fn key_range(&self, after: Option<Key>) -> (Key, Option<Key>) {
         // No key is empty or ends with a slash, and '0' is the character after '/'.
-        let start = self.namespace.as_ref().map(|namespace| Key::from(format!("{namespace}/")));
-        let end = self.namespace.as_ref().map(|namespace| Key::from(format!("{namespace}0")));
+        let start = self
+            .namespace
+            .as_ref()
+            .map(|namespace| Key::from(format!("{namespace}/")));
+        let end = self
+            .namespace
+            .as_ref()
+            .map(|namespace| Key::from(format!("{namespace}0")));
         (after.max(start).unwrap_or_default(), end)
     }
 
@@ -73,16 +86,20 @@ impl Scope {
 
     /// Whether the name in a key could be selected.
     pub(in crate::storage) fn may_have_key(&self, key: &str) -> bool {
-        self.name().is_none_or(|name| key.rsplit('/').next() == Some(name))
+        self.name()
+            .is_none_or(|name| key.rsplit('/').next() == Some(name))
     }
 
     /// Each label that must have one of a few values.
     pub(in crate::storage) fn indexable_labels(&self) -> impl Iterator<Item = (&str, &[String])> {
-        self.required_labels().filter(|(_, values)| values.len() <= MAX_INDEXED_VALUES)
+        self.required_labels()
+            .filter(|(_, values)| values.len() <= MAX_INDEXED_VALUES)
     }
 
     pub(in crate::storage) fn indexable_fields(&self) -> impl Iterator<Item = RequiredField<'_>> {
-        self.selectable.iter().flat_map(|selectable| selectable.required_by(&self.fields))
+        self.selectable
+            .iter()
+            .flat_map(|selectable| selectable.required_by(&self.fields))
     }
 
     pub(in crate::storage) fn has_selectors(&self) -> bool {
@@ -95,8 +112,11 @@ impl Scope {
 
     /// Each label that must have one of some values.
     fn required_labels(&self) -> impl Iterator<Item = (&str, &[String])> {
-        let required =
-            self.labels.requirements().iter().filter(|requirement| requirement.operator == LabelOperator::In);
+        let required = self
+            .labels
+            .requirements()
+            .iter()
+            .filter(|requirement| requirement.operator == LabelOperator::In);
         required.map(|requirement| (requirement.key.as_str(), requirement.values.as_slice()))
     }
 
@@ -109,33 +129,57 @@ impl Scope {
         let namespace = object.namespace().unwrap_or_default();
         self.spans(object)
             && self.labels.selects(object)
-            && self.fields.requirements().iter().all(|requirement| match requirement.field() {
-                NAME => requirement.matches(object.name()),
-                NAMESPACE => requirement.matches(namespace),
-                _ => true,
-            })
+            && self
+                .fields
+                .requirements()
+                .iter()
+                .all(|requirement| match requirement.field() {
+                    NAME => requirement.matches(object.name()),
+                    NAMESPACE => requirement.matches(namespace),
+                    _ => true,
+                })
     }
 
     pub(in crate::storage) fn concerns(&self, change: &Change) -> bool {
-        let costly = self.labels.requirements().len() + self.fields.requirements().len() > MAX_WATCHED_REQUIREMENTS;
+        let costly = self.labels.requirements().len() + self.fields.requirements().len()
+            > MAX_WATCHED_REQUIREMENTS;
         change.resource == self.resource
             && self.spans(&change.object)
-            && (costly || change.old.iter().chain([&change.object]).any(|object| self.selects(object)))
+            && (costly
+                || change
+                    .old
+                    .iter()
+                    .chain([&change.object])
+                    .any(|object| self.selects(object)))
     }
 
     /// Where a watcher is filed: one of the [`topics`] of every change that concerns it.
     pub(super) fn topic(&self) -> u64 {
         let label = || self.required_labels().find(|(_, values)| values.len() == 1);
-        let detail = self.name().map(|name| (NAME, name)).or_else(|| label().map(|(key, values)| (key, &*values[0])));
+        let detail = self
+            .name()
+            .map(|name| (NAME, name))
+            .or_else(|| label().map(|(key, values)| (key, &*values[0])));
         topic(&self.resource, self.namespace.as_deref(), detail)
     }
 }
 
 pub(super) fn topics(change: &Change) -> impl Iterator<Item = u64> {
     let object = &change.object;
-    let lost = change.old.iter().flat_map(Encoded::labels).filter(|(key, value)| object.label(key) != Some(value));
-    let details = [(NAME, object.name())].into_iter().chain(object.labels()).chain(lost).map(Some).chain([None]);
-    details.flat_map(|detail| [None, object.namespace()].map(|namespace| topic(&change.resource, namespace, detail)))
+    let lost = change
+        .old
+        .iter()
+        .flat_map(Encoded::labels)
+        .filter(|(key, value)| object.label(key) != Some(value));
+    let details = [(NAME, object.name())]
+        .into_iter()
+        .chain(object.labels())
+        .chain(lost)
+        .map(Some)
+        .chain([None]);
+    details.flat_map(|detail| {
+        [None, object.namespace()].map(|namespace| topic(&change.resource, namespace, detail))
+    })
 }
 
 fn topic(resource: &str, namespace: Option<&str>, detail: Option<(&str, &str)>) -> u64 {

@@ -57,7 +57,9 @@ impl Snapshot {
     }
 
     pub(in crate::storage) fn count(&self, namespace: Option<&str>) -> usize {
-        namespace.map_or(self.objects.len(), |namespace| self.namespaces.get(namespace).copied().unwrap_or(0))
+        namespace.map_or(self.objects.len(), |namespace| {
+            self.namespaces.get(namespace).copied().unwrap_or(0)
+        })
     }
 
     pub(in crate::storage) fn set(&mut self, key: &Key, new: Option<&Encoded>) {
@@ -79,7 +81,9 @@ impl Snapshot {
         }
         if let Some(object) = old.xor(new) {
             let namespace = object.namespace().unwrap_or_default();
-            match self.count(Some(namespace)) + usize::from(new.is_some()) - usize::from(old.is_some()) {
+            match self.count(Some(namespace)) + usize::from(new.is_some())
+                - usize::from(old.is_some())
+            {
                 0 => self.namespaces.remove(namespace),
                 count => self.namespaces.insert(namespace.into(), count),
             };
@@ -88,8 +92,12 @@ impl Snapshot {
 
     /// The keys after `after` that have a label, in order.
     fn labelled(&self, label: u64, after: &Key) -> impl Iterator<Item = &Key> + use<'_> {
-        let entries = self.labels.range((Excluded((label, after.clone())), Unbounded));
-        entries.take_while(move |(other, _)| *other == label).map(|(_, key)| key)
+        let entries = self
+            .labels
+            .range((Excluded((label, after.clone())), Unbounded));
+        entries
+            .take_while(move |(other, _)| *other == label)
+            .map(|(_, key)| key)
     }
 }
 
@@ -109,7 +117,14 @@ impl SnapshotScan {
     /// Of the objects in `scope` whose keys follow `after`.
     pub(super) fn new(scope: Arc<Scope>, after: Option<Key>) -> Self {
         let (after, end) = scope.key_range(after);
-        Self { scope, after, end, is_started: false, is_finished: false, labels: None }
+        Self {
+            scope,
+            after,
+            end,
+            is_started: false,
+            is_finished: false,
+            labels: None,
+        }
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -133,7 +148,10 @@ impl SnapshotScan {
         let candidates = self.candidates(snapshot);
         let mut selected = Vec::with_capacity(candidates.len());
         let mut bytes = 0;
-        for (key, object) in candidates.iter().filter(|(_, object)| self.scope.selects(object)) {
+        for (key, object) in candidates
+            .iter()
+            .filter(|(_, object)| self.scope.selects(object))
+        {
             selected.push(Encoded::clone(object));
             bytes += object.json().len();
             if bytes >= STRIDE_BYTES {
@@ -149,30 +167,48 @@ impl SnapshotScan {
     }
 
     fn named(&self, snapshot: &Snapshot, name: &str) -> Vec<Encoded> {
-        let key = |namespace: &CompactString| key_of(Some(namespace.as_str()).filter(|text| !text.is_empty()), name);
+        let key = |namespace: &CompactString| {
+            key_of(
+                Some(namespace.as_str()).filter(|text| !text.is_empty()),
+                name,
+            )
+        };
         let mut keys: Vec<String> = match &self.scope.namespace {
             Some(namespace) => vec![key(namespace)],
             None => snapshot.namespaces.keys().map(key).collect(),
         };
         keys.retain(|key| **key > *self.after);
         keys.sort_unstable();
-        keys.iter().filter_map(|key| snapshot.get(key)).filter(|o| self.scope.selects(o)).cloned().collect()
+        keys.iter()
+            .filter_map(|key| snapshot.get(key))
+            .filter(|o| self.scope.selects(o))
+            .cloned()
+            .collect()
     }
 
     fn rarest_labels(&self, snapshot: &Snapshot) -> Option<Vec<u64>> {
-        let fingerprints =
-            |(key, values): (&str, &[String])| values.iter().map(|it| fingerprint((key, &**it))).collect();
+        let fingerprints = |(key, values): (&str, &[String])| {
+            values.iter().map(|it| fingerprint((key, &**it))).collect()
+        };
         let mut choices: Vec<Vec<u64>> = self.scope.indexable_labels().map(fingerprints).collect();
         if choices.len() <= 1 {
             return choices.pop();
         }
         choices.into_iter().min_by_key(|labels| {
-            labels.iter().flat_map(|label| self.labelled(snapshot, *label, MAX_PROBE)).take(MAX_PROBE).count()
+            labels
+                .iter()
+                .flat_map(|label| self.labelled(snapshot, *label, MAX_PROBE))
+                .take(MAX_PROBE)
+                .count()
         })
     }
 
     fn labelled<'a>(&self, snapshot: &'a Snapshot, label: u64, limit: usize) -> Vec<&'a Key> {
-        snapshot.labelled(label, &self.after).take_while(|key| self.within(key)).take(limit).collect()
+        snapshot
+            .labelled(label, &self.after)
+            .take_while(|key| self.within(key))
+            .take(limit)
+            .collect()
     }
 
     fn within(&self, key: &Key) -> bool {
@@ -187,11 +223,20 @@ impl SnapshotScan {
                 return Vec::new();
             }
             let end: Bound<&str> = self.end.as_deref().map_or(Unbounded, Included);
-            return objects.range::<_, str>((Excluded(&*self.after), end)).take(STRIDE).collect();
+            return objects
+                .range::<_, str>((Excluded(&*self.after), end))
+                .take(STRIDE)
+                .collect();
         };
-        let mut keys: Vec<&Key> = labels.iter().flat_map(|label| self.labelled(snapshot, *label, STRIDE)).collect();
+        let mut keys: Vec<&Key> = labels
+            .iter()
+            .flat_map(|label| self.labelled(snapshot, *label, STRIDE))
+            .collect();
         keys.sort();
         keys.dedup();
-        keys.into_iter().take(STRIDE).filter_map(|key| objects.get_key_value(key)).collect()
+        keys.into_iter()
+            .take(STRIDE)
+            .filter_map(|key| objects.get_key_value(key))
+            .collect()
     }
 }

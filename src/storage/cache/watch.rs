@@ -68,7 +68,14 @@ impl Cache {
             (cursor, horizon)
         };
         let sent = cursor.start;
-        let mut watch = CacheWatch { cache: self.clone(), cursor, disk, source: Source::Log, sent, expiry: None };
+        let mut watch = CacheWatch {
+            cache: self.clone(),
+            cursor,
+            disk,
+            source: Source::Log,
+            sent,
+            expiry: None,
+        };
         if sent < horizon {
             // Read now, so that a revision which is gone is an answer, and not a watch that breaks off.
             watch.source = Source::Backlog(watch.read_backlog(sent, horizon)?.await?);
@@ -109,13 +116,18 @@ impl CacheWatch {
     fn wait(&mut self, cx: &mut task::Context<'_>) -> Step {
         if let Some(expiry) = &mut self.expiry {
             ready!(expiry.poll_unpin(cx));
-            let message = format!("resource version {} is not from this storage's history", self.cursor.start);
+            let message = format!(
+                "resource version {} is not from this storage's history",
+                self.cursor.start
+            );
             return Poll::Ready(Err(Error::expired(message)));
         }
         if !self.cursor.take_due_bookmark() {
             return Poll::Pending;
         }
-        let Some(newest) = self.progress()().filter(|newest| *newest > self.sent) else { return Poll::Ready(Ok(None)) };
+        let Some(newest) = self.progress()().filter(|newest| *newest > self.sent) else {
+            return Poll::Ready(Ok(None));
+        };
         self.sent = newest;
         Poll::Ready(Ok(Some(Event::Bookmark(newest.to_string()))))
     }
@@ -136,7 +148,9 @@ impl CacheWatch {
             }
             (Position::At(revision), _) => {
                 let Some(change) = log.get(revision) else {
-                    self.source = Source::Reading(self.read_backlog(revision - 1, log.horizon(&self.cursor.scope))?);
+                    self.source = Source::Reading(
+                        self.read_backlog(revision - 1, log.horizon(&self.cursor.scope))?,
+                    );
                     return Ok(None);
                 };
                 self.sent = revision;
@@ -147,8 +161,15 @@ impl CacheWatch {
         }
     }
 
-    fn read_backlog(&self, after: u64, horizon: u64) -> Result<BoxFuture<'static, Result<Backlog>>> {
-        let disk = self.disk.clone().ok_or_else(|| too_old(self.sent, horizon))?;
+    fn read_backlog(
+        &self,
+        after: u64,
+        horizon: u64,
+    ) -> Result<BoxFuture<'static, Result<Backlog>>> {
+        let disk = self
+            .disk
+            .clone()
+            .ok_or_else(|| too_old(self.sent, horizon))?;
         Ok(disk.changes(self.cursor.scope.clone(), after, horizon))
     }
 }
@@ -197,7 +218,10 @@ mod tests {
     #[tokio::test]
     async fn a_bookmark_is_sent_once_in_a_period_and_only_when_the_revision_has_moved() {
         let cache = Arc::new(Cache::new(Settings::default()));
-        let mut watcher = cache.watch(Scope::all_of(&"quiet".into()), None, None).await.unwrap();
+        let mut watcher = cache
+            .watch(Scope::all_of(&"quiet".into()), None, None)
+            .await
+            .unwrap();
         let create = |name| {
             let write = Write::new("busy".into(), Edit::Create, object(name, &[], 0)).unwrap();
             cache.apply(Plan::new(&[write], &[None], cache.revision()).changes);
@@ -207,7 +231,9 @@ mod tests {
 
         cache.cursors.lock().next_bookmarks = Some(Instant::now());
         create("a/y");
-        assert!(matches!(watcher.next().await, Some(Ok(Event::Bookmark(version))) if version == "3"));
+        assert!(
+            matches!(watcher.next().await, Some(Ok(Event::Bookmark(version))) if version == "3")
+        );
         cache.cursors.lock().next_bookmarks = Some(Instant::now());
         cache.apply([]);
         assert!(watcher.next().now_or_never().is_none());

@@ -47,7 +47,9 @@ pub(super) fn pack_difference(json: &[u8], base: &[u8]) -> io::Result<Vec<u8>> {
     let window_log = (base.len() + json.len()).ilog2() + 1;
     let mut compressor = Compressor::new(LEVEL)?;
     compressor.set_parameter(CParameter::WindowLog(window_log.clamp(10, MAX_WINDOW_LOG)))?;
-    compressor.set_parameter(CParameter::EnableLongDistanceMatching(base.len() >= LONG_DISTANCE))?;
+    compressor.set_parameter(CParameter::EnableLongDistanceMatching(
+        base.len() >= LONG_DISTANCE,
+    ))?;
     compressor.compress_with_prefix(json, &base)
 }
 
@@ -57,9 +59,13 @@ pub(super) fn unpack_difference(difference: &[u8], base: &[u8]) -> io::Result<Ve
 
 /// A prefix is read as a dictionary of plain content, which JSON always is to zstd.
 fn decompress(frame: &[u8], prefix: &[u8]) -> io::Result<Vec<u8>> {
-    let size = zstd_safe::get_frame_content_size(frame).ok().flatten().filter(|size| *size <= MAX_JSON_BYTES);
+    let size = zstd_safe::get_frame_content_size(frame)
+        .ok()
+        .flatten()
+        .filter(|size| *size <= MAX_JSON_BYTES);
     let mut json = Vec::with_capacity(size.ok_or(io::ErrorKind::InvalidData)? as usize);
-    let read = DECOMPRESSOR.with_borrow_mut(|context| context.decompress_using_dict(&mut json, frame, prefix));
+    let read = DECOMPRESSOR
+        .with_borrow_mut(|context| context.decompress_using_dict(&mut json, frame, prefix));
     read.map_err(|code| io::Error::other(zstd_safe::get_error_name(code)))?;
     Ok(json)
 }
@@ -83,7 +89,11 @@ mod tests {
             }
             let difference = pack_difference(&new, &base).unwrap();
             assert_eq!(unpack_difference(&difference, &base).unwrap(), new);
-            assert!(difference.len() < 1_000, "{} bytes for {size}", difference.len());
+            assert!(
+                difference.len() < 1_000,
+                "{} bytes for {size}",
+                difference.len()
+            );
         }
     }
 }

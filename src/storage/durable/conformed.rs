@@ -28,18 +28,27 @@ impl Conformed {
             Some(compression::pack_difference(conforming.as_ref(), stored.as_ref()).ok()?)
         };
         let schema = conforming.known_schema() as i64;
-        Some(Self { revision: revision_of(stored)?, schema, checksum: digest(schema, stored, conforming), difference })
+        Some(Self {
+            revision: revision_of(stored)?,
+            schema,
+            checksum: digest(schema, stored, conforming),
+            difference,
+        })
     }
 
     /// It only saves work, so it is passed over if it is damaged.
     pub(super) fn attach_to(&self, stored: &Encoded) {
         let conforming = match &self.difference {
             None => Some(stored.clone()),
-            Some(difference) => {
-                compression::unpack_difference(difference, stored.as_ref()).ok().and_then(|json| parse(&json))
-            }
+            Some(difference) => compression::unpack_difference(difference, stored.as_ref())
+                .ok()
+                .and_then(|json| parse(&json)),
         };
-        let Some(conforming) = conforming.filter(|it| self.checksum == digest(self.schema, stored, it)) else { return };
+        let Some(conforming) =
+            conforming.filter(|it| self.checksum == digest(self.schema, stored, it))
+        else {
+            return;
+        };
         conforming.set_known_schema(self.schema as u64);
         if self.difference.is_some() {
             stored.keep_conforming(&conforming);

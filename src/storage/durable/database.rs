@@ -116,7 +116,10 @@ impl Head {
             return Err(Failure::Restored);
         }
         if self.compacted > needed {
-            return Err(Failure::Compacted { needed, oldest: self.compacted });
+            return Err(Failure::Compacted {
+                needed,
+                oldest: self.compacted,
+            });
         }
         Ok(())
     }

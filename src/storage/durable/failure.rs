@@ -46,18 +46,27 @@ impl Failure {
     }
 
     pub(super) fn of_write(self) -> Error {
-        self.shown("write", "the database failed; the write may or may not have been made")
+        self.shown(
+            "write",
+            "the database failed; the write may or may not have been made",
+        )
     }
 
     fn shown(self, operation: &str, otherwise: &str) -> Error {
         let error = match self {
             Self::Compacted { needed, oldest } => return too_old(needed, oldest),
             Self::Closed => return Error::unavailable(CLOSED),
-            Self::DiskFull => {
-                Error::new(507, "InsufficientStorage", "the storage's disk is full, so nothing was written")
+            Self::DiskFull => Error::new(
+                507,
+                "InsufficientStorage",
+                "the storage's disk is full, so nothing was written",
+            ),
+            Self::ReadOnly => {
+                Error::unavailable("the database is read-only, so nothing was written")
             }
-            Self::ReadOnly => Error::unavailable("the database is read-only, so nothing was written"),
-            Self::Locked => Error::unavailable("another process holds a lock on the database, so nothing was done"),
+            Self::Locked => Error::unavailable(
+                "another process holds a lock on the database, so nothing was done",
+            ),
             Self::Restored => Error::unavailable("the database has just been restored"),
             Self::Damaged(_) => Error::internal_shown("the database is damaged"),
             Self::Disconnected(_) | Self::Other(_) => Error::unavailable(otherwise),

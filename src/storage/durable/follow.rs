@@ -22,8 +22,10 @@ use crate::base::counters::DATABASE_ERRORS;
 /// How long a lost notification or a dead connection can go unnoticed while there are no requests.
 const POLL: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
-const RETRIES: ExponentialBuilder =
-    ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(POLL).without_max_times();
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(FIRST_RETRY)
+    .with_max_delay(POLL)
+    .without_max_times();
 
 /// Sent to once the cache is current, and dropped if it cannot be made so.
 pub(super) type Waiter = oneshot::Sender<()>;
@@ -36,7 +38,11 @@ impl Engine {
         let mut reported = String::new();
         let mut pace = Pace::QUIET;
         loop {
-            let pause = if self.is_up() { POLL } else { retries.next().unwrap_or(POLL) };
+            let pause = if self.is_up() {
+                POLL
+            } else {
+                retries.next().unwrap_or(POLL)
+            };
             tokio::select! {
                 // Only those who asked before the check begins can be answered by it.
                 1.. = requests.recv_many(&mut waiters, WAITERS) => {}
@@ -80,7 +86,9 @@ impl Engine {
     pub(super) async fn catch_up(&self) -> Result<(), Failure> {
         let outcome = match self.advance().await {
             // A fresh look deals with these.
-            Err(Failure::Compacted { .. } | Failure::Restored | Failure::Disconnected(_)) => self.advance().await,
+            Err(Failure::Compacted { .. } | Failure::Restored | Failure::Disconnected(_)) => {
+                self.advance().await
+            }
             outcome => outcome,
         };
         let was_up = self.is_up.swap(outcome.is_ok(), SeqCst);
@@ -103,21 +111,31 @@ impl Engine {
         let mut mark = self.applied.lock().await;
         let newest = std::cmp::max_by_key(*self.acknowledged.lock(), *mark, |mark| mark.revision);
         let (rows, mut head) = match self.is_polling.load(SeqCst) {
-            true => self.database.poll(log_after(mark.revision, u64::MAX), newest.revision).await?,
+            true => {
+                self.database
+                    .poll(log_after(mark.revision, u64::MAX), newest.revision)
+                    .await?
+            }
             false => (Vec::new(), self.database.head(newest.revision).await?),
         };
         if head.has_diverged_from(newest) {
             self.is_up.store(false, SeqCst);
             self.cache.hold.doubt();
-            tracing::warn!("the database was restored or has failed over: starting a new history, so watches expire");
-            self.database.start_new_history(new_history_after(newest.revision.max(head.revision))).await?;
+            tracing::warn!(
+                "the database was restored or has failed over: starting a new history, so watches expire"
+            );
+            self.database
+                .start_new_history(new_history_after(newest.revision.max(head.revision)))
+                .await?;
             head = self.database.head(newest.revision).await?;
             if head.has_diverged_from(newest) {
                 return Err(Failure::Restored);
             }
         }
         if head.compacted > mark.revision {
-            tracing::info!("the database's history does not go on from this process's: emptying the cache");
+            tracing::info!(
+                "the database's history does not go on from this process's: emptying the cache"
+            );
             self.cache.hold.doubt();
             return self.start_over(&mut mark).await;
         }
@@ -129,7 +147,8 @@ impl Engine {
             let summary = self.database.summary().await?;
             // The index is filled in from the cache's revision, which must not be from before it began.
             self.replay(&mut mark, summary.mark.revision).await?;
-            self.index.store(Arc::new(Index::new(summary.fields_version, summary.fields)));
+            self.index
+                .store(Arc::new(Index::new(summary.fields_version, summary.fields)));
         }
         Ok(())
     }
@@ -137,10 +156,13 @@ impl Engine {
     /// Forgets all that was derived from the database, and goes on from its head.
     pub(super) async fn start_over(&self, mark: &mut Mark) -> Result<(), Failure> {
         let summary = self.database.summary().await?;
-        let sizes =
-            summary.counts.into_iter().map(|count| (count.resource, count.objects as usize, count.bytes as usize));
+        let sizes = summary
+            .counts
+            .into_iter()
+            .map(|count| (count.resource, count.objects as usize, count.bytes as usize));
         self.cache.start_on_disk(summary.mark.revision, sizes);
-        self.index.store(Arc::new(Index::new(summary.fields_version, summary.fields)));
+        self.index
+            .store(Arc::new(Index::new(summary.fields_version, summary.fields)));
         *mark = summary.mark;
         self.cache.hold.note_commit(summary.mark);
         self.served.check_again();
@@ -150,7 +172,10 @@ impl Engine {
     /// Applies the changes up to a revision that the database has reached.
     async fn replay(&self, mark: &mut Mark, target: u64) -> Result<(), Failure> {
         while mark.revision < target {
-            let rows = self.database.rows(log_after(mark.revision, target), mark.revision).await?;
+            let rows = self
+                .database
+                .rows(log_after(mark.revision, target), mark.revision)
+                .await?;
             self.apply_log(mark, rows, target).await?;
         }
         Ok(())
@@ -159,9 +184,14 @@ impl Engine {
     /// Applies the first of the changes between the mark and `target`. There must be some, with none missing.
     async fn apply_log(&self, mark: &mut Mark, rows: Vec<Row>, target: u64) -> Result<(), Failure> {
         let after = mark.revision;
-        let last = rows.last().filter(|last| last.revision == after + rows.len() as u64);
+        let last = rows
+            .last()
+            .filter(|last| last.revision == after + rows.len() as u64);
         let last = last.ok_or_else(|| Failure::gap(target))?;
-        let reached = Mark { revision: last.revision, written: Some(last.written) };
+        let reached = Mark {
+            revision: last.revision,
+            written: Some(last.written),
+        };
         self.cache.apply(self.changes_of(rows, after).await?);
         *mark = reached;
         self.cache.hold.note_commit(reached);
@@ -170,5 +200,9 @@ impl Engine {
 }
 
 fn log_after(after: u64, target: u64) -> Select {
-    Select::Log { after, up_to: target.min(after + LOG_SPAN), within: None }
+    Select::Log {
+        after,
+        up_to: target.min(after + LOG_SPAN),
+        within: None,
+    }
 }

@@ -39,17 +39,33 @@ impl Index {
         let mut grouped: HashMap<String, Vec<_>> = HashMap::default();
         for field in fields {
             let path = JsonPath::of_fields(field.path.split('.'));
-            grouped.entry(field.resource.clone()).or_default().push((field, path));
+            grouped
+                .entry(field.resource.clone())
+                .or_default()
+                .push((field, path));
         }
         let with_projection = |(resource, fields): (String, Vec<(IndexedField, JsonPath)>)| {
             let projection = Projection::new(fields.iter().map(|(_, path)| path));
             (resource, Fields { fields, projection })
         };
-        Self { version, resources: grouped.into_iter().map(with_projection).collect() }
+        Self {
+            version,
+            resources: grouped.into_iter().map(with_projection).collect(),
+        }
     }
 
-    pub(super) fn field(&self, resource: &str, api_version: &str, path: &str) -> Option<&IndexedField> {
-        let mut fields = self.resources.get(resource)?.fields.iter().map(|(field, _)| field);
+    pub(super) fn field(
+        &self,
+        resource: &str,
+        api_version: &str,
+        path: &str,
+    ) -> Option<&IndexedField> {
+        let mut fields = self
+            .resources
+            .get(resource)?
+            .fields
+            .iter()
+            .map(|(field, _)| field);
         fields.find(|field| field.api_version == api_version && field.path == path)
     }
 
@@ -64,7 +80,9 @@ impl Index {
         let mut entries = BTreeMap::new();
         let mut counts: HashMap<Arc<str>, Count> = HashMap::default();
         for change in changes {
-            let base = change.replaces().and_then(|previous| bases.remove(&previous));
+            let base = change
+                .replaces()
+                .and_then(|previous| bases.remove(&previous));
             let row = Row::of(change, base)?;
 
             let had = self.terms(&change.resource, change.old.as_ref());
@@ -77,7 +95,11 @@ impl Index {
             }
 
             let resource = change.resource.clone();
-            let count = counts.entry(resource.clone()).or_insert(Count { resource, objects: 0, bytes: 0 });
+            let count = counts.entry(resource.clone()).or_insert(Count {
+                resource,
+                objects: 0,
+                bytes: 0,
+            });
             count.objects += i64::from(!change.deleted) - i64::from(change.old.is_some());
             count.bytes += row.size - row.previous_size;
             rows.push(row);
@@ -86,25 +108,38 @@ impl Index {
             known,
             fields_version: self.version,
             rows,
-            entries: entries.into_iter().map(|((term, key), until)| Entry { term, key, until }).collect(),
+            entries: entries
+                .into_iter()
+                .map(|((term, key), until)| Entry { term, key, until })
+                .collect(),
             counts: counts.into_values().collect(),
         })
     }
 
     fn terms(&self, resource: &str, object: Option<&Encoded>) -> Vec<i64> {
-        let Some(object) = object else { return Vec::new() };
+        let Some(object) = object else {
+            return Vec::new();
+        };
         let mut terms = vec![exists(resource)];
         if object.labels().count() > MAX_LABELS {
             terms.push(has_many_labels(resource));
         } else {
-            terms.extend(object.labels().map(|(key, value)| has_label(resource, key, value)));
+            terms.extend(
+                object
+                    .labels()
+                    .map(|(key, value)| has_label(resource, key, value)),
+            );
         }
         terms.extend(self.field_terms(resource, object).map(|(_, term)| term));
         terms
     }
 
     /// The term that each indexed field gives the object. It is of the JSON as stored, with no defaults.
-    pub(super) fn field_terms(&self, resource: &str, object: &Encoded) -> impl Iterator<Item = (&IndexedField, i64)> {
+    pub(super) fn field_terms(
+        &self,
+        resource: &str,
+        object: &Encoded,
+    ) -> impl Iterator<Item = (&IndexedField, i64)> {
         let mut terms = Vec::new();
         if let Some(Fields { fields, projection }) = self.resources.get(resource) {
             let root = projection.read(object);
@@ -132,7 +167,9 @@ impl Index {
         }
         for required in scope.indexable_fields() {
             let field = self.field(resource, required.api_version, required.path);
-            let Some(field) = field.filter(|field| field.complete_from.is_some_and(|from| from <= revision)) else {
+            let Some(field) =
+                field.filter(|field| field.complete_from.is_some_and(|from| from <= revision))
+            else {
                 continue;
             };
             let mut terms = vec![has_value(field, required.value), may_have_any_value(field)];
@@ -161,7 +198,13 @@ fn has_many_labels(resource: &str) -> i64 {
 }
 
 fn has_value(field: &IndexedField, value: &str) -> i64 {
-    term(&[&field.resource, "field", &field.api_version, &field.path, value])
+    term(&[
+        &field.resource,
+        "field",
+        &field.api_version,
+        &field.path,
+        value,
+    ])
 }
 
 /// For an object of another version, since only its conversion tells.
@@ -180,6 +223,9 @@ mod tests {
     #[test]
     fn terms_are_those_that_databases_already_hold() {
         assert_eq!(exists("notes"), -5_739_256_218_489_757_792);
-        assert_eq!(has_label("notes", "tier", "gold"), -6_804_382_380_831_097_511);
+        assert_eq!(
+            has_label("notes", "tier", "gold"),
+            -6_804_382_380_831_097_511
+        );
     }
 }

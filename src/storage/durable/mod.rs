@@ -109,8 +109,14 @@ pub(super) async fn open(
     };
     let mut run = Box::pin(run);
     tokio::spawn(async move { blocking::in_steps(run.as_mut()).await });
-    let Some(engine) = opened.await.map_err(|_| "its task ended")?? else { return Ok(Box::new(loaded)) };
-    Ok(Box::new(Arc::new(Durable { engine, queue, waiters })))
+    let Some(engine) = opened.await.map_err(|_| "its task ended")?? else {
+        return Ok(Box::new(loaded));
+    };
+    Ok(Box::new(Arc::new(Durable {
+        engine,
+        queue,
+        waiters,
+    })))
 }
 
 impl Engine {
@@ -118,7 +124,9 @@ impl Engine {
         cache: Arc<Cache>,
         connect: impl Future<Output = Result<Opened, Failure>>,
     ) -> Result<Option<Arc<Self>>, Failure> {
-        let Opened::Database(database) = connect.await? else { return Ok(None) };
+        let Opened::Database(database) = connect.await? else {
+            return Ok(None);
+        };
         let engine = Arc::new(Self {
             database,
             cache,
@@ -165,13 +173,18 @@ impl Durable {
     async fn catch_up(&self) -> Result<()> {
         let current = async {
             let (waiter, current) = oneshot::channel();
-            self.waiters.send(waiter).await.map_err(|_| Error::unavailable(CLOSED))?;
+            self.waiters
+                .send(waiter)
+                .await
+                .map_err(|_| Error::unavailable(CLOSED))?;
             current.await.map_err(|_| Error::unavailable(DOWN))
         };
         if self.engine.is_up() {
             return current.await;
         }
-        tokio::time::timeout(PATIENCE_WHILE_DOWN, current).await.map_err(|_| Error::unavailable(DOWN))?
+        tokio::time::timeout(PATIENCE_WHILE_DOWN, current)
+            .await
+            .map_err(|_| Error::unavailable(DOWN))?
     }
 }
 
@@ -186,7 +199,10 @@ impl Backend for Arc<Durable> {
     }
 
     fn refresh(&self) -> Option<BoxFuture<'_, Result<()>>> {
-        self.engine.database.is_shared().then(|| Box::pin(self.catch_up()) as _)
+        self.engine
+            .database
+            .is_shared()
+            .then(|| Box::pin(self.catch_up()) as _)
     }
 
     fn is_shared(&self) -> bool {
@@ -199,7 +215,11 @@ impl Backend for Arc<Durable> {
 
     fn health(&self) -> Result<(), String> {
         self.queue.health()?;
-        if self.engine.is_up() { Ok(()) } else { Err(DOWN.into()) }
+        if self.engine.is_up() {
+            Ok(())
+        } else {
+            Err(DOWN.into())
+        }
     }
 
     fn disk(&self) -> Option<Arc<dyn Disk>> {

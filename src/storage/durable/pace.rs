@@ -24,21 +24,33 @@ impl Pace {
     }
 
     /// Waits until the database should be looked at. `revision` tells how far the cache has come.
-    pub(super) async fn wait(&mut self, notifications: impl Future<Output = ()>, revision: impl Fn() -> u64) {
+    pub(super) async fn wait(
+        &mut self,
+        notifications: impl Future<Output = ()>,
+        revision: impl Fn() -> u64,
+    ) {
         let is_busy = match *self {
             Self::Listening { last_news } => {
                 notifications.await;
                 last_news.is_some_and(|last| last.elapsed() < PERIOD)
             }
-            Self::Polling { next, revision: before } => {
+            Self::Polling {
+                next,
+                revision: before,
+            } => {
                 tokio::time::sleep_until(next).await;
                 revision() != before
             }
         };
         let now = Instant::now();
         *self = match is_busy {
-            true => Self::Polling { next: now + PERIOD, revision: revision() },
-            false => Self::Listening { last_news: Some(now) },
+            true => Self::Polling {
+                next: now + PERIOD,
+                revision: revision(),
+            },
+            false => Self::Listening {
+                last_news: Some(now),
+            },
         };
     }
 }
@@ -59,7 +71,9 @@ mod tests {
         assert!(!pace.is_polling());
 
         // However slowly this test runs, that notifications is still fresh.
-        pace = Pace::Listening { last_news: Some(Instant::now() + Duration::from_secs(3600)) };
+        pace = Pace::Listening {
+            last_news: Some(Instant::now() + Duration::from_secs(3600)),
+        };
         pace.wait(ready(()), || 3).await;
         assert!(pace.is_polling());
         pace.wait(pending(), || 4).await;

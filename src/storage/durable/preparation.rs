@@ -28,7 +28,9 @@ pub(super) struct Served {
 
 impl Served {
     pub(super) fn set(&self, resource: &Arc<str>, version: &Arc<StorageVersion>) {
-        self.versions.lock().insert(resource.clone(), version.clone());
+        self.versions
+            .lock()
+            .insert(resource.clone(), version.clone());
         self.check_again();
     }
 
@@ -64,7 +66,11 @@ impl Engine {
 
     /// Adds entries for the objects that were written before the field was indexed. Writers see to the rest.
     async fn index_field(&self, resource: &Arc<str>, field: IndexedField) -> Result<(), Failure> {
-        let known = self.index.load().field(resource, &field.api_version, &field.path).cloned();
+        let known = self
+            .index
+            .load()
+            .field(resource, &field.api_version, &field.path)
+            .cloned();
         if known.is_some_and(|known| known.complete_from.is_some()) {
             return Ok(());
         }
@@ -78,8 +84,14 @@ impl Engine {
             let index = self.index.load_full();
             let mut entries = Vec::new();
             for object in &objects {
-                let terms = index.field_terms(resource, object).filter(|(other, _)| other.path == field.path);
-                entries.extend(terms.map(|(_, term)| Entry { term, key: object.key().into(), until: None }));
+                let terms = index
+                    .field_terms(resource, object)
+                    .filter(|(other, _)| other.path == field.path);
+                entries.extend(terms.map(|(_, term)| Entry {
+                    term,
+                    key: object.key().into(),
+                    until: None,
+                }));
             }
             self.database.fill(entries).await?;
         }
@@ -89,11 +101,20 @@ impl Engine {
             // Some of what was filled in may be gone.
             return Err(Failure::Restored);
         }
-        self.database.set_field(IndexedField { complete_from: Some(self.cache.revision()), ..field }).await?;
+        self.database
+            .set_field(IndexedField {
+                complete_from: Some(self.cache.revision()),
+                ..field
+            })
+            .await?;
         self.catch_up().await
     }
 
-    async fn conform_all(&self, resource: &Arc<str>, served: &StorageVersion) -> Result<(), Failure> {
+    async fn conform_all(
+        &self,
+        resource: &Arc<str>,
+        served: &StorageVersion,
+    ) -> Result<(), Failure> {
         let version = &served.version;
         let schema = version.view.schema() as i64;
         if self.database.conformed_for(resource).await? == Some(schema) {
@@ -104,10 +125,14 @@ impl Engine {
             let mut conformed = Vec::new();
             for stored in objects {
                 // One in another version needs a conversion, whose answer is not ours to keep.
-                if stored.api_version() == version.api_version && stored.conforming(version.view).is_none() {
+                if stored.api_version() == version.api_version
+                    && stored.conforming(version.view).is_none()
+                {
                     // One that cannot be pruned fails the requests that read it.
                     let conforming = (served.conform)(stored.clone()).ok();
-                    conformed.extend(conforming.and_then(|conforming| Conformed::new(&stored, &conforming)));
+                    conformed.extend(
+                        conforming.and_then(|conforming| Conformed::new(&stored, &conforming)),
+                    );
                     // Commits share this task.
                     tokio::task::yield_now().await;
                 }

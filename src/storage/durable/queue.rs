@@ -43,7 +43,13 @@ struct Signals {
 pub(super) fn channel() -> (Queue, Inbox) {
     let (sender, receiver) = mpsc::channel(CAPACITY);
     let signals = Arc::new(Signals::default());
-    (Queue { sender, signals: signals.clone() }, Inbox { receiver, signals })
+    (
+        Queue {
+            sender,
+            signals: signals.clone(),
+        },
+        Inbox { receiver, signals },
+    )
 }
 
 pub(super) struct Queue {
@@ -55,7 +61,10 @@ impl Queue {
     /// Waits for the outcome.
     pub(super) async fn submit(&self, write: Write) -> Result<Encoded> {
         let (reply, answer) = oneshot::channel();
-        self.sender.send(Some((write, reply))).await.map_err(|_| Error::unavailable(CLOSED))?;
+        self.sender
+            .send(Some((write, reply)))
+            .await
+            .map_err(|_| Error::unavailable(CLOSED))?;
         let queued = CAPACITY - self.sender.capacity();
         if (1..=queued).contains(&self.signals.awaited.load(SeqCst)) {
             self.signals.filled.notify_waiters();
@@ -64,7 +73,11 @@ impl Queue {
     }
 
     pub(super) fn health(&self) -> Result<(), String> {
-        if self.sender.is_closed() { Err(CLOSED.into()) } else { Ok(()) }
+        if self.sender.is_closed() {
+            Err(CLOSED.into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Waits until the writes already queued are done and the [`Inbox`] is dropped.
@@ -97,7 +110,11 @@ impl Inbox {
                 None => self.receiver.close(),
             }
             let is_full = batch.writes.len() >= MAX_BATCH_WRITES || bytes >= MAX_BATCH_BYTES;
-            next = if is_full { None } else { self.receiver.try_recv().ok() };
+            next = if is_full {
+                None
+            } else {
+                self.receiver.try_recv().ok()
+            };
         }
         Some(batch)
     }

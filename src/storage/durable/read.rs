@@ -43,13 +43,19 @@ impl Disk for Durable {
         Box::pin(async move {
             let engine = &self.engine;
             let key = Key::from(key);
-            let read = engine.objects_at(&[(resource.clone(), key.clone())], revision).await;
+            let read = engine
+                .objects_at(&[(resource.clone(), key.clone())], revision)
+                .await;
             let object = match engine.trusted(read) {
                 // The client named no revision, so 410 would mean nothing to it.
                 Err(Failure::Compacted { .. }) => return Err(Failure::Restored.of_read()),
                 read => read.map_err(Failure::of_read)?.pop().flatten(),
             };
-            engine.cache.remember(resource, object.iter().map(|object| (&key, object)), revision);
+            engine.cache.remember(
+                resource,
+                object.iter().map(|object| (&key, object)),
+                revision,
+            );
             Ok(object)
         })
     }
@@ -69,15 +75,28 @@ impl Disk for Durable {
         batches.boxed()
     }
 
-    fn changes(self: Arc<Self>, scope: Arc<Scope>, after: u64, up_to: u64) -> BoxFuture<'static, Result<Backlog>> {
+    fn changes(
+        self: Arc<Self>,
+        scope: Arc<Scope>,
+        after: u64,
+        up_to: u64,
+    ) -> BoxFuture<'static, Result<Backlog>> {
         Box::pin(async move {
-            let backlog = self.engine.backlog(&scope, after, up_to.min(after + LOG_SPAN)).await;
+            let backlog = self
+                .engine
+                .backlog(&scope, after, up_to.min(after + LOG_SPAN))
+                .await;
             self.engine.trusted(backlog).map_err(Failure::of_read)
         })
     }
 
     fn last_before_lost(&self, commit: Mark) -> BoxFuture<'_, Result<Option<Mark>>> {
-        Box::pin(async move { self.engine.last_before_lost(commit).await.map_err(Failure::of_read) })
+        Box::pin(async move {
+            self.engine
+                .last_before_lost(commit)
+                .await
+                .map_err(Failure::of_read)
+        })
     }
 }
 
@@ -91,12 +110,21 @@ impl Engine {
             return Ok(None);
         }
         let revision = jumped_from.unwrap_or(head.revision.min(commit.revision - 1));
-        Ok(Some(Mark { revision, written: self.database.head_and_gap(revision).await?.0.written }))
+        Ok(Some(Mark {
+            revision,
+            written: self.database.head_and_gap(revision).await?.0.written,
+        }))
     }
 
     /// While the database is down, it may be in another history than the cache and its clients.
     fn trusted<T>(&self, read: Result<T, Failure>) -> Result<T, Failure> {
-        read.and_then(|read| if self.is_up() { Ok(read) } else { Err(Failure::Other("it is not back yet".into())) })
+        read.and_then(|read| {
+            if self.is_up() {
+                Ok(read)
+            } else {
+                Err(Failure::Other("it is not back yet".into()))
+            }
+        })
     }
 
     /// What some of the first keys held at a revision: at least one, and about a batch at most.
@@ -105,7 +133,16 @@ impl Engine {
         keys: &[(Arc<str>, Key)],
         revision: u64,
     ) -> Result<Vec<Option<Encoded>>, Failure> {
-        let rows = self.database.rows(Select::Latest { objects: keys.to_vec(), revision }, revision).await?;
+        let rows = self
+            .database
+            .rows(
+                Select::Latest {
+                    objects: keys.to_vec(),
+                    revision,
+                },
+                revision,
+            )
+            .await?;
         let may_be_cut = is_full(&rows);
         let mut rows = rows.iter().peekable();
         let mut objects = Vec::with_capacity(keys.len());
@@ -120,12 +157,24 @@ impl Engine {
     }
 
     /// Rows that have to be there as long as revision `needed` is.
-    pub(super) async fn numbered(&self, revisions: Vec<u64>, needed: u64) -> Result<Vec<Row>, Failure> {
+    pub(super) async fn numbered(
+        &self,
+        revisions: Vec<u64>,
+        needed: u64,
+    ) -> Result<Vec<Row>, Failure> {
         let mut rows: Vec<Row> = Vec::with_capacity(revisions.len());
         while let Some(&next) = revisions.get(rows.len()) {
             let rest = &revisions[rows.len()..];
-            let batch = self.database.rows(Select::Numbered(rest.to_vec()), needed).await?;
-            if batch.is_empty() || batch.iter().zip(rest).any(|(row, revision)| row.revision != *revision) {
+            let batch = self
+                .database
+                .rows(Select::Numbered(rest.to_vec()), needed)
+                .await?;
+            if batch.is_empty()
+                || batch
+                    .iter()
+                    .zip(rest)
+                    .any(|(row, revision)| row.revision != *revision)
+            {
                 return Err(Failure::gap(next + 1));
             }
             rows.extend(batch);
@@ -135,23 +184,50 @@ impl Engine {
 
     async fn backlog(&self, scope: &Scope, after: u64, up_to: u64) -> Result<Backlog, Failure> {
         let within = Some((scope.resource.clone(), key_range(scope, None)));
-        let mut rows = self.database.rows(Select::Log { after, up_to, within }, after).await?;
-        let reached = rows.last().filter(|_| is_full(&rows)).map_or(up_to, |last| last.revision);
+        let mut rows = self
+            .database
+            .rows(
+                Select::Log {
+                    after,
+                    up_to,
+                    within,
+                },
+                after,
+            )
+            .await?;
+        let reached = rows
+            .last()
+            .filter(|_| is_full(&rows))
+            .map_or(up_to, |last| last.revision);
         rows.retain(|row| scope.may_have_key(&row.key));
         let mut changes = self.changes_of(rows, after).await?;
         changes.retain(|change| scope.concerns(change));
-        Ok(Backlog { changes: changes.into(), reached })
+        Ok(Backlog {
+            changes: changes.into(),
+            reached,
+        })
     }
 
     /// The rows of a log that starts after `after`, each with what it replaced.
-    pub(super) async fn changes_of(&self, rows: Vec<Row>, after: u64) -> Result<Vec<Change>, Failure> {
+    pub(super) async fn changes_of(
+        &self,
+        rows: Vec<Row>,
+        after: u64,
+    ) -> Result<Vec<Change>, Failure> {
         let mut states = HashMap::default();
         let mut missing = Vec::new();
         for row in &rows {
             states.extend(row.decode()?.map(|object| (row.revision, object)));
-            let Some(previous) = row.previous.filter(|previous| !states.contains_key(previous)) else { continue };
+            let Some(previous) = row
+                .previous
+                .filter(|previous| !states.contains_key(previous))
+            else {
+                continue;
+            };
             match self.cache.get(&row.resource, &row.key) {
-                Cached::Known(Some(held)) if revision_of(&held) == Some(previous) => _ = states.insert(previous, held),
+                Cached::Known(Some(held)) if revision_of(&held) == Some(previous) => {
+                    _ = states.insert(previous, held)
+                }
                 _ => missing.push(previous),
             }
         }
@@ -159,14 +235,26 @@ impl Engine {
             states.extend(row.decode()?.map(|object| (row.revision, object)));
         }
         let change_of = |row: Row| {
-            let state = |revision| states.get(&revision).cloned().ok_or_else(|| Failure::gap(row.revision));
+            let state = |revision| {
+                states
+                    .get(&revision)
+                    .cloned()
+                    .ok_or_else(|| Failure::gap(row.revision))
+            };
             let old = row.previous.map(state).transpose()?;
             let deleted = row.object.is_none();
             let object = match &old {
                 Some(old) if deleted => at_revision(old, row.revision),
                 _ => state(row.revision)?,
             };
-            Ok(Change { revision: row.revision, resource: row.resource, key: row.key, old, object, deleted })
+            Ok(Change {
+                revision: row.revision,
+                resource: row.resource,
+                key: row.key,
+                old,
+                object,
+                deleted,
+            })
         };
         rows.into_iter().map(change_of).collect()
     }
@@ -179,8 +267,14 @@ fn is_full(rows: &[Row]) -> bool {
 fn key_range(scope: &Scope, after: Option<Key>) -> KeyRange {
     let (after, before) = scope.key_range(after);
     // PostgreSQL's text has no NUL. Nor has any key, so the same keys are on each side without it.
-    let up_to_nul = |key: Key| key.split_once('\0').map_or(key.clone(), |(start, _)| start.into());
-    KeyRange { after: up_to_nul(after), before: before.map(up_to_nul) }
+    let up_to_nul = |key: Key| {
+        key.split_once('\0')
+            .map_or(key.clone(), |(start, _)| start.into())
+    };
+    KeyRange {
+        after: up_to_nul(after),
+        before: before.map(up_to_nul),
+    }
 }
 
 /// A list's way through the database.
@@ -204,36 +298,72 @@ impl Walk {
         let range = key_range(&scope, after);
         let only = scope.only_key().map(Key::from);
         // One more than a page tells whether another follows.
-        let stride = scope.page_size.map_or(MAX_KEYS, |size| size.saturating_add(1).min(MAX_KEYS));
-        let keys = only.iter().filter(|key| **key > range.after && !key.contains('\0')).cloned().collect();
+        let stride = scope
+            .page_size
+            .map_or(MAX_KEYS, |size| size.saturating_add(1).min(MAX_KEYS));
+        let keys = only
+            .iter()
+            .filter(|key| **key > range.after && !key.contains('\0'))
+            .cloned()
+            .collect();
         let rest = only.is_none().then_some(range);
-        Self { scope, revision, rest, terms: Vec::new(), keys, stride, uses_cache: true }
+        Self {
+            scope,
+            revision,
+            rest,
+            terms: Vec::new(),
+            keys,
+            stride,
+            uses_cache: true,
+        }
     }
 
     /// Through a whole resource, for the storage's own purposes.
     pub(super) fn of_all(resource: &Arc<str>, revision: u64, after: Option<Key>) -> Self {
-        Self { uses_cache: false, ..Self::new(Arc::new(Scope::all_of(resource)), revision, after) }
+        Self {
+            uses_cache: false,
+            ..Self::new(Arc::new(Scope::all_of(resource)), revision, after)
+        }
     }
 
     /// The next objects in the scope, which may be none. `None` at the end.
     pub(super) async fn next(&mut self, engine: &Engine) -> Result<Option<Vec<Encoded>>, Failure> {
         if self.keys.is_empty() {
-            let Some(rest) = self.rest.take() else { return Ok(None) };
+            let Some(rest) = self.rest.take() else {
+                return Ok(None);
+            };
             self.find_keys(engine, rest).await?;
         }
         let resource = &self.scope.resource;
         // What is current, and no newer than the list, is what the list shows.
         let held = |key: &Key| match engine.cache.get(resource, key) {
-            Cached::Known(object) => object.filter(|object| revision_of(object).is_some_and(|at| at <= self.revision)),
+            Cached::Known(object) => {
+                object.filter(|object| revision_of(object).is_some_and(|at| at <= self.revision))
+            }
             Cached::OnDisk { .. } => None,
         };
         let next = self.keys.iter().take(self.stride);
-        let held: Vec<_> = next.map(|key| if self.uses_cache { held(key) } else { None }).collect();
-        let missing = self.keys.iter().zip(&held).filter(|(_, held)| held.is_none());
-        let missing: Vec<_> = missing.map(|(key, _)| (resource.clone(), key.clone())).collect();
-        let read = if missing.is_empty() { Vec::new() } else { engine.objects_at(&missing, self.revision).await? };
+        let held: Vec<_> = next
+            .map(|key| if self.uses_cache { held(key) } else { None })
+            .collect();
+        let missing = self
+            .keys
+            .iter()
+            .zip(&held)
+            .filter(|(_, held)| held.is_none());
+        let missing: Vec<_> = missing
+            .map(|(key, _)| (resource.clone(), key.clone()))
+            .collect();
+        let read = if missing.is_empty() {
+            Vec::new()
+        } else {
+            engine.objects_at(&missing, self.revision).await?
+        };
         if self.uses_cache {
-            let found = missing.iter().zip(&read).filter_map(|((_, key), object)| Some((key, object.as_ref()?)));
+            let found = missing
+                .iter()
+                .zip(&read)
+                .filter_map(|((_, key), object)| Some((key, object.as_ref()?)));
             engine.cache.remember(resource, found, self.revision);
         }
 
@@ -243,7 +373,9 @@ impl Walk {
         let mut held_bytes = 0;
         for held in held {
             held_bytes += held.as_ref().map_or(0, |object| object.json().len() as i64);
-            let Some(object) = held.map(Some).or_else(|| read.next()) else { break };
+            let Some(object) = held.map(Some).or_else(|| read.next()) else {
+                break;
+            };
             objects.extend(object.filter(|object| self.scope.selects(object)));
             passed += 1;
             if held_bytes >= BATCH_BYTES {
@@ -264,10 +396,19 @@ impl Walk {
         // The terms whose keys reach furthest are the rarest.
         let mut best: Option<(Vec<i64>, Vec<Key>)> = None;
         for terms in choices {
-            let scan = Scan { terms: terms.clone(), keys: rest.clone(), revision: self.revision, limit: MAX_KEYS };
+            let scan = Scan {
+                terms: terms.clone(),
+                keys: rest.clone(),
+                revision: self.revision,
+                limit: MAX_KEYS,
+            };
             let keys = engine.database.keys(scan).await?;
             let is_all = keys.len() < MAX_KEYS;
-            if is_all || best.as_ref().is_none_or(|(_, best)| keys.last() > best.last()) {
+            if is_all
+                || best
+                    .as_ref()
+                    .is_none_or(|(_, best)| keys.last() > best.last())
+            {
                 best = Some((terms, keys));
             }
             if is_all {
@@ -276,8 +417,14 @@ impl Walk {
         }
         let (terms, keys) = best.unwrap_or_default();
         self.terms = terms;
-        self.rest = keys.get(MAX_KEYS - 1).map(|last| KeyRange { after: last.clone(), ..rest });
-        self.keys = keys.into_iter().filter(|key| self.scope.may_have_key(key)).collect();
+        self.rest = keys.get(MAX_KEYS - 1).map(|last| KeyRange {
+            after: last.clone(),
+            ..rest
+        });
+        self.keys = keys
+            .into_iter()
+            .filter(|key| self.scope.may_have_key(key))
+            .collect();
         Ok(())
     }
 }

@@ -62,7 +62,8 @@ impl Row {
         };
         row.checksum = row.digest(json.unwrap_or_default());
         if let Some(json) = json {
-            row.pack(json, base).map_err(|error| Failure::Other(format!("cannot compress an object: {error}")))?;
+            row.pack(json, base)
+                .map_err(|error| Failure::Other(format!("cannot compress an object: {error}")))?;
         }
         Ok(row)
     }
@@ -82,12 +83,17 @@ impl Row {
 
     /// What the next state of this object can be stored as a difference from.
     pub(super) fn into_base(self) -> Option<Base> {
-        self.base.or(self.object.map(|object| Base { revision: self.revision, object }))
+        self.base.or(self.object.map(|object| Base {
+            revision: self.revision,
+            object,
+        }))
     }
 
     /// Roughly the memory that it takes as a [`Change`].
     pub(in crate::storage) fn weight(&self) -> i64 {
-        self.size.saturating_add(self.previous_size).saturating_add(ROW_OVERHEAD)
+        self.size
+            .saturating_add(self.previous_size)
+            .saturating_add(ROW_OVERHEAD)
     }
 
     /// The object; `None` for a deletion.
@@ -96,7 +102,9 @@ impl Row {
         let json = match (&self.object, &self.base) {
             (None, _) => Ok(Cow::default()),
             (Some(packed), None) => compression::unpack(packed),
-            (Some(difference), Some(base)) => compression::unpack_difference(difference, &base.object).map(Cow::Owned),
+            (Some(difference), Some(base)) => {
+                compression::unpack_difference(difference, &base.object).map(Cow::Owned)
+            }
         };
         let json = json.map_err(|_| altered())?;
         if self.checksum != self.digest(&json) {
@@ -119,7 +127,12 @@ impl Row {
 
     /// A database's own checks do not look inside a value.
     fn digest(&self, json: &[u8]) -> i64 {
-        let crc = crc32(&[self.resource.as_bytes(), self.key.as_bytes(), &self.schema.to_be_bytes(), json]);
+        let crc = crc32(&[
+            self.resource.as_bytes(),
+            self.key.as_bytes(),
+            &self.schema.to_be_bytes(),
+            json,
+        ]);
         crc.wrapping_add(self.revision as i64)
     }
 }

@@ -41,9 +41,15 @@ pub(in crate::storage) struct Upgrade {
 
 impl Upgrade {
     pub(in crate::storage) fn new(compacted: i64) -> Result<Self, Failure> {
-        let compacted = u64::try_from(compacted).ok().filter(|compacted| *compacted >= FIRST_REVISION);
-        let compacted = compacted.ok_or_else(|| Failure::Damaged("its compacted revision is not valid".into()))?;
-        Ok(Self { compacted, reached: FIRST_REVISION })
+        let compacted = u64::try_from(compacted)
+            .ok()
+            .filter(|compacted| *compacted >= FIRST_REVISION);
+        let compacted = compacted
+            .ok_or_else(|| Failure::Damaged("its compacted revision is not valid".into()))?;
+        Ok(Self {
+            compacted,
+            reached: FIRST_REVISION,
+        })
     }
 
     /// The revision of the last row taken.
@@ -58,7 +64,11 @@ impl Upgrade {
     }
 
     /// For a reader, which must leave the database to the older release. That held it all in memory too.
-    pub(in crate::storage) fn load(&mut self, rows: Vec<OldRow>, cache: &Cache) -> Result<(), Failure> {
+    pub(in crate::storage) fn load(
+        &mut self,
+        rows: Vec<OldRow>,
+        cache: &Cache,
+    ) -> Result<(), Failure> {
         cache.apply(self.changes_of(rows)?);
         Ok(())
     }
@@ -91,19 +101,33 @@ impl Upgrade {
         let is_whole = if revision <= self.compacted {
             row.replaced.is_none()
         } else {
-            revision == self.reached.max(self.compacted) + 1 && row.replaced.is_some() == row.previous.is_some()
+            revision == self.reached.max(self.compacted) + 1
+                && row.replaced.is_some() == row.previous.is_some()
         };
         if !is_whole {
             return Err(Failure::gap(revision));
         }
         self.reached = revision;
 
-        let old = row.replaced.map(|json| parse(&json).ok_or_else(altered)).transpose()?;
+        let old = row
+            .replaced
+            .map(|json| parse(&json).ok_or_else(altered))
+            .transpose()?;
         let object = match &row.object {
             Some(json) => parse(json).ok_or_else(altered)?,
-            None => at_revision(old.as_ref().ok_or_else(|| Failure::gap(revision))?, revision),
+            None => at_revision(
+                old.as_ref().ok_or_else(|| Failure::gap(revision))?,
+                revision,
+            ),
         };
         let deleted = row.object.is_none();
-        Ok(Change { revision, resource: row.resource.into(), key: row.key.into(), old, object, deleted })
+        Ok(Change {
+            revision,
+            resource: row.resource.into(),
+            key: row.key.into(),
+            old,
+            object,
+            deleted,
+        })
     }
 }

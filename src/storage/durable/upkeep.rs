@@ -51,8 +51,11 @@ impl Engine {
 
     /// Brings whole resources into the cache while it has room, the smallest first.
     pub(super) async fn load_what_fits(&self) -> Result<(), Failure> {
-        while let Some(Candidate { resource, revision, free_bytes }) =
-            self.cache.next_to_load().filter(|_| self.is_up())
+        while let Some(Candidate {
+            resource,
+            revision,
+            free_bytes,
+        }) = self.cache.next_to_load().filter(|_| self.is_up())
         {
             let mut walk = Walk::of_all(&resource, revision, None);
             let mut snapshot = Snapshot::default();
@@ -65,7 +68,11 @@ impl Engine {
             }
             if snapshot.weight() > free_bytes {
                 self.cache.decline(&resource, &snapshot);
-            } else if !self.cache.admit(&resource, snapshot, revision).map_err(Failure::Damaged)? {
+            } else if !self
+                .cache
+                .admit(&resource, snapshot, revision)
+                .map_err(Failure::Damaged)?
+            {
                 break;
             }
         }
@@ -74,7 +81,10 @@ impl Engine {
 }
 
 /// Only the first of a run of failures is logged.
-async fn until_done<F: Future<Output = Result<(), Failure>>>(operation: &str, work: impl FnMut() -> F) {
+async fn until_done<F: Future<Output = Result<(), Failure>>>(
+    operation: &str,
+    work: impl FnMut() -> F,
+) {
     let mut is_first = true;
     let report = |failure: &Failure, _| {
         DATABASE_ERRORS.add([operation]);

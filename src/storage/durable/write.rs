@@ -71,7 +71,8 @@ impl Engine {
         for _ in 0..MAX_ATTEMPTS {
             match self.attempt(writes, has_caught_up).await {
                 Ok(CommitAttempt::Done(outcomes)) => return Ok(outcomes),
-                Ok(CommitAttempt::CacheIsBehind) | Err(Failure::Compacted { .. } | Failure::Restored) => {}
+                Ok(CommitAttempt::CacheIsBehind)
+                | Err(Failure::Compacted { .. } | Failure::Restored) => {}
                 Err(failure) => return Err(failure.of_write()),
             }
             self.catch_up().await.map_err(Failure::of_write)?;
@@ -80,7 +81,11 @@ impl Engine {
         Err(Failure::Locked.of_write())
     }
 
-    async fn attempt(&self, writes: &[Write], has_caught_up: bool) -> Result<CommitAttempt, Failure> {
+    async fn attempt(
+        &self,
+        writes: &[Write],
+        has_caught_up: bool,
+    ) -> Result<CommitAttempt, Failure> {
         let before = self.look_up(writes).await?;
         let plan = Plan::new(writes, &before.objects, before.revision);
         // The database checks each change again. Nothing checks a refusal, so that must not come from an old cache.
@@ -92,17 +97,27 @@ impl Engine {
             return Ok(CommitAttempt::Done(plan.outcomes));
         }
 
-        let bases = self.bases_for_differences(&plan.changes, before.revision).await?;
-        let commit = self.index.load().commit(before.revision, &plan.changes, bases)?;
+        let bases = self
+            .bases_for_differences(&plan.changes, before.revision)
+            .await?;
+        let commit = self
+            .index
+            .load()
+            .commit(before.revision, &plan.changes, bases)?;
         // The database may have been replaced while those were read.
         if !self.is_up() {
             return Ok(CommitAttempt::CacheIsBehind);
         }
-        let Some(appended) = self.database.append(commit).await? else { return Ok(CommitAttempt::CacheIsBehind) };
+        let Some(appended) = self.database.append(commit).await? else {
+            return Ok(CommitAttempt::CacheIsBehind);
+        };
 
         // If commits of other keys came first, the database has given these changes later revisions.
-        let plan =
-            if appended.after == before.revision { plan } else { Plan::new(writes, &before.objects, appended.after) };
+        let plan = if appended.after == before.revision {
+            plan
+        } else {
+            Plan::new(writes, &before.objects, appended.after)
+        };
         self.apply_own(plan.changes, &appended).await;
         Ok(CommitAttempt::Done(plan.outcomes))
     }
@@ -110,30 +125,58 @@ impl Engine {
     async fn look_up(&self, writes: &[Write]) -> Result<StoredBefore, Failure> {
         // Only the engine's task changes the cache, so it stands still until the first `await`.
         let revision = self.cache.revision();
-        let cached: Vec<_> = writes.iter().map(|write| self.cache.get(&write.resource, &write.key)).collect();
-        let on_disk = writes.iter().zip(&cached).filter(|(_, cached)| matches!(cached, Cached::OnDisk { .. }));
-        let keys_to_read: Vec<_> = on_disk.map(|(write, _)| (write.resource.clone(), write.key.clone())).collect();
+        let cached: Vec<_> = writes
+            .iter()
+            .map(|write| self.cache.get(&write.resource, &write.key))
+            .collect();
+        let on_disk = writes
+            .iter()
+            .zip(&cached)
+            .filter(|(_, cached)| matches!(cached, Cached::OnDisk { .. }));
+        let keys_to_read: Vec<_> = on_disk
+            .map(|(write, _)| (write.resource.clone(), write.key.clone()))
+            .collect();
 
         let mut read = Vec::new();
         while read.len() < keys_to_read.len() {
-            read.extend(self.objects_at(&keys_to_read[read.len()..], revision).await?);
+            read.extend(
+                self.objects_at(&keys_to_read[read.len()..], revision)
+                    .await?,
+            );
         }
         let mut read = read.into_iter();
         let objects = cached.into_iter().map(|cached| match cached {
             Cached::Known(object) => object,
             Cached::OnDisk { .. } => read.next().flatten(),
         });
-        Ok(StoredBefore { revision, objects: objects.collect() })
+        Ok(StoredBefore {
+            revision,
+            objects: objects.collect(),
+        })
     }
 
     /// The rows that the large updates may be stored as differences from, by the revision that each update replaces.
-    async fn bases_for_differences(&self, changes: &[Change], revision: u64) -> Result<HashMap<u64, Base>, Failure> {
-        let is_large = |object: Option<&Encoded>| object.is_some_and(|it| it.json().len() >= DIFFERENCE_FROM_BYTES);
-        let large = changes.iter().filter(|change| is_large(change.old.as_ref()) && is_large(change.stored()));
+    async fn bases_for_differences(
+        &self,
+        changes: &[Change],
+        revision: u64,
+    ) -> Result<HashMap<u64, Base>, Failure> {
+        let is_large = |object: Option<&Encoded>| {
+            object.is_some_and(|it| it.json().len() >= DIFFERENCE_FROM_BYTES)
+        };
+        let large = changes
+            .iter()
+            .filter(|change| is_large(change.old.as_ref()) && is_large(change.stored()));
         // A later revision is of this very batch, and has no row yet.
-        let replaced = large.filter_map(Change::replaces).filter(|replaced| *replaced <= revision).collect();
+        let replaced = large
+            .filter_map(Change::replaces)
+            .filter(|replaced| *replaced <= revision)
+            .collect();
         let rows = self.numbered(replaced, revision).await?;
-        Ok(rows.into_iter().filter_map(|row| Some((row.revision, row.into_base()?))).collect())
+        Ok(rows
+            .into_iter()
+            .filter_map(|row| Some((row.revision, row.into_base()?)))
+            .collect())
     }
 
     /// Applies this process's changes to the cache, unless it lacks other replicas' commits that came before them.
@@ -144,7 +187,10 @@ impl Engine {
         // The follower may have been quicker.
         changes.retain(|change| change.revision > applied.revision);
         let Some(last) = changes.last() else { return };
-        let commit = Mark { revision: last.revision, written: Some(appended.written) };
+        let commit = Mark {
+            revision: last.revision,
+            written: Some(appended.written),
+        };
         self.cache.hold.note_commit(commit);
         if applied.revision < appended.after {
             *self.acknowledged.lock() = commit;

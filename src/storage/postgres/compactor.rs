@@ -71,18 +71,33 @@ pub(super) struct Compactor {
 
 impl Compactor {
     /// Whether there was anything to do.
-    pub(super) async fn step(&self, connection: &Connection, age: Duration) -> Result<bool, Failure> {
+    pub(super) async fn step(
+        &self,
+        connection: &Connection,
+        age: Duration,
+    ) -> Result<bool, Failure> {
         let age = age.as_micros() as i64;
-        let numbers = [&FORMAT, &age, &COMPACTION_CHANGES, &COMPACTION_BYTES, &ROW_BYTES];
+        let numbers = [
+            &FORMAT,
+            &age,
+            &COMPACTION_CHANGES,
+            &COMPACTION_BYTES,
+            &ROW_BYTES,
+        ];
         let given = numbers.map(|number| (number as _, Type::INT8));
         // It runs too seldom, and on too many connections, to be worth preparing.
-        let Some(step) = timed(connection.client.query_typed_opt(STEP, &given)).await? else { return Ok(false) };
+        let Some(step) = timed(connection.client.query_typed_opt(STEP, &given)).await? else {
+            return Ok(false);
+        };
         let removed = step.try_get::<_, i64>(0)? + self.removed_bytes.load(Relaxed);
         let table_bytes: i64 = step.try_get(1)?;
         let is_due = removed >= VACUUM_AFTER_BYTES.max(table_bytes / VACUUM_AFTER_FRACTION);
-        self.removed_bytes.store(if is_due { 0 } else { removed }, Relaxed);
+        self.removed_bytes
+            .store(if is_due { 0 } else { removed }, Relaxed);
         if is_due {
-            let vacuumed = tokio::time::timeout(VACUUM_DEADLINE, connection.client.batch_execute(VACUUM)).await;
+            let vacuumed =
+                tokio::time::timeout(VACUUM_DEADLINE, connection.client.batch_execute(VACUUM))
+                    .await;
             vacuumed.map_err(|_| Failure::Other("a vacuum did not end".into()))??;
         }
         Ok(true)

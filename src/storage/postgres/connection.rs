@@ -55,9 +55,13 @@ impl From<tokio_postgres::Error> for Failure {
     }
 }
 
-pub(super) async fn timed<T>(work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Failure> {
+pub(super) async fn timed<T>(
+    work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> Result<T, Failure> {
     let silent = |_| Failure::Other(format!("there was no answer in {} s", DEADLINE.as_secs()));
-    Ok(tokio::time::timeout(DEADLINE, work).await.map_err(silent)??)
+    Ok(tokio::time::timeout(DEADLINE, work)
+        .await
+        .map_err(silent)??)
 }
 
 /// Word that the database should be looked at.
@@ -85,11 +89,15 @@ pub(super) struct Connection {
 
 impl Connection {
     /// With `notifications`, it tells of its own end, and of other replicas' commits while it [listens](Self::listen).
-    pub(super) async fn open(target: &Target, notifications: Option<Arc<Notifications>>) -> Result<Self, Failure> {
+    pub(super) async fn open(
+        target: &Target,
+        notifications: Option<Arc<Notifications>>,
+    ) -> Result<Self, Failure> {
         let (client, mut socket) = Box::pin(target.connect()).await.map_err(Failure::Other)?;
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
-                if let (AsyncMessage::Notification(notification), Some(notifications)) = (message, &notifications)
+                if let (AsyncMessage::Notification(notification), Some(notifications)) =
+                    (message, &notifications)
                     && notification.payload() != notifications.replica
                 {
                     notifications.arrived.notify_one();
@@ -109,8 +117,15 @@ impl Connection {
             _driver: driver,
         };
         connection.run(SETTINGS).await?;
-        let identity = format!("{}/{}", connection.fact(SYSTEM).await?, connection.fact(TIMELINE).await?);
-        connection.server = Instance { identity, started: connection.fact(STARTED).await? };
+        let identity = format!(
+            "{}/{}",
+            connection.fact(SYSTEM).await?,
+            connection.fact(TIMELINE).await?
+        );
+        connection.server = Instance {
+            identity,
+            started: connection.fact(STARTED).await?,
+        };
         Ok(connection)
     }
 
@@ -119,7 +134,9 @@ impl Connection {
         timed(async {
             match self.client.query_typed_one(sql, &[]).await {
                 Ok(row) => row.try_get(0),
-                Err(error) if error.as_db_error().is_some() && !self.client.is_closed() => Ok(String::new()),
+                Err(error) if error.as_db_error().is_some() && !self.client.is_closed() => {
+                    Ok(String::new())
+                }
                 Err(error) => Err(error),
             }
         })
@@ -128,7 +145,12 @@ impl Connection {
 
     pub(super) async fn listen(&self, is_wanted: bool) -> Result<(), Failure> {
         if self.is_listening.load(Relaxed) != is_wanted {
-            self.run(if is_wanted { "LISTEN kube_delegate" } else { "UNLISTEN kube_delegate" }).await?;
+            self.run(if is_wanted {
+                "LISTEN kube_delegate"
+            } else {
+                "UNLISTEN kube_delegate"
+            })
+            .await?;
             self.is_listening.store(is_wanted, Relaxed);
         }
         Ok(())
@@ -147,13 +169,21 @@ impl Connection {
         Ok(statement)
     }
 
-    pub(super) async fn query(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<Vec<Row>, Failure> {
+    pub(super) async fn query(
+        &self,
+        sql: &'static str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<Row>, Failure> {
         let statement = self.prepared(sql).await?;
         timed(self.client.query(&statement, parameters)).await
     }
 
     /// For a query that gives one row unless the tables are incomplete.
-    pub(super) async fn query_one(&self, sql: &'static str, parameters: Parameters<'_>) -> Result<Row, Failure> {
+    pub(super) async fn query_one(
+        &self,
+        sql: &'static str,
+        parameters: Parameters<'_>,
+    ) -> Result<Row, Failure> {
         let row = self.query(sql, parameters).await?.pop();
         row.ok_or_else(|| Failure::Other("its tables are not whole, as during a restore".into()))
     }

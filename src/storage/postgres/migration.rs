@@ -19,10 +19,13 @@ use crate::storage::{
 };
 
 /// Another replica's migration takes as long as it takes.
-const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(200)).without_max_times();
+const RETRIES: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::from_millis(200))
+    .without_max_times();
 
 /// Replicas of the older release wait for these locks, and then find a format that they refuse.
-const LOCK_FORMAT_1: &str = "LOCK kube_delegate_head, kube_delegate_compaction, kube_delegate_changes";
+const LOCK_FORMAT_1: &str =
+    "LOCK kube_delegate_head, kube_delegate_compaction, kube_delegate_changes";
 const FORMAT_1_STATE: &str = "
     SELECT head.revision, compaction.revision, to_regclass('kube_delegate_entries') IS NOT NULL
     FROM kube_delegate_head AS head, kube_delegate_compaction AS compaction";
@@ -58,14 +61,23 @@ macro_rules! format_1_rows {
 /// Reads a database in format 1 into `cache`, while its replicas go on. False if it is in another format.
 pub(super) async fn load_if_format_1(target: &Target, cache: &Cache) -> Result<bool, Failure> {
     let connection = &Connection::open(target, None).await?;
-    connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+    connection
+        .run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        .await?;
     if format_of(connection).await? != 1 {
         return Ok(false);
     }
     let state = connection.query_one(FORMAT_1_STATE, &[]).await?;
     let head = state.try_get(0)?;
     let mut upgrade = Upgrade::new(state.try_get(1)?)?;
-    while let Some(rows) = next_rows(connection, format_1_rows!("kube_delegate_changes"), &upgrade, head).await? {
+    while let Some(rows) = next_rows(
+        connection,
+        format_1_rows!("kube_delegate_changes"),
+        &upgrade,
+        head,
+    )
+    .await?
+    {
         upgrade.load(rows, cache)?;
     }
     Ok(true)
@@ -75,13 +87,22 @@ pub(super) async fn migrate(target: &Target, is_read_only: bool) -> Result<(), F
     let attempt = || async {
         let connection = Connection::open(target, None).await?;
         try_migrate(&connection).await?;
-        match if is_read_only { Ok(()) } else { writes::create_gaps(&connection).await } {
+        match if is_read_only {
+            Ok(())
+        } else {
+            writes::create_gaps(&connection).await
+        } {
             Err(Failure::ReadOnly) => Ok(()),
             outcome => outcome,
         }
     };
-    let waiting = |_: &Failure, _| tracing::info!("waiting for another process to let go of the tables");
-    attempt.retry(RETRIES).when(|failure| matches!(failure, Failure::Locked)).notify(waiting).await
+    let waiting =
+        |_: &Failure, _| tracing::info!("waiting for another process to let go of the tables");
+    attempt
+        .retry(RETRIES)
+        .when(|failure| matches!(failure, Failure::Locked))
+        .notify(waiting)
+        .await
 }
 
 async fn try_migrate(connection: &Connection) -> Result<(), Failure> {
@@ -89,7 +110,9 @@ async fn try_migrate(connection: &Connection) -> Result<(), Failure> {
         return Ok(());
     }
     // Replicas that start together take turns.
-    connection.run("BEGIN; SELECT pg_advisory_xact_lock(hashtext('kube_delegate'))").await?;
+    connection
+        .run("BEGIN; SELECT pg_advisory_xact_lock(hashtext('kube_delegate'))")
+        .await?;
     match format_of(connection).await? {
         0 => create(connection).await?,
         1 => copy_format_1(connection).await?,
@@ -107,7 +130,10 @@ async fn format_of(connection: &Connection) -> Result<i64, Failure> {
     if connection.query(EXISTS, &[]).await?.is_empty() {
         return Ok(0);
     }
-    let format = connection.query_one("SELECT format FROM kube_delegate_head", &[]).await?.try_get(0)?;
+    let format = connection
+        .query_one("SELECT format FROM kube_delegate_head", &[])
+        .await?
+        .try_get(0)?;
     check_format(format).map(|()| format)
 }
 
@@ -115,7 +141,13 @@ async fn create(connection: &Connection) -> Result<(), Failure> {
     connection.run(include_str!("schema.sql")).await?;
     writes::create_gaps(connection).await?;
     let identity = &connection.server.identity;
-    timed(connection.client.execute("UPDATE kube_delegate_head SET server = $1", &[identity])).await.map(drop)
+    timed(
+        connection
+            .client
+            .execute("UPDATE kube_delegate_head SET server = $1", &[identity]),
+    )
+    .await
+    .map(drop)
 }
 
 async fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
@@ -129,11 +161,23 @@ async fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
     let mut upgrade = Upgrade::new(compacted)?;
     connection.run(SET_FORMAT_1_ASIDE).await?;
     create(connection).await?;
-    while let Some(rows) = next_rows(connection, format_1_rows!("kube_delegate_format_1"), &upgrade, head).await? {
+    while let Some(rows) = next_rows(
+        connection,
+        format_1_rows!("kube_delegate_format_1"),
+        &upgrade,
+        head,
+    )
+    .await?
+    {
         let appended = writes::append(connection, &upgrade.convert(rows)?, "").await?;
         appended.ok_or_else(|| Failure::Damaged("its rows are out of order".into()))?;
     }
-    connection.query("UPDATE kube_delegate_compaction SET compacted = $1, swept = $1", &[&compacted]).await?;
+    connection
+        .query(
+            "UPDATE kube_delegate_compaction SET compacted = $1, swept = $1",
+            &[&compacted],
+        )
+        .await?;
     if is_restored {
         writes::start_new_history(connection, new_history_after(head as u64)).await?;
     }
@@ -147,13 +191,17 @@ async fn next_rows(
     upgrade: &Upgrade,
     head: i64,
 ) -> Result<Option<Vec<OldRow>>, Failure> {
-    let rows = connection.query(query, &[&upgrade.reached(), &UPGRADE_ROWS, &UPGRADE_BYTES]).await?;
+    let rows = connection
+        .query(query, &[&upgrade.reached(), &UPGRADE_ROWS, &UPGRADE_BYTES])
+        .await?;
     if !rows.is_empty() {
         return Ok(Some(rows.iter().map(old_row).collect::<Result<_, _>>()?));
     }
     upgrade.finish()?;
     if upgrade.reached() != head {
-        return Err(Failure::Damaged(format!("its head is at revision {head}, and its last change is not")));
+        return Err(Failure::Damaged(format!(
+            "its head is at revision {head}, and its last change is not"
+        )));
     }
     Ok(None)
 }

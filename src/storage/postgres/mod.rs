@@ -27,7 +27,9 @@ use super::{
     durable::{
         self, Failure, Opened,
         conformed::Conformed,
-        database::{Answer, Appended, Commit, Database, Entry, Head, IndexedField, Scan, Select, Summary},
+        database::{
+            Answer, Appended, Commit, Database, Entry, Head, IndexedField, Scan, Select, Summary,
+        },
         row::Row,
     },
 };
@@ -42,12 +44,17 @@ pub(super) async fn open(target: Target, cache: Arc<Cache>) -> Result<Box<dyn Ba
 }
 
 async fn connect(target: Target, cache: Arc<Cache>) -> Result<Opened, Failure> {
-    if cache.settings().is_read_only && Box::pin(migration::load_if_format_1(&target, &cache)).await? {
+    if cache.settings().is_read_only
+        && Box::pin(migration::load_if_format_1(&target, &cache)).await?
+    {
         return Ok(Opened::Loaded);
     }
     migration::migrate(&target, cache.settings().is_read_only).await?;
     let pool = Arc::new(Pool::new(target));
-    Ok(Opened::Database(Box::new(Postgres { pool, compactor: Compactor::default() })))
+    Ok(Opened::Database(Box::new(Postgres {
+        pool,
+        compactor: Compactor::default(),
+    })))
 }
 
 /// Does `$work` on one of the pool's connections.
@@ -119,54 +126,78 @@ impl Database for Postgres {
     }
 
     fn summary(&self) -> Answer<'_, Summary> {
-        with_connection!(self.pool, Purpose::Follow, |connection| reads::summary(connection))
+        with_connection!(self.pool, Purpose::Follow, |connection| reads::summary(
+            connection
+        ))
     }
 
     fn keys(&self, scan: Scan) -> Answer<'_, Vec<Key>> {
-        self.read(scan, |connection, scan| Box::pin(reads::keys(connection, scan)))
+        self.read(scan, |connection, scan| {
+            Box::pin(reads::keys(connection, scan))
+        })
     }
 
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>> {
-        self.read((select, needed), |connection, (select, needed)| Box::pin(reads::rows(connection, select, *needed)))
+        self.read((select, needed), |connection, (select, needed)| {
+            Box::pin(reads::rows(connection, select, *needed))
+        })
     }
 
     fn head_and_gap(&self, revision: u64) -> Answer<'_, (Head, Option<u64>)> {
-        self.read(revision, |connection, revision| Box::pin(reads::head_and_gap(connection, *revision)))
+        self.read(revision, |connection, revision| {
+            Box::pin(reads::head_and_gap(connection, *revision))
+        })
     }
 
     fn append(&self, commit: Commit) -> Answer<'_, Option<Appended>> {
         let replica = &self.pool.notifications.replica;
-        with_connection!(self.pool, Purpose::Write, |connection| writes::append(connection, &commit, replica))
+        with_connection!(self.pool, Purpose::Write, |connection| writes::append(
+            connection, &commit, replica
+        ))
     }
 
     fn start_new_history(&self, to: u64) -> Answer<'_, ()> {
-        with_connection!(self.pool, Purpose::Follow, |connection| writes::start_new_history(connection, to))
+        with_connection!(self.pool, Purpose::Follow, |connection| {
+            writes::start_new_history(connection, to)
+        })
     }
 
     fn compact(&self, age: Duration) -> Answer<'_, bool> {
-        with_connection!(self.pool, Purpose::Other, |connection| self.compactor.step(connection, age))
+        with_connection!(self.pool, Purpose::Other, |connection| self
+            .compactor
+            .step(connection, age))
     }
 
     fn set_field(&self, field: IndexedField) -> Answer<'_, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| writes::set_field(connection, &field))
+        with_connection!(self.pool, Purpose::Other, |connection| writes::set_field(
+            connection, &field
+        ))
     }
 
     fn fill(&self, entries: Vec<Entry>) -> Answer<'_, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| writes::fill(connection, &entries))
+        with_connection!(self.pool, Purpose::Other, |connection| writes::fill(
+            connection, &entries
+        ))
     }
 
     fn keep_conformed(&self, conformed: Vec<Conformed>) -> Answer<'_, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| writes::keep_conformed(connection, &conformed))
+        with_connection!(self.pool, Purpose::Other, |connection| {
+            writes::keep_conformed(connection, &conformed)
+        })
     }
 
     fn conformed_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>> {
-        with_connection!(self.pool, Purpose::Other, |connection| reads::conformed_for(connection, resource))
+        with_connection!(
+            self.pool,
+            Purpose::Other,
+            |connection| reads::conformed_for(connection, resource)
+        )
     }
 
     fn set_conformed_for<'a>(&'a self, resource: &'a str, schema: i64) -> Answer<'a, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| writes::set_conformed_for(
-            connection, resource, schema
-        ))
+        with_connection!(self.pool, Purpose::Other, |connection| {
+            writes::set_conformed_for(connection, resource, schema)
+        })
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

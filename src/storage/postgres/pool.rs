@@ -50,13 +50,23 @@ pub(super) struct Borrowed<'a> {
 
 impl Pool {
     pub(super) fn new(target: Target) -> Self {
-        let notifications =
-            Arc::new(Notifications { arrived: Notify::new(), replica: uuid::Uuid::new_v4().to_string() });
-        Self { target, notifications, permits: CONNECTIONS.map(Semaphore::new), state: Mutex::default() }
+        let notifications = Arc::new(Notifications {
+            arrived: Notify::new(),
+            replica: uuid::Uuid::new_v4().to_string(),
+        });
+        Self {
+            target,
+            notifications,
+            permits: CONNECTIONS.map(Semaphore::new),
+            state: Mutex::default(),
+        }
     }
 
     pub(super) async fn take(&self, purpose: Purpose) -> Result<Borrowed<'_>, Failure> {
-        let permit = self.permits[purpose as usize].acquire().await.map_err(|_| Failure::Closed)?;
+        let permit = self.permits[purpose as usize]
+            .acquire()
+            .await
+            .map_err(|_| Failure::Closed)?;
         let idle = {
             let idle = &mut self.state.lock().idle[purpose as usize];
             idle.retain(|connection| !connection.client.is_closed());
@@ -69,9 +79,16 @@ impl Pool {
         let mut state = self.state.lock();
         if state.has_moved {
             state.has_moved = purpose != Purpose::Follow;
-            return Err(Failure::Other("it has restarted, or another server has taken over".into()));
+            return Err(Failure::Other(
+                "it has restarted, or another server has taken over".into(),
+            ));
         }
-        Ok(Borrowed { connection, pool: self, purpose, _permit: permit })
+        Ok(Borrowed {
+            connection,
+            pool: self,
+            purpose,
+            _permit: permit,
+        })
     }
 
     async fn connect(&self, purpose: Purpose) -> Result<Connection, Failure> {
@@ -99,7 +116,9 @@ impl Borrowed<'_> {
         let mut state = self.pool.state.lock();
         match &outcome {
             // What has silenced this connection has probably silenced the others.
-            Err(Failure::Other(_)) if self.purpose == Purpose::Follow => state.idle = Default::default(),
+            Err(Failure::Other(_)) if self.purpose == Purpose::Follow => {
+                state.idle = Default::default()
+            }
             Err(Failure::Disconnected(_)) => state.idle[self.purpose as usize].clear(),
             // After `ReadOnly`, a new connection may find a host that takes writes.
             Err(Failure::Other(_) | Failure::ReadOnly) => {}

@@ -8,7 +8,10 @@ use crate::storage::{
     durable::{
         Failure,
         conformed::Conformed,
-        database::{BATCH_BYTES, Count, FORMAT, Head, IndexedField, Mark, Scan, Select, Summary, check_format},
+        database::{
+            BATCH_BYTES, Count, FORMAT, Head, IndexedField, Mark, Scan, Select, Summary,
+            check_format,
+        },
         row::{Base, ROW_OVERHEAD, Row},
     },
 };
@@ -74,11 +77,15 @@ const LOG: &str = batch_of!(
 );
 
 pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Failure> {
-    let row = connection.query_one(HEAD, &[&(known as i64), &connection.server.identity]).await?;
+    let row = connection
+        .query_one(HEAD, &[&(known as i64), &connection.server.identity])
+        .await?;
     let format = row.try_get(0)?;
     check_format(format)?;
     if format < FORMAT {
-        return Err(Failure::Other("it has gone back to an older format: restart, to migrate it".into()));
+        return Err(Failure::Other(
+            "it has gone back to an older format: restart, to migrate it".into(),
+        ));
     }
     Ok(Head {
         revision: row.try_get::<_, i64>(1)? as u64,
@@ -89,32 +96,52 @@ pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Fa
     })
 }
 
-pub(super) async fn head_and_gap(connection: &Connection, revision: u64) -> Result<(Head, Option<u64>), Failure> {
-    const GAP: &str = "SELECT min(jumped_from) FROM kube_delegate_gaps WHERE jumped_from < $1 AND jumped_to > $1";
+pub(super) async fn head_and_gap(
+    connection: &Connection,
+    revision: u64,
+) -> Result<(Head, Option<u64>), Failure> {
+    const GAP: &str =
+        "SELECT min(jumped_from) FROM kube_delegate_gaps WHERE jumped_from < $1 AND jumped_to > $1";
     // In this order, a jump between the two cannot hide a commit's loss.
     let head = head(connection, revision).await?;
-    let jumped_from: Option<i64> = connection.query_one(GAP, &[&(revision as i64)]).await?.try_get(0)?;
+    let jumped_from: Option<i64> = connection
+        .query_one(GAP, &[&(revision as i64)])
+        .await?
+        .try_get(0)?;
     Ok((head, jumped_from.map(|from| from as u64)))
 }
 
 pub(super) async fn summary(connection: &Connection) -> Result<Summary, Failure> {
     let row = connection.query_one(SUMMARY, &[]).await?;
-    let texts = |column: usize| row.try_get::<_, Option<Vec<String>>>(column).map(Option::unwrap_or_default);
-    let numbers = |column: usize| row.try_get::<_, Option<Vec<Option<i64>>>>(column).map(Option::unwrap_or_default);
-    let counts = texts(3)?.into_iter().zip(numbers(4)?).zip(numbers(5)?).map(|((resource, objects), bytes)| Count {
-        resource: resource.into(),
-        objects: objects.unwrap_or(0),
-        bytes: bytes.unwrap_or(0),
-    });
+    let texts = |column: usize| {
+        row.try_get::<_, Option<Vec<String>>>(column)
+            .map(Option::unwrap_or_default)
+    };
+    let numbers = |column: usize| {
+        row.try_get::<_, Option<Vec<Option<i64>>>>(column)
+            .map(Option::unwrap_or_default)
+    };
+    let counts = texts(3)?.into_iter().zip(numbers(4)?).zip(numbers(5)?).map(
+        |((resource, objects), bytes)| Count {
+            resource: resource.into(),
+            objects: objects.unwrap_or(0),
+            bytes: bytes.unwrap_or(0),
+        },
+    );
     let names = texts(6)?.into_iter().zip(texts(7)?).zip(texts(8)?);
-    let fields = names.zip(numbers(9)?).map(|(((resource, api_version), path), from)| IndexedField {
-        resource,
-        api_version,
-        path,
-        complete_from: from.map(|from| from as u64),
-    });
+    let fields = names
+        .zip(numbers(9)?)
+        .map(|(((resource, api_version), path), from)| IndexedField {
+            resource,
+            api_version,
+            path,
+            complete_from: from.map(|from| from as u64),
+        });
     Ok(Summary {
-        mark: Mark { revision: row.try_get::<_, i64>(0)? as u64, written: row.try_get(1)? },
+        mark: Mark {
+            revision: row.try_get::<_, i64>(0)? as u64,
+            written: row.try_get(1)?,
+        },
         fields_version: row.try_get(2)?,
         counts: counts.collect(),
         fields: fields.collect(),
@@ -124,13 +151,26 @@ pub(super) async fn summary(connection: &Connection) -> Result<Summary, Failure>
 pub(super) async fn keys(connection: &Connection, scan: &Scan) -> Result<Vec<Key>, Failure> {
     let after = &*scan.keys.after;
     let before = scan.keys.before.as_deref();
-    let given: Parameters<'_> = &[&scan.terms, &after, &before, &(scan.revision as i64), &(scan.limit as i64)];
+    let given: Parameters<'_> = &[
+        &scan.terms,
+        &after,
+        &before,
+        &(scan.revision as i64),
+        &(scan.limit as i64),
+    ];
     let (rows, head) = with_head(connection, KEYS, given, 0).await?;
     head.check_can_read(scan.revision)?;
-    Ok(rows.iter().map(|row| text(row, 0)).collect::<Result<_, _>>()?)
+    Ok(rows
+        .iter()
+        .map(|row| text(row, 0))
+        .collect::<Result<_, _>>()?)
 }
 
-pub(super) async fn rows(connection: &Connection, select: &Select, needed: u64) -> Result<Vec<Row>, Failure> {
+pub(super) async fn rows(
+    connection: &Connection,
+    select: &Select,
+    needed: u64,
+) -> Result<Vec<Row>, Failure> {
     let (rows, head) = rows_and_head(connection, select, 0).await?;
     head.check_can_read(needed)?;
     Ok(rows)
@@ -145,28 +185,60 @@ pub(super) async fn rows_and_head(
         Select::Latest { objects, revision } => {
             let resources: Vec<&str> = objects.iter().map(|(resource, _)| &**resource).collect();
             let keys: Vec<&str> = objects.iter().map(|(_, key)| &**key).collect();
-            let given: Parameters<'_> = &[&ROW_OVERHEAD, &BATCH_BYTES, &resources, &keys, &(*revision as i64)];
+            let given: Parameters<'_> = &[
+                &ROW_OVERHEAD,
+                &BATCH_BYTES,
+                &resources,
+                &keys,
+                &(*revision as i64),
+            ];
             with_head(connection, LATEST, given, known).await?
         }
         Select::Numbered(revisions) => {
             let revisions: Vec<i64> = revisions.iter().map(|revision| *revision as i64).collect();
-            with_head(connection, NUMBERED, &[&ROW_OVERHEAD, &BATCH_BYTES, &revisions], known).await?
+            with_head(
+                connection,
+                NUMBERED,
+                &[&ROW_OVERHEAD, &BATCH_BYTES, &revisions],
+                known,
+            )
+            .await?
         }
-        Select::Log { after, up_to, within } => {
+        Select::Log {
+            after,
+            up_to,
+            within,
+        } => {
             let resource = within.as_ref().map(|(resource, _)| &**resource);
             let from = within.as_ref().map(|(_, range)| &*range.after);
-            let to = within.as_ref().and_then(|(_, range)| range.before.as_deref());
-            let given: Parameters<'_> =
-                &[&ROW_OVERHEAD, &BATCH_BYTES, &(*after as i64), &(*up_to as i64), &resource, &from, &to];
+            let to = within
+                .as_ref()
+                .and_then(|(_, range)| range.before.as_deref());
+            let given: Parameters<'_> = &[
+                &ROW_OVERHEAD,
+                &BATCH_BYTES,
+                &(*after as i64),
+                &(*up_to as i64),
+                &resource,
+                &from,
+                &to,
+            ];
             with_head(connection, LOG, given, known).await?
         }
     };
     Ok((rows.iter().map(row).collect::<Result<_, _>>()?, head))
 }
 
-pub(super) async fn conformed_for(connection: &Connection, resource: &str) -> Result<Option<i64>, Failure> {
-    const SCHEMA: &str = "SELECT (SELECT schema FROM kube_delegate_conformed_resources WHERE resource = $1)";
-    Ok(connection.query_one(SCHEMA, &[&resource]).await?.try_get(0)?)
+pub(super) async fn conformed_for(
+    connection: &Connection,
+    resource: &str,
+) -> Result<Option<i64>, Failure> {
+    const SCHEMA: &str =
+        "SELECT (SELECT schema FROM kube_delegate_conformed_resources WHERE resource = $1)";
+    Ok(connection
+        .query_one(SCHEMA, &[&resource])
+        .await?
+        .try_get(0)?)
 }
 
 /// A query, and right behind it the head, which shows whether a restore or a compaction had spoiled the answer.
@@ -183,14 +255,23 @@ async fn with_head(
 }
 
 fn row(row: &tokio_postgres::Row) -> Result<Row, Error> {
-    let revision_at = |column: usize| Ok::<_, Error>(row.try_get::<_, Option<i64>>(column)?.map(|at| at as u64));
+    let revision_at =
+        |column: usize| Ok::<_, Error>(row.try_get::<_, Option<i64>>(column)?.map(|at| at as u64));
     let base = match revision_at(10)? {
-        Some(revision) => Some(Base { revision, object: row.try_get::<_, Option<_>>(11)?.unwrap_or_default() }),
+        Some(revision) => Some(Base {
+            revision,
+            object: row.try_get::<_, Option<_>>(11)?.unwrap_or_default(),
+        }),
         None => None,
     };
     let revision = row.try_get::<_, i64>(0)? as u64;
     let conformed = match row.try_get(12)? {
-        Some(schema) => Some(Conformed { revision, schema, checksum: row.try_get(13)?, difference: row.try_get(14)? }),
+        Some(schema) => Some(Conformed {
+            revision,
+            schema,
+            checksum: row.try_get(13)?,
+            difference: row.try_get(14)?,
+        }),
         None => None,
     };
     Ok(Row {

@@ -64,32 +64,55 @@ impl Tls {
         ];
         let mode = match (parameters.choice("sslmode", &modes)?, roots.as_deref()) {
             (None | Some(Mode::VerifyFull), Some(SYSTEM)) => Mode::VerifyFull,
-            (Some(_), Some(SYSTEM)) => return Err("sslrootcert=system needs sslmode=verify-full".into()),
+            (Some(_), Some(SYSTEM)) => {
+                return Err("sslrootcert=system needs sslmode=verify-full".into());
+            }
             (mode, _) => mode.unwrap_or(Mode::Prefer),
         };
-        let negotiations = [("postgres", SslNegotiation::Postgres), ("direct", SslNegotiation::Direct)];
-        let negotiation = parameters.choice("sslnegotiation", &negotiations)?.unwrap_or(SslNegotiation::Postgres);
+        let negotiations = [
+            ("postgres", SslNegotiation::Postgres),
+            ("direct", SslNegotiation::Direct),
+        ];
+        let negotiation = parameters
+            .choice("sslnegotiation", &negotiations)?
+            .unwrap_or(SslNegotiation::Postgres);
         if negotiation == SslNegotiation::Direct && mode == Mode::Prefer {
-            return Err("sslnegotiation=direct needs sslmode=require, verify-ca or verify-full".into());
+            return Err(
+                "sslnegotiation=direct needs sslmode=require, verify-ca or verify-full".into(),
+            );
         }
-        let may_identify = parameters.choice("sslcertmode", &[("allow", true), ("disable", false)])?;
+        let may_identify =
+            parameters.choice("sslcertmode", &[("allow", true), ("disable", false)])?;
         let identity = match (parameters.get("sslcert"), parameters.get("sslkey")) {
             _ if may_identify == Some(false) => None,
             (Some(cert), Some(key)) => Some((cert.to_owned(), key.to_owned())),
             (None, None) => None,
             _ => return Err("give sslcert and sslkey together".into()),
         };
-        let sends_name = parameters.choice("sslsni", &[("0", false), ("1", true)])?.unwrap_or(true);
-        Ok(Self { mode, negotiation, roots, identity, versions: versions(parameters)?, sends_name })
+        let sends_name = parameters
+            .choice("sslsni", &[("0", false), ("1", true)])?
+            .unwrap_or(true);
+        Ok(Self {
+            mode,
+            negotiation,
+            roots,
+            identity,
+            versions: versions(parameters)?,
+            sends_name,
+        })
     }
 
     /// A Unix socket never has TLS.
     pub(super) fn configure(&self, config: &mut Config, over_network: bool) {
-        config.ssl_negotiation(self.negotiation).ssl_mode(match self.mode {
-            Mode::Prefer if over_network => SslMode::Prefer,
-            Mode::Require | Mode::VerifyCa | Mode::VerifyFull if over_network => SslMode::Require,
-            _ => SslMode::Disable,
-        });
+        config
+            .ssl_negotiation(self.negotiation)
+            .ssl_mode(match self.mode {
+                Mode::Prefer if over_network => SslMode::Prefer,
+                Mode::Require | Mode::VerifyCa | Mode::VerifyFull if over_network => {
+                    SslMode::Require
+                }
+                _ => SslMode::Disable,
+            });
     }
 
     /// Reads the files anew, so that each connection uses the certificates of the day.
@@ -99,7 +122,12 @@ impl Tls {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().flatten().cloned());
         let algorithms = provider.signature_verification_algorithms;
-        let verifier = Verifier { trusted, roots, check_name: self.mode == Mode::VerifyFull, algorithms };
+        let verifier = Verifier {
+            trusted,
+            roots,
+            check_name: self.mode == Mode::VerifyFull,
+            algorithms,
+        };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&self.versions)?
             .dangerous()
@@ -107,8 +135,11 @@ impl Tls {
         let mut config = match &self.identity {
             Some((cert, key)) => {
                 // The parser's own error can quote a line of the key.
-                let key = PrivateKeyDer::from_pem_slice(&read(key.as_ref())?)
-                    .map_err(|_| format!("{key} holds no private key: name a file with an unencrypted one in PEM"))?;
+                let key = PrivateKeyDer::from_pem_slice(&read(key.as_ref())?).map_err(|_| {
+                    format!(
+                        "{key} holds no private key: name a file with an unencrypted one in PEM"
+                    )
+                })?;
                 builder.with_client_auth_cert(certificates_in(cert.as_ref())?, key)?
             }
             None => builder.with_no_client_auth(),
@@ -120,7 +151,11 @@ impl Tls {
 
     /// `None` if any server will do. As in libpq, having root certificates turns verification on.
     fn trusted(&self) -> Result<Option<Vec<CertificateDer<'static>>>, BoxError> {
-        let usual = || std::env::home_dir().map(|home| home.join(".postgresql/root.crt")).filter(|path| path.exists());
+        let usual = || {
+            std::env::home_dir()
+                .map(|home| home.join(".postgresql/root.crt"))
+                .filter(|path| path.exists())
+        };
         match self.roots.as_deref() {
             _ if self.mode == Mode::Disable => Ok(None),
             Some(SYSTEM) => Ok(Some(rustls_native_certs::load_native_certs().certs)),
@@ -136,18 +171,28 @@ impl Tls {
 }
 
 fn versions(parameters: &Parameters) -> Result<Vec<&'static SupportedProtocolVersion>, String> {
-    let oldest = parameters.choice("ssl_min_protocol_version", &VERSIONS)?.unwrap_or(0);
-    let newest = parameters.choice("ssl_max_protocol_version", &VERSIONS)?.unwrap_or(u8::MAX);
-    let allowed = [(2, &TLS12), (3, &TLS13)].into_iter().filter(|(minor, _)| (oldest..=newest).contains(minor));
+    let oldest = parameters
+        .choice("ssl_min_protocol_version", &VERSIONS)?
+        .unwrap_or(0);
+    let newest = parameters
+        .choice("ssl_max_protocol_version", &VERSIONS)?
+        .unwrap_or(u8::MAX);
+    let allowed = [(2, &TLS12), (3, &TLS13)]
+        .into_iter()
+        .filter(|(minor, _)| (oldest..=newest).contains(minor));
     let versions: Vec<_> = allowed.map(|(_, version)| version).collect();
     if versions.is_empty() {
-        return Err("ssl_min_protocol_version and ssl_max_protocol_version must allow TLSv1.2 or TLSv1.3".into());
+        return Err(
+            "ssl_min_protocol_version and ssl_max_protocol_version must allow TLSv1.2 or TLSv1.3"
+                .into(),
+        );
     }
     Ok(versions)
 }
 
 fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>, BoxError> {
-    tls::certificates(&read(path)?).map_err(|error| format!("cannot read {}: {error}", path.display()).into())
+    tls::certificates(&read(path)?)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()).into())
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, ServerError> {
@@ -175,9 +220,16 @@ impl ServerCertVerifier for Verifier {
             let parsed = ParsedCertificate::try_from(cert)?;
             // A self-signed certificate usually calls itself an authority, which webpki refuses in a server.
             let pinned = trusted.contains(cert)
-                && x509_parser::parse_x509_certificate(cert).is_ok_and(|(_, cert)| cert.validity().is_valid());
+                && x509_parser::parse_x509_certificate(cert)
+                    .is_ok_and(|(_, cert)| cert.validity().is_valid());
             if !pinned {
-                verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
+                verify_server_cert_signed_by_trust_anchor(
+                    &parsed,
+                    &self.roots,
+                    chain,
+                    now,
+                    self.algorithms.all,
+                )?;
             }
             if self.check_name {
                 verify_server_name(&parsed, name)?;

@@ -80,7 +80,12 @@ pub(super) async fn append(
     commit: &Commit,
     replica: &str,
 ) -> Result<Option<Appended>, Failure> {
-    let Commit { rows, entries, counts, .. } = commit;
+    let Commit {
+        rows,
+        entries,
+        counts,
+        ..
+    } = commit;
     let given: Parameters<'_> = &[
         &(commit.known as i64),
         &commit.fields_version,
@@ -93,7 +98,9 @@ pub(super) async fn append(
         &column(rows, |row| row.previous_size),
         &column(rows, |row| row.schema),
         &column(rows, |row| row.checksum),
-        &column(rows, |row| row.base.as_ref().map(|base| base.revision as i64)),
+        &column(rows, |row| {
+            row.base.as_ref().map(|base| base.revision as i64)
+        }),
         &column(rows, |row| row.object.as_deref()),
         &column(entries, |entry| entry.term),
         &column(entries, |entry| &*entry.key),
@@ -102,10 +109,22 @@ pub(super) async fn append(
         &column(counts, |count| count.objects),
         &column(counts, |count| count.bytes),
     ];
-    let jumps = rows.first().is_some_and(|first| first.revision > commit.known + 1);
-    let row = in_turn(connection, if jumps { APPEND_AFTER_A_GAP } else { APPEND }, given).await?;
-    let Some(after) = row.try_get::<_, Option<i64>>(0)? else { return Ok(None) };
-    Ok(Some(Appended { after: after as u64, written: row.try_get(1)? }))
+    let jumps = rows
+        .first()
+        .is_some_and(|first| first.revision > commit.known + 1);
+    let row = in_turn(
+        connection,
+        if jumps { APPEND_AFTER_A_GAP } else { APPEND },
+        given,
+    )
+    .await?;
+    let Some(after) = row.try_get::<_, Option<i64>>(0)? else {
+        return Ok(None);
+    };
+    Ok(Some(Appended {
+        after: after as u64,
+        written: row.try_get(1)?,
+    }))
 }
 
 pub(super) async fn create_gaps(connection: &Connection) -> Result<(), Failure> {
@@ -114,22 +133,43 @@ pub(super) async fn create_gaps(connection: &Connection) -> Result<(), Failure> 
 
 pub(super) async fn start_new_history(connection: &Connection, to: u64) -> Result<(), Failure> {
     create_gaps(connection).await?;
-    in_turn(connection, JUMP, &[&FORMAT, &(to as i64), &connection.server.identity]).await.map(drop)
+    in_turn(
+        connection,
+        JUMP,
+        &[&FORMAT, &(to as i64), &connection.server.identity],
+    )
+    .await
+    .map(drop)
 }
 
-pub(super) async fn set_field(connection: &Connection, field: &IndexedField) -> Result<(), Failure> {
+pub(super) async fn set_field(
+    connection: &Connection,
+    field: &IndexedField,
+) -> Result<(), Failure> {
     let complete_from = field.complete_from.map(|revision| revision as i64);
-    let given: Parameters<'_> = &[&FORMAT, &field.resource, &field.api_version, &field.path, &complete_from];
+    let given: Parameters<'_> = &[
+        &FORMAT,
+        &field.resource,
+        &field.api_version,
+        &field.path,
+        &complete_from,
+    ];
     in_turn(connection, SET_FIELD, given).await.map(drop)
 }
 
 pub(super) async fn fill(connection: &Connection, entries: &[Entry]) -> Result<(), Failure> {
     let terms = column(entries, |entry| entry.term);
     let keys = column(entries, |entry| &*entry.key);
-    connection.query(FILL, &[&FORMAT, &terms, &keys]).await.map(drop)
+    connection
+        .query(FILL, &[&FORMAT, &terms, &keys])
+        .await
+        .map(drop)
 }
 
-pub(super) async fn keep_conformed(connection: &Connection, conformed: &[Conformed]) -> Result<(), Failure> {
+pub(super) async fn keep_conformed(
+    connection: &Connection,
+    conformed: &[Conformed],
+) -> Result<(), Failure> {
     const KEEP: &str = "
         INSERT INTO kube_delegate_conformed
         SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bytea[]) ORDER BY 1
@@ -144,7 +184,11 @@ pub(super) async fn keep_conformed(connection: &Connection, conformed: &[Conform
     connection.query(KEEP, given).await.map(drop)
 }
 
-pub(super) async fn set_conformed_for(connection: &Connection, resource: &str, schema: i64) -> Result<(), Failure> {
+pub(super) async fn set_conformed_for(
+    connection: &Connection,
+    resource: &str,
+    schema: i64,
+) -> Result<(), Failure> {
     const SET: &str = "
         INSERT INTO kube_delegate_conformed_resources VALUES ($1, $2) ON CONFLICT (resource) DO UPDATE SET schema = $2";
     connection.query(SET, &[&resource, &schema]).await.map(drop)
@@ -163,7 +207,9 @@ async fn in_turn(
     match connection.query_one(sql, parameters).await {
         Err(Failure::Locked) => {
             if !connection.query(END_STALLED_HOLDER, &[]).await?.is_empty() {
-                tracing::warn!("ended the session of a replica that had stalled in the middle of a commit");
+                tracing::warn!(
+                    "ended the session of a replica that had stalled in the middle of a commit"
+                );
             }
             connection.query_one(sql, parameters).await
         }

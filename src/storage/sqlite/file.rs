@@ -20,8 +20,7 @@ use crate::storage::durable::{
 
 /// "kdlg", in the file's header. Its `user_version` holds the format.
 pub(crate) const APPLICATION_ID: i64 = 0x6b64_6c67;
-const FOREIGN: &str =
-    "it is not a kube-delegate database, or its header is damaged: give another path, or restore a backup";
+const FOREIGN: &str = "it is not a kube-delegate database, or its header is damaged: give another path, or restore a backup";
 
 /// A commit writes a page of each index that it touches, so pages are no larger than a few objects need.
 /// The write-ahead log keeps its size, since overwriting is cheaper to sync than appending.
@@ -34,7 +33,8 @@ const WRITER_SETTINGS: &str = "
     PRAGMA journal_size_limit = 33554432;
     PRAGMA temp_store = MEMORY;
 ";
-const READER_SETTINGS: &str = "PRAGMA query_only = ON; PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY";
+const READER_SETTINGS: &str =
+    "PRAGMA query_only = ON; PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY";
 
 /// A file in format 2 need not have this table yet.
 const GAPS: &str = "CREATE TABLE IF NOT EXISTS gaps (jumped_from INTEGER NOT NULL, jumped_to INTEGER NOT NULL) STRICT";
@@ -49,19 +49,25 @@ impl From<rusqlite::Error> for Failure {
             Some(ErrorCode::DiskFull) => Self::DiskFull,
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Locked,
             Some(ErrorCode::NotADatabase) => Self::Other(FOREIGN.into()),
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::Unknown) | None => Self::Damaged(error.to_string()),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::Unknown) | None => {
+                Self::Damaged(error.to_string())
+            }
             Some(_) => inaccessible(error),
         }
     }
 }
 
 fn inaccessible(problem: impl std::fmt::Display) -> Failure {
-    Failure::Other(format!("{problem}: check that its folder exists, can be written and has room"))
+    Failure::Other(format!(
+        "{problem}: check that its folder exists, can be written and has room"
+    ))
 }
 
 /// SQLite gives some relative names a meaning of their own, and keeps its log beside a link's target.
 pub(super) fn resolve(path: &Path) -> Result<PathBuf, Failure> {
-    fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(inaccessible)
+    fs::canonicalize(path)
+        .or_else(|_| std::path::absolute(path))
+        .map_err(inaccessible)
 }
 
 /// Locks the file, checks it, and brings it to the current format. If it was restored, it starts a new history.
@@ -71,7 +77,11 @@ pub(super) fn open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> 
 
 /// An older release locks the database itself.
 pub(super) fn explain_lock(failure: Failure) -> Failure {
-    if matches!(failure, Failure::Locked) { Failure::Other(IN_USE.into()) } else { failure }
+    if matches!(failure, Failure::Locked) {
+        Failure::Other(IN_USE.into())
+    } else {
+        failure
+    }
 }
 
 fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
@@ -79,7 +89,9 @@ fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
     let size = fs::metadata(path).map_or(0, |file| file.len());
     if size == 0 {
         if has_log {
-            return Err(Failure::Damaged("it is empty or missing, but its -wal file is there".into()));
+            return Err(Failure::Damaged(
+                "it is empty or missing, but its -wal file is there".into(),
+            ));
         }
         create_private(path).map_err(inaccessible)?;
     }
@@ -92,7 +104,8 @@ fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
     format_of(&connection)?;
     let lock = Lock::take(path).map_err(Failure::Other)?;
     if size <= MAX_CHECKED_BYTES {
-        let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        let verdict: String =
+            connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         if verdict != "ok" {
             return Err(Failure::Damaged(verdict.replace('\n', " ")));
         }
@@ -115,14 +128,19 @@ fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
             None => format == FORMAT,
         };
         if is_restored {
-            tracing::warn!("the database was restored or moved: starting a new history, so that no watch resumes");
-            let reached = reads::head(&connection, 0)?.revision.max(noted.unwrap_or_default().revision);
+            tracing::warn!(
+                "the database was restored or moved: starting a new history, so that no watch resumes"
+            );
+            let reached = reads::head(&connection, 0)?
+                .revision
+                .max(noted.unwrap_or_default().revision);
             writes::start_new_history(&connection, new_history_after(reached))?;
         }
         Ok(())
     })?;
     connection.execute_batch("PRAGMA journal_mode = WAL")?;
-    lock.note(reads::summary(&connection)?.mark).map_err(inaccessible)?;
+    lock.note(reads::summary(&connection)?.mark)
+        .map_err(inaccessible)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
     Ok((connection, lock))
 }
@@ -135,8 +153,10 @@ pub(super) fn open_to_read(path: &Path) -> Result<Connection, Failure> {
 
 /// Even a reader may write, so that the last to close can remove the `-wal` and `-shm` files.
 fn connect(path: &Path) -> Result<Connection, Failure> {
-    let connection =
-        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let connection = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
     connection.busy_timeout(LOCK_WAIT)?;
     connection.set_prepared_statement_cache_capacity(32);
     Ok(connection)
@@ -147,7 +167,9 @@ fn connect(path: &Path) -> Result<Connection, Failure> {
 fn create_private(path: &Path) -> io::Result<()> {
     match private().create_new(true).open(path) {
         #[cfg(unix)]
-        Err(_) if path.is_file() => fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600)),
+        Err(_) if path.is_file() => {
+            fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))
+        }
         created => created.map(drop),
     }
 }
@@ -155,7 +177,10 @@ fn create_private(path: &Path) -> io::Result<()> {
 /// The file's format, which is 0 if it is new. It fails unless this release can read that.
 pub(super) fn format_of(connection: &Connection) -> Result<i64, Failure> {
     let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0));
-    match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
+    match (
+        number("PRAGMA application_id")?,
+        number("PRAGMA user_version")?,
+    ) {
         (APPLICATION_ID, format @ 1..) => check_format(format).map(|()| format),
         (0, 0) if number("SELECT count(*) FROM sqlite_schema")? == 0 => Ok(0),
         _ => Err(Failure::Other(FOREIGN.into())),
@@ -163,5 +188,7 @@ pub(super) fn format_of(connection: &Connection) -> Result<i64, Failure> {
 }
 
 fn uses_log(connection: &Connection) -> rusqlite::Result<bool> {
-    connection.query_row("PRAGMA journal_mode", [], |row| Ok(row.get_ref(0)?.as_str()? == "wal"))
+    connection.query_row("PRAGMA journal_mode", [], |row| {
+        Ok(row.get_ref(0)?.as_str()? == "wal")
+    })
 }

@@ -14,11 +14,12 @@ use backon::{BlockingRetryable, ConstantBuilder};
 
 use crate::storage::durable::database::Mark;
 
-pub(super) const IN_USE: &str =
-    "another process is using it, and SQLite takes one server at a time: stop that one, or use PostgreSQL";
+pub(super) const IN_USE: &str = "another process is using it, and SQLite takes one server at a time: stop that one, or use PostgreSQL";
 
 /// Long enough for a process that has just been killed to let go.
-const WAIT: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(20);
+const WAIT: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::from_millis(50))
+    .with_max_times(20);
 /// Every note has this length, so that it covers the last, and needs no more room on the disk.
 const NOTE_BYTES: usize = 128;
 
@@ -33,10 +34,18 @@ impl Lock {
     pub(crate) fn take(path: &Path) -> Result<Self, String> {
         let path = beside(path, "-lock");
         let unusable = |error: io::Error| format!("cannot use {}: {error}", path.display());
-        let file = private().read(true).create(true).truncate(false).open(&path).map_err(unusable)?;
+        let file = private()
+            .read(true)
+            .create(true)
+            .truncate(false)
+            .open(&path)
+            .map_err(unusable)?;
         let attempts = (|| file.try_lock()).retry(WAIT).sleep(std::thread::sleep);
         match attempts.call() {
-            Ok(()) => Ok(Self { identity: identity(&file.metadata().map_err(unusable)?), file }),
+            Ok(()) => Ok(Self {
+                identity: identity(&file.metadata().map_err(unusable)?),
+                file,
+            }),
             Err(TryLockError::WouldBlock) => Err(IN_USE.into()),
             Err(TryLockError::Error(error)) => Err(unusable(error)),
         }
@@ -49,15 +58,25 @@ impl Lock {
     /// The last commit that was noted in this very file.
     pub(super) fn noted(&self) -> Option<Mark> {
         let mut note = String::new();
-        (&self.file).take(NOTE_BYTES as u64).read_to_string(&mut note).ok()?;
-        let [revision, written, identity] = note.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-        Some(Mark { revision: revision.parse().ok()?, written: written.parse().ok() })
-            .filter(|_| identity == self.identity)
+        (&self.file)
+            .take(NOTE_BYTES as u64)
+            .read_to_string(&mut note)
+            .ok()?;
+        let [revision, written, identity] = note.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(Mark {
+            revision: revision.parse().ok()?,
+            written: written.parse().ok(),
+        })
+        .filter(|_| identity == self.identity)
     }
 
     /// It is not synced. A note that is lost costs only a new history.
     pub(super) fn note(&self, mark: Mark) -> io::Result<()> {
-        let written = mark.written.map_or("none".into(), |written| written.to_string());
+        let written = mark
+            .written
+            .map_or("none".into(), |written| written.to_string());
         let note = format!("{} {written} {}", mark.revision, self.identity);
         let mut file = &self.file;
         file.rewind()?;
@@ -66,7 +85,10 @@ impl Lock {
 }
 
 fn identity(file: &fs::Metadata) -> String {
-    let created = file.created().ok().and_then(|created| created.duration_since(UNIX_EPOCH).ok());
+    let created = file
+        .created()
+        .ok()
+        .and_then(|created| created.duration_since(UNIX_EPOCH).ok());
     #[cfg(unix)]
     let inode = std::os::unix::fs::MetadataExt::ino(file);
     #[cfg(not(unix))]

@@ -28,14 +28,19 @@ pub(super) fn migrate(connection: &Connection, format: i64) -> Result<(), Failur
 /// Reads it all into `cache`, and changes nothing.
 pub(super) fn load_format_1(connection: &Connection, cache: &Cache) -> Result<(), Failure> {
     writes::within(connection, "BEGIN", || {
-        read_format_1(connection, "changes", |upgrade, rows| upgrade.load(rows, cache)).map(drop)
+        read_format_1(connection, "changes", |upgrade, rows| {
+            upgrade.load(rows, cache)
+        })
+        .map(drop)
     })
 }
 
 fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
     let compacted = read_format_1(connection, "format_1", |upgrade, rows| {
         let appended = writes::append(connection, &upgrade.convert(rows)?)?;
-        appended.map(drop).ok_or_else(|| Failure::Damaged("its rows are out of order".into()))
+        appended
+            .map(drop)
+            .ok_or_else(|| Failure::Damaged("its rows are out of order".into()))
     })?;
     connection.execute("UPDATE head SET compacted = ?1, swept = ?1", [compacted])?;
     Ok(connection.execute_batch("DROP TABLE format_1; DROP TABLE state")?)
@@ -47,7 +52,8 @@ fn read_format_1(
     table: &str,
     take: impl Fn(&mut Upgrade, Vec<OldRow>) -> Result<(), Failure>,
 ) -> Result<i64, Failure> {
-    let compacted: i64 = connection.query_row("SELECT compacted FROM state", [], |row| row.get(0))?;
+    let compacted: i64 =
+        connection.query_row("SELECT compacted FROM state", [], |row| row.get(0))?;
     let mut upgrade = Upgrade::new(compacted)?;
     loop {
         let rows = old_rows(connection, table, upgrade.reached())?;
@@ -79,7 +85,12 @@ fn old_rows(connection: &Connection, table: &str, after: i64) -> rusqlite::Resul
             object: row.get(5)?,
             replaced: row.get(6)?,
         };
-        bytes += row.object.iter().chain(&row.replaced).map(Vec::len).sum::<usize>() as i64;
+        bytes += row
+            .object
+            .iter()
+            .chain(&row.replaced)
+            .map(Vec::len)
+            .sum::<usize>() as i64;
         rows.push(row);
     }
     Ok(rows)

@@ -29,7 +29,10 @@ use super::{
     durable::{
         self, Failure, Opened,
         conformed::Conformed,
-        database::{Answer, Appended, Commit, Database, Entry, Head, IndexedField, Mark, Scan, Select, Summary},
+        database::{
+            Answer, Appended, Commit, Database, Entry, Head, IndexedField, Mark, Scan, Select,
+            Summary,
+        },
         row::Row,
     },
 };
@@ -55,7 +58,12 @@ struct Writer {
 pub(super) async fn open(path: PathBuf, cache: Arc<Cache>) -> Result<Box<dyn Backend>, String> {
     let to_fill = cache.clone();
     let connecting = tokio::task::spawn_blocking(move || connect(file::resolve(&path)?, &to_fill));
-    durable::open(cache, async { connecting.await.map_err(|panic| Failure::Other(panic.to_string()))? }).await
+    durable::open(cache, async {
+        connecting
+            .await
+            .map_err(|panic| Failure::Other(panic.to_string()))?
+    })
+    .await
 }
 
 fn connect(path: PathBuf, cache: &Cache) -> Result<Opened, Failure> {
@@ -65,7 +73,10 @@ fn connect(path: PathBuf, cache: &Cache) -> Result<Opened, Failure> {
     let format = file::open_to_read(&path).and_then(|connection| file::format_of(&connection));
     match format.map_err(file::explain_lock)? {
         0 => drop(file::open_to_write(&path)?),
-        1 => return migration::load_format_1(&file::open_to_read(&path)?, cache).map(|()| Opened::Loaded),
+        1 => {
+            return migration::load_format_1(&file::open_to_read(&path)?, cache)
+                .map(|()| Opened::Loaded);
+        }
         _ => {}
     }
     Ok(Opened::Database(Box::new(Sqlite::pinned(path)?)))
@@ -74,8 +85,17 @@ fn connect(path: PathBuf, cache: &Cache) -> Result<Opened, Failure> {
 impl Sqlite {
     fn writable(path: PathBuf) -> Result<Self, Failure> {
         let (connection, lock) = file::open_to_write(&path)?;
-        let readers = (0..READERS).map(|_| file::open_to_read(&path)).collect::<Result<_, _>>()?;
-        Self::start(readers, vec![Writer { path, connection, lock }])
+        let readers = (0..READERS)
+            .map(|_| file::open_to_read(&path))
+            .collect::<Result<_, _>>()?;
+        Self::start(
+            readers,
+            vec![Writer {
+                path,
+                connection,
+                lock,
+            }],
+        )
     }
 
     /// Shows the file as it is now, for good, whatever a server goes on to write.
@@ -99,7 +119,11 @@ impl Sqlite {
     ) -> Answer<'static, T> {
         self.readers.run(|connection| {
             let is_pinned = !connection.is_autocommit();
-            if is_pinned { work(connection) } else { writes::within(connection, "BEGIN", || work(connection)) }
+            if is_pinned {
+                work(connection)
+            } else {
+                writes::within(connection, "BEGIN", || work(connection))
+            }
         })
     }
 
@@ -112,14 +136,20 @@ impl Sqlite {
 }
 
 impl Writer {
-    fn transact<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, Failure> {
+    fn transact<T>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Failure> {
         writes::transact(&self.connection, || Ok(work(&self.connection)?))
     }
 
     fn append(&self, commit: &Commit) -> Result<Option<Appended>, Failure> {
         let appended = self.transact(|connection| writes::append(connection, commit))?;
         if let Some((appended, last)) = appended.as_ref().zip(commit.rows.last())
-            && let Err(error) = self.lock.note(Mark { revision: last.revision, written: Some(appended.written) })
+            && let Err(error) = self.lock.note(Mark {
+                revision: last.revision,
+                written: Some(appended.written),
+            })
         {
             tracing::warn!(%error, "cannot write to the database's -lock file, so a restore may go unnoticed");
         }
@@ -129,7 +159,9 @@ impl Writer {
     fn shorten_log(&self) -> Result<(), Failure> {
         if log_bytes(&self.path) > MAX_LOG_BYTES {
             self.connection.busy_timeout(READER_WAIT)?;
-            let shortened = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+            let shortened =
+                self.connection
+                    .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
             self.connection.busy_timeout(file::LOCK_WAIT)?;
             shortened?;
         }
@@ -173,7 +205,12 @@ impl Database for Sqlite {
     }
 
     fn head_and_gap(&self, revision: u64) -> Answer<'_, (Head, Option<u64>)> {
-        self.read(move |connection| Ok((reads::head(connection, revision)?, reads::gap(connection, revision)?)))
+        self.read(move |connection| {
+            Ok((
+                reads::head(connection, revision)?,
+                reads::gap(connection, revision)?,
+            ))
+        })
     }
 
     fn append(&self, commit: Commit) -> Answer<'_, Option<Appended>> {

@@ -38,38 +38,72 @@ const LOG: &str = select_rows!(
 );
 
 pub(super) fn head(connection: &Connection, known: u64) -> Result<Head> {
-    const HEAD: &str =
-        "SELECT revision, compacted, fields_version, (SELECT written FROM changes WHERE revision = ?) FROM head";
-    connection.prepare_cached(HEAD)?.query_row([known as i64], |row| {
-        Ok(Head {
-            revision: row.get::<_, i64>(0)? as u64,
-            compacted: row.get::<_, i64>(1)? as u64,
-            fields_version: row.get(2)?,
-            written: row.get(3)?,
-            // A restore is dealt with as the file is opened.
-            is_copy: false,
+    const HEAD: &str = "SELECT revision, compacted, fields_version, (SELECT written FROM changes WHERE revision = ?) FROM head";
+    connection
+        .prepare_cached(HEAD)?
+        .query_row([known as i64], |row| {
+            Ok(Head {
+                revision: row.get::<_, i64>(0)? as u64,
+                compacted: row.get::<_, i64>(1)? as u64,
+                fields_version: row.get(2)?,
+                written: row.get(3)?,
+                // A restore is dealt with as the file is opened.
+                is_copy: false,
+            })
         })
-    })
 }
 
 /// Where the counter jumped from, if it jumped over `revision`.
 pub(super) fn gap(connection: &Connection, revision: u64) -> Result<Option<u64>> {
     const GAP: &str = "SELECT min(jumped_from) FROM gaps WHERE jumped_from < ?1 AND jumped_to > ?1";
-    let found: Option<i64> = connection.prepare_cached(GAP)?.query_row([revision as i64], |row| row.get(0))?;
+    let found: Option<i64> = connection
+        .prepare_cached(GAP)?
+        .query_row([revision as i64], |row| row.get(0))?;
     Ok(found.map(|from| from as u64))
 }
 
 pub(super) fn summary(connection: &Connection) -> Result<Summary> {
-    let Head { revision, fields_version, .. } = head(connection, 0)?;
-    let mark = Mark { revision, written: head(connection, revision)?.written };
-    let counts = all(connection, "SELECT resource, objects, bytes FROM counts", [], |row| {
-        Ok(Count { resource: text(row, 0)?, objects: row.get(1)?, bytes: row.get(2)? })
-    })?;
-    let fields = all(connection, "SELECT resource, api_version, path, complete_from FROM fields", [], |row| {
-        let complete_from = revision_at(row, 3)?;
-        Ok(IndexedField { resource: row.get(0)?, api_version: row.get(1)?, path: row.get(2)?, complete_from })
-    })?;
-    Ok(Summary { mark, counts, fields_version, fields })
+    let Head {
+        revision,
+        fields_version,
+        ..
+    } = head(connection, 0)?;
+    let mark = Mark {
+        revision,
+        written: head(connection, revision)?.written,
+    };
+    let counts = all(
+        connection,
+        "SELECT resource, objects, bytes FROM counts",
+        [],
+        |row| {
+            Ok(Count {
+                resource: text(row, 0)?,
+                objects: row.get(1)?,
+                bytes: row.get(2)?,
+            })
+        },
+    )?;
+    let fields = all(
+        connection,
+        "SELECT resource, api_version, path, complete_from FROM fields",
+        [],
+        |row| {
+            let complete_from = revision_at(row, 3)?;
+            Ok(IndexedField {
+                resource: row.get(0)?,
+                api_version: row.get(1)?,
+                path: row.get(2)?,
+                complete_from,
+            })
+        },
+    )?;
+    Ok(Summary {
+        mark,
+        counts,
+        fields_version,
+        fields,
+    })
 }
 
 pub(super) fn keys(connection: &Connection, scan: &Scan) -> Result<Vec<Key>> {
@@ -81,7 +115,13 @@ pub(super) fn keys(connection: &Connection, scan: &Scan) -> Result<Vec<Key>> {
     let mut keys = Vec::new();
     for term in &scan.terms {
         let range = &scan.keys;
-        let given = params![term, &*range.after, range.before.as_deref(), scan.revision as i64, scan.limit as i64];
+        let given = params![
+            term,
+            &*range.after,
+            range.before.as_deref(),
+            scan.revision as i64,
+            scan.limit as i64
+        ];
         keys.extend(all(connection, KEYS, given, |row| text(row, 0))?);
     }
     keys.sort();
@@ -95,27 +135,43 @@ pub(super) fn rows(connection: &Connection, select: &Select) -> Result<Vec<Row>>
         Select::Latest { objects, revision } => {
             let mut latest = connection.prepare_cached(LATEST)?;
             batch(objects.iter().filter_map(|(resource, key)| {
-                latest.query_row(params![&**resource, &**key, *revision as i64], row).optional().transpose()
+                latest
+                    .query_row(params![&**resource, &**key, *revision as i64], row)
+                    .optional()
+                    .transpose()
             }))
         }
         Select::Numbered(revisions) => {
             let mut numbered = connection.prepare_cached(NUMBERED)?;
-            batch(revisions.iter().filter_map(|n| numbered.query_row([*n as i64], row).optional().transpose()))
+            batch(
+                revisions
+                    .iter()
+                    .filter_map(|n| numbered.query_row([*n as i64], row).optional().transpose()),
+            )
         }
-        Select::Log { after, up_to, within } => {
+        Select::Log {
+            after,
+            up_to,
+            within,
+        } => {
             let resource = within.as_ref().map(|(resource, _)| &**resource);
             let range = within.as_ref().map(|(_, range)| range);
             let from = range.map(|range| &*range.after);
             let to = range.and_then(|range| range.before.as_deref());
             let mut log = connection.prepare_cached(LOG)?;
-            batch(log.query_map(params![*after as i64, *up_to as i64, resource, from, to], row)?)
+            batch(log.query_map(
+                params![*after as i64, *up_to as i64, resource, from, to],
+                row,
+            )?)
         }
     }
 }
 
 pub(super) fn conformed_for(connection: &Connection, resource: &str) -> Result<Option<i64>> {
     const SCHEMA: &str = "SELECT schema FROM conformed_resources WHERE resource = ?";
-    connection.query_row(SCHEMA, [resource], |row| row.get(0)).optional()
+    connection
+        .query_row(SCHEMA, [resource], |row| row.get(0))
+        .optional()
 }
 
 fn batch(rows: impl Iterator<Item = Result<Row>>) -> Result<Vec<Row>> {
@@ -134,12 +190,20 @@ fn batch(rows: impl Iterator<Item = Result<Row>>) -> Result<Vec<Row>> {
 
 fn row(row: &rusqlite::Row<'_>) -> Result<Row> {
     let base = match revision_at(row, 10)? {
-        Some(revision) => Some(Base { revision, object: row.get(11)? }),
+        Some(revision) => Some(Base {
+            revision,
+            object: row.get(11)?,
+        }),
         None => None,
     };
     let revision = row.get::<_, i64>(0)? as u64;
     let conformed = match row.get(12)? {
-        Some(schema) => Some(Conformed { revision, schema, checksum: row.get(13)?, difference: row.get(14)? }),
+        Some(schema) => Some(Conformed {
+            revision,
+            schema,
+            checksum: row.get(13)?,
+            difference: row.get(14)?,
+        }),
         None => None,
     };
     Ok(Row {
@@ -164,7 +228,10 @@ pub(super) fn all<T>(
     parameters: impl Params,
     read: impl FnMut(&rusqlite::Row<'_>) -> Result<T>,
 ) -> Result<Vec<T>> {
-    connection.prepare_cached(sql)?.query_map(parameters, read)?.collect()
+    connection
+        .prepare_cached(sql)?
+        .query_map(parameters, read)?
+        .collect()
 }
 
 fn text(row: &rusqlite::Row<'_>, column: usize) -> Result<Key> {
@@ -172,5 +239,7 @@ fn text(row: &rusqlite::Row<'_>, column: usize) -> Result<Key> {
 }
 
 fn revision_at(row: &rusqlite::Row<'_>, column: usize) -> Result<Option<u64>> {
-    Ok(row.get::<_, Option<i64>>(column)?.map(|revision| revision as u64))
+    Ok(row
+        .get::<_, Option<i64>>(column)?
+        .map(|revision| revision as u64))
 }

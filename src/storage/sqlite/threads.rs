@@ -32,7 +32,10 @@ impl<C: Send + 'static> Threads<C> {
         };
         let threads = connections.into_iter().map(start).collect::<Result<_, _>>();
         let threads = threads.map_err(|error| Failure::Other(error.to_string()))?;
-        Ok(Self { jobs: Mutex::new(Some(jobs)), threads: Mutex::new(threads) })
+        Ok(Self {
+            jobs: Mutex::new(Some(jobs)),
+            threads: Mutex::new(threads),
+        })
     }
 
     /// A job whose caller has gone before it begins is skipped.
@@ -58,6 +61,9 @@ impl<C: Send + 'static> Threads<C> {
         *self.jobs.lock() = None;
         let threads = std::mem::take(&mut *self.threads.lock());
         // A thread that has panicked has been reported already.
-        let _ = tokio::task::spawn_blocking(|| threads.into_iter().for_each(|thread| drop(thread.join()))).await;
+        let _ = tokio::task::spawn_blocking(|| {
+            threads.into_iter().for_each(|thread| drop(thread.join()))
+        })
+        .await;
     }
 }

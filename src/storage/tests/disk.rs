@@ -14,13 +14,20 @@ fn with_cache(path: &Path, cache_bytes: usize) -> Storage {
 }
 
 fn number(path: &Path, sql: &str) -> i64 {
-    rusqlite::Connection::open(path).unwrap().query_row(sql, [], |row| row.get(0)).unwrap()
+    rusqlite::Connection::open(path)
+        .unwrap()
+        .query_row(sql, [], |row| row.get(0))
+        .unwrap()
 }
 
 async fn until_zero(path: &Path, sql: &str) {
     let patience = std::time::Instant::now() + Duration::from_secs(90);
     while number(path, sql) != 0 {
-        assert!(std::time::Instant::now() < patience, "{sql} is still {}", number(path, sql));
+        assert!(
+            std::time::Instant::now() < patience,
+            "{sql} is still {}",
+            number(path, sql)
+        );
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
@@ -29,7 +36,10 @@ async fn until_zero(path: &Path, sql: &str) {
 fn report(key: &str, seed: u64, count: usize) -> Encoded {
     let mut random = fastrand::Rng::with_seed(seed);
     let text: String = (0..100_000).map(|_| random.digit(16)).collect();
-    Encoded::new(&json!({"metadata": {"name": key, "labels": {"count": count.to_string()}}, "text": text})).unwrap()
+    Encoded::new(
+        &json!({"metadata": {"name": key, "labels": {"count": count.to_string()}}, "text": text}),
+    )
+    .unwrap()
 }
 
 #[tokio::test]
@@ -38,14 +48,29 @@ async fn updates_of_a_large_object_take_little_room_and_are_all_read_back() {
     let store = with_cache(&path, 0).raw("reports");
     let mut written = vec![store.create(&ctx(""), report("a", 0, 0)).await.unwrap()];
     for count in 1..40 {
-        written.push(store.update(&ctx(""), report("a", count as u64 / 20, count)).await.unwrap());
+        written.push(
+            store
+                .update(&ctx(""), report("a", count as u64 / 20, count))
+                .await
+                .unwrap(),
+        );
     }
     assert!(number(&path, "SELECT sum(length(object)) FROM changes") < 150_000);
 
-    let events = next_events(&mut watch_after(&store, "", 1).await.unwrap(), written.len()).await;
+    let events = next_events(
+        &mut watch_after(&store, "", 1).await.unwrap(),
+        written.len(),
+    )
+    .await;
     for (event, object) in events.iter().zip(&written) {
         assert!(event.object().unwrap().json() == object.json());
-        let then = store.list(&ctx(""), &at_version(object.resource_version().unwrap(), true)).await.unwrap();
+        let then = store
+            .list(
+                &ctx(""),
+                &at_version(object.resource_version().unwrap(), true),
+            )
+            .await
+            .unwrap();
         assert!(then.try_collect().await.unwrap()[0].json() == object.json());
     }
 }
@@ -53,7 +78,11 @@ async fn updates_of_a_large_object_take_little_room_and_are_all_read_back() {
 #[tokio::test]
 async fn compaction_leaves_the_objects_and_nothing_else() {
     let (_folder, path) = new_file();
-    let settings = Settings { cache_bytes: 0, history: Duration::ZERO, ..Settings::default() };
+    let settings = Settings {
+        cache_bytes: 0,
+        history: Duration::ZERO,
+        ..Settings::default()
+    };
     let store = Storage::at(Location::Sqlite(path.clone()), settings).raw("reports");
     let all = ctx("");
     for name in ["edited", "gone", "rewritten"] {
@@ -63,8 +92,18 @@ async fn compaction_leaves_the_objects_and_nothing_else() {
     for count in 1..4 {
         store.update(&all, report("gone", 0, count)).await.unwrap();
         last = vec![
-            store.update(&all, report("edited", 0, count)).await.unwrap().json().to_owned(),
-            store.update(&all, report("rewritten", count as u64 / 3, count)).await.unwrap().json().to_owned(),
+            store
+                .update(&all, report("edited", 0, count))
+                .await
+                .unwrap()
+                .json()
+                .to_owned(),
+            store
+                .update(&all, report("rewritten", count as u64 / 3, count))
+                .await
+                .unwrap()
+                .json()
+                .to_owned(),
         ];
     }
     store.delete(&all, report("gone", 0, 0)).await.unwrap();
@@ -75,7 +114,14 @@ async fn compaction_leaves_the_objects_and_nothing_else() {
     assert_eq!(number(&path, "SELECT count(*) FROM entries"), 4);
     assert!(everything(&store).await == last);
     assert_eq!(watch_after(&store, "", 3).await.unwrap_err().code(), 410);
-    assert_eq!(store.list(&all, &at_version(3, true)).await.unwrap_err().code(), 410);
+    assert_eq!(
+        store
+            .list(&all, &at_version(3, true))
+            .await
+            .unwrap_err()
+            .code(),
+        410
+    );
 }
 
 #[tokio::test]
@@ -84,13 +130,26 @@ async fn a_list_that_pauses_keeps_nothing_alive_and_still_shows_its_revision() {
     let store = with_cache(&path, 2 << 20).raw("notes");
     let all = ctx("");
     let note = |n: usize, size: usize| object(&format!("a/{n:03}"), &[], size);
-    let created = try_join_all((0..400).map(|n| store.create(&all, note(n, 1_000)))).await.unwrap();
-    let mut list = store.list(&all, &ListOptions::default()).await.unwrap().items;
+    let created = try_join_all((0..400).map(|n| store.create(&all, note(n, 1_000))))
+        .await
+        .unwrap();
+    let mut list = store
+        .list(&all, &ListOptions::default())
+        .await
+        .unwrap()
+        .items;
     let mut listed = vec![list.try_next().await.unwrap().unwrap()];
 
-    try_join_all((0..400).map(|n| store.update(&all, note(n, 1_001)))).await.unwrap();
+    try_join_all((0..400).map(|n| store.update(&all, note(n, 1_001))))
+        .await
+        .unwrap();
     listed.extend(list.try_collect::<Vec<_>>().await.unwrap());
-    assert!(listed.iter().map(Encoded::json).eq(created.iter().map(Encoded::json)));
+    assert!(
+        listed
+            .iter()
+            .map(Encoded::json)
+            .eq(created.iter().map(Encoded::json))
+    );
     let is_shared = |n: usize| std::ptr::eq(listed[n].json(), created[n].json());
     assert!(is_shared(0), "the list did not start in memory");
     assert!(!is_shared(399), "the list held on to its snapshot");
@@ -103,18 +162,28 @@ async fn a_resource_is_held_whole_again_once_it_has_shrunk() {
     let store = storage.raw("notes");
     let all = ctx("");
     let notes =
-        try_join_all((0..100).map(|n| store.create(&all, object(&format!("a/{n}"), &[], 1_000)))).await.unwrap();
+        try_join_all((0..100).map(|n| store.create(&all, object(&format!("a/{n}"), &[], 1_000))))
+            .await
+            .unwrap();
     let cache = storage.opened().await.unwrap().0;
     let is_held = || matches!(cache.get("notes", "a/missing"), cache::Cached::Known(None));
     assert!(!is_held());
 
-    try_join_all(notes[10..].iter().map(|note| store.delete(&all, note.clone()))).await.unwrap();
+    try_join_all(
+        notes[10..]
+            .iter()
+            .map(|note| store.delete(&all, note.clone())),
+    )
+    .await
+    .unwrap();
     let held = async {
         while !is_held() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(90), held).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(90), held)
+        .await
+        .unwrap();
     assert_eq!(everything(&store).await.len(), 10);
 }
 
@@ -122,14 +191,25 @@ async fn a_resource_is_held_whole_again_once_it_has_shrunk() {
 async fn a_reader_beside_a_writer_sees_one_revision_and_cannot_write() {
     let (_folder, path) = new_file();
     let writer = Storage::sqlite(&path).raw("notes");
-    let before = writer.create(&ctx(""), object("a/x", &[], 0)).await.unwrap();
+    let before = writer
+        .create(&ctx(""), object("a/x", &[], 0))
+        .await
+        .unwrap();
     let storage = Storage::sqlite(&path);
     storage.set_read_only();
     storage.open().await.unwrap();
 
     writer.delete(&ctx(""), before.clone()).await.unwrap();
     assert_eq!(everything(&storage.raw("notes")).await, [before.json()]);
-    assert_eq!(storage.raw("notes").create(&ctx(""), object("a/y", &[], 0)).await.unwrap_err().code(), 503);
+    assert_eq!(
+        storage
+            .raw("notes")
+            .create(&ctx(""), object("a/y", &[], 0))
+            .await
+            .unwrap_err()
+            .code(),
+        503
+    );
 }
 
 #[tokio::test]
@@ -139,7 +219,12 @@ async fn a_jump_ends_the_history_and_keeps_the_objects() {
     let store = storage.raw("notes");
     store.create(&ctx(""), object("a/x", &[], 0)).await.unwrap();
     let mut watch = watch_after(&store, "", 2).await.unwrap();
-    let jumped = store.clone().writing_above(1_000).create(&ctx(""), object("a/y", &[], 0)).await.unwrap();
+    let jumped = store
+        .clone()
+        .writing_above(1_000)
+        .create(&ctx(""), object("a/y", &[], 0))
+        .await
+        .unwrap();
     assert_eq!(jumped.resource_version(), Some("1001"));
     assert_eq!(watch.next().await.unwrap().unwrap_err().code(), 410);
     storage.close().await;
@@ -147,5 +232,10 @@ async fn a_jump_ends_the_history_and_keeps_the_objects() {
     let store = with_cache(&path, 0).raw("notes");
     assert_eq!(everything(&store).await.len(), 2);
     assert_eq!(watch_after(&store, "", 2).await.unwrap_err().code(), 410);
-    assert_eq!(next_events(&mut watch_after(&store, "", 1_000).await.unwrap(), 1).await.len(), 1);
+    assert_eq!(
+        next_events(&mut watch_after(&store, "", 1_000).await.unwrap(), 1)
+            .await
+            .len(),
+        1
+    );
 }

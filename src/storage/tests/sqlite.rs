@@ -18,32 +18,60 @@ pub(super) fn new_file() -> (TempDir, PathBuf) {
 }
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     // These two hold no data.
-    let paths = paths.filter(|path| !["-shm", "-lock"].iter().any(|end| path.to_string_lossy().ends_with(end)));
-    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+    let paths = paths.filter(|path| {
+        !["-shm", "-lock"]
+            .iter()
+            .any(|end| path.to_string_lossy().ends_with(end))
+    });
+    paths
+        .map(|path| (path.clone(), fs::read(path).unwrap()))
+        .collect()
 }
 
 fn sql(path: &Path, sql: &str) {
-    rusqlite::Connection::open(path).unwrap().execute_batch(sql).unwrap();
+    rusqlite::Connection::open(path)
+        .unwrap()
+        .execute_batch(sql)
+        .unwrap();
 }
 
 async fn assert_refused_untouched(path: &Path, expected: &str) {
     let before = contents(path.parent().unwrap());
     let message = Storage::sqlite(path).open().await.unwrap_err().to_string();
-    assert!(message.contains(expected) && message.contains("store.db") && !message.contains('\n'), "{message}");
-    assert!(contents(path.parent().unwrap()) == before, "changed by: {message}");
+    assert!(
+        message.contains(expected) && message.contains("store.db") && !message.contains('\n'),
+        "{message}"
+    );
+    assert!(
+        contents(path.parent().unwrap()) == before,
+        "changed by: {message}"
+    );
 }
 
 pub(super) async fn everything(store: &RawStore) -> Vec<String> {
-    let objects = store.list(&ctx(""), &ListOptions::default()).await.unwrap().try_collect().await.unwrap();
-    objects.iter().map(|object| object.json().to_owned()).collect()
+    let objects = store
+        .list(&ctx(""), &ListOptions::default())
+        .await
+        .unwrap()
+        .try_collect()
+        .await
+        .unwrap();
+    objects
+        .iter()
+        .map(|object| object.json().to_owned())
+        .collect()
 }
 
 async fn filled(path: &Path) -> Storage {
     let storage = Storage::sqlite(path);
     let (store, all) = (storage.raw("notes"), ctx(""));
-    for created in join_all((0..100).map(|n| store.create(&all, object(&format!("a/{n}"), &[], 1_000)))).await {
+    for created in
+        join_all((0..100).map(|n| store.create(&all, object(&format!("a/{n}"), &[], 1_000)))).await
+    {
         created.unwrap();
     }
     storage
@@ -53,11 +81,25 @@ async fn filled(path: &Path) -> Storage {
 async fn it_matches_the_model_across_restarts_whatever_fits_the_cache() {
     let ((_folder, path), mut model) = (new_file(), Model::new(3));
     for cache_bytes in [100_000, 0, 1 << 30, 300_000, 1 << 20, 20_000] {
-        let storage = Storage::at(Location::Sqlite(path.clone()), Settings { cache_bytes, ..keeping(HISTORY) });
+        let storage = Storage::at(
+            Location::Sqlite(path.clone()),
+            Settings {
+                cache_bytes,
+                ..keeping(HISTORY)
+            },
+        );
         storage.open().await.unwrap();
         model.run(&storage, 25).await;
         storage.close().await;
-        assert_eq!(storage.raw("notes").get(&ctx("a"), "x").await.unwrap_err().code(), 503);
+        assert_eq!(
+            storage
+                .raw("notes")
+                .get(&ctx("a"), "x")
+                .await
+                .unwrap_err()
+                .code(),
+            503
+        );
     }
 }
 
@@ -74,9 +116,15 @@ async fn abandoned_writes_leave_the_file_and_the_cache_alike() {
     }
     store.create(&all, object("c/last", &[], 0)).await.unwrap();
     let stored = everything(&store).await;
-    assert_eq!(ready_versions(&mut watch), Vec::from_iter(2..stored.len() as u64 + 2));
+    assert_eq!(
+        ready_versions(&mut watch),
+        Vec::from_iter(2..stored.len() as u64 + 2)
+    );
     storage.close().await;
-    assert_eq!(everything(&Storage::sqlite(&path).raw("notes")).await, stored);
+    assert_eq!(
+        everything(&Storage::sqlite(&path).raw("notes")).await,
+        stored
+    );
 }
 
 #[tokio::test]
@@ -84,7 +132,10 @@ async fn a_write_that_is_abandoned_is_shown_without_waiting_for_another() {
     let ((_folder, path), all) = (new_file(), ctx(""));
     let storage = Storage::sqlite(&path);
     let store = storage.raw("notes");
-    let (mut watch, patience) = (watch_after(&store, "", 1).await.unwrap(), std::time::Duration::from_secs(60));
+    let (mut watch, patience) = (
+        watch_after(&store, "", 1).await.unwrap(),
+        std::time::Duration::from_secs(60),
+    );
     store.create(&all, object("a/first", &[], 0)).await.unwrap();
     let logged = || fs::metadata(path.with_extension("db-wal")).map_or(0, |log| log.len());
     let (before, began) = (logged(), std::time::Instant::now());
@@ -108,12 +159,27 @@ async fn closing_finishes_the_writes_under_way() {
     let storage = filled(&path).await;
     let store = storage.raw("tasks");
     let writes = join_all((0..20).map(|n| store.create(&all, object(&format!("b/{n}"), &[], 0))));
-    assert!(futures::join!(writes, storage.close()).0.iter().all(Result::is_ok));
-    assert_eq!(store.create(&all, object("late", &[], 0)).await.unwrap_err().code(), 503);
+    assert!(
+        futures::join!(writes, storage.close())
+            .0
+            .iter()
+            .all(Result::is_ok)
+    );
+    assert_eq!(
+        store
+            .create(&all, object("late", &[], 0))
+            .await
+            .unwrap_err()
+            .code(),
+        503
+    );
 
     let reopened = Storage::sqlite(&path);
     reopened.open().await.unwrap();
-    assert_eq!(reopened.counts(), [("notes".into(), 100), ("tasks".into(), 20)]);
+    assert_eq!(
+        reopened.counts(),
+        [("notes".into(), 100), ("tasks".into(), 20)]
+    );
 }
 
 #[cfg(unix)]
@@ -127,7 +193,9 @@ async fn its_files_are_private() {
         }
         let _open = filled(&path).await;
         let files = fs::read_dir(folder.path()).unwrap();
-        let modes: Vec<_> = files.map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777).collect();
+        let modes: Vec<_> = files
+            .map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777)
+            .collect();
         assert_eq!(modes, [0o600; 4]);
     }
 }
@@ -137,10 +205,15 @@ async fn a_damaged_foreign_or_newer_file_is_refused_untouched() {
     let (_folder, path) = new_file();
     filled(&path).await.close().await;
     let sound = fs::read(&path).unwrap();
-    let spoiled = |at: usize, length: usize| [&sound[..at], &vec![b'!'; length], &sound[at + length..]].concat();
+    let spoiled = |at: usize, length: usize| {
+        [&sound[..at], &vec![b'!'; length], &sound[at + length..]].concat()
+    };
     let in_an_object = memchr::memmem::rfind(&sound, b"xxxx").unwrap();
     for (bytes, expected) in [
-        (b"apiVersion: v1\n".repeat(100), "not a kube-delegate database"),
+        (
+            b"apiVersion: v1\n".repeat(100),
+            "not a kube-delegate database",
+        ),
         (spoiled(0, 8), "not a kube-delegate database"),
         (spoiled(sound.len() / 2, 9_000), "damaged"),
         (spoiled(in_an_object, 1), "damaged"),
@@ -151,7 +224,10 @@ async fn a_damaged_foreign_or_newer_file_is_refused_untouched() {
     }
     for (statement, expected) in [
         ("PRAGMA user_version = 3", "use a newer kube-delegate"),
-        ("PRAGMA application_id = 0; PRAGMA user_version = 0; PRAGMA journal_mode = DELETE", "not a kube-delegate"),
+        (
+            "PRAGMA application_id = 0; PRAGMA user_version = 0; PRAGMA journal_mode = DELETE",
+            "not a kube-delegate",
+        ),
         ("DELETE FROM changes WHERE revision = 50", "damaged"),
         ("UPDATE counts SET objects = 99", "damaged"),
         ("DROP TABLE head", "damaged"),
@@ -167,7 +243,12 @@ async fn the_log_of_a_refused_file_is_left_too() {
     let (_folder, path) = new_file();
     filled(&path).await.close().await;
     let newer = rusqlite::Connection::open(&path).unwrap();
-    newer.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
+    newer
+        .set_db_config(
+            rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+            true,
+        )
+        .unwrap();
     newer.execute_batch("PRAGMA user_version = 3").unwrap();
     drop(newer);
     let link = path.with_file_name("link-to-store.db");

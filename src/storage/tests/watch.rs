@@ -8,14 +8,27 @@ use super::*;
 
 #[tokio::test]
 async fn only_a_watcher_that_misses_a_change_expires() {
-    let by_bytes = Settings { cache_bytes: 20_000, ..Settings::default() };
-    for settings in [keeping(5), by_bytes, Settings { history: Duration::ZERO, ..Settings::default() }] {
+    let by_bytes = Settings {
+        cache_bytes: 20_000,
+        ..Settings::default()
+    };
+    for settings in [
+        keeping(5),
+        by_bytes,
+        Settings {
+            history: Duration::ZERO,
+            ..Settings::default()
+        },
+    ] {
         let storage = Storage::at(Location::Memory(1), settings);
         let (notes, tasks) = (storage.raw("notes"), storage.raw("tasks"));
         let mut stalled = watch_after(&notes, "busy", 1).await.unwrap();
         let mut reading = watch_after(&notes, "busy", 1).await.unwrap();
         let mut quiet = watch_after(&notes, "quiet", 1).await.unwrap();
-        let mut current = notes.create(&ctx(""), object("busy/x", &[], 5_000)).await.unwrap();
+        let mut current = notes
+            .create(&ctx(""), object("busy/x", &[], 5_000))
+            .await
+            .unwrap();
         for revision in 2..20 {
             assert_eq!(ready_versions(&mut reading), [revision]);
             current = notes.update(&ctx(""), current).await.unwrap();
@@ -26,8 +39,14 @@ async fn only_a_watcher_that_misses_a_change_expires() {
 
         let mut resumed = watch_after(&notes, "quiet", 1).await.unwrap();
         assert!(ready(&mut watch_after(&tasks, "", 1).await.unwrap()).is_empty());
-        notes.create(&ctx(""), object("quiet/x", &[], 0)).await.unwrap();
-        assert_eq!([ready_versions(&mut quiet), ready_versions(&mut resumed)], [[21], [21]]);
+        notes
+            .create(&ctx(""), object("quiet/x", &[], 0))
+            .await
+            .unwrap();
+        assert_eq!(
+            [ready_versions(&mut quiet), ready_versions(&mut resumed)],
+            [[21], [21]]
+        );
     }
 }
 
@@ -52,7 +71,11 @@ async fn a_write_wakes_only_those_that_it_concerns() {
     }
 
     let storage = Storage::memory();
-    storage.raw("notes").create(&ctx(""), object("a/x", &[("tier", "old")], 0)).await.unwrap();
+    storage
+        .raw("notes")
+        .create(&ctx(""), object("a/x", &[("tier", "old")], 0))
+        .await
+        .unwrap();
     let too_long_to_check = Vec::from_iter((0..20).map(|n| format!("key{n}"))).join(",");
     let mut watches = Vec::new();
     for (resource, namespace, labels, fields, expected) in [
@@ -70,13 +93,29 @@ async fn a_write_wakes_only_those_that_it_concerns() {
         ("notes", "", "!tier", "", 0),
     ] {
         let (label_selector, field_selector) = (labels.parse().unwrap(), fields.parse().unwrap());
-        let options = WatchOptions { label_selector, field_selector, resource_version: None };
-        let mut watch = storage.raw(resource).watch(&ctx(namespace), &options).await.unwrap();
+        let options = WatchOptions {
+            label_selector,
+            field_selector,
+            resource_version: None,
+        };
+        let mut watch = storage
+            .raw(resource)
+            .watch(&ctx(namespace), &options)
+            .await
+            .unwrap();
         let wakes = Arc::new(Wakes::default());
-        assert!(watch.poll_next_unpin(&mut task::Context::from_waker(&Waker::from(wakes.clone()))).is_pending());
+        assert!(
+            watch
+                .poll_next_unpin(&mut task::Context::from_waker(&Waker::from(wakes.clone())))
+                .is_pending()
+        );
         watches.push((watch, wakes, expected, options));
     }
-    storage.raw("notes").update(&ctx(""), object("a/x", &[("tier", "new")], 0)).await.unwrap();
+    storage
+        .raw("notes")
+        .update(&ctx(""), object("a/x", &[("tier", "new")], 0))
+        .await
+        .unwrap();
     for (_, wakes, expected, options) in &watches {
         assert_eq!(wakes.0.load(Relaxed), *expected, "{options:?}");
     }
@@ -85,10 +124,19 @@ async fn a_write_wakes_only_those_that_it_concerns() {
 #[tokio::test]
 async fn the_history_grows_with_what_is_stored() {
     let (store, all) = (
-        Storage::at(Location::Memory(1), Settings { cache_bytes: 20_000, ..Settings::default() }).raw("notes"),
+        Storage::at(
+            Location::Memory(1),
+            Settings {
+                cache_bytes: 20_000,
+                ..Settings::default()
+            },
+        )
+        .raw("notes"),
         ctx(""),
     );
-    let objects: Vec<_> = (0..100).map(|n| object(&format!("a/{n}"), &[], 10_000)).collect();
+    let objects: Vec<_> = (0..100)
+        .map(|n| object(&format!("a/{n}"), &[], 10_000))
+        .collect();
     for object in &objects {
         store.create(&all, object.clone()).await.unwrap();
     }
@@ -96,6 +144,12 @@ async fn the_history_grows_with_what_is_stored() {
         for object in &objects[..90] {
             store.update(&all, object.clone()).await.unwrap();
         }
-        assert_eq!(watch_after(&store, "", 101).await.map(drop).map_err(|error| error.code()), expected);
+        assert_eq!(
+            watch_after(&store, "", 101)
+                .await
+                .map(drop)
+                .map_err(|error| error.code()),
+            expected
+        );
     }
 }

@@ -40,7 +40,10 @@ fn plain(call: &Call) -> Vec<u8> {
 /// A webhook that is ignored if it fails, for the objects that have the label `name`.
 fn lenient(both: &SideBySide, name: &str, url: &str, bundle: &str) -> Value {
     let config = json!({"url": url, "caBundle": BASE64_STANDARD.encode(bundle)});
-    both.webhook(name, json!({"clientConfig": config, "failurePolicy": "Ignore", "objectSelector": having(name)}))
+    both.webhook(
+        name,
+        json!({"clientConfig": config, "failurePolicy": "Ignore", "objectSelector": having(name)}),
+    )
 }
 
 /// Makes certificates as people do.
@@ -49,24 +52,50 @@ struct OpenSsl(Scratch);
 impl OpenSsl {
     fn run(&self, arguments: &str) {
         let mut command = Command::new("openssl");
-        let output = command.args(arguments.split_whitespace()).current_dir(self.0.path()).output().unwrap();
-        assert!(output.status.success(), "openssl {arguments}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = command
+            .args(arguments.split_whitespace())
+            .current_dir(self.0.path())
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "openssl {arguments}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
 
     /// Makes `name.crt` and `name.key`. `signing` has the flags of `openssl x509`, and `extensions` are joined by spaces.
     fn make(&self, name: &str, key: &str, issuer: &str, signing: &str, extensions: &str) {
-        let key = if key.starts_with("P-") { format!("ec -pkeyopt ec_paramgen_curve:{key}") } else { key.into() };
-        self.run(&format!("req -new -newkey {key} -nodes -subj /CN={name} -keyout {name}.key -out {name}.csr"));
-        let signer =
-            if issuer == name { format!("-key {name}.key") } else { format!("-CA {issuer}.crt -CAkey {issuer}.key") };
+        let key = if key.starts_with("P-") {
+            format!("ec -pkeyopt ec_paramgen_curve:{key}")
+        } else {
+            key.into()
+        };
+        self.run(&format!(
+            "req -new -newkey {key} -nodes -subj /CN={name} -keyout {name}.key -out {name}.csr"
+        ));
+        let signer = if issuer == name {
+            format!("-key {name}.key")
+        } else {
+            format!("-CA {issuer}.crt -CAkey {issuer}.key")
+        };
         self.0.write("extensions", extensions.replace(' ', "\n"));
-        let extensions = if extensions.is_empty() { "" } else { "-extfile extensions" };
-        self.run(&format!("x509 -req -in {name}.csr -out {name}.crt {signer} {signing} {extensions}"));
+        let extensions = if extensions.is_empty() {
+            ""
+        } else {
+            "-extfile extensions"
+        };
+        self.run(&format!(
+            "x509 -req -in {name}.csr -out {name}.crt {signer} {signing} {extensions}"
+        ));
     }
 
     /// The files of these names, one after the other.
     fn read(&self, names: &str, suffix: &str) -> String {
-        names.split(' ').map(|name| fs::read_to_string(self.0.join(&format!("{name}.{suffix}"))).unwrap()).collect()
+        names
+            .split(' ')
+            .map(|name| fs::read_to_string(self.0.join(&format!("{name}.{suffix}"))).unwrap())
+            .collect()
     }
 }
 
@@ -82,7 +111,13 @@ fn certificates_are_judged_as_kube_apiserver_judges_them() {
         ("own", "rsa:2048", "own", "", &format!("{ca} {here}")),
         ("own-plain", "P-384", "own-plain", "-sha1", here),
         ("as-ca", "P-256", "ca", "", &format!("{ca} {here}")),
-        ("pss", "ed25519", "ca", "-sha384 -sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest", here),
+        (
+            "pss",
+            "ed25519",
+            "ca",
+            "-sha384 -sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest",
+            here,
+        ),
         ("middle", "P-521", "ca", "", ca),
         ("below", "P-521", "middle", "-sha512", here),
         ("v1-ca", "rsa:1024", "v1-ca", "", ""),
@@ -94,16 +129,46 @@ fn certificates_are_judged_as_kube_apiserver_judges_them() {
             "",
             &format!("{here} extendedKeyUsage=anyExtendedKeyUsage keyUsage=keyEncipherment"),
         ),
-        ("local-ca", "P-256", "ca", "", &format!("{ca} nameConstraints=critical,permitted;IP:127.0.0.0/255.0.0.0")),
+        (
+            "local-ca",
+            "P-256",
+            "ca",
+            "",
+            &format!("{ca} nameConstraints=critical,permitted;IP:127.0.0.0/255.0.0.0"),
+        ),
         ("sha1", "P-256", "ca", "-sha1", here),
         ("nameless", "P-256", "ca", "", "basicConstraints=CA:FALSE"),
-        ("client", "P-256", "ca", "", &format!("{here} extendedKeyUsage=clientAuth")),
-        ("critical", "P-256", "ca", "", &format!("{here} 1.2.3.4=critical,DER:0500")),
-        ("expired", "P-256", "expired", "-days -1", &format!("{ca} {here}")),
+        (
+            "client",
+            "P-256",
+            "ca",
+            "",
+            &format!("{here} extendedKeyUsage=clientAuth"),
+        ),
+        (
+            "critical",
+            "P-256",
+            "ca",
+            "",
+            &format!("{here} 1.2.3.4=critical,DER:0500"),
+        ),
+        (
+            "expired",
+            "P-256",
+            "expired",
+            "-days -1",
+            &format!("{ca} {here}"),
+        ),
         ("from-expired", "P-256", "expired", "", here),
         ("from-leaf", "P-256", "nameless", "", here),
         ("local", "P-256", "local-ca", "", here),
-        ("far", "P-256", "local-ca", "", &format!("{here},IP:192.0.2.1")),
+        (
+            "far",
+            "P-256",
+            "local-ca",
+            "",
+            &format!("{here},IP:192.0.2.1"),
+        ),
     ] {
         openssl.make(name, key, issuer, signing, extensions);
     }
@@ -134,21 +199,39 @@ fn certificates_are_judged_as_kube_apiserver_judges_them() {
     for (index, (chain, bundle, _)) in cases.iter().enumerate() {
         let key = openssl.read(chain.split(' ').next().unwrap(), "key");
         let damaged = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
-        let bundle = format!("# trusted\n{damaged}{key}{}", openssl.read(bundle, "crt").replace('\n', "\r\n"));
+        let bundle = format!(
+            "# trusted\n{damaged}{key}{}",
+            openssl.read(bundle, "crt").replace('\n', "\r\n")
+        );
         for (name, version) in [("old", &TLS12), ("new", &TLS13)] {
             let port = listen(&openssl.read(chain, "crt"), &key, version, plain);
-            hooks.push(lenient(&both, &format!("{name}-{index}"), &format!("https://127.0.0.1:{port}"), &bundle));
+            hooks.push(lenient(
+                &both,
+                &format!("{name}-{index}"),
+                &format!("https://127.0.0.1:{port}"),
+                &bundle,
+            ));
         }
     }
     both.configure("mutating", &unique("hooks"), &hooks);
     both.settle();
 
-    check_each(cases.into_iter().enumerate(), |(index, (chain, bundle, is_called))| {
-        for name in ["old", "new"] {
-            let created = both.try_create(&[&format!("{name}-{index}")], json!({"case": [chain, bundle]}));
-            assert_eq!(created["body"]["spec"]["seen"].is_string(), is_called, "{chain} under {bundle}");
-        }
-    });
+    check_each(
+        cases.into_iter().enumerate(),
+        |(index, (chain, bundle, is_called))| {
+            for name in ["old", "new"] {
+                let created = both.try_create(
+                    &[&format!("{name}-{index}")],
+                    json!({"case": [chain, bundle]}),
+                );
+                assert_eq!(
+                    created["body"]["spec"]["seen"].is_string(),
+                    is_called,
+                    "{chain} under {bundle}"
+                );
+            }
+        },
+    );
 }
 
 /// Answers in the way that `spec.how` names. `is_repeat` says whether this review has come before.
@@ -160,19 +243,37 @@ fn spelled(call: &Call, is_repeat: bool) -> Vec<u8> {
         review["response"][field] = value;
         response(200, JSON, review.to_string())
     };
-    let how = call.review["request"]["object"]["spec"]["how"].as_str().unwrap_or_default();
-    let (how, code) = how.split_once(' ').map_or((how, 0), |(how, code)| (how, code.parse().unwrap()));
+    let how = call.review["request"]["object"]["spec"]["how"]
+        .as_str()
+        .unwrap_or_default();
+    let (how, code) = how
+        .split_once(' ')
+        .map_or((how, 0), |(how, code)| (how, code.parse().unwrap()));
     match how {
         "bytes" => with("patch", BASE64_STANDARD.decode(patch).unwrap().into()),
-        "wrapped" => with("patch", format!("{}\r\n{}\n", &patch[..10], &patch[10..]).into()),
+        "wrapped" => with(
+            "patch",
+            format!("{}\r\n{}\n", &patch[..10], &patch[10..]).into(),
+        ),
         "null-warning" => with("warnings", json!([null, "", "one"])),
-        "status" => with("status", json!({"metadata": {}, "code": 200, "details": null})),
+        "status" => with(
+            "status",
+            json!({"metadata": {}, "code": 200, "details": null}),
+        ),
         "other-case" => with("Allowed", false.into()),
         "annotated" => with("auditAnnotations", json!({"a": "b", "c": null})),
-        "repeated" => response(200, JSON, text.replace(r#""allowed":"#, r#""allowed":false,"allowed":"#)),
+        "repeated" => response(
+            200,
+            JSON,
+            text.replace(r#""allowed":"#, r#""allowed":false,"allowed":"#),
+        ),
         "yaml" => response(200, JSON, serde_saphyr::to_string(&review).unwrap()),
         "bom" => response(200, JSON, format!("\u{feff}{text}")),
-        "html" => response(200, "Content-Type: text/html; charset=utf-8\r\n", format!("\n {text}\n")),
+        "html" => response(
+            200,
+            "Content-Type: text/html; charset=utf-8\r\n",
+            format!("\n {text}\n"),
+        ),
         "untyped" => response(200, "", text),
         "folded" => response(200, "X-Long: a\r\n b\r\n", text),
         "code" => response(code, JSON, text),
@@ -203,23 +304,38 @@ fn urls_retries_and_spellings_are_those_of_kube_apiserver() {
     let (serving, ca) = (&both.plane.serving, &both.plane.serving_ca.cert);
     let reviewed = Mutex::new(HashSet::new());
     let port = listen(&serving.cert, &serving.key, &TLS13, move |call| {
-        let is_repeat = !reviewed.lock().insert(call.review["request"]["uid"].to_string());
+        let is_repeat = !reviewed
+            .lock()
+            .insert(call.review["request"]["uid"].to_string());
         spelled(call, is_repeat)
     });
-    let paths = [("", "/"), ("/a/", "/a"), ("//a/./b/../c?", "/a/c"), ("/a b%2Fé!~#", "/a%20b/%C3%A9%21~")];
+    let paths = [
+        ("", "/"),
+        ("/a/", "/a"),
+        ("//a/./b/../c?", "/a/c"),
+        ("/a b%2Fé!~#", "/a%20b/%C3%A9%21~"),
+    ];
     let url = |path| format!("HTTPS://LocalHost:{port}{path}");
     let mut hooks = vec![lenient(&both, "spelled", &url(""), ca)];
     for (index, (path, _)) in paths.iter().enumerate() {
         hooks.push(lenient(&both, &format!("path-{index}"), &url(path), ca));
     }
     let http2 = WebhookServer::start_with_http2(serving);
-    hooks.push(lenient(&both, "http2", &format!("https://127.0.0.1:{}/http2", http2.port), ca));
+    hooks.push(lenient(
+        &both,
+        "http2",
+        &format!("https://127.0.0.1:{}/http2", http2.port),
+        ca,
+    ));
     both.configure("mutating", &unique("hooks"), &hooks);
     both.settle();
 
     check_each(paths.iter().enumerate(), |(index, (_, cleaned))| {
         let created = both.try_create(&[&format!("path-{index}")], json!({}));
-        assert_eq!(created["body"]["spec"]["seen"], format!("{cleaned}?timeout=10s"));
+        assert_eq!(
+            created["body"]["spec"]["seen"],
+            format!("{cleaned}?timeout=10s")
+        );
     });
     let accepted = "bytes, wrapped, null-warning, status, other-case, annotated, repeated, yaml, bom, html, untyped, \
                     folded, code 201, code 206, until-closed, continue, gzip, retry 429, retry 503, redirect 307, \
@@ -229,10 +345,17 @@ fn urls_retries_and_spellings_are_those_of_kube_apiserver() {
     for (ways, is_applied) in [(accepted, true), (refused, false)] {
         for how in ways.split(", ") {
             let created = both.try_create(&["spelled"], json!({"how": how}));
-            assert_eq!(created["body"]["spec"]["seen"].is_string(), is_applied, "{how}");
+            assert_eq!(
+                created["body"]["spec"]["seen"].is_string(),
+                is_applied,
+                "{how}"
+            );
         }
     }
-    assert_eq!(both.try_create(&["http2"], json!({"http2": {"allowed": false}}))["code"], 400);
+    assert_eq!(
+        both.try_create(&["http2"], json!({"http2": {"allowed": false}}))["code"],
+        400
+    );
 }
 
 #[test]
@@ -244,18 +367,35 @@ fn a_url_is_reached_through_the_proxy() {
     let proxy_port = serve(move |mut client| {
         let head = read_head(&mut BufReader::new(&client))?;
         assert_eq!(head[0], "CONNECT webhook.invalid:443 HTTP/1.1");
-        assert!(head.iter().any(|line| line.ends_with(&BASE64_STANDARD.encode("me:p@ss"))));
+        assert!(
+            head.iter()
+                .any(|line| line.ends_with(&BASE64_STANDARD.encode("me:p@ss")))
+        );
         let mut hook = TcpStream::connect(("127.0.0.1", hook_port))?;
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
         let (mut from, mut to) = (client.try_clone()?, hook.try_clone()?);
         std::thread::spawn(move || io::copy(&mut from, &mut to));
         io::copy(&mut hook, &mut client).map(drop)
     });
-    let far = lenient(&both, "far", "https://webhook.invalid/far", &both.plane.serving_ca.cert);
-    both.configure("mutating", &unique("hooks"), &[far, both.webhook("near", json!({}))]);
+    let far = lenient(
+        &both,
+        "far",
+        "https://webhook.invalid/far",
+        &both.plane.serving_ca.cert,
+    );
+    both.configure(
+        "mutating",
+        &unique("hooks"),
+        &[far, both.webhook("near", json!({}))],
+    );
     let port = free_port();
-    let mut command = both.plane.serve_command(binary(), port, &["--store=memory", &both.crd_flag]);
-    command.env("HTTPS_PROXY", format!("http://me:p%40ss@127.0.0.1:{proxy_port}"));
+    let mut command = both
+        .plane
+        .serve_command(binary(), port, &["--store=memory", &both.crd_flag]);
+    command.env(
+        "HTTPS_PROXY",
+        format!("http://me:p%40ss@127.0.0.1:{proxy_port}"),
+    );
     command.env_remove("NO_PROXY").env_remove("no_proxy");
     both.server = both.plane.start_server(command, port);
 
@@ -275,18 +415,28 @@ fn calls_are_counted_as_kube_apiserver_counts_them() {
     both.settle();
 
     let denial = json!({"allowed": false, "status": {"code": 403}});
-    for orders in [json!({}), denial, json!({"http": 500}), json!({"uid": "other"})] {
+    for orders in [
+        json!({}),
+        denial,
+        json!({"http": 500}),
+        json!({"uid": "other"}),
+    ] {
         both.try_create(&[&name], json!({&name: orders}));
     }
     let ours = series(&both.server.admin, &name);
     assert_eq!(ours, series(&both.plane.admin, &name));
-    assert!(ours.iter().any(|series| series.starts_with("apiserver_admission_webhook_fail_open_count")));
+    assert!(
+        ours.iter()
+            .any(|series| series.starts_with("apiserver_admission_webhook_fail_open_count"))
+    );
 }
 
 /// The counts for one webhook, each with its labels in order.
 fn series(client: &Client, webhook: &str) -> Vec<String> {
     let text = client.get("/metrics").text();
-    let lines = text.lines().filter(|line| line.contains(&format!("\"{webhook}.")) && !line.contains("duration"));
+    let lines = text
+        .lines()
+        .filter(|line| line.contains(&format!("\"{webhook}.")) && !line.contains("duration"));
     let mut all: Vec<_> = lines
         .map(|line| {
             let mut parts: Vec<_> = line.split(['{', ',', '}']).collect();

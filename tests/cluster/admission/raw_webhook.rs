@@ -28,22 +28,37 @@ pub(crate) fn listen(
     answer: impl Fn(&Call) -> Vec<u8> + Send + Sync + 'static,
 ) -> u16 {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).map(Result::unwrap).collect();
-    let key = provider.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap()).unwrap();
+    let chain = CertificateDer::pem_slice_iter(chain.as_bytes())
+        .map(Result::unwrap)
+        .collect();
+    let key = provider
+        .key_provider
+        .load_private_key(PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap())
+        .unwrap();
     let tls = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&[version])
         .unwrap()
         .with_no_client_auth()
-        .with_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key))));
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(
+            chain, key,
+        ))));
     let tls = Arc::new(tls);
     serve(move |stream| {
-        let mut stream = BufReader::new(StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), stream));
+        let mut stream = BufReader::new(StreamOwned::new(
+            ServerConnection::new(tls.clone()).unwrap(),
+            stream,
+        ));
         let head = read_head(&mut stream)?;
-        let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: "));
+        let length = head
+            .iter()
+            .find_map(|line| line.strip_prefix("Content-Length: "));
         let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
         stream.read_exact(&mut body)?;
         let target = head[0].split(' ').nth(1).unwrap().to_owned();
-        let call = Call { target, review: serde_json::from_slice(&body).unwrap_or_default() };
+        let call = Call {
+            target,
+            review: serde_json::from_slice(&body).unwrap_or_default(),
+        };
         stream.get_mut().write_all(&answer(&call))?;
         stream.get_mut().flush()
     })
@@ -65,14 +80,23 @@ pub(super) fn serve(handle: impl Fn(TcpStream) -> io::Result<()> + Send + Sync +
 
 /// A request's lines, up to the empty one.
 pub(super) fn read_head(stream: &mut impl BufRead) -> io::Result<Vec<String>> {
-    let lines = stream.lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
+    let lines = stream
+        .lines()
+        .take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
     let head: Vec<String> = lines.collect::<io::Result<_>>()?;
-    if head.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(head) }
+    if head.is_empty() {
+        Err(io::ErrorKind::UnexpectedEof.into())
+    } else {
+        Ok(head)
+    }
 }
 
 /// `headers` are whole lines.
 pub(crate) fn response(code: u16, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
     let body = body.as_ref();
-    let head = format!("HTTP/1.1 {code} X\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n", body.len());
+    let head = format!(
+        "HTTP/1.1 {code} X\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n",
+        body.len()
+    );
     [head.as_bytes(), body].concat()
 }

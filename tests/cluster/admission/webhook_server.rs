@@ -46,18 +46,30 @@ impl WebhookServer {
 
     fn start_speaking(pair: &Pair, protocol: &'static str) -> Self {
         let certificate = CertificateDer::from_pem_slice(pair.cert.as_bytes()).unwrap();
-        let mut tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate], PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).unwrap())
-            .unwrap();
+        let mut tls = rustls::ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![certificate],
+            PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).unwrap(),
+        )
+        .unwrap();
         tls.alpn_protocols = vec![protocol.into()];
         let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let state =
-            Arc::new(State { calls: Mutex::default(), connections: Mutex::default(), meeting: Barrier::new(2) });
+        let state = Arc::new(State {
+            calls: Mutex::default(),
+            connections: Mutex::default(),
+            meeting: Barrier::new(2),
+        });
         let (port, shared) = (listener.local_addr().unwrap().port(), state.clone());
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -67,13 +79,23 @@ impl WebhookServer {
                     let service = service_fn(|request| answer(state.clone(), request));
                     let stream = TokioIo::new(handshake.await.ok()?);
                     match protocol {
-                        "h2" => http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await.ok(),
-                        _ => http1::Builder::new().serve_connection(stream, service).await.ok(),
+                        "h2" => http2::Builder::new(TokioExecutor::new())
+                            .serve_connection(stream, service)
+                            .await
+                            .ok(),
+                        _ => http1::Builder::new()
+                            .serve_connection(stream, service)
+                            .await
+                            .ok(),
                     }
                 });
             }
         });
-        Self { port, state, _runtime: runtime }
+        Self {
+            port,
+            state,
+            _runtime: runtime,
+        }
     }
 
     /// Each `uri` and `review` since this was last asked.
@@ -86,13 +108,26 @@ impl WebhookServer {
     }
 }
 
-async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn answer(
+    state: Arc<State>,
+    request: Request<Incoming>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
     let (head, body) = request.into_parts();
     let review: Value = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap();
-    state.calls.lock().push(json!({"uri": head.uri.to_string(), "review": review}));
+    state
+        .calls
+        .lock()
+        .push(json!({"uri": head.uri.to_string(), "review": review}));
     let (name, request) = (&head.uri.path()[1..], &review["request"]);
-    let object = if request["object"].is_null() { &request["oldObject"] } else { &request["object"] };
-    let mut orders = object["spec"][name].as_object().cloned().unwrap_or_default();
+    let object = if request["object"].is_null() {
+        &request["oldObject"]
+    } else {
+        &request["object"]
+    };
+    let mut orders = object["spec"][name]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
     if orders.contains_key("hang") {
         std::future::pending::<()>().await;
     }
@@ -100,7 +135,10 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
         state.meeting.wait().await;
     }
     if let Some(code) = orders.get("http").and_then(Value::as_u64) {
-        return Ok(Response::builder().status(code as u16).body("broken".into()).unwrap());
+        return Ok(Response::builder()
+            .status(code as u16)
+            .body("broken".into())
+            .unwrap());
     }
     let mut response = json!({"uid": request["uid"], "allowed": true, "warnings": [name]});
     if let Some(patch) = orders.remove("patch") {
@@ -114,5 +152,8 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
     json_patch::merge(&mut response, &orders.into());
     let mut reply = json!({"apiVersion": review["apiVersion"], "kind": "AdmissionReview", "response": response});
     json_patch::merge(&mut reply, &overrides);
-    Ok(Response::builder().header("content-type", "application/json").body(reply.to_string().into()).unwrap())
+    Ok(Response::builder()
+        .header("content-type", "application/json")
+        .body(reply.to_string().into())
+        .unwrap())
 }

@@ -38,7 +38,11 @@ fn every_object_reads_the_same_in_every_version_after_each_move() {
     let plane = ControlPlane::start();
     let admin = &plane.admin;
     let webhook_port = listen(&plane.serving.cert, &plane.serving.key, &TLS13, |call| {
-        response(200, "Content-Type: application/json\r\n", convert(&call.review).to_string())
+        response(
+            200,
+            "Content-Type: application/json\r\n",
+            convert(&call.review).to_string(),
+        )
     });
     let client = json!({
         "url": format!("https://127.0.0.1:{webhook_port}/"),
@@ -48,15 +52,16 @@ fn every_object_reads_the_same_in_every_version_after_each_move() {
     let version = crd["spec"]["versions"][0].take();
     crd["spec"]["versions"] = json!([version, version]);
     crd["spec"]["versions"][1]["name"] = "v2".into();
-    crd["spec"]["conversion"] =
-        json!({"strategy": "Webhook", "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1"]}});
+    crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1"]}});
     for (stored, name) in ["first", "second"].into_iter().enumerate() {
         crd["spec"]["versions"][stored]["storage"] = true.into();
         crd["spec"]["versions"][1 - stored]["storage"] = false.into();
         shop::apply_crd(&plane, &crd);
         let mut note = shop::note(json!({"name": name}));
         note["spec"]["count"] = (stored + 1).into();
-        eventually("the Note is created", || admin.post(NOTES, &note).code == 201);
+        eventually("the Note is created", || {
+            admin.post(NOTES, &note).code == 201
+        });
     }
     let spec = admin.get(CRD).ok()["spec"].take();
     let check = || {
@@ -72,15 +77,25 @@ fn every_object_reads_the_same_in_every_version_after_each_move() {
     check();
 
     let port = free_port();
-    let _server = Process::spawn(&mut serve(&plane, GROUP, &scratch().join("store.db"), port, port));
+    let _server = Process::spawn(&mut serve(
+        &plane,
+        GROUP,
+        &scratch().join("store.db"),
+        port,
+        port,
+    ));
     shop::wait_until_adopted(&plane);
     check();
-    let applied =
-        admin.apply(&format!("{NOTES}/new?fieldManager=helm&dryRun=All"), &shop::note(json!({"name": "new"})));
+    let applied = admin.apply(
+        &format!("{NOTES}/new?fieldManager=helm&dryRun=All"),
+        &shop::note(json!({"name": "new"})),
+    );
     assert_eq!(applied.code, 201, "{}", applied.text());
     // The webhook's settings are still Helm's to change.
     crd["spec"]["conversion"]["webhook"]["conversionReviewVersions"] = json!(["v1", "v1beta1"]);
-    admin.apply(&format!("{CRD}?fieldManager=helm&dryRun=All"), &crd).ok();
+    admin
+        .apply(&format!("{CRD}?fieldManager=helm&dryRun=All"), &crd)
+        .ok();
 
     Output::of(
         Command::new(binary())

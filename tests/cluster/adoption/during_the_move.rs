@@ -18,7 +18,11 @@ fn wait_for_the_drain(site: &mut Site) {
 fn nobody_else_can_write_through_the_movers_version() {
     let mut site = Site::adopting("1s");
     shop::open(&site.plane);
-    site.plane.grant("alice", None, json!([{"apiGroups": [GROUP], "resources": ["*"], "verbs": ["*"]}]));
+    site.plane.grant(
+        "alice",
+        None,
+        json!([{"apiGroups": [GROUP], "resources": ["*"], "verbs": ["*"]}]),
+    );
     let alice = site.plane.client("alice");
     let mut smuggled = note(json!({"name": "smuggled"}));
     smuggled["apiVersion"] = format!("{GROUP}/v0etcd").into();
@@ -41,14 +45,25 @@ fn the_copies_cannot_be_read_if_the_server_stops_in_the_drain() {
     site.own("stale");
     site.start();
     wait_for_the_drain(&mut site);
-    let collector =
-        site.plane.admin.with_header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
+    let collector = site.plane.admin.with_header(
+        "accept",
+        "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+    );
     let missing = format!("{NOTES}/perhaps-in-etcd");
-    assert_eq!([site.plane.admin.code(&missing), collector.code(&missing)], [404, 503]);
+    assert_eq!(
+        [site.plane.admin.code(&missing), collector.code(&missing)],
+        [404, 503]
+    );
 
     site.kill();
     assert!(site.is_sealed());
-    assert_eq!(site.plane.admin.get(CRD).ok()["spec"]["versions"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        site.plane.admin.get(CRD).ok()["spec"]["versions"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
     assert_eq!(site.plane.admin.code(&api_service("v0etcd")), 404);
     site.plane.kubectl("admin").run(&["get", "notes"]).err();
 }
@@ -57,11 +72,23 @@ fn the_copies_cannot_be_read_if_the_server_stops_in_the_drain() {
 fn switch_with_a_finalizer_left_in_etcd(site: &mut Site) -> (String, String) {
     let namespace = site.plane.namespace();
     let notes = NOTES.replace("default", &namespace);
-    site.plane.admin.post(&notes, &note(json!({"name": "a", "finalizers": [HOLD]}))).ok();
+    site.plane
+        .admin
+        .post(&notes, &note(json!({"name": "a", "finalizers": [HOLD]})))
+        .ok();
     site.start();
     wait_for_the_drain(site);
-    site.plane.admin.patch(&format!("{notes}/a"), &json!({"metadata": {"finalizers": null}})).ok();
-    (format!("/api/v1/namespaces/{namespace}"), format!("{notes}/a"))
+    site.plane
+        .admin
+        .patch(
+            &format!("{notes}/a"),
+            &json!({"metadata": {"finalizers": null}}),
+        )
+        .ok();
+    (
+        format!("/api/v1/namespaces/{namespace}"),
+        format!("{notes}/a"),
+    )
 }
 
 #[test]
@@ -90,7 +117,9 @@ fn a_namespace_that_is_removed_by_force_does_not_stop_the_adoption() {
     admin.delete(&note).ok();
     let mut terminating = admin.delete(&namespace).ok();
     terminating["spec"]["finalizers"] = json!([]);
-    admin.put(&format!("{namespace}/finalize"), &terminating).ok();
+    admin
+        .put(&format!("{namespace}/finalize"), &terminating)
+        .ok();
     eventually("the namespace is gone", || admin.code(&namespace) == 404);
 
     site.wait_until_adopted();
@@ -112,8 +141,16 @@ fn versions_do_not_go_backwards_where_etcd_counts_nanoseconds() {
     unreachable.kill();
 
     let path = format!("{NOTES}/a");
-    let write = |site: &Site, count: u32| site.plane.admin.patch(&path, &json!({"spec": {"count": count}})).ok();
-    let in_etcd = (1..200).map(|count| version_of(&write(&site, count))).max().unwrap();
+    let write = |site: &Site, count: u32| {
+        site.plane
+            .admin
+            .patch(&path, &json!({"spec": {"count": count}}))
+            .ok()
+    };
+    let in_etcd = (1..200)
+        .map(|count| version_of(&write(&site, count)))
+        .max()
+        .unwrap();
     assert!(in_etcd > START + 100);
     site.start();
     site.wait_until_adopted();

@@ -11,7 +11,13 @@ use crate::{
 };
 
 /// The Service leads to `port`, whatever the server listens on.
-pub(super) fn serve(plane: &ControlPlane, group: &str, store: &Path, port: u16, listening: u16) -> Command {
+pub(super) fn serve(
+    plane: &ControlPlane,
+    group: &str,
+    store: &Path,
+    port: u16,
+    listening: u16,
+) -> Command {
     let flags = [
         format!("--adopt={group}"),
         format!("--store=sqlite:{}", store.display()),
@@ -40,7 +46,13 @@ fn no_crash_during_a_move_shows_the_cluster_an_empty_collection() {
     let is_served = || is_routed() && admin.code(&format!("{NOTES}/old-0-0")) == 200;
 
     // A server that kube-apiserver cannot reach moves nothing.
-    let mut unreachable = Process::spawn(&mut serve(&plane, GROUP, &folder.join("store.db"), port, free_port()));
+    let mut unreachable = Process::spawn(&mut serve(
+        &plane,
+        GROUP,
+        &folder.join("store.db"),
+        port,
+        free_port(),
+    ));
     unreachable.wait_until(|| admin.code(&api_service("v0probe")) == 200);
     assert!(!is_routed());
     unreachable.kill();
@@ -49,7 +61,8 @@ fn no_crash_during_a_move_shows_the_cluster_an_empty_collection() {
     while_writing(&[admin], true, || {
         let has_etcd_version = || admin.get(CRD).ok()["spec"]["versions"][1].is_object();
         let is_cleaning = || plane.objects_in_etcd(GROUP) < before.len() as u64;
-        let moments: [&dyn Fn() -> bool; 4] = [&is_routed, &is_served, &has_etcd_version, &is_cleaning];
+        let moments: [&dyn Fn() -> bool; 4] =
+            [&is_routed, &is_served, &has_etcd_version, &is_cleaning];
         for has_come in moments {
             Process::spawn(&mut command).wait_until(has_come);
         }
@@ -58,7 +71,13 @@ fn no_crash_during_a_move_shows_the_cluster_an_empty_collection() {
         eventually("it is served", is_served);
     });
     assert_eq!(shop::notes(&plane, &["resourceVersion"]), before);
-    assert_eq!(admin.get(CRD).ok()["spec"]["versions"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        admin.get(CRD).ok()["spec"]["versions"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
     assert_eq!(admin.code(&api_service("v0probe")), 404);
     shop::collects(&plane, OWNERS[1]);
 }
@@ -80,14 +99,24 @@ fn no_mistake_after_a_move_shows_the_cluster_an_empty_collection() {
     shop::wait_until_adopted(&plane);
 
     drop(server);
-    for path in [api_service("v1"), format!("/api/v1/namespaces/{SERVER_USER}")] {
+    for path in [
+        api_service("v1"),
+        format!("/api/v1/namespaces/{SERVER_USER}"),
+    ] {
         let refusal = admin.delete(&path);
-        assert!(refusal.code == 403 && refusal.text().contains(&format!("release {GROUP}")), "{}", refusal.text());
+        assert!(
+            refusal.code == 403 && refusal.text().contains(&format!("release {GROUP}")),
+            "{}",
+            refusal.text()
+        );
     }
-    let policy =
-        format!("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/kube-delegate-holds.{GROUP}");
+    let policy = format!(
+        "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/kube-delegate-holds.{GROUP}"
+    );
     admin.delete(&policy).ok();
-    eventually("the APIService is marked for deletion", || admin.delete(&api_service("v1")).code < 300);
+    eventually("the APIService is marked for deletion", || {
+        admin.delete(&api_service("v1")).code < 300
+    });
     assert_eq!(admin.code(NOTES), 503);
 
     let server = Process::spawn(&mut command);
@@ -97,9 +126,24 @@ fn no_mistake_after_a_move_shows_the_cluster_an_empty_collection() {
 
     // With the finalizer and the seal forced off, etcd takes a write.
     drop(collector);
-    admin.patch(&api_service("v1"), &json!({"metadata": {"finalizers": null}})).ok();
-    admin.patch(&format!("{CRD}/status"), &json!({"status": {"acceptedNames": {"listKind": "NoteList"}}})).ok();
-    eventually("etcd takes a Note", || admin.post(NOTES, &shop::note(json!({"name": "stray"}))).code == 201);
+    admin
+        .patch(
+            &api_service("v1"),
+            &json!({"metadata": {"finalizers": null}}),
+        )
+        .ok();
+    admin
+        .patch(
+            &format!("{CRD}/status"),
+            &json!({"status": {"acceptedNames": {"listKind": "NoteList"}}}),
+        )
+        .ok();
+    eventually("etcd takes a Note", || {
+        admin
+            .post(NOTES, &shop::note(json!({"name": "stray"})))
+            .code
+            == 201
+    });
     let _server = Process::spawn(&mut command);
     eventually("the APIService is taken back", is_served);
     shop::wait_until_adopted(&plane);
@@ -111,6 +155,15 @@ fn no_mistake_after_a_move_shows_the_cluster_an_empty_collection() {
 fn what_would_lose_objects_is_refused_at_once() {
     let run = |args: &[&str]| Output::of(Command::new(binary()).args(args)).err();
     assert!(run(&["manifests", "--adopt", GROUP]).contains("--register"));
-    assert!(run(&["manifests", "--adopt", GROUP, "--register", "--store=memory"]).contains("memory would lose them"));
+    assert!(
+        run(&[
+            "manifests",
+            "--adopt",
+            GROUP,
+            "--register",
+            "--store=memory"
+        ])
+        .contains("memory would lose them")
+    );
     assert!(run(&["release", "shop.example.com/v1"]).contains("with no version"));
 }

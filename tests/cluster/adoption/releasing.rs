@@ -16,24 +16,48 @@ fn what_would_go_wrong_is_named_before_anything_is_paused() {
     let site = Site::adopted();
     let admin = &site.plane.admin;
     let route = admin.get(&api_service("v1")).ok();
-    assert!(site.run(&["release", GROUP]).err().contains("--accept-new-uids"));
+    assert!(
+        site.run(&["release", GROUP])
+            .err()
+            .contains("--accept-new-uids")
+    );
     let rehearsal = site.run(&["release", GROUP, "--dry-run"]).ok();
-    assert!(rehearsal.contains("1 objects") && rehearsal.contains("1 dependents"), "{rehearsal}");
+    assert!(
+        rehearsal.contains("1 objects") && rehearsal.contains("1 dependents"),
+        "{rehearsal}"
+    );
 
     // The second is too large only as Go writes it.
-    for (name, text) in [("long", "x".repeat(1_600_000)), ("markup", "<".repeat(300_000))] {
+    for (name, text) in [
+        ("long", "x".repeat(1_600_000)),
+        ("markup", "<".repeat(300_000)),
+    ] {
         let mut large = note(json!({"name": name}));
         large["spec"]["text"] = text.into();
         admin.post(NOTES, &large).ok();
     }
     let namespace = site.plane.namespace();
-    admin.post(&NOTES.replace("default", &namespace), &note(json!({"name": "stranded"}))).ok();
-    admin.delete(&format!("/api/v1/namespaces/{namespace}")).ok();
+    admin
+        .post(
+            &NOTES.replace("default", &namespace),
+            &note(json!({"name": "stranded"})),
+        )
+        .ok();
+    admin
+        .delete(&format!("/api/v1/namespaces/{namespace}"))
+        .ok();
     let refusal = site.run(&RELEASE).err();
-    for named in ["default/long is too large", "default/markup is too large", "stranded is in a namespace that"] {
+    for named in [
+        "default/long is too large",
+        "default/markup is too large",
+        "stranded is in a namespace that",
+    ] {
         assert!(refusal.contains(named), "{refusal}");
     }
-    assert_eq!(admin.get(&api_service("v1")).ok()["metadata"]["annotations"], route["metadata"]["annotations"]);
+    assert_eq!(
+        admin.get(&api_service("v1")).ok()["metadata"]["annotations"],
+        route["metadata"]["annotations"]
+    );
 }
 
 #[test]
@@ -54,9 +78,9 @@ fn the_server_takes_the_group_back_from_a_release_that_is_killed() {
     assert_eq!(site.owners_of("a"), owners);
     assert!(site.is_sealed());
     assert_eq!(
-        site.plane
-            .admin
-            .code(&format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-delegate:releasing:{GROUP}")),
+        site.plane.admin.code(&format!(
+            "/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-delegate:releasing:{GROUP}"
+        )),
         404
     );
 }
@@ -69,23 +93,34 @@ fn the_server_finishes_a_release_that_is_killed_once_etcd_is_the_truth() {
     let (admin, path) = (site.plane.admin.clone(), format!("{NOTES}/a"));
     let before = admin.get(&path).ok()["metadata"].take();
     let mut release = Process::spawn(&mut site.administer(&RELEASE));
-    let mut changes =
-        admin.watch(&format!("{}?watch=true&fieldSelector=metadata.name=v1.{GROUP}", crate::support::API_SERVICES));
-    while changes.event()["object"]["metadata"]["annotations"]["delegate.example.com/release"] != "done" {}
+    let mut changes = admin.watch(&format!(
+        "{}?watch=true&fieldSelector=metadata.name=v1.{GROUP}",
+        crate::support::API_SERVICES
+    ));
+    while changes.event()["object"]["metadata"]["annotations"]["delegate.example.com/release"]
+        != "done"
+    {}
     release.kill();
 
     site.wait_for(&path, 200);
     let after = admin.get(&path).ok()["metadata"].take();
     assert_ne!(after["uid"], before["uid"]);
-    assert_eq!(after["annotations"]["delegate.example.com/uid-before-release"], before["uid"]);
+    assert_eq!(
+        after["annotations"]["delegate.example.com/uid-before-release"],
+        before["uid"]
+    );
     assert_eq!(
         after["annotations"]["delegate.example.com/creation-timestamp-before-release"],
         before["creationTimestamp"]
     );
     assert_eq!(site.owners_of("a")[0]["uid"], after["uid"]);
-    eventually("the CRD is as it was", || admin.get(CRD).ok()["metadata"]["finalizers"].is_null() && !site.is_sealed());
+    eventually("the CRD is as it was", || {
+        admin.get(CRD).ok()["metadata"]["finalizers"].is_null() && !site.is_sealed()
+    });
 
     site.run(&RELEASE).ok();
     admin.delete(&path).ok();
-    eventually("the dependent is collected", || admin.code(&format!("{MAPS}/a")) == 404);
+    eventually("the dependent is collected", || {
+        admin.code(&format!("{MAPS}/a")) == 404
+    });
 }

@@ -50,11 +50,18 @@ fn versions_that_lose_or_never_had_an_api_service_are_refused_while_the_server_i
     crd["spec"]["versions"][1]["name"] = "v2".into();
     crd["spec"]["versions"][1]["storage"] = false.into();
     shop::apply_crd(&site.plane, &crd);
-    admin.patch(&api_service("v1"), &json!({"metadata": {"finalizers": null}})).ok();
+    admin
+        .patch(
+            &api_service("v1"),
+            &json!({"metadata": {"finalizers": null}}),
+        )
+        .ok();
     admin.delete(&api_service("v1")).ok();
 
     let notes = ["v1", "v2"].map(|version| format!("{NOTES}/a").replace("v1", version));
-    eventually("kube-apiserver has both", || notes.iter().all(|note| admin.code(note) == 500));
+    eventually("kube-apiserver has both", || {
+        notes.iter().all(|note| admin.code(note) == 500)
+    });
     site.start();
     for note in &notes {
         site.wait_for(note, 200);
@@ -66,20 +73,34 @@ fn versions_that_lose_or_never_had_an_api_service_are_refused_while_the_server_i
 fn a_seal_that_is_broken_is_mended() {
     let site = Site::adopted();
     let admin = &site.plane.admin;
-    let policy = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"]
-        .map(|resource| format!("{ADMISSION}/{resource}/kube-delegate-seals.{GROUP}"));
+    let policy = [
+        "validatingadmissionpolicies",
+        "validatingadmissionpolicybindings",
+    ]
+    .map(|resource| format!("{ADMISSION}/{resource}/kube-delegate-seals.{GROUP}"));
     for path in &policy {
         admin.delete(path).ok();
     }
     // This has the naming controller try again.
-    admin.patch(CRD, &json!({"metadata": {"labels": {"touched": "true"}}})).ok();
+    admin
+        .patch(CRD, &json!({"metadata": {"labels": {"touched": "true"}}}))
+        .ok();
     for_a_while(|| assert!(site.is_sealed()));
 
     for path in &policy {
-        admin.patch(path, &json!({"metadata": {"finalizers": null}})).ok();
+        admin
+            .patch(path, &json!({"metadata": {"finalizers": null}}))
+            .ok();
     }
-    admin.patch(&format!("{CRD}/status"), &json!({"status": {"acceptedNames": {"listKind": "NoteList"}}})).ok();
-    eventually("it is sealed again", || site.is_sealed() && policy.iter().all(|path| admin.code(path) == 200));
+    admin
+        .patch(
+            &format!("{CRD}/status"),
+            &json!({"status": {"acceptedNames": {"listKind": "NoteList"}}}),
+        )
+        .ok();
+    eventually("it is sealed again", || {
+        site.is_sealed() && policy.iter().all(|path| admin.code(path) == 200)
+    });
 }
 
 #[test]
@@ -89,11 +110,23 @@ fn a_sealed_crd_takes_new_names_and_stays_sealed() {
     let mut crd = shop::crd();
     crd["spec"]["names"]["shortNames"] = json!(["nt"]);
     crd["spec"]["names"]["categories"] = json!(["stationery"]);
-    site.plane.kubectl("admin").run_with(&["replace", "-f-"], crd).ok();
+    site.plane
+        .kubectl("admin")
+        .run_with(&["replace", "-f-"], crd)
+        .ok();
     for name in ["nt", "stationery"] {
-        eventually(name, || site.plane.kubectl("admin").run(&["get", name, "-oname"]).stdout.contains("/a"));
+        eventually(name, || {
+            site.plane
+                .kubectl("admin")
+                .run(&["get", name, "-oname"])
+                .stdout
+                .contains("/a")
+        });
     }
     assert_eq!(site.plane.admin.get(NOTES).ok()["kind"], "NoteList");
-    site.plane.kubectl("admin").run(&["wait", "crd", "--all", "--for=condition=NamesAccepted"]).ok();
+    site.plane
+        .kubectl("admin")
+        .run(&["wait", "crd", "--all", "--for=condition=NamesAccepted"])
+        .ok();
     assert!(site.is_sealed());
 }

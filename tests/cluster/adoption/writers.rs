@@ -34,20 +34,41 @@ pub(super) fn while_writing(clients: &[&Client], keeps_uids: bool, work: impl Fn
     let stopped = &AtomicBool::new(false);
     let ledgers: Vec<_> = thread::scope(|scope| {
         let stop = Stop(stopped);
-        let writers: Vec<_> = clients.iter().map(|&client| scope.spawn(move || write(client, stopped))).collect();
+        let writers: Vec<_> = clients
+            .iter()
+            .map(|&client| scope.spawn(move || write(client, stopped)))
+            .collect();
         work();
         drop(stop);
-        writers.into_iter().map(|writer| writer.join().unwrap()).collect()
+        writers
+            .into_iter()
+            .map(|writer| writer.join().unwrap())
+            .collect()
     });
 
     let list = clients[0].get(NOTES).ok();
-    let find = |name: &str| list["items"].as_array().unwrap().iter().find(|note| note["metadata"]["name"] == name);
+    let find = |name: &str| {
+        list["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|note| note["metadata"]["name"] == name)
+    };
     for ledger in ledgers {
-        assert!(!ledger.present.is_empty() && !ledger.deleted.is_empty(), "a writer never got through");
+        assert!(
+            !ledger.present.is_empty() && !ledger.deleted.is_empty(),
+            "a writer never got through"
+        );
         for (name, (uid, count)) in ledger.present {
             let note = find(&name).unwrap_or_else(|| panic!("{name} is lost"));
-            assert!(note["spec"]["count"].as_u64().unwrap() >= count as u64, "a change to {name} is lost");
-            assert!(!keeps_uids || note["metadata"]["uid"] == uid, "{name} has another uid");
+            assert!(
+                note["spec"]["count"].as_u64().unwrap() >= count as u64,
+                "a change to {name} is lost"
+            );
+            assert!(
+                !keeps_uids || note["metadata"]["uid"] == uid,
+                "{name} has another uid"
+            );
         }
         for name in ledger.deleted {
             assert_eq!(find(&name), None, "{name} is back");
@@ -65,18 +86,25 @@ fn write(client: &Client, stopped: &AtomicBool) -> Ledger {
         }
         let name = format!("{writer}-{step:06}");
         if let Some(created) = acknowledged(client.post(NOTES, &note(json!({"name": name})))) {
-            ledger.present.insert(name, (created["metadata"]["uid"].clone(), 0));
+            ledger
+                .present
+                .insert(name, (created["metadata"]["uid"].clone(), 0));
         }
         if let Some(mut first) = ledger.present.first_entry()
-            && acknowledged(client.patch(&format!("{NOTES}/{}", first.key()), &json!({"spec": {"count": step}})))
-                .is_some()
+            && acknowledged(client.patch(
+                &format!("{NOTES}/{}", first.key()),
+                &json!({"spec": {"count": step}}),
+            ))
+            .is_some()
         {
             first.get_mut().1 = step;
         }
         // After a refusal it may or may not exist, so it is forgotten either way.
         if step % 3 != 0 && ledger.present.len() > 1 {
             let (name, _) = ledger.present.pop_first().unwrap();
-            ledger.deleted.extend(acknowledged(client.delete(&format!("{NOTES}/{name}"))).map(|_| name));
+            ledger
+                .deleted
+                .extend(acknowledged(client.delete(&format!("{NOTES}/{name}"))).map(|_| name));
         }
     }
     ledger

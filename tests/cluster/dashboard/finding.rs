@@ -7,7 +7,8 @@ use serde_json::json;
 use super::{COUNT, Dashboard, ROWS, crd_with};
 use crate::support::{Output, binary};
 
-const FIRST_NAMES: &str = "[...document.querySelectorAll('tbody a')].slice(0, 3).map(link => link.innerText)";
+const FIRST_NAMES: &str =
+    "[...document.querySelectorAll('tbody a')].slice(0, 3).map(link => link.innerText)";
 const YAML: &str = "document.querySelector('#yaml').innerText";
 /// The first integer that a JavaScript number rounds.
 const LARGE: u64 = (1 << 53) + 1;
@@ -16,7 +17,8 @@ const LARGE: u64 = (1 << 53) + 1;
 fn three_thousand_notes() -> Dashboard {
     let mut page = Dashboard::start("alice");
     let size = json!([{"name": "Size", "type": "integer", "jsonPath": ".spec.size"}]);
-    page.folder.write("crd.json", crd_with(&page.notes, size).to_string());
+    page.folder
+        .write("crd.json", crd_with(&page.notes, size).to_string());
     let notes = (1..=3000).map(|n| {
         let mut note = page.notes.note(&format!("n{n}"), "");
         note["metadata"]["labels"] = json!({"ending": (n % 100).to_string()});
@@ -27,8 +29,18 @@ fn three_thousand_notes() -> Dashboard {
     page.folder.write("notes.json", list.to_string());
 
     page.server.process.kill();
-    let import = ["import", "--store=sqlite:notes.db", "--crd=crd.json", "--from-file=notes.json"];
-    Output::of(Command::new(binary()).args(import).current_dir(page.folder.path())).ok();
+    let import = [
+        "import",
+        "--store=sqlite:notes.db",
+        "--crd=crd.json",
+        "--from-file=notes.json",
+    ];
+    Output::of(
+        Command::new(binary())
+            .args(import)
+            .current_dir(page.folder.path()),
+    )
+    .ok();
     page.server.restart();
     page
 }
@@ -39,7 +51,13 @@ fn any_object_is_found_and_the_view_is_kept_in_the_address() {
     let page = three_thousand_notes();
     let browser = &page.browser;
     let resize = |name: &str, size: u64| {
-        page.server.admin.patch(&format!("{}/{name}", page.notes.path), &json!({"spec": {"size": size}})).ok();
+        page.server
+            .admin
+            .patch(
+                &format!("{}/{name}", page.notes.path),
+                &json!({"spec": {"size": size}}),
+            )
+            .ok();
     };
     page.open_notes();
     browser.expect(COUNT, json!("3,000 objects"));
@@ -54,7 +72,10 @@ fn any_object_is_found_and_the_view_is_kept_in_the_address() {
     browser.expect(FIRST_NAMES, json!(["n3000", "n2999", "n2998"]));
     resize("n7", LARGE - 1);
     resize("n8", LARGE);
-    let largest = json!([["n8", LARGE.to_string(), ""], ["n7", (LARGE - 1).to_string(), ""]]);
+    let largest = json!([
+        ["n8", LARGE.to_string(), ""],
+        ["n7", (LARGE - 1).to_string(), ""]
+    ]);
     browser.expect(&format!("{ROWS}.slice(0, 2)"), largest.clone());
     browser.reload();
     browser.expect(COUNT, json!("3,000 objects"));

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::{
     notes::Notes,
     support::{
-        Browser, ControlPlane, Kubectl, Process, Registered, Scratch, Server, binary, free_port, note_crd, scratch,
+        Browser, ControlPlane, Kubectl, Process, Registered, Scratch, Server, binary, free_port,
+        note_crd, scratch,
     },
 };
 
@@ -20,8 +21,7 @@ const PROXY_FLAGS: &[&str] = &[
 ];
 const HEADINGS: &str = "[...document.querySelectorAll('thead th')].map(cell => cell.textContent)";
 /// Without the last column, which is the age.
-const ROWS: &str =
-    "[...document.querySelectorAll('tbody tr')].map(row => [...row.cells].slice(0, -1).map(cell => cell.textContent))";
+const ROWS: &str = "[...document.querySelectorAll('tbody tr')].map(row => [...row.cells].slice(0, -1).map(cell => cell.textContent))";
 const STATE: &str = "document.querySelector('[role=status]').innerText";
 const PROBLEM: &str = "document.querySelector('[role=alert]').innerText";
 const COUNT: &str = "document.querySelector('#count').innerText";
@@ -49,7 +49,15 @@ impl Dashboard {
         let _registered = plane.register(&server);
         let port = free_port();
         let proxy = plane.kubectl(user).proxy(port, PROXY_FLAGS);
-        Self { browser: Browser::start(), proxy, port, notes, folder, _registered, server }
+        Self {
+            browser: Browser::start(),
+            proxy,
+            port,
+            notes,
+            folder,
+            _registered,
+            server,
+        }
     }
 
     fn url(&self, query: &str) -> String {
@@ -57,7 +65,10 @@ impl Dashboard {
     }
 
     fn notes_url(&self) -> String {
-        self.url(&format!("resource=notes.{}&namespace={}", self.notes.group, self.notes.namespace))
+        self.url(&format!(
+            "resource=notes.{}&namespace={}",
+            self.notes.group, self.notes.namespace
+        ))
     }
 
     #[track_caller]
@@ -72,11 +83,20 @@ impl Dashboard {
 
     fn apply(&self, note: Value) {
         let name = note["metadata"]["name"].as_str().unwrap();
-        self.server.admin.apply(&format!("{}/{name}?fieldManager=test", self.notes.path), &note).ok();
+        self.server
+            .admin
+            .apply(
+                &format!("{}/{name}?fieldManager=test", self.notes.path),
+                &note,
+            )
+            .ok();
     }
 
     fn delete(&self, name: &str) {
-        self.server.admin.delete(&format!("{}/{name}", self.notes.path)).ok();
+        self.server
+            .admin
+            .delete(&format!("{}/{name}", self.notes.path))
+            .ok();
     }
 
     #[track_caller]
@@ -93,7 +113,10 @@ impl Dashboard {
     #[track_caller]
     fn says(&self, expression: &str, part: &str) {
         let part = json!(part);
-        self.browser.expect(&format!("(text => text.includes({part}) || text)({expression})"), json!(true));
+        self.browser.expect(
+            &format!("(text => text.includes({part}) || text)({expression})"),
+            json!(true),
+        );
     }
 }
 
@@ -116,7 +139,10 @@ fn changes_appear_live_and_as_text_in_any_number_of_windows() {
     page.write("b", "listed");
     page.open_notes();
     page.shows(json!([["b", "listed"]]));
-    assert_eq!(browser.eval(HEADINGS), json!(["Name", "<i>Text</i>", "Age"]));
+    assert_eq!(
+        browser.eval(HEADINGS),
+        json!(["Name", "<i>Text</i>", "Age"])
+    );
 
     // Long enough to arrive in pieces that end within a character.
     let long = "語".repeat(40_000);
@@ -126,7 +152,10 @@ fn changes_appear_live_and_as_text_in_any_number_of_windows() {
     page.shows(json!([["a", markup], ["b", "listed"], ["c", long]]));
     browser.click("tbody a");
     page.says("document.querySelector('#yaml').innerText", markup);
-    assert_eq!(browser.eval("document.querySelectorAll('b, i, img').length"), 0);
+    assert_eq!(
+        browser.eval("document.querySelectorAll('b, i, img').length"),
+        0
+    );
 
     page.write("b", "changed");
     page.delete("c");
@@ -136,7 +165,10 @@ fn changes_appear_live_and_as_text_in_any_number_of_windows() {
     assert_eq!(browser.eval(lists), 1);
 
     browser.eval("(now => { Date.now = () => now() + 3600_000 * 30.5 })(Date.now)");
-    browser.expect("document.querySelector('tbody td:last-child').innerText", json!("30h"));
+    browser.expect(
+        "document.querySelector('tbody td:last-child').innerText",
+        json!("30h"),
+    );
 
     // A browser has six connections for each address.
     for _ in 1..7 {
@@ -158,17 +190,34 @@ fn a_user_is_told_what_is_refused_or_cannot_exist() {
     let Dashboard { browser, notes, .. } = &page;
     page.write("a", "hers");
     browser.open(&page.url(""));
-    browser.expect("document.querySelectorAll('optgroup').length > 0", json!(true));
-    let groups = browser.eval("[...document.querySelectorAll('optgroup')].map(group => group.label)");
-    let place = |group: &str| groups.as_array().unwrap().iter().position(|label| label == group).unwrap();
+    browser.expect(
+        "document.querySelectorAll('optgroup').length > 0",
+        json!(true),
+    );
+    let groups =
+        browser.eval("[...document.querySelectorAll('optgroup')].map(group => group.label)");
+    let place = |group: &str| {
+        groups
+            .as_array()
+            .unwrap()
+            .iter()
+            .position(|label| label == group)
+            .unwrap()
+    };
     assert!(place(&notes.group) < place("apps"), "{groups}");
 
     // RBAC gives her one namespace.
     browser.open(&page.url("resource=deployments.apps"));
     page.says(PROBLEM, "deployments.apps is forbidden");
     browser.click(&format!("option[value='notes.{}']", notes.group));
-    let refusal = ControlPlane::shared().client("alice").get(&format!("/apis/{}/notes", notes.api_version())).json();
-    browser.expect(&format!("{PROBLEM}.split(/\\n+/).slice(0, 2)"), json!(["403 Forbidden", refusal["message"]]));
+    let refusal = ControlPlane::shared()
+        .client("alice")
+        .get(&format!("/apis/{}/notes", notes.api_version()))
+        .json();
+    browser.expect(
+        &format!("{PROBLEM}.split(/\\n+/).slice(0, 2)"),
+        json!(["403 Forbidden", refusal["message"]]),
+    );
     page.is("Not allowed");
     page.shows(json!([]));
     browser.enter("#namespace", &notes.namespace);
@@ -184,7 +233,10 @@ fn a_user_is_told_what_is_refused_or_cannot_exist() {
     browser.open(&page.url("resource=gadgets.example.com"));
     page.says(PROBLEM, "\"gadgets.example.com\" is not served");
     assert_eq!(browser.eval(HEADINGS), json!([]));
-    assert_eq!(browser.eval("location.search"), "?resource=gadgets.example.com");
+    assert_eq!(
+        browser.eval("location.search"),
+        "?resource=gadgets.example.com"
+    );
 }
 
 #[test]
@@ -202,16 +254,25 @@ fn a_user_who_may_not_watch_is_served_by_polling() {
     ]);
     let account = format!("system:serviceaccount:{}:lister", notes.namespace);
     let accounts = format!("/api/v1/namespaces/{}/serviceaccounts", notes.namespace);
-    plane.admin.post(&accounts, &json!({"metadata": {"name": "lister"}})).ok();
+    plane
+        .admin
+        .post(&accounts, &json!({"metadata": {"name": "lister"}}))
+        .ok();
     plane.grant(&account, None, rules);
     let kubectl = Kubectl::new(plane.service_account_kubeconfig(&notes.namespace, "lister"));
     let _proxy = kubectl.proxy(port, PROXY_FLAGS);
-    browser.open(&format!("http://127.0.0.1:{port}/static/?resource=notes.{}", notes.group));
+    browser.open(&format!(
+        "http://127.0.0.1:{port}/static/?resource=notes.{}",
+        notes.group
+    ));
     page.is("Polling");
     page.write("a", "polled");
     page.shows(json!([[notes.namespace, "a", "polled"]]));
     browser.enter("#namespace", "misspelt");
-    page.says("document.querySelector('#hint').innerText", "\"misspelt\" was not found");
+    page.says(
+        "document.querySelector('#hint').innerText",
+        "\"misspelt\" was not found",
+    );
 }
 
 /// Tokens have one group, so this needs a control plane of its own.
@@ -224,8 +285,7 @@ fn a_token_is_seen_to_expire() {
     let port = free_port();
     let _proxy = plane.kubectl("admin").proxy(port, PROXY_FLAGS);
     let tokens = "/apis/delegate.example.com/v1/tokens";
-    let token =
-        json!({"apiVersion": "delegate.example.com/v1", "kind": "Token", "metadata": {"name": "brief"}, "spec": {}});
+    let token = json!({"apiVersion": "delegate.example.com/v1", "kind": "Token", "metadata": {"name": "brief"}, "spec": {}});
     plane.admin.post(tokens, &token).ok();
     let made = std::time::Instant::now();
 
@@ -234,7 +294,13 @@ fn a_token_is_seen_to_expire() {
     let expired = format!("{ROWS}.map(row => row[{HEADINGS}.indexOf('Expired')])");
     browser.expect(&expired, json!(["false"]));
     let soon = made.elapsed().as_secs() + 4;
-    plane.admin.patch(&format!("{tokens}/brief"), &json!({"spec": {"ttlSeconds": soon}})).ok();
+    plane
+        .admin
+        .patch(
+            &format!("{tokens}/brief"),
+            &json!({"spec": {"ttlSeconds": soon}}),
+        )
+        .ok();
     browser.expect(&expired, json!(["true"]));
     browser.expect(STATE, json!("Live"));
 }

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 pub(super) const VERSIONS: [&str; 2] = ["v1", "v2"];
 
 pub(super) fn crd(group: &str) -> Value {
-    let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
+    let scale =
+        json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
     let versions = VERSIONS.map(|name| {
         json!({
             "name": name, "served": true, "storage": name == "v1",
@@ -31,10 +32,13 @@ pub(super) fn schema(version: &str) -> Value {
         "port": integer, "protocol": {"type": "string", "default": "TCP"}, "name": string,
         "flags": set(&string), "weight": {"type": "integer", "default": 1},
     });
-    let stage =
-        json!({"name": string, "image": string, "env": list_map(json!({"key": string, "value": string}), &["key"])});
+    let stage = json!({"name": string, "image": string, "env": list_map(json!({"key": string, "value": string}), &["key"])});
     let pair = object(json!({"left": string, "right": integer}));
-    let template = with(object(json!({"spec": pair})), "x-kubernetes-embedded-resource", true);
+    let template = with(
+        object(json!({"spec": pair})),
+        "x-kubernetes-embedded-resource",
+        true,
+    );
     let spec = object(json!({
         "replicas": integer,
         "note": string,
@@ -74,7 +78,9 @@ pub(super) fn schema(version: &str) -> Value {
 pub(super) fn metadata_schema() -> Value {
     let label = json!({"type": "string", "enum": ["a", "b"]});
     let finalizer = json!({"type": "string", "enum": ["example.com/a", "example.com/b"]});
-    object(json!({"labels": map(&label), "annotations": map(&label), "finalizers": set(&finalizer)}))
+    object(
+        json!({"labels": map(&label), "annotations": map(&label), "finalizers": set(&finalizer)}),
+    )
 }
 
 fn with(mut schema: Value, key: &str, value: impl Into<Value>) -> Value {

@@ -27,19 +27,41 @@ fn random_writes_have_the_same_results_as_on_kube_apiserver() {
     let crd = crd::crd(&group);
     plane.install_crd(&crd);
     let file = scratch().write("crd.json", crd.to_string());
-    let server = plane.serve(binary(), &["--store=memory", &format!("--crd={}", file.display())]);
+    let server = plane.serve(
+        binary(),
+        &["--store=memory", &format!("--crd={}", file.display())],
+    );
 
-    let mut run =
-        Run { clients: [&plane.admin, &server.admin], group: &group, namespace: &namespace, codes: Vec::new() };
-    let differences: Vec<_> = seeds().filter_map(|seed| run.sequence(seed).err()).collect();
-    assert!(differences.is_empty(), "{} sequences differ:\n\n{}", differences.len(), differences.join("\n\n"));
+    let mut run = Run {
+        clients: [&plane.admin, &server.admin],
+        group: &group,
+        namespace: &namespace,
+        codes: Vec::new(),
+    };
+    let differences: Vec<_> = seeds()
+        .filter_map(|seed| run.sequence(seed).err())
+        .collect();
+    assert!(
+        differences.is_empty(),
+        "{} sequences differ:\n\n{}",
+        differences.len(),
+        differences.join("\n\n")
+    );
     let accepted = run.codes.iter().filter(|code| **code < 300).count();
-    assert!(accepted * 3 > run.codes.len(), "only {accepted} of {} requests were accepted", run.codes.len());
+    assert!(
+        accepted * 3 > run.codes.len(),
+        "only {accepted} of {} requests were accepted",
+        run.codes.len()
+    );
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("DIFFERENTIAL_SEEDS") else { return SEEDS };
-    let (first, end) = range.split_once("..").expect("DIFFERENTIAL_SEEDS is FIRST..END");
+    let Ok(range) = std::env::var("DIFFERENTIAL_SEEDS") else {
+        return SEEDS;
+    };
+    let (first, end) = range
+        .split_once("..")
+        .expect("DIFFERENTIAL_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
@@ -57,23 +79,37 @@ impl Run<'_> {
     fn sequence(&mut self, seed: u64) -> Result<(), String> {
         'attempt: for attempt in 0..20 {
             let name = format!("seed-{seed}-{attempt}");
-            let path = format!("/apis/{}/v1/namespaces/{}/rigs/{name}", self.group, self.namespace);
+            let path = format!(
+                "/apis/{}/v1/namespaces/{}/rigs/{name}",
+                self.group, self.namespace
+            );
             let mut requests = Requests::new(self.group, seed);
             let mut live = [Value::Null, Value::Null];
             for step in 0..STEPS {
-                let request = requests.next(&Target { namespace: self.namespace, name: &name, live: &live[0] });
+                let request = requests.next(&Target {
+                    namespace: self.namespace,
+                    name: &name,
+                    live: &live[0],
+                });
                 let (before, second) = (live[0].clone(), start_of_step());
-                let Some(answer) = send(self.clients[0], &request, &live[0]).filter(|answer| !is_scale_fault(answer))
+                let Some(answer) = send(self.clients[0], &request, &live[0])
+                    .filter(|answer| !is_scale_fault(answer))
                 else {
                     continue;
                 };
-                let answers = [answer, send(self.clients[1], &request, &live[1]).expect("an answer from our server")];
+                let answers = [
+                    answer,
+                    send(self.clients[1], &request, &live[1]).expect("an answer from our server"),
+                ];
                 let ticked = Timestamp::now().as_second() != second;
-                let stored = self
-                    .clients
-                    .map(|client| Some(client.get(&path)).filter(|reply| reply.code != 404).map(|reply| reply.ok()));
+                let stored = self.clients.map(|client| {
+                    Some(client.get(&path))
+                        .filter(|reply| reply.code != 404)
+                        .map(|reply| reply.ok())
+                });
                 let stored = stored.map(Option::unwrap_or_default);
-                let written = [0, 1].map(|side| resource_version(&stored[side]) != resource_version(&live[side]));
+                let written = [0, 1]
+                    .map(|side| resource_version(&stored[side]) != resource_version(&live[side]));
                 let [expected, mut actual] = [0, 1].map(|side| {
                     let (code, body) = answers[side].clone();
                     // kube-apiserver does not tidy its answer to an apply that takes off the last finalizer.
@@ -91,7 +127,12 @@ impl Run<'_> {
                     continue 'attempt;
                 }
                 if let Some(difference) = first_difference(&expected, &actual) {
-                    let Request { method, path, content_type, body } = request;
+                    let Request {
+                        method,
+                        path,
+                        content_type,
+                        body,
+                    } = request;
                     let [(code, answer), (our_code, our_answer)] = answers;
                     return Err(format!(
                         "seed {seed}, step {step}: {difference}\n  {method} {path} {content_type} {body}\n  \
@@ -102,7 +143,9 @@ impl Run<'_> {
             }
             return Ok(());
         }
-        Err(format!("seed {seed}: the servers never answered within the same second"))
+        Err(format!(
+            "seed {seed}: the servers never answered within the same second"
+        ))
     }
 }
 
@@ -121,7 +164,10 @@ fn start_of_step() -> i64 {
 
 /// kube-apiserver fails on an apply to a custom resource's scale that would change it. We carry it out.
 fn is_scale_fault((code, body): &(u16, Value)) -> bool {
-    *code == 500 && body["message"].as_str().is_some_and(|text| text.ends_with("invalid group/version: autoscaling/v1"))
+    *code == 500
+        && body["message"]
+            .as_str()
+            .is_some_and(|text| text.ends_with("invalid group/version: autoscaling/v1"))
 }
 
 /// A body made from kube-apiserver's object gets this server's own uid and resourceVersion.
@@ -135,8 +181,14 @@ fn send(client: &Client, request: &Request, live: &Value) -> Option<(u16, Value)
         }
     }
     // kube-apiserver's JSON patch `test` compares spellings, and this is how Go spells these.
-    let body = body.to_string().replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
-    let reply = client.try_send(request.method, &request.path, request.content_type, body).ok()?;
+    let body = body
+        .to_string()
+        .replace('<', "\\u003c")
+        .replace('>', "\\u003e")
+        .replace('&', "\\u0026");
+    let reply = client
+        .try_send(request.method, &request.path, request.content_type, body)
+        .ok()?;
     Some((reply.code, reply.json()))
 }
 
@@ -162,12 +214,21 @@ fn first_difference(expected: &Value, actual: &Value) -> Option<String> {
         _ if expected == actual => return None,
         (Value::Object(a), Value::Object(b)) => {
             let mut keys = a.keys().chain(b.keys());
-            keys.find_map(|key| Some(format!(".{key}{}", first_difference(&expected[key], &actual[key])?)))
+            keys.find_map(|key| {
+                Some(format!(
+                    ".{key}{}",
+                    first_difference(&expected[key], &actual[key])?
+                ))
+            })
         }
         (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
             (0..a.len()).find_map(|at| Some(format!("[{at}]{}", first_difference(&a[at], &b[at])?)))
         }
         _ => None,
     };
-    below.or_else(|| Some(format!(" is {expected} on kube-apiserver, but here {actual}")))
+    below.or_else(|| {
+        Some(format!(
+            " is {expected} on kube-apiserver, but here {actual}"
+        ))
+    })
 }

@@ -32,8 +32,11 @@ fn crd(group: &str) -> Value {
         })
     };
     let mut crd = note_crd(group);
-    crd["spec"]["versions"] =
-        json!([version("v1", ".spec.size"), version("v2", ".spec.count"), version("v3", ".spec.size")]);
+    crd["spec"]["versions"] = json!([
+        version("v1", ".spec.size"),
+        version("v2", ".spec.count"),
+        version("v3", ".spec.size")
+    ]);
     crd
 }
 
@@ -41,13 +44,16 @@ fn crd(group: &str) -> Value {
 fn essence(mut body: Value) -> Value {
     if body["kind"] == "Status" {
         let causes = body["details"]["causes"].as_array().into_iter().flatten();
-        let causes: Vec<_> = causes.map(|cause| [&cause["field"], &cause["reason"]]).collect();
+        let causes: Vec<_> = causes
+            .map(|cause| [&cause["field"], &cause["reason"]])
+            .collect();
         return json!([body["code"], body["details"]["name"], causes]);
     }
     let metadata = body["metadata"].take();
     let entries = metadata["managedFields"].as_array().into_iter().flatten();
-    let mut owners: Vec<_> =
-        entries.map(|entry| json!([entry["manager"], entry["apiVersion"], entry["fieldsV1"]])).collect();
+    let mut owners: Vec<_> = entries
+        .map(|entry| json!([entry["manager"], entry["apiVersion"], entry["fieldsV1"]]))
+        .collect();
     owners.sort_by_key(|owner| [owner[0].to_string(), owner[1].to_string()]);
     json!([body, metadata["generation"], owners])
 }
@@ -60,7 +66,10 @@ fn unusual_shapes_have_the_same_results_as_on_kube_apiserver() {
     let crd = crd(&group);
     plane.install_crd(&crd);
     let file = scratch().write("shapes.json", crd.to_string());
-    let server = plane.serve(binary(), &["--store=memory", &format!("--crd={}", file.display())]);
+    let server = plane.serve(
+        binary(),
+        &["--store=memory", &format!("--crd={}", file.display())],
+    );
 
     let template = json!({"apiVersion": "v1", "kind": "Pod", "metadata": null});
     let steps = json!([
@@ -78,16 +87,23 @@ fn unusual_shapes_have_the_same_results_as_on_kube_apiserver() {
         ["is taken from its owner", 200, "PATCH", "v2", "/c?dryRun=All", {}],
     ]);
     for step in steps.as_array().unwrap() {
-        let [what, _, method, version, rest] = [0, 1, 2, 3, 4].map(|at| step[at].as_str().unwrap_or_default());
+        let [what, _, method, version, rest] =
+            [0, 1, 2, 3, 4].map(|at| step[at].as_str().unwrap_or_default());
         let separator = if rest.contains('?') { '&' } else { '?' };
-        let path =
-            format!("/apis/{group}/{version}/namespaces/{namespace}/notes{rest}{separator}fieldManager={method}");
+        let path = format!(
+            "/apis/{group}/{version}/namespaces/{namespace}/notes{rest}{separator}fieldManager={method}"
+        );
         let mut body = step[5].clone();
         if method == "POST" {
-            (body["apiVersion"], body["kind"]) = (format!("{group}/{version}").into(), "Note".into());
+            (body["apiVersion"], body["kind"]) =
+                (format!("{group}/{version}").into(), "Note".into());
         }
         let send = |client: &Client| {
-            let reply = if method == "POST" { client.post(&path, &body) } else { client.patch(&path, &body) };
+            let reply = if method == "POST" {
+                client.post(&path, &body)
+            } else {
+                client.patch(&path, &body)
+            };
             assert_eq!(step[1], reply.code, "{what}: {}", reply.text());
             essence(reply.json())
         };

@@ -38,7 +38,9 @@ impl Values {
             Some("integer") => self.pick(&[0, 1, 2, 10]).into(),
             Some("number") => self.pick(&[json!(1), json!(0.5)]),
             Some(_) => self.random.bool().into(),
-            None if schema["x-kubernetes-int-or-string"] == true => self.pick(&[json!(1), json!("1")]),
+            None if schema["x-kubernetes-int-or-string"] == true => {
+                self.pick(&[json!(1), json!("1")])
+            }
             None => self.anything(2),
         }
     }
@@ -50,7 +52,8 @@ impl Values {
                 fields.insert(name.clone(), self.value(property));
             }
         }
-        let is_open = schema["x-kubernetes-preserve-unknown-fields"] == true || schema["additionalProperties"] == true;
+        let is_open = schema["x-kubernetes-preserve-unknown-fields"] == true
+            || schema["additionalProperties"] == true;
         for name in ["x", "y", "z"] {
             if schema["additionalProperties"].is_object() && self.one_in(3) {
                 fields.insert(name.into(), self.value(&schema["additionalProperties"]));
@@ -67,12 +70,18 @@ impl Values {
     }
 
     fn list(&mut self, schema: &Value) -> Value {
-        let key =
-            |item: &Value| schema["x-kubernetes-list-map-keys"][0].as_str().map_or(item, |key| &item[key]).clone();
+        let key = |item: &Value| {
+            schema["x-kubernetes-list-map-keys"][0]
+                .as_str()
+                .map_or(item, |key| &item[key])
+                .clone()
+        };
         let mut items = Vec::new();
         for _ in 0..self.random.usize(..5) {
             let item = self.value(&schema["items"]);
-            if items.iter().all(|other| key(other) != key(&item)) || (self.duplicates && self.one_in(15)) {
+            if items.iter().all(|other| key(other) != key(&item))
+                || (self.duplicates && self.one_in(15))
+            {
                 items.push(item);
             }
         }
@@ -85,14 +94,24 @@ impl Values {
             1 => self.random.u32(..2).into(),
             2 | 3 => self.pick(&["a", "b"]).into(),
             4 => json!([self.anything(depth - 1)]),
-            _ => (0..self.random.usize(1..3)).map(|_| (self.pick(&["x", "y"]), self.anything(depth - 1))).collect(),
+            _ => (0..self.random.usize(1..3))
+                .map(|_| (self.pick(&["x", "y"]), self.anything(depth - 1)))
+                .collect(),
         }
     }
 
     pub(super) fn metadata(&mut self) -> Value {
-        let mut metadata = if self.one_in(3) { self.object(&metadata_schema()) } else { json!({}) };
+        let mut metadata = if self.one_in(3) {
+            self.object(&metadata_schema())
+        } else {
+            json!({})
+        };
         if self.one_in(8) {
-            let count = if self.duplicates { self.random.u32(1..3) } else { 1 };
+            let count = if self.duplicates {
+                self.random.u32(1..3)
+            } else {
+                1
+            };
             let mut owner = || {
                 let (uid, name) = (self.pick(&["1", "2"]), self.pick(&["a", "b"]));
                 json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid})
@@ -105,8 +124,15 @@ impl Values {
     /// A JSON pointer into `value`, and what is there.
     pub(super) fn place<'a>(&mut self, value: &'a Value) -> (String, &'a Value) {
         let children: Vec<(String, &Value)> = match value {
-            Value::Object(fields) => fields.iter().map(|(name, value)| (name.clone(), value)).collect(),
-            Value::Array(items) => items.iter().enumerate().map(|(at, item)| (at.to_string(), item)).collect(),
+            Value::Object(fields) => fields
+                .iter()
+                .map(|(name, value)| (name.clone(), value))
+                .collect(),
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .map(|(at, item)| (at.to_string(), item))
+                .collect(),
             _ => Vec::new(),
         };
         if children.is_empty() || self.one_in(6) {

@@ -3,7 +3,9 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
-use crate::support::{Client, ControlPlane, binary, eventually, eventually_some, note_crd, scratch, unique_group};
+use crate::support::{
+    Client, ControlPlane, binary, eventually, eventually_some, note_crd, scratch, unique_group,
+};
 
 const PROTOCOLS: &str = "sec-websocket-protocol";
 
@@ -21,7 +23,12 @@ impl Way {
         let namespace = plane.namespace();
         let rule = json!({"apiGroups": [group], "resources": ["notes"], "verbs": ["watch"]});
         plane.grant("alice", Some(&namespace), json!([rule]));
-        Self { name, anonymous, group: group.into(), notes: format!("/apis/{group}/v1/namespaces/{namespace}/notes") }
+        Self {
+            name,
+            anonymous,
+            group: group.into(),
+            notes: format!("/apis/{group}/v1/namespaces/{namespace}/notes"),
+        }
     }
 
     fn user(&self, name: &str) -> Client {
@@ -42,7 +49,10 @@ impl Way {
 }
 
 fn token_protocol(token: &str) -> String {
-    format!("base64url.bearer.authorization.k8s.io.{}", BASE64_URL_SAFE_NO_PAD.encode(token))
+    format!(
+        "base64url.bearer.authorization.k8s.io.{}",
+        BASE64_URL_SAFE_NO_PAD.encode(token)
+    )
 }
 
 #[test]
@@ -53,7 +63,10 @@ fn a_watch_over_websocket_is_served_as_a_crds_is() {
     plane.install_crd(&note_crd(&theirs));
     let ours = unique_group();
     let crd = scratch().write("crd.json", note_crd(&ours).to_string());
-    let server = plane.serve(binary(), &["--store=memory", &format!("--crd={}", crd.display())]);
+    let server = plane.serve(
+        binary(),
+        &["--store=memory", &format!("--crd={}", crd.display())],
+    );
     let _registered = plane.register(&server);
 
     for way in [
@@ -84,12 +97,20 @@ fn each_event_is_a_message(way: &Way) {
 fn every_form_is_served(way: &Way) {
     let accepting = |kind: &str| {
         let accept = format!("application/json;as={kind};v=v1;g=meta.k8s.io");
-        way.user("alice").with_header("accept", &accept).websocket(&way.watch(""))
+        way.user("alice")
+            .with_header("accept", &accept)
+            .websocket(&way.watch(""))
     };
-    assert_eq!(accepting("PartialObjectMetadata").event()["object"]["kind"], "PartialObjectMetadata");
+    assert_eq!(
+        accepting("PartialObjectMetadata").event()["object"]["kind"],
+        "PartialObjectMetadata"
+    );
 
     let mut table = accepting("Table");
-    assert_eq!(table.event()["object"]["columnDefinitions"][0]["name"], "Name");
+    assert_eq!(
+        table.event()["object"]["columnDefinitions"][0]["name"],
+        "Name"
+    );
     way.create("c");
     let second = &table.event()["object"];
     assert_eq!(second["rows"][0]["cells"][0], "c");
@@ -97,9 +118,15 @@ fn every_form_is_served(way: &Way) {
 
     let query = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
     let mut streamed = way.user("alice").websocket(&way.watch(query));
-    assert_eq!([(); 3].map(|()| streamed.event()["type"].take()), ["ADDED", "ADDED", "BOOKMARK"]);
+    assert_eq!(
+        [(); 3].map(|()| streamed.event()["type"].take()),
+        ["ADDED", "ADDED", "BOOKMARK"]
+    );
 
-    let by_path = format!("{}/c?timeoutSeconds=2", way.notes.replace("/v1/", "/v1/watch/"));
+    let by_path = format!(
+        "{}/c?timeoutSeconds=2",
+        way.notes.replace("/v1/", "/v1/watch/")
+    );
     let mut one = way.user("alice").websocket(&by_path);
     assert_eq!(one.event()["object"]["metadata"]["name"], "c");
     assert_eq!(one.closed(), (1000, String::new()));
@@ -113,14 +140,33 @@ fn handshakes_are_judged(way: &Way) {
     assert_eq!(socket.protocol(), "base64.binary.k8s.io");
     assert_eq!(socket.event()["type"], "ADDED");
 
-    assert_eq!(offering(&[&token_protocol("bob-token"), "any"]).websocket_code(&watch), 403);
-    assert_eq!(offering(&[&token_protocol("wrong"), "any"]).websocket_code(&watch), 401);
+    assert_eq!(
+        offering(&[&token_protocol("bob-token"), "any"]).websocket_code(&watch),
+        403
+    );
+    assert_eq!(
+        offering(&[&token_protocol("wrong"), "any"]).websocket_code(&watch),
+        401
+    );
     assert_eq!(offering(&[&alice]).websocket_code(&watch), 401);
-    assert_eq!(offering(&[&alice, &alice, "any"]).websocket_code(&watch), 401);
-    assert_eq!(offering(&[&format!("{alice}="), "any"]).websocket_code(&watch), 401);
-    assert_eq!(offering(&[&alice, "one", "two"]).websocket_code(&watch), 400);
+    assert_eq!(
+        offering(&[&alice, &alice, "any"]).websocket_code(&watch),
+        401
+    );
+    assert_eq!(
+        offering(&[&format!("{alice}="), "any"]).websocket_code(&watch),
+        401
+    );
+    assert_eq!(
+        offering(&[&alice, "one", "two"]).websocket_code(&watch),
+        400
+    );
     assert_eq!(way.anonymous.websocket_code(&watch), 403);
-    assert_eq!(way.user("alice").websocket_code(&way.watch("fieldSelector=no.such=field")), 400);
+    assert_eq!(
+        way.user("alice")
+            .websocket_code(&way.watch("fieldSelector=no.such=field")),
+        400
+    );
     let without_origin = way.user("alice").try_websocket(&watch);
     assert_eq!(without_origin.err().unwrap().code, 403);
 }
@@ -130,11 +176,20 @@ fn handshakes_are_judged(way: &Way) {
 fn a_websocket_takes_a_watchs_seat_and_ends_with_the_server() {
     let plane = ControlPlane::shared();
     let group = unique_group();
-    let crd = format!("--crd={}", scratch().write("crd.json", note_crd(&group).to_string()).display());
+    let crd = format!(
+        "--crd={}",
+        scratch()
+            .write("crd.json", note_crd(&group).to_string())
+            .display()
+    );
     let mut server = plane.serve(binary(), &["--store=memory", "--max-watches=1", &crd]);
     let way = Way::new("directly", server.anonymous.clone(), &group);
     let alice = way.user("alice").with_header("origin", "https://localhost");
-    let open = |query| eventually_some("a slot is free", || alice.try_websocket(&way.watch(query)).ok());
+    let open = |query| {
+        eventually_some("a slot is free", || {
+            alice.try_websocket(&way.watch(query)).ok()
+        })
+    };
 
     let first = open("");
     assert_eq!(alice.websocket_code(&way.watch("")), 429);
@@ -151,5 +206,10 @@ fn a_websocket_takes_a_watchs_seat_and_ends_with_the_server() {
     let mut last = open("");
     server.process.signal("TERM");
     assert_eq!(last.closed().0, 1000);
-    eventually("it exits cleanly", || server.process.exited().is_some_and(|status| status.success()));
+    eventually("it exits cleanly", || {
+        server
+            .process
+            .exited()
+            .is_some_and(|status| status.success())
+    });
 }

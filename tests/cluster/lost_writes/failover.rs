@@ -15,7 +15,9 @@ fn serve(patroni: &Patroni) -> (Site, Process) {
     site.store = patroni.url();
     site.serve();
     let other = Process::spawn(&mut site.command(free_port()));
-    eventually("the other replica serves", || other.log().contains("serving"));
+    eventually("the other replica serves", || {
+        other.log().contains("serving")
+    });
     (site, other)
 }
 
@@ -31,15 +33,24 @@ fn asynchronous_replication_loses_a_write_and_every_replica_is_held() {
     patroni.fail_over();
 
     site.wait_until_held("has lost the writes after");
-    eventually("the other replica is held", || other.log().contains("has lost the writes after"));
+    eventually("the other replica is held", || {
+        other.log().contains("has lost the writes after")
+    });
     for_a_while(|| assert!(site.owners_of("lost").is_array()));
     site.start();
     site.wait_until_held("has lost the writes after");
 
     site.follow(GUIDE, RESUME).ok();
-    eventually("the other replica serves", || other.log().contains("the hold has ended"));
-    assert_eq!(["replicated", "lost"].map(|name| site.plane.admin.code(&format!("{NOTES}/{name}"))), [200, 404]);
-    for_a_while(|| assert!(site.owners_of("replicated").is_array() && site.owners_of("lost") == Value::Null));
+    eventually("the other replica serves", || {
+        other.log().contains("the hold has ended")
+    });
+    assert_eq!(
+        ["replicated", "lost"].map(|name| site.plane.admin.code(&format!("{NOTES}/{name}"))),
+        [200, 404]
+    );
+    for_a_while(|| {
+        assert!(site.owners_of("replicated").is_array() && site.owners_of("lost") == Value::Null)
+    });
 }
 
 #[test]
@@ -50,7 +61,16 @@ fn synchronous_replication_loses_nothing_and_needs_no_person() {
     let _collector = site.collector();
     let acknowledged = site.own("acknowledged");
     patroni.cut_off_standby();
-    assert!(site.plane.admin.post(&format!("{NOTES}?timeout=2s"), &note(json!({"name": "waiting"}))).code >= 500);
+    assert!(
+        site.plane
+            .admin
+            .post(
+                &format!("{NOTES}?timeout=2s"),
+                &note(json!({"name": "waiting"}))
+            )
+            .code
+            >= 500
+    );
     patroni.fail_over();
 
     let path = format!("{NOTES}/acknowledged");

@@ -46,9 +46,14 @@ fn etcd_from_before_the_adoption_goes_on_serving_until_the_database_is_chosen() 
 
     site.follow(GUIDE, KEEP_DATABASE).ok();
     site.wait_until_adopted();
-    assert_eq!(Vec::from_iter(shop::notes(&site.plane, &[]).into_keys()), ["kept", "made-since"]);
+    assert_eq!(
+        Vec::from_iter(shop::notes(&site.plane, &[]).into_keys()),
+        ["kept", "made-since"]
+    );
     assert_eq!(site.plane.objects_in_etcd(GROUP), 0);
-    for_a_while(|| assert!(site.owners_of("kept").is_array() && site.owners_of("deleted-since").is_null()));
+    for_a_while(|| {
+        assert!(site.owners_of("kept").is_array() && site.owners_of("deleted-since").is_null())
+    });
 }
 
 #[test]
@@ -56,8 +61,15 @@ fn etcd_from_before_the_adoption_goes_on_serving_until_the_database_is_chosen() 
 fn objects_whose_owners_were_in_another_cluster_are_kept() {
     let mut old = Site::with_crd();
     old.serve();
-    let owner = old.plane.admin.post(MAPS, &json!({"metadata": {"name": "owner"}})).ok();
-    old.plane.admin.post(NOTES, &note(shop::owned_by("owned", &owner))).ok();
+    let owner = old
+        .plane
+        .admin
+        .post(MAPS, &json!({"metadata": {"name": "owner"}}))
+        .ok();
+    old.plane
+        .admin
+        .post(NOTES, &note(shop::owned_by("owned", &owner)))
+        .ok();
     let store = old.store.clone();
     drop(old);
 
@@ -67,17 +79,29 @@ fn objects_whose_owners_were_in_another_cluster_are_kept() {
     site.wait_for(NOTES, 503);
     site.wait_until_held("last served another cluster");
     let report = site.follow(GUIDE, RESUME).ok();
-    assert!(report.contains("Note default/owned, owned by ConfigMap owner"), "{report}");
+    assert!(
+        report.contains("Note default/owned, owned by ConfigMap owner"),
+        "{report}"
+    );
     let _collector = site.collector();
     let owned = || site.plane.admin.get(&format!("{NOTES}/owned")).ok();
-    eventually("it has no owner", || owned()["metadata"]["ownerReferences"] == Value::Null);
+    eventually("it has no owner", || {
+        owned()["metadata"]["ownerReferences"] == Value::Null
+    });
 }
 
 /// A Note has been adopted, and its owner was a ConfigMap of a cluster that is gone. Gives a new cluster with no CRD.
 fn rebuilt_after_adopting() -> Site {
     let old = Site::adopted();
-    let owner = old.plane.admin.post(MAPS, &json!({"metadata": {"name": "owner"}})).ok();
-    old.plane.admin.post(NOTES, &note(shop::owned_by("owned", &owner))).ok();
+    let owner = old
+        .plane
+        .admin
+        .post(MAPS, &json!({"metadata": {"name": "owner"}}))
+        .ok();
+    old.plane
+        .admin
+        .post(NOTES, &note(shop::owned_by("owned", &owner)))
+        .ok();
     let (flags, store) = (old.flags.clone(), old.store.clone());
     drop(old);
     let mut site = Site::new(flags);
@@ -90,7 +114,10 @@ fn assert_kept_once_adopted(site: &Site) {
     site.wait_until_adopted();
     let _collector = site.collector();
     for_a_while(|| {
-        assert!(site.plane.admin.get(&format!("{NOTES}/owned")).ok()["metadata"]["ownerReferences"].is_null())
+        assert!(
+            site.plane.admin.get(&format!("{NOTES}/owned")).ok()["metadata"]["ownerReferences"]
+                .is_null()
+        )
     });
 }
 
@@ -114,10 +141,23 @@ fn adopted_objects_are_kept_in_a_rebuilt_cluster_that_gets_the_crd_later() {
     site.wait_for_log("last served another cluster");
     let service = json!({"namespace": "default", "name": "missing"});
     let spec = json!({"group": "down.example.com", "version": "v1", "service": service, "groupPriorityMinimum": 1, "versionPriority": 1});
-    site.plane.admin.post(API_SERVICES, &json!({"metadata": {"name": "v1.down.example.com"}, "spec": spec})).ok();
-    assert!(site.run(&["resume"]).err().contains("--skip-group down.example.com"));
+    site.plane
+        .admin
+        .post(
+            API_SERVICES,
+            &json!({"metadata": {"name": "v1.down.example.com"}, "spec": spec}),
+        )
+        .ok();
+    assert!(
+        site.run(&["resume"])
+            .err()
+            .contains("--skip-group down.example.com")
+    );
     site.run(&["resume", "--skip-group=down.example.com"]).ok();
-    site.plane.admin.delete(&format!("{API_SERVICES}/v1.down.example.com")).ok();
+    site.plane
+        .admin
+        .delete(&format!("{API_SERVICES}/v1.down.example.com"))
+        .ok();
 
     shop::apply_crd(&site.plane, &shop::crd());
     assert_kept_once_adopted(&site);

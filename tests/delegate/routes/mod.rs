@@ -49,7 +49,14 @@ impl Alive {
 
     #[track_caller]
     fn becomes(&self, expected: usize) {
-        let count = || self.0.lock().unwrap().iter().filter(|guard| guard.strong_count() > 0).count();
+        let count = || {
+            self.0
+                .lock()
+                .unwrap()
+                .iter()
+                .filter(|guard| guard.strong_count() > 0)
+                .count()
+        };
         eventually(&format!("{expected} are alive"), || count() == expected);
     }
 }

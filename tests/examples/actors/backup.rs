@@ -20,7 +20,13 @@ fn actors_are_exported_and_imported() {
     let actors = |args: &[&str]| Output::of(Command::new(example("actors")).args(args));
 
     let exported = actors(&["export", store_flag(), "--to-file", &file]);
-    assert!(exported.stderr.contains("workers.actors.example.com: left out"), "{}", exported.stderr);
+    assert!(
+        exported
+            .stderr
+            .contains("workers.actors.example.com: left out"),
+        "{}",
+        exported.stderr
+    );
     exported.ok();
     let copy = format!("--store=sqlite:{}", folder.join("copy.db").display());
     actors(&["import", &copy, "--from-file", &file]).ok();

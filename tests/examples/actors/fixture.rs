@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use crate::{
     installed::{PLANE, ask, install, replica},
     support::{
-        Kubectl, Output, Postgres, Process, Registered, Scratch, Server, eventually, example, free_port, scratch,
-        unique,
+        Kubectl, Output, Postgres, Process, Registered, Scratch, Server, eventually, example,
+        free_port, scratch, unique,
     },
 };
 
@@ -28,7 +28,12 @@ static SHARED: LazyLock<Shared> = LazyLock::new(|| {
     let server = replica("actors", &[&store]);
     let registered = PLANE.register(&server);
     PLANE.wait_for_openapi("actors.example.com/v1");
-    Shared { store, snapshots: scratch(), kubectl: PLANE.kubectl("admin"), _running: (server, registered) }
+    Shared {
+        store,
+        snapshots: scratch(),
+        kubectl: PLANE.kubectl("admin"),
+        _running: (server, registered),
+    }
 });
 
 pub(super) fn store_flag() -> &'static str {
@@ -50,9 +55,21 @@ pub(super) struct StandIn {
 impl StandIn {
     fn start(name: &str, dir: &Scratch, flags: &[&str]) -> Self {
         let (port, mut command) = (free_port(), Command::new(example("actors-stand-in")));
-        let process = Process::spawn(command.arg(format!("--port={port}")).arg("--dir").arg(dir.path()).args(flags));
-        eventually("the stand-in listens", || process.log().contains("listening"));
-        Self { name: name.into(), port, process }
+        let process = Process::spawn(
+            command
+                .arg(format!("--port={port}"))
+                .arg("--dir")
+                .arg(dir.path())
+                .args(flags),
+        );
+        eventually("the stand-in listens", || {
+            process.log().contains("listening")
+        });
+        Self {
+            name: name.into(),
+            port,
+            process,
+        }
     }
 
     pub(super) fn driver(name: &str) -> Self {
@@ -68,7 +85,13 @@ impl StandIn {
         });
         let pods = "/api/v1/namespaces/actors/pods";
         PLANE.admin.post(pods, &pod).ok();
-        PLANE.admin.patch(&format!("{pods}/{}/status", worker.name), &json!({"status": {"podIP": "127.0.0.1"}})).ok();
+        PLANE
+            .admin
+            .patch(
+                &format!("{pods}/{}/status", worker.name),
+                &json!({"status": {"podIP": "127.0.0.1"}}),
+            )
+            .ok();
         worker
     }
 
@@ -90,7 +113,9 @@ impl Space {
     }
 
     pub(super) fn without_atespace() -> Self {
-        Self { name: PLANE.namespace() }
+        Self {
+            name: PLANE.namespace(),
+        }
     }
 
     pub(super) fn kubectl(&self, args: &[&str]) -> Output {
@@ -98,12 +123,13 @@ impl Space {
     }
 
     pub(super) fn kubectl_with(&self, args: &[&str], input: impl ToString) -> Output {
-        SHARED.kubectl.run_with(&[&["-n", &self.name], args].concat(), input)
+        SHARED
+            .kubectl
+            .run_with(&[&["-n", &self.name], args].concat(), input)
     }
 
     pub(super) fn create(&self, kind: &str, name: &str, spec: Value) -> Output {
-        let object =
-            json!({"apiVersion": "actors.example.com/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        let object = json!({"apiVersion": "actors.example.com/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
         self.kubectl_with(&["create", "-f-", "-ojson"], object)
     }
 
@@ -113,7 +139,13 @@ impl Space {
     }
 
     pub(super) fn patch(&self, object: &str, spec: Value) -> Output {
-        self.kubectl(&["patch", object, "--type=merge", "-p", &json!({"spec": spec}).to_string()])
+        self.kubectl(&[
+            "patch",
+            object,
+            "--type=merge",
+            "-p",
+            &json!({"spec": spec}).to_string(),
+        ])
     }
 
     /// `rest` is a name, or a name and an action.
@@ -133,7 +165,14 @@ impl Space {
     /// The actors that hold a worker of this pool, once for each worker.
     pub(super) fn holders(&self) -> Vec<String> {
         let selector = format!("-lpool={}", self.name);
-        let names = self.kubectl(&["get", "workers", &selector, "-ojsonpath={.items[*].spec.actor.name}"]).ok();
+        let names = self
+            .kubectl(&[
+                "get",
+                "workers",
+                &selector,
+                "-ojsonpath={.items[*].spec.actor.name}",
+            ])
+            .ok();
         names.split_whitespace().map(String::from).collect()
     }
 }

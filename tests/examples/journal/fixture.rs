@@ -31,7 +31,11 @@ pub(super) struct Journal {
 
 impl Journal {
     pub(super) fn new() -> Self {
-        Self { kubeconfig: TURN.lock(), namespace: unique("journal"), kubectl: PLANE.kubectl("admin") }
+        Self {
+            kubeconfig: TURN.lock(),
+            namespace: unique("journal"),
+            kubectl: PLANE.kubectl("admin"),
+        }
     }
 
     /// The command of the replica called `name`, and its port.
@@ -64,12 +68,23 @@ impl Journal {
     }
 
     pub(super) fn create(&self, entry: &Value, flags: &[&str]) -> Output {
-        self.kubectl.run_with(&[&["create", "-f-", "-ojson", "-n", &self.namespace], flags].concat(), entry)
+        self.kubectl.run_with(
+            &[&["create", "-f-", "-ojson", "-n", &self.namespace], flags].concat(),
+            entry,
+        )
     }
 
     /// The descriptions of the entries that kubectl gets, sorted.
     pub(super) fn descriptions(&self, flags: &[&str]) -> Vec<String> {
-        let printed = self.run(&[&["get", "entries", "-ojsonpath={.items[*].description}"], flags].concat()).ok();
+        let printed = self
+            .run(
+                &[
+                    &["get", "entries", "-ojsonpath={.items[*].description}"],
+                    flags,
+                ]
+                .concat(),
+            )
+            .ok();
         let mut words: Vec<String> = printed.split_whitespace().map(Into::into).collect();
         words.sort();
         words
@@ -77,17 +92,37 @@ impl Journal {
 
     /// Creates the ConfigMap ahead of the first replica.
     pub(super) fn renew_with(&self, registrar: &Registrar) {
-        PLANE.admin.post("/api/v1/namespaces", &json!({"metadata": {"name": self.namespace}})).ok();
+        PLANE
+            .admin
+            .post(
+                "/api/v1/namespaces",
+                &json!({"metadata": {"name": self.namespace}}),
+            )
+            .ok();
         let data = json!({"domain": "test.example.com", "registrar": format!("http://127.0.0.1:{}/", registrar.port)});
         let path = format!("/api/v1/namespaces/{}/configmaps", self.namespace);
-        PLANE.admin.post(&path, &json!({"metadata": {"name": "journal"}, "data": data})).ok();
+        PLANE
+            .admin
+            .post(
+                &path,
+                &json!({"metadata": {"name": "journal"}, "data": data}),
+            )
+            .ok();
     }
 
     /// The replica that holds the Lease.
     pub(super) fn leader(&self) -> Option<String> {
-        let lease =
-            PLANE.admin.get(&format!("/apis/coordination.k8s.io/v1/namespaces/journal/leases/{}", self.namespace));
-        Some(lease.json()["spec"]["holderIdentity"].as_str()?.split_once('_')?.0.into())
+        let lease = PLANE.admin.get(&format!(
+            "/apis/coordination.k8s.io/v1/namespaces/journal/leases/{}",
+            self.namespace
+        ));
+        Some(
+            lease.json()["spec"]["holderIdentity"]
+                .as_str()?
+                .split_once('_')?
+                .0
+                .into(),
+        )
     }
 }
 
@@ -101,7 +136,10 @@ pub(super) fn entry(description: &str, resource: &str, observed: Option<&str>) -
         "apiVersion": "journal.example.com/v1", "kind": "Entry",
         "type": "Test", "description": description, "resource": {"kind": kind, "name": name},
     });
-    entry.as_object_mut().unwrap().extend(observed.map(|time| ("observed".into(), time.into())));
+    entry
+        .as_object_mut()
+        .unwrap()
+        .extend(observed.map(|time| ("observed".into(), time.into())));
     entry
 }
 
@@ -114,12 +152,17 @@ impl Registrar {
     /// It answers its first `failures` calls with 503.
     pub(super) fn start(failures: usize) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let registrar = Self { port: listener.local_addr().unwrap().port(), callers: Arc::default() };
+        let registrar = Self {
+            port: listener.local_addr().unwrap().port(),
+            callers: Arc::default(),
+        };
         let callers = registrar.callers.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 // A replica may be killed halfway through a call.
-                let Some(renewal) = read_post(&stream) else { continue };
+                let Some(renewal) = read_post(&stream) else {
+                    continue;
+                };
                 assert_eq!(renewal["domain"], "test.example.com");
                 let mut callers = callers.lock();
                 let code = if callers.len() < failures { 503 } else { 204 };
@@ -138,8 +181,15 @@ impl Registrar {
 
 fn read_post(stream: &TcpStream) -> Option<Value> {
     let mut reader = BufReader::new(stream);
-    let head: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<_> = reader
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
     head.first().filter(|line| line.starts_with("POST / "))?;
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())?;
+    let length = head
+        .iter()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())?;
     serde_json::from_reader(reader.take(length)).ok()
 }

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 
 use crate::{
     installed::{PLANE, ask, install, replica},
-    support::{Kubectl, Output, Process, Registered, Server, eventually, eventually_some, example, free_port},
+    support::{
+        Kubectl, Output, Process, Registered, Server, eventually, eventually_some, example,
+        free_port,
+    },
 };
 
 pub(super) const VERSION: &str = "reconfigure.example.com/version";
@@ -27,13 +30,25 @@ static SHARED: LazyLock<Shared> = LazyLock::new(|| {
     let sidecar_port = free_port();
     let port = format!("--sidecar-port={sidecar_port}");
     let mut node = Command::new(example("reconfigure-stand-in"));
-    let node = Process::spawn(node.args(["node", &port, "--kubeconfig"]).arg(PLANE.kubeconfig("admin")));
+    let node = Process::spawn(
+        node.args(["node", &port, "--kubeconfig"])
+            .arg(PLANE.kubeconfig("admin")),
+    );
     let lease = "--leader-elect-resource-namespace=reconfigure";
-    let server = replica("reconfigure", &[&port, lease, "--step-period=200ms", "--settle-time=1s"]);
+    let server = replica(
+        "reconfigure",
+        &[&port, lease, "--step-period=200ms", "--settle-time=1s"],
+    );
     let registered = PLANE.register(&server);
     PLANE.wait_for_openapi(API_VERSION);
     let kubectl = PLANE.kubectl("admin");
-    Shared { server: Mutex::new(server), kubectl, node, sidecar_port, _running: (controllers, registered) }
+    Shared {
+        server: Mutex::new(server),
+        kubectl,
+        node,
+        sidecar_port,
+        _running: (controllers, registered),
+    }
 });
 
 /// Held for writing by the test that kills the server.
@@ -47,7 +62,10 @@ pub(super) fn crash(meanwhile: impl FnOnce()) {
     server.restart();
     // Spares the wait for the dead leader's term to run out.
     let lease = "/apis/coordination.k8s.io/v1/namespaces/reconfigure/leases/reconfigure";
-    PLANE.admin.patch(lease, &json!({"spec": {"leaseDurationSeconds": 1}})).ok();
+    PLANE
+        .admin
+        .patch(lease, &json!({"spec": {"leaseDurationSeconds": 1}}))
+        .ok();
     PLANE.wait_for_api(API_VERSION);
 }
 
@@ -59,7 +77,13 @@ pub(super) struct Workload {
 
 impl Workload {
     pub(super) fn new(kind: &'static str, replicas: usize) -> Self {
-        let (workload, labels) = (Self { namespace: PLANE.namespace(), kind }, json!({"app": "db"}));
+        let (workload, labels) = (
+            Self {
+                namespace: PLANE.namespace(),
+                kind,
+            },
+            json!({"app": "db"}),
+        );
         let pod = json!({
             "schedulerName": "stand-in",
             "containers": [{"name": "db", "image": "none"}],
@@ -75,8 +99,12 @@ impl Workload {
             {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "db"}, "spec": spec},
         ]);
         let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
-        workload.kubectl_with(&["create", "--validate=false", "-f-"], list).ok();
-        eventually("the Pods are Ready", || workload.pods().iter().filter(|pod| is_ready(pod)).count() == replicas);
+        workload
+            .kubectl_with(&["create", "--validate=false", "-f-"], list)
+            .ok();
+        eventually("the Pods are Ready", || {
+            workload.pods().iter().filter(|pod| is_ready(pod)).count() == replicas
+        });
         workload
     }
 
@@ -85,7 +113,9 @@ impl Workload {
     }
 
     fn kubectl_with(&self, args: &[&str], input: impl ToString) -> Output {
-        SHARED.kubectl.run_with(&[&["-n", &self.namespace], args].concat(), input)
+        SHARED
+            .kubectl
+            .run_with(&[&["-n", &self.namespace], args].concat(), input)
     }
 
     /// An operation that sets `size: large`, with the fields of `spec` in place of the usual ones.
@@ -107,49 +137,89 @@ impl Workload {
     /// Waits until the operation's status has all of `fields`, and gives it.
     #[track_caller]
     pub(super) fn reaches(&self, name: &str, fields: Value) -> Value {
-        let path = format!("/apis/{API_VERSION}/namespaces/{}/reconfigurations/{name}", self.namespace);
+        let path = format!(
+            "/apis/{API_VERSION}/namespaces/{}/reconfigurations/{name}",
+            self.namespace
+        );
         let mut last = Value::Null;
         eventually_some(&format!("{name} has {fields}"), || {
             let status = PLANE.admin.get(&path).ok()["status"].take();
             if std::mem::replace(&mut last, status.clone()) != status {
                 println!("{name}: {status}");
             }
-            fields.as_object().unwrap().iter().all(|(key, value)| status[key] == *value).then_some(status)
+            fields
+                .as_object()
+                .unwrap()
+                .iter()
+                .all(|(key, value)| status[key] == *value)
+                .then_some(status)
         })
     }
 
     /// Gives a Pod one of the stand-in's faults, or `none`.
     pub(super) fn inject(&self, pod: &str, fault: &str) {
         let path = format!("/api/v1/namespaces/{}/pods/{pod}", self.namespace);
-        PLANE.admin.patch(&path, &json!({"metadata": {"annotations": {"stand-in/fault": fault}}})).ok();
+        PLANE
+            .admin
+            .patch(
+                &path,
+                &json!({"metadata": {"annotations": {"stand-in/fault": fault}}}),
+            )
+            .ok();
         if fault == "unready" {
-            eventually("the Pod is unready", || !is_ready(&PLANE.admin.get(&path).ok()));
+            eventually("the Pod is unready", || {
+                !is_ready(&PLANE.admin.get(&path).ok())
+            });
         }
     }
 
     pub(super) fn pods(&self) -> Vec<Value> {
-        let mut list = PLANE.admin.get(&format!("/api/v1/namespaces/{}/pods", self.namespace)).ok();
+        let mut list = PLANE
+            .admin
+            .get(&format!("/api/v1/namespaces/{}/pods", self.namespace))
+            .ok();
         serde_json::from_value(list["items"].take()).unwrap()
     }
 
     /// The Pods that have a version label.
     pub(super) fn labelled(&self) -> Vec<String> {
-        let pods = self.pods().into_iter().filter(|pod| pod["metadata"]["labels"][VERSION].is_string());
-        pods.map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+        let pods = self
+            .pods()
+            .into_iter()
+            .filter(|pod| pod["metadata"]["labels"][VERSION].is_string());
+        pods.map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// The Pods whose sidecars have been told to stop, in that order.
     pub(super) fn stopped(&self) -> Vec<String> {
         let prefix = format!("/stop {}/", self.namespace);
-        SHARED.node.log().lines().filter_map(|line| line.strip_prefix(&prefix)).map(String::from).collect()
+        SHARED
+            .node
+            .log()
+            .lines()
+            .filter_map(|line| line.strip_prefix(&prefix))
+            .map(String::from)
+            .collect()
     }
 
     /// What each Pod's child process says at `pointer`, such as `/pid`.
     pub(super) fn reports(&self, pointer: &str) -> Vec<Value> {
         let address = |pod: &Value| {
-            SocketAddr::new(pod["status"]["podIP"].as_str().unwrap().parse().unwrap(), SHARED.sidecar_port)
+            SocketAddr::new(
+                pod["status"]["podIP"].as_str().unwrap().parse().unwrap(),
+                SHARED.sidecar_port,
+            )
         };
-        self.pods().iter().map(|pod| ask(address(pod), "report").pointer(pointer).unwrap().clone()).collect()
+        self.pods()
+            .iter()
+            .map(|pod| {
+                ask(address(pod), "report")
+                    .pointer(pointer)
+                    .unwrap()
+                    .clone()
+            })
+            .collect()
     }
 }
 

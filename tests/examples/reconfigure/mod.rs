@@ -22,17 +22,28 @@ fn rolling_restarts_the_highest_ordinal_first() {
     let (_up, db) = (SERVER_IS_UP.read(), Workload::new("StatefulSet", 3));
     assert_eq!(db.reports(SIZE), ["small"; 3]);
     db.start("grow", json!({"containers": ["db"]})).ok();
-    let status = db.reaches("grow", json!({"phase": "Succeeded", "updated": 3, "expected": 3}));
+    let status = db.reaches(
+        "grow",
+        json!({"phase": "Succeeded", "updated": 3, "expected": 3}),
+    );
     assert_eq!(db.stopped(), ["db-2", "db-1", "db-0"]);
-    assert_eq!(db.reports("/settings"), vec![json!({"size": "large", "mode": "safe"}); 3]);
-    assert!(db.pods().iter().all(|pod| pod["metadata"]["labels"][VERSION] == status["version"].as_str().unwrap()));
+    assert_eq!(
+        db.reports("/settings"),
+        vec![json!({"size": "large", "mode": "safe"}); 3]
+    );
+    assert!(
+        db.pods()
+            .iter()
+            .all(|pod| pod["metadata"]["labels"][VERSION] == status["version"].as_str().unwrap())
+    );
 }
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn consensus_restarts_the_leader_last() {
     let (_up, db) = (SERVER_IS_UP.read(), Workload::new("StatefulSet", 5));
-    db.kubectl(&["label", "pod/db-0", "pod/db-2", "role=follower"]).ok();
+    db.kubectl(&["label", "pod/db-0", "pod/db-2", "role=follower"])
+        .ok();
     db.kubectl(&["label", "pod/db-1", "role=leader"]).ok();
     db.kubectl(&["label", "pod/db-3", "role=learner"]).ok();
     db.start("grow", json!({"workloadType": "Consensus"})).ok();
@@ -44,8 +55,15 @@ fn consensus_restarts_the_leader_last() {
 #[ignore = "needs a control plane; use tests/run"]
 fn replication_goes_by_name_and_min_ready_seconds_holds_it_back() {
     let (_up, db) = (SERVER_IS_UP.read(), Workload::new("StatefulSet", 11));
-    db.kubectl(&["patch", "statefulset/db", "-p", r#"{"spec": {"minReadySeconds": 3600}}"#]).ok();
-    db.start("grow", json!({"workloadType": "Replication"})).ok();
+    db.kubectl(&[
+        "patch",
+        "statefulset/db",
+        "-p",
+        r#"{"spec": {"minReadySeconds": 3600}}"#,
+    ])
+    .ok();
+    db.start("grow", json!({"workloadType": "Replication"}))
+        .ok();
     db.reaches("grow", json!({"message": "waiting for db-9"}));
     let_steps_pass();
     assert_eq!(db.stopped(), ["db-9"]);
@@ -60,14 +78,20 @@ fn withheld_readiness_halts_a_window_of_two() {
     db.inject("db-2", "stale");
     db.inject("db-3", "unready-after-restart");
     db.start("grow", json!({"maxUnavailable": "50%"})).ok();
-    db.reaches("grow", json!({"phase": "Running", "message": "db-0 is not Ready"}));
+    db.reaches(
+        "grow",
+        json!({"phase": "Running", "message": "db-0 is not Ready"}),
+    );
     assert_eq!(db.stopped().len(), 0);
 
     db.inject("db-0", "none");
     db.reaches("grow", json!({"message": "waiting for db-3"}));
     let_steps_pass();
     db.reaches("grow", json!({"phase": "Running", "updated": 0}));
-    assert_eq!((db.labelled(), db.stopped().len()), (vec!["db-2".to_owned(), "db-3".to_owned()], 2));
+    assert_eq!(
+        (db.labelled(), db.stopped().len()),
+        (vec!["db-2".to_owned(), "db-3".to_owned()], 2)
+    );
 
     db.inject("db-2", "none");
     db.inject("db-3", "none");
@@ -92,17 +116,29 @@ fn online_keeps_processes_and_parallel_waits_for_none() {
     for pod in ["db-0", "db-1", "db-2"] {
         db.inject(pod, "unready");
     }
-    db.start("all", json!({"policy": "Parallel", "parameters": {"size": "huge"}})).ok();
+    db.start(
+        "all",
+        json!({"policy": "Parallel", "parameters": {"size": "huge"}}),
+    )
+    .ok();
     db.reaches("all", json!({"phase": "Succeeded", "updated": 3}));
     assert_eq!(db.reports(SIZE), ["huge"; 3]);
-    assert!(db.reports("/pid").iter().all(|pid| !processes.contains(pid)));
+    assert!(
+        db.reports("/pid")
+            .iter()
+            .all(|pid| !processes.contains(pid))
+    );
 }
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
 fn restart_has_the_deployment_controller_replace_the_pods() {
     let (_up, db) = (SERVER_IS_UP.read(), Workload::new("Deployment", 2));
-    let old: Vec<_> = db.pods().iter().map(|pod| pod["metadata"]["uid"].clone()).collect();
+    let old: Vec<_> = db
+        .pods()
+        .iter()
+        .map(|pod| pod["metadata"]["uid"].clone())
+        .collect();
     db.start("grow", json!({"policy": "Restart"})).ok();
     let status = db.reaches("grow", json!({"phase": "Succeeded", "updated": 2}));
     for pod in db.pods() {
@@ -120,7 +156,10 @@ fn a_failing_sidecar_is_retried() {
     db.inject("db-1", "refuse");
     db.start("grow", json!({})).ok();
     let message = db.reaches("grow", json!({"phase": "Retrying"}))["message"].to_string();
-    assert!(message.contains("db-1") && message.contains("told to refuse"), "{message}");
+    assert!(
+        message.contains("db-1") && message.contains("told to refuse"),
+        "{message}"
+    );
     assert_eq!(db.labelled().len(), 0);
     db.inject("db-1", "none");
     db.reaches("grow", json!({"phase": "Succeeded", "message": null}));
@@ -147,27 +186,45 @@ fn refusals_change_nothing() {
     db.inject("db-0", "unready");
     db.start("first", json!({"policy": "Online"})).ok();
     db.reaches("first", json!({"message": "waiting for db-0"}));
-    let state = || db.kubectl(&["get", "reconfigurations,configmaps,pods", "-ojson"]).json();
+    let state = || {
+        db.kubectl(&["get", "reconfigurations,configmaps,pods", "-ojson"])
+            .json()
+    };
     let (before, parameters) = (state(), json!({"size": "refused"}));
 
-    let create =
-        json!({"apiGroups": ["reconfigure.example.com"], "resources": ["reconfigurations"], "verbs": ["create"]});
-    for (user, group, has, lacks) in
-        [("alice", "", "configmaps", "statefulsets"), ("bob", "apps", "statefulsets", "configmaps")]
-    {
+    let create = json!({"apiGroups": ["reconfigure.example.com"], "resources": ["reconfigurations"], "verbs": ["create"]});
+    for (user, group, has, lacks) in [
+        ("alice", "", "configmaps", "statefulsets"),
+        ("bob", "apps", "statefulsets", "configmaps"),
+    ] {
         PLANE.grant(
             user,
             Some(&db.namespace),
             json!([create, {"apiGroups": [group], "resources": [has], "verbs": ["patch"]}]),
         );
         let operation = db.operation("second", json!({"parameters": parameters}));
-        refused(PLANE.kubectl(user).run_with(&["create", "-f-"], operation), &["Forbidden", "cannot patch", lacks]);
+        refused(
+            PLANE.kubectl(user).run_with(&["create", "-f-"], operation),
+            &["Forbidden", "cannot patch", lacks],
+        );
     }
-    refused(db.start("second", json!({"parameters": parameters})), &["Conflict", "\"first\" is still at work"]);
+    refused(
+        db.start("second", json!({"parameters": parameters})),
+        &["Conflict", "\"first\" is still at work"],
+    );
     for (mut spec, field) in [
-        (json!({"workloadType": "Stateless", "target": {"kind": "Deployment"}}), "spec.policy"),
-        (json!({"workloadType": "Stateless", "target": {"kind": "Deployment"}, "policy": "Parallel"}), "spec.policy"),
-        (json!({"workloadType": "Stateless", "policy": "Online"}), "spec.target.kind"),
+        (
+            json!({"workloadType": "Stateless", "target": {"kind": "Deployment"}}),
+            "spec.policy",
+        ),
+        (
+            json!({"workloadType": "Stateless", "target": {"kind": "Deployment"}, "policy": "Parallel"}),
+            "spec.policy",
+        ),
+        (
+            json!({"workloadType": "Stateless", "policy": "Online"}),
+            "spec.target.kind",
+        ),
         (json!({"workloadType": "Sharded"}), "spec.workloadType"),
         (json!({"maxUnavailable": "half"}), "spec.maxUnavailable"),
         (json!({"configMap": "a/b"}), "spec.configMap"),
@@ -192,7 +249,13 @@ fn deletion_stops_work_and_a_vanished_target_fails_it() {
     assert_eq!(db.reports(SIZE), ["small", "large"]);
 
     db.start("orphan", json!({"containers": ["absent"]})).ok();
-    db.reaches("orphan", json!({"phase": "Retrying", "message": "db-0: its container \"absent\" has no ID"}));
+    db.reaches(
+        "orphan",
+        json!({"phase": "Retrying", "message": "db-0: its container \"absent\" has no ID"}),
+    );
     db.kubectl(&["delete", "statefulset/db"]).ok();
-    db.reaches("orphan", json!({"phase": "Failed", "message": "statefulsets.apps \"db\" not found"}));
+    db.reaches(
+        "orphan",
+        json!({"phase": "Failed", "message": "statefulsets.apps \"db\" not found"}),
+    );
 }

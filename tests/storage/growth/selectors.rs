@@ -21,8 +21,12 @@ const QUERIES: [&str; 10] = [
 fn colored_crd(is_selectable: bool, default: Option<&str>) -> Value {
     let mut crd = note_crd("storage.example.com");
     let version = &mut crd["spec"]["versions"][0];
-    let color = default.map_or(json!({"type": "string"}), |default| json!({"type": "string", "default": default}));
-    version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"] = json!({"color": color});
+    let color = default.map_or(
+        json!({"type": "string"}),
+        |default| json!({"type": "string", "default": default}),
+    );
+    version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"] =
+        json!({"color": color});
     if is_selectable {
         version["selectableFields"] = json!([{"jsonPath": ".spec.color"}]);
     }
@@ -38,8 +42,12 @@ fn write_at_random(clients: &[&Client], random: &mut Rng, count: usize) {
         let client = random.choice(clients).unwrap();
         let notes = notes_in(random.choice(["a", "a-b", "a0"]).unwrap());
         let name = format!("n{}", random.u8(..15));
-        let mut object = note(&name, json!({"color": random.choice([Some("red"), Some("blue"), None]).unwrap()}));
-        object["metadata"]["labels"] = json!({"tier": random.u8(..3).to_string(), "zone": random.u8(..2).to_string()});
+        let mut object = note(
+            &name,
+            json!({"color": random.choice([Some("red"), Some("blue"), None]).unwrap()}),
+        );
+        object["metadata"]["labels"] =
+            json!({"tier": random.u8(..3).to_string(), "zone": random.u8(..2).to_string()});
         // Too many to index one by one.
         for n in 0..if random.u8(..10) == 0 { 70 } else { 0 } {
             object["metadata"]["labels"][format!("extra-{n}")] = json!("");
@@ -49,14 +57,22 @@ fn write_at_random(clients: &[&Client], random: &mut Rng, count: usize) {
             1 | 2 => client.patch(&format!("{notes}/{name}"), &object),
             _ => client.post(&notes, &object),
         };
-        assert!(matches!(reply.code, 200 | 201 | 404 | 409), "{}", reply.text());
+        assert!(
+            matches!(reply.code, 200 | 201 | 404 | 409),
+            "{}",
+            reply.text()
+        );
     }
 }
 
 /// Every page of every query, at one version.
 fn answers(client: &Client, at: u64) -> Vec<Vec<Value>> {
     let answer = |path: String| {
-        let mut page = client.get(&format!("{path}&resourceVersion={at}&resourceVersionMatch=Exact")).ok();
+        let mut page = client
+            .get(&format!(
+                "{path}&resourceVersion={at}&resourceVersionMatch=Exact"
+            ))
+            .ok();
         let mut items = Vec::new();
         loop {
             items.extend(page["items"].as_array().unwrap().clone());
@@ -66,8 +82,9 @@ fn answers(client: &Client, at: u64) -> Vec<Vec<Value>> {
             }
         }
     };
-    let paths =
-        QUERIES.iter().flat_map(|query| [EVERYWHERE.into(), notes_in("a")].map(|it| format!("{it}?limit=9&{query}")));
+    let paths = QUERIES.iter().flat_map(|query| {
+        [EVERYWHERE.into(), notes_in("a")].map(|it| format!("{it}?limit=9&{query}"))
+    });
     paths.map(answer).collect()
 }
 
@@ -90,9 +107,15 @@ fn a_replica_with_no_cache_answers_as_one_that_holds_everything() {
         let start = now(&cached.admin);
         let mut versions = vec![start];
         for _ in 0..2 {
-            write_at_random(&[&unaware.admin, &cached.admin, &uncached.admin], &mut random, 40);
+            write_at_random(
+                &[&unaware.admin, &cached.admin, &uncached.admin],
+                &mut random,
+                40,
+            );
             let complete = "SELECT count(complete_from) FROM kube_delegate_fields";
-            eventually("the field is indexed", || postgres.sql(&url, complete) == "1");
+            eventually("the field is indexed", || {
+                postgres.sql(&url, complete) == "1"
+            });
             versions.push(now(&cached.admin));
         }
         for at in &versions {
@@ -101,7 +124,9 @@ fn a_replica_with_no_cache_answers_as_one_that_holds_everything() {
             assert_eq!(answers(&uncached.admin, *at), expected);
         }
         let events = |server: &Server| {
-            let events = server.admin.watch(&format!("{EVERYWHERE}?watch=true&resourceVersion={start}"));
+            let events = server
+                .admin
+                .watch(&format!("{EVERYWHERE}?watch=true&resourceVersion={start}"));
             Vec::from_iter(events.take((versions[2] - start) as usize))
         };
         assert_eq!(events(&uncached), events(&cached));
@@ -112,7 +137,11 @@ fn a_replica_with_no_cache_answers_as_one_that_holds_everything() {
 fn a_field_that_becomes_selectable_is_indexed_and_other_objects_are_then_not_read() {
     let path = scratch().join("store.db");
     let store = format!("sqlite:{}", path.display());
-    write_at_random(&[&serve_crd(&store, "0", &colored_crd(false, None)).admin], &mut Rng::with_seed(10), 80);
+    write_at_random(
+        &[&serve_crd(&store, "0", &colored_crd(false, None)).admin],
+        &mut Rng::with_seed(10),
+        80,
+    );
     let crd = colored_crd(true, Some("red"));
     let (at, expected) = {
         let cached = serve_crd(&store, "256Mi", &crd);
@@ -123,17 +152,34 @@ fn a_field_that_becomes_selectable_is_indexed_and_other_objects_are_then_not_rea
     assert_eq!(answers(&server.admin, at), expected);
 
     let file = rusqlite::Connection::open(&path).unwrap();
-    let complete = || file.query_row("SELECT count(complete_from) FROM fields", [], |row| row.get::<_, bool>(0));
+    let complete = || {
+        file.query_row("SELECT count(complete_from) FROM fields", [], |row| {
+            row.get::<_, bool>(0)
+        })
+    };
     eventually("the field is indexed", || complete().unwrap());
-    let defaulted = || file.query_row("SELECT count(difference) > 0 FROM conformed", [], |row| row.get::<_, bool>(0));
+    let defaulted = || {
+        file.query_row("SELECT count(difference) > 0 FROM conformed", [], |row| {
+            row.get::<_, bool>(0)
+        })
+    };
     eventually("what the default adds is kept", || defaulted().unwrap());
     assert_eq!(answers(&server.admin, at), expected);
     drop(server);
 
     // What was kept must not outlive the default.
     let server = serve_crd(&store, "0", &colored_crd(true, None));
-    assert!(!answers(&server.admin, at)[12].is_empty(), "nothing is without a color");
-    file.execute("UPDATE changes SET checksum = 0 WHERE instr(object, CAST('blue' AS BLOB))", []).unwrap();
-    eventually("the index is used", || server.admin.code(&format!("{EVERYWHERE}?{}", QUERIES[4])) == 200);
+    assert!(
+        !answers(&server.admin, at)[12].is_empty(),
+        "nothing is without a color"
+    );
+    file.execute(
+        "UPDATE changes SET checksum = 0 WHERE instr(object, CAST('blue' AS BLOB))",
+        [],
+    )
+    .unwrap();
+    eventually("the index is used", || {
+        server.admin.code(&format!("{EVERYWHERE}?{}", QUERIES[4])) == 200
+    });
     assert_eq!(server.admin.code(EVERYWHERE), 500);
 }

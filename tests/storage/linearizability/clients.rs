@@ -31,11 +31,19 @@ pub(super) struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     pub(super) fn new(recording: &'a Recording) -> Self {
-        Self { recording, seen: BTreeMap::new() }
+        Self {
+            recording,
+            seen: BTreeMap::new(),
+        }
     }
 
     /// Whether it got a definite answer.
-    pub(super) fn call_at_random(&mut self, client: &Client, names: &[String], random: &mut fastrand::Rng) -> bool {
+    pub(super) fn call_at_random(
+        &mut self,
+        client: &Client,
+        names: &[String],
+        random: &mut fastrand::Rng,
+    ) -> bool {
         let name = &names[random.usize(..names.len())];
         let new = self.recording.last_value.fetch_add(1, Relaxed) + 1;
         let request = match (random.u8(..10), self.seen.get(name)) {
@@ -43,7 +51,10 @@ impl<'a> Caller<'a> {
             (1, _) => Request::Delete,
             (2 | 3, _) => Request::Create(new),
             (4, _) => Request::Patch(new),
-            (5..=7, Some(seen)) => Request::Replace { old: value_of(seen), new },
+            (5..=7, Some(seen)) => Request::Replace {
+                old: value_of(seen),
+                new,
+            },
             _ => Request::Read,
         };
         self.call(client, name, request)
@@ -55,7 +66,12 @@ impl<'a> Caller<'a> {
         let reply = match request {
             Request::Read => client.try_send("GET", &path, JSON, String::new()),
             Request::Delete => client.try_send("DELETE", &path, JSON, String::new()),
-            Request::Create(new) => client.try_send("POST", NOTES, JSON, note(name, json!({"value": new})).to_string()),
+            Request::Create(new) => client.try_send(
+                "POST",
+                NOTES,
+                JSON,
+                note(name, json!({"value": new})).to_string(),
+            ),
             Request::Patch(new) => client.try_send(
                 "PATCH",
                 &path,
@@ -64,7 +80,8 @@ impl<'a> Caller<'a> {
             ),
             Request::Replace { new, .. } => {
                 let mut object = note(name, json!({"value": new}));
-                object["metadata"]["resourceVersion"] = self.seen[name]["metadata"]["resourceVersion"].clone();
+                object["metadata"]["resourceVersion"] =
+                    self.seen[name]["metadata"]["resourceVersion"].clone();
                 client.try_send("PUT", &path, JSON, object.to_string())
             }
         };
@@ -75,7 +92,11 @@ impl<'a> Caller<'a> {
                     let object = reply.json();
                     let value = value_of(&object);
                     self.seen.insert(name.into(), object);
-                    if matches!(request, Request::Read) { Answer::Found(value) } else { Answer::Done }
+                    if matches!(request, Request::Read) {
+                        Answer::Found(value)
+                    } else {
+                        Answer::Done
+                    }
                 }
                 (404, _) => Answer::NotFound,
                 // These have no precondition. The server gave up retrying, and changed nothing.
@@ -96,9 +117,19 @@ impl<'a> Caller<'a> {
     pub(super) fn list(&mut self, client: &Client, names: &[String]) -> bool {
         let sent = Instant::now();
         let reply = client.try_send("GET", NOTES, JSON, String::new());
-        let Some(list) = reply.ok().filter(|reply| reply.code == 200).map(|reply| reply.json()) else { return false };
+        let Some(list) = reply
+            .ok()
+            .filter(|reply| reply.code == 200)
+            .map(|reply| reply.json())
+        else {
+            return false;
+        };
         for name in names {
-            let found = list["items"].as_array().unwrap().iter().find(|item| item["metadata"]["name"] == **name);
+            let found = list["items"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|item| item["metadata"]["name"] == **name);
             self.record(
                 name,
                 Request::Read,
@@ -110,8 +141,19 @@ impl<'a> Caller<'a> {
     }
 
     fn record(&self, name: &str, request: Request, answer: Answer, sent: Instant) {
-        let call = Call { request, answer, sent, answered: Instant::now() };
-        self.recording.calls.lock().unwrap().entry(name.into()).or_default().push(call);
+        let call = Call {
+            request,
+            answer,
+            sent,
+            answered: Instant::now(),
+        };
+        self.recording
+            .calls
+            .lock()
+            .unwrap()
+            .entry(name.into())
+            .or_default()
+            .push(call);
     }
 }
 

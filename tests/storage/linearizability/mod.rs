@@ -60,25 +60,34 @@ impl Rig {
             }
             Fault::CrashDatabase => self.postgres.restart(),
             Fault::EndSessions => {
-                let end =
-                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'kube-delegate'";
+                let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'kube-delegate'";
                 self.postgres.sql(&self.postgres.url(), end);
             }
         }
     }
 
     fn clients(&self) -> [Client; 2] {
-        self.replicas.each_ref().map(|replica| replica.admin.reconnected())
+        self.replicas
+            .each_ref()
+            .map(|replica| replica.admin.reconnected())
     }
 
     /// Keeps the callers busy with `names` before, during and after the fault.
-    fn record(&mut self, fault: Fault, names: &[String], recording: &Recording, random: &mut fastrand::Rng) {
+    fn record(
+        &mut self,
+        fault: Fault,
+        names: &[String],
+        recording: &Recording,
+        random: &mut fastrand::Rng,
+    ) {
         let clients = Mutex::new(self.clients());
         let answers: [AtomicUsize; CALLERS] = Default::default();
         let is_over = AtomicBool::new(false);
         let all_are_answered = || {
             answers.iter().for_each(|count| count.store(0, Relaxed));
-            eventually("every caller is answered", || answers.iter().all(|count| count.load(Relaxed) >= ANSWERS));
+            eventually("every caller is answered", || {
+                answers.iter().all(|count| count.load(Relaxed) >= ANSWERS)
+            });
         };
         let keep_calling = |index: usize, mut random: fastrand::Rng| {
             let mut caller = Caller::new(recording);
@@ -145,28 +154,59 @@ fn two_replicas_are_linearizable_under_kills_freezes_and_restarts() {
     }
     // No later fault may have undone an earlier round's writes.
     for client in rig.clients() {
-        eventually("a last list", || Caller::new(&recording).list(&client, &all_names));
+        eventually("a last list", || {
+            Caller::new(&recording).list(&client, &all_names)
+        });
     }
 
     let histories = recording.calls.into_inner().unwrap();
     for (name, calls) in &histories {
-        assert!(is_linearizable(calls), "seed {seed}, faults {faults:?}, {name}: {calls:#?}");
+        assert!(
+            is_linearizable(calls),
+            "seed {seed}, faults {faults:?}, {name}: {calls:#?}"
+        );
     }
-    let count = |answer| histories.values().flatten().filter(|call| call.answer == answer).count();
+    let count = |answer| {
+        histories
+            .values()
+            .flatten()
+            .filter(|call| call.answer == answer)
+            .count()
+    };
     let [done, conflicts, unknown] = [Answer::Done, Answer::Conflict, Answer::Unknown].map(count);
     let calls = histories.values().flatten().count();
-    println!("seed {seed}: {calls} calls, {done} writes, {conflicts} conflicts, {unknown} writes with no answer");
-    assert!(done >= 100 && conflicts > 0 && unknown > 0, "the history is too tame to show anything");
+    println!(
+        "seed {seed}: {calls} calls, {done} writes, {conflicts} conflicts, {unknown} writes with no answer"
+    );
+    assert!(
+        done >= 100 && conflicts > 0 && unknown > 0,
+        "the history is too tame to show anything"
+    );
 
     let shortest = histories.values().min_by_key(|calls| calls.len()).unwrap();
-    assert!(!is_linearizable(&with_stale_read(shortest)), "the checker took a stale read");
+    assert!(
+        !is_linearizable(&with_stale_read(shortest)),
+        "the checker took a stale read"
+    );
 }
 
 /// The history, and then a read that finds a value which the last read had seen replaced.
 fn with_stale_read(calls: &[Call]) -> Vec<Call> {
     let last = calls.last().unwrap().answer;
-    let mut found = calls.iter().map(|call| call.answer).filter(|answer| matches!(answer, Answer::Found(_)));
+    let mut found = calls
+        .iter()
+        .map(|call| call.answer)
+        .filter(|answer| matches!(answer, Answer::Found(_)));
     let stale = found.find(|answer| *answer != last).unwrap();
     let now = Instant::now();
-    [calls, &[Call { request: Request::Read, answer: stale, sent: now, answered: now }][..]].concat()
+    [
+        calls,
+        &[Call {
+            request: Request::Read,
+            answer: stale,
+            sent: now,
+            answered: now,
+        }][..],
+    ]
+    .concat()
 }

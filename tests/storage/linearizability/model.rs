@@ -55,7 +55,9 @@ impl Specification for Register {
             (_, None) => (Answer::NotFound, None),
             (Request::Read, Some(value)) => (Answer::Found(value), state),
             (Request::Patch(value), Some(_)) => (Answer::Done, Some(value)),
-            (Request::Replace { old, new }, Some(value)) if value == old => (Answer::Done, Some(new)),
+            (Request::Replace { old, new }, Some(value)) if value == old => {
+                (Answer::Done, Some(new))
+            }
             (Request::Replace { .. }, Some(_)) => (Answer::Conflict, state),
             (Request::Delete, Some(_)) => (Answer::Done, None),
         };
@@ -70,10 +72,17 @@ pub(super) fn is_linearizable(calls: &[Call]) -> bool {
         let operation = (call.request, call.answer);
         events.push(((false, call.sent), id, Action::Call(operation)));
         // An unknown outcome is put after everything else, where taking effect is the same as never doing so.
-        events.push(((call.answer == Answer::Unknown, call.answered), id, Action::Response(operation)));
+        events.push((
+            (call.answer == Answer::Unknown, call.answered),
+            id,
+            Action::Response(operation),
+        ));
     }
     events.sort_by_key(|(time, ..)| *time);
-    let actions = events.into_iter().map(|(_, id, action)| (id, action)).collect();
+    let actions = events
+        .into_iter()
+        .map(|(_, id, action)| (id, action))
+        .collect();
     WGLChecker::<Register>::is_linearizable(History::from_actions(actions))
 }
 
@@ -85,18 +94,46 @@ fn the_checker_rejects_what_a_faulty_store_would_answer() {
     let start = Instant::now();
     let check = |calls: &[(Request, Answer, u64, u64)]| {
         let at = |tick| start + std::time::Duration::from_secs(tick);
-        let call =
-            |&(request, answer, sent, answered): &_| Call { request, answer, sent: at(sent), answered: at(answered) };
-        is_linearizable(&Vec::from_iter([(Create(1), Done, 0, 1)].iter().chain(calls).map(call)))
+        let call = |&(request, answer, sent, answered): &_| Call {
+            request,
+            answer,
+            sent: at(sent),
+            answered: at(answered),
+        };
+        is_linearizable(&Vec::from_iter(
+            [(Create(1), Done, 0, 1)].iter().chain(calls).map(call),
+        ))
     };
     let swap = |new| Replace { old: 1, new };
-    assert!(check(&[(Patch(2), Done, 2, 5), (Read, Found(1), 3, 4)]), "a read during a write");
-    assert!(!check(&[(Patch(2), Done, 2, 3), (Read, Found(1), 4, 5)]), "a stale read");
-    assert!(check(&[(swap(2), Conflict, 2, 5), (swap(3), Done, 3, 4)]), "one of two swaps wins");
-    assert!(!check(&[(swap(2), Done, 2, 5), (swap(3), Done, 3, 4)]), "a lost update");
+    assert!(
+        check(&[(Patch(2), Done, 2, 5), (Read, Found(1), 3, 4)]),
+        "a read during a write"
+    );
+    assert!(
+        !check(&[(Patch(2), Done, 2, 3), (Read, Found(1), 4, 5)]),
+        "a stale read"
+    );
+    assert!(
+        check(&[(swap(2), Conflict, 2, 5), (swap(3), Done, 3, 4)]),
+        "one of two swaps wins"
+    );
+    assert!(
+        !check(&[(swap(2), Done, 2, 5), (swap(3), Done, 3, 4)]),
+        "a lost update"
+    );
     assert!(!check(&[(Read, NotFound, 2, 3)]), "a false 404");
-    assert!(!check(&[(Delete, Done, 2, 3), (Read, Found(1), 4, 5)]), "a deletion that is undone");
-    let late = [(Patch(2), Unknown, 2, 3), (Read, Found(1), 4, 5), (Read, Found(2), 6, 7)];
+    assert!(
+        !check(&[(Delete, Done, 2, 3), (Read, Found(1), 4, 5)]),
+        "a deletion that is undone"
+    );
+    let late = [
+        (Patch(2), Unknown, 2, 3),
+        (Read, Found(1), 4, 5),
+        (Read, Found(2), 6, 7),
+    ];
     assert!(check(&late), "a write with no answer takes effect late");
-    assert!(!check(&[&late[..], &[(Read, Found(1), 8, 9)][..]].concat()), "but cannot be taken back");
+    assert!(
+        !check(&[&late[..], &[(Read, Found(1), 8, 9)][..]].concat()),
+        "but cannot be taken back"
+    );
 }

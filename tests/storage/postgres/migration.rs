@@ -13,9 +13,15 @@ fn database_of(dump: &str) -> String {
 
 fn assert_migrated(server: &Server) {
     assert_eq!(stored(&server.admin), [("kept".into(), 4)].into());
-    let gold = server.admin.get(&format!("{NOTES}?labelSelector=tier%3Dgold")).ok();
+    let gold = server
+        .admin
+        .get(&format!("{NOTES}?labelSelector=tier%3Dgold"))
+        .ok();
     assert_eq!(gold["items"][0]["spec"], json!({"text": "second"}));
-    let types: Vec<_> = watch(&server.admin, 1).take(4).map(|event| event["type"].clone()).collect();
+    let types: Vec<_> = watch(&server.admin, 1)
+        .take(4)
+        .map(|event| event["type"].clone())
+        .collect();
     assert_eq!(types, ["ADDED", "ADDED", "MODIFIED", "DELETED"]);
 }
 
@@ -26,7 +32,13 @@ fn format_1_is_migrated_with_its_history_and_its_replicas_can_write_no_more() {
     let server = growth::serve_with_cache(&url, "0");
     assert_migrated(&server);
     // Every write of format 1's, and its compaction, is conditional on this.
-    assert_eq!(Postgres::shared().sql(&url, "SELECT count(*) FROM kube_delegate_head WHERE format = 1"), "0");
+    assert_eq!(
+        Postgres::shared().sql(
+            &url,
+            "SELECT count(*) FROM kube_delegate_head WHERE format = 1"
+        ),
+        "0"
+    );
     assert_eq!(create(&server.admin, "new"), 6);
 }
 
@@ -35,7 +47,10 @@ fn format_1_is_migrated_with_its_history_and_its_replicas_can_write_no_more() {
 fn an_export_leaves_format_1_to_its_replicas() {
     let url = database_of(FORMAT_1);
     crate::sqlite::assert_exports_format_1(&url);
-    assert_eq!(Postgres::shared().sql(&url, "SELECT format FROM kube_delegate_head"), "1");
+    assert_eq!(
+        Postgres::shared().sql(&url, "SELECT format FROM kube_delegate_head"),
+        "1"
+    );
 }
 
 #[test]
@@ -44,8 +59,17 @@ fn a_migration_that_is_killed_midway_changes_nothing() {
     let postgres = Postgres::shared();
     let url = database_of(FORMAT_1);
     let dump = || {
-        let dump = support::Output::of(postgres.command("pg_dump").args(["--table=kube_delegate_*", &url])).ok();
-        Vec::from_iter(dump.lines().filter(|line| !line.starts_with('\\')).map(str::to_owned))
+        let dump = support::Output::of(
+            postgres
+                .command("pg_dump")
+                .args(["--table=kube_delegate_*", &url]),
+        )
+        .ok();
+        Vec::from_iter(
+            dump.lines()
+                .filter(|line| !line.starts_with('\\'))
+                .map(str::to_owned),
+        )
     };
     let before = dump();
     // It holds the migration at its last statement, when every row has been copied.
@@ -56,7 +80,12 @@ fn a_migration_that_is_killed_midway_changes_nothing() {
          CREATE EVENT TRIGGER pause ON ddl_command_end EXECUTE FUNCTION pause()",
     );
     let mut command = Command::new(binary());
-    command.args(["dev", &format!("--secure-port={}", free_port()), &format!("--store={url}"), "--dir"]);
+    command.args([
+        "dev",
+        &format!("--secure-port={}", free_port()),
+        &format!("--store={url}"),
+        "--dir",
+    ]);
     let folder = scratch();
     let mut process = Process::spawn(command.arg(folder.path()));
     let paused = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
@@ -76,8 +105,14 @@ fn a_damaged_database_is_not_migrated() {
         "DELETE FROM kube_delegate_changes WHERE revision = 5",
     ] {
         let url = database_of(&format!("{FORMAT_1}{damage}"));
-        assert!(refusal(&url, &[]).contains("restore it from a backup"), "{damage}");
-        assert_eq!(Postgres::shared().sql(&url, "SELECT format FROM kube_delegate_head"), "1");
+        assert!(
+            refusal(&url, &[]).contains("restore it from a backup"),
+            "{damage}"
+        );
+        assert_eq!(
+            Postgres::shared().sql(&url, "SELECT format FROM kube_delegate_head"),
+            "1"
+        );
     }
 }
 

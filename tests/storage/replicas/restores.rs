@@ -11,23 +11,41 @@ struct Remembered {
 
 /// Writes what the restore is going to undo.
 fn write_ghosts(client: &Client) -> Remembered {
-    let versions = ["ghost-1", "ghost-2"].map(|name| create(client, name)).into();
+    let versions = ["ghost-1", "ghost-2"]
+        .map(|name| create(client, name))
+        .into();
     let page = client.get(&format!("{NOTES}?limit=1")).ok();
-    Remembered { versions, token: page["metadata"]["continue"].as_str().unwrap().into() }
+    Remembered {
+        versions,
+        token: page["metadata"]["continue"].as_str().unwrap().into(),
+    }
 }
 
 fn create_when_possible(client: &Client, name: &str) {
-    eventually("a write", || matches!(client.post(NOTES, &note(name, json!({}))).code, 201 | 409));
+    eventually("a write", || {
+        matches!(client.post(NOTES, &note(name, json!({}))).code, 201 | 409)
+    });
 }
 
 fn assert_new_history(server: &Server, remembered: &Remembered) {
     eventually("a list", || server.admin.code(NOTES) == 200);
     let notes = stored(&server.admin);
-    assert_eq!(Vec::from_iter(notes.keys()), ["kept", "new-1", "new-2", "new-3"]);
+    assert_eq!(
+        Vec::from_iter(notes.keys()),
+        ["kept", "new-1", "new-2", "new-3"]
+    );
     assert_eq!(server.admin.code(&format!("{NOTES}/ghost-1")), 404);
-    assert_eq!(server.admin.code(&format!("{NOTES}?limit=1&continue={}", remembered.token)), 410);
+    assert_eq!(
+        server
+            .admin
+            .code(&format!("{NOTES}?limit=1&continue={}", remembered.token)),
+        410
+    );
     for version in &remembered.versions {
-        assert_eq!(watch(&server.admin, *version).event()["object"]["code"], 410);
+        assert_eq!(
+            watch(&server.admin, *version).event()["object"]["code"],
+            410
+        );
     }
 }
 
@@ -41,15 +59,26 @@ fn a_dump_that_is_restored_starts_a_new_history_with_replicas_running_or_not() {
         create(&replicas[0].admin, "kept");
         let dump = Output::of(postgres.command("pg_dump").args(["--clean", &url])).ok();
         let remembered = write_ghosts(&replicas[0].admin);
-        let mut events = watch(&replicas[1].admin, version(&replicas[1].admin.get(NOTES).ok()));
+        let mut events = watch(
+            &replicas[1].admin,
+            version(&replicas[1].admin.get(NOTES).ok()),
+        );
 
         // The second does not look until the first has brought the counter back to where it was.
-        replicas[1].process.signal(if are_running { "STOP" } else { "KILL" });
+        replicas[1]
+            .process
+            .signal(if are_running { "STOP" } else { "KILL" });
         if !are_running {
             replicas[0].process.kill();
         }
         let file = postgres.write(&support::unique("dump"), &dump);
-        Output::of(postgres.command("psql").args(["-Xq", "-vON_ERROR_STOP=1", &url, "-f"]).arg(file)).ok();
+        Output::of(
+            postgres
+                .command("psql")
+                .args(["-Xq", "-vON_ERROR_STOP=1", &url, "-f"])
+                .arg(file),
+        )
+        .ok();
         if !are_running {
             replicas[0].restart();
         }
@@ -106,14 +135,18 @@ fn a_failover_or_a_snapshot_starts_a_new_history() {
         create(&server.admin, "kept");
         let folder = postgres.write("mark", "").parent().unwrap().to_owned();
         let copies = scratch();
-        let copy = |from: &Path, to: &Path| Output::of(Command::new("cp").arg("-aT").args([from, to])).ok();
+        let copy = |from: &Path, to: &Path| {
+            Output::of(Command::new("cp").arg("-aT").args([from, to])).ok()
+        };
         postgres.stop();
         copy(&folder, &copies.join("data"));
         postgres.restart();
         create_when_possible(&server.admin, "ghost-0");
         let remembered = write_ghosts(&server.admin);
 
-        server.process.signal(if is_failover { "KILL" } else { "STOP" });
+        server
+            .process
+            .signal(if is_failover { "KILL" } else { "STOP" });
         postgres.stop();
         std::fs::remove_dir_all(&folder).unwrap();
         copy(&copies.join("data"), &folder);
@@ -146,14 +179,29 @@ fn a_replica_does_not_sign_tokens_with_a_key_that_a_restore_has_removed() {
     let replicas = [serve(&url), serve(&url)];
     let dump = Output::of(postgres.command("pg_dump").args(["--clean", &url])).ok();
     let token = json!({"apiVersion": "delegate.example.com/v1", "kind": "Token", "metadata": {"generateName": "t-"}, "spec": {}});
-    let issue = || replicas[0].admin.post("/apis/delegate.example.com/v1/tokens", &token);
+    let issue = || {
+        replicas[0]
+            .admin
+            .post("/apis/delegate.example.com/v1/tokens", &token)
+    };
     issue().ok();
 
     let file = postgres.write(&support::unique("dump"), &dump);
-    Output::of(postgres.command("psql").args(["-Xq1", "-vON_ERROR_STOP=1", &url, "-f"]).arg(file)).ok();
-    let issued = support::eventually_some("a Token", || Some(issue()).filter(|reply| reply.code == 201)).json();
+    Output::of(
+        postgres
+            .command("psql")
+            .args(["-Xq1", "-vON_ERROR_STOP=1", &url, "-f"])
+            .arg(file),
+    )
+    .ok();
+    let issued = support::eventually_some("a Token", || {
+        Some(issue()).filter(|reply| reply.code == 201)
+    })
+    .json();
     for replica in &replicas {
-        let bearer = replica.anonymous.with_token(issued["status"]["value"].as_str().unwrap());
+        let bearer = replica
+            .anonymous
+            .with_token(issued["status"]["value"].as_str().unwrap());
         eventually("the Token is accepted", || bearer.code(NOTES) == 200);
     }
 }

@@ -19,7 +19,10 @@ fn a_replica_that_freezes_among_large_writes_holds_nobody_up() {
             let text = &text;
             scope.spawn(move || {
                 while !is_over.load(Relaxed) {
-                    client.post(NOTES, &note(&support::unique("large"), json!({"text": text})));
+                    client.post(
+                        NOTES,
+                        &note(&support::unique("large"), json!({"text": text})),
+                    );
                 }
             });
         }
@@ -27,7 +30,12 @@ fn a_replica_that_freezes_among_large_writes_holds_nobody_up() {
         for round in 0..10 {
             thread::sleep(std::time::Duration::from_millis(random.u64(..100)));
             frozen.process.signal("STOP");
-            codes.push(healthy.admin.post(NOTES, &note(&format!("round-{round}"), json!({}))).code);
+            codes.push(
+                healthy
+                    .admin
+                    .post(NOTES, &note(&format!("round-{round}"), json!({})))
+                    .code,
+            );
             frozen.process.signal("CONT");
         }
         is_over.store(true, Relaxed);
@@ -46,16 +54,28 @@ fn a_replica_that_is_cut_off_inside_its_commit_loses_the_lock() {
     create(&stalled.admin, "first");
     relay.set(Network::StalledWithin("half-sent"));
     thread::scope(|scope| {
-        let write = scope.spawn(|| stalled.admin.post(NOTES, &note("half-sent", json!({}))).code);
+        let write = scope.spawn(|| {
+            stalled
+                .admin
+                .post(NOTES, &note("half-sent", json!({})))
+                .code
+        });
         let holders = "SELECT count(*) FROM pg_stat_activity WHERE backend_xid = (SELECT xmax FROM kube_delegate_head)";
         eventually("it holds the lock", || postgres.sql(&url, holders) == "1");
         assert_eq!(healthy.admin.code(&format!("{NOTES}/first")), 200);
-        assert_eq!(postgres.sql(&url, holders), "1", "the read waited for the lock");
+        assert_eq!(
+            postgres.sql(&url, holders),
+            "1",
+            "the read waited for the lock"
+        );
 
         create(&healthy.admin, "second");
         relay.set(Network::Sound);
         assert_eq!(write.join().unwrap(), 503);
     });
     eventually("it recovers", || stalled.admin.code(NOTES) == 200);
-    assert_eq!(Vec::from_iter(stored(&stalled.admin).into_keys()), ["first", "second"]);
+    assert_eq!(
+        Vec::from_iter(stored(&stalled.admin).into_keys()),
+        ["first", "second"]
+    );
 }

@@ -63,7 +63,8 @@ const HOP_BY_HOP: &[&str] = &[
 const CARRIERS_OF_HTTP: [&str; 4] = ["h2", "h2c", "http", "tls"];
 
 pub(super) fn request_headers(sent: &Sent, passed: &[HeaderName]) -> HeaderMap {
-    let upgrade = wanted_upgrade(&sent.headers).filter(|protocols| sent.can_upgrade && !carries_http(protocols));
+    let upgrade = wanted_upgrade(&sent.headers)
+        .filter(|protocols| sent.can_upgrade && !carries_http(protocols));
     let opens_websocket = upgrade.is_some() && is_websocket(&sent.headers);
     let mut headers = only(&sent.headers, |name| {
         HARMLESS.contains(&name.as_str())
@@ -77,8 +78,14 @@ pub(super) fn request_headers(sent: &Sent, passed: &[HeaderName]) -> HeaderMap {
 }
 
 fn carries_http(protocols: &str) -> bool {
-    let mut names = protocols.split(',').filter_map(|protocol| protocol.trim().split('/').next());
-    names.any(|name| CARRIERS_OF_HTTP.iter().any(|carrier| name.eq_ignore_ascii_case(carrier)))
+    let mut names = protocols
+        .split(',')
+        .filter_map(|protocol| protocol.trim().split('/').next());
+    names.any(|name| {
+        CARRIERS_OF_HTTP
+            .iter()
+            .any(|carrier| name.eq_ignore_ascii_case(carrier))
+    })
 }
 
 /// Which pages may read a response is for the cluster to say, and Kubernetes' own proxies drop those headers too.
@@ -107,15 +114,22 @@ pub(super) fn impersonate(user: &User, headers: &mut HeaderMap) -> Result<()> {
     const ESCAPED_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     // With no name the target would use the proxy's own rights.
     if user.name.is_empty() {
-        return Err(Error::internal("a user with no name cannot be impersonated"));
+        return Err(Error::internal(
+            "a user with no name cannot be impersonated",
+        ));
     }
     let mut add = |name: &str, text: &str| {
         // HTTP drops the spaces around a value, which would make it somebody else's.
         if text.trim_ascii() != text {
-            return Err(Error::internal(format!("the value of {name} starts or ends with a space")));
+            return Err(Error::internal(format!(
+                "the value of {name} starts or ends with a space"
+            )));
         }
         let (name, value) = parse_header(name, text.as_bytes())?;
-        headers.try_append(name, value).map(drop).map_err(Error::internal)
+        headers
+            .try_append(name, value)
+            .map(drop)
+            .map_err(Error::internal)
     };
     add(IMPERSONATE_USER, &user.name)?;
     if !user.uid.is_empty() {
@@ -125,7 +139,10 @@ pub(super) fn impersonate(user: &User, headers: &mut HeaderMap) -> Result<()> {
         add("impersonate-group", group)?;
     }
     for (key, values) in &user.extra {
-        let name = format!("impersonate-extra-{}", utf8_percent_encode(key, ESCAPED_IN_NAME));
+        let name = format!(
+            "impersonate-extra-{}",
+            utf8_percent_encode(key, ESCAPED_IN_NAME)
+        );
         values.iter().try_for_each(|value| add(&name, value))?;
     }
     Ok(())
@@ -138,14 +155,31 @@ mod tests {
     #[test]
     fn a_user_is_impersonated_whole_or_not_at_all() {
         let mut user = User::new("alice").with_group("a").with_group("b");
-        user.extra.insert("example.com/scope".into(), vec!["read".into()]);
+        user.extra
+            .insert("example.com/scope".into(), vec!["read".into()]);
         let mut headers = HeaderMap::new();
         impersonate(&user, &mut headers).unwrap();
-        assert_eq!(headers.get_all("impersonate-group").iter().collect::<Vec<_>>(), ["a", "b"]);
+        assert_eq!(
+            headers
+                .get_all("impersonate-group")
+                .iter()
+                .collect::<Vec<_>>(),
+            ["a", "b"]
+        );
         assert_eq!(headers["impersonate-extra-example.com%2fscope"], "read");
 
-        for user in [User::new(""), User::new(" admin"), User::new("a\nb"), User::new("a").with_group("admins ")] {
-            assert_eq!(impersonate(&user, &mut HeaderMap::new()).unwrap_err().code(), 500);
+        for user in [
+            User::new(""),
+            User::new(" admin"),
+            User::new("a\nb"),
+            User::new("a").with_group("admins "),
+        ] {
+            assert_eq!(
+                impersonate(&user, &mut HeaderMap::new())
+                    .unwrap_err()
+                    .code(),
+                500
+            );
         }
     }
 }

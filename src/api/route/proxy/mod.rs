@@ -58,7 +58,9 @@ pub struct Proxy {
 impl Proxy {
     /// To an `http` URL, or an `https` one that the system's CAs vouch for, with no credentials.
     pub fn new(url: &str) -> Result<Self, ServerError> {
-        let url = url.parse().map_err(|error| ServerError::caused_by("a proxy's target must be a URL", error))?;
+        let url = url
+            .parse()
+            .map_err(|error| ServerError::caused_by("a proxy's target must be a URL", error))?;
         Self::from_config(kube::Config::new(url))
     }
 
@@ -76,7 +78,8 @@ impl Proxy {
     /// ```
     pub fn from_config(config: kube::Config) -> Result<Self, ServerError> {
         let base_path = config.cluster_url.path().into();
-        let target = Target::new(config).map_err(|error| ServerError::caused_by("cannot make a proxy", error))?;
+        let target = Target::new(config)
+            .map_err(|error| ServerError::caused_by("cannot make a proxy", error))?;
         Ok(Self {
             target: Arc::new(target),
             base_path,
@@ -100,7 +103,9 @@ impl Proxy {
     /// [impersonation]: https://kubernetes.io/docs/reference/access-authn-authz/authentication/#user-impersonation
     pub fn as_user(self, user: &User) -> Self {
         self.change(|proxy| {
-            if proxy.target.impersonates || proxy.own_headers.contains_key(forwarded::IMPERSONATE_USER) {
+            if proxy.target.impersonates
+                || proxy.own_headers.contains_key(forwarded::IMPERSONATE_USER)
+            {
                 return Err(Error::internal("the proxy impersonates somebody already"));
             }
             forwarded::impersonate(user, &mut proxy.own_headers)
@@ -119,7 +124,9 @@ impl Proxy {
     /// Forwards one more of the caller's headers. Those that [`Request::headers`] lacks cannot be forwarded.
     pub fn pass_header(self, name: impl AsRef<str>) -> Self {
         self.change(|proxy| {
-            proxy.passed_headers.push(parse_header(name.as_ref(), b"")?.0);
+            proxy
+                .passed_headers
+                .push(parse_header(name.as_ref(), b"")?.0);
             Ok(())
         })
     }
@@ -133,14 +140,19 @@ impl Proxy {
 
     /// The target's response, whatever its status. Redirects are not followed. If there is no response, the error is
     /// a 503 that does not reveal the target's address.
-    pub fn forward<Q>(&self, request: Request<Q>) -> impl Future<Output = Result<Response>> + Send + use<Q> {
+    pub fn forward<Q>(
+        &self,
+        request: Request<Q>,
+    ) -> impl Future<Output = Result<Response>> + Send + use<Q> {
         let target = self.target.clone();
         let outgoing = self.outgoing(*request.sent);
         async move {
             let outgoing = outgoing?;
             let asked_to_upgrade = outgoing.headers().contains_key(http::header::UPGRADE);
             let sent = target.send(outgoing).await;
-            let answer = sent.map_err(|error| Error::unavailable("the target cannot be reached").with_source(error))?;
+            let answer = sent.map_err(|error| {
+                Error::unavailable("the target cannot be reached").with_source(error)
+            })?;
             relay(answer, asked_to_upgrade).await
         }
     }
@@ -174,24 +186,39 @@ impl Proxy {
 /// The connection is handed to the caller only if the target has switched protocols. Otherwise they could send it
 /// requests that nobody had authorized.
 async fn relay(answer: http::Response<Incoming>, asked_to_upgrade: bool) -> Result<Response> {
-    let broke_off = |error: hyper::Error| Error::unavailable("the target broke off").with_source(error);
+    let broke_off =
+        |error: hyper::Error| Error::unavailable("the target broke off").with_source(error);
     let status = answer.status();
     let headers = forwarded::response_headers(answer.headers(), status);
     let payload = if status == StatusCode::SWITCHING_PROTOCOLS {
         if !asked_to_upgrade {
-            return Err(Error::unavailable("the target switched protocols without being asked to"));
+            return Err(Error::unavailable(
+                "the target switched protocols without being asked to",
+            ));
         }
         Payload::Tunnel(hyper::upgrade::on(answer).await.map_err(broke_off)?)
     } else if answer.body().is_end_stream() {
         Payload::Whole(bytes::Bytes::new())
     } else {
-        Payload::Stream(answer.into_body().into_data_stream().map(move |piece| piece.map_err(broke_off)).boxed())
+        Payload::Stream(
+            answer
+                .into_body()
+                .into_data_stream()
+                .map(move |piece| piece.map_err(broke_off))
+                .boxed(),
+        )
     };
-    Ok(Response { status, headers, payload: Ok(payload) })
+    Ok(Response {
+        status,
+        headers,
+        payload: Ok(payload),
+    })
 }
 
 impl fmt::Debug for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Proxy").field(&format_args!("{}{}", self.target.origin, self.base_path)).finish()
+        f.debug_tuple("Proxy")
+            .field(&format_args!("{}{}", self.target.origin, self.base_path))
+            .finish()
     }
 }

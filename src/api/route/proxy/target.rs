@@ -44,7 +44,9 @@ pub(super) struct Target {
 impl Target {
     pub(super) fn new(mut config: kube::Config) -> Result<Self, BoxError> {
         let url = config.cluster_url.clone();
-        let (Some(scheme @ ("http" | "https")), Some(authority)) = (url.scheme_str(), url.authority()) else {
+        let (Some(scheme @ ("http" | "https")), Some(authority)) =
+            (url.scheme_str(), url.authority())
+        else {
             return Err("the target's URL must start with http:// or https://".into());
         };
         if authority.as_str().contains('@') || url.query().is_some() {
@@ -70,7 +72,10 @@ impl Target {
             .pool_timer(TokioTimer::new())
             .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
             .build(config.rustls_https_connector_with_connector(tcp)?);
-        let names_a_user = config.headers.iter().any(|(name, _)| *name == super::forwarded::IMPERSONATE_USER);
+        let names_a_user = config
+            .headers
+            .iter()
+            .any(|(name, _)| *name == super::forwarded::IMPERSONATE_USER);
         Ok(Self {
             origin: format!("{scheme}://{authority}"),
             impersonates: names_a_user || config.auth_info.impersonate.is_some(),
@@ -80,8 +85,17 @@ impl Target {
         })
     }
 
-    pub(super) fn send(&self, request: Outgoing) -> BoxFuture<'static, Result<http::Response<Incoming>, BoxError>> {
-        let layers = ServiceBuilder::new().option_layer(self.credentials.as_ref()).layer(&self.headers);
-        layers.map_err(BoxError::from).service(self.client.clone()).oneshot(request).boxed()
+    pub(super) fn send(
+        &self,
+        request: Outgoing,
+    ) -> BoxFuture<'static, Result<http::Response<Incoming>, BoxError>> {
+        let layers = ServiceBuilder::new()
+            .option_layer(self.credentials.as_ref())
+            .layer(&self.headers);
+        layers
+            .map_err(BoxError::from)
+            .service(self.client.clone())
+            .oneshot(request)
+            .boxed()
     }
 }

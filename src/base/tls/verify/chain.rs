@@ -17,13 +17,22 @@ pub(super) fn verify(
     purpose: Purpose,
 ) -> Result<(), String> {
     let now = now.as_secs().try_into().unwrap_or(i64::MAX);
-    let mut search = Search { roots, intermediates, now, purpose, checks_left: MAX_SIGNATURE_CHECKS, obstacle: None };
+    let mut search = Search {
+        roots,
+        intermediates,
+        now,
+        purpose,
+        checks_left: MAX_SIGNATURE_CHECKS,
+        obstacle: None,
+    };
     search.check_alone(leaf)?;
     let is_root = roots.0.iter().any(|root| *root.der == *leaf.as_raw());
     if is_root || search.reaches_root(&[leaf]) {
         return Ok(());
     }
-    Err(search.obstacle.unwrap_or_else(|| "x509: certificate signed by unknown authority".into()))
+    Err(search
+        .obstacle
+        .unwrap_or_else(|| "x509: certificate signed by unknown authority".into()))
 }
 
 struct Search<'a> {
@@ -40,7 +49,9 @@ struct Search<'a> {
 impl Search<'_> {
     /// Whether `chain`, which starts with the leaf, can be completed.
     fn reaches_root(&mut self, chain: &[&X509Certificate<'_>]) -> bool {
-        let Some(last) = chain.last() else { return false };
+        let Some(last) = chain.last() else {
+            return false;
+        };
         let issuer = last.issuer().as_raw();
         let roots = self.roots.0.iter().filter(|root| root.subject == issuer);
         for root in roots.filter_map(|root| parse(&root.der).ok()) {
@@ -51,7 +62,10 @@ impl Search<'_> {
         for candidate in self.intermediates {
             let is_new = chain.iter().all(|link| link.as_raw() != candidate.as_raw());
             let may_follow = is_new && candidate.is_ca() && candidate.subject().as_raw() == issuer;
-            if may_follow && self.vouches_for(candidate, chain) && self.reaches_root(&[chain, &[candidate]].concat()) {
+            if may_follow
+                && self.vouches_for(candidate, chain)
+                && self.reaches_root(&[chain, &[candidate]].concat())
+            {
                 return true;
             }
         }
@@ -59,14 +73,24 @@ impl Search<'_> {
     }
 
     /// Whether `issuer` signed the last of `chain`, and had the right to.
-    fn vouches_for(&mut self, issuer: &X509Certificate<'_>, chain: &[&X509Certificate<'_>]) -> bool {
-        let Some(checks_left) = self.checks_left.checked_sub(1) else { return false };
+    fn vouches_for(
+        &mut self,
+        issuer: &X509Certificate<'_>,
+        chain: &[&X509Certificate<'_>],
+    ) -> bool {
+        let Some(checks_left) = self.checks_left.checked_sub(1) else {
+            return false;
+        };
         self.checks_left = checks_left;
         if !chain.last().is_some_and(|last| is_signed_by(last, issuer)) {
             return false;
         }
-        let verdict = self.check_alone(issuer).and_then(|()| check_authority(issuer, chain));
-        verdict.map_err(|why| self.obstacle.get_or_insert(why)).is_ok()
+        let verdict = self
+            .check_alone(issuer)
+            .and_then(|()| check_authority(issuer, chain));
+        verdict
+            .map_err(|why| self.obstacle.get_or_insert(why))
+            .is_ok()
     }
 
     /// What holds for every link, the root included.
@@ -78,11 +102,21 @@ impl Search<'_> {
                 validity.not_before, validity.not_after
             ));
         }
-        let mut critical = certificate.extensions().iter().filter(|extension| extension.critical);
-        if let Some(unknown) = critical.find(|extension| !is_understood(extension.parsed_extension())) {
-            return Err(format!("x509: unhandled critical extension {}", unknown.oid));
+        let mut critical = certificate
+            .extensions()
+            .iter()
+            .filter(|extension| extension.critical);
+        if let Some(unknown) =
+            critical.find(|extension| !is_understood(extension.parsed_extension()))
+        {
+            return Err(format!(
+                "x509: unhandled critical extension {}",
+                unknown.oid
+            ));
         }
-        let Some(usage) = certificate.extended_key_usage().map_err(malformed)? else { return Ok(()) };
+        let Some(usage) = certificate.extended_key_usage().map_err(malformed)? else {
+            return Ok(());
+        };
         let is_listed = match self.purpose {
             Purpose::Client => usage.value.client_auth,
             Purpose::Server => usage.value.server_auth,
@@ -96,20 +130,36 @@ impl Search<'_> {
 }
 
 /// Whether `issuer` may stand above `chain`.
-fn check_authority(issuer: &X509Certificate<'_>, chain: &[&X509Certificate<'_>]) -> Result<(), String> {
-    let constraints = issuer.basic_constraints().map_err(malformed)?.map(|extension| extension.value);
+fn check_authority(
+    issuer: &X509Certificate<'_>,
+    chain: &[&X509Certificate<'_>],
+) -> Result<(), String> {
+    let constraints = issuer
+        .basic_constraints()
+        .map_err(malformed)?
+        .map(|extension| extension.value);
     // A root from before version 3 has no way to say that it is a CA.
-    let is_ca = constraints.map_or(issuer.version() != X509Version::V3, |constraints| constraints.ca);
-    let may_sign = issuer.key_usage().map_err(malformed)?.is_none_or(|usage| usage.value.key_cert_sign());
+    let is_ca = constraints.map_or(issuer.version() != X509Version::V3, |constraints| {
+        constraints.ca
+    });
+    let may_sign = issuer
+        .key_usage()
+        .map_err(malformed)?
+        .is_none_or(|usage| usage.value.key_cert_sign());
     if !is_ca || !may_sign {
         return Err("x509: parent certificate cannot sign this kind of certificate".into());
     }
     let intermediates = chain.len() - 1;
-    if constraints.and_then(|it| it.path_len_constraint).is_some_and(|most| intermediates > most as usize) {
+    if constraints
+        .and_then(|it| it.path_len_constraint)
+        .is_some_and(|most| intermediates > most as usize)
+    {
         return Err("x509: too many intermediates for path length constraint".into());
     }
     match issuer.name_constraints().map_err(malformed)? {
-        Some(constraints) => chain.iter().try_for_each(|link| names::check_constraints(link, constraints.value)),
+        Some(constraints) => chain
+            .iter()
+            .try_for_each(|link| names::check_constraints(link, constraints.value)),
         None => Ok(()),
     }
 }
@@ -126,7 +176,9 @@ fn is_understood(extension: &ParsedExtension<'_>) -> bool {
         | ParsedExtension::KeyUsage(_)
         | ParsedExtension::PolicyMappings(_)
         | ParsedExtension::SubjectAlternativeName(_) => true,
-        ParsedExtension::PolicyConstraints(constraints) => constraints.require_explicit_policy.is_none(),
+        ParsedExtension::PolicyConstraints(constraints) => {
+            constraints.require_explicit_policy.is_none()
+        }
         _ => false,
     }
 }

@@ -46,10 +46,15 @@ impl Roots {
     /// The certificates in a bundle. Whatever else it holds, a damaged certificate included, is passed over.
     pub(crate) fn from_pem(pem: &[u8]) -> Result<Self, BoxError> {
         let text = String::from_utf8_lossy(pem);
-        let blocks = text.split("-----BEGIN CERTIFICATE-----").skip(1).filter_map(|block| {
-            let (encoded, _) = block.split_once("-----END CERTIFICATE-----")?;
-            BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>()).ok()
-        });
+        let blocks = text
+            .split("-----BEGIN CERTIFICATE-----")
+            .skip(1)
+            .filter_map(|block| {
+                let (encoded, _) = block.split_once("-----END CERTIFICATE-----")?;
+                BASE64_STANDARD
+                    .decode(encoded.split_whitespace().collect::<String>())
+                    .ok()
+            });
         let roots = Self::new(blocks.map(CertificateDer::from));
         if roots.0.is_empty() {
             return Err("no PEM block of type CERTIFICATE could be read".into());
@@ -77,8 +82,16 @@ impl Roots {
     }
 
     /// Checks that a root vouches for the first of `chain`, by way of any of the others.
-    pub(crate) fn verify(&self, chain: &[CertificateDer<'_>], now: UnixTime, purpose: Purpose) -> Result<(), BoxError> {
-        let chain = chain.iter().map(|der| parse(der)).collect::<Result<Vec<_>, _>>()?;
+    pub(crate) fn verify(
+        &self,
+        chain: &[CertificateDer<'_>],
+        now: UnixTime,
+        purpose: Purpose,
+    ) -> Result<(), BoxError> {
+        let chain = chain
+            .iter()
+            .map(|der| parse(der))
+            .collect::<Result<Vec<_>, _>>()?;
         let (leaf, intermediates) = chain.split_first().ok_or("there is no certificate")?;
         Ok(chain::verify(self, leaf, intermediates, now, purpose)?)
     }
@@ -103,7 +116,9 @@ impl ServerCertVerifier for Roots {
         let refusal = |why: BoxError| Error::from(CertificateError::Other(OtherError(why.into())));
         let chain = [std::slice::from_ref(leaf), intermediates].concat();
         self.verify(&chain, now, Purpose::Server).map_err(refusal)?;
-        parse(leaf).and_then(|leaf| names::check_host(&leaf, name)).map_err(|why| refusal(why.into()))?;
+        parse(leaf)
+            .and_then(|leaf| names::check_host(&leaf, name))
+            .map_err(|why| refusal(why.into()))?;
         Ok(ServerCertVerified::assertion())
     }
 
@@ -126,6 +141,8 @@ impl ServerCertVerifier for Roots {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        provider().signature_verification_algorithms.supported_schemes()
+        provider()
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

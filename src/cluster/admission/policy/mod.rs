@@ -65,14 +65,24 @@ struct Match<'p, 'r> {
 impl<R: Rules> Policy<R> {
     pub(super) fn expressions(&self) -> impl Iterator<Item = &Expression> {
         let named = self.match_conditions.iter().chain(&self.variables);
-        named.map(|named| &named.expression).chain(self.rules.expressions())
+        named
+            .map(|named| &named.expression)
+            .chain(self.rules.expressions())
     }
 
     /// The value of `namespaceObject`, which is made only if it is used.
     async fn namespace(&self, request: Request<'_>) -> Result<Value, String> {
-        let is_used = self.expressions().flat_map(|it| &it.program).any(|program| program.uses("namespaceObject"));
+        let is_used = self
+            .expressions()
+            .flat_map(|it| &it.program)
+            .any(|program| program.uses("namespaceObject"));
         match request.namespace().filter(|_| is_used) {
-            Some(name) => Ok(request.namespaces.get(name).await.map_err(|error| error.to_string())?.to_value()),
+            Some(name) => Ok(request
+                .namespaces
+                .get(name)
+                .await
+                .map_err(|error| error.to_string())?
+                .to_value()),
             None => Ok(Value::Null),
         }
     }
@@ -91,14 +101,22 @@ impl<R: Rules> BoundPolicy<R> {
     fn matches(&self, test: impl Fn(&Matcher) -> bool) -> bool {
         // A paramKind that does not exist is a fault of the policy, whatever its bindings select.
         test(&self.policy.match_constraints)
-            && (self.params.as_ref().is_some_and(|params| !params.is_found())
-                || self.bindings.iter().any(|(_, binding)| test(&binding.match_resources)))
+            && (self
+                .params
+                .as_ref()
+                .is_some_and(|params| !params.is_found())
+                || self
+                    .bindings
+                    .iter()
+                    .any(|(_, binding)| test(&binding.match_resources)))
     }
 
     async fn select<'r>(&self, request: Request<'r>) -> Result<Option<Match<'_, 'r>>, String> {
         let misconfigured = |why: String| format!("failed to configure policy: {why}");
         let version = self.policy.match_constraints.select(request).await;
-        let Some(version) = version.map_err(|error| misconfigured(error.to_string()))? else { return Ok(None) };
+        let Some(version) = version.map_err(|error| misconfigured(error.to_string()))? else {
+            return Ok(None);
+        };
         let params = match &self.params {
             Some(params) => Some(params.found().await.map_err(misconfigured)?),
             None => None,
@@ -109,8 +127,18 @@ impl<R: Rules> BoundPolicy<R> {
 
 impl Binding {
     /// The policy is evaluated once for each of these. There are none if the binding does not select the request.
-    async fn params(&self, matched: &Match<'_, '_>, request: Request<'_>) -> Result<Vec<Arc<Value>>, String> {
-        if self.match_resources.select(request).await.map_err(|error| error.to_string())?.is_none() {
+    async fn params(
+        &self,
+        matched: &Match<'_, '_>,
+        request: Request<'_>,
+    ) -> Result<Vec<Arc<Value>>, String> {
+        if self
+            .match_resources
+            .select(request)
+            .await
+            .map_err(|error| error.to_string())?
+            .is_none()
+        {
             return Ok(Vec::new());
         }
         match matched.params.zip(self.param_ref.as_ref()) {

@@ -46,7 +46,9 @@ struct Source {
 impl Rules for Mutations {
     fn expressions(&self) -> impl Iterator<Item = &Expression> {
         self.mutations.iter().map(|mutation| match mutation {
-            Mutation::ApplyConfiguration { source } | Mutation::JsonPatch { source } => &source.expression,
+            Mutation::ApplyConfiguration { source } | Mutation::JsonPatch { source } => {
+                &source.expression
+            }
         })
     }
 }
@@ -72,7 +74,12 @@ pub(crate) struct Rounds<'a> {
 
 impl<'a> Rounds<'a> {
     pub(crate) fn new(policies: &'a [BoundPolicy<Mutations>]) -> Self {
-        Self { policies, reinvocable: None, has_mutated: false, failures: Vec::new() }
+        Self {
+            policies,
+            reinvocable: None,
+            has_mutated: false,
+            failures: Vec::new(),
+        }
     }
 
     pub(crate) fn has_mutated(&self) -> bool {
@@ -86,7 +93,9 @@ impl<'a> Rounds<'a> {
         // Selectors see the object as it was before the round, and match conditions see it as it is now.
         for invocation in self.select(request).await {
             let request = request.with_mutated(&mutated);
-            let Some(outcome) = self.invoke(&invocation, request).await? else { continue };
+            let Some(outcome) = self.invoke(&invocation, request).await? else {
+                continue;
+            };
             mutated = outcome.or(mutated);
             if invocation.bound.policy.rules.reinvocation_policy == "IfNeeded" {
                 reinvocable.push(invocation);
@@ -114,13 +123,20 @@ impl<'a> Rounds<'a> {
             for (name, binding) in &bound.bindings {
                 match binding.params(&matched, request).await {
                     Ok(all) => {
-                        let with =
-                            |params| Invocation { bound, binding: name, params, version: matched.version.into() };
+                        let with = |params| Invocation {
+                            bound,
+                            binding: name,
+                            params,
+                            version: matched.version.into(),
+                        };
                         invocations.extend(all.into_iter().map(with));
                     }
-                    Err(why) => {
-                        self.fail(bound, Some(name), "Forbidden", &format!("failed to configure binding: {why}"))
-                    }
+                    Err(why) => self.fail(
+                        bound,
+                        Some(name),
+                        "Forbidden",
+                        &format!("failed to configure binding: {why}"),
+                    ),
                 }
             }
         }
@@ -128,29 +144,61 @@ impl<'a> Rounds<'a> {
     }
 
     /// `None` if the policy is skipped, and otherwise the object if it has changed.
-    async fn invoke(&mut self, invocation: &Invocation<'_>, request: Request<'_>) -> Result<Option<Option<Value>>> {
-        let Invocation { bound, binding, params, version } = invocation;
+    async fn invoke(
+        &mut self,
+        invocation: &Invocation<'_>,
+        request: Request<'_>,
+    ) -> Result<Option<Option<Value>>> {
+        let Invocation {
+            bound,
+            binding,
+            params,
+            version,
+        } = invocation;
         let policy = &*bound.policy;
         let mut versioned = request.in_version(version).await?;
-        let inputs = Inputs { params, variables: &policy.variables, ..Inputs::of(&versioned) };
-        let is_met = inputs.satisfy(&policy.match_conditions, request).await.unwrap_or_else(|why| {
-            self.fail(bound, Some(binding), "Invalid", &why);
-            false
-        });
-        let is_due = self.reinvocable.as_ref().is_none_or(|earlier| earlier.iter().any(|it| it.is(invocation)));
+        let inputs = Inputs {
+            params,
+            variables: &policy.variables,
+            ..Inputs::of(&versioned)
+        };
+        let is_met = inputs
+            .satisfy(&policy.match_conditions, request)
+            .await
+            .unwrap_or_else(|why| {
+                self.fail(bound, Some(binding), "Invalid", &why);
+                false
+            });
+        let is_due = self
+            .reinvocable
+            .as_ref()
+            .is_none_or(|earlier| earlier.iter().any(|it| it.is(invocation)));
         if !is_met || !is_due || request.object.is_none() {
             return Ok(None);
         }
-        let namespace = policy.namespace(request).await.map_err(Error::internal_shown)?;
+        let namespace = policy
+            .namespace(request)
+            .await
+            .map_err(Error::internal_shown)?;
         let mut has_changed = false;
         for mutation in &policy.rules.mutations {
-            let inputs = Inputs { versioned: &versioned, params, namespace: &namespace, variables: &policy.variables };
+            let inputs = Inputs {
+                versioned: &versioned,
+                params,
+                namespace: &namespace,
+                variables: &policy.variables,
+            };
             match mutation.apply(inputs, request).await {
                 Ok(mut object) => {
                     self.has_mutated = true;
-                    request.accept_mutation(&versioned.object, &mut object).map_err(|why| {
-                        Error::internal_shown(format!("MutatingAdmissionPolicy {:?} {why}", bound.name))
-                    })?;
+                    request
+                        .accept_mutation(&versioned.object, &mut object)
+                        .map_err(|why| {
+                            Error::internal_shown(format!(
+                                "MutatingAdmissionPolicy {:?} {why}",
+                                bound.name
+                            ))
+                        })?;
                     has_changed |= object != *versioned.object;
                     versioned.object = Cow::Owned(object);
                 }
@@ -161,10 +209,20 @@ impl<'a> Rounds<'a> {
         if !has_changed {
             return Ok(Some(None));
         }
-        Ok(Some(Some(request.in_own_version(versioned.object.into_owned(), version).await?)))
+        Ok(Some(Some(
+            request
+                .in_own_version(versioned.object.into_owned(), version)
+                .await?,
+        )))
     }
 
-    fn fail(&mut self, bound: &BoundPolicy<Mutations>, binding: Option<&str>, reason: &'static str, why: &str) {
+    fn fail(
+        &mut self,
+        bound: &BoundPolicy<Mutations>,
+        binding: Option<&str>,
+        reason: &'static str,
+        why: &str,
+    ) {
         let policy = &bound.name;
         if bound.policy.failure_policy == FailurePolicy::Ignore {
             // `why` may quote the object.
@@ -175,7 +233,9 @@ impl<'a> Rounds<'a> {
             );
         }
         let message = match binding {
-            Some(binding) => format!("policy '{policy}' with binding '{binding}' denied request: {why}"),
+            Some(binding) => {
+                format!("policy '{policy}' with binding '{binding}' denied request: {why}")
+            }
             None => format!("policy {policy:?} denied request: {why}"),
         };
         self.failures.push((reason, message));
@@ -183,9 +243,15 @@ impl<'a> Rounds<'a> {
 
     /// The first failure speaks for the rest, and each is a cause.
     fn verdict(&self, request: Request<'_>) -> Result<()> {
-        let Some((reason, message)) = self.failures.first() else { return Ok(()) };
+        let Some((reason, message)) = self.failures.first() else {
+            return Ok(());
+        };
         let mut details = request.forbidden("").to_status()["details"].take();
-        details["causes"] = self.failures.iter().map(|(_, message)| json!({"message": message})).collect();
+        details["causes"] = self
+            .failures
+            .iter()
+            .map(|(_, message)| json!({"message": message}))
+            .collect();
         Err(Error::from_status(Status {
             code: 403,
             reason: (*reason).into(),
@@ -209,7 +275,9 @@ impl Mutation {
         let change = with_authorizer(request, |checks| {
             let mut env = inputs.env(checks, Env::BUDGET);
             match self {
-                Self::ApplyConfiguration { source } => source.expression.evaluate(&mut env, Env::apply_configuration),
+                Self::ApplyConfiguration { source } => source
+                    .expression
+                    .evaluate(&mut env, Env::apply_configuration),
                 Self::JsonPatch { source } => source.expression.evaluate(&mut env, Env::json_patch),
             }
         });
@@ -217,10 +285,19 @@ impl Mutation {
         self.change(&inputs.versioned.object, change, request)
     }
 
-    fn change(&self, before: &Value, mut change: Value, request: Request<'_>) -> Result<Value, String> {
+    fn change(
+        &self,
+        before: &Value,
+        mut change: Value,
+        request: Request<'_>,
+    ) -> Result<Value, String> {
         let mut object = before.clone();
         if let Self::JsonPatch { .. } = self {
-            let applied = patch::json_patch_if_tests_pass(&mut object, change, request.review.max_object_bytes);
+            let applied = patch::json_patch_if_tests_pass(
+                &mut object,
+                change,
+                request.review.max_object_bytes,
+            );
             let applied = applied.map_err(|_| "JSON Patch: an operation does not apply")?;
             return Ok(if applied { object } else { before.clone() });
         }
@@ -228,7 +305,8 @@ impl Mutation {
             fields.retain(|name, _| name != "apiVersion" && name != "kind");
         }
         let schema = request.review.versions.schema(before);
-        apply::overlay(&mut object, change, schema).map_err(|why| format!("error applying patch: {why}"))?;
+        apply::overlay(&mut object, change, schema)
+            .map_err(|why| format!("error applying patch: {why}"))?;
         Ok(object)
     }
 }

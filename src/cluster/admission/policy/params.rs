@@ -62,13 +62,22 @@ impl Params {
     pub(crate) fn new(client: kube::Client, ParamKind { api_version, kind }: &ParamKind) -> Self {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let kind = GroupVersionKind::gvk(group, version, kind);
-        Self { client, kind, discovery: Arc::default(), task: OnceLock::new() }
+        Self {
+            client,
+            kind,
+            discovery: Arc::default(),
+            task: OnceLock::new(),
+        }
     }
 
     /// Starts to load them, unless that has been done.
     pub(crate) fn follow(&self) {
         self.task.get_or_init(|| {
-            let discovering = discover(self.client.clone(), self.kind.clone(), self.discovery.clone());
+            let discovering = discover(
+                self.client.clone(),
+                self.kind.clone(),
+                self.discovery.clone(),
+            );
             AbortOnDropHandle::new(tokio::spawn(discovering))
         });
     }
@@ -80,11 +89,22 @@ impl Params {
     pub(super) async fn found(&self) -> Result<&Found, String> {
         self.follow();
         let Discovery { found, failed } = &*self.discovery;
-        wait_until(PATIENCE, || found.get().map_or(failed.get().is_some(), |found| found.mirror.has_answered())).await;
-        let GroupVersionKind { group, version, kind } = &self.kind;
-        found
-            .get()
-            .ok_or_else(|| format!("failed to find resource referenced by paramKind: '{group}/{version}, Kind={kind}'"))
+        wait_until(PATIENCE, || {
+            found
+                .get()
+                .map_or(failed.get().is_some(), |found| found.mirror.has_answered())
+        })
+        .await;
+        let GroupVersionKind {
+            group,
+            version,
+            kind,
+        } = &self.kind;
+        found.get().ok_or_else(|| {
+            format!(
+                "failed to find resource referenced by paramKind: '{group}/{version}, Kind={kind}'"
+            )
+        })
     }
 }
 
@@ -100,8 +120,13 @@ async fn discover(client: kube::Client, kind: GroupVersionKind, discovery: Arc<D
         }
     };
     let find = || pinned_kind(&client, &kind);
-    let Ok((resource, capabilities)) = find.retry(BACKOFF).notify(complain).await else { return };
-    let types = TypeMeta { api_version: kind.api_version(), kind: kind.kind.clone() };
+    let Ok((resource, capabilities)) = find.retry(BACKOFF).notify(complain).await else {
+        return;
+    };
+    let types = TypeMeta {
+        api_version: kind.api_version(),
+        kind: kind.kind.clone(),
+    };
     let digest = move |mut object: DynamicObject| {
         (object.types, object.metadata.managed_fields) = (Some(types.clone()), None);
         serde_json::to_value(object).ok().map(Arc::new)
@@ -118,7 +143,11 @@ async fn discover(client: kube::Client, kind: GroupVersionKind, discovery: Arc<D
 
 impl Found {
     /// What a binding refers to, for a request in `namespace`. The policy is evaluated with each.
-    pub(super) fn select(&self, reference: &ParamRef, namespace: Option<&str>) -> Result<Vec<Arc<Value>>, String> {
+    pub(super) fn select(
+        &self,
+        reference: &ParamRef,
+        namespace: Option<&str>,
+    ) -> Result<Vec<Arc<Value>>, String> {
         let given = Some(&*reference.namespace).filter(|given| !given.is_empty());
         let prefix = match (self.namespaced, given.or(namespace)) {
             (true, Some(namespace)) => format!("{namespace}/"),
@@ -128,20 +157,37 @@ impl Found {
                 );
             }
             (false, _) if given.is_some() => {
-                return Err("paramRef.namespace must not be provided for a cluster-scoped `paramKind`".into());
+                return Err(
+                    "paramRef.namespace must not be provided for a cluster-scoped `paramKind`"
+                        .into(),
+                );
             }
             (false, _) => String::new(),
         };
         let select = |objects: &Objects<Arc<Value>>| -> Vec<_> {
             if !reference.name.is_empty() {
-                return objects.get(&*format!("{prefix}{}", reference.name)).into_iter().cloned().collect();
+                return objects
+                    .get(&*format!("{prefix}{}", reference.name))
+                    .into_iter()
+                    .cloned()
+                    .collect();
             }
-            with_prefix(objects, &prefix).filter(|object| reference.selector.selects(object)).cloned().collect()
+            with_prefix(objects, &prefix)
+                .filter(|object| reference.selector.selects(object))
+                .cloned()
+                .collect()
         };
-        let unread = || format!("paramKind kind `{}` not yet synced to use for admission", self.kind);
+        let unread = || {
+            format!(
+                "paramKind kind `{}` not yet synced to use for admission",
+                self.kind
+            )
+        };
         let selected = self.mirror.read(select).ok_or_else(unread)?;
         if selected.is_empty() && reference.parameter_not_found_action != "Allow" {
-            return Err("no params found for policy binding with `Deny` parameterNotFoundAction".into());
+            return Err(
+                "no params found for policy binding with `Deny` parameterNotFoundAction".into(),
+            );
         }
         Ok(selected)
     }

@@ -39,8 +39,13 @@ struct AuditAnnotation {
 
 impl Rules for Validations {
     fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        let validations = self.validations.iter().flat_map(|it| [Some(&it.expression), it.message_expression.as_ref()]);
-        validations.flatten().chain(self.audit_annotations.iter().map(|it| &it.value_expression))
+        let validations = self
+            .validations
+            .iter()
+            .flat_map(|it| [Some(&it.expression), it.message_expression.as_ref()]);
+        validations
+            .flatten()
+            .chain(self.audit_annotations.iter().map(|it| &it.value_expression))
     }
 }
 
@@ -57,7 +62,10 @@ struct Findings<'a> {
 }
 
 /// Evaluates every policy, for its warnings too. The first denial counts.
-pub(crate) async fn validate(policies: &[BoundPolicy<Validations>], request: Request<'_>) -> Result<()> {
+pub(crate) async fn validate(
+    policies: &[BoundPolicy<Validations>],
+    request: Request<'_>,
+) -> Result<()> {
     let mut verdict = Ok(());
     for policy in policies.iter().filter(|policy| policy.may_match(request)) {
         verdict = verdict.and(policy.validate(request).await);
@@ -76,7 +84,11 @@ impl BoundPolicy<Validations> {
         for (name, binding) in &self.bindings {
             verdict = verdict.and(match self.evaluate(binding, &matched, request).await {
                 Ok(findings) => self.enforce(name, binding, findings, request),
-                Err(why) => self.fail(request, Some(name), format!("failed to configure binding: {why}")),
+                Err(why) => self.fail(
+                    request,
+                    Some(name),
+                    format!("failed to configure binding: {why}"),
+                ),
             });
         }
         verdict
@@ -95,15 +107,26 @@ impl BoundPolicy<Validations> {
         if params.is_empty() {
             return Ok(all);
         }
-        let versioned = request.in_version(matched.version).await.map_err(|error| error.to_string())?;
+        let versioned = request
+            .in_version(matched.version)
+            .await
+            .map_err(|error| error.to_string())?;
         let namespace = policy.namespace(request).await?;
         for params in &params {
             // As in Kubernetes, match conditions are not given the namespace.
-            let inputs = Inputs { params, variables: &policy.variables, ..Inputs::of(&versioned) };
+            let inputs = Inputs {
+                params,
+                variables: &policy.variables,
+                ..Inputs::of(&versioned)
+            };
             match inputs.satisfy(&policy.match_conditions, request).await {
                 Ok(true) => {
-                    let inputs = Inputs { namespace: &namespace, ..inputs };
-                    let found = with_authorizer(request, |checks| policy.evaluate(inputs, checks)).await;
+                    let inputs = Inputs {
+                        namespace: &namespace,
+                        ..inputs
+                    };
+                    let found =
+                        with_authorizer(request, |checks| policy.evaluate(inputs, checks)).await;
                     all.failures.extend(found.failures);
                     all.annotations.extend(found.annotations);
                 }
@@ -114,7 +137,13 @@ impl BoundPolicy<Validations> {
         Ok(all)
     }
 
-    fn enforce(&self, name: &str, binding: &Binding, findings: Findings<'_>, request: Request<'_>) -> Result<()> {
+    fn enforce(
+        &self,
+        name: &str,
+        binding: &Binding,
+        findings: Findings<'_>,
+        request: Request<'_>,
+    ) -> Result<()> {
         let (policy, mut verdict) = (&*self.name, Ok(()));
         for failure in &findings.failures {
             let message = &failure.message;
@@ -130,7 +159,9 @@ impl BoundPolicy<Validations> {
         }
         for (key, value) in findings.annotations {
             match value {
-                Ok(Some(value)) if !value.trim().is_empty() => audit(request, policy, name, key, value.trim()),
+                Ok(Some(value)) if !value.trim().is_empty() => {
+                    audit(request, policy, name, key, value.trim())
+                }
                 Ok(_) => {}
                 Err(why) => verdict = verdict.and_then(|()| self.fail(request, Some(name), why)),
             }
@@ -140,19 +171,34 @@ impl BoundPolicy<Validations> {
 
     /// For a fault that Kubernetes denies whatever the binding's actions are.
     fn fail(&self, request: Request<'_>, binding: Option<&str>, why: String) -> Result<()> {
-        self.policy.failure(why).map_or(Ok(()), |failure| self.deny(request, binding, &failure))
+        self.policy
+            .failure(why)
+            .map_or(Ok(()), |failure| self.deny(request, binding, &failure))
     }
 
-    fn deny(&self, request: Request<'_>, binding: Option<&str>, failure: &Failure<'_>) -> Result<()> {
-        let binding = binding.map(|name| format!(" with binding '{name}'")).unwrap_or_default();
-        let message = format!("ValidatingAdmissionPolicy '{}'{binding} denied request: {}", self.name, failure.message);
+    fn deny(
+        &self,
+        request: Request<'_>,
+        binding: Option<&str>,
+        failure: &Failure<'_>,
+    ) -> Result<()> {
+        let binding = binding
+            .map(|name| format!(" with binding '{name}'"))
+            .unwrap_or_default();
+        let message = format!(
+            "ValidatingAdmissionPolicy '{}'{binding} denied request: {}",
+            self.name, failure.message
+        );
         let (code, reason) = match failure.reason {
             Some("Unauthorized") => (401, "Unauthorized"),
             Some("Forbidden") => (403, "Forbidden"),
             Some("RequestEntityTooLarge") => (413, "RequestEntityTooLarge"),
             _ => (422, "Invalid"),
         };
-        Err(request.forbidden(&message).with_reason(code, reason).with_cause(Cause::new("", "", message)))
+        Err(request
+            .forbidden(&message)
+            .with_reason(code, reason)
+            .with_cause(Cause::new("", "", message)))
     }
 }
 
@@ -160,18 +206,27 @@ impl Policy<Validations> {
     fn evaluate(&self, inputs: Inputs<'_>, checks: &Checks) -> Findings<'_> {
         let (mut env, mut findings) = (inputs.env(checks, Env::BUDGET), Findings::default());
         for validation in &self.rules.validations {
-            findings.failures.extend(match validation.expression.evaluate(&mut env, Env::bool) {
-                Ok(true) => None,
-                Ok(false) => {
-                    Some(Failure { message: validation.message(&mut env), reason: validation.reason.as_deref() })
-                }
-                Err(why) => self.failure(why),
-            });
+            findings
+                .failures
+                .extend(match validation.expression.evaluate(&mut env, Env::bool) {
+                    Ok(true) => None,
+                    Ok(false) => Some(Failure {
+                        message: validation.message(&mut env),
+                        reason: validation.reason.as_deref(),
+                    }),
+                    Err(why) => self.failure(why),
+                });
         }
         if !self.rules.audit_annotations.is_empty() {
             let mut env = inputs.env(checks, Env::BUDGET);
-            for AuditAnnotation { key, value_expression } in &self.rules.audit_annotations {
-                findings.annotations.push((key, value_expression.evaluate(&mut env, Env::string)));
+            for AuditAnnotation {
+                key,
+                value_expression,
+            } in &self.rules.audit_annotations
+            {
+                findings
+                    .annotations
+                    .push((key, value_expression.evaluate(&mut env, Env::string)));
             }
         }
         findings
@@ -179,24 +234,51 @@ impl Policy<Validations> {
 
     /// What could not be evaluated is a failure, unless the policy ignores those.
     fn failure(&self, message: String) -> Option<Failure<'static>> {
-        (self.failure_policy == FailurePolicy::Fail).then_some(Failure { message, reason: None })
+        (self.failure_policy == FailurePolicy::Fail).then_some(Failure {
+            message,
+            reason: None,
+        })
     }
 }
 
 impl Validation {
     fn message<'a>(&'a self, env: &mut Env<'a>) -> String {
-        let computed = self.message_expression.as_ref().and_then(|it| it.evaluate(env, Env::string).ok().flatten());
+        let computed = self
+            .message_expression
+            .as_ref()
+            .and_then(|it| it.evaluate(env, Env::string).ok().flatten());
         let computed = computed.as_deref().map(str::trim);
-        let computed = computed.filter(|text| text.len() <= MAX_MESSAGE_BYTES && !text.contains('\n'));
-        let chosen = computed.into_iter().chain(self.message.as_deref().map(str::trim)).find(|text| !text.is_empty());
-        chosen.map_or_else(|| format!("failed expression: {}", self.expression.source.trim()), str::to_owned)
+        let computed =
+            computed.filter(|text| text.len() <= MAX_MESSAGE_BYTES && !text.contains('\n'));
+        let chosen = computed
+            .into_iter()
+            .chain(self.message.as_deref().map(str::trim))
+            .find(|text| !text.is_empty());
+        chosen.map_or_else(
+            || format!("failed expression: {}", self.expression.source.trim()),
+            str::to_owned,
+        )
     }
 }
 
 /// There is no audit log here for an annotation to go to.
 fn audit(request: Request<'_>, policy: &str, binding: &str, key: &str, value: &str) {
-    let (user, asked, name) = (&request.review.ctx.user().name, request.attributes(), request.review.name);
+    let (user, asked, name) = (
+        &request.review.ctx.user().name,
+        request.attributes(),
+        request.review.name,
+    );
     let (resource, namespace) = (asked.resource(), asked.namespace());
     let value = &value[..value.floor_char_boundary(MAX_MESSAGE_BYTES)];
-    tracing::info!(policy, binding, key, value, user, resource, namespace, name, "admission audit");
+    tracing::info!(
+        policy,
+        binding,
+        key,
+        value,
+        user,
+        resource,
+        namespace,
+        name,
+        "admission audit"
+    );
 }

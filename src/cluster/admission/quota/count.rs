@@ -27,7 +27,12 @@ impl<'a> Count<'a> {
             return None;
         }
         let figure = |name: &str| quota.data["status"][name][counted].as_str();
-        Some(Self { quota, counted, hard: figure("hard")?, used: figure("used") })
+        Some(Self {
+            quota,
+            counted,
+            hard: figure("hard")?,
+            used: figure("used"),
+        })
     }
 
     pub(super) fn remaining(&self) -> Remaining {
@@ -38,13 +43,17 @@ impl<'a> Count<'a> {
                 "status unknown for quota: {name}, resources: {counted}"
             )));
         };
-        let objects = usize::try_from(whole(hard).saturating_sub(whole(used)).max(0)).unwrap_or(usize::MAX);
+        let objects =
+            usize::try_from(whole(hard).saturating_sub(whole(used)).max(0)).unwrap_or(usize::MAX);
         // Whoever is refused comes after those who filled the room.
         let used = if objects == 0 { used } else { hard };
         let why = format!(
             "exceeded quota: {name}, requested: {counted}=1, used: {counted}={used}, limited: {counted}={hard}"
         );
-        Remaining { objects, refusal: Refusal::Forbidden(why) }
+        Remaining {
+            objects,
+            refusal: Refusal::Forbidden(why),
+        }
     }
 
     /// The cluster refuses this patch if the quota has changed since it was read.
@@ -70,15 +79,25 @@ pub(super) struct Remaining {
 
 impl Remaining {
     pub(super) fn unlimited() -> Self {
-        Self { objects: usize::MAX, refusal: Refusal::Forbidden("exceeded quota".into()) }
+        Self {
+            objects: usize::MAX,
+            refusal: Refusal::Forbidden("exceeded quota".into()),
+        }
     }
 
     pub(super) fn none(refusal: Refusal) -> Self {
-        Self { objects: 0, refusal }
+        Self {
+            objects: 0,
+            refusal,
+        }
     }
 
     pub(super) fn least(self, other: Self) -> Self {
-        if other.objects < self.objects { other } else { self }
+        if other.objects < self.objects {
+            other
+        } else {
+            self
+        }
     }
 
     pub(super) fn take(&mut self, is_dry_run: bool) -> Result<(), Refusal> {

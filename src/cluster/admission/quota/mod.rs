@@ -80,12 +80,25 @@ impl Quotas {
     pub(super) fn follow(client: &kube::Client, alternative: String) -> Self {
         let target = Target::new(ApiResource::erase::<ResourceQuota>(&()), alternative);
         let digest = |quota: DynamicObject| {
-            let limits = ["spec", "status"].into_iter().filter_map(|part| quota.data[part]["hard"].as_object());
+            let limits = ["spec", "status"]
+                .into_iter()
+                .filter_map(|part| quota.data[part]["hard"].as_object());
             let names = limits.flat_map(|limits| limits.keys());
-            Some(names.filter(|name| name.starts_with("count/")).cloned().collect())
+            Some(
+                names
+                    .filter(|name| name.starts_with("count/"))
+                    .cloned()
+                    .collect(),
+            )
         };
-        let ledger = Ledger { client: client.clone(), waiting: Mutex::default() };
-        Self { counted: Mirror::follow(client, target, digest, || {}), ledger: Arc::new(ledger) }
+        let ledger = Ledger {
+            client: client.clone(),
+            waiting: Mutex::default(),
+        };
+        Self {
+            counted: Mirror::follow(client, target, digest, || {}),
+            ledger: Arc::new(ledger),
+        }
     }
 
     pub(super) fn health(&self) -> Result<(), String> {
@@ -94,16 +107,26 @@ impl Quotas {
 
     /// Whether what is in memory shows that no quota applies.
     pub(super) fn is_known_to_admit(&self, request: Request<'_>) -> bool {
-        let Some(Account { namespace, counted }) = Account::of(request) else { return true };
+        let Some(Account { namespace, counted }) = Account::of(request) else {
+            return true;
+        };
         let prefix = format!("{namespace}/");
-        self.counted.read(|quotas| with_prefix(quotas, &prefix).any(|names| names.contains(&counted))) == Some(false)
+        self.counted
+            .read(|quotas| with_prefix(quotas, &prefix).any(|names| names.contains(&counted)))
+            == Some(false)
     }
 
     /// Charges a create to the quotas that count it. A dry run is only checked.
     pub(super) async fn admit(&self, request: Request<'_>) -> Result<()> {
-        let Some(account) = Account::of(request).filter(|_| !self.is_known_to_admit(request)) else { return Ok(()) };
+        let Some(account) = Account::of(request).filter(|_| !self.is_known_to_admit(request))
+        else {
+            return Ok(());
+        };
         let (verdict, answer) = oneshot::channel();
-        let claim = Claim { is_dry_run: request.review.ctx.is_dry_run(), verdict };
+        let claim = Claim {
+            is_dry_run: request.review.ctx.is_dry_run(),
+            verdict,
+        };
         match self.ledger.waiting.lock().entry(account) {
             Entry::Occupied(queue) => queue.into_mut().push(claim),
             Entry::Vacant(place) => {
@@ -127,7 +150,8 @@ impl Account {
     /// `None` unless the request adds an object to a namespace.
     fn of(request: Request<'_>) -> Option<Self> {
         let asked = request.attributes();
-        let adds_object = request.review.operation == Operation::Create && asked.subresource().is_empty();
+        let adds_object =
+            request.review.operation == Operation::Create && asked.subresource().is_empty();
         Some(Self {
             namespace: request.namespace().filter(|_| adds_object)?.to_owned(),
             counted: format!("count/{}.{}", asked.resource(), asked.group()),
@@ -147,9 +171,15 @@ impl Ledger {
                     Remaining::none(Refusal::MissingRight(status.message))
                 }
                 Ok(Err(error)) => Remaining::none(Refusal::Failed(chain(&error))),
-                Err(_) => Remaining::none(Refusal::Failed("the cluster did not take the new count in time".into())),
+                Err(_) => Remaining::none(Refusal::Failed(
+                    "the cluster did not take the new count in time".into(),
+                )),
             };
-            for Claim { is_dry_run, verdict } in claims {
+            for Claim {
+                is_dry_run,
+                verdict,
+            } in claims
+            {
                 verdict.send(remaining.take(is_dry_run)).ok();
             }
         }
@@ -169,18 +199,32 @@ impl Ledger {
     /// Adds as many as fit, up to `wanted`, to each quota. Returns the room that there was before.
     async fn charge(&self, account: &Account, wanted: usize) -> kube::Result<Remaining> {
         let resource = ApiResource::erase::<ResourceQuota>(&());
-        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &account.namespace, &resource);
+        let api = Api::<DynamicObject>::namespaced_with(
+            self.client.clone(),
+            &account.namespace,
+            &resource,
+        );
         let mut remaining = Remaining::unlimited();
         let mut charged = Vec::new();
         'read: for pause in AFTER_CONFLICT.build() {
             let listed = api.list(&ListParams::default()).await?;
-            let uncharged = listed.iter().filter(|quota| !charged.contains(&quota.name_any()));
-            let counts: Vec<_> = uncharged.filter_map(|quota| Count::of(quota, &account.counted)).collect();
-            remaining = counts.iter().map(Count::remaining).fold(remaining, Remaining::least);
+            let uncharged = listed
+                .iter()
+                .filter(|quota| !charged.contains(&quota.name_any()));
+            let counts: Vec<_> = uncharged
+                .filter_map(|quota| Count::of(quota, &account.counted))
+                .collect();
+            remaining = counts
+                .iter()
+                .map(Count::remaining)
+                .fold(remaining, Remaining::least);
             let added = wanted.min(remaining.objects);
             for count in counts.iter().filter(|_| added > 0) {
                 let name = count.quota.name_any();
-                match api.patch_status(&name, &PatchParams::default(), &count.raise(added)).await {
+                match api
+                    .patch_status(&name, &PatchParams::default(), &count.raise(added))
+                    .await
+                {
                     Ok(_) => charged.push(name),
                     Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {
                         tokio::time::sleep(pause).await;

@@ -59,12 +59,19 @@ pub(super) struct Invocation<'a> {
 
 impl Webhook {
     pub(super) fn new(spec: Spec, mutating: bool, cluster: &kube::Client) -> Self {
-        let api_version = spec.admission_review_versions.iter().find_map(|version| match &**version {
-            "v1" => Some(V1),
-            "v1beta1" => Some(V1BETA1),
-            _ => None,
-        });
-        let client = Client::new(&spec.client_config, spec.timeout_seconds.unwrap_or(10), Some(cluster));
+        let api_version =
+            spec.admission_review_versions
+                .iter()
+                .find_map(|version| match &**version {
+                    "v1" => Some(V1),
+                    "v1beta1" => Some(V1BETA1),
+                    _ => None,
+                });
+        let client = Client::new(
+            &spec.client_config,
+            spec.timeout_seconds.unwrap_or(10),
+            Some(cluster),
+        );
         let client = match (client, api_version) {
             (Ok(client), Some(api_version)) => Ok((client, api_version)),
             (Err(error), _) => Err(format!("could not get REST client: {}", chain(&*error))),
@@ -85,46 +92,76 @@ impl Webhook {
     }
 
     /// `None` if the webhook is not for this request.
-    pub(super) async fn invocation<'a>(&self, request: Request<'a>) -> Result<Option<Invocation<'a>>> {
-        let Some(version) = self.matcher.select(request).await? else { return Ok(None) };
+    pub(super) async fn invocation<'a>(
+        &self,
+        request: Request<'a>,
+    ) -> Result<Option<Invocation<'a>>> {
+        let Some(version) = self.matcher.select(request).await? else {
+            return Ok(None);
+        };
         let versioned = request.in_version(version).await?;
-        match Inputs::of(&versioned).satisfy(&self.conditions, request).await {
+        match Inputs::of(&versioned)
+            .satisfy(&self.conditions, request)
+            .await
+        {
             Ok(true) => Ok(Some(Invocation { version, versioned })),
             Ok(false) => Ok(None),
             Err(why) if self.failure_policy == FailurePolicy::Fail => {
                 Err(Error::forbidden(why).about(request.subject(request.review.name)))
             }
             Err(_) => {
-                tracing::warn!(webhook = self.name, "skipping a webhook whose match conditions failed to evaluate");
+                tracing::warn!(
+                    webhook = self.name,
+                    "skipping a webhook whose match conditions failed to evaluate"
+                );
                 Ok(None)
             }
         }
     }
 
     /// Gives the operations of the webhook's JSON patch, if it allows the request.
-    pub(super) async fn call(&self, request: Request<'_>, versioned: &Versioned<'_>) -> Result<Vec<Value>> {
+    pub(super) async fn call(
+        &self,
+        request: Request<'_>,
+        versioned: &Versioned<'_>,
+    ) -> Result<Vec<Value>> {
         let name = &self.name;
         if request.review.ctx.is_dry_run() && !self.supports_dry_run {
-            return Err(Error::bad_request(format!("admission webhook {name:?} does not support dry run")));
+            return Err(Error::bad_request(format!(
+                "admission webhook {name:?} does not support dry run"
+            )));
         }
         let (outcome, result) = match self.verdict(request, versioned).await {
             Ok(Ok(operations)) => (Outcome::Allowed, Ok(operations)),
             Ok(Err(denial)) => (Outcome::Denied(denial.code()), Err(denial)),
             Err(Failure { message, code }) if self.failure_policy == FailurePolicy::Ignore => {
-                tracing::warn!(webhook = name, "failed calling webhook, failing open: {message}");
+                tracing::warn!(
+                    webhook = name,
+                    "failed calling webhook, failing open: {message}"
+                );
                 (Outcome::FailedOpen(code), Ok(Vec::new()))
             }
             Err(Failure { message, code }) => {
-                let error = Error::internal_shown(format!("failed calling webhook {name:?}: {message}"));
+                let error =
+                    Error::internal_shown(format!("failed calling webhook {name:?}: {message}"));
                 (Outcome::FailedClosed(code), Err(error))
             }
         };
-        metrics::count_admission(name, self.mutating, request.review.operation.as_str(), outcome);
+        metrics::count_admission(
+            name,
+            self.mutating,
+            request.review.operation.as_str(),
+            outcome,
+        );
         result
     }
 
     /// The webhook's patch or its denial, unless the call fails.
-    async fn verdict(&self, request: Request<'_>, versioned: &Versioned<'_>) -> Result<Result<Vec<Value>>, Failure> {
+    async fn verdict(
+        &self,
+        request: Request<'_>,
+        versioned: &Versioned<'_>,
+    ) -> Result<Result<Vec<Value>>, Failure> {
         let mut response = self.exchange(versioned).await?;
         for warning in response.warnings() {
             request.review.ctx.warn(warning);
@@ -142,12 +179,21 @@ impl Webhook {
     async fn exchange(&self, versioned: &Versioned<'_>) -> Result<Response, Failure> {
         let (client, api_version) = self.client.as_ref().map_err(String::clone)?;
         let uid = uuid::Uuid::new_v4().to_string();
-        let request =
-            Sent { uid: &uid, rest: &versioned.request, object: &versioned.object, old_object: &versioned.old };
-        let review = Outgoing { kind: KIND, api_version, request };
+        let request = Sent {
+            uid: &uid,
+            rest: &versioned.request,
+            object: &versioned.object,
+            old_object: &versioned.old,
+        };
+        let review = Outgoing {
+            kind: KIND,
+            api_version,
+            request,
+        };
         let body = serde_json::to_vec(&review).map_err(|error| error.to_string())?;
         let answer = client.post(body).await.and_then(|answer| {
-            serde_path_to_error::deserialize(answer).map_err(|error| format!("{:.512}", error.to_string()).into())
+            serde_path_to_error::deserialize(answer)
+                .map_err(|error| format!("{:.512}", error.to_string()).into())
         });
         let review: Review = answer.map_err(|failure| Failure {
             message: format!("failed to call webhook: {}", failure.message),

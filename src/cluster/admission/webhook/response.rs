@@ -14,7 +14,10 @@ use super::{KIND, V1, V1BETA1};
 use crate::{base::error::Error, semantics::codec};
 
 /// Go does not mind what the unused bits of the last character hold.
-const BASE64: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, PAD.with_decode_allow_trailing_bits(true));
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &alphabet::STANDARD,
+    PAD.with_decode_allow_trailing_bits(true),
+);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,10 +60,12 @@ impl TryFrom<Value> for GoBytes {
 
     fn try_from(value: Value) -> Result<Self, String> {
         let bytes = match value {
-            Value::String(text) => {
-                BASE64.decode(text.replace(['\r', '\n'], "")).map_err(|error| format!("illegal base64 data: {error}"))
-            }
-            other => Option::deserialize(other).map(Option::unwrap_or_default).map_err(|error| error.to_string()),
+            Value::String(text) => BASE64
+                .decode(text.replace(['\r', '\n'], ""))
+                .map_err(|error| format!("illegal base64 data: {error}")),
+            other => Option::deserialize(other)
+                .map(Option::unwrap_or_default)
+                .map_err(|error| error.to_string()),
         };
         bytes.map(Self)
     }
@@ -68,11 +73,19 @@ impl TryFrom<Value> for GoBytes {
 
 impl Review {
     /// The checks of `VerifyAdmissionResponse`, for a request that was sent in `api_version` with `uid`.
-    pub(super) fn verify(self, api_version: &str, uid: &str, mutating: bool) -> Result<Response, String> {
+    pub(super) fn verify(
+        self,
+        api_version: &str,
+        uid: &str,
+        mutating: bool,
+    ) -> Result<Response, String> {
         let response = self.response.ok_or("webhook response was absent")?;
         // Kubernetes never checked these, and old webhooks rely on that.
         if api_version == V1BETA1 {
-            return Ok(Response { patch_type: None, ..response });
+            return Ok(Response {
+                patch_type: None,
+                ..response
+            });
         }
         let echoed = response.uid.as_deref().unwrap_or_default();
         if echoed != uid {
@@ -81,15 +94,25 @@ impl Review {
         let version = self.api_version.unwrap_or_else(|| "/".into());
         let kind = self.kind.unwrap_or_default();
         if version != V1 || kind != KIND {
-            return Err(format!("expected webhook response of {V1}, Kind={KIND}, got {version}, Kind={kind}"));
+            return Err(format!(
+                "expected webhook response of {V1}, Kind={KIND}, got {version}, Kind={kind}"
+            ));
         }
         let has_patch = !response.patch.0.is_empty();
         match (mutating, has_patch, response.patch_type.as_deref()) {
-            (true, true, None) => Err("webhook returned response.patch but not response.patchType".into()),
-            (true, true, Some("")) => Err(r#"webhook returned invalid response.patchType of """#.into()),
-            (true, false, Some(_)) => Err("webhook returned response.patchType but not response.patch".into()),
+            (true, true, None) => {
+                Err("webhook returned response.patch but not response.patchType".into())
+            }
+            (true, true, Some("")) => {
+                Err(r#"webhook returned invalid response.patchType of """#.into())
+            }
+            (true, false, Some(_)) => {
+                Err("webhook returned response.patchType but not response.patch".into())
+            }
             (false, true, _) => Err("validating webhook may not return response.patch".into()),
-            (false, _, Some(_)) => Err("validating webhook may not return response.patchType".into()),
+            (false, _, Some(_)) => {
+                Err("validating webhook may not return response.patchType".into())
+            }
             _ => Ok(response),
         }
     }
@@ -97,7 +120,11 @@ impl Review {
 
 impl Response {
     pub(super) fn warnings(&self) -> impl Iterator<Item = &String> {
-        self.warnings.iter().flatten().flatten().filter(|warning| !warning.is_empty())
+        self.warnings
+            .iter()
+            .flatten()
+            .flatten()
+            .filter(|warning| !warning.is_empty())
     }
 
     pub(super) fn audit_annotations(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -110,9 +137,18 @@ impl Response {
         if self.allowed == Some(true) {
             return None;
         }
-        let Refusal { code, message, reason, details } = self.status.take().unwrap_or_default();
-        let explanation = [&message, &reason].into_iter().flatten().find(|text| !text.is_empty());
-        let explanation = explanation.map_or(" without explanation".into(), |text| format!(": {text}"));
+        let Refusal {
+            code,
+            message,
+            reason,
+            details,
+        } = self.status.take().unwrap_or_default();
+        let explanation = [&message, &reason]
+            .into_iter()
+            .flatten()
+            .find(|text| !text.is_empty());
+        let explanation =
+            explanation.map_or(" without explanation".into(), |text| format!(": {text}"));
         Some(Error::from_status(Status {
             code: code.unwrap_or_default().clamp(400, 600) as u16,
             message: format!("admission webhook {webhook:?} denied the request{explanation}"),
@@ -132,7 +168,8 @@ impl Response {
             Value::Array(operations) if operations.iter().all(Value::is_object) => Ok(operations),
             _ => Err("a JSON patch must be a list of objects".into()),
         });
-        let operations = operations.map_err(|why| format!("received undecodable patch in webhook response: {why}"))?;
+        let operations = operations
+            .map_err(|why| format!("received undecodable patch in webhook response: {why}"))?;
         match self.patch_type {
             Some(other) if other != "JSONPatch" && !operations.is_empty() => {
                 Err(format!("unsupported patch type \"{other:.64}\""))

@@ -48,7 +48,11 @@ pub(crate) struct Checks {
 
 impl Checks {
     pub(crate) fn new(request_resource: Question) -> Self {
-        Self { request_resource, answers: Vec::new(), unanswered: OnceCell::new() }
+        Self {
+            request_resource,
+            answers: Vec::new(),
+            unanswered: OnceCell::new(),
+        }
     }
 
     pub(crate) fn unanswered(&mut self) -> Option<Question> {
@@ -108,7 +112,9 @@ pub(super) fn function(name: &str) -> Option<Function> {
             checks.check(Question { verb: (**verb).into(), ..copy(question, meter)? })?
         }),
         "allowed" => overloads!(_, [Val::Decision(answer)] => Val::Bool(answer.allowed)),
-        "reason" => overloads!(_, [Val::Decision(answer)] => Val::String(Text::Borrowed(&answer.reason))),
+        "reason" => {
+            overloads!(_, [Val::Decision(answer)] => Val::String(Text::Borrowed(&answer.reason)))
+        }
         "errored" => overloads!(_, [Val::Decision(answer)] => Val::Bool(answer.error.is_some())),
         "error" => overloads!(_, [Val::Decision(answer)] => {
             Val::String(Text::Borrowed(answer.error.as_deref().unwrap_or_default()))
@@ -118,10 +124,32 @@ pub(super) fn function(name: &str) -> Option<Function> {
 }
 
 fn copy(question: &Question, meter: &mut Meter) -> Result<Question> {
-    let Question { service_account, path, group, resource, subresource, namespace, name, .. } = question;
-    let parts =
-        [path, group, resource, subresource, namespace, name, &question.label_selector, &question.field_selector];
-    let account = service_account.iter().flat_map(|(namespace, name)| [namespace, name]);
-    parts.into_iter().chain(account).try_for_each(|part| meter.skim(part))?;
+    let Question {
+        service_account,
+        path,
+        group,
+        resource,
+        subresource,
+        namespace,
+        name,
+        ..
+    } = question;
+    let parts = [
+        path,
+        group,
+        resource,
+        subresource,
+        namespace,
+        name,
+        &question.label_selector,
+        &question.field_selector,
+    ];
+    let account = service_account
+        .iter()
+        .flat_map(|(namespace, name)| [namespace, name]);
+    parts
+        .into_iter()
+        .chain(account)
+        .try_for_each(|part| meter.skim(part))?;
     Ok(question.clone())
 }

@@ -55,15 +55,24 @@ pub(in crate::semantics::cel) fn to_string(value: &Val, meter: &mut Meter) -> Re
         Val::Bool(value) => value.to_string(),
         Val::Int(value) => value.to_string(),
         Val::Uint(value) => value.to_string(),
-        Val::Double(value) if value.is_infinite() => if *value > 0.0 { "+Inf" } else { "-Inf" }.to_owned(),
+        Val::Double(value) if value.is_infinite() => {
+            if *value > 0.0 { "+Inf" } else { "-Inf" }.to_owned()
+        }
         Val::Double(value) => go_float(*value),
         Val::String(text) => read(text, meter)?.to_owned(),
         Val::Bytes(bytes) => {
             meter.bytes(bytes.len())?;
-            or_fail(str::from_utf8(bytes).ok(), "invalid UTF-8 in bytes, cannot convert to string")?.to_owned()
+            or_fail(
+                str::from_utf8(bytes).ok(),
+                "invalid UTF-8 in bytes, cannot convert to string",
+            )?
+            .to_owned()
         }
         Val::Timestamp(time) => format!("{time}Z"),
-        Val::Duration(nanos) => format!("{}s", (nanos / 1_000_000_000) as f64 + (nanos % 1_000_000_000) as f64 / 1e9),
+        Val::Duration(nanos) => format!(
+            "{}s",
+            (nanos / 1_000_000_000) as f64 + (nanos % 1_000_000_000) as f64 / 1e9
+        ),
         Val::Type(name) => (*name).to_owned(),
         Val::Ip(address) => address.to_string(),
         Val::Cidr(address, bits) => format!("{address}/{bits}"),
@@ -72,9 +81,9 @@ pub(in crate::semantics::cel) fn to_string(value: &Val, meter: &mut Meter) -> Re
 }
 
 fn parse<T: std::str::FromStr>(text: &str, name: &str, meter: &mut Meter) -> Result<T> {
-    read(text, meter)?
-        .parse()
-        .map_err(|_| Error::Other(format!("type conversion error from 'string' to '{name}'").into()))
+    read(text, meter)?.parse().map_err(|_| {
+        Error::Other(format!("type conversion error from 'string' to '{name}'").into())
+    })
 }
 
 fn parse_bool(text: &str) -> Option<bool> {

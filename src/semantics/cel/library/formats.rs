@@ -53,5 +53,9 @@ pub(super) fn function(name: &str) -> Option<Function> {
 }
 
 fn unless(format: &str, text: &str, fault: &'static str) -> Vec<&'static str> {
-    if format::checker(format).is_some_and(|check| check(text)) { Vec::new() } else { vec![fault] }
+    if format::checker(format).is_some_and(|check| check(text)) {
+        Vec::new()
+    } else {
+        vec![fault]
+    }
 }

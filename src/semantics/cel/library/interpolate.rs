@@ -16,10 +16,14 @@ pub(super) fn format(template: &str, values: &List, meter: &mut Meter) -> Result
     let (mut rest, mut out, mut used) = (read(template, meter)?, String::new(), 0);
     while let Some((before, clause)) = rest.split_once('%') {
         out.push_str(before);
-        let after =
-            clause.strip_prefix('.').map_or(clause, |digits| digits.trim_start_matches(|c: char| c.is_ascii_digit()));
+        let after = clause.strip_prefix('.').map_or(clause, |digits| {
+            digits.trim_start_matches(|c: char| c.is_ascii_digit())
+        });
         let precision = match clause[..clause.len() - after.len()].strip_prefix('.') {
-            Some(digits) => or_fail(digits.parse().ok().filter(|n| *n <= MAX_PRECISION), "invalid precision")?,
+            Some(digits) => or_fail(
+                digits.parse().ok().filter(|n| *n <= MAX_PRECISION),
+                "invalid precision",
+            )?,
             None => 6,
         };
         let verb = or_fail(after.chars().next(), "unexpected end of string")?;
@@ -37,14 +41,16 @@ pub(super) fn format(template: &str, values: &List, meter: &mut Meter) -> Result
 }
 
 fn clause_text(verb: char, precision: usize, value: &Val, meter: &mut Meter) -> Result<String> {
-    let whole = value.as_whole().filter(|_| !matches!(value, Val::Double(_)));
+    let whole = value
+        .as_whole()
+        .filter(|_| !matches!(value, Val::Double(_)));
     let sign = if whole < Some(0) { "-" } else { "" };
     Ok(match (verb, value, whole.map(i128::unsigned_abs)) {
         ('s', Val::List(_) | Val::Map(_), _) => literal(value, meter)?,
         ('s', ..) | ('d', _, Some(_)) => to_string(value, meter)?,
-        ('f' | 'e', Val::Double(number), _) if !number.is_finite() => {
-            to_string(value, meter)?.replace("Inf", "∞").replace('+', "")
-        }
+        ('f' | 'e', Val::Double(number), _) if !number.is_finite() => to_string(value, meter)?
+            .replace("Inf", "∞")
+            .replace('+', ""),
         ('f', Val::Double(number), _) => group_thousands(&format!("{number:.precision$}")),
         ('e', Val::Double(number), _) => format!("{number:.precision$e}"),
         ('b', Val::Bool(value), _) => u8::from(*value).to_string(),
@@ -54,16 +60,29 @@ fn clause_text(verb: char, precision: usize, value: &Val, meter: &mut Meter) -> 
         ('x', Val::String(text), _) => hex(text.as_bytes(), meter)?,
         ('x', Val::Bytes(bytes), _) => hex(bytes, meter)?,
         ('X', ..) => clause_text('x', precision, value, meter)?.to_ascii_uppercase(),
-        _ => return fail(format!("error during formatting: %{verb} cannot be used on {}", value.type_name())),
+        _ => {
+            return fail(format!(
+                "error during formatting: %{verb} cannot be used on {}",
+                value.type_name()
+            ));
+        }
     })
 }
 
 /// Kubernetes formats for an English locale: `1,234.5`.
 fn group_thousands(number: &str) -> String {
-    let (start, end) = (usize::from(number.starts_with('-')), number.find('.').unwrap_or(number.len()));
+    let (start, end) = (
+        usize::from(number.starts_with('-')),
+        number.find('.').unwrap_or(number.len()),
+    );
     let mut grouped = String::new();
     for (at, c) in number.char_indices() {
-        grouped.extend((start < at && at < end && (end - at).is_multiple_of(3)).then_some(',').into_iter().chain([c]));
+        grouped.extend(
+            (start < at && at < end && (end - at).is_multiple_of(3))
+                .then_some(',')
+                .into_iter()
+                .chain([c]),
+        );
     }
     grouped
 }
@@ -88,7 +107,11 @@ fn literal(value: &Val, meter: &mut Meter) -> Result<String> {
         }
         Val::Map(map) => {
             for key in map.keys() {
-                parts.push(format!("{}:{}", literal(&key, meter)?, literal(&map.at(&key, meter)?, meter)?));
+                parts.push(format!(
+                    "{}:{}",
+                    literal(&key, meter)?,
+                    literal(&map.at(&key, meter)?, meter)?
+                ));
             }
             parts.sort();
             format!("{{{}}}", parts.join(", "))

@@ -19,8 +19,12 @@ pub(super) fn function(name: &str) -> Option<Function> {
         "includes" => overloads!(meter, [target, item] => Bool(includes(target, item, meter)?)),
         "sort" => overloads!(meter, [L(list)] => sort_by(list, &list.to_vec(meter)?, meter)?),
         "distinct" => overloads!(meter, [L(list)] => Val::list(Set::of(list, meter)?.items)),
-        "reverse" => overloads!(meter, [L(list)] => Val::list(list.to_vec(meter)?.into_iter().rev().collect())),
-        "slice" => overloads!(meter, [L(list), Int(start), Int(end)] => slice(list, *start, *end, meter)?),
+        "reverse" => {
+            overloads!(meter, [L(list)] => Val::list(list.to_vec(meter)?.into_iter().rev().collect()))
+        }
+        "slice" => {
+            overloads!(meter, [L(list), Int(start), Int(end)] => slice(list, *start, *end, meter)?)
+        }
         "flatten" => overloads!(meter,
             [L(list)] => Val::list(flatten(list, 1, Vec::new(), meter)?),
             [L(_), Int(..0)] => fail("level must be non-negative")?,
@@ -30,7 +34,9 @@ pub(super) fn function(name: &str) -> Option<Function> {
             meter.steps(usize::try_from(*count).unwrap_or(0))?;
             Val::list((0..*count).map(Int).collect())
         }),
-        "sets.contains" => overloads!(meter, [L(a), L(b)] => Bool(Set::of(a, meter)?.contains_all(b, meter)?)),
+        "sets.contains" => {
+            overloads!(meter, [L(a), L(b)] => Bool(Set::of(a, meter)?.contains_all(b, meter)?))
+        }
         "sets.equivalent" => overloads!(meter, [L(a), L(b)] => {
             Bool(Set::of(a, meter)?.contains_all(b, meter)? && Set::of(b, meter)?.contains_all(a, meter)?)
         }),
@@ -51,7 +57,9 @@ fn is_sorted(items: &[Val], meter: &mut Meter) -> Result<bool> {
 /// What is not a list includes only itself:
 /// <https://github.com/kubernetes/apiserver/blob/master/pkg/cel/library/lists.go>.
 fn includes(target: &Val, item: &Val, meter: &mut Meter) -> Result<bool> {
-    let Val::List(list) = target else { return equal(target, item, meter) };
+    let Val::List(list) = target else {
+        return equal(target, item, meter);
+    };
     for index in 0..list.len() {
         if equal(&list.get(index, meter)?, item, meter)? {
             return Ok(true);
@@ -62,22 +70,41 @@ fn includes(target: &Val, item: &Val, meter: &mut Meter) -> Result<bool> {
 
 fn sum<'a>(list: &List<'a>, meter: &mut Meter) -> Result<Val<'a>> {
     let mut items = list.to_vec(meter)?.into_iter();
-    let first = items.next().unwrap_or_else(|| match list.schema().and_then(Schema::item) {
-        Some(item) if item.is_double() => Val::Double(0.0),
-        Some(item) if item.string_format() == Some("duration") => Val::Duration(0),
-        _ => Val::Int(0),
-    });
+    let first = items
+        .next()
+        .unwrap_or_else(|| match list.schema().and_then(Schema::item) {
+            Some(item) if item.is_double() => Val::Double(0.0),
+            Some(item) if item.string_format() == Some("duration") => Val::Duration(0),
+            _ => Val::Int(0),
+        });
     items.try_fold(first, |sum, item| add(&[sum, item], meter))
 }
 
-fn extreme<'a>(list: &List<'a>, wanted: Ordering, name: &str, meter: &mut Meter) -> Result<Val<'a>> {
+fn extreme<'a>(
+    list: &List<'a>,
+    wanted: Ordering,
+    name: &str,
+    meter: &mut Meter,
+) -> Result<Val<'a>> {
     let mut items = list.to_vec(meter)?.into_iter();
-    let Some(first) = items.next() else { return fail(format!("{name} called on empty list")) };
-    items.try_fold(first, |best, item| Ok(if order(&item, &best, meter)? == wanted { item } else { best }))
+    let Some(first) = items.next() else {
+        return fail(format!("{name} called on empty list"));
+    };
+    items.try_fold(first, |best, item| {
+        Ok(if order(&item, &best, meter)? == wanted {
+            item
+        } else {
+            best
+        })
+    })
 }
 
 /// The list's items in the order of `keys`, which has one key for each.
-pub(in crate::semantics::cel) fn sort_by<'a>(list: &List<'a>, keys: &[Val], meter: &mut Meter) -> Result<Val<'a>> {
+pub(in crate::semantics::cel) fn sort_by<'a>(
+    list: &List<'a>,
+    keys: &[Val],
+    meter: &mut Meter,
+) -> Result<Val<'a>> {
     // Sorting needs a total order and cannot stop halfway, so every key is checked and paid for first.
     let rounds = keys.len().max(1).ilog2() as usize + 1;
     for key in keys {
@@ -90,24 +117,40 @@ pub(in crate::semantics::cel) fn sort_by<'a>(list: &List<'a>, keys: &[Val], mete
         }
     }
     let mut indices: Vec<_> = (0..keys.len()).collect();
-    indices.sort_by(|a, b| order(&keys[*a], &keys[*b], &mut Meter::new(u64::MAX)).unwrap_or(Ordering::Equal));
-    indices.into_iter().map(|index| list.get(index, meter)).collect::<Result<_>>().map(Val::list)
+    indices.sort_by(|a, b| {
+        order(&keys[*a], &keys[*b], &mut Meter::new(u64::MAX)).unwrap_or(Ordering::Equal)
+    });
+    indices
+        .into_iter()
+        .map(|index| list.get(index, meter))
+        .collect::<Result<_>>()
+        .map(Val::list)
 }
 
 fn slice<'a>(list: &List<'a>, start: i64, end: i64, meter: &mut Meter) -> Result<Val<'a>> {
     let refuse = |why: &str| fail(format!("cannot slice({start}, {end}), {why}"));
     match (usize::try_from(start), usize::try_from(end)) {
-        (Ok(start), Ok(end)) if start > end => refuse("start index must be less than or equal to end index"),
+        (Ok(start), Ok(end)) if start > end => {
+            refuse("start index must be less than or equal to end index")
+        }
         (Ok(_), Ok(end)) if end > list.len() => refuse(&format!("list is length {}", list.len())),
         (Ok(start), Ok(end)) => {
             meter.steps(end - start)?;
-            (start..end).map(|index| list.get(index, meter)).collect::<Result<_>>().map(Val::list)
+            (start..end)
+                .map(|index| list.get(index, meter))
+                .collect::<Result<_>>()
+                .map(Val::list)
         }
         _ => refuse("negative indexes not supported"),
     }
 }
 
-fn flatten<'a>(list: &List<'a>, depth: i64, mut flat: Vec<Val<'a>>, meter: &mut Meter) -> Result<Vec<Val<'a>>> {
+fn flatten<'a>(
+    list: &List<'a>,
+    depth: i64,
+    mut flat: Vec<Val<'a>>,
+    meter: &mut Meter,
+) -> Result<Vec<Val<'a>>> {
     for item in list.to_vec(meter)? {
         match item {
             Val::List(inner) if depth > 0 => flat = flatten(&inner, depth - 1, flat, meter)?,

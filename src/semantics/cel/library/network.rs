@@ -15,7 +15,10 @@ use crate::semantics::{
 
 /// What Go escapes in a path.
 const PATH: &AsciiSet = &{
-    let (mut set, mut plain) = (NON_ALPHANUMERIC.union(AsciiSet::EMPTY), b"-_.~$&+,/:;=@".as_slice());
+    let (mut set, mut plain) = (
+        NON_ALPHANUMERIC.union(AsciiSet::EMPTY),
+        b"-_.~$&+,/:;=@".as_slice(),
+    );
     while let [first, rest @ ..] = plain {
         (set, plain) = (set.remove(*first), rest);
     }
@@ -30,16 +33,28 @@ pub(super) fn function(name: &str) -> Option<Function> {
             or_fail(Uri::parse(read(text, meter)?), "URL parse error during conversion from string")?;
             Url(text.clone())
         }),
-        "getScheme" => overloads!(meter, [Url(text)] => Val::string(parts(text, meter)?.scheme.to_ascii_lowercase())),
+        "getScheme" => {
+            overloads!(meter, [Url(text)] => Val::string(parts(text, meter)?.scheme.to_ascii_lowercase()))
+        }
         "getHost" => overloads!(meter, [Url(text)] => Val::string(parts(text, meter)?.host)),
-        "getHostname" => overloads!(meter, [Url(text)] => Val::string(parts(text, meter)?.host_and_port().0)),
-        "getPort" => overloads!(meter, [Url(text)] => Val::string(parts(text, meter)?.host_and_port().1)),
-        "getEscapedPath" => overloads!(meter, [Url(text)] => Val::string(escaped_path(parts(text, meter)?.path))),
+        "getHostname" => {
+            overloads!(meter, [Url(text)] => Val::string(parts(text, meter)?.host_and_port().0))
+        }
+        "getPort" => {
+            overloads!(meter, [Url(text)] => Val::string(parts(text, meter)?.host_and_port().1))
+        }
+        "getEscapedPath" => {
+            overloads!(meter, [Url(text)] => Val::string(escaped_path(parts(text, meter)?.path)))
+        }
         "getQuery" => overloads!(meter, [Url(text)] => query(parts(text, meter)?.query, meter)?),
 
         "isIP" => overloads!(_, [Str(text)] => Bool(address(text).is_ok())),
-        "ip" => overloads!(_, [Str(text)] => Ip(address(text)?), [Cidr(address, _)] => Ip(*address)),
-        "ip.isCanonical" => overloads!(_, [Str(text)] => Bool(address(text)?.to_string() == **text)),
+        "ip" => {
+            overloads!(_, [Str(text)] => Ip(address(text)?), [Cidr(address, _)] => Ip(*address))
+        }
+        "ip.isCanonical" => {
+            overloads!(_, [Str(text)] => Bool(address(text)?.to_string() == **text))
+        }
         "family" => overloads!(_, [Ip(address)] => Int(if address.is_ipv4() { 4 } else { 6 })),
         "isUnspecified" => overloads!(_, [Ip(address)] => Bool(address.is_unspecified())),
         "isLoopback" => overloads!(_, [Ip(address)] => Bool(address.is_loopback())),
@@ -54,7 +69,9 @@ pub(super) fn function(name: &str) -> Option<Function> {
         }),
 
         "isCIDR" => overloads!(_, [Str(text)] => Bool(range(text).is_ok())),
-        "cidr" => overloads!(_, [Str(text)] => range(text).map(|(address, bits)| Cidr(address, bits))?),
+        "cidr" => {
+            overloads!(_, [Str(text)] => range(text).map(|(address, bits)| Cidr(address, bits))?)
+        }
         "masked" => overloads!(_, [Cidr(address, bits)] => Cidr(mask(*address, *bits), *bits)),
         "prefixLength" => overloads!(_, [Cidr(_, bits)] => Int((*bits).into())),
         "containsIP" => overloads!(_,
@@ -70,12 +87,20 @@ pub(super) fn function(name: &str) -> Option<Function> {
 }
 
 fn parts<'t>(url: &'t str, meter: &mut Meter) -> Result<Uri<'t>> {
-    Ok(Uri::parse(read(url, meter)?.split_once('#').map_or(url, |(url, _fragment)| url)).unwrap_or_default())
+    Ok(Uri::parse(
+        read(url, meter)?
+            .split_once('#')
+            .map_or(url, |(url, _fragment)| url),
+    )
+    .unwrap_or_default())
 }
 
 /// A path stays as it was written if that is a valid way to escape it.
 fn escaped_path(path: &str) -> String {
-    if path.bytes().all(|c| c.is_ascii_graphic() && !b"\"#<>?\\^`{|}".contains(&c)) {
+    if path
+        .bytes()
+        .all(|c| c.is_ascii_graphic() && !b"\"#<>?\\^`{|}".contains(&c))
+    {
         return path.to_owned();
     }
     percent_encode(&percent_decode_str(path).collect::<Vec<_>>(), PATH).to_string()
@@ -102,7 +127,9 @@ fn address(text: &str) -> Result<IpAddr> {
             fail(format!("IPv4-mapped IPv6 address {text:?} is not allowed"))
         }
         Ok(address) => Ok(address),
-        Err(_) => fail(format!("IP Address {text:?} parse error during conversion from string")),
+        Err(_) => fail(format!(
+            "IP Address {text:?} parse error during conversion from string"
+        )),
     }
 }
 
@@ -110,15 +137,23 @@ fn range(text: &str) -> Result<(IpAddr, u8)> {
     let text = &text[..text.floor_char_boundary(64)];
     let parsed = text.split_once('/').and_then(|(base, digits)| {
         let (base, bits) = (address(base).ok()?, digits.parse::<u8>().ok()?);
-        (bits <= if base.is_ipv4() { 32 } else { 128 } && bits.to_string() == digits).then_some((base, bits))
+        (bits <= if base.is_ipv4() { 32 } else { 128 } && bits.to_string() == digits)
+            .then_some((base, bits))
     });
-    or_fail(parsed, "network address parse error during conversion from string")
+    or_fail(
+        parsed,
+        "network address parse error during conversion from string",
+    )
 }
 
 fn mask(address: IpAddr, bits: u8) -> IpAddr {
     match address {
-        IpAddr::V4(v4) => Ipv4Addr::from_bits(v4.to_bits() & !u32::MAX.unbounded_shr(bits.into())).into(),
-        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & !u128::MAX.unbounded_shr(bits.into())).into(),
+        IpAddr::V4(v4) => {
+            Ipv4Addr::from_bits(v4.to_bits() & !u32::MAX.unbounded_shr(bits.into())).into()
+        }
+        IpAddr::V6(v6) => {
+            Ipv6Addr::from_bits(v6.to_bits() & !u128::MAX.unbounded_shr(bits.into())).into()
+        }
     }
 }
 

@@ -92,7 +92,9 @@ fn concatenate<'a>(left: &List<'a>, right: &List<'a>, meter: &mut Meter) -> Resu
     for item in items {
         let identity = match (&item, keys) {
             (Val::Map(fields), Some(keys)) => {
-                let values = keys.iter().map(|key| Ok(fields.named(key, meter)?.unwrap_or(Val::Null)));
+                let values = keys
+                    .iter()
+                    .map(|key| Ok(fields.named(key, meter)?.unwrap_or(Val::Null)));
                 Val::list(values.collect::<Result<_>>()?)
             }
             _ => item.clone(),

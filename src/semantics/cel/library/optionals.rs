@@ -6,9 +6,13 @@ pub(super) fn function(name: &str) -> Option<Function> {
     Some(match name {
         "optional.none" => overloads!(_, [] => Optional(None)),
         "optional.of" => overloads!(_, [value] => Val::optional(Some(value.clone()))),
-        "optional.ofNonZeroValue" => overloads!(_, [value] => Val::optional((!is_zero(value)).then(|| value.clone()))),
+        "optional.ofNonZeroValue" => {
+            overloads!(_, [value] => Val::optional((!is_zero(value)).then(|| value.clone())))
+        }
         "hasValue" => overloads!(_, [Optional(value)] => Val::Bool(value.is_some())),
-        "value" => overloads!(_, [value] => or_fail(value.as_optional()?, "optional.none() dereference")?),
+        "value" => {
+            overloads!(_, [value] => or_fail(value.as_optional()?, "optional.none() dereference")?)
+        }
         "first" => overloads!(meter,
             [List(list)] if list.len() == 0 => Optional(None),
             [List(list)] => Val::optional(Some(list.get(0, meter)?)),

@@ -37,22 +37,41 @@ impl Search {
         meter.bytes((text.len() + 1).saturating_mul(pattern.source.len().div_ceil(4)))?;
         let most = match (self, rest) {
             (Self::Matches, []) => return Ok(Val::Bool(pattern.regex.is_match(text))),
-            (Self::Find, []) => return Ok(Val::string(pattern.regex.find(text).map_or("", |found| found.as_str()))),
+            (Self::Find, []) => {
+                return Ok(Val::string(
+                    pattern.regex.find(text).map_or("", |found| found.as_str()),
+                ));
+            }
             (Self::FindAll, []) => usize::MAX,
             (Self::FindAll, [Val::Int(most)]) => limit(*most),
             _ => return Err(Error::NoSuchOverload),
         };
         // Each match may take a look at all that remains of the text.
         let charge = |found: regex::Match| {
-            meter.bytes(10 + (text.len() - found.end()) / 64).map(|()| Val::string(found.as_str()))
+            meter
+                .bytes(10 + (text.len() - found.end()) / 64)
+                .map(|()| Val::string(found.as_str()))
         };
-        pattern.regex.find_iter(text).take(most).map(charge).collect::<Result<_>>().map(Val::list)
+        pattern
+            .regex
+            .find_iter(text)
+            .take(most)
+            .map(charge)
+            .collect::<Result<_>>()
+            .map(Val::list)
     }
 }
 
-pub(in crate::semantics::cel) fn compile_pattern(source: &str, meter: &mut Meter) -> Result<Pattern> {
+pub(in crate::semantics::cel) fn compile_pattern(
+    source: &str,
+    meter: &mut Meter,
+) -> Result<Pattern> {
     // A Unicode class or case folding takes long to expand, whatever the size limit.
-    let weight = if source.contains("\\p") || source.contains("\\P") || source.contains("(?") { 200 } else { 10 };
+    let weight = if source.contains("\\p") || source.contains("\\P") || source.contains("(?") {
+        200
+    } else {
+        10
+    };
     let mut fault = String::new();
     for (size_limit, cost) in TIERS {
         meter.steps(cost + source.len().saturating_mul(weight))?;

@@ -11,11 +11,21 @@ use crate::semantics::cel::{
 pub(super) fn function(name: &str) -> Option<Function> {
     use Val::{Bool, Int, String as Str};
     Some(match name {
-        "contains" => overloads!(meter, [Str(text), Str(part)] => Bool(read(text, meter)?.contains(&**part))),
-        "startsWith" => overloads!(meter, [Str(text), Str(part)] => Bool(text.starts_with(read(part, meter)?))),
-        "endsWith" => overloads!(meter, [Str(text), Str(part)] => Bool(text.ends_with(read(part, meter)?))),
-        "lowerAscii" => overloads!(meter, [Str(text)] => Val::string(read(text, meter)?.to_ascii_lowercase())),
-        "upperAscii" => overloads!(meter, [Str(text)] => Val::string(read(text, meter)?.to_ascii_uppercase())),
+        "contains" => {
+            overloads!(meter, [Str(text), Str(part)] => Bool(read(text, meter)?.contains(&**part)))
+        }
+        "startsWith" => {
+            overloads!(meter, [Str(text), Str(part)] => Bool(text.starts_with(read(part, meter)?)))
+        }
+        "endsWith" => {
+            overloads!(meter, [Str(text), Str(part)] => Bool(text.ends_with(read(part, meter)?)))
+        }
+        "lowerAscii" => {
+            overloads!(meter, [Str(text)] => Val::string(read(text, meter)?.to_ascii_lowercase()))
+        }
+        "upperAscii" => {
+            overloads!(meter, [Str(text)] => Val::string(read(text, meter)?.to_ascii_uppercase()))
+        }
         "trim" => overloads!(meter, [Str(text)] => Val::string(read(text, meter)?.trim())),
         "charAt" => overloads!(meter, [Str(text), Int(at)] => {
             Val::string(text[offset(text, *at, meter)?..].chars().take(1).collect::<String>())
@@ -52,7 +62,9 @@ pub(super) fn function(name: &str) -> Option<Function> {
         "jsonpatch.escapeKey" => {
             overloads!(meter, [Str(key)] => Val::string(read(key, meter)?.replace('~', "~0").replace('/', "~1")))
         }
-        "strings.quote" => overloads!(meter, [Str(text)] => Val::string(interpolate::quote(read(text, meter)?))),
+        "strings.quote" => {
+            overloads!(meter, [Str(text)] => Val::string(interpolate::quote(read(text, meter)?)))
+        }
         "format" => {
             overloads!(meter, [Str(text), Val::List(values)] => Val::string(interpolate::format(text, values, meter)?))
         }
@@ -68,7 +80,11 @@ pub(super) fn limit(most: i64) -> usize {
 /// Where a character begins, or the text ends.
 fn offset(text: &str, index: i64, meter: &mut Meter) -> Result<usize> {
     meter.bytes(text.len().min(limit(index)))?;
-    let offset = text.char_indices().map(|(at, _)| at).chain([text.len()]).nth(limit(index));
+    let offset = text
+        .char_indices()
+        .map(|(at, _)| at)
+        .chain([text.len()])
+        .nth(limit(index));
     offset.map_or_else(|| fail(format!("index out of range: {index}")), Ok)
 }
 
@@ -92,22 +108,32 @@ fn search<'a>(
     match from {
         _ if part.is_empty() => Ok(Val::Int(from)),
         ..0 => fail(format!("index out of range: {from}")),
-        _ => {
-            Ok(found(text.char_indices().nth(limit(from)).and_then(|(at, _)| find(at)).map(|at| characters(text, at))))
-        }
+        _ => Ok(found(
+            text.char_indices()
+                .nth(limit(from))
+                .and_then(|(at, _)| find(at))
+                .map(|at| characters(text, at)),
+        )),
     }
 }
 
 fn index_of<'a>(text: &str, part: &str, from: i64, meter: &mut Meter) -> Result<Val<'a>> {
-    search(text, part, from, meter, |start| Some(start + text[start..].find(part)?))
+    search(text, part, from, meter, |start| {
+        Some(start + text[start..].find(part)?)
+    })
 }
 
 fn last_index_of<'a>(text: &str, part: &str, from: i64, meter: &mut Meter) -> Result<Val<'a>> {
-    search(text, part, from, meter, |start| text[..text.floor_char_boundary(start + part.len())].rfind(part))
+    search(text, part, from, meter, |start| {
+        text[..text.floor_char_boundary(start + part.len())].rfind(part)
+    })
 }
 
 fn replace<'a>(text: &str, old: &str, new: &str, most: i64, meter: &mut Meter) -> Result<Val<'a>> {
-    let count = read(text, meter)?.matches(read(old, meter)?).take(limit(most)).count();
+    let count = read(text, meter)?
+        .matches(read(old, meter)?)
+        .take(limit(most))
+        .count();
     meter.bytes(count.saturating_mul(new.len().max(1)))?;
     Ok(Val::string(text.replacen(old, new, count)))
 }
@@ -118,8 +144,17 @@ fn split<'a>(text: &str, separator: &str, most: i64, meter: &mut Meter) -> Resul
     let pieces: Result<_> = if separator.is_empty() {
         let most = limit(most);
         let characters = text.char_indices().take(most).enumerate();
-        let end = |index: usize, at: usize, c: char| if index + 1 == most { text.len() } else { at + c.len_utf8() };
-        characters.map(|(index, (at, c))| &text[at..end(index, at, c)]).map(piece).collect()
+        let end = |index: usize, at: usize, c: char| {
+            if index + 1 == most {
+                text.len()
+            } else {
+                at + c.len_utf8()
+            }
+        };
+        characters
+            .map(|(index, (at, c))| &text[at..end(index, at, c)])
+            .map(piece)
+            .collect()
     } else {
         text.splitn(limit(most), separator).map(piece).collect()
     };
@@ -129,7 +164,9 @@ fn split<'a>(text: &str, separator: &str, most: i64, meter: &mut Meter) -> Resul
 fn join<'a>(list: &List, separator: &str, meter: &mut Meter) -> Result<Val<'a>> {
     let mut joined = String::new();
     for index in 0..list.len() {
-        let Val::String(item) = list.get(index, meter)? else { return Err(Error::NoSuchOverload) };
+        let Val::String(item) = list.get(index, meter)? else {
+            return Err(Error::NoSuchOverload);
+        };
         meter.bytes(2 + separator.len() + item.len())?;
         joined.extend([if index == 0 { "" } else { separator }, &item]);
     }

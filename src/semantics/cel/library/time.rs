@@ -38,21 +38,49 @@ pub(super) fn function(name: &str) -> Option<Function> {
         "getDayOfYear" => |of, meter| part(of, None, |time| time.day_of_year() - 1, meter),
         "getDayOfMonth" => |of, meter| part(of, None, |time| i16::from(time.day()) - 1, meter),
         "getDate" => |of, meter| part(of, None, |time| time.day().into(), meter),
-        "getDayOfWeek" => |of, meter| part(of, None, |time| time.weekday().to_sunday_zero_offset().into(), meter),
-        "getHours" => |of, meter| part(of, Some(3_600_000_000_000), |time| time.hour().into(), meter),
-        "getMinutes" => |of, meter| part(of, Some(60_000_000_000), |time| time.minute().into(), meter),
-        "getSeconds" => |of, meter| part(of, Some(1_000_000_000), |time| time.second().into(), meter),
-        "getMilliseconds" => |of, meter| part(of, Some(1_000_000), |time| time.millisecond(), meter),
+        "getDayOfWeek" => |of, meter| {
+            part(
+                of,
+                None,
+                |time| time.weekday().to_sunday_zero_offset().into(),
+                meter,
+            )
+        },
+        "getHours" => |of, meter| {
+            part(
+                of,
+                Some(3_600_000_000_000),
+                |time| time.hour().into(),
+                meter,
+            )
+        },
+        "getMinutes" => {
+            |of, meter| part(of, Some(60_000_000_000), |time| time.minute().into(), meter)
+        }
+        "getSeconds" => {
+            |of, meter| part(of, Some(1_000_000_000), |time| time.second().into(), meter)
+        }
+        "getMilliseconds" => {
+            |of, meter| part(of, Some(1_000_000), |time| time.millisecond(), meter)
+        }
         _ => return None,
     })
 }
 
 pub(super) fn in_range<'a>(time: Option<DateTime>) -> Result<Val<'a>> {
-    or_fail(time.filter(|time| time.year() >= 1).map(Val::Timestamp), "timestamp overflow")
+    or_fail(
+        time.filter(|time| time.year() >= 1).map(Val::Timestamp),
+        "timestamp overflow",
+    )
 }
 
 /// A field of a timestamp, in UTC or a given zone; or the length of a duration in units of so many nanoseconds.
-fn part<'a>(arguments: &[Val], unit: Option<i64>, field: fn(DateTime) -> i16, meter: &mut Meter) -> Result<Val<'a>> {
+fn part<'a>(
+    arguments: &[Val],
+    unit: Option<i64>,
+    field: fn(DateTime) -> i16,
+    meter: &mut Meter,
+) -> Result<Val<'a>> {
     Ok(Val::Int(match (arguments, unit) {
         ([Val::Duration(nanos)], Some(unit)) => nanos / unit,
         ([Val::Timestamp(time)], _) => field(*time).into(),
@@ -69,9 +97,14 @@ fn part<'a>(arguments: &[Val], unit: Option<i64>, field: fn(DateTime) -> i16, me
 /// `Europe/Paris` or `-08:00`.
 fn zone(name: &str) -> Option<TimeZone> {
     let Some((hours, minutes)) = name.split_once(':') else {
-        return if matches!(name, "" | "UTC") { Some(TimeZone::UTC) } else { TimeZone::get(name).ok() };
+        return if matches!(name, "" | "UTC") {
+            Some(TimeZone::UTC)
+        } else {
+            TimeZone::get(name).ok()
+        };
     };
     let sign = if hours.starts_with('-') { -1 } else { 1 };
-    let minutes = i32::from(hours.parse::<i8>().ok()?) * 60 + sign * i32::from(minutes.parse::<u8>().ok()?);
+    let minutes =
+        i32::from(hours.parse::<i8>().ok()?) * 60 + sign * i32::from(minutes.parse::<u8>().ok()?);
     Offset::from_seconds(minutes * 60).ok().map(TimeZone::fixed)
 }

@@ -26,14 +26,24 @@ pub(super) fn function(name: &str) -> Option<Function> {
 /// Normalizing reads `v01.2` as `1.2.0`.
 fn parse<'a>(text: &str, normalize: bool) -> Result<Val<'a>> {
     let version = if normalize {
-        let parts = text.strip_prefix('v').unwrap_or(text).splitn(3, '.').chain(["0", "0"]).take(3);
+        let parts = text
+            .strip_prefix('v')
+            .unwrap_or(text)
+            .splitn(3, '.')
+            .chain(["0", "0"])
+            .take(3);
         let trimmed = parts.map(|part| {
-            let zeros = part.as_bytes().windows(2).take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit());
+            let zeros = part
+                .as_bytes()
+                .windows(2)
+                .take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit());
             &part[zeros.count()..]
         });
         Version::parse(&trimmed.collect::<Vec<_>>().join("."))
     } else {
         Version::parse(text)
     };
-    version.map(|version| Val::Semver(Rc::new(version))).map_err(|why| Error::Other(why.to_string().into()))
+    version
+        .map(|version| Val::Semver(Rc::new(version)))
+        .map_err(|why| Error::Other(why.to_string().into()))
 }

@@ -16,12 +16,22 @@ pub(super) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub(super) fn new(file: &'a File, span: Span) -> Self {
-        Self { reader: Section::buffered(file, span.start..span.end), rest: span }
+        Self {
+            reader: Section::buffered(file, span.start..span.end),
+            rest: span,
+        }
     }
 
     /// Over what is between the brackets of an array or an object.
     pub(super) fn inside(file: &'a File, span: Span) -> Self {
-        Self::new(file, Span { start: span.start + 1, end: span.end - 1, ..span })
+        Self::new(
+            file,
+            Span {
+                start: span.start + 1,
+                end: span.end - 1,
+                ..span
+            },
+        )
     }
 
     /// What has not been scanned yet.
@@ -53,22 +63,34 @@ impl<'a> Scanner<'a> {
             None | Some(b',' | b':') => return Err(fault(start.line, "expected a value")),
             Some(_) => {
                 self.skip_while(|byte| !b",:".contains(&byte) && !byte.is_ascii_whitespace())?;
-                return Ok(Span { end: self.rest.start, ..start });
+                return Ok(Span {
+                    end: self.rest.start,
+                    ..start
+                });
             }
         };
         let mut nesting = Nesting::default();
         if self.skip_while(|byte| nesting.is_open_after(byte))? != Some(last) {
-            return Err(fault(start.line, "what begins here is not closed; the file may have been cut short"));
+            return Err(fault(
+                start.line,
+                "what begins here is not closed; the file may have been cut short",
+            ));
         }
         self.step();
-        Ok(Span { end: self.rest.start, ..start })
+        Ok(Span {
+            end: self.rest.start,
+            ..start
+        })
     }
 
     /// Gives the first byte that is not skipped.
     fn skip_while(&mut self, mut skip: impl FnMut(u8) -> bool) -> io::Result<Option<u8>> {
         loop {
             let buffer = self.reader.fill_buf()?;
-            let count = buffer.iter().position(|byte| !skip(*byte)).unwrap_or(buffer.len());
+            let count = buffer
+                .iter()
+                .position(|byte| !skip(*byte))
+                .unwrap_or(buffer.len());
             let next = buffer.get(count).copied();
             self.rest.line += memchr::memchr_iter(b'\n', &buffer[..count]).count();
             self.rest.start += count as u64;
@@ -124,15 +146,30 @@ pub(super) fn find_items(file: &File, object: Span) -> io::Result<Option<List>> 
                 return Err(fault(key.line, &repeated_key("items", false)));
             }
             // The brackets stay with the rest of the object, which then has an empty array.
-            let before = Span { end: value.start + 1, ..object };
-            let after = Span { start: value.end - 1, end: object.end, line: scanner.rest.line };
-            list = is_array.then_some(List { before, items: value, after });
+            let before = Span {
+                end: value.start + 1,
+                ..object
+            };
+            let after = Span {
+                start: value.end - 1,
+                end: object.end,
+                line: scanner.rest.line,
+            };
+            list = is_array.then_some(List {
+                before,
+                items: value,
+                after,
+            });
         }
         if !scanner.eat(b',')? {
             break;
         }
     }
-    Ok(if scanner.peek()?.is_none() { list } else { None })
+    Ok(if scanner.peek()?.is_none() {
+        list
+    } else {
+        None
+    })
 }
 
 fn is_items(file: &File, key: Span) -> io::Result<bool> {

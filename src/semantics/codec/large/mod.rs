@@ -43,7 +43,8 @@ pub(crate) fn each_object(
     file: &File,
     visit: &mut dyn FnMut(String, Value) -> io::Result<()>,
 ) -> Result<bool, ServerError> {
-    split(name, file, SMALL_BYTES, visit).map_err(|error| ServerError::new(format!("{}: {error}", name.display())))
+    split(name, file, SMALL_BYTES, visit)
+        .map_err(|error| ServerError::new(format!("{}: {error}", name.display())))
 }
 
 fn split(
@@ -56,8 +57,17 @@ fn split(
     let file = unpacked.as_ref().unwrap_or(file);
     let recoded = from_utf16(file)?;
     let file = recoded.as_ref().unwrap_or(file);
-    let all = Span { start: 0, end: file.metadata()?.len(), line: 1 };
-    let mut splitter = Splitter { name, file, small, visit };
+    let all = Span {
+        start: 0,
+        end: file.metadata()?.len(),
+        line: 1,
+    };
+    let mut splitter = Splitter {
+        name,
+        file,
+        small,
+        visit,
+    };
     let mut documents = yaml::Documents::new(file, all);
     while let Some(document) = documents.next()? {
         splitter.document(document)?;
@@ -170,8 +180,15 @@ impl Splitter<'_> {
                 expected += anchored.len();
             }
             let item = match parsed?.as_mut_slice() {
-                [(_, Value::Array(items))] if items.len() == expected => items.pop().unwrap_or_default(),
-                _ => return Err(fault(entry.line, "this item is not indented as the others are")),
+                [(_, Value::Array(items))] if items.len() == expected => {
+                    items.pop().unwrap_or_default()
+                }
+                _ => {
+                    return Err(fault(
+                        entry.line,
+                        "this item is not indented as the others are",
+                    ));
+                }
             };
             number += 1;
             self.item(line, number, item_type, item)?;
@@ -185,12 +202,20 @@ impl Splitter<'_> {
 
     /// The line of a list, and the type of its items. `None` for an object that happens to have `items`.
     fn header(&self, list: &List) -> io::Result<Option<(usize, ItemType)>> {
-        let Ok([(line, header)]) = <[_; 1]>::try_from(self.parse(&[list.before, list.after])?) else { return Ok(None) };
+        let Ok([(line, header)]) = <[_; 1]>::try_from(self.parse(&[list.before, list.after])?)
+        else {
+            return Ok(None);
+        };
         if header["kind"].is_null() {
             // kubectl writes the kind after the items.
-            return Err(fault(line, "this has items but no kind; the file may have been cut short"));
+            return Err(fault(
+                line,
+                "this has items but no kind; the file may have been cut short",
+            ));
         }
-        Ok(ItemType::of_list(&header).map_err(|why| fault(line, &why))?.map(|item_type| (line, item_type)))
+        Ok(ItemType::of_list(&header)
+            .map_err(|why| fault(line, &why))?
+            .map(|item_type| (line, item_type)))
     }
 
     fn whole(&mut self, span: Span) -> io::Result<()> {
@@ -200,7 +225,13 @@ impl Splitter<'_> {
         Ok(())
     }
 
-    fn item(&mut self, line: usize, number: usize, item_type: &ItemType, mut item: Value) -> io::Result<()> {
+    fn item(
+        &mut self,
+        line: usize,
+        number: usize,
+        item_type: &ItemType,
+        mut item: Value,
+    ) -> io::Result<()> {
         item_type.fill(&mut item);
         self.emit(format!("line {line}, item {number}"), item)
     }
@@ -208,9 +239,9 @@ impl Splitter<'_> {
     fn emit(&mut self, place: String, value: Value) -> io::Result<()> {
         let mut objects = Vec::new();
         files::flatten(place, value, &mut objects).map_err(io::Error::other)?;
-        objects
-            .into_iter()
-            .try_for_each(|(place, object)| (self.visit)(format!("{}, {place}", self.name.display()), object))
+        objects.into_iter().try_for_each(|(place, object)| {
+            (self.visit)(format!("{}, {place}", self.name.display()), object)
+        })
     }
 
     /// The documents in the text that these parts make together. Lines are numbered as in the file.
@@ -237,7 +268,10 @@ impl Splitter<'_> {
             start.map_or(line, |(in_text, in_file)| line - in_text + in_file)
         };
         match files::read(self.name, &text) {
-            Ok(documents) => Ok(documents.into_iter().map(|(line, value)| (in_file(line), value)).collect()),
+            Ok(documents) => Ok(documents
+                .into_iter()
+                .map(|(line, value)| (in_file(line), value))
+                .collect()),
             Err(why) => Err(io::Error::other(renumber(&why, in_file))),
         }
     }
@@ -249,7 +283,9 @@ fn fault(line: usize, why: &str) -> io::Error {
 
 /// Changes the first line number in a parser's message.
 fn renumber(message: &str, in_file: impl Fn(usize) -> usize) -> String {
-    let Some((before, after)) = message.split_once("line ") else { return message.to_owned() };
+    let Some((before, after)) = message.split_once("line ") else {
+        return message.to_owned();
+    };
     let rest = after.trim_start_matches(|c: char| c.is_ascii_digit());
     match after[..after.len() - rest.len()].parse() {
         Ok(line) => format!("{before}line {}{rest}", in_file(line)),
@@ -286,10 +322,19 @@ fn from_utf16(file: &File) -> io::Result<Option<File>> {
         return Err(invalid());
     }
     let mut failure = None;
-    let units = (1..length / 2).map_while(|_| next_pair().map(unit).map_err(|error| failure = Some(error)).ok());
+    let units = (1..length / 2).map_while(|_| {
+        next_pair()
+            .map(unit)
+            .map_err(|error| failure = Some(error))
+            .ok()
+    });
     let mut copy = BufWriter::new(tempfile::tempfile()?);
     for c in char::decode_utf16(units) {
-        copy.write_all(c.map_err(|_| invalid())?.encode_utf8(&mut [0; 4]).as_bytes())?;
+        copy.write_all(
+            c.map_err(|_| invalid())?
+                .encode_utf8(&mut [0; 4])
+                .as_bytes(),
+        )?;
     }
     match failure {
         Some(error) => Err(error),

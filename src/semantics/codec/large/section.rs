@@ -28,7 +28,10 @@ impl<'a> Section<'a> {
 impl Read for Section<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.seek(SeekFrom::Start(self.left.start))?;
-        let count = self.file.take(self.left.end - self.left.start).read(buffer)?;
+        let count = self
+            .file
+            .take(self.left.end - self.left.start)
+            .read(buffer)?;
         self.left.start += count as u64;
         Ok(count)
     }

@@ -23,7 +23,12 @@ struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     fn new(file: &'a File, span: Span) -> Self {
-        Self { reader: Section::buffered(file, span.start..span.end), rest: span, length: 0, head: Vec::new() }
+        Self {
+            reader: Section::buffered(file, span.start..span.end),
+            rest: span,
+            length: 0,
+            head: Vec::new(),
+        }
     }
 
     /// Goes to the next line, if there is one.
@@ -31,7 +36,11 @@ impl<'a> Lines<'a> {
         self.rest.start += self.length;
         self.rest.line += usize::from(self.length > 0);
         self.head.clear();
-        self.length = self.reader.by_ref().take(HEAD_BYTES).read_until(b'\n', &mut self.head)? as u64;
+        self.length = self
+            .reader
+            .by_ref()
+            .take(HEAD_BYTES)
+            .read_until(b'\n', &mut self.head)? as u64;
         if !self.head.ends_with(b"\n") {
             self.length += self.reader.skip_until(b'\n')? as u64;
         }
@@ -39,26 +48,38 @@ impl<'a> Lines<'a> {
     }
 
     fn text(&self) -> &[u8] {
-        self.head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.head)
+        self.head
+            .strip_prefix(BYTE_ORDER_MARK)
+            .unwrap_or(&self.head)
     }
 
     /// From the start of `span` up to the current line.
     fn since(&self, span: Span) -> Span {
-        Span { end: self.rest.start, ..span }
+        Span {
+            end: self.rest.start,
+            ..span
+        }
     }
 
     fn after(&self) -> Span {
-        Span { start: self.rest.start + self.length, end: self.rest.end, line: self.rest.line + 1 }
+        Span {
+            start: self.rest.start + self.length,
+            end: self.rest.end,
+            line: self.rest.line + 1,
+        }
     }
 }
 
 fn is_blank(text: &[u8]) -> bool {
-    text.trim_ascii_start().first().is_none_or(|first| *first == b'#')
+    text.trim_ascii_start()
+        .first()
+        .is_none_or(|first| *first == b'#')
 }
 
 /// What follows `word`, if the text begins with it and it is not the start of a longer one.
 fn after_word<'a>(text: &'a [u8], word: &[u8]) -> Option<&'a [u8]> {
-    text.strip_prefix(word).filter(|rest| rest.first().is_none_or(u8::is_ascii_whitespace))
+    text.strip_prefix(word)
+        .filter(|rest| rest.first().is_none_or(u8::is_ascii_whitespace))
 }
 
 /// The indentation of a line that begins an entry of a sequence.
@@ -81,7 +102,10 @@ pub(super) struct Documents<'a> {
 
 impl<'a> Documents<'a> {
     pub(super) fn new(file: &'a File, span: Span) -> Self {
-        Self { lines: Lines::new(file, span), is_ahead: false }
+        Self {
+            lines: Lines::new(file, span),
+            is_ahead: false,
+        }
     }
 
     pub(super) fn next(&mut self) -> io::Result<Option<Document>> {
@@ -107,17 +131,27 @@ impl<'a> Documents<'a> {
                 break;
             }
         }
-        Ok(Some(Document { all: lines.since(start), content: lines.since(content.unwrap_or(start)) }))
+        Ok(Some(Document {
+            all: lines.since(start),
+            content: lines.since(content.unwrap_or(start)),
+        }))
     }
 }
 
 /// The first line on which a key that every list has comes again, not indented.
-pub(super) fn find_repeated_key(file: &File, document: Span) -> io::Result<Option<(usize, &'static str)>> {
+pub(super) fn find_repeated_key(
+    file: &File,
+    document: Span,
+) -> io::Result<Option<(usize, &'static str)>> {
     let mut lines = Lines::new(file, document);
     let mut keys = ["apiVersion", "items", "kind"].map(|key| (key, false));
     while lines.advance()? {
         for (key, is_seen) in &mut keys {
-            let is_here = lines.text().strip_prefix(key.as_bytes()).and_then(|rest| after_word(rest, b":")).is_some();
+            let is_here = lines
+                .text()
+                .strip_prefix(key.as_bytes())
+                .and_then(|rest| after_word(rest, b":"))
+                .is_some();
             if is_here && std::mem::replace(is_seen, true) {
                 return Ok(Some((lines.rest.line, key)));
             }
@@ -144,8 +178,15 @@ pub(super) fn find_items(file: &File, document: Span) -> io::Result<Option<List>
             _ => break,
         }
     }
-    let before = Span { end: items.start, ..document };
-    Ok(has_entries.then(|| List { before, items: lines.since(items), after: lines.rest }))
+    let before = Span {
+        end: items.start,
+        ..document
+    };
+    Ok(has_entries.then(|| List {
+        before,
+        items: lines.since(items),
+        after: lines.rest,
+    }))
 }
 
 pub(super) struct Entries<'a> {
@@ -156,7 +197,10 @@ pub(super) struct Entries<'a> {
 
 impl<'a> Entries<'a> {
     pub(super) fn new(file: &'a File, sequence: Span) -> Self {
-        Self { lines: Lines::new(file, sequence), indent: None }
+        Self {
+            lines: Lines::new(file, sequence),
+            indent: None,
+        }
     }
 
     pub(super) fn next(&mut self) -> io::Result<Option<Span>> {
@@ -174,6 +218,9 @@ pub(super) fn may_have_anchor(file: &File, entry: Span) -> io::Result<bool> {
     let mut text = Vec::new();
     Section::append(file, entry.start..entry.end, &mut text)?;
     let starts_word = |at: usize| at > 0 && b" [{,".contains(&text[at - 1]);
-    let has_name = |at: usize| text.get(at + 1).is_some_and(|next| !next.is_ascii_whitespace() && *next != b'&');
+    let has_name = |at: usize| {
+        text.get(at + 1)
+            .is_some_and(|next| !next.is_ascii_whitespace() && *next != b'&')
+    };
     Ok(memchr::memchr_iter(b'&', &text).any(|at| starts_word(at) && has_name(at)))
 }

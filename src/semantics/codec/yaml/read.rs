@@ -8,7 +8,9 @@ use std::{
 };
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use serde_saphyr::granit_parser::{
+    ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag,
+};
 
 use super::scalar::{Scalar, short};
 use crate::{
@@ -37,8 +39,14 @@ pub(super) fn documents(text: &str, input: Input) -> Result<Vec<(usize, Parsed)>
     let (mut text, mut repairs) = (Cow::Borrowed(text), 0);
     loop {
         let mut reader = Reader::new(&text, max_depth);
-        let read: Result<_, _> = std::iter::from_fn(|| reader.document(input).transpose()).take(limit).collect();
-        let Some((range, replacement)) = reader.syntax_error.take().and_then(|error| repair(&error, &text)) else {
+        let read: Result<_, _> = std::iter::from_fn(|| reader.document(input).transpose())
+            .take(limit)
+            .collect();
+        let Some((range, replacement)) = reader
+            .syntax_error
+            .take()
+            .and_then(|error| repair(&error, &text))
+        else {
             return read;
         };
         drop(reader);
@@ -92,7 +100,10 @@ impl Size {
     }
 
     fn since(self, earlier: Self) -> Self {
-        Self { nodes: self.nodes - earlier.nodes, bytes: self.bytes - earlier.bytes }
+        Self {
+            nodes: self.nodes - earlier.nodes,
+            bytes: self.bytes - earlier.bytes,
+        }
     }
 }
 
@@ -101,15 +112,32 @@ impl<'a> Reader<'a> {
         let mut options = Options::default();
         options.emit_comments = false;
         options.block_scalar_eof_without_line_feed = true;
-        Self { parser: Parser::new_from_str_with_options(text, options), max_depth, syntax_error: None }
+        Self {
+            parser: Parser::new_from_str_with_options(text, options),
+            max_depth,
+            syntax_error: None,
+        }
     }
 
     fn document(&mut self, input: Input) -> Result<Option<(usize, Parsed)>, String> {
         let tokens = self.tokens(input)?;
-        let Some(&(line, _)) = tokens.first() else { return Ok(None) };
-        let mut builder = Builder { tokens: &tokens, input, max_depth: self.max_depth, duplicates: Vec::new() };
+        let Some(&(line, _)) = tokens.first() else {
+            return Ok(None);
+        };
+        let mut builder = Builder {
+            tokens: &tokens,
+            input,
+            max_depth: self.max_depth,
+            duplicates: Vec::new(),
+        };
         let value = builder.value(&mut 0, 0)?;
-        Ok(Some((line, Parsed { value, duplicates: builder.duplicates })))
+        Ok(Some((
+            line,
+            Parsed {
+                value,
+                duplicates: builder.duplicates,
+            },
+        )))
     }
 
     /// The next document's tokens, which are none at the end of the text.
@@ -118,7 +146,8 @@ impl<'a> Reader<'a> {
             Input::Request { max_bytes } => max_bytes,
             Input::File => object_size::LARGEST,
         };
-        let (mut tokens, mut open, mut anchors) = (Vec::new(), Vec::new(), HashMap::<_, (usize, Size)>::new());
+        let (mut tokens, mut open, mut anchors) =
+            (Vec::new(), Vec::new(), HashMap::<_, (usize, Size)>::new());
         let (mut total, mut aliased) = (Size::default(), Size::default());
         for event in &mut self.parser {
             let (event, span) = event.map_err(|error| {
@@ -128,7 +157,10 @@ impl<'a> Reader<'a> {
             let (line, start, before) = (span.start.line(), tokens.len(), total);
             let token = match event {
                 Event::Scalar(text, style, anchor, tag) => {
-                    total.add(Size { nodes: 1, bytes: text.len() + 1 });
+                    total.add(Size {
+                        nodes: 1,
+                        bytes: text.len() + 1,
+                    });
                     if anchor != 0 {
                         anchors.insert(anchor, (start, total.since(before)));
                     }
@@ -140,7 +172,11 @@ impl<'a> Reader<'a> {
                     }
                     total.add(Size { nodes: 1, bytes: 2 });
                     open.push((anchor, start, before));
-                    if matches!(event, Event::MappingStart(..)) { Token::Mapping } else { Token::Sequence }
+                    if matches!(event, Event::MappingStart(..)) {
+                        Token::Mapping
+                    } else {
+                        Token::Sequence
+                    }
                 }
                 Event::SequenceEnd | Event::MappingEnd => {
                     if let Some((anchor @ 1.., start, before)) = open.pop() {
@@ -149,7 +185,9 @@ impl<'a> Reader<'a> {
                     Token::End
                 }
                 Event::Alias(anchor) => {
-                    let &(target, size) = anchors.get(&anchor).ok_or_else(|| at(line, "an anchor contains itself"))?;
+                    let &(target, size) = anchors
+                        .get(&anchor)
+                        .ok_or_else(|| at(line, "an anchor contains itself"))?;
                     total.add(size);
                     aliased.add(size);
                     // Kubernetes also refuses a document that is nearly all aliases.
@@ -169,10 +207,15 @@ impl<'a> Reader<'a> {
 }
 
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Token, String> {
-    let standard = tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default());
+    let standard = tag.map(|tag| {
+        tag.suffix_in_namespace("tag:yaml.org,2002:")
+            .unwrap_or_default()
+    });
     Ok(match (standard.as_deref(), style) {
         (None, ScalarStyle::Plain) | (Some("merge"), _) if text == "<<" => Token::Merge,
-        (None, ScalarStyle::Plain) => Token::Scalar(Scalar::plain(text).unwrap_or_else(|| Scalar::Text(text.into()))),
+        (None, ScalarStyle::Plain) => {
+            Token::Scalar(Scalar::plain(text).unwrap_or_else(|| Scalar::Text(text.into())))
+        }
         (None, _) => Token::Scalar(Scalar::Text(text.into())),
         (Some(tag), _) => Token::Scalar(Scalar::tagged(tag, text)?),
     })
@@ -192,7 +235,9 @@ struct Builder<'a> {
 impl<'a> Builder<'a> {
     fn take(&self, next: &mut usize) -> (usize, &'a Token) {
         *next += 1;
-        self.tokens.get(*next - 1).map_or((0, &Token::End), |(line, token)| (*line, token))
+        self.tokens
+            .get(*next - 1)
+            .map_or((0, &Token::End), |(line, token)| (*line, token))
     }
 
     /// Steps past the end of a collection, if that is what comes next.
@@ -239,13 +284,27 @@ impl<'a> Builder<'a> {
                 (Some(key), value) => self.set(&mut fields, key, value, line),
                 (None, merged) => {
                     // In Kubernetes a merge overrides the keys before it, and an earlier map of a list wins.
-                    let sources = if let Value::Array(sources) = merged { sources } else { vec![merged] };
+                    let sources = if let Value::Array(sources) = merged {
+                        sources
+                    } else {
+                        vec![merged]
+                    };
                     for source in sources.into_iter().rev() {
                         let Value::Object(source) = source else {
-                            return Err(at(line, "map merge requires map or sequence of maps as the value"));
+                            return Err(at(
+                                line,
+                                "map merge requires map or sequence of maps as the value",
+                            ));
                         };
-                        inherited.extend(source.keys().filter(|key| !fields.contains_key(*key)).cloned());
-                        source.into_iter().for_each(|(key, value)| self.set(&mut fields, key, value, line));
+                        inherited.extend(
+                            source
+                                .keys()
+                                .filter(|key| !fields.contains_key(*key))
+                                .cloned(),
+                        );
+                        source
+                            .into_iter()
+                            .for_each(|(key, value)| self.set(&mut fields, key, value, line));
                     }
                 }
             }
@@ -265,7 +324,10 @@ impl<'a> Builder<'a> {
 
     fn set(&mut self, fields: &mut Map<String, Value>, key: String, value: Value, line: usize) {
         if self.duplicates.len() < MAX_DUPLICATES && fields.contains_key(&key) {
-            self.duplicates.push(at(line, format_args!("key {:?} already set in map", short(&key))));
+            self.duplicates.push(at(
+                line,
+                format_args!("key {:?} already set in map", short(&key)),
+            ));
         }
         fields.insert(key, value);
     }

@@ -20,8 +20,11 @@ impl Scalar {
     pub(super) fn plain(text: &str) -> Option<Self> {
         Some(match text {
             "" | "~" | "null" | "Null" | "NULL" => Self::Null,
-            "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => Self::Bool(true),
-            "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => Self::Bool(false),
+            "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => {
+                Self::Bool(true)
+            }
+            "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False"
+            | "FALSE" => Self::Bool(false),
             ".nan" | ".NaN" | ".NAN" => Self::Float(f64::NAN),
             ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Self::Float(f64::INFINITY),
             "-.inf" | "-.Inf" | "-.INF" => Self::Float(f64::NEG_INFINITY),
@@ -42,7 +45,9 @@ impl Scalar {
             | ("int", Some(scalar @ Self::Integer(_)))
             | ("float", Some(scalar @ Self::Float(_))) => Ok(scalar),
             ("float", Some(Self::Integer(integer))) => Ok(Self::Float(integer as f64)),
-            ("null" | "bool" | "int" | "float", _) => Err(format!("cannot decode {:?} as a !!{tag}", short(text))),
+            ("null" | "bool" | "int" | "float", _) => {
+                Err(format!("cannot decode {:?} as a !!{tag}", short(text)))
+            }
             ("binary", _) => match BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")) {
                 Ok(bytes) => Ok(Self::Text(json::replace_invalid_utf8(&bytes).into_owned())),
                 Err(_) => Err("!!binary value contains invalid base64 data".into()),
@@ -57,7 +62,11 @@ impl Scalar {
             Self::Bool(value) => (*value).into(),
             Self::Integer(value) => (*value).into(),
             Self::Float(value) if value.is_finite() => number(*value),
-            Self::Float(value) => return Err(format!("JSON has no number {value}; quote it to make a string")),
+            Self::Float(value) => {
+                return Err(format!(
+                    "JSON has no number {value}; quote it to make a string"
+                ));
+            }
             Self::Text(value) => value.as_str().into(),
         })
     }
@@ -93,8 +102,14 @@ fn integer(text: &str) -> Option<Scalar> {
         [b'0', ..] => (8, unsigned),
         _ => (10, unsigned),
     };
-    let size = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
-    match i64::try_from(if text.starts_with('-') { -i128::from(size) } else { size.into() }) {
+    let size = u64::from_str_radix(digits, radix)
+        .ok()
+        .filter(|_| !digits.starts_with('+'))?;
+    match i64::try_from(if text.starts_with('-') {
+        -i128::from(size)
+    } else {
+        size.into()
+    }) {
         Ok(integer) => Some(Scalar::Integer(integer)),
         Err(_) => (unsigned == text).then_some(Scalar::Float(size as f64)),
     }
@@ -102,5 +117,8 @@ fn integer(text: &str) -> Option<Scalar> {
 
 /// Rust also reads `inf` and `nan`, and overflows to infinity. All of those are text here.
 fn float(text: &str) -> Option<Scalar> {
-    text.parse().ok().filter(|float: &f64| float.is_finite()).map(Scalar::Float)
+    text.parse()
+        .ok()
+        .filter(|float: &f64| float.is_finite())
+        .map(Scalar::Float)
 }

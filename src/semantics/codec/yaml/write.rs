@@ -88,8 +88,11 @@ fn write_text(text: &str, out: &mut String) {
 fn fits_plain(text: &str) -> bool {
     // Other readers take some of these for dates or for numbers in base 60.
     let numeric = text.starts_with(|c: char| c.is_ascii_digit())
-        && text.bytes().all(|c| c.is_ascii_digit() || b"-+:._ eETtZ".contains(&c));
-    (text == "." || text.starts_with(|c: char| c.is_alphanumeric() || matches!(c, '/' | '_' | '$' | '(')))
+        && text
+            .bytes()
+            .all(|c| c.is_ascii_digit() || b"-+:._ eETtZ".contains(&c));
+    (text == "."
+        || text.starts_with(|c: char| c.is_alphanumeric() || matches!(c, '/' | '_' | '$' | '(')))
         && !numeric
         && !text.ends_with([' ', ':'])
         && !text.contains(": ")
@@ -103,10 +106,16 @@ fn fits_literal(text: &str) -> bool {
     text.contains('\n')
         && !text.starts_with([' ', '\n'])
         && !text.ends_with("\n\n")
-        && text.split('\n').all(|line| !line.ends_with(' ') && line.chars().all(is_printable))
+        && text
+            .split('\n')
+            .all(|line| !line.ends_with(' ') && line.chars().all(is_printable))
 }
 
 /// YAML 1.1 also breaks lines at U+0085, U+2028 and U+2029.
 fn is_printable(c: char) -> bool {
-    !c.is_control() && !matches!(c, '\u{2028}' | '\u{2029}' | '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}')
+    !c.is_control()
+        && !matches!(
+            c,
+            '\u{2028}' | '\u{2029}' | '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}'
+        )
 }

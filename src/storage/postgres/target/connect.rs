@@ -4,7 +4,9 @@ use std::{path::Path, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
-use tokio_postgres::{Client, Config, SimpleQueryMessage, SimpleQueryRow, error::SqlState, tls::MakeTlsConnect};
+use tokio_postgres::{
+    Client, Config, SimpleQueryMessage, SimpleQueryRow, error::SqlState, tls::MakeTlsConnect,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{DEFAULT_SOCKET_FOLDER, Host, Target, passfile, schema};
@@ -50,7 +52,12 @@ impl Target {
     /// A primary that is read-only will do if no host accepts writes. A standby will not: it may lag, and
     /// an object that it has not heard of would get a false 404.
     pub(in crate::storage) async fn connect(&self) -> Result<(Client, Socket), String> {
-        let Primary { mut link, host, resolved, .. } = self.find_primary().await?;
+        let Primary {
+            mut link,
+            host,
+            resolved,
+            ..
+        } = self.find_primary().await?;
         let prepared = async {
             let first_checks = async {
                 self.check_session(&mut link, &resolved).await?;
@@ -76,12 +83,18 @@ impl Target {
         let mut problems = Vec::new();
         for host in &hosts {
             let mut note = |problem: String| {
-                problems.push(if hosts.len() > 1 { format!("{host}: {problem}") } else { problem });
+                problems.push(if hosts.len() > 1 {
+                    format!("{host}: {problem}")
+                } else {
+                    problem
+                });
             };
-            let addresses = within(self.connect_timeout, resolve(host)).await.unwrap_or_else(|problem| {
-                note(problem);
-                Vec::new()
-            });
+            let addresses = within(self.connect_timeout, resolve(host))
+                .await
+                .unwrap_or_else(|problem| {
+                    note(problem);
+                    Vec::new()
+                });
             for resolved in addresses {
                 match within(self.connect_timeout, self.try_primary(host, resolved)).await {
                     Ok(primary) if primary.is_writable => return Ok(primary),
@@ -96,11 +109,21 @@ impl Target {
 
     async fn try_primary(&self, host: &Host, resolved: Host) -> Result<Primary, String> {
         let mut link = self.open(&resolved).await?;
-        let row = link.row("SELECT pg_is_in_recovery(), current_setting('transaction_read_only')").await?;
+        let row = link
+            .row("SELECT pg_is_in_recovery(), current_setting('transaction_read_only')")
+            .await?;
         if text(&row, 0) != "f" {
-            return Err("it is a standby, which may lag: name the primary, or every host (@one,two/)".into());
+            return Err(
+                "it is a standby, which may lag: name the primary, or every host (@one,two/)"
+                    .into(),
+            );
         }
-        Ok(Primary { link, host: host.clone(), resolved, is_writable: text(&row, 1) == "off" })
+        Ok(Primary {
+            link,
+            host: host.clone(),
+            resolved,
+            is_writable: text(&row, 1) == "off",
+        })
     }
 
     async fn open(&self, host: &Host) -> Result<Link, String> {
@@ -116,7 +139,10 @@ impl Target {
             config.password(password);
         }
         let connector = self.tls.connector().map_err(|error| chain(&*error))?;
-        let (client, socket) = config.connect(connector).await.map_err(|error| describe(&error))?;
+        let (client, socket) = config
+            .connect(connector)
+            .await
+            .map_err(|error| describe(&error))?;
         Ok(Link { client, socket })
     }
 
@@ -124,12 +150,27 @@ impl Target {
     fn password_in_file(&self, config: &Config, host: &Host) -> Result<Option<String>, String> {
         let read = |path: &Path| std::fs::read_to_string(path);
         let text = match &self.passfile {
-            Some(path) => read(path).map_err(|error| ServerError::unreadable(path.display(), &error).to_string())?,
-            None => std::env::home_dir().and_then(|home| read(&home.join(".pgpass")).ok()).unwrap_or_default(),
+            Some(path) => read(path)
+                .map_err(|error| ServerError::unreadable(path.display(), &error).to_string())?,
+            None => std::env::home_dir()
+                .and_then(|home| read(&home.join(".pgpass")).ok())
+                .unwrap_or_default(),
         };
-        let name = if host.name == DEFAULT_SOCKET_FOLDER { "localhost" } else { &host.name };
+        let name = if host.name == DEFAULT_SOCKET_FOLDER {
+            "localhost"
+        } else {
+            &host.name
+        };
         let user = config.get_user().unwrap_or_default();
-        Ok(passfile::find(&text, [name, &host.port.to_string(), config.get_dbname().unwrap_or(user), user]))
+        Ok(passfile::find(
+            &text,
+            [
+                name,
+                &host.port.to_string(),
+                config.get_dbname().unwrap_or(user),
+                user,
+            ],
+        ))
     }
 
     /// Behind a pooler in transaction mode, settings and `LISTEN` are lost without any error. Such a pooler
@@ -138,7 +179,8 @@ impl Target {
         const MARK: &str = "SELECT current_setting('kube_delegate.mark', true)";
         let mark = fastrand::u64(..).to_string();
         let mut other = self.open(host).await?;
-        link.ask(&format!("SET kube_delegate.mark = '{mark}'")).await?;
+        link.ask(&format!("SET kube_delegate.mark = '{mark}'"))
+            .await?;
         let is_kept = text(&link.row(MARK).await?, 0) == mark;
         let is_shared = text(&other.row(MARK).await?, 0) == mark;
         let is_still_kept = text(&link.row(MARK).await?, 0) == mark;
@@ -162,12 +204,21 @@ impl Link {
                 return Err(ended.err().map_or("the connection was closed".into(), |error| describe(&error)));
             }
         };
-        let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };
+        let row = |message| {
+            if let SimpleQueryMessage::Row(row) = message {
+                Some(row)
+            } else {
+                None
+            }
+        };
         Ok(messages.into_iter().filter_map(row).collect())
     }
 
     pub(super) async fn row(&mut self, sql: &str) -> Result<SimpleQueryRow, String> {
-        self.ask(sql).await?.pop().ok_or_else(|| "it does not answer as PostgreSQL does".into())
+        self.ask(sql)
+            .await?
+            .pop()
+            .ok_or_else(|| "it does not answer as PostgreSQL does".into())
     }
 
     /// Says goodbye, which keeps a complaint out of the database's log.
@@ -187,17 +238,31 @@ async fn resolve(host: &Host) -> Result<Vec<Host>, String> {
     if host.address.is_some() || host.is_socket() {
         return Ok(vec![host.clone()]);
     }
-    let found = tokio::net::lookup_host((host.name.as_str(), host.port)).await.map_err(|error| error.to_string())?;
-    Ok(found.map(|address| Host { address: Some(address.ip()), ..host.clone() }).collect())
+    let found = tokio::net::lookup_host((host.name.as_str(), host.port))
+        .await
+        .map_err(|error| error.to_string())?;
+    Ok(found
+        .map(|address| Host {
+            address: Some(address.ip()),
+            ..host.clone()
+        })
+        .collect())
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-    tokio::time::timeout(limit, work).await.map_err(|_| format!("there was no answer in {} s", limit.as_secs()))?
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, String>>,
+) -> Result<T, String> {
+    tokio::time::timeout(limit, work)
+        .await
+        .map_err(|_| format!("there was no answer in {} s", limit.as_secs()))?
 }
 
 /// The error on one line, with its cure if one is known. Its detail is left out, since that may quote a row.
 pub(in crate::storage::postgres) fn describe(error: &tokio_postgres::Error) -> String {
-    let Some(refusal) = error.as_db_error() else { return chain(error) };
+    let Some(refusal) = error.as_db_error() else {
+        return chain(error);
+    };
     let message = refusal.message();
     let cure = match *refusal.code() {
         SqlState::DUPLICATE_PSTATEMENT | SqlState::INVALID_SQL_STATEMENT_NAME => SESSION_MODE,

@@ -9,13 +9,17 @@ use percent_encoding::percent_decode_str;
 
 use super::parameters::is_known;
 
-const ESCAPE: &str = "in a user name, password or parameter, write @ as %40, ? as %3F, & as %26 and % as %25";
+const ESCAPE: &str =
+    "in a user name, password or parameter, write @ as %40, ? as %3F, & as %26 and % as %25";
 
 /// Keywords and their values, in order. A later one replaces an earlier one.
 pub(super) type Pairs = Vec<(String, String)>;
 
 pub(super) fn parse(text: &str) -> Result<Pairs, String> {
-    let pairs = match text.strip_prefix("postgres://").or_else(|| text.strip_prefix("postgresql://")) {
+    let pairs = match text
+        .strip_prefix("postgres://")
+        .or_else(|| text.strip_prefix("postgresql://"))
+    {
         Some(rest) => url(rest)?,
         None if has_keywords(text) => keywords(text)?,
         None => return Err("it must begin with postgres://".into()),
@@ -28,7 +32,8 @@ pub(super) fn parse(text: &str) -> Result<Pairs, String> {
 
 /// Whether it starts as `host=db dbname=shop` does.
 pub(super) fn has_keywords(text: &str) -> bool {
-    text.split_once('=').is_some_and(|(keyword, _)| is_known(keyword.trim_ascii()))
+    text.split_once('=')
+        .is_some_and(|(keyword, _)| is_known(keyword.trim_ascii()))
 }
 
 /// `rest` is what follows the scheme.
@@ -48,7 +53,11 @@ fn url(rest: &str) -> Result<Pairs, String> {
 
     // After an @ or & that should have been escaped, what looks like a keyword is a piece of the password.
     let mut may_be_secret = query.contains('@');
-    for (index, parameter) in query.split('&').filter(|parameter| !parameter.is_empty()).enumerate() {
+    for (index, parameter) in query
+        .split('&')
+        .filter(|parameter| !parameter.is_empty())
+        .enumerate()
+    {
         let position = index + 1;
         let Some((keyword, value)) = parameter.split_once('=') else {
             return Err(format!("parameter {position} has no =; {ESCAPE}"));
@@ -68,7 +77,9 @@ fn url(rest: &str) -> Result<Pairs, String> {
 
 /// Takes `USER:PASSWORD@` off the front, if it is there. Unlike in libpq, the password may hold a bare `/`.
 fn credentials<'a>(rest: &'a str, pairs: &mut Pairs) -> Result<&'a str, String> {
-    let Some((before, after)) = rest.split_once('@') else { return Ok(rest) };
+    let Some((before, after)) = rest.split_once('@') else {
+        return Ok(rest);
+    };
     if let Some((address, query)) = before.split_once('?')
         && (address.contains('/') || has_keywords(query))
     {
@@ -102,7 +113,10 @@ fn host_list(text: &str, pairs: &mut Pairs) -> Result<(), String> {
 }
 
 fn decode(text: &str) -> Result<String, String> {
-    percent_decode_str(text).decode_utf8().map(String::from).map_err(|_| format!("an escape is not UTF-8; {ESCAPE}"))
+    percent_decode_str(text)
+        .decode_utf8()
+        .map(String::from)
+        .map_err(|_| format!("an escape is not UTF-8; {ESCAPE}"))
 }
 
 /// `host=db password='a b'`.
@@ -117,7 +131,9 @@ fn keywords(text: &str) -> Result<Pairs, String> {
             return Ok(pairs);
         }
         let position = pairs.len() + 1;
-        let keyword: String = std::iter::from_fn(|| chars.next_if(|c| *c != '=' && !c.is_ascii_whitespace())).collect();
+        let keyword: String =
+            std::iter::from_fn(|| chars.next_if(|c| *c != '=' && !c.is_ascii_whitespace()))
+                .collect();
         skip_spaces(&mut chars);
         if chars.next() != Some('=') {
             return Err(format!("parameter {position} has no =; {QUOTE}"));
@@ -130,7 +146,8 @@ fn keywords(text: &str) -> Result<Pairs, String> {
         }
         may_be_secret |= keyword.ends_with("password");
         skip_spaces(&mut chars);
-        let value = value(&mut chars).ok_or_else(|| format!("the quote in the value of {keyword} is not closed"))?;
+        let value = value(&mut chars)
+            .ok_or_else(|| format!("the quote in the value of {keyword} is not closed"))?;
         pairs.push((keyword, value));
     }
 }

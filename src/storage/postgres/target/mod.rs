@@ -53,7 +53,10 @@ impl Target {
     }
 
     /// No error quotes a value, as any part of a malformed URL may be a piece of its password.
-    pub(in crate::storage) fn parse(text: &str, env: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+    pub(in crate::storage) fn parse(
+        text: &str,
+        env: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{FEFF}').trim_ascii();
         let parameters = Parameters::new(conninfo::parse(text)?, env)?;
         let hosts = hosts(&parameters)?;
@@ -62,12 +65,22 @@ impl Target {
             None if hosts.len() > 1 => CONNECT_TIMEOUT_AMONG_SEVERAL,
             None => CONNECT_TIMEOUT,
         };
-        let sessions =
-            [("any", true), ("primary", true), ("read-write", true), ("prefer-standby", false), ("read-only", false)];
+        let sessions = [
+            ("any", true),
+            ("primary", true),
+            ("read-write", true),
+            ("prefer-standby", false),
+            ("read-only", false),
+        ];
         if parameters.choice("target_session_attrs", &sessions)? == Some(false) {
-            tracing::warn!("target_session_attrs is taken as primary: the server writes, and a standby may lag");
+            tracing::warn!(
+                "target_session_attrs is taken as primary: the server writes, and a standby may lag"
+            );
         }
-        let in_random_order = parameters.choice("load_balance_hosts", &[("disable", false), ("random", true)])?;
+        let in_random_order = parameters.choice(
+            "load_balance_hosts",
+            &[("disable", false), ("random", true)],
+        )?;
         Ok(Self {
             hosts,
             config: config(&parameters)?,
@@ -96,16 +109,31 @@ fn hosts(parameters: &Parameters) -> Result<Vec<Host>, String> {
             "" => None,
             text => Some(text.parse().map_err(|_| "hostaddr must be an IP address")?),
         };
-        let port = match ports.get(index).or(ports.first()).copied().unwrap_or_default() {
+        let port = match ports
+            .get(index)
+            .or(ports.first())
+            .copied()
+            .unwrap_or_default()
+        {
             "" => DEFAULT_PORT,
-            text => text.parse().ok().filter(|port| *port > 0).ok_or("port must be a number from 1 to 65535")?,
+            text => text
+                .parse()
+                .ok()
+                .filter(|port| *port > 0)
+                .ok_or("port must be a number from 1 to 65535")?,
         };
         let name = match names.get(index).copied().unwrap_or_default() {
             "" => address.map_or(DEFAULT_SOCKET_FOLDER.into(), |address| address.to_string()),
-            name if name.starts_with('@') => return Err("host is refused: abstract sockets are not supported".into()),
+            name if name.starts_with('@') => {
+                return Err("host is refused: abstract sockets are not supported".into());
+            }
             name => name.to_owned(),
         };
-        Ok(Host { name, address, port })
+        Ok(Host {
+            name,
+            address,
+            port,
+        })
     };
     (0..count).map(host).collect()
 }
@@ -124,7 +152,9 @@ fn config(parameters: &Parameters) -> Result<Config, String> {
     if let Some(options) = parameters.get("options") {
         config.options(options);
     }
-    let application = parameters.get("application_name").or(parameters.get("fallback_application_name"));
+    let application = parameters
+        .get("application_name")
+        .or(parameters.get("fallback_application_name"));
     config.application_name(application.unwrap_or("kube-delegate"));
 
     let bindings = [
@@ -160,7 +190,11 @@ impl Host {
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, port, .. } = self;
-        if name.contains(':') { write!(f, "[{name}]:{port}") } else { write!(f, "{name}:{port}") }
+        if name.contains(':') {
+            write!(f, "[{name}]:{port}")
+        } else {
+            write!(f, "{name}:{port}")
+        }
     }
 }
 
@@ -172,6 +206,11 @@ impl fmt::Display for Target {
             write!(f, "{user}@")?;
         }
         let hosts: Vec<_> = self.hosts.iter().map(Host::to_string).collect();
-        write!(f, "{}/{}", hosts.join(","), self.config.get_dbname().unwrap_or_default())
+        write!(
+            f,
+            "{}/{}",
+            hosts.join(","),
+            self.config.get_dbname().unwrap_or_default()
+        )
     }
 }

@@ -65,7 +65,9 @@ const KEYWORDS: &[(&str, Option<&str>)] = &[
 
 /// These choose which data is served. A variable that was set for another program must not lead a URL
 /// that has a host to some other, empty database.
-const CHOOSE_THE_DATA: [&str; 7] = ["dbname", "host", "hostaddr", "options", "port", "service", "user"];
+const CHOOSE_THE_DATA: [&str; 7] = [
+    "dbname", "host", "hostaddr", "options", "port", "service", "user",
+];
 
 pub(super) fn is_known(keyword: &str) -> bool {
     KEYWORDS.iter().any(|(known, _)| *known == keyword)
@@ -85,10 +87,14 @@ impl Parameters {
 
         let names_a_host = values.contains_key("host");
         for (keyword, variable) in KEYWORDS {
-            let Some(variable) = variable.filter(|_| !values.contains_key(*keyword)) else { continue };
+            let Some(variable) = variable.filter(|_| !values.contains_key(*keyword)) else {
+                continue;
+            };
             let Some(value) = env(variable) else { continue };
             // A Secret that was made from a file brings the file's byte order mark and final newline.
-            let value = value.trim_start_matches('\u{FEFF}').trim_end_matches(['\r', '\n']);
+            let value = value
+                .trim_start_matches('\u{FEFF}')
+                .trim_end_matches(['\r', '\n']);
             if value.is_empty() {
                 continue;
             }
@@ -114,17 +120,26 @@ impl Parameters {
 
     /// The entries of a list such as `host`, which may be empty ones.
     pub(super) fn list(&self, keyword: &str) -> Vec<&str> {
-        self.get(keyword).map(|list| list.split(',').map(str::trim_ascii).collect()).unwrap_or_default()
+        self.get(keyword)
+            .map(|list| list.split(',').map(str::trim_ascii).collect())
+            .unwrap_or_default()
     }
 
     pub(super) fn integer(&self, keyword: &str) -> Result<Option<i32>, String> {
-        let parse = |text: &str| text.trim_ascii().parse().map_err(|_| format!("{keyword} must be a whole number"));
+        let parse = |text: &str| {
+            text.trim_ascii()
+                .parse()
+                .map_err(|_| format!("{keyword} must be a whole number"))
+        };
         self.get(keyword).map(parse).transpose()
     }
 
     /// As in libpq, zero or less means that there is none.
     pub(super) fn positive(&self, keyword: &str) -> Result<Option<u32>, String> {
-        Ok(self.integer(keyword)?.filter(|number| *number > 0).map(i32::unsigned_abs))
+        Ok(self
+            .integer(keyword)?
+            .filter(|number| *number > 0)
+            .map(i32::unsigned_abs))
     }
 
     /// What the parameter's value stands for among `choices`.
@@ -133,8 +148,13 @@ impl Parameters {
         keyword: &str,
         choices: &[(&str, T)],
     ) -> Result<Option<T>, String> {
-        let Some(given) = self.get(keyword) else { return Ok(None) };
-        match choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(given)) {
+        let Some(given) = self.get(keyword) else {
+            return Ok(None);
+        };
+        match choices
+            .iter()
+            .find(|(word, _)| word.eq_ignore_ascii_case(given))
+        {
             Some((_, meaning)) => Ok(Some(*meaning)),
             None => {
                 let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
@@ -160,7 +180,9 @@ fn current_spelling(keyword: String, value: String) -> Result<(String, String), 
 fn refusal(keyword: &str, value: &str) -> Option<&'static str> {
     Some(match (keyword, value) {
         ("gssencmode", "disable" | "prefer") => return None,
-        ("gssencmode", _) => "there is no GSSAPI here, so it must be disable or prefer; encrypt with sslmode",
+        ("gssencmode", _) => {
+            "there is no GSSAPI here, so it must be disable or prefer; encrypt with sslmode"
+        }
         ("min_protocol_version", "3.0") => return None,
         ("min_protocol_version", _) => "only version 3.0 is spoken, which every server takes",
         ("replication", "0" | "false" | "off" | "no") => return None,
@@ -171,14 +193,24 @@ fn refusal(keyword: &str, value: &str) -> Option<&'static str> {
         ("require_auth", _) => {
             "the server's choice of method cannot be checked; channel_binding=require insists on SCRAM over TLS"
         }
-        ("requirepeer", _) => "the socket's owner is not checked; keep the socket in a folder that only it can write",
-        ("scram_client_key" | "scram_server_key", _) => "SCRAM keys cannot be passed through; give the password",
+        ("requirepeer", _) => {
+            "the socket's owner is not checked; keep the socket in a folder that only it can write"
+        }
+        ("scram_client_key" | "scram_server_key", _) => {
+            "SCRAM keys cannot be passed through; give the password"
+        }
         ("service", _) => "service files are not read; put the service's parameters in the URL",
-        ("sslcertmode", "require") => "whether the server asks for the certificate cannot be checked; use allow",
-        ("sslcrl" | "sslcrldir", _) => "revocation lists are not read; name only what you trust in sslrootcert",
+        ("sslcertmode", "require") => {
+            "whether the server asks for the certificate cannot be checked; use allow"
+        }
+        ("sslcrl" | "sslcrldir", _) => {
+            "revocation lists are not read; name only what you trust in sslrootcert"
+        }
         ("sslkeylogfile", _) => "TLS keys are never written out",
         ("sslpassword", _) => "encrypted keys cannot be read; decrypt sslkey with `openssl pkey`",
-        ("target_session_attrs", "standby") => "the server writes, and a standby may lag; use primary",
+        ("target_session_attrs", "standby") => {
+            "the server writes, and a standby may lag; use primary"
+        }
         _ => return None,
     })
 }

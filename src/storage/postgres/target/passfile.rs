@@ -2,10 +2,16 @@
 
 /// The password on the first line whose host, port, database and user are those `wanted`, or `*`.
 pub(super) fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
-    let lines = text.trim_start_matches('\u{FEFF}').lines().filter(|line| !line.starts_with('#'));
+    let lines = text
+        .trim_start_matches('\u{FEFF}')
+        .lines()
+        .filter(|line| !line.starts_with('#'));
     lines.map(fields).find_map(|fields| {
         let password = fields.get(wanted.len())?;
-        let matches = fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted);
+        let matches = fields
+            .iter()
+            .zip(wanted)
+            .all(|(field, wanted)| field == "*" || field == wanted);
         matches.then(|| password.clone())
     })
 }
@@ -33,11 +39,16 @@ mod tests {
     fn the_first_line_that_matches_gives_its_password_however_the_file_was_saved() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..500 {
-            let password: String =
-                (0..random.usize(1..8)).map(|_| random.choice(['a', ':', '\\', '*', 'é']).unwrap()).collect();
+            let password: String = (0..random.usize(1..8))
+                .map(|_| random.choice(['a', ':', '\\', '*', 'é']).unwrap())
+                .collect();
             let escaped = password.replace('\\', "\\\\").replace(':', "\\:");
-            let lines =
-                ["# *:*:*:*:comment", "db:5432:shop", "db:1:*:*:other", &format!("\\:\\:1:*:shop:app:{escaped}")];
+            let lines = [
+                "# *:*:*:*:comment",
+                "db:5432:shop",
+                "db:1:*:*:other",
+                &format!("\\:\\:1:*:shop:app:{escaped}"),
+            ];
             let mark = random.choice(["", "\u{FEFF}"]).unwrap();
             let newline = random.choice(["\n", "\r\n"]).unwrap();
             let text = format!("{mark}{}{newline}*:*:*:app:later", lines.join(newline));

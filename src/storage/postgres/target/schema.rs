@@ -28,7 +28,9 @@ struct Choice {
 
 /// Chooses the schema, and logs which it is.
 pub(super) async fn find(link: &mut Link) -> Result<String, String> {
-    let session = link.row("SELECT current_setting('search_path'), current_user").await?;
+    let session = link
+        .row("SELECT current_setting('search_path'), current_user")
+        .await?;
     let search_path = text(&session, 0);
     let schemas = link.ask(SCHEMAS).await?.into_iter().map(|row| Schema {
         name: text(&row, 0).to_owned(),
@@ -36,7 +38,10 @@ pub(super) async fn find(link: &mut Link) -> Result<String, String> {
         may_create: text(&row, 2) == "t",
         has_tables: text(&row, 3) == "t",
     });
-    let Choice { schema, passed_over } = choose(search_path, text(&session, 1), &Vec::from_iter(schemas))?;
+    let Choice {
+        schema,
+        passed_over,
+    } = choose(search_path, text(&session, 1), &Vec::from_iter(schemas))?;
     match passed_over {
         None => tracing::info!(%schema, "keeping objects in this PostgreSQL schema"),
         Some(first) => tracing::warn!(
@@ -51,7 +56,9 @@ pub(super) async fn find(link: &mut Link) -> Result<String, String> {
 
 /// Makes it the only schema in which this connection finds or creates a table.
 pub(super) async fn enter(link: &mut Link, schema: &str) -> Result<(), String> {
-    link.ask(&format!("SET search_path = {}", quoted(schema))).await.map(drop)
+    link.ask(&format!("SET search_path = {}", quoted(schema)))
+        .await
+        .map(drop)
 }
 
 /// Tables that exist win over the order of the path. New, empty ones would tell the cluster that every
@@ -61,7 +68,10 @@ fn choose(search_path: &str, user: &str, schemas: &[Schema]) -> Result<Choice, S
     let has_own = named(user).is_some_and(|schema| schema.may_use || schema.has_tables);
     let mut path = entries(search_path);
     path.retain(|name| !name.is_empty() && !name.starts_with("pg_") && (name != OWN || has_own));
-    let path: Vec<&str> = path.iter().map(|name| if name == OWN { user } else { name.as_str() }).collect();
+    let path: Vec<&str> = path
+        .iter()
+        .map(|name| if name == OWN { user } else { name.as_str() })
+        .collect();
 
     let role = quoted(user);
     let Some(&first) = path.first() else {
@@ -70,10 +80,17 @@ fn choose(search_path: &str, user: &str, schemas: &[Schema]) -> Result<Choice, S
              options=-csearch_path%3DNAME to the URL"
         ));
     };
-    let holders: Vec<_> = path.iter().filter_map(|name| named(name)).filter(|schema| schema.has_tables).collect();
+    let holders: Vec<_> = path
+        .iter()
+        .filter_map(|name| named(name))
+        .filter(|schema| schema.has_tables)
+        .collect();
     if let Some(holder) = holders.iter().find(|schema| schema.may_use) {
         let passed_over = (holder.name != first).then(|| first.to_owned());
-        return Ok(Choice { schema: holder.name.clone(), passed_over });
+        return Ok(Choice {
+            schema: holder.name.clone(),
+            passed_over,
+        });
     }
     if let Some(holder) = holders.first() {
         let name = quoted(&holder.name);
@@ -83,7 +100,14 @@ fn choose(search_path: &str, user: &str, schemas: &[Schema]) -> Result<Choice, S
     }
     let name = quoted(first);
     match named(first) {
-        Some(Schema { may_use: true, may_create: true, .. }) => Ok(Choice { schema: first.into(), passed_over: None }),
+        Some(Schema {
+            may_use: true,
+            may_create: true,
+            ..
+        }) => Ok(Choice {
+            schema: first.into(),
+            passed_over: None,
+        }),
         Some(_) => Err(format!(
             "{role} may not create tables in the schema {name}: as its owner, run \
              GRANT USAGE, CREATE ON SCHEMA {name} TO {role}"
@@ -131,7 +155,11 @@ mod tests {
     fn any_quoted_names_are_read_back() {
         let mut random = fastrand::Rng::with_seed(5);
         for _ in 0..500 {
-            let mut name = || (0..4).map(|_| random.choice(['a', 'B', '"', ',', ' ', 'é']).unwrap()).collect();
+            let mut name = || {
+                (0..4)
+                    .map(|_| random.choice(['a', 'B', '"', ',', ' ', 'é']).unwrap())
+                    .collect()
+            };
             let names: [String; 2] = [name(), name()];
             let path = format!("{}, Plain ,{}", quoted(&names[0]), quoted(&names[1]));
             assert_eq!(entries(&path), [&names[0], "plain", &names[1]]);
@@ -140,17 +168,46 @@ mod tests {
 
     #[test]
     fn tables_that_exist_are_never_hidden_by_new_ones() {
-        let schema =
-            |name: &str, may_use, has_tables| Schema { name: name.into(), may_use, may_create: true, has_tables };
-        let schemas = [schema("app", true, false), schema("public", true, true), schema("locked", false, true)];
+        let schema = |name: &str, may_use, has_tables| Schema {
+            name: name.into(),
+            may_use,
+            may_create: true,
+            has_tables,
+        };
+        let schemas = [
+            schema("app", true, false),
+            schema("public", true, true),
+            schema("locked", false, true),
+        ];
         let found = |passed_over: Option<&str>| {
-            Ok(Choice { schema: "public".into(), passed_over: passed_over.map(String::from) })
+            Ok(Choice {
+                schema: "public".into(),
+                passed_over: passed_over.map(String::from),
+            })
         };
         assert_eq!(choose("\"$user\", public", "guest", &schemas), found(None));
-        assert_eq!(choose("\"$user\", public", "app", &schemas), found(Some("app")));
-        assert_eq!(choose("missing,public", "app", &schemas), found(Some("missing")));
-        assert!(choose("locked,app", "app", &schemas).unwrap_err().contains("GRANT USAGE ON SCHEMA \"locked\""));
-        assert!(choose("missing,app", "app", &schemas).unwrap_err().contains("CREATE SCHEMA \"missing\""));
-        assert!(choose("\"\"", "app", &schemas).unwrap_err().contains("names no schema"));
+        assert_eq!(
+            choose("\"$user\", public", "app", &schemas),
+            found(Some("app"))
+        );
+        assert_eq!(
+            choose("missing,public", "app", &schemas),
+            found(Some("missing"))
+        );
+        assert!(
+            choose("locked,app", "app", &schemas)
+                .unwrap_err()
+                .contains("GRANT USAGE ON SCHEMA \"locked\"")
+        );
+        assert!(
+            choose("missing,app", "app", &schemas)
+                .unwrap_err()
+                .contains("CREATE SCHEMA \"missing\"")
+        );
+        assert!(
+            choose("\"\"", "app", &schemas)
+                .unwrap_err()
+                .contains("names no schema")
+        );
     }
 }

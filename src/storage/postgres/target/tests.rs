@@ -20,12 +20,27 @@ fn each_of_libpqs_forms_names_the_same_database() {
     ] {
         assert_eq!(shown(text), "postgres://app@db:5432/shop", "{text}");
     }
-    assert_eq!(shown("postgres://[::1]:6000,db/shop"), "postgres://[::1]:6000,db:5432/shop");
-    assert_eq!(shown("postgres://one,two/shop?port=6000"), "postgres://one:6000,two:6000/shop");
-    assert_eq!(shown("postgres://db?user=me@azure"), "postgres://me@azure@db:5432/");
+    assert_eq!(
+        shown("postgres://[::1]:6000,db/shop"),
+        "postgres://[::1]:6000,db:5432/shop"
+    );
+    assert_eq!(
+        shown("postgres://one,two/shop?port=6000"),
+        "postgres://one:6000,two:6000/shop"
+    );
+    assert_eq!(
+        shown("postgres://db?user=me@azure"),
+        "postgres://me@azure@db:5432/"
+    );
     assert_eq!(shown("postgres://%2Ftmp/shop"), "postgres:///tmp:5432/shop");
-    assert_eq!(shown("postgres:///shop"), "postgres:///var/run/postgresql:5432/shop");
-    assert_eq!(shown("postgres:///shop?hostaddr=10.0.0.1"), "postgres://10.0.0.1:5432/shop");
+    assert_eq!(
+        shown("postgres:///shop"),
+        "postgres:///var/run/postgresql:5432/shop"
+    );
+    assert_eq!(
+        shown("postgres:///shop?hostaddr=10.0.0.1"),
+        "postgres://10.0.0.1:5432/shop"
+    );
 }
 
 #[test]
@@ -49,16 +64,30 @@ fn what_is_refused_is_named() {
         "sslrootcert=system&sslmode=require",
         "target_session_attrs=standby",
     ] {
-        let problem =
-            Target::parse(&format!("postgres://app:pw@db/shop?{parameter}"), |_| None).err().expect(parameter);
-        assert!(problem.contains(parameter.split('=').next().unwrap()), "{parameter}: {problem}");
+        let problem = Target::parse(&format!("postgres://app:pw@db/shop?{parameter}"), |_| None)
+            .err()
+            .expect(parameter);
+        assert!(
+            problem.contains(parameter.split('=').next().unwrap()),
+            "{parameter}: {problem}"
+        );
     }
 }
 
 #[test]
 fn the_environment_fills_gaps_but_never_redirects_a_url_that_has_a_host() {
-    let variables = [("PGPASSWORD", "from-env\r\n"), ("PGHOST", "there"), ("PGDATABASE", "else"), ("PGUSER", "me")];
-    let env = |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| (*value).to_owned());
+    let variables = [
+        ("PGPASSWORD", "from-env\r\n"),
+        ("PGHOST", "there"),
+        ("PGDATABASE", "else"),
+        ("PGUSER", "me"),
+    ];
+    let env = |name: &str| {
+        variables
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, value)| (*value).to_owned())
+    };
     let bare = Target::parse("postgres://", env).unwrap();
     assert_eq!(bare.to_string(), "postgres://me@there:5432/else");
     let hosted = Target::parse("postgres://app@db", env).unwrap();
@@ -71,7 +100,9 @@ fn the_environment_fills_gaps_but_never_redirects_a_url_that_has_a_host() {
 #[test]
 fn a_password_is_read_back_if_it_is_escaped_and_never_shown_if_it_is_not() {
     let mut random = fastrand::Rng::with_seed(7);
-    let pieces = ["SECRET", "SECRET", "@", ":", "/", "?", "&", "=", "%", "#", ",", "[", " ", "é", "'", "\\"];
+    let pieces = [
+        "SECRET", "SECRET", "@", ":", "/", "?", "&", "=", "%", "#", ",", "[", " ", "é", "'", "\\",
+    ];
     let spellings = |in_url: &str, in_keywords: &str| {
         [
             format!("postgres://app:{in_url}@db:5432/shop?sslmode=require"),
@@ -81,14 +112,26 @@ fn a_password_is_read_back_if_it_is_escaped_and_never_shown_if_it_is_not() {
         ]
     };
     for _ in 0..5_000 {
-        let password: String = (0..random.usize(1..7)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        let password: String = (0..random.usize(1..7))
+            .map(|_| pieces[random.usize(..pieces.len())])
+            .collect();
         for text in spellings(&password, &password) {
-            assert!(!shown(&text).contains("SECRET"), "{text} is shown as {}", shown(&text));
+            assert!(
+                !shown(&text).contains("SECRET"),
+                "{text} is shown as {}",
+                shown(&text)
+            );
         }
         let encoded = utf8_percent_encode(&password, NON_ALPHANUMERIC).to_string();
         let quoted = format!("'{}'", password.replace('\\', "\\\\").replace('\'', "\\'"));
         for text in spellings(&encoded, &quoted) {
-            assert_eq!(Target::parse(&text, |_| None).unwrap().config.get_password(), Some(password.as_bytes()));
+            assert_eq!(
+                Target::parse(&text, |_| None)
+                    .unwrap()
+                    .config
+                    .get_password(),
+                Some(password.as_bytes())
+            );
         }
     }
 }
