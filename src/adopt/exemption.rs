@@ -20,13 +20,11 @@ use crate::{
 };
 
 pub(super) const ADMISSION: &str = "/apis/admissionregistration.k8s.io";
-const EVERYWHERE: [&str; 3] = [
+/// A cluster need not serve them all.
+const CONFIGURATIONS: [&str; 5] = [
     "v1/mutatingwebhookconfigurations",
     "v1/validatingwebhookconfigurations",
     "v1/validatingadmissionpolicies",
-];
-/// Served in one version or the other, if at all.
-const OPTIONAL: [&str; 2] = [
     "v1/mutatingadmissionpolicies",
     "v1beta1/mutatingadmissionpolicies",
 ];
@@ -111,7 +109,7 @@ async fn to_change(
     change: &(impl Fn(&mut Value) -> Result<()> + Sync),
 ) -> Result<Vec<(String, Value)>> {
     let mut found = Vec::new();
-    for resource in EVERYWHERE.into_iter().chain(OPTIONAL) {
+    for resource in CONFIGURATIONS {
         let list = cluster
             .find(&format!("{ADMISSION}/{resource}"))
             .await?

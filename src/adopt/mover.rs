@@ -122,7 +122,7 @@ impl Mover {
         }
     }
 
-    /// One replica at a time makes a pass. Urgent news starts the pass again, unless clients are waiting for a switch.
+    /// One replica at a time makes a pass. An urgent change starts the pass again, unless clients are waiting for a switch.
     async fn pass_under_lock(&mut self, signals: &Signals) -> Result<Duration> {
         let group = self.group.clone();
         let lock = group.records.lock(&self.identity).await?;

@@ -191,7 +191,7 @@ fn is_same(before: &Crd, now: &Crd) -> bool {
         && before.spec() == now.spec()
 }
 
-/// Keeps the gates' copy of the record current.
+/// Keeps this replica's copy of the record current.
 pub(super) async fn follow_record(group: Arc<Group>) {
     loop {
         if let Err(failure) = follow_until_the_watch_ends(&group).await {

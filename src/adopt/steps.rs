@@ -107,13 +107,13 @@ impl StepRunner {
                 // Clients are waiting.
                 enrol::open(group, lock, crds).await?;
             }
-            Step::ApplyPolicies => {
-                seal::apply_policy(cluster, name).await?;
-                uninstall::forbid(cluster, name, &group.destination.service, Cure::Release).await?;
-            }
-            Step::DeletePolicies => {
-                seal::delete_policy(cluster, name).await?;
-                uninstall::allow(cluster, name).await?;
+            // A pass that fails is followed by ever longer pauses, which would hold up a release.
+            Step::ApplyPolicies | Step::DeletePolicies => {
+                if let Err(failure) = self.keep_policies(*step == Step::ApplyPolicies).await {
+                    tracing::warn!(
+                        "{name}: cannot keep the policies that protect the group: {failure}"
+                    );
+                }
             }
             Step::DeleteObjects(names) => {
                 for crd in named(names) {
@@ -229,6 +229,22 @@ impl StepRunner {
             exemption::revoke(cluster, name).await?;
         }
         Ok(())
+    }
+
+    async fn keep_policies(&self, are_needed: bool) -> Result<()> {
+        let Group {
+            cluster,
+            name,
+            destination,
+            ..
+        } = &*self.group;
+        if are_needed {
+            seal::apply_policy(cluster, name).await?;
+            uninstall::forbid(cluster, name, &destination.service, Cure::Release).await
+        } else {
+            seal::delete_policy(cluster, name).await?;
+            uninstall::allow(cluster, name).await
+        }
     }
 
     async fn delete_objects(&self, lock: &Lock, record: &Record, crd: &Crd) -> Result<()> {

@@ -8,7 +8,9 @@ use std::{
 use futures::TryStreamExt;
 
 use super::stored::{self, Output, StoredOptions, StoredResource, say};
-use crate::{Encoded, List, ServerBuilder, ServerError, semantics::codec};
+use crate::{
+    Encoded, List, ServerBuilder, ServerError, Storage, delegate::refuse_if_lossy, semantics::codec,
+};
 
 /// Ends an export that failed midway. No parser takes it, so what came before cannot pass for the whole.
 const CUT_SHORT: &[u8] = b"\n--- [ \"this export failed, and is not complete\n";
@@ -42,21 +44,36 @@ enum Format {
 
 impl ExportCommand {
     pub(super) async fn run(self, server: ServerBuilder) -> Result<(), ServerError> {
+        // A task that has not run yet may keep objects there.
+        let is_own_in_use = server.storage.get().is_some() || self.stored.store.is_some();
+        let own = server.storage();
         let resources = self.stored.resources(server)?;
+        let has_own = is_own_in_use && own.is_durable() && !own.is_missing();
+
+        let mut storages = Vec::from_iter(has_own.then_some(own));
         for StoredResource { storage, .. } in &resources {
             if storage.is_missing() {
                 return Err(ServerError::new(format!(
                     "{storage} does not exist: pass the --store that the server has"
                 )));
             }
-            storage.set_read_only();
+            if !storages.iter().any(|other| other.is(storage)) {
+                storages.push(storage.clone());
+            }
         }
-        let exported = self.export(&resources).await;
-        stored::close(&resources).await;
+        storages.iter().for_each(Storage::set_read_only);
+        let exported = self.export(&storages, &resources).await;
+        for storage in &storages {
+            storage.close().await;
+        }
         exported
     }
 
-    async fn export(&self, resources: &[StoredResource]) -> Result<(), ServerError> {
+    async fn export(
+        &self,
+        storages: &[Storage],
+        resources: &[StoredResource],
+    ) -> Result<(), ServerError> {
         let path = self.to_file.as_deref().unwrap_or(Path::new("-"));
         let is_named_json = path
             .extension()
@@ -75,7 +92,10 @@ impl ExportCommand {
         };
 
         let lists = snapshot(resources).await?;
-        stored::check_the_rest(resources, &self.stored)?;
+        for storage in storages {
+            storage.open().await?;
+        }
+        stored::check_the_rest(storages, resources, &self.stored)?;
         let mut writer = Writer::new(Output::create(path).map_err(unwritable)?, format);
         let mut counts = Vec::new();
         for (resource, mut list) in resources.iter().zip(lists) {
@@ -123,6 +143,10 @@ async fn next(
         .try_next()
         .await
         .map_err(|error| resource.unreadable(error))?;
+    if let Some(stored) = object.clone().filter(|_| resource.is_of_a_handle) {
+        refuse_if_lossy(stored, &endpoint.definition.storage)
+            .map_err(|error| resource.unreadable(error))?;
+    }
     let presented = endpoint
         .present_all(
             object.iter_mut().collect(),

@@ -24,7 +24,6 @@ use crate::{
     delegate::Registration,
     install,
     server::{CommonOptions, ServeOptions},
-    tokens,
 };
 
 /// The kubelet replaces `$$` with `$`, and `$(NAME)` with a variable.
@@ -182,9 +181,15 @@ impl Parsed {
         if server.jobs.has_tasks() && self.knows_all("leader_elect") {
             options.election.check()?;
         }
-        let resources: ResourceOptions = self.options()?;
-        if resources.tokens && self.knows_all("token_") {
-            drop(tokens::add_to(Server::builder(), &resources.token)?);
+        #[cfg(feature = "tokens")]
+        if let ResourceOptions {
+            tokens: true,
+            token,
+            ..
+        } = self.options()?
+            && self.knows_all("token_")
+        {
+            drop(crate::tokens::add_to(Server::builder(), &token)?);
         }
         // This process's KUBE_DELEGATE_STORE is not the pod's.
         let has_store = self.matches.value_source("store") == Some(ValueSource::CommandLine);

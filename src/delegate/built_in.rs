@@ -57,14 +57,11 @@ impl Storage {
 
     /// Has this storage's handles follow the definition and the converter of `endpoint`.
     pub(crate) fn share_definition(&self, endpoint: &Endpoint) {
-        // A hand-written Store with one version may keep a type of the same name that has more fields than it serves.
-        if endpoint.has(Capability::KeepsOldSchemas) || endpoint.definition.versions.len() > 1 {
-            let served = ServedAs {
-                definition: endpoint.definition.clone(),
-                converter: endpoint.converter.clone(),
-            };
-            self.resources().set_served(served);
-        }
+        self.resources().set_served(ServedAs {
+            definition: endpoint.definition.clone(),
+            converter: endpoint.converter.clone(),
+            is_stored_as_served: endpoint.has(Capability::KeepsOldSchemas),
+        });
     }
 
     pub(super) fn raw_for(&self, definition: &Definition) -> RawStore {

@@ -4,7 +4,10 @@ use kube::CustomResourceExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::handle::{Handle, TypeView};
+use super::{
+    handle::{Handle, TypeView},
+    unedited::keep_unedited,
+};
 use crate::{
     api::{
         auth::User,
@@ -144,7 +147,7 @@ impl<T: Object> Collection<T> {
             let before = serde_json::to_value(&object).map_err(Error::internal)?;
             edit.lock()(&mut object)?;
             let mut after = serde_json::to_value(object).map_err(Error::internal)?;
-            keep_unedited(&as_stored, &before, &mut after);
+            keep_unedited(&as_stored, &before, &mut after)?;
             Ok(after)
         };
         written(call, name, call.modify(name, &edit).await)
@@ -195,21 +198,6 @@ impl<T: Object> Collection<T> {
             )));
         }
         Ok(call)
-    }
-}
-
-/// The served schema may have fields that the Rust type lacks. `before` is `stored` as that type, and `after` the edit.
-fn keep_unedited(stored: &Value, before: &Value, after: &mut Value) {
-    if before == after {
-        after.clone_from(stored);
-    } else if let (Value::Object(stored), Value::Object(after)) = (stored, after) {
-        for (key, value) in stored {
-            match (before.get(key), after.get_mut(key)) {
-                (Some(before), Some(after)) => keep_unedited(value, before, after),
-                (None, None) => drop(after.insert(key.clone(), value.clone())),
-                _ => {}
-            }
-        }
     }
 }
 

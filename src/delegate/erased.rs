@@ -101,14 +101,18 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> Erased<S, T, TList> {
                 ..List::new(list.try_collect().await?)
             })
         });
-        // Only the Store knows how long its list will be, so every step counts as slow.
-        let mut permit = Some(permits.acquire().await.map_err(Error::internal)?);
-        poll_fn(|cx| -> Poll<_> {
-            // A Store that has to wait gives its permit back, so that a slow database holds up no other list.
-            let _permit = permit.take();
-            blocking::if_slow(true, || listing.as_mut().poll(cx))
-        })
-        .await
+        loop {
+            // Each step takes a permit. A Store that waits holds none, so a slow database holds up no other list.
+            let permit = permits.acquire().await.map_err(Error::internal)?;
+            // Only the Store knows how long its list will be, so every step counts as slow.
+            let step =
+                poll_fn(|cx| Poll::Ready(blocking::if_slow(true, || listing.as_mut().poll(cx))));
+            if let Poll::Ready(list) = step.await {
+                return list;
+            }
+            drop(permit);
+            futures::pending!();
+        }
     }
 }
 

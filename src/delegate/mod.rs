@@ -9,12 +9,14 @@ mod lookup;
 mod routes;
 mod shared;
 mod stored;
+mod unedited;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
 pub use collection::Collection;
 pub(crate) use erased::from_caller;
 use futures::{FutureExt, future::BoxFuture};
+pub(crate) use handle::refuse_if_lossy;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::CustomResourceExt;
 pub use lookup::Lookup;

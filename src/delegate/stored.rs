@@ -3,18 +3,20 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 use futures::TryStreamExt;
 use kube::CustomResourceExt;
 
-use super::{built_in::GUARANTEES, handle::Handle};
+use super::{
+    built_in::GUARANTEES,
+    handle::{Handle, TypeView},
+};
 use crate::{
     api::{
         context::Context,
         store::{Capability, List, ListOptions, Store, WatchOptions},
-        watch::Watch,
+        watch::{Event, Watch},
     },
     base::{
         error::Result,
         object::{Encoded, Object},
     },
-    rest::without_waiting,
     storage::{RawStore, Storage},
 };
 
@@ -103,13 +105,31 @@ impl<T: Object> Store<T> for Stored<T> {
 
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<T>> {
         let view = self.handle.view()?;
-        let changes = self.raw.watch(ctx, options).await?;
-        Ok(changes.try_map(move |stored| without_waiting(view.present(stored))?.into_object()))
+        let mut changes = self.raw.watch(ctx, options).await?;
+        // A bookmark must not overtake an event that waits for a webhook.
+        let progress = changes.progress.take().filter(|_| !view.may_call_webhook());
+        let knows_old = changes.knows_old;
+        let mut watch =
+            Watch::from_stream(changes.and_then(move |event| present_event(view.clone(), event)));
+        (watch.knows_old, watch.progress) = (knows_old, progress);
+        Ok(watch)
     }
 
     fn capabilities(&self) -> &[Capability] {
         &GUARANTEES
     }
+}
+
+async fn present_event<T: Object>(view: Arc<TypeView>, event: Event<Encoded>) -> Result<Event<T>> {
+    let view = &*view;
+    let present = |stored| async move { view.present(stored).await?.into_object() };
+    Ok(match event {
+        Event::Added(object) => Event::Added(present(object).await?),
+        Event::Modified(object) => Event::Modified(present(object).await?),
+        Event::Changed { old, new } => Event::changed(present(old).await?, present(new).await?),
+        Event::Deleted(object) => Event::Deleted(present(object).await?),
+        Event::Bookmark(version) => Event::Bookmark(version),
+    })
 }
 
 impl<T> Clone for Stored<T> {

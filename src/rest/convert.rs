@@ -108,7 +108,7 @@ impl Endpoint {
         self.convert(object.clone(), version).await.map(Cow::Owned)
     }
 
-    pub(super) fn version_of(&self, api_version: &str) -> Option<&Version> {
+    pub(crate) fn version_of(&self, api_version: &str) -> Option<&Version> {
         self.definition
             .versions
             .iter()

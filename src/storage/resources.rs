@@ -10,6 +10,8 @@ use crate::{api::definition::Definition, base::error::ServerError, rest::Convert
 pub(crate) struct ServedAs {
     pub definition: Definition,
     pub converter: Option<Converter>,
+    /// False if a hand-written Store stands between, and may store other fields than it serves.
+    pub is_stored_as_served: bool,
 }
 
 /// The definition of the Rust type of a handle.

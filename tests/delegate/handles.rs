@@ -1,11 +1,12 @@
 //! `Collection` and `Stored` see a resource as its server does, and the server knows of them.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
+use futures::StreamExt;
 use kube::CustomResource;
 use kube_delegate::{
     Context, Definition, Delegate, ListOptions, Result, Server, ServerCommand, Storage, Store,
-    Stored, User, clap,
+    Stored, User, WatchOptions, clap, watch::Event,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -118,6 +119,77 @@ async fn a_wrapped_store_converts_an_object_of_an_earlier_storage_version() {
         .await
         .unwrap();
     assert_eq!(listed[0].spec.text, "kept");
+}
+
+#[tokio::test]
+async fn a_wrapped_store_keeps_the_fields_that_it_does_not_serve() {
+    mod private {
+        use super::*;
+
+        #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+        #[kube(
+            group = "test.example.com",
+            version = "v1beta1",
+            kind = "Note",
+            root = "Old",
+            namespaced
+        )]
+        pub(super) struct OldSpec {
+            pub words: String,
+            pub secret: u32,
+        }
+
+        #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+        #[kube(
+            group = "test.example.com",
+            version = "v1",
+            kind = "Note",
+            root = "Current",
+            namespaced
+        )]
+        pub(super) struct CurrentSpec {
+            pub text: String,
+            pub secret: Option<u32>,
+        }
+    }
+
+    let storage = Storage::memory();
+    let old_note = private::Old::new(
+        "a",
+        private::OldSpec {
+            words: "kept".into(),
+            secret: 7,
+        },
+    );
+    storage
+        .collection()
+        .in_namespace("default")
+        .create(&old_note)
+        .await
+        .unwrap();
+    let _served = Delegate::with_definition(both_versions(), Wrapper(storage.store()))
+        .convert(rename)
+        .backed_by(&storage);
+
+    let stored = storage.store::<private::Current>();
+    let mut changes = stored
+        .watch(&ctx(), &WatchOptions::default())
+        .await
+        .unwrap();
+    let converted = stored.get(&ctx(), "a").await.unwrap();
+    stored.update(&ctx(), converted).await.unwrap();
+    let Some(Ok(Event::Changed { old, new, .. })) = changes.next().await else {
+        panic!("the update was not reported")
+    };
+    let read_again = storage
+        .collection()
+        .in_namespace("default")
+        .get("a")
+        .await
+        .unwrap();
+    for note in [old, new, read_again] {
+        assert_eq!((&*note.spec.text, note.spec.secret), ("kept", Some(7)));
+    }
 }
 
 #[tokio::test]
@@ -237,6 +309,67 @@ fn export_fails_if_the_database_has_a_resource_that_the_program_does_not_know() 
                     .unwrap_err()
                     .to_string()
                     .contains("forgottens.test.example.com")
+            );
+        },
+    );
+}
+
+/// A database with one Note of the earlier version.
+async fn database_with_an_old_note(path: &Path) {
+    let storage = Storage::sqlite(path);
+    let note = old::Note::new(
+        "a",
+        old::NoteSpec {
+            words: "kept".into(),
+        },
+    );
+    storage
+        .collection()
+        .in_namespace("default")
+        .create(&note)
+        .await
+        .unwrap();
+    storage.close().await;
+}
+
+#[test]
+fn export_fails_rather_than_drop_a_field_of_a_kind_that_is_not_served() {
+    in_a_process_of_its_own(
+        "export_fails_rather_than_drop_a_field_of_a_kind_that_is_not_served",
+        async || {
+            let folder = scratch();
+            database_with_an_old_note(&folder.join("notes.db")).await;
+            let _notes = Storage::sqlite(folder.join("notes.db")).collection::<Note>();
+            let export = folder.join("export.yaml");
+            let failure = Server::builder()
+                .run_command(command(&["export", "--to-file", export.to_str().unwrap()]))
+                .await;
+            assert!(format!("{failure:?}").contains("spec.words"), "{failure:?}");
+            assert!(!export.exists());
+        },
+    );
+}
+
+#[test]
+fn export_fails_if_it_would_pass_over_the_servers_own_database() {
+    in_a_process_of_its_own(
+        "export_fails_if_it_would_pass_over_the_servers_own_database",
+        async || {
+            let folder = scratch();
+            let (own, other) = (folder.join("own.db"), folder.join("other.db"));
+            database_with_an_old_note(&own).await;
+            database_with_an_old_note(&other).await;
+            let server = Server::builder().resource(Storage::sqlite(other).delegate::<old::Note>());
+            let failure = server
+                .run_command(command(&[
+                    "export",
+                    "--store",
+                    &format!("sqlite:{}", own.display()),
+                ]))
+                .await;
+            assert!(
+                format!("{failure:?}").contains("not exported"),
+                "{failure:?}"
             );
         },
     );

@@ -112,10 +112,9 @@ impl Pass {
 impl Step {
     /// Whether a failure leaves the other CRDs' steps safe to take.
     fn may_fail(&self) -> bool {
-        use Step::{ApplyPolicies, CheckSwitch, DeletePolicies, Seal, UpdateNames};
         matches!(
             self,
-            Seal(_) | UpdateNames(_) | CheckSwitch(_) | ApplyPolicies | DeletePolicies
+            Self::Seal(_) | Self::UpdateNames(_) | Self::CheckSwitch(_)
         )
     }
 }
@@ -202,11 +201,13 @@ impl Observed {
                 .then_some(Step::Open),
             Some(self.route()),
             for_any(
-                self.names(|crd| self.must_be_sealed(crd) && !is_shut(crd)),
+                self.names(|crd| self.must_be_sealed(crd) && !is_etcd_unreachable(crd)),
                 Step::Seal,
             ),
             for_any(
-                self.names(|crd| self.must_be_sealed(crd) && is_shut(crd) && has_new_names(crd)),
+                self.names(|crd| {
+                    self.must_be_sealed(crd) && is_etcd_unreachable(crd) && has_new_names(crd)
+                }),
                 Step::UpdateNames,
             ),
             for_any(copying.clone(), Step::CheckSwitch),
@@ -216,10 +217,11 @@ impl Observed {
                 self.names(|crd| crd.is_terminating() && self.phase(crd).is_some()),
                 Step::DeleteObjects,
             ),
-            self.may_freeze().then_some(Step::Freeze),
+            self.may_freeze(pass).then_some(Step::Freeze),
             for_any(
                 self.names(|crd| {
-                    is_shut(crd) && self.time_until_cleaning(crd) == Some(Duration::ZERO)
+                    is_etcd_unreachable(crd)
+                        && self.time_until_cleaning(crd) == Some(Duration::ZERO)
                 }),
                 Step::EmptyEtcd,
             ),
@@ -272,17 +274,20 @@ impl Observed {
     }
 
     /// `release` removes discarded copies itself, with rights that the server may no longer have.
-    fn may_freeze(&self) -> bool {
+    fn may_freeze(&self, pass: &Pass) -> bool {
         let mut entries = self.record.resources.values();
         self.routes.release().is_some()
             && !self.is_deleting()
+            && !pass.failed.iter().any(|step| matches!(step, Step::Seal(_)))
             && entries.all(|entry| entry.phase == Phase::Done || entry.is_discarding_copies())
     }
 
     fn confirm_seal(&self) -> Option<Step> {
         let is_settled = self.rest_after_adopting() == SELDOM;
         let adopted = self.names(|crd| {
-            self.phase(crd) == Some(Phase::Done) && is_shut(crd) && !crd.is_terminating()
+            self.phase(crd) == Some(Phase::Done)
+                && is_etcd_unreachable(crd)
+                && !crd.is_terminating()
         });
         let first = adopted.into_iter().next()?;
         (is_settled && self.record.seal_confirmed_on != self.kubernetes_version)
@@ -320,17 +325,19 @@ impl Observed {
     }
 
     fn is_deleting(&self) -> bool {
-        self.crds
-            .iter()
-            .any(|crd| crd.is_terminating() && self.phase(crd).is_some() && !self.is_let_go(crd))
+        let is_left_to_kubernetes = |crd: &Crd| self.is_deletion_unblocked(crd) && !crd.is_sealed;
+        self.crds.iter().any(|crd| {
+            crd.is_terminating() && self.phase(crd).is_some() && !is_left_to_kubernetes(crd)
+        })
     }
 
     /// Kubernetes cannot finish deleting a sealed CRD.
     fn must_be_sealed(&self, crd: &Crd) -> bool {
-        self.is_in_store(crd) && !self.is_let_go(crd)
+        self.is_in_store(crd) && !self.is_deletion_unblocked(crd)
     }
 
-    fn is_let_go(&self, crd: &Crd) -> bool {
+    /// The CRD is being deleted, and our finalizer no longer keeps it.
+    fn is_deletion_unblocked(&self, crd: &Crd) -> bool {
         crd.is_terminating() && !crd.is_adopted() && self.phase(crd) == Some(Phase::Done)
     }
 
@@ -352,7 +359,7 @@ impl Observed {
 }
 
 /// Whether no request can reach the CRD's objects in etcd.
-fn is_shut(crd: &Crd) -> bool {
+fn is_etcd_unreachable(crd: &Crd) -> bool {
     crd.is_sealed && !crd.has_etcd_version
 }
 

@@ -174,6 +174,9 @@ table! {
     a_deleted_crd_takes_its_objects_along:
         Case { is_terminating: true, ..ADOPTED },
         [route(vec![], &["v1"]), ApplyPolicies, DeleteObjects(notes()), Rest(SOON)];
+    a_deleted_crd_is_looked_after_while_it_is_sealed:
+        Case { is_terminating: true, has_finalizer: false, ..ADOPTED },
+        [Open, route(vec![], &["v1"]), ApplyPolicies, DeleteObjects(notes()), Rest(SOON)];
     nothing_is_done_with_a_database_that_does_not_fit:
         Case { database_fits_cluster: false, drain_time_left: Some(Duration::ZERO), ..DRAINING }, [DoubtDatabase, Rest(SOON)];
 
@@ -181,6 +184,9 @@ table! {
         Case { release: Some("copying"), ..ADOPTED }, [route(vec![], &["v1"]), ApplyPolicies, Freeze, Rest(SOON)];
     a_release_waits_for_the_drain:
         Case { release: Some("copying"), ..DRAINING }, [route(vec![], &["v1"]), ApplyPolicies, Rest(SOON)];
+    a_release_waits_for_the_seal:
+        Case { release: Some("copying"), is_sealed: false, ..ADOPTED }, fails Seal(_),
+        [route(vec![], &["v1"]), Seal(notes()), ApplyPolicies, Rest(SOON)];
     a_running_release_is_left_alone: FROZEN, [Rest(SOON)];
     a_silent_release_is_withdrawn: Case { is_release_silent: true, ..FROZEN }, [WithdrawRelease, Rest(SOON)];
     a_withdrawn_release_is_taken_back: Case { release: None, ..FROZEN }, [TakeBack, Rest(SOON)];

@@ -272,6 +272,7 @@ mod tests {
             name: definition.name(),
             endpoint,
             storage,
+            is_of_a_handle: false,
         };
         let mut source = Source::new(std::slice::from_ref(&resource), true, false).unwrap();
         read_resource(&Client::new(service, "default"), 0, &mut source).await?;

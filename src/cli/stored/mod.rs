@@ -2,10 +2,7 @@
 
 mod output;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 pub(super) use self::output::Output;
 pub(super) use super::logging::say;
@@ -34,7 +31,7 @@ pub(super) struct StoredOptions {
         env = "KUBE_DELEGATE_STORE",
         hide_env_values = true
     )]
-    store: Option<String>,
+    pub store: Option<String>,
 
     /// The resources to copy: the CRDs in this file or folder, as given to `serve`; may be repeated
     #[arg(long, value_name = "PATH")]
@@ -45,6 +42,8 @@ pub(super) struct StoredResource {
     pub name: String,
     pub endpoint: Endpoint,
     pub storage: Storage,
+    /// All that is known of it is the Rust type of a `Stored` or a `Collection`.
+    pub is_of_a_handle: bool,
 }
 
 impl StoredOptions {
@@ -63,7 +62,7 @@ impl StoredOptions {
                 .unwrap_or_else(|| default_store(Path::new(""))),
         )?;
         let registrations = server.take_registrations()?;
-        let storages = server.storages(&registrations);
+        let storages = [server.storages(&registrations), Storage::all_with_handles()].concat();
 
         let mut resources: Vec<StoredResource> = Vec::new();
         for Registration {
@@ -86,6 +85,7 @@ impl StoredOptions {
                     name,
                     endpoint,
                     storage,
+                    is_of_a_handle: false,
                 }),
                 None => say(format_args!(
                     "{name}: left out, as its Store is not known to keep it in built-in storage"
@@ -110,6 +110,7 @@ impl StoredOptions {
                             name: name.into(),
                             endpoint,
                             storage: storage.clone(),
+                            is_of_a_handle: true,
                         });
                     }
                 }
@@ -161,15 +162,20 @@ impl StoredResource {
 
 /// Names what the storages hold besides `resources`. Unless `--crd` has chosen a part, that is an incomplete backup.
 pub(super) fn check_the_rest(
+    storages: &[Storage],
     resources: &[StoredResource],
     options: &StoredOptions,
 ) -> Result<(), ServerError> {
-    let counts: BTreeMap<_, _> = resources
-        .iter()
-        .flat_map(|resource| resource.storage.counts())
-        .collect();
-    for (name, count) in counts {
-        let is_copied = resources.iter().any(|resource| resource.name == name);
+    let counts = storages.iter().flat_map(|storage| {
+        storage
+            .counts()
+            .into_iter()
+            .map(move |count| (storage, count))
+    });
+    for (storage, (name, count)) in counts {
+        let is_copied = resources
+            .iter()
+            .any(|resource| resource.name == name && resource.storage.is(storage));
         if count == 0 || is_copied || name == LEDGERS || name.ends_with(INTERNAL_GROUP) {
             continue;
         }

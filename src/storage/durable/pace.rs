@@ -12,12 +12,14 @@ const PERIOD: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub(super) enum Pace {
-    Listening { last_news: Option<Instant> },
+    Listening { last_notified: Option<Instant> },
     Polling { next: Instant, revision: u64 },
 }
 
 impl Pace {
-    pub(super) const QUIET: Self = Self::Listening { last_news: None };
+    pub(super) const QUIET: Self = Self::Listening {
+        last_notified: None,
+    };
 
     pub(super) fn is_polling(self) -> bool {
         matches!(self, Self::Polling { .. })
@@ -30,9 +32,9 @@ impl Pace {
         revision: impl Fn() -> u64,
     ) {
         let is_busy = match *self {
-            Self::Listening { last_news } => {
+            Self::Listening { last_notified } => {
                 notifications.await;
-                last_news.is_some_and(|last| last.elapsed() < PERIOD)
+                last_notified.is_some_and(|last| last.elapsed() < PERIOD)
             }
             Self::Polling {
                 next,
@@ -49,7 +51,7 @@ impl Pace {
                 revision: revision(),
             },
             false => Self::Listening {
-                last_news: Some(now),
+                last_notified: Some(now),
             },
         };
     }
@@ -70,9 +72,9 @@ mod tests {
         pace.wait(ready(()), || 2).await;
         assert!(!pace.is_polling());
 
-        // However slowly this test runs, that notifications is still fresh.
+        // However slowly this test runs, that notification is still fresh.
         pace = Pace::Listening {
-            last_news: Some(Instant::now() + Duration::from_secs(3600)),
+            last_notified: Some(Instant::now() + Duration::from_secs(3600)),
         };
         pace.wait(ready(()), || 3).await;
         assert!(pace.is_polling());

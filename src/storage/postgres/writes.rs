@@ -112,7 +112,7 @@ pub(super) async fn append(
     let jumps = rows
         .first()
         .is_some_and(|first| first.revision > commit.known + 1);
-    let row = in_turn(
+    let row = with_head_lock(
         connection,
         if jumps { APPEND_AFTER_A_GAP } else { APPEND },
         given,
@@ -133,7 +133,7 @@ pub(super) async fn create_gaps(connection: &Connection) -> Result<(), Failure> 
 
 pub(super) async fn start_new_history(connection: &Connection, to: u64) -> Result<(), Failure> {
     create_gaps(connection).await?;
-    in_turn(
+    with_head_lock(
         connection,
         JUMP,
         &[&FORMAT, &(to as i64), &connection.server.identity],
@@ -154,7 +154,7 @@ pub(super) async fn set_field(
         &field.path,
         &complete_from,
     ];
-    in_turn(connection, SET_FIELD, given).await.map(drop)
+    with_head_lock(connection, SET_FIELD, given).await.map(drop)
 }
 
 pub(super) async fn fill(connection: &Connection, entries: &[Entry]) -> Result<(), Failure> {
@@ -199,7 +199,7 @@ fn column<'a, T, U>(items: &'a [T], of: impl Fn(&'a T) -> U) -> Vec<U> {
 }
 
 /// Runs a statement that needs the head's lock.
-async fn in_turn(
+async fn with_head_lock(
     connection: &Connection,
     sql: &'static str,
     parameters: Parameters<'_>,

@@ -62,9 +62,10 @@ fn a_crd_that_cannot_be_served_is_released_whole_and_adopted_again() {
     releasing.wait_until(|| admin.get(&api_service("v1")).json()["spec"]["service"].is_null());
     let child = format!("{NOTES}/child-of-{}", OWNERS[0]);
     let owners = || admin.get(&child).json()["metadata"]["ownerReferences"].take();
-    eventually("a dependent inside the group has the anchor", || {
-        owners()[1]["kind"] == "ClusterRole"
-    });
+    eventually(
+        "a dependent inside the group has the temporary owner",
+        || owners()[1]["kind"] == "ClusterRole",
+    );
     assert!(releasing.wait().success(), "{}", releasing.log());
     assert_eq!(owners().as_array().unwrap().len(), 1);
     assert_eq!(contents(), before);

@@ -262,13 +262,16 @@ fn release(plane: &ControlPlane, second: &Client, operator: &WebhookServer) {
         let mut again = Process::spawn(&mut command);
         again.wait_until(|| admin.get(&api_service("v1")).json()["spec"]["service"].is_null());
         // An operator whose cache is from before.
-        let anchor = references()
+        let temporary_owner = references()
             .as_array()
             .unwrap()
             .iter()
             .find(|owner| owner["kind"] == "ClusterRole")
             .cloned();
-        let reverted = json!([stale["metadata"]["ownerReferences"][0], anchor.unwrap()]);
+        let reverted = json!([
+            stale["metadata"]["ownerReferences"][0],
+            temporary_owner.unwrap()
+        ]);
         admin
             .patch(
                 &dependent,
