@@ -41,8 +41,8 @@
 //!
 //! | To | See |
 //! |---|---|
-//! | Hold or compute objects yourself | [`Store`], with [`Context`], [`Error`], [`List`] and [`watch`] |
-//! | Keep them in memory, SQLite or PostgreSQL | [`Storage`], with [`Stored`] and [`Collection`] |
+//! | Keep objects in SQLite, PostgreSQL or memory | [`Storage`], with [`Stored`] and [`Collection`] |
+//! | Hold or compute them yourself | [`Store`], with [`Context`], [`Error`], [`List`] and [`Feed`] |
 //! | Present another resource of the cluster as your own | [`Projection`] |
 //! | Add hooks, columns, actions and conversion | [`Delegate`] |
 //! | Serve logs, consoles, uploads and proxies | [`route`] |
@@ -156,7 +156,7 @@ pub use base::error::{BoxError, Error, Result, ServerError};
 pub use base::object::{Encoded, Object};
 pub use clap;
 pub use cli::embedded::ServerCommand;
-pub use delegate::{Collection, Delegate, Lookup, Stored};
+pub use delegate::{Collection, Delegate, Feed, FeedWriter, Lookup, Stored};
 pub use k8s_openapi;
 pub use kube;
 #[cfg(feature = "projection")]

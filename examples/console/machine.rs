@@ -54,6 +54,13 @@ pub(crate) async fn start(client: kube::Client, machine: Machine) -> Result<Resp
     Ok(Response::empty().with_status(StatusCode::ACCEPTED))
 }
 
+/// It is for a machine that does not exist yet, so its path has no name.
+pub(crate) async fn expand(ctx: Context, request: Request) -> Result<Response> {
+    let mut machine: Machine = request.json().await?;
+    machine.metadata.namespace = ctx.namespace().map(Into::into);
+    Response::json(&machine)
+}
+
 pub(crate) async fn log(
     client: kube::Client,
     machine: Machine,

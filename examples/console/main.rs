@@ -21,7 +21,9 @@ struct Flags {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let server = Server::builder().needs(policy_rule::<Machine>(&["list", "watch", "patch"]));
+    let server = Server::builder()
+        .program("console", "1.0.0")
+        .needs(policy_rule::<Machine>(&["list", "watch", "patch"]));
     let flags: Flags = server.flags()?;
     let guests = Guests::read(flags.guests).await?;
     let names = guests.names();
@@ -30,6 +32,7 @@ async fn main() -> Result<(), BoxError> {
         "subresources.machines.example.com/v1",
         server.client(),
     )
+    .also_in_version("v1alpha1")
     .subresource(Route::put("start").describe("Starts the machine."), {
         let client = server.client();
         |_, machine, _: Request| machine::start(client, machine)
@@ -56,5 +59,11 @@ async fn main() -> Result<(), BoxError> {
     let server = server.route(Route::get("/guests"), |_, _: Request| async move {
         Response::json(&names)
     });
+    let expand =
+        Route::put("/apis/subresources.machines.example.com/v1/namespaces/{namespace}/expand-spec")
+            .describe("Fills in a machine's defaults, and stores nothing.")
+            .with_body::<Machine>()
+            .with_reply::<Machine>();
+    let server = server.route(expand, machine::expand);
     Ok(server.resource(machines).run().await?)
 }

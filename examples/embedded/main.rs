@@ -2,6 +2,7 @@
 
 mod controller;
 mod database;
+mod order;
 mod orders;
 
 use std::{
@@ -11,12 +12,12 @@ use std::{
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_delegate::{
-    BoxError, Delegate, Server,
+    BoxError, Delegate, Feed, Server,
     clap::{self, Parser, Subcommand},
     policy_rule,
 };
 
-use self::{controller::Reporter, database::Database};
+use self::{controller::Reporter, database::Database, orders::Orders};
 
 /// Reports on a shop's orders
 #[derive(Parser)]
@@ -46,12 +47,19 @@ async fn main() -> Result<(), BoxError> {
         return database.migrate().await;
     };
 
+    let orders = Orders {
+        database: database.clone(),
+        feed: Feed::new(),
+    };
     let server = Server::builder();
     let reporter = Arc::new(Reporter::new(server.client(), database.clone()));
     let reports = reporter.reports.clone();
     let server = server
-        .resource(Delegate::new(database.clone()))
-        .on_start("database", database.clone().start())
+        .resource(Delegate::new(orders.clone()))
+        .on_start("orders", async {
+            tokio::spawn(keep_following(orders));
+            Ok(())
+        })
         .ready_while("database", || database.ping())
         .metrics(move || {
             Ok(format!(
@@ -63,4 +71,12 @@ async fn main() -> Result<(), BoxError> {
         // A task runs on the leader alone. This one never ends, so its period does not matter.
         .every("controller", Duration::from_secs(1), || reporter.run());
     Ok(server.run_command(command).await?)
+}
+
+async fn keep_following(orders: Orders) {
+    loop {
+        let error = orders.follow().await.err();
+        tracing::warn!(?error, "no connection to the database");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }

@@ -1,95 +1,59 @@
-//! The table `orders` as a resource. It has no versions to offer, so the Delegate makes them from the content.
+//! The table `orders` as a Store. Any number of replicas can serve it, and resume each other's lists and watches.
 
-use kube::CustomResource;
 use kube_delegate::{
-    Context, Error, List, ListOptions, Result, Store, Watch, WatchOptions, watch::Event,
+    BoxError, Context, Error, Feed, List, ListOptions, Result, Store, Watch, WatchOptions,
 };
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use tokio_postgres::Row;
 
-use crate::database::Database;
+use crate::{database::Database, order::Order};
 
-#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[kube(
-    group = "shop.example.com",
-    version = "v1",
-    kind = "Order",
-    namespaced,
-    selectable = ".spec.item"
-)]
-#[kube(printcolumn(name = "Item", type_ = "string", json_path = ".spec.item"))]
-#[kube(printcolumn(name = "Quantity", type_ = "integer", json_path = ".spec.quantity"))]
-pub(crate) struct OrderSpec {
-    item: String,
-    quantity: i32,
+#[derive(Clone)]
+pub(crate) struct Orders {
+    pub database: Database,
+    pub feed: Feed<Order>,
 }
 
-impl Order {
-    fn at(shop: &str, id: &str, spec: OrderSpec) -> Self {
-        let mut order = Self::new(id, spec);
-        order.metadata.namespace = Some(shop.into());
-        order
+impl Orders {
+    /// Keeps the feed in step with the table, until the connection is lost.
+    pub(crate) async fn follow(&self) -> Result<(), BoxError> {
+        let mut changed = self.database.connect_and_listen("orders").await?;
+        let mut writer = self.feed.fill(self.all().await?)?;
+        while let Some(key) = changed.recv().await {
+            match key.rsplit_once('/') {
+                Some((shop, id)) => match self.find(shop, id).await? {
+                    Some(order) => writer.set(&order)?,
+                    None => writer.remove(Some(shop), id),
+                },
+                // The table has been truncated.
+                None => writer = self.feed.fill(self.all().await?)?,
+            }
+        }
+        Ok(())
     }
 
-    fn from_row(row: &Row) -> Self {
-        let spec = OrderSpec {
-            item: row.get("item"),
-            quantity: row.get("quantity"),
-        };
-        Self::at(row.get("shop"), &row.get::<_, i64>("id").to_string(), spec)
+    async fn all(&self) -> Result<Vec<Order>> {
+        let rows = self.database.query("SELECT * FROM orders", &[]).await?;
+        Ok(rows.iter().map(Order::from_row).collect())
     }
-}
 
-impl Database {
     async fn find(&self, shop: &str, name: &str) -> Result<Option<Order>> {
+        const ONE: &str = "SELECT * FROM orders WHERE shop = $1 AND id = $2";
         let id = name.parse::<i64>().ok().filter(|id| id.to_string() == name);
-        let rows = self
-            .query(
-                "SELECT * FROM orders WHERE shop = $1 AND id = $2",
-                &[&shop, &id],
-            )
-            .await?;
+        let rows = self.database.query(ONE, &[&shop, &id]).await?;
         Ok(rows.first().map(Order::from_row))
     }
-
-    /// The event for a row that has changed. The Delegate knows whether a watcher has seen it before.
-    pub(crate) async fn event(&self, shop: &str, id: &str) -> Result<Event<Order>> {
-        Ok(match self.find(shop, id).await? {
-            Some(order) => Event::Modified(order),
-            None => Event::Deleted(Order::at(shop, id, OrderSpec::default())),
-        })
-    }
 }
 
-impl Store<Order> for Database {
+impl Store<Order> for Orders {
     async fn get(&self, ctx: &Context, name: &str) -> Result<Order> {
-        self.find(ctx.request().namespace(), name)
-            .await?
-            .ok_or_else(Error::not_found)
+        let found = self.find(ctx.request().namespace(), name).await?;
+        found.ok_or_else(Error::not_found)
     }
 
-    /// A continue token is the id of the last row sent.
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Order>> {
-        const PAGE: &str = "SELECT * FROM orders WHERE ($1::text IS NULL OR shop = $1) \
-                            AND ($2::bigint IS NULL OR id > $2) ORDER BY id LIMIT $3";
-        let after = options.continue_token().map(str::parse::<i64>).transpose();
-        let after = after.map_err(|_| Error::bad_request("invalid continue token"))?;
-        let limit = options.limit().and_then(|limit| i64::try_from(limit).ok());
-        let rows = self
-            .query(PAGE, &[&ctx.namespace(), &after, &limit])
-            .await?;
-
-        let page = List::new(rows.iter().map(Order::from_row).collect::<Vec<_>>());
-        Ok(
-            match rows.last().filter(|_| Some(rows.len()) == options.limit()) {
-                Some(last) => page.with_continue_token(last.get::<_, i64>("id").to_string()),
-                None => page,
-            },
-        )
+        self.feed.list(ctx, options).await
     }
 
-    async fn watch(&self, _: &Context, _: &WatchOptions) -> Result<Watch<Order>> {
-        self.subscribe()
+    async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Order>> {
+        self.feed.watch(ctx, options).await
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use parking_lot::Mutex;
 
 use crate::{
-    api::auth::{self, AllowAll, Attributes, Authorizer, Decision, DynAuthorizer, User},
+    api::auth::{Attributes, Authorizer, Authorizers, Decision, User},
     base::error::Result,
 };
 
@@ -33,7 +33,9 @@ pub struct Context {
     pub(crate) wants_only_metadata: bool,
     /// The built-in storage answers although it is held. `resume` needs that, to see what is left.
     pub(crate) ignores_hold: bool,
-    authorizer: Arc<dyn DynAuthorizer>,
+    /// The Delegate asks only whether a name is taken, so the Store must hide nothing. The caller is not shown the object.
+    pub(crate) checks_name: bool,
+    authorizers: Arc<Authorizers>,
     warnings: Arc<Mutex<Vec<String>>>,
 }
 
@@ -67,13 +69,14 @@ impl Context {
     /// A context for calling a Store directly: its request is blank, it spans all namespaces, and
     /// everything is allowed.
     pub fn new(user: User) -> Self {
-        Self::for_request(Arc::new(user), Attributes::default(), Arc::new(AllowAll))
+        let authorizers = Arc::new(Authorizers::allowing_all());
+        Self::for_request(Arc::new(user), Attributes::default(), authorizers)
     }
 
     pub(crate) fn for_request(
         user: Arc<User>,
         attributes: Attributes,
-        authorizer: Arc<dyn DynAuthorizer>,
+        authorizers: Arc<Authorizers>,
     ) -> Self {
         Self {
             user,
@@ -81,7 +84,8 @@ impl Context {
             options: WriteOptions::default(),
             wants_only_metadata: false,
             ignores_hold: false,
-            authorizer,
+            checks_name: false,
+            authorizers,
             warnings: Arc::default(),
         }
     }
@@ -117,11 +121,11 @@ impl Context {
         self
     }
 
-    /// Sets who answers [`Context::authorize`].
+    /// Sets who answers [`Context::authorize`], as in a server with that authorizer and no cluster.
     #[must_use]
     pub fn with_authorizer(self, authorizer: impl Authorizer) -> Self {
         Self {
-            authorizer: Arc::new(authorizer),
+            authorizers: Arc::new(Authorizers::without_cluster(Some(Arc::new(authorizer)))),
             ..self
         }
     }
@@ -164,7 +168,7 @@ impl Context {
 
     /// Asks whether the caller may do something else as well. An error means that nobody could say.
     pub async fn authorize(&self, attributes: &Attributes) -> Result<Decision> {
-        auth::decide(&*self.authorizer, &self.user, attributes).await
+        self.authorizers.decide(&self.user, attributes).await
     }
 
     /// As [`Context::authorize`], with a denial turned into Kubernetes' usual 403.
@@ -177,11 +181,14 @@ impl Context {
         }
     }
 
-    /// Whether the caller has the request's verb on every resource of every group, in the request's namespace.
-    /// Cluster administrators do, and so do the garbage collector and the namespace controller.
+    /// Whether the cluster gives the caller the request's verb on every resource of every group, in the request's
+    /// namespace. Administrators have that, and so do the garbage collector and the namespace controller. The
+    /// program's own [`Authorizer`] is not asked.
     ///
     /// A Store must hide nothing from such a caller: the garbage collector deletes what an object owns
     /// if it cannot find the object. [`Delegate::visible_to`](crate::Delegate::visible_to) asks this for you.
+    ///
+    /// It is also true in the `get` with which the Delegate learns whether a name is taken, before a create.
     ///
     /// ```
     /// # async fn example(ctx: &kube_delegate::Context) -> kube_delegate::Result<()> {
@@ -190,9 +197,15 @@ impl Context {
     /// # Ok(()) }
     /// ```
     pub async fn may_see_everything(&self) -> Result<bool> {
-        let everything = Attributes::new(self.attributes.verb(), "*", "*")
+        Ok(self.checks_name || self.has_verb_on_all_of("*").await?)
+    }
+
+    /// Whether the cluster gives the caller the request's verb on every resource of `group`.
+    pub(crate) async fn has_verb_on_all_of(&self, group: &str) -> Result<bool> {
+        let everything = Attributes::new(self.attributes.verb(), group, "*")
             .in_namespace(self.attributes.namespace());
-        Ok(self.authorize(&everything).await?.is_allowed())
+        let decision = self.authorizers.ask_cluster(&self.user, &everything);
+        Ok(decision.await?.is_allowed())
     }
 
     /// Sends a warning with the reply, which kubectl prints. Repeats, and any past 4 KiB, are dropped.

@@ -1,5 +1,8 @@
 //! The stream of changes that a [`Store`](crate::Store) returns from `watch`.
 //!
+//! For data of your own, a [`Feed`](crate::Feed) makes it for you. A [`channel`] is for passing on the events of
+//! a source that can be watched already.
+//!
 //! ```
 //! use kube_delegate::watch::{self, Event};
 //!

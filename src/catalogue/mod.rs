@@ -14,7 +14,7 @@ pub(crate) use resources::{Resources, ServedResource};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::table::Computed,
+    api::{route::handler::RouteHandler, table::Computed},
     base::error::ServerError,
     describe::{
         discovery::{self, Discovery},
@@ -40,8 +40,9 @@ impl Entry {
                 .endpoint
                 .routes
                 .iter()
-                .map(discovery::RouteSchema::of)
+                .map(RouteHandler::schema)
                 .collect(),
+            nameless_routes: self.endpoint.nameless_routes.clone(),
         }
     }
 }

@@ -121,7 +121,10 @@ fn suggestions(server: &ServerBuilder, kubeconfig: &Path) -> String {
     let kubectl = format!("kubectl --kubeconfig {path}");
     let token = r#"{"apiVersion":"delegate.example.com/v1","kind":"Token","metadata":{"generateName":"demo-"},"spec":{"description":"demo"}}"#;
     let mut lines = format!("  {kubectl} api-resources\n");
-    if cfg!(feature = "tokens") {
+    let mut served = server.resources.iter().flatten();
+    let has_tokens =
+        served.any(|it| it.endpoint.definition.name() == "tokens.delegate.example.com");
+    if has_tokens {
         lines += &format!("  echo '{token}' | {kubectl} create -o yaml -f -\n");
     }
     for endpoint in server
@@ -154,7 +157,7 @@ fn suggestions(server: &ServerBuilder, kubeconfig: &Path) -> String {
             endpoint.definition.plural()
         );
     }
-    if cfg!(feature = "tokens") {
+    if has_tokens {
         lines += &format!("  {kubectl} get tokens --watch\n");
     }
     lines

@@ -63,6 +63,7 @@ impl ManifestsCommand {
             withheld: &withheld,
             cluster_rules: &server.cluster_rules,
             namespace_rules: &server.namespace_rules,
+            rules_by_namespace: &server.rules_by_namespace,
         };
         let yaml = install::manifests(&self.options, &installation)?;
         serve_check::check_program(&mut server, registrations)?;

@@ -139,7 +139,7 @@ impl ServerBuilder {
                 logging,
             } => {
                 self.log_level = logging.install()?;
-                serve_until_signal(dev.start(resources.with_tokens().add_to(self)?, common)).await
+                serve_until_signal(dev.start(resources.add_to_dev(self)?, common)).await
             }
         }
     }
@@ -186,6 +186,12 @@ impl ServerBuilder {
     fn command(&self) -> clap::Command {
         let mut command =
             Cli::command().mut_subcommands(|it| prefix_clashing_flags(it, &self.own_command()));
+        if let Some((name, version)) = &self.program {
+            let ours = env!("CARGO_PKG_VERSION");
+            command = command
+                .name(name)
+                .version(format!("{version} (kube-delegate {ours})"));
+        }
         if let Some(add) = self.own_flags.get() {
             command = command.mut_subcommands(|command| {
                 // The doc comment of the program's struct must not become the command's.

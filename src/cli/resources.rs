@@ -9,7 +9,7 @@ pub(super) struct ResourceOptions {
     #[arg(long, value_name = "PATH")]
     pub crd: Vec<PathBuf>,
 
-    /// Serve tokens.delegate.example.com, and accept those Tokens as credentials (always on under dev)
+    /// Serve tokens.delegate.example.com, and accept those Tokens as credentials (on under dev, unless another resource is called tokens)
     #[cfg(feature = "tokens")]
     #[arg(long, switch = false)]
     pub tokens: bool,
@@ -20,13 +20,19 @@ pub(super) struct ResourceOptions {
 }
 
 impl ResourceOptions {
-    /// `dev` serves Tokens unasked, in a build that has them.
-    pub(super) fn with_tokens(self) -> Self {
-        Self {
-            #[cfg(feature = "tokens")]
-            tokens: true,
-            ..self
+    /// `dev` serves Tokens unasked, unless kubectl could take them for a resource of the program's.
+    pub(super) fn add_to_dev(&self, server: ServerBuilder) -> Result<ServerBuilder, ServerError> {
+        let server = self.add_to(server)?;
+        #[cfg(feature = "tokens")]
+        if !server
+            .resources
+            .iter()
+            .flatten()
+            .any(|it| is_called_token(&it.endpoint.definition))
+        {
+            return crate::tokens::add_to(server, &self.token);
         }
+        Ok(server)
     }
 
     pub(super) fn add_to(&self, server: ServerBuilder) -> Result<ServerBuilder, ServerError> {
@@ -37,6 +43,12 @@ impl ResourceOptions {
         }
         Ok(server)
     }
+}
+
+fn is_called_token(definition: &Definition) -> bool {
+    let names = [&definition.plural, &definition.singular, &definition.kind];
+    let mut names = names.into_iter().chain(&definition.short_names);
+    names.any(|name| matches!(&*name.to_ascii_lowercase(), "token" | "tokens"))
 }
 
 pub(super) fn add_crds(

@@ -9,7 +9,7 @@ use super::{
     trust::{read_extra, text},
 };
 use crate::{
-    api::auth::{Attributes, DynAuthorizer, User, decide},
+    api::auth::{Attributes, Authorizers, User},
     base::{
         error::{Error, Result},
         names,
@@ -25,13 +25,13 @@ const MAX_PART_BYTES: usize = 16 * 1024;
 pub(crate) async fn impersonate(
     identity: &Identity,
     headers: &HeaderMap,
-    authorizer: &dyn DynAuthorizer,
+    authorizers: &Authorizers,
 ) -> Result<Arc<User>> {
     let asks = headers
         .keys()
         .any(|name| name.as_str().starts_with("impersonate-"));
     if asks {
-        Box::pin(assume(identity, headers, authorizer)).await
+        Box::pin(assume(identity, headers, authorizers)).await
     } else {
         Ok(identity.user.clone())
     }
@@ -40,7 +40,7 @@ pub(crate) async fn impersonate(
 async fn assume(
     identity: &Identity,
     headers: &HeaderMap,
-    authorizer: &dyn DynAuthorizer,
+    authorizers: &Authorizers,
 ) -> Result<Arc<User>> {
     let mut user = requested(headers);
     if user == User::default() {
@@ -63,7 +63,7 @@ async fn assume(
                 "an Impersonate header may not exceed {MAX_PART_BYTES} bytes"
             )));
         }
-        let decision = decide(authorizer, &identity.user, &question).await?;
+        let decision = authorizers.decide(&identity.user, &question).await?;
         if !decision.is_allowed() {
             return Err(question.refusal(&identity.user, &decision));
         }
@@ -131,7 +131,6 @@ fn service_account(user: &str) -> Option<(&str, &str)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::auth::AllowAll;
 
     async fn pose(revocable: bool, headers: &[(&'static str, &str)]) -> Result<Arc<User>> {
         let headers = headers
@@ -144,7 +143,7 @@ mod tests {
                 revocable,
             },
             &headers,
-            &AllowAll,
+            &Authorizers::allowing_all(),
         )
         .await
     }

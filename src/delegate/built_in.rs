@@ -41,8 +41,8 @@ impl Storage {
     }
 
     fn delegate_of<T: Object>(&self, definition: Result<Definition, ServerError>) -> Delegate<T> {
-        let delegate = Delegate::around(definition.map(|definition| self.endpoint(definition)))
-            .backed_by(self);
+        let endpoint = definition.map(|definition| self.endpoint(definition.held_as::<T>()));
+        let delegate = Delegate::around(endpoint).backed_by(self);
         // What does not fit `T` is never stored, so that it cannot break those who read it as one.
         if is_typed::<T>() {
             delegate.validate(|_, _, _| std::future::ready(Ok(())))

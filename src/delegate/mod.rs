@@ -4,6 +4,7 @@ mod bodies;
 mod built_in;
 mod collection;
 mod erased;
+mod feed;
 mod handle;
 mod lookup;
 mod routes;
@@ -15,13 +16,14 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 pub use collection::Collection;
 pub(crate) use erased::from_caller;
+pub use feed::{Feed, FeedWriter};
 use futures::{FutureExt, future::BoxFuture};
 pub(crate) use handle::refuse_if_lossy;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::CustomResourceExt;
 pub use lookup::Lookup;
 use parking_lot::Mutex;
-pub(crate) use routes::erase_route;
+pub(crate) use routes::{erase_route, groups_of_routes};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -32,7 +34,7 @@ use crate::{
     api::{
         auth::User,
         context::Context,
-        definition::Definition,
+        definition::{Definition, DefinitionBuilder},
         route::{Request, Response, Route},
         store::{IntoList, List, Store, Verb, Verbs},
         table::{Column, Computed},
@@ -42,7 +44,7 @@ use crate::{
         object::{Encoded, Object},
     },
     catalogue::Entry,
-    rest::{Endpoint, Hook},
+    rest::{Endpoint, Hook, Reveal},
     storage::Storage,
 };
 
@@ -84,9 +86,21 @@ pub(crate) struct Registration {
     /// Where the objects are, if they are known to be in the built-in storage.
     pub storage: Option<Storage>,
     pub dependency: Option<Dependency>,
+    /// What the definition was made from, if it may be given further versions.
+    builder: Option<DefinitionBuilder>,
 }
 
 impl Registration {
+    fn of(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
+            computed: None,
+            storage: None,
+            dependency: None,
+            builder: None,
+        }
+    }
+
     /// Notes that the objects are in `storage`, where an apply creates as it does for a CRD.
     pub(crate) fn set_storage(&mut self, storage: &Storage) {
         self.storage = Some(storage.clone());
@@ -114,6 +128,8 @@ impl Registration {
 /// What a Store over another resource asks of its server.
 pub(crate) struct Dependency {
     pub rule: PolicyRule,
+    /// The only namespace in which the right is needed.
+    pub namespace: Option<String>,
     /// A readiness gate. The lock only makes it `Sync`.
     pub synced: Mutex<BoxFuture<'static, Result<(), BoxError>>>,
 }
@@ -141,6 +157,7 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     ) -> Self {
         let verbs = Verbs::of::<U, UList, S>();
         let endpoint = definition.map(|definition| {
+            let definition = definition.held_as::<T>();
             let capabilities = store.capabilities().to_vec();
             let erased = Box::new(erase(store, &definition));
             let mut endpoint = Endpoint::new(definition, erased, verbs);
@@ -156,7 +173,7 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
         store: impl Store<Encoded>,
         dependency: Dependency,
     ) -> Self {
-        let registration = Delegate::with_definition(definition, store).registration;
+        let registration = Delegate::with_definition(definition.held_as::<T>(), store).registration;
         Self {
             registration,
             columns: Vec::new(),
@@ -171,14 +188,8 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     }
 
     fn around(endpoint: Result<Endpoint, ServerError>) -> Self {
-        let registration = endpoint.map(|endpoint| Registration {
-            endpoint,
-            computed: None,
-            storage: None,
-            dependency: None,
-        });
         Self {
-            registration,
+            registration: endpoint.map(Registration::of),
             columns: Vec::new(),
             list: PhantomData,
         }
@@ -246,8 +257,8 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     /// Those who [may see everything](crate::Context::may_see_everything) are not asked about. That includes the
     /// garbage collector, which deletes whatever an object owns if it is told that the object is gone.
     ///
-    /// If an update can hide an object, the Store's watch must report it with
-    /// [`Event::changed`](crate::watch::Event::changed), as the built-in storage does.
+    /// An update that hides an object is a deletion to those who watch it. If the Store gives continue tokens of
+    /// its own, the others get their objects in one page, since a token could name a hidden one.
     ///
     /// ```
     /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
@@ -364,6 +375,49 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     {
         let hook = erase_hook(|ctx, _, object| hook(ctx, object), Ok);
         self.configure(|it| it.endpoint.delete_validators.push(hook))
+    }
+
+    /// Puts something in the reply to a create that is never stored, such as a secret that is shown once.
+    ///
+    /// The hook is given the new object after all validation and admission, and is not called for a dry run. It
+    /// returns the object to store, under the same name, and a function that edits the reply once that is stored.
+    ///
+    /// ```
+    /// # #[derive(kube::CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+    /// # #[kube(group = "demo.example.com", version = "v1", kind = "Key", status = "KeyStatus")]
+    /// # struct KeySpec {}
+    /// # #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+    /// # struct KeyStatus { hash: String, secret: Option<String> }
+    /// # fn new_secret() -> String { unimplemented!() }
+    /// # fn hash(secret: &str) -> String { unimplemented!() }
+    /// let keys = kube_delegate::Storage::memory().delegate::<Key>().reply_to_create(|_ctx, mut key| async move {
+    ///     let secret = new_secret();
+    ///     key.status = Some(KeyStatus { hash: hash(&secret), secret: None });
+    ///     Ok((key, |reply: &mut Key| reply.status.get_or_insert_default().secret = Some(secret)))
+    /// });
+    /// ```
+    pub fn reply_to_create<F, Edit>(
+        self,
+        hook: impl FnOnce(Context, T) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(T, Edit)>> + Send + 'static,
+        Edit: FnOnce(&mut T) + Send + 'static,
+    {
+        let erased = move |ctx: &Context, object: Encoded| {
+            let running = from_caller(object).map(|object| hook.clone()(ctx.clone(), object));
+            async move {
+                let (object, edit) = running?.await?;
+                let reveal: Reveal = Box::new(|created| {
+                    let mut reply = created.into_object()?;
+                    edit(&mut reply);
+                    Encoded::from_object(reply)
+                });
+                Ok((Encoded::from_object(object)?, reveal))
+            }
+            .boxed()
+        };
+        self.configure(|it| it.endpoint.create_hooks.push(Box::new(erased)))
     }
 
     /// Converts between the versions of the [`Definition`]. `convert` is given an object and the

@@ -1,6 +1,6 @@
 //! Subresources of any shape, and resources that are served for nothing else.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::FutureExt;
 use k8s_openapi::api::rbac::v1::PolicyRule;
@@ -10,23 +10,25 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Delegate, Dependency, bodies, erased::Erased};
+use super::{Delegate, Dependency, Registration, bodies, built_in::NoStore, erased::Erased};
 use crate::{
     api::{
         context::Context,
-        definition::Definition,
+        definition::{Definition, DefinitionBuilder, ROUTES},
         route::{
             Request, Response, Route,
+            group_path::GroupPath,
             handler::{ActionSchema, Input, RouteHandler},
             parameters::Parameters,
         },
-        store::Store,
+        store::{Store, Verbs},
     },
     base::{
         error::{Error, Result, ServerError},
         object::{Encoded, Object},
     },
     describe::openapi::schema_of,
+    rest::Endpoint,
 };
 
 impl<T> Delegate<T>
@@ -52,14 +54,6 @@ where
     /// # }
     /// ```
     pub fn subresources_only(group_version: &str, client: kube::Client) -> Self {
-        // Its APIService would take the kind's own requests, and we would be asking ourselves for the object.
-        if group_version == T::api_version(&()) {
-            let kind = T::kind(&());
-            let why = format!(
-                "the cluster serves {kind} in {group_version}, so its subresources need another group"
-            );
-            return Self::refused(ServerError::new(why));
-        }
         let rule = PolicyRule {
             api_groups: Some(vec![T::group(&()).into()]),
             resources: Some(vec![T::plural(&()).into()]),
@@ -68,13 +62,72 @@ where
         };
         let dependency = Dependency {
             rule,
+            namespace: None,
             synced: Mutex::new(std::future::ready(Ok(())).boxed()),
         };
-        let definition = Definition::builder_with_schema::<T, Value>(group_version).build();
-        Self::over(definition, InCluster(client), Erased::<_, T, _>::new)
-            .verbs([])
-            .configure(|it| it.dependency = Some(dependency))
+        let builder = Definition::builder_with_schema::<T, Value>(group_version);
+        Self::over(
+            Self::beside_the_kind(&builder),
+            InCluster(client),
+            Erased::<_, T, _>::new,
+        )
+        .verbs([])
+        .configure(|it| (it.dependency, it.builder) = (Some(dependency), Some(builder)))
     }
+
+    /// Serves the same subresources in one more version of their group, such as `v1alpha3`. Admission rules for
+    /// one version apply to the others. It is only for a Delegate from [`subresources_only`](Self::subresources_only).
+    pub fn also_in_version(mut self, version: &str) -> Self {
+        self.registration = self.registration.and_then(|mut it| {
+            let builder = it.builder.take().ok_or_else(|| {
+                let name = it.endpoint.definition.name();
+                ServerError::new(format!(
+                    "cannot serve {name} in {version}: add the version to its Definition"
+                ))
+            })?;
+            let builder = it.builder.insert(builder.also_in_version(version));
+            it.endpoint.definition = Self::beside_the_kind(builder)?;
+            Ok(it)
+        });
+        self
+    }
+
+    fn beside_the_kind(builder: &DefinitionBuilder) -> Result<Definition, ServerError> {
+        let (kind, own_version) = (T::kind(&()), T::api_version(&()));
+        let refusal = format!(
+            "the cluster serves {kind} in {own_version}, so its subresources need another group"
+        );
+        // Its APIService would take the kind's own requests, and we would be asking ourselves for the object.
+        if builder.api_versions().any(|served| served == own_version) {
+            return Err(ServerError::new(refusal));
+        }
+        builder.clone().build()
+    }
+}
+
+/// An entry for each group version that has routes of no object, so that it is registered and described.
+pub(crate) fn groups_of_routes<'a>(
+    handlers: impl Iterator<Item = &'a RouteHandler<()>>,
+) -> Vec<Result<Registration, ServerError>> {
+    let mut by_version = BTreeMap::<_, Vec<_>>::new();
+    for handler in handlers {
+        if let Some(path) = GroupPath::parse(&handler.route.name) {
+            by_version
+                .entry(path.api_version())
+                .or_default()
+                .push(handler.schema());
+        }
+    }
+    let register = |(api_version, routes): (String, _)| {
+        let mut definition =
+            Definition::builder::<Value>(&api_version, "routes", "Route").build()?;
+        definition.plural = ROUTES.into();
+        let store = Box::new(Erased::new(NoStore, &definition));
+        let mut endpoint = Endpoint::new(definition, store, Verbs::from_iter([]));
+        endpoint.nameless_routes = routes;
+        Ok(Registration::of(endpoint))
+    };
+    by_version.into_iter().map(register).collect()
 }
 
 /// Reads objects from the cluster, with the server's own rights.
@@ -84,10 +137,13 @@ impl<T: Object + kube::Resource<DynamicType = ()>> Store<T> for InCluster {
     async fn get(&self, ctx: &Context, name: &str) -> Result<T> {
         let request = kube::core::Request::new(T::url_path(&(), ctx.namespace()))
             .get(name, &GetParams::default());
-        self.0
+        // kube would log the whole of an object that does not fit `T`.
+        let object: Encoded = self
+            .0
             .request(request.map_err(Error::internal)?)
             .await
-            .map_err(Error::from_cluster)
+            .map_err(Error::from_cluster)?;
+        object.into_object()
     }
 }
 
@@ -161,8 +217,6 @@ where
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use serde::Deserialize;
 
     use super::*;

@@ -1,7 +1,7 @@
 //! Everything that a cluster needs to run the server, as one YAML stream.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -46,9 +46,10 @@ pub(crate) struct Installation<'a> {
     pub check_args: &'a dyn Fn(&[String]) -> Result<(), ServerError>,
     /// The values that `serve_args` only refer to.
     pub withheld: &'a [Withheld],
-    /// What its own code needs, everywhere and in its own namespace.
+    /// What its own code needs, everywhere, in its own namespace and in others.
     pub cluster_rules: &'a [PolicyRule],
     pub namespace_rules: &'a [PolicyRule],
+    pub rules_by_namespace: &'a BTreeMap<String, Vec<PolicyRule>>,
 }
 
 /// The kind of `--store`. Its location never reaches the output, since it may hold a password.
@@ -65,17 +66,22 @@ pub(crate) fn manifests(
     installation: &Installation<'_>,
 ) -> Result<String, ServerError> {
     let mut names = BTreeSet::new();
-    // A group has one Lookup for each of its versions.
     let resources = installation
         .definitions
         .iter()
-        .filter(|definition| definition.lookup_names.is_none());
+        .filter(|definition| definition.is_resource());
     if let Some(twice) = resources
         .map(Definition::name)
         .find(|name| !names.insert(name.clone()))
     {
         return Err(ServerError::new(format!(
             "{twice} is defined twice: give it to --crd once"
+        )));
+    }
+    let mut namespaces = installation.rules_by_namespace.keys();
+    if let Some(bad) = namespaces.find(|it| !crate::base::names::dns_label(it).is_empty()) {
+        return Err(ServerError::new(format!(
+            "the program needs rights in {bad:?}, which is not the name of a namespace"
         )));
     }
     let port = pod::port(installation.serve_args, "--service-port")?.unwrap_or(SERVICE_PORT);

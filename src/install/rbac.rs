@@ -117,6 +117,17 @@ pub(super) fn objects(
         objects.push(service.object(API_VERSION, "Role", name, json!({"rules": own_rules})));
         objects.push(service.object(API_VERSION, "RoleBinding", name, binding("Role", name)));
     }
+    for (namespace, rules) in installation.rules_by_namespace {
+        let name = format!("{global}:program");
+        for (kind, fields) in [
+            ("Role", json!({"rules": rules})),
+            ("RoleBinding", binding("Role", &name)),
+        ] {
+            let mut object = service.object(API_VERSION, kind, &name, fields);
+            object["metadata"]["namespace"] = namespace.as_str().into();
+            objects.push(object);
+        }
+    }
     objects
 }
 

@@ -11,11 +11,18 @@ use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc};
 use futures::FutureExt;
 use kube::{CustomResourceExt, Resource, core::NamespaceResourceScope};
 
-use self::{fields::Fields, reflector::Reflector, source::Source, store::Projected, view::View};
+use self::{
+    fields::Fields,
+    reflector::Reflector,
+    source::{Scope, Source},
+    store::Projected,
+    view::View,
+};
 use crate::{
     api::{context::Context, definition::Definition, store::Verb},
     base::{
         error::{Error, Result, ServerError},
+        names,
         object::{Encoded, Object},
     },
     delegate::{Delegate, Dependency, from_caller},
@@ -51,6 +58,7 @@ pub struct Projection<S, T> {
     client: kube::Client,
     project: view::Project,
     labels: String,
+    namespace: Option<String>,
     create: Option<store::Create>,
     update: Option<store::Update>,
     delete: bool,
@@ -64,6 +72,7 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
     ///
     /// Of the metadata that it returns, only labels and annotations count. The name, namespace,
     /// resourceVersion, generation and timestamps are the source's, and the uid is derived from the source's.
+    /// If only `T` is namespaced, `project` must give the namespace too.
     pub fn new(
         client: kube::Client,
         project: impl Fn(S) -> Option<T> + Send + Sync + 'static,
@@ -77,6 +86,7 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
             client,
             project: Box::new(project),
             labels: String::new(),
+            namespace: None,
             create: None,
             update: None,
             delete: false,
@@ -93,9 +103,17 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
         }
     }
 
+    /// Claims only the source objects of one namespace, and needs rights only there. `T` may then be cluster-scoped.
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self {
+            namespace: Some(namespace.into()),
+            ..self
+        }
+    }
+
     /// Allows creating. `make` is given the caller's object, and returns the source object to create,
-    /// which the projection must claim. That goes in the request's namespace, and takes the
-    /// caller's name for it unless it has a name already.
+    /// which the projection must claim. That goes in the request's namespace, or [the only one](Self::in_namespace),
+    /// and takes the caller's name for it unless it has a name already.
     pub fn create<F>(
         self,
         make: impl FnOnce(Context, T) -> F + Clone + Send + Sync + 'static,
@@ -103,13 +121,12 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
     where
         F: Future<Output = Result<S>> + Send + 'static,
     {
-        let create = move |ctx: Context, object: Encoded| {
+        let create = move |ctx: Context, object: Encoded, namespace: Option<String>| {
             let (make, name) = (
                 make.clone(),
                 Some(object.name().to_owned()).filter(|name| !name.is_empty()),
             );
             async move {
-                let namespace = ctx.namespace().map(String::from);
                 let mut source = make(ctx, from_caller(object)?).await?;
                 let metadata = source.meta_mut();
                 (metadata.name, metadata.namespace) = (metadata.name.take().or(name), namespace);
@@ -190,7 +207,7 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
         })
     }
 
-    /// Serves it under any definition that has the source's scope. `T` is the storage version.
+    /// Serves it under any definition. `T` is the storage version.
     pub fn delegate_with_definition(self, definition: Definition) -> Delegate<T> {
         let refuse = |why| {
             Delegate::refused(ServerError::new(format!(
@@ -198,14 +215,22 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
                 definition.name()
             )))
         };
-        if definition.namespaced
-            != (TypeId::of::<S::Scope>() == TypeId::of::<NamespaceResourceScope>())
-        {
-            return refuse(format!(
-                "it must have the same scope as its source, {}",
-                S::plural(&())
-            ));
-        }
+        let is_namespaced = TypeId::of::<S::Scope>() == TypeId::of::<NamespaceResourceScope>();
+        let plural = S::plural(&());
+        let scope = match (&self.namespace, is_namespaced) {
+            (None, false) => Scope::Cluster,
+            (None, true) if definition.namespaced => Scope::AllNamespaces,
+            (None, true) => {
+                return refuse(format!(
+                    "it is cluster-scoped and {plural} are not, so choose their namespace with `in_namespace`"
+                ));
+            }
+            (Some(_), false) => return refuse(format!("{plural} have no namespace")),
+            (Some(name), true) if !names::dns_label(name).is_empty() => {
+                return refuse(format!("{name:?} is not the name of a namespace"));
+            }
+            (Some(name), true) => Scope::Namespace(name.clone()),
+        };
         let labels = match self.labels.parse() {
             Ok(labels) => labels,
             Err(error) => return refuse(format!("its label selector is malformed: {error}")),
@@ -228,7 +253,7 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
         let (verbs, mut rights): (Vec<_>, Vec<_>) = reads.into_iter().chain(writes).unzip();
         rights.dedup();
 
-        let source = Source::of::<S>(self.client, self.labels);
+        let source = Source::of::<S>(self.client, scope, self.labels);
         let rule = policy_rule::<S>(&rights);
         let view = Arc::new(View::new(source, definition.clone(), labels, self.project));
         let (reflector, synced) = Reflector::new(view.clone());
@@ -245,6 +270,7 @@ impl<S: Object + Resource<DynamicType = (), Scope: 'static>, T: Object> Projecti
             store,
             Dependency {
                 rule,
+                namespace: self.namespace,
                 synced: synced.boxed().into(),
             },
         );

@@ -15,7 +15,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{source::WATCH_SECONDS, view::View};
 use crate::{
-    base::error::{BoxError, Error, NoCluster, Result, chain},
+    base::{
+        error::{BoxError, Error, NoCluster, Result, chain},
+        object::Encoded,
+    },
     storage::Mirror,
 };
 
@@ -169,6 +172,17 @@ impl Shared {
         Ok(mirror)
     }
 
+    /// The namespace in which clients have seen `source` so far.
+    fn namespace_shown(&self, mirror: &Mirror, source: &Encoded) -> Option<String> {
+        if self.view.chooses_namespaces() {
+            return mirror.namespace_with(source.name());
+        }
+        let namespace = source
+            .namespace()
+            .filter(|_| self.view.definition.namespaced);
+        namespace.map(Into::into)
+    }
+
     /// Whether the watch can be resumed from where it ended.
     async fn watch(&self, mirror: &Mirror) -> Result<bool, BoxError> {
         let mut events = std::pin::pin!(self.view.source.watch(mirror.revision()).await?);
@@ -190,7 +204,15 @@ impl Shared {
             if revision <= mirror.revision() {
                 return Ok(false);
             }
-            mirror.set(revision, source.namespace(), source.name(), projected);
+            let was_in = self.namespace_shown(mirror, &source);
+            let namespace = projected
+                .as_ref()
+                .map_or(was_in.clone(), |it| it.namespace().map(Into::into));
+            // A move is a deletion and a creation at one version, from which no client could resume.
+            if namespace != was_in && was_in.is_some() {
+                return Ok(false);
+            }
+            mirror.set(revision, namespace.as_deref(), source.name(), projected);
         }
         Ok(true)
     }

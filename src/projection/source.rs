@@ -19,24 +19,46 @@ const PAGE_SIZE: u32 = 500;
 /// How long the cluster is asked to keep one watch open.
 pub(super) const WATCH_SECONDS: u32 = 290;
 
+/// Where the source objects are.
+pub(super) enum Scope {
+    Cluster,
+    AllNamespaces,
+    Namespace(String),
+}
+
 /// Objects stay JSON here, so that one which does not fit its type cannot fail a whole list or watch.
 pub(super) struct Source {
     client: kube::Client,
     resource: ApiResource,
+    pub scope: Scope,
     labels: String,
 }
 
 impl Source {
-    pub(super) fn of<S: Resource<DynamicType = ()>>(client: kube::Client, labels: String) -> Self {
+    pub(super) fn of<S: Resource<DynamicType = ()>>(
+        client: kube::Client,
+        scope: Scope,
+        labels: String,
+    ) -> Self {
         Self {
             client,
             resource: ApiResource::erase::<S>(&()),
+            scope,
             labels,
         }
     }
 
     pub(super) fn plural(&self) -> &str {
         &self.resource.plural
+    }
+
+    /// The source's namespace, for a request in `asked`.
+    pub(super) fn namespace_for<'a>(&'a self, asked: Option<&'a str>) -> Option<&'a str> {
+        match &self.scope {
+            Scope::Cluster => None,
+            Scope::AllNamespaces => asked,
+            Scope::Namespace(only) => Some(only),
+        }
     }
 
     pub(super) async fn page(
@@ -47,7 +69,10 @@ impl Source {
             continue_token,
             ..ListParams::default().labels(&self.labels).limit(PAGE_SIZE)
         };
-        Ok(self.client.request(self.at(None)?.list(&params)?).await?)
+        Ok(self
+            .client
+            .request(self.at(self.namespace_for(None))?.list(&params)?)
+            .await?)
     }
 
     pub(super) async fn watch(
@@ -59,13 +84,17 @@ impl Source {
             .timeout(WATCH_SECONDS);
         Ok(self
             .client
-            .request_events(self.at(None)?.watch(&params, &after.to_string())?)
+            .request_events(
+                self.at(self.namespace_for(None))?
+                    .watch(&params, &after.to_string())?,
+            )
             .await?)
     }
 
-    pub(super) async fn get(&self, namespace: Option<&str>, name: &str) -> Result<Encoded> {
+    /// `asked` is the namespace of the caller's request.
+    pub(super) async fn get(&self, asked: Option<&str>, name: &str) -> Result<Encoded> {
         let request = self
-            .at(namespace)?
+            .at(self.namespace_for(asked))?
             .get(name, &GetParams::default())
             .map_err(|_| Error::not_found())?;
         self.send(request).await

@@ -19,9 +19,10 @@ use crate::{
     storage::Mirror,
 };
 
-/// Given the caller's object.
-pub(super) type Create =
-    Box<dyn Fn(Context, Encoded) -> BoxFuture<'static, Result<Encoded>> + Send + Sync>;
+/// Given the caller's object, and the source's namespace.
+pub(super) type Create = Box<
+    dyn Fn(Context, Encoded, Option<String>) -> BoxFuture<'static, Result<Encoded>> + Send + Sync,
+>;
 /// Given the caller's object and the source.
 pub(super) type Update =
     Box<dyn Fn(Context, Encoded, Encoded) -> BoxFuture<'static, Result<Encoded>> + Send + Sync>;
@@ -50,14 +51,21 @@ impl Projected {
         }
     }
 
-    /// What lacks the labels would be written, and then be out of everyone's sight.
-    fn check_labels(&self, source: &Encoded) -> Result<()> {
-        let unlabelled =
-            || Error::internal("the object to be written does not have the projection's labels");
-        self.view
-            .has_labels(source)
-            .then_some(())
-            .ok_or_else(unlabelled)
+    /// What lacks the labels would be written, and then be out of everyone's sight. What the mapping puts in another
+    /// namespace would be written where the caller may have no right to.
+    fn check_claim(&self, ctx: &Context, source: &Encoded) -> Result<()> {
+        if !self.view.has_labels(source) {
+            let why = "the object to be written does not have the projection's labels";
+            return Err(Error::internal(why));
+        }
+        let projected = self.view.chooses_namespaces().then(|| self.view.of(source));
+        if projected
+            .flatten()
+            .is_some_and(|it| it.namespace() != ctx.namespace())
+        {
+            return Err(Error::forbidden("the object would be in another namespace"));
+        }
+        Ok(())
     }
 
     async fn written(&self, source: &Encoded) -> Result<Encoded> {
@@ -92,6 +100,7 @@ impl Store<Encoded> for Projected {
     async fn get(&self, ctx: &Context, name: &str) -> Result<Encoded> {
         self.view
             .of(&self.view.source.get(ctx.namespace(), name).await?)
+            .filter(|object| object.namespace() == ctx.namespace())
             .ok_or_else(Error::not_found)
     }
 
@@ -102,8 +111,13 @@ impl Store<Encoded> for Projected {
 
     async fn create(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
         let make = self.create.as_ref().ok_or_else(Error::method_not_allowed)?;
-        let source = make(ctx.clone(), object).await?;
-        self.check_labels(&source)?;
+        let namespace = self.view.source.namespace_for(ctx.namespace());
+        if let Some((asked, only)) = ctx.namespace().zip(namespace).filter(|(a, b)| a != b) {
+            let why = format!("these objects are only in the namespace {only}, and not in {asked}");
+            return Err(Error::forbidden(why));
+        }
+        let source = make(ctx.clone(), object, namespace.map(Into::into)).await?;
+        self.check_claim(ctx, &source)?;
         let created = self.view.source.create(&source, ctx.field_manager()).await;
         self.written(
             &created.map_err(|error| error.about(self.view.definition.subject(source.name())))?,
@@ -115,7 +129,7 @@ impl Store<Encoded> for Projected {
         let change = self.update.as_ref().ok_or_else(Error::method_not_allowed)?;
         let old = self.source_of(ctx, &object).await?;
         let new = change(ctx.clone(), object, old.clone()).await?;
-        self.check_labels(&new)?;
+        self.check_claim(ctx, &new)?;
         // Without a version, some resources would take the write unconditionally.
         let new = new.with_resource_version(old.resource_version().unwrap_or_default());
         self.written(

@@ -5,11 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
-use super::source::Source;
+use super::source::{Scope, Source};
 use crate::{
     api::definition::Definition,
     base::{
         error::{Error, Result},
+        names,
         object::Encoded,
     },
     semantics::selector::LabelSelector,
@@ -59,6 +60,11 @@ impl View {
         self.labels.selects(source)
     }
 
+    /// Whether a source object's namespace is the mapping's choice, and so can change.
+    pub(super) fn chooses_namespaces(&self) -> bool {
+        self.definition.namespaced && matches!(self.source.scope, Scope::Cluster)
+    }
+
     /// `None` if it is not claimed. So is one that breaks the mapping, since that must not stop all the others.
     pub(super) fn of(&self, source: &Encoded) -> Option<Encoded> {
         let projected = catch_unwind(AssertUnwindSafe(|| self.try_of(source)));
@@ -90,6 +96,17 @@ impl View {
         let mut metadata: Map<String, Value> =
             serde_json::from_str(source.metadata_json()).map_err(Error::internal)?;
         metadata.retain(|key, _| FROM_SOURCE.contains(&&**key));
+        if !self.definition.namespaced {
+            metadata.remove("namespace");
+        } else if source.namespace().is_none() {
+            let chosen = object
+                .get("metadata")
+                .and_then(|it| it["namespace"].as_str());
+            let chosen = chosen.filter(|name| names::dns_label(name).is_empty());
+            let chosen =
+                chosen.ok_or_else(|| Error::internal("the mapping gave no valid namespace"))?;
+            metadata.insert("namespace".into(), chosen.into());
+        }
         if let Some(Value::Object(given)) = object.remove("metadata") {
             metadata.extend(
                 given

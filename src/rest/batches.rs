@@ -10,7 +10,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, stream};
 
-use super::filter::Filter;
+use super::{filter::Filter, watch::Seen};
 use crate::{
     api::{
         store::Items,
@@ -38,7 +38,7 @@ impl Filter {
     }
 
     /// As [`convert_items`](Self::convert_items), for a watch.
-    pub(super) fn convert_events(&self, mut watch: Watch<Encoded>) -> Watch<Encoded> {
+    pub(super) fn convert_events(&self, mut watch: Watch<Seen>) -> Watch<Seen> {
         if !self.converts_in_batches() {
             return watch;
         }
@@ -62,8 +62,8 @@ impl Filter {
     }
 }
 
-fn objects_of_event<'a>(filter: &Filter, event: &'a mut Event<Encoded>) -> Vec<&'a mut Encoded> {
-    let mut objects = match event {
+fn objects_of_event<'a>(filter: &Filter, event: &'a mut Event<Seen>) -> Vec<&'a mut Encoded> {
+    let objects = match event {
         Event::Changed { old, new } => {
             // Only a selector looks at the old object.
             if filter.depends_on_content() {
@@ -75,8 +75,10 @@ fn objects_of_event<'a>(filter: &Filter, event: &'a mut Event<Encoded>) -> Vec<&
         Event::Added(object) | Event::Modified(object) | Event::Deleted(object) => vec![object],
         Event::Bookmark(_) => Vec::new(),
     };
-    objects.retain(|object| filter.covers(object));
-    objects
+    let wanted = objects
+        .into_iter()
+        .filter(|seen| seen.is_visible && filter.covers(&seen.object));
+    wanted.map(|seen| &mut seen.object).collect()
 }
 
 struct Batches<I> {

@@ -78,7 +78,7 @@ impl Call<'_> {
         if let Some(place) = Place::of(options)? {
             return Box::pin(self.unversioned_page(place, filter, options)).await;
         }
-        let list = self.list_from_store(options).await?;
+        let list = self.page_from_store(options).await?;
         if self.needs_whole_version(&list, options) {
             drop(list);
             return Box::pin(self.first_unversioned_page(filter, options)).await;
@@ -91,12 +91,15 @@ impl Call<'_> {
         mut options: WatchOptions,
         start: WatchStart,
     ) -> Result<Watcher> {
-        let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
+        let mut filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
+        let restriction = self.restriction().await?;
+        filter.is_restricted = restriction.is_some();
         let version = options.resource_version.take();
         WatchRequest {
             call: self,
             filter: &filter,
             selectors: &options,
+            restriction: restriction.as_ref(),
         }
         .start(version, start)
         .await
@@ -165,13 +168,20 @@ impl Call<'_> {
         let here = |object: &Encoded| {
             object.namespace().is_none() || object.namespace() == self.ctx.namespace()
         };
-        let found = self.find_anywhere(name).await?;
+        let found = self.find_in_store(name).await?;
         self.if_visible(found.filter(|object| !self.endpoint.definition.namespaced || here(object)))
             .await
     }
 
-    /// Whatever has taken the name, even if the caller may not see it.
-    pub(super) async fn find_anywhere(self, name: &str) -> Result<Option<Encoded>> {
+    /// Whether any object has the name, even one that the Store or the Delegate hides from the caller.
+    pub(super) async fn is_taken(self, name: &str) -> Result<bool> {
+        let mut ctx = self.ctx.clone();
+        ctx.checks_name = true;
+        let found = Call { ctx: &ctx, ..self }.find_in_store(name).await?;
+        Ok(found.is_some())
+    }
+
+    async fn find_in_store(self, name: &str) -> Result<Option<Encoded>> {
         if !self.endpoint.store_verbs.contains(Verb::Get) {
             return self.find_in_list(name, None).await;
         }

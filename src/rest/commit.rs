@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Call, Outcome, fields};
+use super::{Call, Outcome, content_version::is_content_version, fields};
 use crate::{
     api::store::{Capability, Verb},
     base::{error::Result, object::Encoded, timing},
@@ -79,14 +79,22 @@ impl Call<'_> {
         fields::set(
             fields::metadata(&mut new),
             "resourceVersion",
-            live.stored.resource_version(),
+            live.stored
+                .resource_version()
+                .filter(|version| !is_content_version(version)),
         );
         let stored = self.encode_for_store(&mut new).await?;
         if self.is_rewrite(&live.stored, &stored)? {
             return self.present(live.stored.clone()).await;
         }
-        self.present(self.endpoint.store.update(self.ctx, stored).await?)
-            .await
+        let endpoint = self.endpoint;
+        let updated = endpoint.store.update(self.ctx, stored).await?;
+        // The built-in storage says what an object was, in its own events.
+        if endpoint.store_verbs.contains(Verb::Watch) && !endpoint.has(Capability::KeepsOldSchemas)
+        {
+            endpoint.earlier_states.note_update(&live.stored, &updated);
+        }
+        self.present(updated).await
     }
 
     /// An object that is too large loses its managedFields, unless an apply depends on them. See

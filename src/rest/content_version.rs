@@ -11,9 +11,19 @@ use serde_json::Value;
 use crate::base::object::Encoded;
 
 const PREFIX: &str = "h-";
+/// In a [`Feed`](crate::Feed)'s event, it comes between the object's version and the event's place in the history.
+pub(crate) const POSITION_MARK: char = '~';
+
+/// Whether the version that a client brings is `current`. The client may have it from a Feed's event.
+pub(super) fn is_current(given: &str, current: &str) -> bool {
+    given == current
+        || given
+            .rsplit_once(POSITION_MARK)
+            .is_some_and(|(own, _)| own == current)
+}
 
 /// Changes whenever the object does, so that a stale write is still noticed.
-pub(super) fn content_version(object: &Encoded) -> String {
+pub(crate) fn content_version(object: &Encoded) -> String {
     let Ok(value) = object.try_decode() else {
         return version_from(hash(object.as_ref()));
     };

@@ -69,11 +69,7 @@ impl Call<'_> {
         let name = fields::meta(object, "name");
         let looks_first = self.ctx.is_dry_run()
             || endpoint.needs_plain_name() && !endpoint.has(Capability::Atomic);
-        if looks_first
-            && !name.is_empty()
-            && endpoint.can_find()
-            && self.find_anywhere(name).await?.is_some()
-        {
+        if looks_first && !name.is_empty() && endpoint.can_find() && self.is_taken(name).await? {
             return Err(Error::already_exists());
         }
         if self.ctx.is_dry_run() {
@@ -93,9 +89,18 @@ impl Call<'_> {
             ));
         }
         fields::set(fields::metadata(object), "resourceVersion", Value::Null);
-        let stored = self.encode_for_store(object).await?;
+        let mut stored = self.encode_for_store(object).await?;
+        let mut reveals = Vec::new();
+        for hook in &endpoint.create_hooks {
+            let (completed, reveal) = hook(self.ctx, stored).await?;
+            stored = completed;
+            reveals.push(reveal);
+        }
         timing::begin_write()?;
-        let created = endpoint.store.create(self.ctx, stored).await?;
+        let mut created = endpoint.store.create(self.ctx, stored).await?;
+        for reveal in reveals {
+            created = reveal(created)?;
+        }
         self.present(created).await.map(Outcome::Created)
     }
 

@@ -5,7 +5,10 @@ use std::pin::pin;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
-use super::{Call, Outcome, Page, commit::Attempt, fields, update::check_precondition};
+use super::{
+    Call, Outcome, Page, commit::Attempt, content_version::is_current, fields,
+    update::check_precondition,
+};
 use crate::{
     api::{
         admission::Operation,
@@ -116,7 +119,10 @@ impl Call<'_> {
         check_precondition("UID", options.precondition_uid.as_deref(), uid)
             .and(check_precondition(
                 "ResourceVersion",
-                options.precondition_resource_version.as_deref(),
+                options
+                    .precondition_resource_version
+                    .as_deref()
+                    .filter(|given| !is_current(given, version)),
                 version,
             ))
             // Here kube-apiserver names the kind rather than the resource.

@@ -5,14 +5,14 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     Converter, convert::refusing, locks::Locks, selectors::SelectorConverter,
-    visibility::Visibility,
+    visibility::Visibility, watch::EarlierStates,
 };
 use crate::{
     api::{
         context::Context,
         definition::Definition,
         lookup::LookupOptions,
-        route::handler::RouteHandler,
+        route::handler::{RouteHandler, RouteSchema},
         store::{Capability, List, ListOptions, Verb, Verbs, WatchOptions},
         watch::Watch,
     },
@@ -46,6 +46,11 @@ pub(crate) trait DynStore: Send + Sync {
 pub(crate) type Hook<R> =
     Box<dyn Fn(&Context, Option<&Value>, &Value) -> BoxFuture<'static, Result<R>> + Send + Sync>;
 
+/// Given a new object in the storage version. It returns what to store, and what makes the reply of the stored object.
+pub(crate) type CreateHook =
+    Box<dyn Fn(&Context, Encoded) -> BoxFuture<'static, Result<(Encoded, Reveal)>> + Send + Sync>;
+pub(crate) type Reveal = Box<dyn FnOnce(Encoded) -> Result<Encoded> + Send>;
+
 /// Returns the items of the reply, as a JSON array.
 pub(crate) type LookupHandler =
     Box<dyn Fn(Context, LookupOptions) -> BoxFuture<'static, Result<Box<RawValue>>> + Send + Sync>;
@@ -76,10 +81,14 @@ pub(crate) struct Endpoint {
     pub validators: Vec<Hook<()>>,
     /// Given the object that is to go as the new one.
     pub delete_validators: Vec<Hook<()>>,
+    pub create_hooks: Vec<CreateHook>,
     pub converter: Option<Converter>,
     /// Subresources with a handler of the program's, actions included.
     pub routes: Vec<RouteHandler<Encoded>>,
+    /// Set only where the endpoint stands for the routes of a group version that belong to no object.
+    pub nameless_routes: Vec<RouteSchema>,
     pub(super) locks: Locks,
+    pub(super) earlier_states: EarlierStates,
 }
 
 impl Endpoint {
@@ -103,8 +112,11 @@ impl Endpoint {
             mutators: Vec::new(),
             validators: Vec::new(),
             delete_validators: Vec::new(),
+            create_hooks: Vec::new(),
             routes: Vec::new(),
+            nameless_routes: Vec::new(),
             locks: Locks::default(),
+            earlier_states: EarlierStates::default(),
         }
     }
 

@@ -28,6 +28,8 @@ pub(super) struct Filter {
     identity: Vec<FieldRequirement>,
     /// On the version's selectable fields.
     content: Vec<FieldRequirement>,
+    /// Some objects are hidden from the caller.
+    pub is_restricted: bool,
 }
 
 impl Filter {
@@ -72,12 +74,27 @@ impl Filter {
             converts_labels: call.converts_labels(),
             identity,
             content,
+            is_restricted: false,
         })
+    }
+
+    /// All of the request's namespace, in the version that the program's `visible_to` is given.
+    pub(super) fn in_storage_version(call: Call<'_>) -> Self {
+        Self {
+            endpoint: call.endpoint.clone(),
+            version: call.endpoint.definition.storage.clone(),
+            namespace: call.ctx.namespace().map(Into::into),
+            labels: LabelSelector::default(),
+            converts_labels: false,
+            identity: Vec::new(),
+            content: Vec::new(),
+            is_restricted: true,
+        }
     }
 
     /// Whether an update can take an object in or out.
     pub(super) fn depends_on_content(&self) -> bool {
-        !self.labels.is_empty() || !self.content.is_empty()
+        self.is_restricted || !self.labels.is_empty() || !self.content.is_empty()
     }
 
     /// Whether the object's namespace and name, which never change, are selected.

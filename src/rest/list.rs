@@ -21,6 +21,9 @@ use crate::{
     },
 };
 
+/// What kubectl and informers ask for.
+const USUAL_PAGE: usize = 500;
+
 /// One page of a list, produced as it is sent. Its metadata is complete once the stream has ended.
 pub(crate) struct Page {
     items: Items<Encoded>,
@@ -65,12 +68,34 @@ impl Call<'_> {
                 .listed_with_version
                 .store(list.meta.resource_version.is_some(), Relaxed);
         }
-        self.visible_in_list(list).await
+        Ok(match self.restriction().await? {
+            Some(restriction) => restriction.apply_to_list(list),
+            None => list,
+        })
+    }
+
+    /// A page for the client. The Store's token may name a hidden object, so a caller from whom some are hidden is
+    /// given all the rest instead.
+    pub(super) async fn page_from_store(self, options: &ListOptions) -> Result<List<Encoded>> {
+        let page = self.list_from_store(options).await?;
+        if page.meta.continue_token.is_none() || self.restriction().await?.is_none() {
+            return Ok(page);
+        }
+        Box::pin(self.with_further_pages(page, options)).await
     }
 
     /// Every page that the Store has, as one list.
     pub(super) async fn list_whole(self, options: &ListOptions) -> Result<List<Encoded>> {
-        let mut page = self.list_from_store(options).await?;
+        let first = self.list_from_store(options).await?;
+        self.with_further_pages(first, options).await
+    }
+
+    /// `page`, which `options` gave, and the Store's pages that follow it.
+    async fn with_further_pages(
+        self,
+        mut page: List<Encoded>,
+        options: &ListOptions,
+    ) -> Result<List<Encoded>> {
         if page.meta.continue_token.is_none() {
             return Ok(page);
         }
@@ -79,6 +104,7 @@ impl Call<'_> {
         let mut next = ListOptions {
             resource_version: None,
             exact: false,
+            limit: options.limit.map(|limit| limit.max(USUAL_PAGE)),
             ..options.clone()
         };
         loop {

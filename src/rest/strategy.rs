@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::{Call, fields};
+use super::{Call, content_version::is_current, fields};
 use crate::{
     base::{
         error::{Cause, Error, Result, Subject},
@@ -103,7 +103,7 @@ impl Call<'_> {
     /// A custom resource allows no unconditional update.
     fn check_resource_version(self, old: &Value, new: &Value) -> Result<()> {
         match fields::meta(new, "resourceVersion") {
-            given if given == fields::meta(old, "resourceVersion") => Ok(()),
+            given if is_current(given, fields::meta(old, "resourceVersion")) => Ok(()),
             "" | "0" => {
                 let cause = Cause::invalid(
                     "metadata.resourceVersion",
@@ -144,7 +144,12 @@ pub(super) fn clear_system_metadata(object: &mut Value) {
 /// Follows `BeforeUpdate` in <https://github.com/kubernetes/apiserver/blob/master/pkg/registry/rest/update.go>.
 fn keep_system_metadata(old: &Value, new: &mut Value) {
     let (old, new) = (&old["metadata"], fields::metadata(new));
-    for key in ["generation", "creationTimestamp", "selfLink"] {
+    for key in [
+        "resourceVersion",
+        "generation",
+        "creationTimestamp",
+        "selfLink",
+    ] {
         fields::copy(old, new, key);
     }
     if old.get("deletionTimestamp").is_some() {

@@ -104,7 +104,8 @@ impl Call<'_> {
             exact: false,
             ..options.clone()
         };
-        let mut page = Page::new(self.list_from_store(&options).await?, filter, &options).await?;
+        let list = self.page_from_store(&options).await?;
+        let mut page = Page::new(list, filter, &options).await?;
         let objects = page.collect_objects().await?;
         let sent = place.sent.with(&objects);
         let mut meta = page.meta().clone();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Call, without_waiting};
+use super::{Call, Endpoint, filter::Filter, watch::Seen};
 use crate::{
     api::{auth::User, store::List, watch::Watch},
     base::{error::Result, object::Encoded},
@@ -11,48 +11,69 @@ use crate::{
 /// Given a caller and an object in the storage version.
 pub(crate) type Visibility = Arc<dyn Fn(&User, Encoded) -> Result<bool> + Send + Sync>;
 
+/// The program's test, for a caller who may not see everything.
+#[derive(Clone)]
+pub(super) struct Restriction {
+    visibility: Visibility,
+    user: Arc<User>,
+    endpoint: Arc<Endpoint>,
+    /// The request's namespace, in the storage version.
+    stored: Filter,
+}
+
 impl Call<'_> {
     /// `found`, unless it is hidden from the caller.
     pub(super) async fn if_visible(self, found: Option<Encoded>) -> Result<Option<Encoded>> {
-        let (Some(is_own), Some(object)) = (self.own_objects(), &found) else {
+        let (Some(visibility), Some(object)) = (&self.endpoint.visibility, &found) else {
             return Ok(found);
         };
-        let is_visible = is_own(object)? || self.ctx.may_see_everything().await?;
+        let storage = &self.endpoint.definition.storage;
+        let stored = Box::pin(self.endpoint.present(object.clone(), storage)).await;
+        let is_own = stored.and_then(|stored| visibility(self.ctx.user(), stored));
+        // An object that cannot be tested must still reach the garbage collector.
+        let is_visible =
+            matches!(is_own, Ok(true)) || Box::pin(self.ctx.may_see_everything()).await? || is_own?;
         Ok(found.filter(|_| is_visible))
     }
 
-    pub(super) async fn visible_in_list(self, list: List<Encoded>) -> Result<List<Encoded>> {
-        let Some(is_own) = self.own_objects() else {
-            return Ok(list);
+    /// `None` if nothing is hidden from the caller.
+    pub(super) async fn restriction(self) -> Result<Option<Restriction>> {
+        let Some(visibility) = self.endpoint.visibility.clone() else {
+            return Ok(None);
         };
-        Ok(if self.ctx.may_see_everything().await? {
-            list
-        } else {
-            list.try_filter(is_own)
+        let is_restricted = !self.ctx.may_see_everything().await?;
+        Ok(is_restricted.then(|| Restriction {
+            visibility,
+            user: self.ctx.user.clone(),
+            endpoint: self.endpoint.clone(),
+            stored: Filter::in_storage_version(self),
+        }))
+    }
+}
+
+impl Restriction {
+    pub(super) fn apply_to_list(self, list: List<Encoded>) -> List<Encoded> {
+        let items = self.stored.convert_items(list.items);
+        List { items, ..list }.try_filter(move |stored| self.allows(stored))
+    }
+
+    /// Hidden objects are marked and not dropped, since the client may have had them before the change.
+    pub(super) fn apply_to_watch(self, watch: Watch<Encoded>) -> Watch<Seen> {
+        let watch = self.stored.convert_events(watch.map(Seen::visible));
+        watch.try_map(move |Seen { object, .. }| {
+            let is_visible = self.allows(&object)?;
+            Ok(Seen { object, is_visible })
         })
     }
 
-    pub(super) async fn visible_in_watch(self, watch: Watch<Encoded>) -> Result<Watch<Encoded>> {
-        let Some(is_own) = self.own_objects() else {
-            return Ok(watch);
-        };
-        Ok(if self.ctx.may_see_everything().await? {
-            watch
-        } else {
-            watch.narrowed(is_own)
-        })
-    }
-
-    /// The Delegate's test for this caller, if it has one.
-    fn own_objects(self) -> Option<impl Fn(&Encoded) -> Result<bool> + Send + Sync + use<>> {
-        let visibility = self.endpoint.visibility.clone()?;
-        let endpoint = self.endpoint.clone();
-        let user = self.ctx.user.clone();
-        Some(move |stored: &Encoded| {
-            visibility(
-                &user,
-                without_waiting(endpoint.present(stored.clone(), &endpoint.definition.storage))?,
-            )
-        })
+    fn allows(&self, stored: &Encoded) -> Result<bool> {
+        if !self.stored.covers(stored) {
+            return Ok(false);
+        }
+        let storage = &self.endpoint.definition.storage;
+        let object = self
+            .endpoint
+            .present_without_converter(stored.clone(), storage)?;
+        (self.visibility)(&self.user, object)
     }
 }

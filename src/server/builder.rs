@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeMap,
     fmt,
     path::Path,
     sync::{Arc, OnceLock},
@@ -28,7 +29,7 @@ use crate::{
         object::Object,
     },
     cluster,
-    delegate::{Delegate, Dependency, Lookup, Registration, erase_route},
+    delegate::{Delegate, Dependency, Lookup, Registration, erase_route, groups_of_routes},
     http::{ExtraRoutes, LogLevel},
     install::AdoptOptions,
     storage::Storage,
@@ -69,9 +70,12 @@ pub struct ServerBuilder {
     pub(crate) jobs: Jobs,
     /// Empty if the program does its own logging.
     pub(crate) log_level: Option<LogLevel>,
-    /// RBAC rules that `manifests` adds, for the whole cluster and for the server's namespace.
+    /// RBAC rules that `manifests` adds, for the whole cluster, for the server's namespace and for others.
     pub(crate) cluster_rules: Vec<PolicyRule>,
     pub(crate) namespace_rules: Vec<PolicyRule>,
+    pub(crate) rules_by_namespace: BTreeMap<String, Vec<PolicyRule>>,
+    /// Its name and version.
+    pub(crate) program: Option<(String, String)>,
     /// The program's own flags, as added to each command.
     pub(crate) own_flags: OnceLock<fn(clap::Command) -> clap::Command>,
     /// Whether the program parses its own command line, and so may have flags that are not known here.
@@ -94,6 +98,8 @@ impl ServerBuilder {
             log_level: None,
             cluster_rules: Vec::new(),
             namespace_rules: Vec::new(),
+            rules_by_namespace: BTreeMap::new(),
+            program: None,
             own_flags: OnceLock::new(),
             is_embedded: false,
         }
@@ -107,11 +113,17 @@ impl ServerBuilder {
             dependency,
             ..
         }) = &mut registration
-            && let Some(Dependency { rule, synced }) = dependency.take()
+            && let Some(Dependency {
+                rule,
+                namespace,
+                synced,
+            }) = dependency.take()
         {
-            self = self
-                .needs(rule)
-                .ready_when(endpoint.definition.name(), synced.into_inner());
+            self = match namespace {
+                Some(namespace) => self.needs_in_namespace(&namespace, rule),
+                None => self.needs(rule),
+            };
+            self = self.ready_when(endpoint.definition.name(), synced.into_inner());
         }
         self.resources.push(registration);
         self
@@ -123,8 +135,8 @@ impl ServerBuilder {
         self
     }
 
-    /// Decides what callers may do, instead of the cluster. For the server to stay available it must
-    /// let `system:authenticated` get the discovery and OpenAPI paths.
+    /// Decides what callers may do, before the cluster is asked. For the server to stay available it must not
+    /// deny `system:authenticated` the discovery and OpenAPI paths.
     pub fn authorizer(mut self, authorizer: impl Authorizer) -> Self {
         self.authorizer = Some(Arc::new(authorizer));
         self
@@ -164,6 +176,23 @@ impl ServerBuilder {
         self
     }
 
+    /// As [`needs`](Self::needs), but only in one namespace, which must exist when the manifests are applied.
+    pub fn needs_in_namespace(mut self, namespace: &str, rule: PolicyRule) -> Self {
+        let rules = self.rules_by_namespace.entry(namespace.into());
+        rules.or_default().push(rule);
+        self
+    }
+
+    /// Gives the program's own name and version, for `--version`. Call it before [`flags`](Self::flags).
+    ///
+    /// ```
+    /// let server = kube_delegate::Server::builder().program(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
+    /// ```
+    pub fn program(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
+        self.program = Some((name.into(), version.into()));
+        self
+    }
+
     /// Serves a [`Lookup`]. A group version can have one, beside any number of resources.
     pub fn lookup(mut self, lookup: Lookup) -> Self {
         self.resources.push(lookup.into_registration());
@@ -171,12 +200,15 @@ impl ServerBuilder {
     }
 
     /// Serves a path that belongs to no object, behind the same TLS and authentication as the rest. See
-    /// [`route`](crate::route) for the limits. Admission does not see it, and it is not in discovery.
+    /// [`route`](crate::route) for the limits. Admission does not see it.
     ///
     /// | Path | Reached | The caller needs |
     /// |---|---|---|
     /// | `/queue` | Directly, since the aggregator sends us only our groups | `nonResourceURLs`, with the method as the verb |
-    /// | `/apis/GROUP/VERSION/NAME`, in a group that is served | Through the aggregator too | A verb on the resource `NAME`: `list` for a GET |
+    /// | `/apis/GROUP/VERSION/NAME` | Through the aggregator too | A verb on the resource `NAME`: `list` for a GET |
+    /// | `/apis/GROUP/VERSION/namespaces/{namespace}/NAME` | The same | The same, in [that namespace](Context::namespace) |
+    ///
+    /// A path in a group is in discovery and OpenAPI, and the group needs nothing else to be served.
     ///
     /// ```
     /// use kube_delegate::{Server, route::{Request, Response, Route}};
@@ -375,6 +407,8 @@ impl ServerBuilder {
 
     /// Every resource, or the first one's fault.
     pub(crate) fn take_resources(&mut self) -> Result<Vec<Registration>, ServerError> {
+        let groups = groups_of_routes(self.routes.iter().flatten());
+        self.resources.extend(groups);
         if self.resources.is_empty() && !self.adopts {
             return Err(ServerError::new(
                 "there is nothing to serve: pass --crd, --adopt or --tokens",

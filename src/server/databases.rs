@@ -37,7 +37,8 @@ impl ServerBuilder {
     pub(super) fn find_storages(&mut self, resources: &mut [Registration]) {
         let known = self.storages(resources);
         match_by_handles(resources, &known);
-        let may_wrap_one = |it: &Registration| it.storage.is_none() && it.endpoint.lookup.is_none();
+        let may_wrap_one =
+            |it: &Registration| it.storage.is_none() && it.endpoint.definition.is_resource();
         if self.owns_process && resources.iter().any(may_wrap_one) {
             self.other_storages = Storage::all_with_handles();
             match_by_handles(resources, &self.other_storages);

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use serde_json::{Value, json};
 
 use crate::{
-    api::auth::{Attributes, Authenticator, Authorizer, Credentials, Decision, User},
+    api::auth::{Authenticator, Credentials, User},
     base::{
         error::{Result, ServerError},
         tls::{Authority, Pair},
@@ -101,16 +101,5 @@ impl Authenticator for Standalone {
         Ok(credentials
             .bearer_token()
             .and_then(|token| self.users.read().get(&hash(token)).cloned()))
-    }
-}
-
-/// With no RBAC to ask, whoever has been let in may do anything.
-impl Authorizer for Standalone {
-    async fn authorize(&self, user: &User, _: &Attributes) -> Result<Decision> {
-        Ok(if user.is_anonymous() {
-            Decision::deny("")
-        } else {
-            Decision::allow()
-        })
     }
 }

@@ -16,7 +16,7 @@ use super::{
     election::Election, presence::Presence,
 };
 use crate::{
-    api::{admission::Admission, auth::DynAuthorizer, definition::Definition},
+    api::{admission::Admission, auth::Authorizers, definition::Definition},
     base::{
         error::ServerError,
         tls::{self, Authority, ServingCertificate},
@@ -189,7 +189,8 @@ impl ServerBuilder {
         protection.start(&mut background);
         // Tracked, so that a shutdown waits for the Lease to be released.
         handler.tasks.spawn(periodic);
-        let names: Vec<_> = definitions.iter().map(Definition::name).collect();
+        let named = definitions.iter().filter(|it| !it.stands_for_routes());
+        let names: Vec<_> = named.map(Definition::name).collect();
         tracing::info!(%address, resources = names.join(","), "serving");
         Ok(Server {
             address,
@@ -235,15 +236,15 @@ impl ServerBuilder {
         let custom = std::mem::take(&mut self.authenticators);
         let authentication =
             Authentication::start(options.authentication.clone(), Some(reviewer), custom).await?;
-        let authorizer: Arc<dyn DynAuthorizer> = match self.authorizer.take() {
-            Some(custom) => custom,
-            None => {
-                let reviewer = connect(&options.authorization.authorization_kubeconfig).await?;
-                let delegated = DelegatedAuthorizer::new(reviewer, &options.authorization);
-                delegated.check_rights().await?;
-                Arc::new(delegated)
-            }
-        };
+        let reviewer = connect(&options.authorization.authorization_kubeconfig).await?;
+        let delegated = DelegatedAuthorizer::new(reviewer, &options.authorization);
+        if self.authorizer.is_none() {
+            delegated.check_rights().await?;
+        }
+        let authorizers = Arc::new(Authorizers {
+            own: self.authorizer.take(),
+            cluster: Arc::new(delegated),
+        });
         parts.background.spawn(
             parts
                 .cluster_version
@@ -259,7 +260,7 @@ impl ServerBuilder {
             tls,
             access: Access {
                 authentication,
-                authorizer,
+                authorizers,
                 options: options.authorization,
                 unrestricted: false,
             },
@@ -278,8 +279,8 @@ impl ServerBuilder {
         let custom = std::mem::take(&mut self.authenticators);
         let access = Access {
             unrestricted: self.authorizer.is_none(),
-            authentication: Authentication::standalone(standalone.clone(), custom).await?,
-            authorizer: self.authorizer.take().unwrap_or(standalone),
+            authentication: Authentication::standalone(standalone, custom).await?,
+            authorizers: Arc::new(Authorizers::without_cluster(self.authorizer.take())),
             options: AuthorizationOptions::default(),
         };
         Ok(Surroundings {

@@ -57,7 +57,7 @@ fn labelled(object: &Encoded, rival: usize) -> Result<Encoded> {
     with_metadata(object, "labels", json!({"rival": rival.to_string()}))
 }
 
-fn with_metadata(object: &Encoded, field: &str, value: Value) -> Result<Encoded> {
+pub(super) fn with_metadata(object: &Encoded, field: &str, value: Value) -> Result<Encoded> {
     let mut object: Value = object.decode()?;
     object["metadata"][field] = value;
     Encoded::new(&object)

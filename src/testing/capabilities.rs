@@ -6,7 +6,7 @@ use futures::{StreamExt, future::poll_immediate};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-use super::{NAMESPACES, PATIENCE, Violation, atomicity, fresh_name};
+use super::{NAMESPACES, PATIENCE, Violation, atomicity, fresh_name, lag};
 use crate::{
     Capability, Context, Encoded, ListOptions, Result, User, Verb, Watch, WatchOptions,
     rest::{DynStore, Endpoint},
@@ -56,7 +56,7 @@ pub(super) async fn check(
         };
         checked.map_err(|violation| Violation(format!("to be {capability:?}: {violation}")))?;
     }
-    Ok(())
+    lag::check(&direct).await
 }
 
 impl Direct<'_> {

@@ -9,9 +9,10 @@ use serde_json::json;
 
 use super::{
     TestServer, Violation, capabilities,
-    controllers::{self, Controllers, StockRoles},
+    controllers::{self, Controllers},
     fresh_name,
     subject::{Checked, Subject, next_about},
+    users::{Roles, Users},
 };
 use crate::{Capability, Delegate, IntoList, Object, Server, Verb};
 
@@ -23,16 +24,14 @@ pub(super) async fn check<T: Object, TList: IntoList<T>>(
     sample: &T,
     also: Option<Capability>,
 ) -> Checked {
-    let builder = Server::builder().authorizer(StockRoles).resource(delegate);
-    for registration in builder.resources.iter().flatten() {
-        capabilities::check(&registration.endpoint, &json!(sample), also).await?;
+    let builder = Server::builder().resource(delegate);
+    let mut served = None;
+    for endpoint in builder.resources.iter().flatten().map(|it| &it.endpoint) {
+        capabilities::check(endpoint, &json!(sample), also).await?;
+        served = Some((endpoint.definition.clone(), endpoint.verbs));
     }
-    let served = builder
-        .resources
-        .iter()
-        .flatten()
-        .map(|it| (it.endpoint.definition.clone(), it.endpoint.verbs))
-        .next();
+    let name = served.as_ref().map(|(definition, _)| definition.name());
+    let builder = builder.authorizer(Roles(name.unwrap_or_default()));
     let server = TestServer::start(builder)
         .await
         .map_err(Violation::during("starting a server"))?;
@@ -49,6 +48,7 @@ pub(super) async fn check<T: Object, TList: IntoList<T>>(
     }
     if subject.has(Verb::Create) {
         subject.check_life(&controllers).await?;
+        Users::connect(&server, &subject).await?.check().await?;
     }
     subject.check_what_exists(&controllers).await
 }

@@ -1,6 +1,4 @@
 //! What Kubernetes' own controllers must be able to see and do, under their own names and rights.
-//!
-//! The rights are in <https://github.com/kubernetes/kubernetes/tree/master/plugin/pkg/auth/authorizer/rbac/bootstrappolicy>.
 
 use kube::{
     Api, ResourceExt,
@@ -12,34 +10,13 @@ use super::{
     TestServer, Violation,
     subject::{Checked, Events, Subject},
 };
-use crate::{Attributes, Authorizer, Decision, Result, User, Verb};
-
-const COLLECTOR: &str = "system:serviceaccount:kube-system:generic-garbage-collector";
-const NAMESPACE_CONTROLLER: &str = "system:serviceaccount:kube-system:namespace-controller";
-/// It runs the garbage collector's informers.
-const MANAGER: &str = "system:kube-controller-manager";
+use crate::{
+    User, Verb,
+    api::auth::controllers::{CONTROLLER_MANAGER, GARBAGE_COLLECTOR, NAMESPACE_CONTROLLER},
+};
 
 const CURE: &str =
     "to hide objects from some users, use `Delegate::visible_to` or `Context::may_see_everything`";
-
-/// Each controller has its verbs on every resource.
-pub(super) struct StockRoles;
-
-impl Authorizer for StockRoles {
-    async fn authorize(&self, user: &User, attributes: &Attributes) -> Result<Decision> {
-        let verbs: &[&str] = match user.name.as_str() {
-            COLLECTOR => &["get", "list", "watch", "patch", "update", "delete"],
-            NAMESPACE_CONTROLLER => &["get", "list", "watch", "delete", "deletecollection"],
-            MANAGER => &["list", "watch"],
-            _ => &[],
-        };
-        Ok(if verbs.contains(&attributes.verb()) {
-            Decision::allow()
-        } else {
-            Decision::deny("")
-        })
-    }
-}
 
 pub(super) struct Controllers<'a> {
     subject: &'a Subject,
@@ -53,9 +30,9 @@ impl<'a> Controllers<'a> {
     pub(super) async fn connect(server: &TestServer, subject: &'a Subject) -> Checked<Self> {
         Ok(Self {
             subject,
-            collector: subject.api_of(client(server, COLLECTOR).await?),
+            collector: subject.api_of(client(server, GARBAGE_COLLECTOR).await?),
             namespace_controller: subject.api_of(client(server, NAMESPACE_CONTROLLER).await?),
-            manager: Api::all_with(client(server, MANAGER).await?, &subject.resource),
+            manager: Api::all_with(client(server, CONTROLLER_MANAGER).await?, &subject.resource),
         })
     }
 
@@ -150,7 +127,7 @@ impl<'a> Controllers<'a> {
 
 async fn client(server: &TestServer, name: &str) -> Checked<kube::Client> {
     let mut user = User::new(name);
-    if name != MANAGER {
+    if name != CONTROLLER_MANAGER {
         user = user
             .with_group("system:serviceaccounts")
             .with_group("system:serviceaccounts:kube-system");

@@ -16,9 +16,11 @@ mod atomicity;
 mod capabilities;
 mod contracts;
 mod controllers;
+mod lag;
 mod paging;
 mod server;
 mod subject;
+mod users;
 
 use std::{fmt, time::Duration};
 
@@ -35,6 +37,7 @@ use crate::{Capability, Delegate, IntoList, Object, Store};
 /// The Store may choose other names.
 ///
 /// The client is an administrator, and at times one of Kubernetes' controllers, from which nothing may be hidden.
+/// Two ordinary users then try each other's objects. One watch is left unread through up to 5,000 updates.
 pub async fn check_store<T, TList>(store: impl Store<T, TList>, sample: T) -> Result<(), Violation>
 where
     T: Object + CustomResourceExt,

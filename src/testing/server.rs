@@ -8,6 +8,7 @@ use crate::{
 /// A server on a free loopback port, with no cluster. Dropping it stops it.
 ///
 /// [`ServerBuilder::storage`] is in memory. Every user may do everything, unless the builder has an authorizer.
+/// [`visible_to`](crate::Delegate::visible_to) applies to all but `system:masters` and Kubernetes' controllers.
 ///
 /// ```
 /// use kube_delegate::{Server, testing::TestServer};

@@ -3,9 +3,7 @@ use super::{
     signing::{Signer, uid_for},
     token::Token,
 };
-use crate::{
-    Attributes, Context, Error, List, ListOptions, Result, Store, Stored, Watch, WatchOptions,
-};
+use crate::{Context, Error, List, ListOptions, Result, Store, Stored, Watch, WatchOptions};
 
 pub(super) struct TokenStore {
     pub tokens: Stored<Token>,
@@ -16,11 +14,8 @@ pub(super) struct TokenStore {
 /// Which Tokens exist, as far as the caller is concerned: their own, or all of them for someone who
 /// is allowed this verb on every resource.
 async fn visible(ctx: &Context) -> Result<impl Fn(&Token) -> bool + Send + use<>> {
-    let everything = Attributes::new(ctx.request().verb(), ctx.request().group(), "*");
-    let (sees_all, user) = (
-        ctx.authorize(&everything).await?.is_allowed(),
-        ctx.user().name.clone(),
-    );
+    let sees_all = ctx.has_verb_on_all_of(ctx.request().group()).await?;
+    let user = ctx.user().name.clone();
     Ok(move |token: &Token| sees_all || token.owner() == user)
 }
 

@@ -332,11 +332,13 @@ async fn a_broken_watch_resumes_and_a_relist_expires_every_client() {
 async fn a_projection_that_cannot_work_stops_the_server() {
     let refusal = async |server| start(server, &[]).await.err().unwrap().to_string();
     let (server, client) = (Server::builder, || Server::builder().client());
-    let unscoped = Projection::new(client(), |_: Namespace| None::<Memo>).delegate();
+    let unscoped = Projection::new(client(), |_: Namespace| None::<Memo>)
+        .in_namespace("default")
+        .delegate();
     assert!(
         refusal(server().resource(unscoped))
             .await
-            .contains("same scope as its source, namespaces")
+            .contains("namespaces have no namespace")
     );
     let malformed = Projection::new(client(), memo).labelled("a in").delegate();
     assert!(

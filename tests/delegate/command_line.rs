@@ -168,3 +168,30 @@ fn dev_answers_what_clients_first_ask_of_a_cluster() {
     assert_eq!(known.ok()["status"]["allowed"], true);
     assert_eq!(unknown.code, 403);
 }
+
+#[test]
+fn a_program_can_give_its_own_name_and_version() {
+    let printed =
+        Output::of(Command::new(crate::support::example("console")).arg("--version")).ok();
+    assert_eq!(
+        printed,
+        format!(
+            "console 1.0.0 (kube-delegate {})\n",
+            env!("CARGO_PKG_VERSION")
+        )
+    );
+}
+
+#[test]
+fn dev_leaves_the_name_tokens_to_a_resource_that_has_it() {
+    let crd = crate::support::note_crd("test.example.com").to_string();
+    let folder = scratch();
+    let file = folder.write(
+        "crd.json",
+        crd.replace("note", "token").replace("Note", "Token"),
+    );
+    let server = Server::dev(binary(), &[&format!("--crd={}", file.display())]);
+    let groups = server.admin.get("/apis").ok()["groups"].take();
+    assert_eq!(groups.as_array().unwrap().len(), 1);
+    assert_eq!(groups[0]["name"], "test.example.com");
+}

@@ -117,3 +117,86 @@ async fn a_method_that_does_nothing_is_caught() {
         );
     }
 }
+
+/// A map with one mistake.
+struct Careless {
+    map: Naive,
+    mistake: Mistake,
+    events: tokio::sync::broadcast::Sender<Note>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mistake {
+    SkipsWhenItLags,
+    /// It does not ask `may_see_everything`, but knows the controllers by name.
+    HidesByName,
+    HidesOnlyInGet,
+}
+
+impl Store<Note, Vec<Note>> for Careless {
+    async fn get(&self, ctx: &Context, name: &str) -> Result<Note> {
+        let note = self.map.get(ctx, name).await?;
+        let caller = &ctx.user().name;
+        let is_shown = note.spec.text == *caller
+            || match self.mistake {
+                Mistake::SkipsWhenItLags => true,
+                Mistake::HidesByName => caller == "admin" || caller.starts_with("system:"),
+                Mistake::HidesOnlyInGet => ctx.may_see_everything().await?,
+            };
+        is_shown
+            .then_some(note)
+            .ok_or_else(kube_delegate::Error::not_found)
+    }
+
+    async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<Vec<Note>> {
+        self.map.list(ctx, options).await
+    }
+
+    async fn create(&self, ctx: &Context, mut note: Note) -> Result<Note> {
+        note.spec.text = ctx.user().name.clone();
+        self.map.create(ctx, note).await
+    }
+
+    async fn update(&self, ctx: &Context, note: Note) -> Result<Note> {
+        let _ = self.events.send(note.clone());
+        self.map.update(ctx, note).await
+    }
+
+    async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Note>> {
+        if self.mistake != Mistake::SkipsWhenItLags {
+            return self.map.watch(ctx, options).await;
+        }
+        let events = futures::stream::unfold(self.events.subscribe(), |mut events| async {
+            loop {
+                if let Ok(note) = events.recv().await {
+                    return Some((Ok(kube_delegate::watch::Event::Modified(note)), events));
+                }
+            }
+        });
+        Ok(Watch::from_stream(events))
+    }
+}
+
+#[tokio::test]
+async fn leaks_and_lost_events_are_caught() {
+    for (mistake, contract) in [
+        (
+            Mistake::SkipsWhenItLags,
+            "a watch that falls behind must end",
+        ),
+        (Mistake::HidesByName, "must not replace another's object"),
+        (
+            Mistake::HidesOnlyInGet,
+            "must be hidden from their list too",
+        ),
+    ] {
+        let events = tokio::sync::broadcast::Sender::new(256);
+        let store = Careless {
+            map: Naive::default(),
+            mistake,
+            events,
+        };
+        let violation = check_store(store, sample()).await.unwrap_err().to_string();
+        assert!(violation.contains(contract), "{violation}");
+    }
+}

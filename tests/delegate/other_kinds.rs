@@ -278,3 +278,18 @@ fn a_watch_is_forwarded_from_another_server() {
         .unwrap();
     assert_eq!(first.object().unwrap().metadata.name.as_deref(), Some("b"));
 }
+
+#[test]
+fn a_derived_type_keeps_its_metadata_under_any_builder() {
+    use crate::fixtures::{NOTES, Naive, Note, note};
+
+    let version = "test.example.com/v1";
+    let by_name = Definition::builder::<Note>(version, "notes", "Note").namespaced();
+    for builder in [Definition::builder_of::<Note>(version), by_name] {
+        let delegate = Delegate::with_definition(builder.build().unwrap(), Naive::default());
+        let Running { admin, .. } = &Running::of(delegate);
+        let created = admin.post(NOTES, &note("a", json!({"tier": "gold"}))).ok();
+        assert_eq!(created["metadata"]["labels"]["tier"], "gold");
+        assert_eq!(admin.get(NOTES).ok()["items"], json!([created]));
+    }
+}

@@ -217,3 +217,18 @@ async fn a_store_can_be_called_with_no_server() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_question_mark_never_passes_on_a_404_or_quotes_json() {
+    let from_cluster = |code| {
+        let status = kube::core::Status::failure("", "NotFound").with_code(code);
+        Error::from(kube::Error::Api(status.into())).code()
+    };
+    assert_eq!(
+        [401, 403, 404, 429, 503].map(from_cluster),
+        [500, 500, 500, 503, 503]
+    );
+    let error = Error::from(serde_json::from_str::<u8>(r#""hunter2""#).unwrap_err());
+    assert_eq!(error.code(), 500);
+    assert!(!format!("{error:?}").contains("hunter2"));
+}

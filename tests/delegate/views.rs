@@ -4,8 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use kube::ResourceExt;
 use kube_delegate::{
-    Attributes, Authorizer, Context, Decision, Definition, Delegate, Encoded, List, ListOptions,
-    Result, Server, Storage, Store, User,
+    Context, Definition, Delegate, Encoded, List, ListOptions, Result, Server, Storage, Store, User,
 };
 use serde_json::{Value, json};
 
@@ -14,27 +13,13 @@ use crate::{
     support::note_crd,
 };
 
-/// Everyone may do anything in the group, and `auditor` may list anything at all.
-struct InGroup;
-
-impl Authorizer for InGroup {
-    async fn authorize(&self, user: &User, attributes: &Attributes) -> Result<Decision> {
-        let audits = user.name == "auditor" && attributes.verb() == "list";
-        Ok(if audits || attributes.group() == "test.example.com" {
-            Decision::allow()
-        } else {
-            Decision::deny("")
-        })
-    }
-}
-
 fn is_owner(user: &User, note: &Note) -> bool {
     note.labels().get("owner") == Some(&user.name)
 }
 
 #[test]
 fn a_hidden_object_exists_for_no_verb_but_keeps_its_name() {
-    let builder = || Server::builder().authorizer(InGroup);
+    let builder = Server::builder;
     let built_in = builder().resource(Storage::memory().delegate::<Note>().visible_to(is_owner));
     let naive = builder().resource(Delegate::new(Naive::default()).visible_to(is_owner));
     for running in [built_in, naive].map(Running::start) {
@@ -66,7 +51,12 @@ fn a_hidden_object_exists_for_no_verb_but_keeps_its_name() {
             assert_eq!(reply.json()["reason"], "AlreadyExists");
         }
         assert_eq!(
-            names(&running.client("auditor").get(NOTES).ok()),
+            names(
+                &running
+                    .client("system:kube-controller-manager")
+                    .get(NOTES)
+                    .ok()
+            ),
             ["a", "b"]
         );
         assert_eq!(names(&bob.delete(NOTES).ok()), ["b"]);
@@ -77,7 +67,7 @@ fn a_hidden_object_exists_for_no_verb_but_keeps_its_name() {
 #[test]
 fn an_object_that_changes_hands_leaves_one_watch_and_enters_another() {
     let notes = Storage::memory().delegate::<Note>().visible_to(is_owner);
-    let running = Running::start(Server::builder().authorizer(InGroup).resource(notes));
+    let running = Running::start(Server::builder().resource(notes));
     let [mut alice, mut bob] =
         ["alice", "bob"].map(|user| running.client(user).watch(&format!("{NOTES}?watch=true")));
     running

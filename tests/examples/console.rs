@@ -41,6 +41,7 @@ impl Demo {
         let rule = |resource, verbs: &[&str]| json!({"apiGroups": [GROUP], "resources": [resource], "verbs": verbs});
         let rules = json!([
             rule("machines/start", &["update"]),
+            rule("expand-spec", &["update"]),
             rule("machines/log", &["get"]),
             rule("machines/console", &["get"]),
             rule("machines/proxy", &["get", "create"]),
@@ -133,6 +134,7 @@ fn a_machine_has_a_log_a_console_and_a_proxy() {
     each_route_refuses_bob(&demo);
     kubectl_works_through_the_proxy(&demo);
     only_the_subresources_are_described(&demo);
+    a_route_needs_no_machine(&demo);
     policy_sees_the_options(&demo);
 
     std::thread::sleep(PAST_THE_REQUEST_TIMEOUT.saturating_sub(opened.elapsed()));
@@ -238,6 +240,7 @@ fn only_the_subresources_are_described(demo: &Demo) {
         .run(&["get", "--raw", &format!("/apis/{GROUP}/v1")])
         .json();
     let expected = json!([
+        ["expand-spec", ["update"]],
         ["machines/console", ["get"]],
         ["machines/log", ["get"]],
         [
@@ -257,7 +260,7 @@ fn only_the_subresources_are_described(demo: &Demo) {
         admin
             .run(&["api-resources", &format!("--api-group={GROUP}"), "-oname"])
             .stdout,
-        ""
+        format!("expand-spec.{GROUP}\n")
     );
     let found = admin
         .run(&["get", "machines", "-n", &demo.namespace, "-oname"])
@@ -293,8 +296,34 @@ fn only_the_subresources_are_described(demo: &Demo) {
     );
 }
 
+fn a_route_needs_no_machine(demo: &Demo) {
+    let path = |namespace: &str| format!("/apis/{GROUP}/v1/namespaces/{namespace}/expand-spec");
+    let machine = json!({"apiVersion": "machines.example.com/v1", "kind": "Machine", "metadata": {"name": "new"}, "spec": {}});
+    let replace = ["replace", "--raw", &path(&demo.namespace), "-f-"];
+    let expanded = PLANE
+        .kubectl("alice")
+        .run_with(&replace, machine.to_string())
+        .json();
+    assert_eq!(expanded["spec"], json!({"running": false}));
+    assert_eq!(expanded["metadata"]["namespace"], *demo.namespace);
+    assert_eq!(
+        demo.server
+            .client("alice")
+            .put(&path("default"), &machine)
+            .code,
+        403
+    );
+    assert_eq!(
+        demo.server
+            .client("bob")
+            .put(&path(&demo.namespace), &machine)
+            .code,
+        403
+    );
+}
+
 fn policy_sees_the_options(demo: &Demo) {
-    let rule = json!({"apiGroups": [GROUP], "apiVersions": ["*"], "resources": ["machines/*"], "operations": ["CONNECT"]});
+    let rule = json!({"apiGroups": [GROUP], "apiVersions": ["v1"], "resources": ["machines/*"], "operations": ["CONNECT"]});
     let policy = json!({
         "matchConstraints": {"resourceRules": [rule]},
         "validations": [
@@ -328,6 +357,10 @@ fn policy_sees_the_options(demo: &Demo) {
             .text()
             .contains("no tail")
     );
+    let in_other_version = |rest| demo.at(rest).replace("/v1/", "/v1alpha1/");
+    assert_eq!(demo.alice.code(&in_other_version("log")), 200);
+    let refusal = demo.alice.get(&in_other_version("proxy/version")).text();
+    assert!(refusal.contains("no version"), "{refusal}");
     assert_eq!(demo.alice.code(&demo.at("log?follow=false")), 200);
     assert_eq!(demo.alice.code(&demo.at("proxy/api")), 200);
 }

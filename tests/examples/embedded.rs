@@ -71,10 +71,13 @@ fn a_controller_serves_its_table_paged_and_watched() {
     );
 
     let laptop = Server::dev(example("embedded"), &[&database]);
+    eventually("it is ready", || laptop.admin.code("/readyz") == 200);
     assert_eq!(
         laptop.admin.get(&format!("{ORDERS}/1")).ok()["spec"]["item"],
         "coffee"
     );
+
+    another_replica_goes_on(&server, &laptop, &postgres, &url);
 
     postgres.stop();
     eventually("it is not ready", || {
@@ -90,6 +93,10 @@ fn a_controller_serves_its_table_paged_and_watched() {
         server.anonymous.code("/readyz") == 200
     });
     assert_eq!(server.admin.code(&format!("{ORDERS}/1")), 200);
+    postgres.sql(&url, "TRUNCATE orders");
+    eventually("the list is empty", || {
+        server.admin.get(ORDERS).json()["items"] == json!([])
+    });
 }
 
 /// client-go watches from the first page's version, and kube-rs from the last one's.
@@ -131,6 +138,32 @@ fn a_watch_goes_on_from_any_page(postgres: &Postgres, url: &str) {
             ])
         );
     }
+}
+
+fn another_replica_goes_on(first: &Server, second: &Server, postgres: &Postgres, url: &str) {
+    eventually("both have the table", || second.admin.code(ORDERS) == 200);
+    let page = first.admin.get(&format!("{ORDERS}?limit=1000")).ok();
+    postgres.sql(url, "UPDATE orders SET item = 'milk' WHERE id = 999");
+    postgres.sql(url, "DELETE FROM orders WHERE id = 998");
+    let token = page["metadata"]["continue"].as_str().unwrap();
+    let rest = second.admin.get(&format!("{ORDERS}?continue={token}")).ok();
+    assert_eq!(rest["items"].as_array().unwrap().len(), 199);
+    assert!(!rest.to_string().contains("milk"));
+
+    let event_after = |server: &Server, last: &serde_json::Value| {
+        let version = last["metadata"]["resourceVersion"].as_str().unwrap();
+        server
+            .admin
+            .watch(&format!("{ORDERS}?watch=true&resourceVersion={version}"))
+            .event()
+    };
+    let changed = event_after(second, &page);
+    assert_eq!(changed["object"]["spec"]["item"], "milk");
+    let deleted = event_after(first, &changed["object"]);
+    assert_eq!(
+        [&deleted["type"], &deleted["object"]["spec"]["item"]],
+        ["DELETED", "tea"]
+    );
 }
 
 fn the_controller_runs_and_is_counted(server: &Server) {

@@ -3,7 +3,7 @@ use std::io::{Read, Write};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName};
 use serde_json::Value;
-use tokio_tungstenite::tungstenite::{self, Message, protocol::Role};
+use tungstenite::{Message, protocol::Role};
 
 use super::{Client, Reply};
 

@@ -3,19 +3,23 @@ use futures::future::BoxFuture;
 use super::{Attributes, User};
 use crate::base::error::Result;
 
-/// Decides what a caller may do, in place of the cluster's SubjectAccessReview.
+/// Decides what a caller may do, before the cluster's RBAC is asked.
 ///
-/// Members of `system:masters` are allowed without asking, as in Kubernetes.
+/// Members of `system:masters` are allowed without asking, as in Kubernetes. Three things stay with the cluster,
+/// whatever this says: the rights of the controllers that collect garbage and empty namespaces, the right to
+/// [see every object](crate::Context::may_see_everything), and the right to impersonate.
 ///
 /// ```
 /// use kube_delegate::{Attributes, Authorizer, Decision, Result, User};
 ///
-/// struct ReadOnly;
+/// /// Anyone may read the menus. For all else, RBAC decides.
+/// struct PublicMenus;
 ///
-/// impl Authorizer for ReadOnly {
-///     async fn authorize(&self, user: &User, attributes: &Attributes) -> Result<Decision> {
-///         let reads = matches!(attributes.verb(), "get" | "list" | "watch");
-///         Ok(if reads && user.in_group("system:authenticated") { Decision::allow() } else { Decision::deny("read-only") })
+/// impl Authorizer for PublicMenus {
+///     async fn authorize(&self, _: &User, request: &Attributes) -> Result<Decision> {
+///         let is_menu = request.group() == "shop.example.com" && request.resource() == "menus";
+///         let is_read = matches!(request.verb(), "get" | "list" | "watch");
+///         Ok(if is_menu && is_read { Decision::allow() } else { Decision::no_opinion() })
 ///     }
 /// }
 /// ```
@@ -32,7 +36,8 @@ pub trait Authorizer: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Decision {
-    allowed: bool,
+    /// `None` leaves the question to the cluster.
+    allowed: Option<bool>,
     reason: String,
 }
 
@@ -40,7 +45,7 @@ impl Decision {
     /// Yes.
     pub fn allow() -> Self {
         Self {
-            allowed: true,
+            allowed: Some(true),
             reason: String::new(),
         }
     }
@@ -48,14 +53,26 @@ impl Decision {
     /// No. The reason, which may be empty, is shown to the caller.
     pub fn deny(reason: impl Into<String>) -> Self {
         Self {
-            allowed: false,
+            allowed: Some(false),
             reason: reason.into(),
         }
     }
 
+    /// Leaves the question to the cluster's RBAC. Under `dev` and in a `TestServer`, that allows any known user.
+    pub fn no_opinion() -> Self {
+        Self {
+            allowed: None,
+            reason: String::new(),
+        }
+    }
+
+    pub(super) fn has_opinion(&self) -> bool {
+        self.allowed.is_some()
+    }
+
     /// Whether the answer is yes.
     pub fn is_allowed(&self) -> bool {
-        self.allowed
+        self.allowed == Some(true)
     }
 
     /// Why not.
@@ -79,26 +96,5 @@ impl<A: Authorizer> DynAuthorizer for A {
         attributes: &'a Attributes,
     ) -> BoxFuture<'a, Result<Decision>> {
         Box::pin(self.authorize(user, attributes))
-    }
-}
-
-/// The one way in which a question is asked, so that `system:masters` passes everywhere.
-pub(crate) async fn decide(
-    authorizer: &dyn DynAuthorizer,
-    user: &User,
-    attributes: &Attributes,
-) -> Result<Decision> {
-    if user.in_group("system:masters") {
-        return Ok(Decision::allow());
-    }
-    authorizer.authorize_boxed(user, attributes).await
-}
-
-/// For the server's own in-process calls.
-pub(crate) struct AllowAll;
-
-impl Authorizer for AllowAll {
-    async fn authorize(&self, _: &User, _: &Attributes) -> Result<Decision> {
-        Ok(Decision::allow())
     }
 }

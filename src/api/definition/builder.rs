@@ -4,6 +4,7 @@ use std::{any::TypeId, sync::Arc};
 
 use kube::core::NamespaceResourceScope;
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Definition, PrinterColumn, Version, crd, structural};
@@ -95,6 +96,16 @@ impl Definition {
             typed_as: Some(K::api_version(&()).into()),
             ..Self::builder::<T>(group_version, &K::plural(&()), &K::kind(&()))
         }
+    }
+
+    /// Notes that objects have metadata if `T` reads such a field, which its schema need not say.
+    pub(crate) fn held_as<T: DeserializeOwned>(mut self) -> Self {
+        let misfit = serde_path_to_error::deserialize::<_, T>(json!({"metadata": 0})).err();
+        self.has_metadata |= misfit.is_some_and(|error| {
+            error.path().to_string() == "metadata"
+                && error.inner().to_string().starts_with("invalid type")
+        });
+        self
     }
 
     /// The storage version, unless that is only a type's own apiVersion. An export in that could not be imported,
@@ -191,9 +202,17 @@ impl DefinitionBuilder {
             }
         }
         let properties = self.schema["properties"].as_object();
-        definition.has_metadata =
-            properties.is_none_or(|properties| properties.contains_key("metadata"));
+        // Every `kube::Resource` has metadata, although a derived one leaves that out of its schema.
+        definition.has_metadata = self.typed_as.is_some()
+            || properties.is_none_or(|properties| properties.contains_key("metadata"));
         Ok(definition)
+    }
+
+    pub(crate) fn api_versions(&self) -> impl Iterator<Item = String> {
+        let group = self.group_version.split('/').next().unwrap_or_default();
+        let further = self.further_versions.iter();
+        std::iter::once(self.group_version.clone())
+            .chain(further.map(move |version| format!("{group}/{version}")))
     }
 
     /// As [`Self::compile`], with `api_version` in the objects of the first version.

@@ -28,6 +28,9 @@ use crate::{
     semantics::schema::Node,
 };
 
+/// In place of a plural. No request can name it, since it is two segments of a path.
+pub(crate) const ROUTES: &str = "*/routes";
+
 /// Describes a resource. It comes from a `CustomResource` derive, a CRD manifest or a [builder](Self::builder),
 /// and is defaulted and checked as kube-apiserver would.
 ///
@@ -149,6 +152,16 @@ impl Definition {
     /// Whether its objects live in namespaces.
     pub fn is_namespaced(&self) -> bool {
         self.namespaced
+    }
+
+    /// Whether it is no resource, and only has its group version served for the sake of routes.
+    pub(crate) fn stands_for_routes(&self) -> bool {
+        self.plural == ROUTES
+    }
+
+    /// A group version can also have a Lookup, and routes that belong to no object.
+    pub(crate) fn is_resource(&self) -> bool {
+        self.lookup_names.is_none() && !self.stands_for_routes()
     }
 
     pub(crate) fn served(&self) -> impl Iterator<Item = &Arc<Version>> {

@@ -31,6 +31,14 @@ pub(crate) struct ActionSchema {
     pub response: Value,
 }
 
+/// A route, without its handler.
+#[derive(Clone, Debug)]
+pub(crate) struct RouteSchema {
+    pub route: Route,
+    pub parameters: Parameters,
+    pub action: Option<ActionSchema>,
+}
+
 /// `Parent` is the object that a subresource belongs to, and `()` for any other path.
 pub(crate) struct RouteHandler<Parent> {
     pub route: Route,
@@ -43,6 +51,14 @@ pub(crate) struct RouteHandler<Parent> {
 }
 
 impl<Parent> RouteHandler<Parent> {
+    pub(crate) fn schema(&self) -> RouteSchema {
+        RouteSchema {
+            route: self.route.clone(),
+            parameters: self.parameters.clone(),
+            action: self.action.clone(),
+        }
+    }
+
     pub(crate) fn is_action(&self) -> bool {
         self.action.is_some()
     }

@@ -34,6 +34,7 @@
 //! the method is GET, HEAD or OPTIONS, it runs on if the client goes. A stream or WebSocket then lasts until either
 //! side ends it or the server shuts down. `--max-streams` bounds how many are open.
 
+pub(crate) mod group_path;
 pub(crate) mod handler;
 pub(crate) mod headers;
 pub(crate) mod parameters;
@@ -50,6 +51,7 @@ use http::Method;
 pub use proxy::Proxy;
 pub use request::{Body, Request};
 pub use response::Response;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 pub use websocket::{Message, WebSocket};
 
 use crate::api::store::Verb;
@@ -82,6 +84,31 @@ pub struct Route {
     pub(crate) name: String,
     pub(crate) has_trailing_path: bool,
     pub(crate) description: Option<String>,
+    pub(crate) body: Option<Shape>,
+    pub(crate) reply: Option<Shape>,
+}
+
+/// A Rust type that a route takes or gives as JSON.
+#[derive(Clone, Debug)]
+pub(crate) struct Shape {
+    pub schema: fn(SchemaGenerator) -> Schema,
+    /// `None` if the type's name could not be a kind, as a `Vec`'s cannot.
+    pub kind: Option<String>,
+}
+
+impl Shape {
+    fn of<T: JsonSchema>() -> Self {
+        let name = T::schema_name();
+        // k8s-openapi's names are qualified: `io.k8s.api.core.v1.Pod`.
+        let name = name.rsplit('.').next().unwrap_or_default();
+        let is_kind = name.starts_with(|first: char| first.is_ascii_uppercase())
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric())
+            && schemars::schema_for!(T).get("properties").is_some();
+        Self {
+            schema: |generator| generator.into_root_schema_for::<T>(),
+            kind: is_kind.then(|| name.into()),
+        }
+    }
 }
 
 impl Route {
@@ -92,6 +119,8 @@ impl Route {
             name: name.into(),
             has_trailing_path: false,
             description: None,
+            body: None,
+            reply: None,
         }
     }
 
@@ -123,7 +152,35 @@ impl Route {
         }
     }
 
-    /// Says what a subresource does, in OpenAPI.
+    /// Says in OpenAPI that the body is a `T`, which the handler reads with [`Request::json`].
+    pub fn with_body<T: JsonSchema>(self) -> Self {
+        Self {
+            body: Some(Shape::of::<T>()),
+            ..self
+        }
+    }
+
+    /// Says that the handler answers with [`Response::json`] of a `T`.
+    ///
+    /// OpenAPI then has its schema, and discovery names a subresource's kind after it. The reply is JSON or YAML, as
+    /// `Accept` asks, and any other request gets 406. A struct that lacks `apiVersion` and `kind` is given them.
+    ///
+    /// ```
+    /// #[derive(serde::Serialize, schemars::JsonSchema)]
+    /// struct Backlog {
+    ///     waiting: u32,
+    /// }
+    ///
+    /// let route = kube_delegate::route::Route::get("backlog").with_reply::<Backlog>();
+    /// ```
+    pub fn with_reply<T: JsonSchema>(self) -> Self {
+        Self {
+            reply: Some(Shape::of::<T>()),
+            ..self
+        }
+    }
+
+    /// Says what the route does, in OpenAPI.
     pub fn describe(self, description: impl Into<String>) -> Self {
         Self {
             description: Some(description.into()),
@@ -143,10 +200,15 @@ impl Route {
         })
     }
 
+    pub(crate) fn reply_kind(&self) -> Option<&str> {
+        self.reply.as_ref()?.kind.as_deref()
+    }
+
     /// The kind that admission and discovery give its parameters, as in `PodProxyOptions`.
     pub(crate) fn options_kind(&self, parent_kind: &str) -> String {
         let mut kind = String::from(parent_kind);
-        for word in self.name.split('-') {
+        let name = self.name.rsplit('/').next().unwrap_or_default();
+        for word in name.split(|letter: char| !letter.is_ascii_alphanumeric()) {
             let mut letters = word.chars();
             kind.extend(letters.next().map(|first| first.to_ascii_uppercase()));
             kind.extend(letters);

@@ -8,13 +8,19 @@ use std::{
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream::BoxStream};
-use http::{HeaderMap, HeaderName, Method, request::Parts};
+use http::{HeaderMap, HeaderName, Method, header, request::Parts};
 use hyper::upgrade::OnUpgrade;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::headers;
-use crate::base::error::{Error, Result};
+use crate::{
+    base::{
+        blocking,
+        error::{Error, Result},
+    },
+    semantics::codec,
+};
 
 /// A request that has been authenticated, authorized and admitted.
 ///
@@ -121,17 +127,23 @@ impl<Q> Request<Q> {
         self.into_body().gather()
     }
 
-    /// The whole body as JSON, whatever its Content-Type. An empty one counts as `{}`, and one that does not fit
-    /// gets 400.
+    /// The whole body as JSON, or as YAML if its Content-Type is `application/yaml`. An empty one counts as `{}`,
+    /// and one that does not fit gets 400.
     pub async fn json<T: DeserializeOwned>(self) -> Result<T> {
+        let content_type = self.headers().get(header::CONTENT_TYPE);
+        let is_yaml = content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/yaml"));
+        let max_bytes = self.sent.body.max_bytes;
         let bytes = self.bytes().await?;
-        let json: &[u8] = if bytes.trim_ascii().is_empty() {
-            b"{}"
+        let refuse = |why: String| Error::bad_request(format!("bad request body: {why}"));
+        let decoded = if bytes.trim_ascii().is_empty() {
+            serde_json::from_str("{}")
+        } else if is_yaml {
+            let parsed = blocking::if_large(bytes.len(), || codec::yaml::parse(&bytes, max_bytes));
+            serde_json::from_value(parsed.map_err(refuse)?.value)
         } else {
-            &bytes
+            serde_json::from_slice(&bytes)
         };
-        serde_json::from_slice(json)
-            .map_err(|error| Error::bad_request(format!("bad request body: {error}")))
+        decoded.map_err(|error| refuse(error.to_string()))
     }
 
     pub(crate) fn with_query<Other>(self, query: Other) -> Request<Other> {

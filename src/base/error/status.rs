@@ -12,8 +12,9 @@ const MAX_CAUSES: usize = 200;
 /// The [`Delegate`](crate::Delegate) adds the resource and the name, so
 /// `Error::not_found()` reaches kubectl as `greetings.demo.example.com "bob" not found`.
 ///
-/// There is no `From<kube::Error>`: a 401 or 403 that the server got from the cluster would look
-/// like the caller's own. Use [`Error::from_cluster`].
+/// `?` works on the errors of `serde_json` and `kube`. They become a 500, or a 503 if the cluster is down or busy,
+/// and never a 404, 401 or 403 that the caller would take for its own. Where the cluster's object *is* the one that
+/// the caller asked for, use [`Error::from_cluster`].
 ///
 /// ```
 /// use kube_delegate::Error;
@@ -164,10 +165,7 @@ impl Error {
                 400 | 410 | 422 | 429 | 503 | 504 => Self::from_status(*status),
                 _ => Self::internal(kube::Error::Api(status)),
             },
-            kube::Error::Service(_) | kube::Error::HyperError(_) => {
-                Self::unavailable("the cluster's API server cannot be reached").with_source(error)
-            }
-            other => Self::internal(other),
+            other => other.into(),
         }
     }
 
@@ -428,6 +426,32 @@ impl Error {
             status["details"] = serde_json::json!(self.0.details);
         }
         status
+    }
+}
+
+/// A 500. The log is told where the JSON is wrong, but not what it says there.
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        let (category, line, column) = (error.classify(), error.line(), error.column());
+        Self::internal(format!(
+            "JSON could not be read or written ({category:?} error at line {line}, column {column})"
+        ))
+    }
+}
+
+/// A 503 if trying again may help, and otherwise a 500.
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(ref status) if matches!(status.code, 429 | 502..=504) => {
+                Self::unavailable("the cluster's API server is not answering").with_source(error)
+            }
+            kube::Error::Service(_) | kube::Error::HyperError(_) => {
+                Self::unavailable("the cluster's API server cannot be reached").with_source(error)
+            }
+            kube::Error::SerdeError(error) => error.into(),
+            other => Self::internal(other),
+        }
     }
 }
 

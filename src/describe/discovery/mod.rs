@@ -13,7 +13,6 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
 pub(crate) use document::Document;
 pub(crate) use resource::{GroupVersion, Resource, Served, Subresource, groups};
-pub(crate) use routes::RouteSchema;
 use serde_json::{Value, json};
 
 use crate::{
@@ -194,6 +193,10 @@ fn legacy_resources(served: Served<'_>) -> Vec<Value> {
     if let Some(names) = &definition.lookup_names {
         return lookups::legacy(served, names);
     }
+    if definition.stands_for_routes() {
+        let entry = |it: routes::Routed<'_>| json!({"name": it.name, "singularName": it.name, "namespaced": it.is_namespaced, "kind": it.kind, "verbs": verb_names(it.verbs)});
+        return routes::nameless(served).into_iter().map(entry).collect();
+    }
     let Definition {
         plural,
         kind,
@@ -237,10 +240,24 @@ fn legacy_resources(served: Served<'_>) -> Vec<Value> {
 fn aggregated_version(GroupVersion { version, resources }: &GroupVersion<'_>) -> Value {
     let entries = |served: Served<'_>| match &served.resource.definition.lookup_names {
         Some(names) => lookups::aggregated(served, names),
+        None if served.resource.definition.stands_for_routes() => aggregated_routes(served),
         None => vec![aggregated_resource(served)],
     };
     let resources: Vec<_> = resources.iter().copied().flat_map(entries).collect();
     json!({"version": version, "resources": resources, "freshness": "Current"})
+}
+
+fn aggregated_routes(served: Served<'_>) -> Vec<Value> {
+    let entry = |routed: routes::Routed<'_>| {
+        json!({
+            "resource": routed.name,
+            "singularResource": routed.name,
+            "responseKind": served.group_version_kind(&routed.kind),
+            "scope": if routed.is_namespaced { "Namespaced" } else { "Cluster" },
+            "verbs": verb_names(routed.verbs),
+        })
+    };
+    routes::nameless(served).into_iter().map(entry).collect()
 }
 
 fn aggregated_resource(served: Served<'_>) -> Value {

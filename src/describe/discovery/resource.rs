@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         definition::{Definition, Version},
-        route::handler::ActionSchema,
+        route::handler::{ActionSchema, RouteSchema},
         store::{Verb, Verbs},
     },
     base::error::ServerError,
@@ -21,7 +21,8 @@ use crate::{
 pub(crate) struct Resource {
     pub definition: Definition,
     pub verbs: Verbs,
-    pub routes: Vec<super::RouteSchema>,
+    pub routes: Vec<RouteSchema>,
+    pub nameless_routes: Vec<RouteSchema>,
 }
 
 impl Resource {
@@ -31,7 +32,7 @@ impl Resource {
     }
 
     /// The routes but for the actions, which are described as Kubernetes' own subresources are.
-    pub(crate) fn streaming_routes(&self) -> impl Iterator<Item = &super::RouteSchema> {
+    pub(crate) fn streaming_routes(&self) -> impl Iterator<Item = &RouteSchema> {
         self.routes.iter().filter(|schema| schema.action.is_none())
     }
 }
@@ -138,6 +139,9 @@ fn claimed_names(definition: &Definition) -> Vec<(&'static str, &String)> {
     if definition.lookup_names.is_some() {
         return vec![("lookup", &definition.storage.name)];
     }
+    if definition.stands_for_routes() {
+        return Vec::new();
+    }
     let names = [&definition.plural, &definition.singular]
         .into_iter()
         .chain(&definition.short_names);
@@ -161,7 +165,7 @@ pub(super) fn check(resources: &[Resource]) -> Result<(), ServerError> {
             if owner != n {
                 return Err(ServerError::new(if this == other {
                     format!(
-                        "{this} is registered twice; register it once, with all its versions in one definition"
+                        "{this} is registered twice; register it once, with all its versions in one definition or given to `also_in_version`"
                     )
                 } else {
                     format!("{other} and {this} both have the {what} {name:?}; rename one")

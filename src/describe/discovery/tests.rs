@@ -1,12 +1,14 @@
 use super::*;
 use crate::api::definition::tests::{add_version, define, manifest};
 use crate::api::route::{Route, handler::ActionSchema, parameters::Parameters};
+use crate::route::handler::RouteSchema;
 
 fn resource(manifest: &Value, verbs: &[Verb]) -> Resource {
     Resource {
         definition: define(manifest).unwrap(),
         verbs: verbs.iter().copied().collect(),
         routes: Vec::new(),
+        nameless_routes: Vec::new(),
     }
 }
 

@@ -1,12 +1,20 @@
-//! The paths of subresources that have routes, written as kube-apiserver writes those of `pods/proxy`.
+//! The paths of routes, written as kube-apiserver writes those of `pods/proxy`.
 
 use http::Method;
 use serde_json::{Map, Value, json};
 
-use super::{paths::camel_case, schema::GROUP_VERSION_KIND};
+use super::{
+    paths::{OBJECT_TYPES, camel_case},
+    schema::{GROUP_VERSION_KIND, schema_from},
+    v2::brief,
+};
 use crate::{
-    api::route::{handler::PATH_FIELD, parameters::Parameter},
-    describe::discovery::{RouteSchema, Served},
+    api::route::{
+        Shape,
+        handler::{PATH_FIELD, RouteSchema},
+        parameters::Parameter,
+    },
+    describe::discovery::Served,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,23 +35,22 @@ pub(super) fn add(served: Served<'_>, dialect: Dialect, paths: &mut Map<String, 
         "/apis/{}/{}{scope}/{}/{{name}}",
         definition.group, served.version.name, definition.plural
     );
-    for schema in served.resource.streaming_routes() {
-        let plain = format!("{object}/{}", schema.route.name);
+    let subresources = served.resource.streaming_routes();
+    let subresources = subresources.map(|it| (it, format!("{object}/{}", it.route.name)));
+    let nameless = served.resource.nameless_routes.iter();
+    for (schema, plain) in subresources.chain(nameless.map(|it| (it, it.route.name.clone()))) {
         let below = schema
             .route
             .has_trailing_path
             .then(|| format!("{plain}/{{{PATH_FIELD}}}"));
-        for (template, with_path) in [(plain, false)]
-            .into_iter()
-            .chain(below.map(|below| (below, true)))
-        {
+        for template in [plain].into_iter().chain(below) {
             let parameters = path_parameters(&template, dialect);
             let item = paths
-                .entry(template)
+                .entry(&template)
                 .or_insert_with(|| json!({"parameters": parameters}));
             for method in &schema.route.methods {
                 item[method.as_str().to_ascii_lowercase()] =
-                    operation(served, schema, method, with_path, dialect);
+                    operation(served, schema, method, &template, dialect);
             }
         }
     }
@@ -91,7 +98,7 @@ fn operation(
     served: Served<'_>,
     schema: &RouteSchema,
     method: &Method,
-    with_path: bool,
+    template: &str,
     dialect: Dialect,
 ) -> Value {
     let definition = &served.resource.definition;
@@ -101,19 +108,24 @@ fn operation(
         .strip_suffix(".k8s.io")
         .unwrap_or(&definition.group);
     let version = &served.version.name;
-    let scope = if definition.namespaced {
+    let scope = if template.contains("{namespace}") {
         "Namespaced"
     } else {
         ""
     };
-    let suffix = if with_path { "WithPath" } else { "" };
-    let word = method.as_str().to_ascii_lowercase();
-    let plain_description = || {
-        format!(
-            "connect {method} requests to {} of {}",
-            route.name, definition.kind
-        )
+    let suffix = if template.ends_with('}') {
+        "WithPath"
+    } else {
+        ""
     };
+    let word = method.as_str().to_ascii_lowercase();
+    let name = route.name.rsplit('/').next().unwrap_or_default();
+    let (parent, whose) = if definition.stands_for_routes() {
+        ("", String::new())
+    } else {
+        (definition.kind(), format!(" of {}", definition.kind))
+    };
+    let plain_description = || format!("connect {method} requests to {name}{whose}");
     let parameters = schema
         .parameters
         .named
@@ -121,32 +133,45 @@ fn operation(
         .map(|parameter| query_parameter(parameter, dialect));
     let mut written = json!({
         "description": route.description.clone().unwrap_or_else(plain_description),
-        "operationId": camel_case(&["connect", group, version, &word, scope, &definition.kind, &route.name, suffix]),
+        "operationId": camel_case(&["connect", group, version, &word, scope, parent, name, suffix]),
         "tags": [format!("{}_{}", camel_case(&[group]), camel_case(&[version]))],
         "parameters": parameters.collect::<Vec<_>>(),
         "responses": {"200": {"description": "OK"}, "401": {"description": "Unauthorized"}},
         "x-kubernetes-action": "connect",
         // Not the parent's kind: kubectl would take a PATCH here for the way to patch the object.
-        GROUP_VERSION_KIND: served.group_version_kind(&route.options_kind(&definition.kind)),
+        GROUP_VERSION_KIND: served.group_version_kind(&route.options_kind(parent)),
     });
-    let anything = json!({"type": "string"});
     let has_body = [Method::POST, Method::PUT, Method::PATCH].contains(method);
+    let (reply_types, reply) = content(&route.reply, json!({"type": "string"}));
+    let (body_types, body) = content(&route.body, json!({}));
     match dialect {
         Dialect::V2 => {
             written["schemes"] = json!(["https"]);
-            written["consumes"] = json!(["*/*"]);
-            written["produces"] = json!(["*/*"]);
-            written["responses"]["200"]["schema"] = anything;
+            written["consumes"] = json!(body_types);
+            written["produces"] = json!(reply_types);
+            written["responses"]["200"]["schema"] = brief(reply);
             if let Some(parameters) = written["parameters"].as_array_mut().filter(|_| has_body) {
-                parameters.push(json!({"name": "body", "in": "body", "schema": {}}));
+                parameters.push(json!({"name": "body", "in": "body", "schema": brief(body)}));
             }
         }
         Dialect::V3 => {
-            written["responses"]["200"]["content"] = json!({"*/*": {"schema": anything}});
+            let each = |media_types: &[&str], schema: Value| -> Value {
+                let entry = |media_type: &&str| (media_type.to_string(), json!({"schema": schema}));
+                media_types.iter().map(entry).collect()
+            };
+            written["responses"]["200"]["content"] = each(reply_types, reply);
             if has_body {
-                written["requestBody"] = json!({"content": {"*/*": {"schema": {}}}});
+                written["requestBody"] = json!({"content": each(body_types, body)});
             }
         }
     }
     written
+}
+
+/// The media types and the schema of a body or a reply.
+fn content(shape: &Option<Shape>, otherwise: Value) -> (&'static [&'static str], Value) {
+    match shape {
+        Some(shape) => (OBJECT_TYPES, schema_from(shape.schema)),
+        None => (&["*/*"], otherwise),
+    }
 }

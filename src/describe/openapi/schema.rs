@@ -1,6 +1,6 @@
 //! Helpers for schemas. Everything is built in v3's form, from which v2's is derived.
 
-use schemars::{JsonSchema, generate::SchemaSettings};
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 pub(super) const REFERENCE_PREFIX: &str = "#/components/schemas/";
@@ -10,14 +10,15 @@ pub(super) const PRESERVE_UNKNOWN_FIELDS: &str = "x-kubernetes-preserve-unknown-
 
 /// The OpenAPI v3 schema of a type, with no references. Where a type contains itself, anything is allowed.
 pub(crate) fn schema_of<T: JsonSchema>() -> Value {
+    schema_from(|generator| generator.into_root_schema_for::<T>())
+}
+
+pub(super) fn schema_from(generate: fn(SchemaGenerator) -> Schema) -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
-    let mut schema = settings
-        .into_generator()
-        .into_root_schema_for::<T>()
-        .to_value();
+    let mut schema = generate(settings.into_generator()).to_value();
     visit(&mut schema, &mut |schema| {
         if schema.remove("$ref").is_some() {
             schema.insert(PRESERVE_UNKNOWN_FIELDS.into(), true.into());

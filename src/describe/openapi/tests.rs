@@ -7,7 +7,7 @@ use crate::{
         definition::tests::{add_version, define, manifest},
         store::Verb,
     },
-    describe::discovery::RouteSchema,
+    route::handler::RouteSchema,
 };
 
 const V3: &str = "/openapi/v3/apis/demo.example.com/v1";
@@ -24,6 +24,7 @@ struct Tree {
 
 fn open_api(manifest: &Value, verbs: &[Verb], routes: Vec<RouteSchema>) -> OpenApi {
     OpenApi::new(&[Resource {
+        nameless_routes: Vec::new(),
         definition: define(manifest).unwrap(),
         verbs: verbs.iter().copied().collect(),
         routes,

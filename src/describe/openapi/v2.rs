@@ -84,7 +84,7 @@ fn definition(mut schema: Value) -> Value {
 }
 
 /// Without descriptions, since it is repeated in many operations.
-fn brief(mut schema: Value) -> Value {
+pub(super) fn brief(mut schema: Value) -> Value {
     visit(&mut schema, &mut |schema| {
         downgrade(schema);
         schema.remove("description");

@@ -7,7 +7,7 @@ use http::HeaderMap;
 use super::record::Record;
 use crate::{
     api::{
-        auth::{DynAuthorizer, User},
+        auth::{Authorizers, User},
         context::Context,
     },
     base::error::Result,
@@ -17,7 +17,7 @@ use crate::{
 
 pub(crate) struct Access {
     pub authentication: Authentication,
-    pub authorizer: Arc<dyn DynAuthorizer>,
+    pub authorizers: Arc<Authorizers>,
     pub options: AuthorizationOptions,
     /// Whether the authorizer lets every known user do anything.
     pub unrestricted: bool,
@@ -43,7 +43,7 @@ impl Access {
             .await?;
         // Noted first, so that a refused impersonation is logged with its author.
         record.user = Some(identity.user.clone());
-        let user = impersonate(&identity, headers, &*self.authorizer).await?;
+        let user = impersonate(&identity, headers, &self.authorizers).await?;
         if !Arc::ptr_eq(&user, &identity.user) {
             record.impersonator = record.user.replace(user.clone());
         }
@@ -58,7 +58,7 @@ impl Access {
         let ctx = Context::for_request(
             caller.user.clone(),
             attributes.clone(),
-            self.authorizer.clone(),
+            self.authorizers.clone(),
         );
         if !attributes
             .path()

@@ -4,7 +4,11 @@ use crate::{
     api::{
         auth::Attributes,
         definition::Definition,
-        route::{handler::RouteHandler, path},
+        route::{
+            group_path::{ANY_NAMESPACE, GroupPath},
+            handler::RouteHandler,
+            path,
+        },
     },
     base::error::ServerError,
 };
@@ -51,13 +55,12 @@ impl ExtraRoutes {
         }
         let path = match asked.path() {
             Some(path) => path.to_owned(),
-            None if asked.namespace().is_empty() && asked.name().is_empty() => {
-                format!(
-                    "/apis/{}/{}/{}",
-                    asked.group(),
-                    asked.version(),
-                    asked.resource()
-                )
+            None if asked.name().is_empty() => {
+                let (group, version, name) = (asked.group(), asked.version(), asked.resource());
+                match asked.namespace() {
+                    "" => format!("/apis/{group}/{version}/{name}"),
+                    _ => format!("/apis/{group}/{version}/namespaces/{ANY_NAMESPACE}/{name}"),
+                }
             }
             None => return None,
         };
@@ -94,37 +97,38 @@ fn below<'a>(base: &str, path: &'a str) -> Option<&'a str> {
 
 fn check_path(handler: &RouteHandler<()>, served: &[&Definition]) -> Result<(), String> {
     let route = &handler.route;
-    let segments: Vec<_> = route
-        .name
-        .strip_prefix('/')
-        .unwrap_or_default()
-        .split('/')
-        .collect();
-    if segments.contains(&"")
-        || route.name.contains(['?', '#', '%', '{', '*'])
-        || path::check(&route.name).is_err()
+    let in_group = GroupPath::parse(&route.name);
+    let plain = match in_group {
+        Some(_) => route.name.replacen(ANY_NAMESPACE, "default", 1),
+        None => route.name.clone(),
+    };
+    let mut segments = plain.strip_prefix('/').unwrap_or_default().split('/');
+    if segments.any(str::is_empty)
+        || plain.contains(['?', '#', '%', '{', '*'])
+        || path::check(&plain).is_err()
     {
         return Err(
-            "it must be a plain path, such as /queue; for what is below it, use with_trailing_path"
+            "it must be a plain path, such as /queue or /apis/GROUP/VERSION/namespaces/{namespace}/NAME; for what is below it, use with_trailing_path"
                 .into(),
         );
     }
-    if let ["apis", group, version, name] = segments[..] {
-        let mut neighbours = served
-            .iter()
-            .filter(|it| it.group == group && it.served().any(|v| v.name == version));
-        return match neighbours.clone().next() {
-            None => Err(format!(
-                "nothing else is served in {group}/{version}, so no request would come"
-            )),
-            Some(_) if route.has_trailing_path => {
-                Err("a path in an API group cannot have a trailing path".into())
-            }
-            Some(_) if neighbours.any(|it| it.plural == name) => {
-                Err("a resource has that path".into())
-            }
-            Some(_) => Ok(()),
+    if let Some(GroupPath {
+        group,
+        version,
+        name,
+        ..
+    }) = in_group
+    {
+        let has_the_path = |it: &&Definition| {
+            it.group == group && it.plural == name && it.served().any(|v| v.name == version)
         };
+        if route.has_trailing_path {
+            return Err("a path in an API group cannot have a trailing path".into());
+        }
+        if served.iter().any(has_the_path) {
+            return Err("a resource has that path".into());
+        }
+        return Ok(());
     }
     let overlaps =
         |own: &&str| below(own, &route.name).is_some() || below(&route.name, own).is_some();

@@ -18,7 +18,7 @@ use crate::{
     base::error::Result,
     catalogue::ServedResource,
     http::{
-        render::reply::Reply,
+        render::{reply::Reply, typed::TypedReply},
         request::{Request, refusal_syntax},
         streams::{
             ending::{Ending, ending},
@@ -87,7 +87,7 @@ impl Handler {
         let progress = Progress::start();
         let body = progress.follow(body, ending.clone(), self.limits.max_object_bytes());
         let admitting = pin!(self.admit_to(route, &request, body, &ctx));
-        let handling = timeout_at(deadline, timing.run(admitting))
+        let (handling, typed) = timeout_at(deadline, timing.run(admitting))
             .await
             .map_err(|_| timed_out())??;
 
@@ -106,7 +106,11 @@ impl Handler {
         } else {
             self.run_to_the_end(handling, record).await?
         };
-        reply(response?, &request.head, ending)
+        let reply = reply(response?, &request.head, ending)?;
+        match typed {
+            Some(typed) => typed.render(reply),
+            None => Ok(reply),
+        }
     }
 
     async fn admit_to(
@@ -115,15 +119,17 @@ impl Handler {
         request: &Request,
         body: route::Body,
         ctx: &Context,
-    ) -> Result<Handling> {
+    ) -> Result<(Handling, Option<TypedReply>)> {
         let head = &request.head;
         match route {
             OwnRoute::Subresource(resource) => {
                 let handlers = resource.endpoint.routes_named(ctx.request().subresource());
                 let trailing_path = &request.info.trailing_path;
                 let handler = RouteHandler::choose(handlers, &head.method, trailing_path)?;
+                let typed = TypedReply::negotiate(&handler.route, request)?;
                 let request = handler.prepare(route::Request::new(head, trailing_path, body))?;
-                self.call(resource, ctx).connect(handler, request).await
+                let handling = self.call(resource, ctx).connect(handler, request).await?;
+                Ok((handling, typed))
             }
             OwnRoute::Extra(ExtraPath {
                 name,
@@ -134,8 +140,9 @@ impl Handler {
                     &head.method,
                     trailing_path,
                 )?;
+                let typed = TypedReply::negotiate(&handler.route, request)?;
                 let request = handler.prepare(route::Request::new(head, trailing_path, body))?;
-                Ok((handler.call)(ctx.clone(), (), request))
+                Ok(((handler.call)(ctx.clone(), (), request), typed))
             }
         }
     }

@@ -4,4 +4,5 @@ mod events;
 pub(super) mod list;
 pub(super) mod object;
 pub(super) mod reply;
+pub(super) mod typed;
 pub(super) mod watch;

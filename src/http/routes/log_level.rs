@@ -29,8 +29,8 @@ impl LogLevel {
     }
 
     fn allows(&self, metadata: &Metadata<'_>) -> bool {
-        // The PostgreSQL driver's debug lines quote statements' parameters, which are whole objects. kube quotes
-        // any answer that it cannot read, which may be a Secret, or a TokenReview with its token.
+        // For a program's own queries, the PostgreSQL driver's debug lines quote the parameters. kube quotes any
+        // answer that it cannot read, which may be a Secret.
         let quotes_objects = *metadata.level() > Level::INFO
             && metadata.target().starts_with("tokio_postgres")
             || metadata.target() == "kube_client::client";

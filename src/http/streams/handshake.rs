@@ -2,10 +2,13 @@
 //!
 //! [RFC 6455]: https://www.rfc-editor.org/rfc/rfc6455#section-4.2
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
 use http::{HeaderMap, HeaderValue, Method, header, request::Parts};
 use hyper::upgrade::OnUpgrade;
-use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use crate::{
     api::route::headers::{is_websocket, items},
@@ -13,6 +16,8 @@ use crate::{
 };
 
 const TOKEN_PREFIX: &str = "base64url.bearer.authorization.k8s.io.";
+/// Fixed by the RFC.
+const KEY_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 
 /// A well-formed request for a WebSocket.
 pub(super) struct Handshake {
@@ -53,7 +58,10 @@ impl Handshake {
                 .map(String::from)
                 .collect(),
             upgrade: upgrade.clone(),
-            accept_key: derive_accept_key(key.as_bytes()),
+            accept_key: BASE64_STANDARD.encode(digest(
+                &SHA1_FOR_LEGACY_USE_ONLY,
+                &[key.as_bytes(), KEY_SUFFIX].concat(),
+            )),
         })
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, channel::mpsc, future::maybe_done};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::timeout;
-use tokio_tungstenite::tungstenite::{self, Message as Frame, protocol::frame::coding::CloseCode};
+use tokio_websockets::{CloseCode, Message as Frame};
 
 use super::{
     GRACE, PATIENCE,
@@ -30,7 +30,7 @@ type ToSession = mpsc::Sender<Result<Message>>;
 enum End {
     Session,
     Client,
-    Broken(tungstenite::Error),
+    Broken(tokio_websockets::Error),
     Server(Error),
 }
 
@@ -71,10 +71,14 @@ pub(super) async fn run(
         tracing::warn!(cause, "a WebSocket session failed");
     }
     match (end, outcome) {
-        (End::Session, Err(error)) => socket.close(CloseCode::Error, &error.to_string()).await,
-        (End::Session | End::Client, _) => socket.close(CloseCode::Normal, "").await,
+        (End::Session, Err(error)) => {
+            socket
+                .close(CloseCode::INTERNAL_SERVER_ERROR, &error.to_string())
+                .await
+        }
+        (End::Session | End::Client, _) => socket.close(CloseCode::NORMAL_CLOSURE, "").await,
         (End::Broken(error), _) => socket.close(close_code(&error), "").await,
-        (End::Server(why), _) => socket.close(CloseCode::Away, &why.to_string()).await,
+        (End::Server(why), _) => socket.close(CloseCode::GOING_AWAY, &why.to_string()).await,
     }
 }
 
@@ -103,19 +107,21 @@ async fn carry(
     socket: &mut Socket,
     to_session: &mut ToSession,
     mut from_session: mpsc::Receiver<Message>,
-) -> Result<End, tungstenite::Error> {
+) -> Result<End, tokio_websockets::Error> {
     loop {
         tokio::select! {
             message = from_session.next() => match message {
                 Some(Message::Text(text)) => socket.send([Frame::text(text)]).await?,
-                Some(Message::Binary(bytes)) => socket.send([Frame::Binary(bytes)]).await?,
+                Some(Message::Binary(bytes)) => socket.send([Frame::binary(bytes)]).await?,
                 None => return Ok(End::Session),
             },
             frame = receive_when_wanted(socket, to_session) => {
-                let message = match frame? {
-                    Some(Frame::Text(text)) => Message::Text(text.as_str().into()),
-                    Some(binary) => Message::Binary(binary.into_data()),
-                    None => return Ok(End::Client),
+                let Some(frame) = frame? else {
+                    return Ok(End::Client);
+                };
+                let message = match frame.as_text() {
+                    Some(text) => Message::Text(text.into()),
+                    None => Message::Binary(frame.into_payload().into()),
                 };
                 // It fails only if the session has let go of the socket, which the other branch is about to see.
                 let _ = to_session.start_send(Ok(message));
@@ -128,12 +134,12 @@ async fn carry(
 async fn receive_when_wanted(
     socket: &mut Socket,
     to_session: &mut ToSession,
-) -> Result<Option<Frame>, tungstenite::Error> {
+) -> Result<Option<Frame>, tokio_websockets::Error> {
     while timeout(PROBE_INTERVAL, poll_fn(|cx| to_session.poll_ready(cx)))
         .await
         .is_err()
     {
-        socket.send([Frame::Ping(Bytes::new())]).await?;
+        socket.send([Frame::ping(Bytes::new())]).await?;
     }
     socket.receive().await
 }

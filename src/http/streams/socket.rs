@@ -1,4 +1,6 @@
 //! The server's end of a WebSocket, on which no write waits for ever.
+//!
+//! The frames are tokio-websockets', which logs nothing. tungstenite gives every message to the program's logger.
 
 use std::{io, time::Duration};
 
@@ -6,17 +8,8 @@ use futures::{SinkExt, StreamExt};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::{io::AsyncWriteExt, time::timeout};
-use tokio_tungstenite::{
-    WebSocketStream,
-    tungstenite::{
-        Error, Message,
-        protocol::{CloseFrame, Role, WebSocketConfig, frame::coding::CloseCode},
-    },
-};
+use tokio_websockets::{CloseCode, Error, Limits, Message, ServerBuilder, WebSocketStream};
 
-/// The library's own buffers are 128 KiB each, which adds up over many watches.
-const READ_BUFFER_BYTES: usize = 4 * 1024;
-const WRITE_BUFFER_BYTES: usize = 16 * 1024;
 /// How long a client has to acknowledge the closing.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A close frame holds 125 bytes, and its code takes two.
@@ -36,25 +29,23 @@ impl Socket {
         patience: Duration,
     ) -> Option<Self> {
         let connection = TokioIo::new(upgrade.await.ok()?);
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER_BYTES)
-            .write_buffer_size(WRITE_BUFFER_BYTES)
-            .max_frame_size(Some(max_message_bytes))
-            .max_message_size(Some(max_message_bytes));
-        let frames = WebSocketStream::from_raw_socket(connection, Role::Server, Some(config)).await;
+        let limits = Limits::default().max_payload_len(Some(max_message_bytes));
+        let frames = ServerBuilder::new().limits(limits).serve(connection);
         Some(Self { frames, patience })
     }
 
     /// The next text or binary message, or `None` once the client has closed. It is safe to cancel.
     pub(super) async fn receive(&mut self) -> Result<Option<Message>, Error> {
         loop {
-            match self.frames.next().await.transpose()? {
-                None | Some(Message::Close(_)) => return Ok(None),
-                // The pong goes out before more is read, so that unread pongs cannot pile up.
-                Some(Message::Ping(_)) => self.send([]).await?,
-                Some(Message::Pong(_) | Message::Frame(_)) => {}
-                data => return Ok(data),
+            let message = self.frames.next().await.transpose()?;
+            let Some(message) = message.filter(|message| !message.is_close()) else {
+                return Ok(None);
+            };
+            if message.is_text() || message.is_binary() {
+                return Ok(Some(message));
             }
+            // A pong goes out before more is read, so that unread pongs cannot pile up.
+            self.send([]).await?;
         }
     }
 
@@ -77,9 +68,9 @@ impl Socket {
 
     /// Says why, unless the client has closed first, and ends the connection.
     pub(super) async fn close(mut self, code: CloseCode, reason: &str) {
-        let reason = reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into();
+        let reason = &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)];
         let closing = async {
-            let _ = self.frames.close(Some(CloseFrame { code, reason })).await;
+            let _ = self.frames.send(Message::close(Some(code), reason)).await;
             // Leaving input unread would reset the connection, and cost the client our last messages.
             while let Some(Ok(_)) = self.frames.next().await {}
             self.frames.get_mut().shutdown().await
@@ -91,8 +82,7 @@ impl Socket {
 /// What to tell a client whose socket has failed, in case it still listens.
 pub(super) fn close_code(error: &Error) -> CloseCode {
     match error {
-        Error::Capacity(_) => CloseCode::Size,
-        Error::Utf8(_) => CloseCode::Invalid,
-        _ => CloseCode::Protocol,
+        Error::PayloadTooLong { .. } => CloseCode::MESSAGE_TOO_BIG,
+        _ => CloseCode::PROTOCOL_ERROR,
     }
 }

@@ -8,9 +8,7 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use http::{header, request::Parts};
 use hyper::upgrade::OnUpgrade;
-use tokio_tungstenite::tungstenite::{
-    self, Message, Utf8Bytes, protocol::frame::coding::CloseCode,
-};
+use tokio_websockets::{CloseCode, Message};
 
 use super::{
     handshake::Handshake,
@@ -70,27 +68,24 @@ async fn serve(upgrade: OnUpgrade, events: Chunks) {
 async fn send_events(
     socket: &mut Socket,
     mut events: Chunks,
-) -> Result<CloseCode, tungstenite::Error> {
+) -> Result<CloseCode, tokio_websockets::Error> {
     loop {
         tokio::select! {
             lines = events.next() => match lines {
-                Some(Ok(lines)) => socket.send(messages(&lines)?).await?,
-                Some(Err(_)) => return Ok(CloseCode::Error),
-                None => return Ok(CloseCode::Normal),
+                Some(Ok(lines)) => socket.send(messages(&lines)).await?,
+                Some(Err(_)) => return Ok(CloseCode::INTERNAL_SERVER_ERROR),
+                None => return Ok(CloseCode::NORMAL_CLOSURE),
             },
             ignored = socket.receive() => if ignored?.is_none() {
-                return Ok(CloseCode::Normal);
+                return Ok(CloseCode::NORMAL_CLOSURE);
             },
         }
     }
 }
 
 /// Each keeps its newline, as kube-apiserver's do.
-fn messages(lines: &Bytes) -> Result<Vec<Message>, std::str::Utf8Error> {
-    let lines = lines
-        .split_inclusive(|byte| *byte == b'\n')
-        .map(|line| lines.slice_ref(line));
-    lines
-        .map(|line| Utf8Bytes::try_from(line).map(Message::Text))
+fn messages(lines: &Bytes) -> Vec<Message> {
+    let each = lines.split_inclusive(|byte| *byte == b'\n');
+    each.map(|line| Message::text(lines.slice_ref(line)))
         .collect()
 }

@@ -1,8 +1,13 @@
-//! A change can take an object into or out of a client's selectors. To the client it is then added or deleted.
+//! A change can take an object into or out of a client's selectors, or hide it. To the client it is then added or deleted.
 
-use super::{EventType, WatchEvent};
+use foldhash::{HashMap, HashSet};
+
+use super::{EventType, Seen, WatchEvent};
 use crate::{
-    base::{error::Result, object::Encoded},
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
     rest::filter::Filter,
 };
 
@@ -13,20 +18,27 @@ pub(super) struct ClientView {
     held: Option<Held>,
 }
 
-/// The selected objects, by key.
 struct Held {
-    objects: foldhash::HashMap<String, Encoded>,
-    /// These are known to be what the client has. Otherwise they were listed since.
-    is_exact: bool,
+    /// The selected objects, by key.
+    objects: HashMap<String, Encoded>,
+    /// Set if they were listed after the client's version, until the events have caught up with that list.
+    replay: Option<Replay>,
+}
+
+struct Replay {
+    listed_at: Option<String>,
+    /// The keys that an event has been about. Only for these is it known what the client has.
+    known: HashSet<String>,
 }
 
 /// What the client had of an object before a change.
 enum Before {
     Had(Encoded),
     HadNot,
-    /// The listing had it, but is newer than what the client has.
-    MayHaveHad(Encoded),
-    Unknown,
+    /// The listing is newer than what the client has.
+    Unknown {
+        is_listed: bool,
+    },
 }
 
 impl ClientView {
@@ -38,89 +50,93 @@ impl ClientView {
     pub(super) fn remember_sent(&mut self, objects: &[Encoded]) {
         self.held = Some(Held {
             objects: by_key(objects),
-            is_exact: true,
+            replay: None,
         });
     }
 
     /// Starts from a list that is newer than what the client has.
-    pub(super) fn remember_newer(&mut self, objects: &[Encoded]) {
+    pub(super) fn remember_newer(&mut self, objects: &[Encoded], listed_at: Option<String>) {
         self.held = Some(Held {
             objects: by_key(objects),
-            is_exact: false,
+            replay: Some(Replay {
+                listed_at,
+                known: HashSet::default(),
+            }),
         });
     }
 
-    /// What the client is told of a change, if anything.
+    /// What the client is told of a change, if anything. It fails with 410 if that cannot be known.
     pub(super) fn event_for(
         &mut self,
         change: EventType,
-        old: Option<Encoded>,
-        object: Encoded,
+        old: Option<Seen>,
+        new: Seen,
     ) -> Result<Option<WatchEvent>> {
-        if !self.filter.covers(&object) {
+        if !self.filter.covers(&new.object) {
             return Ok(None);
         }
         if self.held.is_none() && !self.filter.depends_on_content() {
-            return Ok(Some(WatchEvent::Object(
-                change,
-                self.filter.present(object)?,
-            )));
+            let object = self.filter.present(new.object)?;
+            return Ok(Some(WatchEvent::Object(change, object)));
         }
-        let now = self.filter.select(object.clone())?;
-        let remembered = self.remember(
-            &object,
-            now.as_ref().filter(|_| change != EventType::Deleted),
-        );
-        let before = match old {
-            Some(old) => self.filter.select(old)?.map_or(Before::HadNot, Before::Had),
-            None => remembered,
-        };
-        Ok(match now {
-            Some(now) => event_for_selected(change, before, now),
-            None => self.event_for_unselected(change, before, object)?,
-        })
-    }
-
-    fn event_for_unselected(
-        &self,
-        change: EventType,
-        before: Before,
-        object: Encoded,
-    ) -> Result<Option<WatchEvent>> {
-        let last = match before {
-            Before::Had(last) | Before::MayHaveHad(last) => last,
-            // The client may hold it from before the listing. A needless DELETED is harmless, and a missing one is not.
-            Before::Unknown if change == EventType::Modified => {
-                self.filter.present(object.clone())?
+        let object = new.object.clone();
+        let now = self.select(new)?;
+        let kept = now.as_ref().filter(|_| change != EventType::Deleted);
+        let remembered = self.held.as_mut().map(|held| held.replace(&object, kept));
+        let before = match (remembered, old) {
+            (None | Some(Before::Unknown { .. }), Some(old)) => {
+                self.select(old)?.map_or(Before::HadNot, Before::Had)
             }
-            Before::Unknown | Before::HadNot => return Ok(None),
+            (remembered, _) => remembered.unwrap_or(Before::HadNot),
         };
-        // It leaves with its old content and the new version.
-        let last = object
-            .resource_version()
-            .map(|version| last.with_resource_version(version))
-            .unwrap_or(last);
-        Ok(Some(WatchEvent::Object(EventType::Deleted, last)))
+        match now {
+            Some(now) => Ok(event_for_selected(change, before, now)),
+            None => event_for_unselected(change, before, &object),
+        }
     }
 
-    /// Notes what the client will have of `object`, and returns what it had.
-    fn remember(&mut self, object: &Encoded, now: Option<&Encoded>) -> Before {
-        let Some(held) = &mut self.held else {
-            return Before::Unknown;
-        };
-        let before = match now {
-            Some(now) => held.objects.insert(object.key(), now.clone()),
-            None => held.objects.remove(&object.key()),
-        };
-        if held.is_exact {
-            before.map_or(Before::HadNot, Before::Had)
+    fn select(&self, seen: Seen) -> Result<Option<Encoded>> {
+        if seen.is_visible {
+            self.filter.select(seen.object)
         } else {
-            before.map_or(Before::Unknown, Before::MayHaveHad)
+            Ok(None)
         }
     }
 }
 
-fn by_key(objects: &[Encoded]) -> foldhash::HashMap<String, Encoded> {
+impl Held {
+    /// Notes what the client will have of `object`, and returns what it had.
+    fn replace(&mut self, object: &Encoded, now: Option<&Encoded>) -> Before {
+        let before = match now {
+            Some(now) => self.objects.insert(object.key(), now.clone()),
+            None => self.objects.remove(&object.key()),
+        };
+        self.replay.take_if(|replay| replay.is_over_at(object));
+        let is_unknown = self
+            .replay
+            .as_mut()
+            .is_some_and(|replay| replay.known.insert(object.key()));
+        match before {
+            _ if is_unknown => Before::Unknown {
+                is_listed: before.is_some(),
+            },
+            Some(before) => Before::Had(before),
+            None => Before::HadNot,
+        }
+    }
+}
+
+impl Replay {
+    /// Whether the change to `object` came after the listing. Only decimal versions can tell.
+    fn is_over_at(&self, object: &Encoded) -> bool {
+        let number = |version: Option<&str>| version?.parse::<u64>().ok();
+        number(object.resource_version())
+            .zip(number(self.listed_at.as_deref()))
+            .is_some_and(|(changed, listed)| changed > listed)
+    }
+}
+
+fn by_key(objects: &[Encoded]) -> HashMap<String, Encoded> {
     objects
         .iter()
         .map(|object| (object.key(), object.clone()))
@@ -133,8 +149,28 @@ fn event_for_selected(change: EventType, before: Before, now: Encoded) -> Option
         // The initial events showed this change already.
         Before::Had(before) if before.json() == now.json() => return None,
         Before::Had(_) => EventType::Modified,
-        Before::MayHaveHad(_) => change,
-        Before::HadNot | Before::Unknown => EventType::Added,
+        Before::Unknown { is_listed: true } => change,
+        Before::HadNot | Before::Unknown { .. } => EventType::Added,
     };
     Some(WatchEvent::Object(seen_as, now))
+}
+
+fn event_for_unselected(
+    change: EventType,
+    before: Before,
+    object: &Encoded,
+) -> Result<Option<WatchEvent>> {
+    match before {
+        // It leaves with its old content and the new version.
+        Before::Had(last) => {
+            let version = object.resource_version();
+            let last = version.map_or(last.clone(), |it| last.with_resource_version(it));
+            Ok(Some(WatchEvent::Object(EventType::Deleted, last)))
+        }
+        // A needless DELETED would have an operator clean up after a live object, and a missing one leaves a ghost.
+        Before::Unknown { .. } if change == EventType::Modified => Err(Error::expired(
+            "too old resource version: what was selected at that version is no longer known",
+        )),
+        Before::Unknown { .. } | Before::HadNot => Ok(None),
+    }
 }

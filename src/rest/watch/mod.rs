@@ -3,6 +3,7 @@
 //! The rules are at <https://kubernetes.io/docs/reference/using-api/api-concepts/#semantics-for-watch>.
 
 mod client_view;
+mod earlier_states;
 mod start;
 
 use std::{
@@ -14,7 +15,7 @@ use compact_str::CompactString;
 use futures::{Stream, StreamExt};
 
 use self::client_view::ClientView;
-pub(super) use self::start::WatchRequest;
+pub(super) use self::{earlier_states::EarlierStates, start::WatchRequest};
 use super::{Page, filter::OBJECTS_PER_STEP};
 use crate::{
     api::watch::{Event, Watch},
@@ -55,10 +56,25 @@ pub(crate) enum WatchEvent {
     },
 }
 
+/// An object in one of the Store's events.
+pub(super) struct Seen {
+    pub object: Encoded,
+    pub is_visible: bool,
+}
+
+impl Seen {
+    pub(super) fn visible(object: Encoded) -> Self {
+        Self {
+            object,
+            is_visible: true,
+        }
+    }
+}
+
 pub(crate) struct Watcher {
     /// What is left of the objects that existed at the start.
     initial: Option<Box<InitialEvents>>,
-    changes: Watch<Encoded>,
+    changes: Watch<Seen>,
     view: ClientView,
     /// Everything up to here has been sent or passed over.
     progress: Option<CompactString>,
@@ -108,8 +124,8 @@ impl Watcher {
         })))
     }
 
-    fn translate(&mut self, event: Event<Encoded>) -> Result<Option<WatchEvent>> {
-        if let Some(version) = event.object().and_then(Encoded::resource_version) {
+    fn translate(&mut self, event: Event<Seen>) -> Result<Option<WatchEvent>> {
+        if let Some(version) = event.object().and_then(|it| it.object.resource_version()) {
             self.progress = Some(version.into());
         }
         match event {

@@ -9,7 +9,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{ClientView, InitialEvents, WatchStart, Watcher};
+use super::{ClientView, InitialEvents, Seen, WatchStart, Watcher};
 use crate::{
     api::{
         store::{Capability, List, ListOptions, Verb, WatchOptions},
@@ -19,7 +19,10 @@ use crate::{
         error::{Error, Result},
         object::Encoded,
     },
-    rest::{Call, Page, content_version::is_content_version, filter::Filter, list::too_old},
+    rest::{
+        Call, Page, content_version::is_content_version, filter::Filter, list::too_old,
+        visibility::Restriction,
+    },
 };
 
 impl Watcher {
@@ -31,7 +34,7 @@ impl Watcher {
         )
     }
 
-    fn resuming(changes: Watch<Encoded>, view: ClientView, version: Option<String>) -> Self {
+    fn resuming(changes: Watch<Seen>, view: ClientView, version: Option<String>) -> Self {
         Self {
             initial: None,
             changes,
@@ -46,6 +49,7 @@ pub(in crate::rest) struct WatchRequest<'a> {
     pub call: Call<'a>,
     pub filter: &'a Filter,
     pub selectors: &'a WatchOptions,
+    pub restriction: Option<&'a Restriction>,
 }
 
 impl WatchRequest<'_> {
@@ -138,13 +142,14 @@ impl WatchRequest<'_> {
         let changes = self.changes_after(after.clone()).await?;
         let mut view = ClientView::new(self.filter.clone());
         if self.must_remember_objects(&changes) {
-            let list = self.list(&self.list_options()).await?;
-            let is_what_client_has = list.meta.resource_version == after;
+            let list = self.list_at(after.as_deref()).await?;
+            let listed_at = list.meta.resource_version.clone();
             let objects = self.select(list).await?.collect_objects().await?;
-            if is_what_client_has {
+            // A client that gave no version has asked for the changes from any moment in this call.
+            if after.is_none() || listed_at == after {
                 view.remember_sent(&objects)
             } else {
-                view.remember_newer(&objects)
+                view.remember_newer(&objects, listed_at)
             }
         }
         Ok(Watcher::resuming(changes, view, asked))
@@ -165,26 +170,27 @@ impl WatchRequest<'_> {
         Ok(Watcher::resuming(changes, view, asked))
     }
 
-    async fn changes_after(self, version: Option<String>) -> Result<Watch<Encoded>> {
+    async fn changes_after(self, version: Option<String>) -> Result<Watch<Seen>> {
+        let Call { endpoint, ctx, .. } = self.call;
         let mut options = WatchOptions {
             resource_version: version,
             ..self.selectors.clone()
         };
         self.call
             .adapt_selectors(&mut options.label_selector, &mut options.field_selector)?;
-        let changes = self
-            .call
-            .endpoint
-            .store
-            .watch(self.call.ctx, &options)
-            .await?;
-        Ok(self
-            .filter
-            .convert_events(self.call.visible_in_watch(changes).await?))
+        let mut changes = endpoint.store.watch(ctx, &options).await?;
+        if self.must_remember_objects(&changes) {
+            changes = endpoint.earlier_states.add_to(changes);
+        }
+        let changes = match self.restriction.cloned() {
+            Some(restriction) => restriction.apply_to_watch(changes),
+            None => changes.map(Seen::visible),
+        };
+        Ok(self.filter.convert_events(changes))
     }
 
     /// To notice an object leaving the selection, its old state is needed, and not every Store's events carry that.
-    fn must_remember_objects(self, changes: &Watch<Encoded>) -> bool {
+    fn must_remember_objects<T>(self, changes: &Watch<T>) -> bool {
         !changes.knows_old && self.filter.depends_on_content()
     }
 
@@ -209,6 +215,16 @@ impl WatchRequest<'_> {
         } else {
             Ok(List::new([]))
         }
+    }
+
+    /// The objects as they were at `version`, if the Store can tell. Otherwise as they are.
+    async fn list_at(self, version: Option<&str>) -> Result<List<Encoded>> {
+        if let Some(version) = version
+            && let Ok(list) = self.list(&self.list_options().exactly_at(version)).await
+        {
+            return Ok(list);
+        }
+        self.list(&self.list_options()).await
     }
 
     async fn select(self, list: List<Encoded>) -> Result<Page> {

@@ -56,10 +56,12 @@ impl Cache {
         // Read now, so that a revision which is gone is an answer, and not a list that breaks off.
         let first = batches.next().await?.unwrap_or_default();
         let rest = stream::try_unfold(batches, |mut batches| async move {
-            Ok(batches
-                .next()
-                .await?
-                .map(|batch| (stream::iter(batch).map(Ok), batches)))
+            Result::<_>::Ok(
+                batches
+                    .next()
+                    .await?
+                    .map(|batch| (stream::iter(batch).map(Ok), batches)),
+            )
         });
         let objects = stream::iter(first)
             .map(Ok)

@@ -53,6 +53,14 @@ impl Mirror {
             .known()
     }
 
+    /// The first namespace that has an object called `name`.
+    pub(crate) fn namespace_with(&self, name: &str) -> Option<String> {
+        let state = self.cache.state.read();
+        let snapshot = state.resources.get(&self.resource)?.snapshot.as_ref()?;
+        let has_it = |namespace: &&str| snapshot.get(&key_of(Some(namespace), name)).is_some();
+        snapshot.namespaces().find(has_it).map(Into::into)
+    }
+
     /// Starts again from a listing. What happened since the last change is unknown, so every watch expires.
     pub(crate) fn reset(&self, revision: u64, objects: Vec<Encoded>) {
         let mut snapshot = Snapshot::default();

@@ -56,6 +56,10 @@ impl Snapshot {
         self.objects.get(key)
     }
 
+    pub(super) fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.namespaces.keys().map(CompactString::as_str)
+    }
+
     pub(in crate::storage) fn count(&self, namespace: Option<&str>) -> usize {
         namespace.map_or(self.objects.len(), |namespace| {
             self.namespaces.get(namespace).copied().unwrap_or(0)

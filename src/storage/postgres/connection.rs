@@ -1,6 +1,7 @@
 //! One connection to PostgreSQL, on which nothing waits for ever.
 
 use std::{
+    fmt,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -8,15 +9,20 @@ use std::{
     time::Duration,
 };
 
+use bytes::BytesMut;
 use foldhash::HashMap;
-use futures::future::poll_fn;
+use futures::{TryStreamExt, future::poll_fn};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio_postgres::{AsyncMessage, Client, Row, Statement, error::SqlState, types::ToSql};
+use tokio_postgres::{
+    AsyncMessage, Client, Row, Statement,
+    error::SqlState,
+    types::{IsNull, ToSql, Type},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Target, target::describe};
-use crate::storage::durable::Failure;
+use crate::{base::error::BoxError, storage::durable::Failure};
 
 /// A connection that takes longer than this to answer is given up.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -175,7 +181,12 @@ impl Connection {
         parameters: Parameters<'_>,
     ) -> Result<Vec<Row>, Failure> {
         let statement = self.prepared(sql).await?;
-        timed(self.client.query(&statement, parameters)).await
+        let parameters = parameters.iter().map(|parameter| Unlogged(*parameter));
+        timed(async {
+            let rows = self.client.query_raw(&statement, parameters).await?;
+            rows.try_collect().await
+        })
+        .await
     }
 
     /// For a query that gives one row unless the tables are incomplete.
@@ -187,4 +198,26 @@ impl Connection {
         let row = self.query(sql, parameters).await?.pop();
         row.ok_or_else(|| Failure::Other("its tables are not whole, as during a restore".into()))
     }
+}
+
+/// The driver logs each parameter's `Debug` to whatever logger the program has, and parameters are whole objects.
+struct Unlogged<'a>(&'a (dyn ToSql + Sync));
+
+impl fmt::Debug for Unlogged<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("_")
+    }
+}
+
+impl ToSql for Unlogged<'_> {
+    fn to_sql(&self, r#type: &Type, out: &mut BytesMut) -> Result<IsNull, BoxError> {
+        self.0.to_sql_checked(r#type, out)
+    }
+
+    /// The parameter itself refuses a wrong type, as it is written.
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    tokio_postgres::types::to_sql_checked!();
 }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use kube_delegate::{Definition, Storage};
 use parking_lot::Mutex;
 use rustls::version::TLS13;
 use serde_json::{Value, json};
@@ -617,5 +618,62 @@ fn without_a_cluster_a_url_is_called_and_a_service_is_explained() {
         run(&["export", &store, &flag(&moved)])
             .unwrap_err()
             .contains("give the CRD's clientConfig a url")
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a control plane; use tests/run"]
+async fn objects_of_an_older_version_are_converted_to_learn_who_may_see_them() {
+    let plane = ControlPlane::shared();
+    let converter = Converter::start(&plane.serving);
+    let (group, storage) = (crate::support::unique_group(), Storage::memory());
+    let rule = json!({"apiGroups": [group], "resources": ["notes"], "verbs": ["*"]});
+    plane.grant("alice", None, json!([rule]));
+    let serve = async |stored_in_v2: bool| {
+        let mut crd = converted_crd(&group, &converter.by_url(&plane.serving_ca.cert), "v1");
+        crd["spec"]["versions"][0]["storage"] = (!stored_in_v2).into();
+        crd["spec"]["versions"][1]["storage"] = stored_in_v2.into();
+        let definition = Definition::from_crd(&serde_json::from_value(crd).unwrap()).unwrap();
+        let notes = storage.delegate_with_definition::<Value>(definition);
+        let notes = notes.visible_to(|_, note| note["spec"]["count"] == 1);
+        let server = kube_delegate::Server::builder().resource(notes);
+        let (server, admin) = crate::embedded::start(server, &[]).await.unwrap();
+        crate::support::eventually("it is ready", || admin.code("/readyz") == 200);
+        (server, admin)
+    };
+    let path = |version: &str| format!("/apis/{group}/{version}/namespaces/default/notes");
+    let (_before, admin) = serve(false).await;
+    for (name, replicas) in [("hers", 1), ("hidden", 2)] {
+        let note = json!({"apiVersion": format!("{group}/v1"), "kind": "Note", "metadata": {"name": name}, "spec": {"replicas": replicas}});
+        admin.post(&path("v1"), &note).ok();
+    }
+
+    let (_after, admin) = serve(true).await;
+    let alice = admin.with_token("alice-token");
+    let collector = "system:serviceaccount:kube-system:generic-garbage-collector";
+    let collector = admin.with_header("impersonate-user", collector);
+    for path in [path("v1"), path("v2")] {
+        let hers = alice.get(&format!("{path}/hers")).ok();
+        assert_eq!(alice.get(&path).ok()["items"], json!([hers]));
+        let hidden = format!("{path}/hidden");
+        assert_eq!([alice.code(&hidden), collector.code(&hidden)], [404, 200]);
+    }
+    let mut events = alice.watch(&format!("{}?watch=true", path("v1")));
+    assert_eq!(events.event()["object"]["spec"]["replicas"], 1);
+    admin.delete(&format!("{}/hidden", path("v1"))).ok();
+    admin
+        .patch(
+            &format!("{}/hers", path("v2")),
+            &json!({"spec": {"count": 3}}),
+        )
+        .ok();
+    let left = events.event();
+    assert_eq!(
+        json!([
+            left["type"],
+            left["object"]["metadata"]["name"],
+            left["object"]["spec"]["replicas"]
+        ]),
+        json!(["DELETED", "hers", 1])
     );
 }

@@ -3,6 +3,7 @@
 mod proxy;
 mod requests;
 mod streams;
+mod typed;
 mod websockets;
 
 use std::sync::Arc;

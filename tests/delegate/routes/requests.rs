@@ -208,8 +208,8 @@ async fn a_route_that_cannot_be_served_stops_the_start() {
             "a resource has that path",
         ),
         (
-            at_path(Route::get("/apis/other.example.com/v1/version")),
-            "nothing else is served",
+            at_path(Route::get("/apis/other.example.com/v1/{namespace}")),
+            "plain path",
         ),
     ];
     for (builder, cause) in cases {

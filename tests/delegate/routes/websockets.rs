@@ -7,7 +7,7 @@ use kube_delegate::{
     Context, Error, Result,
     route::{Message, Request, Response, Route, futures::StreamExt},
 };
-use tokio_tungstenite::tungstenite::Message as Frame;
+use tungstenite::Message as Frame;
 
 use super::{Alive, at, notes, serve, streams::settled};
 use crate::fixtures::Note;
