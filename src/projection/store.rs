@@ -58,14 +58,16 @@ impl Projected {
             let why = "the object to be written does not have the projection's labels";
             return Err(Error::internal(why));
         }
-        let projected = self.view.chooses_namespaces().then(|| self.view.of(source));
-        if projected
-            .flatten()
-            .is_some_and(|it| it.namespace() != ctx.namespace())
-        {
-            return Err(Error::forbidden("the object would be in another namespace"));
+        if !self.view.chooses_namespaces() {
+            return Ok(());
         }
-        Ok(())
+        match self.view.of(source) {
+            Some(projected) if projected.namespace() == ctx.namespace() => Ok(()),
+            Some(_) => Err(Error::forbidden("the object would be in another namespace")),
+            None => Err(Error::internal(
+                "the mapping gives no namespace for the object to be written",
+            )),
+        }
     }
 
     async fn written(&self, source: &Encoded) -> Result<Encoded> {

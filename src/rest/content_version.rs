@@ -38,6 +38,17 @@ pub(super) fn is_content_version(version: &str) -> bool {
         .is_some_and(|hash| hash.len() == 16)
 }
 
+/// `object` with a version that cannot confirm a guess at its content, and from which a watch still resumes.
+pub(super) fn with_discreet_version(object: Encoded) -> Encoded {
+    let version = object.resource_version().unwrap_or_default();
+    let (own, position) = version.split_at(version.rfind(POSITION_MARK).unwrap_or(version.len()));
+    if is_content_version(own) {
+        object.with_resource_version(&format!("hidden{position}"))
+    } else {
+        object
+    }
+}
+
 /// Which objects a list has, and at which versions, in whatever order they came. Its version changes whenever
 /// they do, which is how a watch from it knows whether it has missed anything.
 #[derive(Default, Deserialize, Serialize)]

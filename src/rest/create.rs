@@ -92,7 +92,11 @@ impl Call<'_> {
         let mut stored = self.encode_for_store(object).await?;
         let mut reveals = Vec::new();
         for hook in &endpoint.create_hooks {
+            let key = stored.key();
             let (completed, reveal) = hook(self.ctx, stored).await?;
+            if completed.key() != key {
+                return Err(Error::internal("`reply_to_create` renamed the object"));
+            }
             stored = completed;
             reveals.push(reveal);
         }

@@ -78,7 +78,8 @@ impl Call<'_> {
     /// given all the rest instead.
     pub(super) async fn page_from_store(self, options: &ListOptions) -> Result<List<Encoded>> {
         let page = self.list_from_store(options).await?;
-        if page.meta.continue_token.is_none() || self.restriction().await?.is_none() {
+        let hides = page.meta.is_filtered || self.endpoint.visibility.is_some();
+        if page.meta.continue_token.is_none() || !hides || self.ctx.may_see_everything().await? {
             return Ok(page);
         }
         Box::pin(self.with_further_pages(page, options)).await
@@ -119,7 +120,11 @@ impl Call<'_> {
                 });
             }
             next.continue_token = token;
-            page = self.list_from_store(&next).await?;
+            // The token in a 410 would skip objects that the client was never sent.
+            page = match self.list_from_store(&next).await {
+                Err(error) if error.code() == 410 => return Err(too_old()),
+                listed => listed?,
+            };
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Call, Endpoint, filter::Filter, watch::Seen};
+use super::{Call, Endpoint, content_version::with_discreet_version, filter::Filter, watch::Seen};
 use crate::{
     api::{auth::User, store::List, watch::Watch},
     base::{error::Result, object::Encoded},
@@ -61,8 +61,13 @@ impl Restriction {
     pub(super) fn apply_to_watch(self, watch: Watch<Encoded>) -> Watch<Seen> {
         let watch = self.stored.convert_events(watch.map(Seen::visible));
         watch.try_map(move |Seen { object, .. }| {
-            let is_visible = self.allows(&object)?;
-            Ok(Seen { object, is_visible })
+            if self.allows(&object)? {
+                return Ok(Seen::visible(object));
+            }
+            Ok(Seen {
+                object: with_discreet_version(object),
+                is_visible: false,
+            })
         })
     }
 

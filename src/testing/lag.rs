@@ -40,8 +40,13 @@ pub(super) async fn check(direct: &Direct<'_>) -> Checked {
             .resource_version;
     }
     let watch = store.watch(ctx, &options).await;
+    let watch = watch.map_err(Violation::during("watch"))?;
+    // These come from a Feed or the built-in storage, which end a watch that lags. A Feed's source may merge writes.
+    if watch.knows_old {
+        return direct.clean_up(object).await;
+    }
     let mut reader = Reader {
-        watch: Some(watch.map_err(Violation::during("watch"))?),
+        watch: Some(watch),
         name: object.name().into(),
         seen: 0,
     };
@@ -60,6 +65,11 @@ pub(super) async fn check(direct: &Direct<'_>) -> Checked {
             }
         };
         object = updated.map_err(Violation::during("update"))?;
+        if written == 1 && direct.can(Verb::Get) {
+            let found = store.get(ctx, object.name()).await;
+            let is_shown = found.is_ok_and(|found| found.label(LABEL).is_some());
+            Violation::unless(is_shown, "get must show every update", "an earlier state")?;
+        }
         // A task that forwards events gets its turn.
         tokio::task::yield_now().await;
     }

@@ -77,7 +77,9 @@ impl<'a> Users<'a> {
         let contract = "one user's create must not replace another's object";
         Violation::unless(rival.as_ref().ok() != Some(&name), contract, "it succeed")?;
 
-        if matches!(self.bob.get_opt(&name).await, Ok(None)) {
+        if self.bob.get(&name).await.is_ok() {
+            self.check_listed_for_both(&name).await?;
+        } else if self.alice.get(&name).await.is_ok() {
             self.check_hidden(&name).await?;
             if let Some(mut events) = bobs_events {
                 let names = [name.clone()];
@@ -97,6 +99,17 @@ impl<'a> Users<'a> {
             ))?;
         }
         Ok(())
+    }
+
+    async fn check_listed_for_both(&self, name: &str) -> Checked {
+        let is_listed = async |api| {
+            let listed = self.subject.list(api, ListParams::default()).await;
+            listed.ok().map(|listed| listed.has(name))
+        };
+        let is_hidden =
+            is_listed(&self.alice).await == Some(true) && is_listed(&self.bob).await == Some(false);
+        let contract = "an object that list hides from a user must be hidden from their get too";
+        Violation::unless(!is_hidden, contract, name)
     }
 
     async fn check_hidden(&self, name: &str) -> Checked {

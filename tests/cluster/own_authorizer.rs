@@ -44,7 +44,8 @@ async fn the_cluster_answers_what_is_left_to_it_and_what_is_its_own() {
     let (_server, admin) = start(server, &[]).await.unwrap();
 
     let path = format!("/apis/authorizer.example.com/v1/namespaces/{namespace}/diaries");
-    let [alice, bob] = ["alice-token", "bob-token"].map(|token| admin.with_token(token));
+    let [alice, bob] =
+        ["alice-token", "bob-token"].map(|token| admin.anonymous().with_token(token));
     let diary = json!({"apiVersion": "authorizer.example.com/v1", "kind": "Diary", "metadata": {"name": "alice"}, "spec": {}});
     assert_eq!(
         [bob.post(&path, &diary).code, alice.post(&path, &diary).code],

@@ -131,6 +131,7 @@ enum Mistake {
     /// It does not ask `may_see_everything`, but knows the controllers by name.
     HidesByName,
     HidesOnlyInGet,
+    HidesOnlyInList,
 }
 
 impl Store<Note, Vec<Note>> for Careless {
@@ -139,7 +140,7 @@ impl Store<Note, Vec<Note>> for Careless {
         let caller = &ctx.user().name;
         let is_shown = note.spec.text == *caller
             || match self.mistake {
-                Mistake::SkipsWhenItLags => true,
+                Mistake::SkipsWhenItLags | Mistake::HidesOnlyInList => true,
                 Mistake::HidesByName => caller == "admin" || caller.starts_with("system:"),
                 Mistake::HidesOnlyInGet => ctx.may_see_everything().await?,
             };
@@ -149,7 +150,11 @@ impl Store<Note, Vec<Note>> for Careless {
     }
 
     async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<Vec<Note>> {
-        self.map.list(ctx, options).await
+        let mut notes = self.map.list(ctx, options).await?;
+        if self.mistake == Mistake::HidesOnlyInList && !ctx.may_see_everything().await? {
+            notes.retain(|note| note.spec.text == ctx.user().name);
+        }
+        Ok(notes)
     }
 
     async fn create(&self, ctx: &Context, mut note: Note) -> Result<Note> {
@@ -188,6 +193,10 @@ async fn leaks_and_lost_events_are_caught() {
         (
             Mistake::HidesOnlyInGet,
             "must be hidden from their list too",
+        ),
+        (
+            Mistake::HidesOnlyInList,
+            "must be hidden from their get too",
         ),
     ] {
         let events = tokio::sync::broadcast::Sender::new(256);

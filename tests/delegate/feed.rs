@@ -132,7 +132,7 @@ fn pages_and_watches_go_on_at_a_replica_that_started_later() {
     assert_eq!([names(&page), names(&rest)].concat(), ["a", "b", "c"]);
     assert_eq!(
         rest["metadata"],
-        json!({"resourceVersion": page["metadata"]["resourceVersion"]})
+        json!({"continue": "", "resourceVersion": page["metadata"]["resourceVersion"]})
     );
 
     let left = second
@@ -203,4 +203,41 @@ fn a_client_that_is_too_far_behind_is_told_to_list_again() {
     assert_eq!(refusal.code, 410);
     assert_eq!(names(&go_on(&refusal.json()).ok()), ["b"]);
     assert_eq!(admin.code(&format!("{NOTES}?continue=damaged")), 400);
+}
+
+/// Lists only the gold notes, to a caller who may not see everything.
+struct GoldOnly(Replica);
+
+impl Store<Note> for GoldOnly {
+    async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<List<Note>> {
+        let sees_all = ctx.may_see_everything().await?;
+        let list = self.0.list(ctx, options).await?;
+        Ok(list.filter(move |note| sees_all || note.labels()["tier"] == "gold"))
+    }
+}
+
+#[test]
+fn neither_a_token_nor_a_bookmark_tells_of_a_hidden_object() {
+    let replica = Replica::of(&Arc::default());
+    let gold = Delegate::new(replica.clone()).visible_to(|_, note| note.labels()["tier"] == "gold");
+    let running = Running::of(gold);
+    for (name, tier) in [("a", "gold"), ("b", "tin"), ("c", "gold")] {
+        let note = note(name, json!({"tier": tier}));
+        running.admin.post(NOTES, &note).ok();
+    }
+    let filtering = Running::of(Delegate::new(GoldOnly(replica)));
+    let paged = format!("{NOTES}?limit=2");
+    let page = filtering.client("alice").get(&paged).ok();
+    assert_eq!(names(&page), ["a", "c"]);
+    assert_eq!(page["metadata"]["continue"], "");
+    assert_eq!(names(&filtering.admin.get(&paged).ok()), ["a", "b"]);
+
+    let mut events = running.client("alice").watch(&watch_from(&page, ""));
+    set_tier(&running, "a", "lead");
+    let left = events.event()["object"].take();
+    let version = left["metadata"]["resourceVersion"].as_str().unwrap();
+    assert!(version.starts_with("hidden~"), "{version}");
+    let mut resumed = running.client("alice").watch(&watch_from(&left, ""));
+    set_tier(&running, "b", "gold");
+    assert_eq!(resumed.event()["object"]["metadata"]["name"], "b");
 }

@@ -256,7 +256,7 @@ fn no_continue_token_shows_a_hidden_name() {
         .get(&format!("{NOTES}?limit=2"))
         .ok();
     assert_eq!(names(&page), ["a", "c"]);
-    assert_eq!(page["metadata"].get("continue"), None);
+    assert_eq!(page["metadata"]["continue"], "");
     let page = running.admin.get(&format!("{NOTES}?limit=2")).ok();
     assert_eq!(page["metadata"]["continue"], "b-secret");
 }

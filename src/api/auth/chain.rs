@@ -28,15 +28,15 @@ impl Authorizers {
 
     pub(crate) async fn decide(&self, user: &User, attributes: &Attributes) -> Result<Decision> {
         if let Some(own) = self.own.as_ref().filter(|_| !is_master(user)) {
-            let decision = own.authorize_boxed(user, attributes).await?;
+            let answer = own.authorize_boxed(user, attributes).await;
             // An Authorizer that ignores the resource must neither stall the cluster nor hand out its identities.
-            let is_final = if decision.is_allowed() {
-                attributes.verb() != "impersonate"
-            } else {
-                decision.has_opinion() && !stock_verbs(user).contains(&attributes.verb())
+            let is_final = match &answer {
+                Ok(decision) if decision.is_allowed() => attributes.verb() != "impersonate",
+                Ok(decision) if !decision.has_opinion() => false,
+                _ => !stock_verbs(user).contains(&attributes.verb()),
             };
             if is_final {
-                return Ok(decision);
+                return answer;
             }
         }
         self.ask_cluster(user, attributes).await

@@ -39,6 +39,8 @@ pub(crate) struct ListMeta {
     pub unordered: bool,
     /// The items are in a `Vec`, so producing them only frees memory.
     pub is_in_memory: bool,
+    /// The Store left objects out after it had cut the page, so its token may name one of them.
+    pub is_filtered: bool,
 }
 
 impl<T: Send + 'static> List<T> {
@@ -116,8 +118,12 @@ impl<T: Send + 'static> List<T> {
         self.meta.continue_token.as_deref()
     }
 
-    /// Keeps the objects that `keep` accepts. Paging and the version are unaffected.
-    pub fn filter(self, mut keep: impl FnMut(&T) -> bool + Send + 'static) -> Self {
+    /// Keeps the objects that `keep` accepts. The version is unaffected.
+    ///
+    /// A continue token of the Store's may name an object that was left out. So a caller who
+    /// [may not see everything](crate::Context::may_see_everything) is given the further pages in its place.
+    pub fn filter(mut self, mut keep: impl FnMut(&T) -> bool + Send + 'static) -> Self {
+        self.meta.is_filtered = true;
         self.try_filter(move |item| Ok(keep(item)))
     }
 

@@ -34,6 +34,9 @@ const CATCH_UP: Duration = Duration::from_secs(2);
 /// and a client that falls further behind is told to list again. A version stands for the content of all the
 /// objects, so replicas that are told of the same changes understand each other's, also after a restart.
 ///
+/// If several replicas write, each object needs a resourceVersion of its own, for `update` to compare at the source.
+/// One whose name can be used again needs a uid.
+///
 /// It has no `get`, because it can lag, and a wrong 404 makes the cluster delete things. Ask the source.
 ///
 /// ```
@@ -134,7 +137,8 @@ impl<T: Object> Feed<T> {
         let mut selected = objects
             .range::<_, str>(rest)
             .take_while(|(key, _)| key.starts_with(&prefix))
-            .filter_map(|(_, object)| selection.has(object).then(|| object.clone()));
+            .filter(|(_, object)| selection.has(object))
+            .map(|(_, object)| object.clone());
         let page = Vec::from_iter(
             selected
                 .by_ref()

@@ -98,9 +98,9 @@ fn below<'a>(base: &str, path: &'a str) -> Option<&'a str> {
 fn check_path(handler: &RouteHandler<()>, served: &[&Definition]) -> Result<(), String> {
     let route = &handler.route;
     let in_group = GroupPath::parse(&route.name);
-    let plain = match in_group {
-        Some(_) => route.name.replacen(ANY_NAMESPACE, "default", 1),
-        None => route.name.clone(),
+    let plain = match &in_group {
+        Some(path) if path.is_namespaced => route.name.replacen(ANY_NAMESPACE, "default", 1),
+        _ => route.name.clone(),
     };
     let mut segments = plain.strip_prefix('/').unwrap_or_default().split('/');
     if segments.any(str::is_empty)

@@ -37,10 +37,12 @@ impl Socket {
     /// The next text or binary message, or `None` once the client has closed. It is safe to cancel.
     pub(super) async fn receive(&mut self) -> Result<Option<Message>, Error> {
         loop {
-            let message = self.frames.next().await.transpose()?;
-            let Some(message) = message.filter(|message| !message.is_close()) else {
+            // An end with no close frame is a failure, or half of an upload would pass for the whole.
+            let broken = || Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+            let message = self.frames.next().await.unwrap_or_else(broken)?;
+            if message.is_close() {
                 return Ok(None);
-            };
+            }
             if message.is_text() || message.is_binary() {
                 return Ok(Some(message));
             }

@@ -649,7 +649,7 @@ async fn objects_of_an_older_version_are_converted_to_learn_who_may_see_them() {
     }
 
     let (_after, admin) = serve(true).await;
-    let alice = admin.with_token("alice-token");
+    let alice = admin.anonymous().with_token("alice-token");
     let collector = "system:serviceaccount:kube-system:generic-garbage-collector";
     let collector = admin.with_header("impersonate-user", collector);
     for path in [path("v1"), path("v2")] {

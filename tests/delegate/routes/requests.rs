@@ -213,7 +213,10 @@ async fn a_route_that_cannot_be_served_stops_the_start() {
         ),
     ];
     for (builder, cause) in cases {
-        let refusal = TestServer::start(builder).await.unwrap_err().to_string();
+        let refusal = TestServer::start(builder)
+            .await
+            .expect_err(cause)
+            .to_string();
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
