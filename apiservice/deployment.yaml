@@ -63,7 +63,7 @@ spec:
             failureThreshold: 2
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 100m, memory: 128Mi}
+            requests: {cpu: 100m, memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

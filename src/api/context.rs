@@ -50,6 +50,8 @@ pub(crate) struct WriteOptions {
     pub force: bool,
     pub grace_period_seconds: Option<i64>,
     pub propagation_policy: Option<String>,
+    /// `ignoreStoreReadErrorWithClusterBreakingPotential`.
+    pub ignores_read_errors: bool,
     pub precondition_uid: Option<String>,
     pub precondition_resource_version: Option<String>,
     /// The options as the client gave them, without `kind`, for admission.

@@ -1,4 +1,4 @@
-//! The budget in bytes for large writes: `--max-mutating-memory-inflight`.
+//! The memory that requests may take. `docs/reference/limits.md` adds up all the parts.
 
 use std::sync::{Arc, Weak};
 
@@ -9,20 +9,24 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::{
     error::{Error, Result},
     timing,
+    unsent::Unsent,
 };
 
-/// Half of the budget is for bodies, and half for the objects that they are parsed into. A write reserves from the
-/// first and then from the second, so writes that hold a body can never use up what they need to finish.
+/// A write reserves for its body and then for the objects that it parses, so writes that hold a body can never use up
+/// what they need to finish.
 pub(crate) struct MemoryBudget {
     pub bodies: Allowance,
     pub objects: Allowance,
+    pub replies: Arc<Unsent>,
 }
 
 impl MemoryBudget {
+    /// Takes `--max-mutating-memory-inflight`.
     pub(crate) fn new(bytes: usize) -> Self {
         Self {
-            bodies: Allowance::new(bytes / 2),
-            objects: Allowance::new(bytes / 2),
+            bodies: Allowance::new(bytes / 8),
+            objects: Allowance::new(bytes / 8 * 7),
+            replies: Arc::default(),
         }
     }
 }
@@ -37,11 +41,20 @@ pub(crate) struct Allowance {
 /// Memory that is set aside until this is dropped.
 #[must_use]
 pub(crate) struct Reservation {
-    _permits: [OwnedSemaphorePermit; 2],
+    permits: [OwnedSemaphorePermit; 2],
+}
+
+impl Reservation {
+    /// Gives back what has turned out not to be needed.
+    pub(crate) fn shrink_to(&mut self, bytes: usize) {
+        for permit in &mut self.permits {
+            drop(permit.split(permit.num_permits().saturating_sub(bytes.div_ceil(1024))));
+        }
+    }
 }
 
 impl Allowance {
-    fn new(bytes: usize) -> Self {
+    pub(crate) fn new(bytes: usize) -> Self {
         let kib_for_one_user = (bytes / 2 / 1024).clamp(1, 1 << 27);
         Self {
             free: Arc::new(Semaphore::new(2 * kib_for_one_user)),
@@ -50,14 +63,14 @@ impl Allowance {
         }
     }
 
-    /// Waits until `bytes` are free. A write that needs more than one user's half takes that half.
+    /// Waits until `bytes` are free. What needs more than there is takes it all, and so runs alone.
     pub(crate) async fn reserve(&self, user: &str, bytes: usize) -> Result<Reservation> {
-        let kib = bytes.div_ceil(1024).min(self.kib_for_one_user as usize) as u32;
+        let kib = bytes.div_ceil(1024).min(2 * self.kib_for_one_user as usize) as u32;
         let reserving = async {
             // The user's own half comes first, so that other users do not queue behind one who has used it up.
             let of_user = self
                 .free_for(user)
-                .acquire_many_owned(kib)
+                .acquire_many_owned(kib.min(self.kib_for_one_user))
                 .await
                 .map_err(Error::internal)?;
             let of_server = self
@@ -67,7 +80,7 @@ impl Allowance {
                 .await
                 .map_err(Error::internal)?;
             Ok(Reservation {
-                _permits: [of_user, of_server],
+                permits: [of_user, of_server],
             })
         };
         let Some(time_left) = timing::time_left() else {
@@ -112,7 +125,9 @@ mod tests {
     #[tokio::test]
     async fn a_user_gets_half_and_waits_for_more() {
         let allowance = Allowance::new(64 * MIB);
-        let oversized = allowance.reserve("alice", 1000 * MIB).await.unwrap();
+        let mut oversized = allowance.reserve("alice", 1000 * MIB).await.unwrap();
+        assert!(allowance.reserve("bob", MIB).now_or_never().is_none());
+        oversized.shrink_to(32 * MIB);
         let mut waiting = pin!(allowance.reserve("alice", MIB));
         assert!(waiting.as_mut().now_or_never().is_none());
         let _other_half = allowance.reserve("bob", 32 * MIB).await.unwrap();

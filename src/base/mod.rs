@@ -13,3 +13,5 @@ pub(crate) mod quantity;
 pub(crate) mod timestamp;
 pub(crate) mod timing;
 pub(crate) mod tls;
+pub(crate) mod unsent;
+pub(crate) mod weight;

@@ -28,6 +28,7 @@ tokio::task_local! {
 pub(crate) struct Timing(Arc<Shared>);
 
 struct Shared {
+    began: Instant,
     /// A watch has none.
     deadline: Option<Instant>,
     has_begun_write: AtomicBool,
@@ -37,6 +38,7 @@ struct Shared {
 impl Timing {
     pub(crate) fn new(deadline: Option<Instant>) -> Self {
         Self(Arc::new(Shared {
+            began: Instant::now(),
             deadline,
             has_begun_write: false.into(),
             micros_outside_sli: 0.into(),
@@ -78,7 +80,7 @@ impl Timing {
     }
 }
 
-pub(super) fn is_in_request() -> bool {
+pub(crate) fn is_in_request() -> bool {
     CURRENT.try_with(|_| ()).is_ok()
 }
 
@@ -86,6 +88,15 @@ pub(super) fn is_in_request() -> bool {
 pub(super) fn time_left() -> Option<Duration> {
     let deadline = CURRENT.try_with(|timing| timing.0.deadline).ok()??;
     Some(deadline.saturating_duration_since(Instant::now()))
+}
+
+/// Whether three quarters of the request's time have passed.
+pub(crate) fn is_running_late() -> bool {
+    let is_late = |Timing(shared): &Timing| {
+        let allowed = shared.deadline.map(|deadline| deadline - shared.began);
+        allowed.is_some_and(|allowed| shared.began.elapsed() > allowed * 3 / 4)
+    };
+    CURRENT.try_with(is_late).unwrap_or(false)
 }
 
 pub(crate) fn check_deadline() -> Result<()> {

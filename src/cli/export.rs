@@ -12,7 +12,7 @@ use crate::{
     Encoded, List, ServerBuilder, ServerError, Storage, delegate::refuse_if_lossy, semantics::codec,
 };
 
-/// Ends an export that failed midway. No parser takes it, so what came before cannot pass for the whole.
+/// Stands for an export that failed. No parser takes it, so it cannot pass for an empty store.
 const CUT_SHORT: &[u8] = b"\n--- [ \"this export failed, and is not complete\n";
 
 #[derive(clap::Args, Clone)]
@@ -96,17 +96,27 @@ impl ExportCommand {
             storage.open().await?;
         }
         stored::check_the_rest(storages, resources, &self.stored)?;
-        let mut writer = Writer::new(Output::create(path).map_err(unwritable)?, format);
+        let mut writer = Writer::new(
+            Output::create(path)
+                .and_then(Output::spooled)
+                .map_err(unwritable)?,
+            format,
+        );
         let mut counts = Vec::new();
         for (resource, mut list) in resources.iter().zip(lists) {
             let before = writer.count;
-            while let Some(object) = next(resource, &mut list)
-                .await
-                .inspect_err(|_| writer.spoil())?
-            {
-                writer.add(&object).map_err(unwritable)?;
+            while let Some(object) = next(resource, &mut list).await.transpose() {
+                let added = object.and_then(|object| writer.add(&object).map_err(unwritable));
+                if let Err(error) = added {
+                    writer.spoil();
+                    return Err(error);
+                }
             }
             counts.push(writer.count - before);
+        }
+        // A database cannot reuse its room while an old state of it is being read.
+        for storage in storages {
+            storage.close().await;
         }
         writer.finish().map_err(unwritable)?;
         for (resource, count) in resources.iter().zip(counts) {
@@ -189,12 +199,9 @@ impl Writer {
         }
     }
 
-    fn spoil(&mut self) {
+    fn spoil(self) {
         // The command is failing already, for a reason that it will give.
-        let _ = self
-            .out
-            .write_all(CUT_SHORT)
-            .and_then(|()| self.out.flush());
+        let _ = self.out.into_parts().0.abandon(CUT_SHORT);
     }
 
     fn finish(mut self) -> io::Result<()> {

@@ -108,7 +108,7 @@ impl ServerBuilder {
         {
             Command::Manifests(command) => command.print(self, &matches),
             #[cfg(feature = "sqlite")]
-            Command::Backup(command) => command.run(),
+            Command::Backup(command) => command.run().await,
             #[cfg(feature = "sqlite")]
             Command::Restore(command) => command.run(),
             #[cfg(feature = "database")]

@@ -52,7 +52,9 @@ impl Storage {
     }
 
     pub(crate) fn endpoint(&self, definition: Definition) -> Endpoint {
-        endpoint_over(self.raw_for(&definition), definition)
+        let mut endpoint = endpoint_over(self.raw_for(&definition), definition);
+        endpoint.is_built_in = true;
+        endpoint
     }
 
     /// Has this storage's handles follow the definition and the converter of `endpoint`.

@@ -15,7 +15,7 @@ use super::{
         watch::WatchStream,
     },
     request::{
-        accept::{Form, Format},
+        accept::{Form, Format, Include},
         body,
         info::no_such_path,
         options,
@@ -26,15 +26,19 @@ use crate::{
     api::{
         context::Context,
         route::{self, response::Payload},
-        store::Verb,
+        store::{ListOptions, Verb},
     },
     base::{
         error::{Error, Result},
         object::Encoded,
+        unsent::Charge,
     },
     catalogue::ServedResource,
-    rest::{Body, Call, Outcome, Page, Part, Syntax, UpdateKind},
+    rest::{Body, Call, Outcome, Page, Part, Shown, Syntax, UpdateKind},
 };
+
+/// An object that is smaller is sent whatever else its user has unsent.
+const SMALL_REPLY_BYTES: usize = 16 << 10;
 
 /// One request on its way to a resource.
 pub(crate) struct Exchange<'a> {
@@ -134,7 +138,16 @@ impl Exchange<'_> {
             ));
         }
         let (call, name) = (self.call(), self.ctx.request().name());
-        let object = call.get(name, self.query.text("resourceVersion")).await?;
+        let (replies, user) = (&self.handler.limits.memory.replies, &self.ctx.user().name);
+        let object = loop {
+            let object = call.get(name, self.query.text("resourceVersion")).await?;
+            let is_small = object.json().len() < SMALL_REPLY_BYTES;
+            if is_small || replies.has_room(user) {
+                break object;
+            }
+            drop(object);
+            Box::pin(replies.until_room(user)).await;
+        };
         let object = if self.is_scale() {
             call.scale_of(&object)?
         } else {
@@ -144,11 +157,31 @@ impl Exchange<'_> {
     }
 
     async fn list(self, format: Format) -> Result<Reply> {
-        let page = self
-            .call()
-            .list(&options::list(self.query, self.ctx.request())?)
-            .await?;
+        let page = self.call().list(&self.list_options(format)?).await?;
         self.page(page, format).await
+    }
+
+    fn list_options(&self, format: Format) -> Result<ListOptions> {
+        let mut options = options::list(self.query, self.ctx.request())?;
+        let shown = match format.form {
+            Form::MetadataList(_) => Shown::Metadata,
+            Form::Table(_, Include::None | Include::Metadata)
+                if !self.resource.table.has_computed() =>
+            {
+                Shown::Columns
+            }
+            _ => Shown::Everything,
+        };
+        self.call().allow_shortcuts(&mut options, shown);
+        Ok(options)
+    }
+
+    fn nothing_unsent(&self) -> Charge {
+        self.handler
+            .limits
+            .memory
+            .replies
+            .charge(&self.ctx.user().name, 0)
     }
 
     async fn watch(self, format: Format) -> Result<Reply> {
@@ -168,6 +201,7 @@ impl Exchange<'_> {
             bookmarks,
             timeout,
             retired,
+            self.nothing_unsent(),
         );
         Ok(Reply::new(
             StatusCode::OK,
@@ -230,13 +264,8 @@ impl Exchange<'_> {
         self.ctx.options = options::delete(self.query, &Body { syntax, bytes })?;
         let (call, request) = (self.call(), self.ctx.request());
         if verb == Verb::DeleteCollection {
-            return self
-                .page(
-                    call.delete_collection(options::list(self.query, request)?)
-                        .await?,
-                    format,
-                )
-                .await;
+            let deleted = call.delete_collection(self.list_options(format)?).await?;
+            return self.page(deleted, format).await;
         }
         match call.delete(request.name()).await? {
             // Only the oldest way of asking for a cascade is answered with 202.
@@ -284,6 +313,7 @@ impl Exchange<'_> {
             &endpoint.definition.list_kind,
             self.renderer(format),
             format,
+            self.nothing_unsent(),
         )
         .await
     }

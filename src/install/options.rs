@@ -70,7 +70,7 @@ pub(crate) struct ManifestOptions {
     #[arg(conflicts_with = "install-store-ca-file")]
     pub store_ca_secret: Option<String>,
 
-    /// The container's requests, such as cpu=500m,memory=512Mi [default: cpu=100m,memory=128Mi]
+    /// The container's requests, such as cpu=500m,memory=512Mi [default: cpu=100m,memory=1Gi]
     #[arg(
         id = "install-requests",
         long = "requests",

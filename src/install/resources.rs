@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::base::{error::ServerError, quantity};
 
 const RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
-const DEFAULT_REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "128Mi")];
+const DEFAULT_REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "1Gi")];
 
 /// `memory=1Gi`.
 #[derive(Clone, Debug)]

@@ -55,6 +55,15 @@ impl Outcome {
     }
 }
 
+/// How much of each object the reply to a list has.
+#[derive(Clone, Copy)]
+pub(crate) enum Shown {
+    Metadata,
+    /// With the metadata.
+    Columns,
+    Everything,
+}
+
 /// How often a write reads again after losing a race with another replica, or with the Store's other writers.
 const MAX_ATTEMPTS: usize = 30;
 
@@ -70,7 +79,29 @@ impl Call<'_> {
             }
             None => self.find(name).await?,
         };
-        self.present(stored.ok_or_else(Error::not_found)?).await
+        let stored = stored.ok_or_else(Error::not_found)?;
+        if self.endpoint.needs_converter(&stored, self.version) {
+            let converted = Box::pin(self.present(stored.clone()));
+            return Box::pin(self.with_memory(Some(&stored), None, pin!(converted))).await;
+        }
+        self.present(stored).await
+    }
+
+    /// Lets the built-in storage do less for a list whose client is sent no more than `shown` of each object.
+    pub(crate) fn allow_shortcuts(self, options: &mut ListOptions, shown: Shown) {
+        let endpoint = self.endpoint;
+        // The program's test may read any field, and a page that ends early may end at a hidden name.
+        if !endpoint.is_built_in || endpoint.visibility.is_some() {
+            return;
+        }
+        let is_as_stored = self.version.view == endpoint.definition.storage.view;
+        options.may_stop_early = options.limit.is_some() && self.ctx.request().verb() == "list";
+        options.accepts_excerpts = endpoint.converter.is_none()
+            && match shown {
+                Shown::Metadata => is_as_stored || options.field_selector.is_empty(),
+                Shown::Columns => is_as_stored,
+                Shown::Everything => false,
+            };
     }
 
     pub(crate) async fn list(self, options: &ListOptions) -> Result<Page> {
@@ -109,7 +140,7 @@ impl Call<'_> {
     pub(crate) async fn create(self, body: &Body, part: Part) -> Result<Outcome> {
         self.with_memory(
             None,
-            self.parsed_size(body, UpdateKind::Replace),
+            Some((body, UpdateKind::Replace)),
             pin!(self.create_from(body, part)),
         )
         .await

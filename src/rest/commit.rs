@@ -83,7 +83,7 @@ impl Call<'_> {
                 .resource_version()
                 .filter(|version| !is_content_version(version)),
         );
-        let stored = self.encode_for_store(&mut new).await?;
+        let stored = self.encode_for_store(&mut new, Some(&live.value)).await?;
         if self.is_rewrite(&live.stored, &stored)? {
             return self.present(live.stored.clone()).await;
         }
@@ -99,16 +99,20 @@ impl Call<'_> {
 
     /// An object that is too large loses its managedFields, unless an apply depends on them. See
     /// `isTooLargeError` in <https://github.com/kubernetes/apiserver/tree/master/pkg/endpoints/handlers>.
-    pub(super) async fn encode_for_store(self, object: &mut Value) -> Result<Encoded> {
+    pub(super) async fn encode_for_store(
+        self,
+        object: &mut Value,
+        old: Option<&Value>,
+    ) -> Result<Encoded> {
         match self
             .endpoint
-            .to_stored(object, self.version, self.max_object_bytes)
+            .to_stored(object, self.version, self.max_object_bytes, old)
             .await
         {
             Err(error) if error.code() == 413 && !self.ctx.options.is_apply => {
                 fields::set(fields::metadata(object), "managedFields", Value::Null);
                 self.endpoint
-                    .to_stored(object, self.version, self.max_object_bytes)
+                    .to_stored(object, self.version, self.max_object_bytes, old)
                     .await
             }
             encoded => encoded,
@@ -135,16 +139,16 @@ impl Call<'_> {
     /// Whether the Store would hold the same as before, because all that differed is lost on the way
     /// there: by pruning, by conversion, or by the Store's own type.
     fn is_rewrite(self, old: &Encoded, new: &Encoded) -> Result<bool> {
-        let new = match self.endpoint.store.round_trip(new) {
-            Some(as_kept) => as_kept?,
-            None if outside_metadata(old) != outside_metadata(new) => return Ok(false),
-            None => new.clone(),
-        };
-        if old.json().len().abs_diff(new.json().len()) > LENGTH_TOLERANCE {
+        let as_kept = self.endpoint.store.round_trip(new).transpose()?;
+        let length = as_kept.as_ref().unwrap_or(new).json().len();
+        if old.json().len().abs_diff(length) > LENGTH_TOLERANCE {
             return Ok(false);
         }
-        let old: Value = old.decode()?;
-        let mut new: Value = new.decode()?;
+        let (old, mut new): (Value, Value) = match as_kept {
+            Some(as_kept) => (old.decode()?, as_kept.decode()?),
+            None if outside_metadata(old) != outside_metadata(new) => return Ok(false),
+            None => (only_metadata(old)?, only_metadata(new)?),
+        };
         // Tools apply the same thing again and again. Any other write counts, as it does in kube-apiserver.
         if self.ctx.options.is_apply {
             fields::copy(&old["metadata"], fields::metadata(&mut new), "generation");
@@ -152,6 +156,11 @@ impl Call<'_> {
         apply::ignore_timestamp_changes(&old, &mut new);
         Ok(old == new)
     }
+}
+
+fn only_metadata(object: &Encoded) -> Result<Value> {
+    let metadata: Value = serde_json::from_str(object.metadata_json())?;
+    Ok([("metadata", metadata)].into_iter().collect())
 }
 
 /// The text before the metadata, and after it.

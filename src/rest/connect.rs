@@ -64,7 +64,7 @@ impl Call<'_> {
                 .await?
                 .await
         });
-        self.with_memory(None, self.parsed_size(body, UpdateKind::Replace), running)
+        self.with_memory(None, Some((body, UpdateKind::Replace)), running)
             .await
     }
 

@@ -89,7 +89,7 @@ impl Call<'_> {
             ));
         }
         fields::set(fields::metadata(object), "resourceVersion", Value::Null);
-        let mut stored = self.encode_for_store(object).await?;
+        let mut stored = self.encode_for_store(object, None).await?;
         let mut reveals = Vec::new();
         for hook in &endpoint.create_hooks {
             let key = stored.key();

@@ -1,22 +1,21 @@
-//! DELETE, of one object or of a collection.
+//! DELETE of one object.
 
 use std::pin::pin;
 
-use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
 use super::{
-    Call, Outcome, Page, commit::Attempt, content_version::is_current, fields,
-    update::check_precondition,
+    Call, Outcome, commit::Attempt, content_version::is_current, fields, update::check_precondition,
 };
 use crate::{
     api::{
         admission::Operation,
-        store::{Capability, ListOptions},
+        auth::Attributes,
+        store::{Capability, Unreadable},
     },
     base::{
         error::{Error, Result, Subject},
-        object::Encoded,
+        object::{Encoded, key_of},
         timestamp, timing,
     },
 };
@@ -25,51 +24,41 @@ use crate::{
 /// <https://kubernetes.io/docs/concepts/architecture/garbage-collection/#cascading-deletion>.
 const POLICIES: [(&str, &str); 2] = [("Orphan", "orphan"), ("Foreground", "foregroundDeletion")];
 
-/// A collection of up to this many is deleted strictly in order, as in Go. A larger one is deleted
-/// this many at a time, so that the deletes share commits and finish within the request's time.
-const BATCH: usize = 64;
-
 impl Call<'_> {
-    /// Deletes what `options` select, and answers with those objects as they were.
-    pub(crate) async fn delete_collection(self, mut options: ListOptions) -> Result<Page> {
-        let mut selected = Vec::new();
-        let meta = loop {
-            let mut page = self.list(&options).await?;
-            selected.extend(page.collect_objects().await?);
-            let meta = page.meta().clone();
-            // With no limit the caller means everything, even if the Store prefers pages.
-            match &meta.continue_token {
-                Some(token)
-                    if options.limit.is_none()
-                        && options.continue_token.as_ref() != Some(token) =>
-                {
-                    options = ListOptions {
-                        continue_token: Some(token.clone()),
-                        resource_version: None,
-                        exact: false,
-                        ..options
-                    };
-                }
-                _ => break meta,
+    pub(super) async fn try_delete(self, name: &str) -> Result<Attempt> {
+        let stored = match self.find(name).await {
+            Err(error) if self.ctx.options.ignores_read_errors => {
+                return Box::pin(self.delete_unreadable(name, error)).await;
             }
+            found => found?.ok_or_else(Error::not_found)?,
         };
-        let at_once = if selected.len() > BATCH { BATCH } else { 1 };
-        let deletes = futures::stream::iter(selected.clone()).map(|object| async move {
-            // A Store in memory never waits, and the deadline could not otherwise end this.
-            tokio::task::yield_now().await;
-            match self.delete(object.name()).await {
-                Err(error) if !error.is_not_found() => Err(error),
-                _ => Ok(()),
-            }
-        });
-        deletes.buffered(at_once).try_collect::<()>().await?;
-        Ok(Page::of(selected, meta))
+        self.with_memory(Some(&stored), None, pin!(self.delete_stored(name, &stored)))
+            .await
     }
 
-    pub(super) async fn try_delete(self, name: &str) -> Result<Attempt> {
-        let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
-        self.with_memory(Some(&stored), 0, pin!(self.delete_stored(name, &stored)))
-            .await
+    /// Finalizers and admission are passed over, so it takes a verb of its own:
+    /// <https://kubernetes.io/docs/reference/using-api/api-concepts/#force-deletion>.
+    async fn delete_unreadable(self, name: &str, error: Error) -> Result<Attempt> {
+        let key = key_of(self.ctx.namespace(), name);
+        let Some(unreadable) = error.source_as::<Unreadable>().filter(|it| it.key == key) else {
+            return Err(error);
+        };
+        let options = &self.ctx.options;
+        if options.dry_run
+            || options.precondition_uid.is_some()
+            || options.precondition_resource_version.is_some()
+        {
+            return Err(Error::bad_request(
+                "an object that cannot be read cannot be deleted with dryRun or preconditions",
+            ));
+        }
+        let unsafe_delete = Attributes {
+            verb: "unsafe-delete-ignore-read-errors".into(),
+            ..self.ctx.attributes.clone()
+        };
+        self.ctx.require(&unsafe_delete).await?;
+        timing::begin_write()?;
+        Attempt::of((unreadable.delete)().await.map(Outcome::Deleted))
     }
 
     async fn delete_stored(self, name: &str, stored: &Encoded) -> Result<Attempt> {

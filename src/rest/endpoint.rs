@@ -66,6 +66,8 @@ pub(crate) struct Endpoint {
     pub capabilities: Vec<Capability>,
     /// Whether the Store's latest list carried a version. Most Stores that keep versions do not declare it.
     pub(super) listed_with_version: AtomicBool,
+    /// The Store is the built-in storage, with none of the program's code in between.
+    pub is_built_in: bool,
     pub store_owns_metadata: bool,
     pub create_on_update: bool,
     /// `None` follows `create_on_update`.
@@ -101,6 +103,7 @@ impl Endpoint {
             verbs,
             capabilities: Vec::new(),
             listed_with_version: AtomicBool::new(false),
+            is_built_in: false,
             store_owns_metadata: false,
             create_on_update: true,
             create_on_apply: None,

@@ -70,7 +70,7 @@ impl Endpoint {
             .first()
             .map(|cause| Unfit::Invalid(cause.to_string()));
         let stored = self
-            .to_stored(&object, storage, max_bytes)
+            .to_stored(&object, storage, max_bytes, None)
             .await
             .map_err(|error| error.to_string())?;
         Ok((

@@ -2,7 +2,7 @@
 
 use std::{
     pin::Pin,
-    sync::atomic::Ordering::Relaxed,
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
     task::{self, Poll, ready},
 };
 
@@ -33,6 +33,9 @@ pub(crate) struct Page {
     state: State,
     /// How many objects have been looked at since other tasks last ran.
     examined: usize,
+    /// The Store reads its items as they are asked for, and can give the same ones again.
+    pub(super) is_repeatable: bool,
+    stopped_after: Option<Arc<OnceLock<Arc<str>>>>,
 }
 
 #[derive(Clone, Default)]
@@ -145,6 +148,8 @@ impl Page {
             },
             state: State::Unlimited,
             examined: 0,
+            is_repeatable: meta.resumable,
+            stopped_after: meta.stopped_after,
         };
         let Some(version) = meta.resource_version else {
             return page.with_content_version(meta.unordered, options).await;
@@ -184,6 +189,8 @@ impl Page {
             meta,
             state: State::Unlimited,
             examined: 0,
+            is_repeatable: false,
+            stopped_after: None,
         }
     }
 
@@ -235,6 +242,10 @@ impl Page {
         Poll::Pending
     }
 
+    fn stopped_after(&self) -> Option<&str> {
+        Some(self.stopped_after.as_ref()?.get()?)
+    }
+
     fn count(&mut self, object: &Encoded) {
         let State::Filling { capacity, next } = &mut self.state else {
             return;
@@ -262,10 +273,22 @@ impl Stream for Page {
                     page.count(&object);
                     return Poll::Ready(Some(Ok(object)));
                 }
+                if let (State::Filling { next, .. }, Some(key)) =
+                    (&page.state, page.stopped_after())
+                {
+                    let next = ContinueToken {
+                        after: key.into(),
+                        remaining: None,
+                        ..*next
+                    };
+                    page.meta.continue_token = Some(next.encode());
+                }
             }
             State::Full { next } => {
                 // A damaged item counts too: it is for the next page to report.
-                if ready!(page.items.poll_next_unpin(cx)).is_some() {
+                if ready!(page.items.poll_next_unpin(cx)).is_some()
+                    || page.stopped_after().is_some()
+                {
                     page.meta.continue_token = Some(next.encode());
                     page.meta.remaining = next.remaining;
                 }

@@ -6,17 +6,22 @@ use memchr::{memchr, memchr_iter, memmem};
 use serde::de::IgnoredAny;
 
 use super::{Body, Call, Syntax, UpdateKind};
-use crate::base::{blocking, error::Result, object::Encoded, timing};
+use crate::base::{
+    blocking,
+    error::{Error, Result},
+    object::Encoded,
+    timing,
+    weight::{self, MAP_BYTES},
+};
 
-/// A write that needs less takes about a millisecond, and the number of requests in flight bounds its memory.
-const LARGE_WRITE_BYTES: usize = 1024 * 1024;
+/// The number of requests in flight bounds the memory of the writes that need less.
+const RESERVED_FROM_BYTES: usize = 256 << 10;
+/// A write that needs less takes about a millisecond.
+const SLOW_FROM_BYTES: usize = 1 << 20;
 /// A write holds the old object, the new one, and what it derives from them: managedFields, reviews and JSON.
 const COPIES_PER_WRITE: usize = 3;
-
-/// What serde_json allocates for a map with a few fields, for a short list, and for a field or an item.
-const MAP_BYTES: usize = 640;
-const LIST_BYTES: usize = 128;
-const ITEM_BYTES: usize = 64;
+/// Any object can be given a patch of this weight.
+const SMALL_PATCH_BYTES: usize = 16 << 20;
 
 /// A document that is more aliases than this is refused.
 const ALIAS_GROWTH: usize = 100;
@@ -24,40 +29,58 @@ const ALIAS_GROWTH: usize = 100;
 const COPY_GROWTH: usize = 100;
 
 impl Call<'_> {
-    /// Awaits `write` once there is memory to parse `stored`, and a body whose [size](Self::parsed_size) is given.
+    /// Awaits `write` once there is memory to parse `stored` and `body`.
     ///
     /// Take the object's lock first, so that no write holds memory while it waits for another.
     pub(super) async fn with_memory<T>(
         self,
         stored: Option<&Encoded>,
-        body_bytes: usize,
+        body: Option<(&Body, UpdateKind)>,
         mut write: Pin<&mut impl Future<Output = Result<T>>>,
     ) -> Result<T> {
-        let stored_bytes = stored.map_or(0, |stored| parsed_json_size(stored.as_ref()));
+        let stored_bytes = stored.map_or(0, |stored| weight::of(stored.as_ref()));
+        let body_bytes = body.map_or(Ok(0), |(body, kind)| self.weigh(body, kind, stored_bytes))?;
         let bytes = stored_bytes
             .saturating_add(body_bytes)
             .saturating_mul(COPIES_PER_WRITE);
-        let is_large = bytes >= LARGE_WRITE_BYTES;
-        let _reservation = match self.memory {
-            Some(memory) if is_large => {
-                Some(Box::pin(memory.objects.reserve(&self.ctx.user().name, bytes)).await?)
-            }
-            _ => None,
-        };
+        let mut _reservation = None;
+        if let Some(memory) = self.memory.filter(|_| bytes >= RESERVED_FROM_BYTES) {
+            let user = &self.ctx.user().name;
+            _reservation = Some(Box::pin(memory.objects.reserve(user, bytes)).await?);
+            memory.replies.until_room(user).await;
+        }
         timing::check_deadline()?;
-        poll_fn(|cx| blocking::if_slow(is_large, || write.as_mut().poll(cx))).await
+        poll_fn(|cx| blocking::if_slow(bytes >= SLOW_FROM_BYTES, || write.as_mut().poll(cx))).await
     }
 
-    /// About how much memory `body` can take once it is parsed and expanded.
-    pub(super) fn parsed_size(self, body: &Body, kind: UpdateKind) -> usize {
+    /// The most that `body` can weigh. A patch is applied to a copy of the object, so the two share one limit.
+    fn weigh(self, body: &Body, kind: UpdateKind, stored_bytes: usize) -> Result<usize> {
+        let limit = weight::limit(self.max_object_bytes);
+        let as_json = weight::of(&body.bytes);
+        let at_most = self.expanded_weight(body, kind, as_json);
+        let is_over = match kind {
+            UpdateKind::Replace => as_json > limit,
+            // Parsing has limits on what a patch expands to, but they leave no room for so heavy an object.
+            _ if stored_bytes > limit / 4 => {
+                at_most > SMALL_PATCH_BYTES.max(limit.saturating_sub(stored_bytes))
+            }
+            _ => stored_bytes + as_json > limit,
+        };
+        if is_over {
+            Err(too_heavy(limit))
+        } else {
+            Ok(at_most)
+        }
+    }
+
+    fn expanded_weight(self, body: &Body, kind: UpdateKind, as_json: usize) -> usize {
         let bytes = &body.bytes[..];
-        let as_json = parsed_json_size(bytes);
         match body.syntax {
             Syntax::Json if kind == UpdateKind::JsonPatch && may_copy(bytes) => {
                 as_json.saturating_add(self.max_object_bytes.saturating_mul(COPY_GROWTH))
             }
             Syntax::Json => as_json,
-            Syntax::Yaml if is_json(bytes) => as_json,
+            Syntax::Yaml if is_plain_json(bytes) => as_json,
             Syntax::Yaml => {
                 // In YAML any `:` or `?` can begin a map, and any `-` a list or an item.
                 let marks = count(b':', bytes) + count(b'?', bytes) + count(b'-', bytes);
@@ -73,12 +96,10 @@ impl Call<'_> {
     }
 }
 
-/// The estimate can be 100 times the length of the text.
-fn parsed_json_size(json: &[u8]) -> usize {
-    json.len()
-        + count(b'{', json) * MAP_BYTES
-        + count(b'[', json) * LIST_BYTES
-        + count(b',', json) * ITEM_BYTES
+pub(super) fn too_heavy(limit: usize) -> Error {
+    Error::too_large(format!(
+        "an object may not take more than {limit} bytes once it is parsed, and this has too many maps and lists"
+    ))
 }
 
 fn count(byte: u8, text: &[u8]) -> usize {
@@ -86,7 +107,7 @@ fn count(byte: u8, text: &[u8]) -> usize {
 }
 
 /// Most applies are JSON, although they say that they are YAML.
-fn is_json(bytes: &[u8]) -> bool {
+fn is_plain_json(bytes: &[u8]) -> bool {
     blocking::if_large(bytes.len(), || {
         serde_json::from_slice::<IgnoredAny>(bytes).is_ok()
     })

@@ -10,6 +10,7 @@ mod convert;
 mod create;
 mod decode;
 mod delete;
+mod delete_collection;
 mod endpoint;
 mod fields;
 mod filter;
@@ -28,7 +29,7 @@ mod versions;
 mod visibility;
 mod watch;
 
-pub(crate) use call::{Call, Outcome};
+pub(crate) use call::{Call, Outcome, Shown};
 pub(crate) use convert::{Converter, without_waiting};
 pub(crate) use decode::{Body, Syntax};
 pub(crate) use endpoint::{DynStore, Endpoint, Hook, LookupHandler, Reveal};

@@ -21,10 +21,14 @@ use crate::{
         table::Table,
     },
     base::{
+        blocking,
         error::{Cause, Error, Result},
         object::Encoded,
     },
-    semantics::codec::Parsed,
+    semantics::{
+        codec::Parsed,
+        jsonpath::{JsonPath, Projection},
+    },
 };
 
 const API_VERSION: &str = "autoscaling/v1";
@@ -61,7 +65,8 @@ pub(crate) fn scale_table() -> Arc<Table> {
 
 impl Call<'_> {
     pub(crate) fn scale_of(self, object: &Encoded) -> Result<Encoded> {
-        let (object, paths) = (object.decode()?, self.scale_paths()?);
+        let paths = self.scale_paths()?;
+        let object = read_for_scale(object, paths);
         if at(&object, &paths.spec_replicas).is_null() {
             return Err(Error::internal_shown(format!(
                 "the spec replicas field {:?} does not exist",
@@ -80,9 +85,10 @@ impl Call<'_> {
         let updated = self
             .with_retries(name, || self.try_update_scale(name, kind, body))
             .await?;
+        let paths = self.scale_paths()?;
         Encoded::new(&scale(
-            &updated.into_object().decode()?,
-            self.scale_paths()?,
+            &read_for_scale(&updated.into_object(), paths),
+            paths,
         ))
         .map(Outcome::Kept)
     }
@@ -90,7 +96,7 @@ impl Call<'_> {
     async fn try_update_scale(self, name: &str, kind: UpdateKind, body: &Body) -> Result<Attempt> {
         let stored = self.find(name).await?.ok_or_else(Error::not_found)?;
         let write = pin!(self.scale_stored(name, &stored, kind, body));
-        self.with_memory(Some(&stored), self.parsed_size(body, kind), write)
+        self.with_memory(Some(&stored), Some((body, kind)), write)
             .await
     }
 
@@ -214,18 +220,33 @@ impl Call<'_> {
     }
 }
 
+const METADATA: [&str; 5] = [
+    "name",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "creationTimestamp",
+];
+
+/// As much of an object as its Scale shows.
+fn read_for_scale(object: &Encoded, paths: &ScalePaths) -> Value {
+    let fields = [&paths.spec_replicas, &paths.status_replicas]
+        .into_iter()
+        .chain(&paths.label_selector);
+    let mut wanted =
+        Vec::from_iter(fields.map(|path| JsonPath::of_fields(path.iter().map(String::as_str))));
+    wanted.extend(METADATA.map(|key| JsonPath::of_fields(["metadata", key])));
+    blocking::if_large(object.json().len(), || {
+        Projection::new(&wanted).read(object)
+    })
+}
+
 fn scale(object: &Value, paths: &ScalePaths) -> Value {
     let count = |path| at(object, path).as_i64().unwrap_or_default();
     let mut scale = json!({
         "apiVersion": API_VERSION, "kind": KIND, "spec": {}, "status": {"replicas": count(&paths.status_replicas)},
     });
-    for key in [
-        "name",
-        "namespace",
-        "uid",
-        "resourceVersion",
-        "creationTimestamp",
-    ] {
+    for key in METADATA {
         fields::copy(&object["metadata"], fields::metadata(&mut scale), key);
     }
     fields::set(

@@ -59,14 +59,16 @@ impl Call<'_> {
         self.check_resource_version(old, new)?;
         match part {
             Part::Status => {
-                let mut with_new_status = old.clone();
-                fields::copy(new, &mut with_new_status, "status");
-                fields::copy(
-                    &new["metadata"],
-                    fields::metadata(&mut with_new_status),
-                    "managedFields",
-                );
-                *new = with_new_status;
+                // The rest goes first, so that three copies are never held at once.
+                let status = fields::map(new).remove_entry("status");
+                let managed = fields::map(fields::metadata(new)).remove_entry("managedFields");
+                drop(new.take());
+                *new = old.clone();
+                fields::map(new).remove("status");
+                fields::map(new).extend(status);
+                let metadata = fields::map(fields::metadata(new));
+                metadata.remove("managedFields");
+                metadata.extend(managed);
             }
             Part::Main if self.version.status => fields::copy(old, new, "status"),
             Part::Main | Part::Whole => {}

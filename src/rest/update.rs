@@ -120,12 +120,8 @@ impl Update<'_> {
                 None => Box::pin(self.create_missing()).await,
             }
         });
-        call.with_memory(
-            stored.as_ref(),
-            call.parsed_size(self.body, self.kind),
-            write,
-        )
-        .await
+        call.with_memory(stored.as_ref(), Some((self.body, self.kind)), write)
+            .await
     }
 
     async fn update_existing(self, live: &Live) -> Result<Attempt> {

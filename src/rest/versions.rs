@@ -19,12 +19,14 @@ use super::{
     content_version::content_version,
     convert::{prune, relabel},
     fields,
+    memory::too_heavy,
 };
 use crate::{
     api::{definition::Version, store::Capability},
     base::{
         error::{Error, Result},
         object::Encoded,
+        weight::{self, while_parsed},
     },
     semantics::codec::{self, MAX_OBJECT_DEPTH},
 };
@@ -86,7 +88,9 @@ impl Endpoint {
             && self.converter.is_some()
             && version.view != self.definition.storage.view
         {
-            return Encoded::new(&self.parse_stored(&stored)?);
+            return while_parsed(stored.as_ref(), || {
+                Encoded::new(&self.parse_stored(&stored)?)
+            });
         }
         let current = if may_be_outdated {
             self.conform_to_storage_version(stored)?
@@ -103,30 +107,31 @@ impl Endpoint {
         {
             return Ok(relabelled);
         }
-        Encoded::new(&relabel(self.parse_stored(&current)?, version)?)
+        while_parsed(current.as_ref(), || {
+            Encoded::new(&relabel(self.parse_stored(&current)?, version)?)
+        })
     }
 
-    /// A validated object of `version`, in the storage version and ready for the Store.
+    /// A validated object of `version`, in the storage version and ready for the Store. It replaces `old`.
     pub(super) async fn to_stored(
         &self,
         object: &Value,
         version: &Version,
         max_bytes: usize,
+        old: Option<&Value>,
     ) -> Result<Encoded> {
         let storage = &self.definition.storage;
         check_depth(object)?;
         let stored = Encoded::new(&*self.in_version(object, storage).await?)?;
-        // Patches could otherwise grow an object without end, and past what a PUT can send back.
-        let allowed = max_bytes
-            + if fields::is_deleting(object) {
-                DELETION_MARK_BYTES
-            } else {
-                0
-            };
-        if stored.json().len() > allowed {
-            let why =
-                format!("an object may not be larger than {max_bytes} bytes (--max-object-size)");
-            return Err(Error::too_large(why));
+        if let Err(refusal) = check_size(&stored, object, max_bytes) {
+            // A new default can take an object over a limit, and it must still be able to lose a finalizer.
+            let old = old.ok_or_else(|| refusal.clone())?;
+            let marks = fields::is_deleting(object) && !fields::is_deleting(old);
+            let slack = if marks { DELETION_MARK_BYTES } else { 0 };
+            let [old, new] = [old, object].map(|it| it.to_string().into_bytes());
+            if new.len() > old.len() + slack || weight::of(&new) > weight::of(&old) + 4 * slack {
+                return Err(refusal);
+            }
         }
         // The object has just been pruned and defaulted, so reading it back need not do that again.
         if self.has(Capability::KeepsOldSchemas) && version.view == storage.view {
@@ -172,18 +177,23 @@ impl Endpoint {
         if let Some(known) = stored.conforming(storage.view) {
             return Ok(known);
         }
-        let current = relabel(self.parse_stored(&stored)?, storage)?;
-        if current == stored.decode::<Value>()? {
+        let changed = while_parsed(stored.as_ref(), || {
+            let current = Encoded::new(&relabel(self.parse_stored(&stored)?, storage)?)?;
+            // The text may differ in the order of fields alone. One tree is held at a time.
+            let is_same = current.json() == stored.json()
+                || current.json() == Encoded::new(&stored.decode::<Value>()?)?.json();
+            Result::<_>::Ok((!is_same).then_some(current))
+        })?;
+        let Some(current) = changed else {
             stored.set_conforms_to(storage.view);
             return Ok(stored);
-        }
-        let current = Encoded::new(&current)?;
+        };
         current.set_conforms_to(storage.view);
         stored.keep_conforming(&current);
         Ok(current)
     }
 
-    fn needs_converter(&self, stored: &Encoded, version: &Version) -> bool {
+    pub(super) fn needs_converter(&self, stored: &Encoded, version: &Version) -> bool {
         self.converter.is_some() && self.version_written_in(stored).view != version.view
     }
 
@@ -192,6 +202,23 @@ impl Endpoint {
         self.version_of(stored.api_version())
             .unwrap_or(&self.definition.storage)
     }
+}
+
+/// Patches could otherwise grow an object without end, and past what a PUT can send back.
+fn check_size(stored: &Encoded, object: &Value, max_bytes: usize) -> Result<()> {
+    let slack = if fields::is_deleting(object) {
+        DELETION_MARK_BYTES
+    } else {
+        0
+    };
+    if stored.json().len() > max_bytes + slack {
+        let why = format!("an object may not be larger than {max_bytes} bytes (--max-object-size)");
+        return Err(Error::too_large(why));
+    }
+    if weight::is_over(stored.as_ref(), weight::limit(max_bytes)) {
+        return Err(too_heavy(weight::limit(max_bytes)));
+    }
+    Ok(())
 }
 
 fn check_depth(object: &Value) -> Result<()> {

@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt};
+
 use super::{Call, Endpoint, content_version::with_discreet_version, filter::Filter, watch::Seen};
 use crate::{
     api::{auth::User, store::List, watch::Watch},
-    base::{error::Result, object::Encoded},
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
 };
 
 /// Given a caller and an object in the storage version.
@@ -53,7 +58,13 @@ impl Call<'_> {
 
 impl Restriction {
     pub(super) fn apply_to_list(self, list: List<Encoded>) -> List<Encoded> {
-        let items = self.stored.convert_items(list.items);
+        let unnamed = |error: Error| match error.is_unreadable() {
+            true => Error::unreadable("a stored object cannot be read").with_source(error),
+            false => error,
+        };
+        let items = self
+            .stored
+            .convert_items(list.items.map_err(unnamed).boxed());
         List { items, ..list }.try_filter(move |stored| self.allows(stored))
     }
 

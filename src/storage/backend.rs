@@ -14,7 +14,10 @@ use super::{
     hold::Mark,
     version::StorageVersion,
 };
-use crate::base::{error::Result, object::Encoded};
+use crate::base::{error::Result, memory::Reservation, object::Encoded};
+
+/// A reader holds about this much of the database at a time, or one object if that is larger.
+pub(super) const BATCH_BYTES: usize = 512 << 10;
 
 /// The only writer of a [`Cache`].
 pub(super) trait Backend: Send + Sync {
@@ -65,13 +68,16 @@ pub(super) trait Disk: Send + Sync {
         revision: u64,
     ) -> BoxFuture<'a, Result<Option<Encoded>>>;
 
-    /// The objects in `scope` whose keys follow `after`, in order, in batches that may be empty.
+    /// Fails if `revision` is older than the history.
+    fn check_readable(&self, revision: u64) -> BoxFuture<'_, Result<()>>;
+
+    /// The objects in `scope` whose keys follow `after`, in order.
     fn list(
         self: Arc<Self>,
         scope: Arc<Scope>,
         revision: u64,
         after: Option<Key>,
-    ) -> BoxStream<'static, Result<Vec<Encoded>>>;
+    ) -> BoxStream<'static, Result<Batch>>;
 
     /// The first of the changes that concern `scope` after one revision, and up to another.
     fn changes(
@@ -81,8 +87,18 @@ pub(super) trait Disk: Send + Sync {
         up_to: u64,
     ) -> BoxFuture<'static, Result<Backlog>>;
 
+    /// Extends the cache's log back towards a revision, as far as it has room.
+    fn recall(&self, after: u64) -> BoxFuture<'_, ()>;
+
     /// See [`Storage::last_before_lost`](super::Storage::last_before_lost). The commit may be of any history.
     fn last_before_lost(&self, commit: Mark) -> BoxFuture<'_, Result<Option<Mark>>>;
+}
+
+/// The next objects of a list, which may be none. The list can go on after one that is unreadable.
+pub(super) struct Batch {
+    pub objects: Vec<Result<Encoded>>,
+    /// There are no others up to this key.
+    pub passed: Key,
 }
 
 /// Changes that a watcher has yet to be given.
@@ -90,6 +106,7 @@ pub(super) struct Backlog {
     pub changes: VecDeque<Change>,
     /// There are no others up to this revision.
     pub reached: u64,
+    pub _reservation: Option<Reservation>,
 }
 
 /// No database: the cache is all there is.
@@ -106,6 +123,13 @@ impl Backend for Memory {
         let cache = self.0.lock();
         let stored = cache.get(&write.resource, &write.key).known();
         let mut plan = Plan::new(&[write], &[stored], cache.revision());
+        if let Some(change) = plan
+            .changes
+            .first()
+            .filter(|it| it.revision > cache.revision() + 1)
+        {
+            cache.end_history(change.revision - 1);
+        }
         cache.apply(plan.changes);
         Box::pin(ready(plan.outcomes.remove(0)))
     }

@@ -24,12 +24,14 @@ pub(super) enum Edit {
     Create,
     Update,
     Delete,
+    /// Deletes an object that cannot be read, and no other.
+    Discard,
 }
 
 pub(super) struct Write {
     pub resource: Arc<str>,
     pub key: Key,
-    edit: Edit,
+    pub edit: Edit,
     pub object: Encoded,
     /// Its revision must be above this one, even if the counter has to jump.
     pub above: u64,
@@ -70,6 +72,7 @@ impl Write {
             (Edit::Create, None) => &self.object,
             (Edit::Create, Some(_)) => return Err(Error::already_exists()),
             (_, None) => return Err(Error::not_found()),
+            (Edit::Discard, Some(_)) => return Err(Error::stale()),
             (_, Some(stored))
                 if differs(self.object.resource_version(), stored.resource_version())
                     || differs(self.object.uid(), stored.uid()) =>
@@ -121,15 +124,16 @@ impl Plan {
     }
 }
 
-/// Where a new history starts, in a database that is known to have reached `revision`.
+/// A revision that has never been given out, for a database that is known to have reached `revision`.
 ///
-/// How much further the old one went is unknown. It did not outrun a clock in microseconds, unless an import or
-/// an earlier jump put it ahead. The margin for that also grows, so that one backup can be restored twice.
+/// How much further it may have gone is unknown. It did not outrun a clock in microseconds, unless an import or a
+/// clock that was wrong put it ahead. The margin for that also grows, so that one backup can be restored twice.
 pub(crate) fn new_history_after(revision: u64) -> u64 {
     let now = jiff::Timestamp::now();
-    now.as_microsecond()
-        .unsigned_abs()
-        .max(revision + now.as_millisecond().unsigned_abs())
+    match now.as_microsecond().unsigned_abs() {
+        clock if clock > revision => clock,
+        _ => revision + now.as_millisecond().unsigned_abs(),
+    }
 }
 
 pub(super) fn revision_of(object: &Encoded) -> Option<u64> {
@@ -140,7 +144,7 @@ pub(super) fn at_revision(object: &Encoded, revision: u64) -> Encoded {
     object.with_resource_version(&compact_str::ToCompactString::to_compact_string(&revision))
 }
 
-/// One step of the storage's history. Only a mirror's revisions have gaps, since a jump starts a new history.
+/// One step of the storage's history.
 #[derive(Clone)]
 pub(super) struct Change {
     pub revision: u64,

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use serde_json::json;
+
 use super::{
     Storage,
     backend::Backend,
@@ -13,13 +15,15 @@ use crate::{
     api::{
         context::Context,
         definition::Version,
-        store::{ContinueToken, List, ListOptions, Store, WatchOptions},
+        store::{ContinueToken, List, ListOptions, Store, Unreadable, WatchOptions},
         watch::Watch,
     },
     base::{
         error::{Error, Result},
         object::{Encoded, key_of},
+        timing,
     },
+    semantics::selector::{FieldSelector, LabelSelector},
 };
 
 /// How long a list waits for a version that has not been reached, as in kube-apiserver.
@@ -139,7 +143,8 @@ impl RawStore {
             Cached::Known(object) => object,
             Cached::OnDisk { revision } => match backend.disk() {
                 Some(disk) if !key.contains('\0') => {
-                    disk.get(&self.resource, &key, revision).await?
+                    let read = disk.get(&self.resource, &key, revision).await;
+                    read.map_err(|error| self.with_remedy(error, ctx.namespace(), name))?
                 }
                 _ => None,
             },
@@ -148,6 +153,37 @@ impl RawStore {
         object
             .filter(|object| object.name() == name)
             .ok_or_else(Error::not_found)
+    }
+
+    /// Gives the error of an object that cannot be read a way to delete it.
+    fn with_remedy(&self, error: Error, namespace: Option<&str>, name: &str) -> Error {
+        let identity = json!({"metadata": {"namespace": namespace, "name": name}});
+        let Some(identity) = Encoded::new(&identity)
+            .ok()
+            .filter(|_| error.is_unreadable())
+        else {
+            return error;
+        };
+        let store = self.clone();
+        error.with_source(Unreadable {
+            key: identity.key(),
+            delete: Box::new(move || {
+                let (store, identity) = (store.clone(), identity.clone());
+                Box::pin(async move { store.write(Edit::Discard, identity).await })
+            }),
+        })
+    }
+
+    fn scope(&self, ctx: &Context, labels: &LabelSelector, fields: &FieldSelector) -> Scope {
+        let mut scope = Scope::new(&self.resource, ctx.namespace(), labels, fields);
+        // In another version, a conversion may come between a field and what is stored.
+        scope.selectable = self
+            .served
+            .clone()
+            .filter(|served| served.version.name == ctx.request().version());
+        // The server's own reads may hold one list while they make another, and would wait for themselves.
+        scope.reader = timing::is_in_request().then(|| ctx.user.clone());
+        scope
     }
 
     async fn read_all(&self, ctx: &Context, options: &ListOptions) -> Result<List<Encoded>> {
@@ -163,18 +199,10 @@ impl RawStore {
         };
         let exactly =
             version.filter(|revision| *revision > 0 && (token.is_some() || options.is_exact()));
-        let mut scope = Scope::new(
-            &self.resource,
-            ctx.namespace(),
-            options.label_selector(),
-            options.field_selector(),
-        );
-        // In another version, a conversion may come between a field and what is stored.
-        scope.selectable = self
-            .served
-            .clone()
-            .filter(|served| served.version.name == ctx.request().version());
+        let mut scope = self.scope(ctx, options.label_selector(), options.field_selector());
         scope.page_size = options.limit();
+        scope.accepts_excerpts = options.accepts_excerpts;
+        scope.may_stop_early = options.may_stop_early;
         let has_selectors = scope.has_selectors();
         let after = token.as_ref().map(|token| token.after.as_str().into());
 
@@ -185,6 +213,7 @@ impl RawStore {
         };
         let mut list = List::from_stream(listing.objects);
         list.meta.resumable = true;
+        list.meta.stopped_after = listing.stopped_after;
         list.meta.len = token
             .map_or(listing.count, |token| token.remaining)
             .filter(|_| !has_selectors);
@@ -193,12 +222,7 @@ impl RawStore {
 
     async fn follow(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Encoded>> {
         let version = parse_version(options.resource_version())?;
-        let scope = Scope::new(
-            &self.resource,
-            ctx.namespace(),
-            options.label_selector(),
-            options.field_selector(),
-        );
+        let scope = self.scope(ctx, options.label_selector(), options.field_selector());
         let (cache, backend) = self.caught_up(version.and(Some(0))).await?;
         let is_ahead =
             || !self.is_mirror && version.is_some_and(|revision| revision > cache.revision());

@@ -12,6 +12,8 @@ pub(super) struct Settings {
     pub cache_bytes: usize,
     /// How long a change is kept.
     pub history: Duration,
+    /// How much of a database the history may take, unless the objects take more.
+    pub history_bytes: usize,
     /// The most changes to keep in memory.
     pub changes: usize,
     pub is_read_only: bool,
@@ -27,6 +29,7 @@ impl Default for Settings {
         Self {
             cache_bytes: DEFAULT_CACHE_BYTES,
             history,
+            history_bytes: 128 << 20,
             changes: usize::MAX,
             is_read_only: false,
             max_object_bytes: object_size::DEFAULT,

@@ -10,8 +10,14 @@ use std::{
 
 use crate::{
     api::definition::Version,
-    base::{error::Result, object::Encoded},
-    semantics::selector::FieldSelector,
+    base::{
+        error::Result,
+        object::{Encoded, lasting_hash},
+    },
+    semantics::{
+        jsonpath::{JsonPath, Projection},
+        selector::FieldSelector,
+    },
 };
 
 /// Prunes and defaults an object that was written in this version, perhaps under another schema.
@@ -20,6 +26,9 @@ pub(super) type Conform = Box<dyn Fn(Encoded) -> Result<Encoded> + Send + Sync>;
 pub(super) struct StorageVersion {
     pub version: Arc<Version>,
     pub conform: Conform,
+    /// A hash of all that decides what an object's excerpt holds: the schema, the columns and the selectable fields.
+    pub shape: i64,
+    excerpt: Projection,
     is_announced: AtomicBool,
 }
 
@@ -34,11 +43,28 @@ pub(super) struct RequiredField<'a> {
 
 impl StorageVersion {
     pub(super) fn new(version: Arc<Version>, conform: Conform) -> Self {
+        let fields = version.selectable_fields.iter().map(String::as_str);
+        let fields = fields.chain(["apiVersion", "kind", "metadata"]);
+        let fields = Vec::from_iter(fields.map(|path| JsonPath::of_fields(path.split('.'))));
+        let columns = version.columns.iter().map(|column| &column.path);
+        let excerpt = Projection::new(fields.iter().chain(columns));
         Self {
+            shape: lasting_hash(&[&version.view.schema().to_string(), &excerpt.to_string()]) as i64,
+            excerpt,
             version,
             conform,
             is_announced: false.into(),
         }
+    }
+
+    pub(super) fn excerpt_of(&self, conforming: &Encoded) -> Option<Encoded> {
+        Encoded::new(&self.excerpt.read(conforming)).ok()
+    }
+
+    /// A selectable field as a client sees it. `None` if that takes defaulting or a conversion to know.
+    pub(super) fn field_of(&self, stored: &Encoded, path: &str) -> Option<String> {
+        let conforming = stored.conforming(self.version.view)?;
+        self.version.with_field(&conforming, path, str::to_owned)
     }
 
     pub(super) fn required_by<'a>(

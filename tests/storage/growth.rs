@@ -1,5 +1,6 @@
 //! More data than the cache holds, and more changes than the history keeps.
 
+mod excerpts;
 mod selectors;
 
 use futures::future::try_join_all;
@@ -36,7 +37,7 @@ fn serve_crd(store: &str, cache_size: &str, crd: &Value) -> Server {
 
 /// Makes every change but the last six minutes older. Replicas know the history by the time of that one.
 pub(crate) fn age_the_history(url: &str) {
-    let older = "SET written = written - 360000000 WHERE revision < (SELECT revision FROM kube_delegate_head)";
+    let older = "SET written = written - 360000000 WHERE revision < (SELECT max(revision) FROM kube_delegate_changes)";
     Postgres::shared().sql(url, &format!("UPDATE kube_delegate_changes {older}"));
 }
 
@@ -52,12 +53,14 @@ async fn only_the_objects_are_left_of_40_000_updates_after_five_minutes() {
     try_join_all((0..10).map(|count| store.create(&ctx, counter(count))))
         .await
         .unwrap();
+    let listed = store.list(&ctx, &ListOptions::default()).await.unwrap();
+    let start: u64 = listed.resource_version().unwrap().parse().unwrap();
     for _ in 0..80 {
         try_join_all((0..500).map(|count| store.update(&ctx, counter(count))))
             .await
             .unwrap();
     }
-    let at_the_start = ListOptions::default().exactly_at("11");
+    let at_the_start = ListOptions::default().exactly_at(start.to_string());
     assert_eq!(
         store
             .list(&ctx, &at_the_start)
@@ -84,7 +87,10 @@ async fn only_the_objects_are_left_of_40_000_updates_after_five_minutes() {
     );
     let reopened = Storage::postgres(&url).store::<Counter>();
     let list = reopened.list(&ctx, &ListOptions::default()).await.unwrap();
-    assert_eq!(list.resource_version(), Some("40011"));
+    assert_eq!(
+        list.resource_version(),
+        Some(&*(start + 40_000).to_string())
+    );
     assert_eq!(list.try_collect().await.unwrap().len(), 10);
 }
 

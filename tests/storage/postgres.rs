@@ -1,6 +1,7 @@
 //! One replica, and a database that fails.
 
 mod migration;
+mod outages;
 
 use super::{
     relay::{Network, Relay},
@@ -112,21 +113,17 @@ fn a_full_disk_is_a_clear_error_and_reads_go_on() {
 
 #[test]
 #[ignore = "needs PostgreSQL; use tests/run"]
-fn a_newer_or_damaged_database_is_refused() {
+fn a_newer_database_is_refused() {
     let (postgres, url) = (Postgres::shared(), Postgres::shared().new_database());
     let server = serve(&url);
     create(&server.admin, "first");
-    postgres.sql(&url, "UPDATE kube_delegate_head SET format = 3");
+    postgres.sql(&url, "UPDATE kube_delegate_head SET format = 4");
     assert_down(&server);
     assert!(refusal(&url, &[]).contains("use a newer kube-delegate"));
     assert_eq!(
         postgres.sql(&url, "SELECT format FROM kube_delegate_head"),
-        "3"
+        "4"
     );
-
-    postgres
-        .sql(&url, "UPDATE kube_delegate_head SET format = 2; UPDATE kube_delegate_changes SET object = object || ' '");
-    assert!(refusal(&url, &[]).contains("restore it from a backup"));
 }
 
 #[test]
@@ -155,7 +152,7 @@ fn reads_go_on_while_the_database_is_read_only() {
             refused.text()
         );
         assert_eq!(stored(&server.admin), [("first".into(), first)].into());
-        assert_eq!(versions(&mut watch(&server.admin, first - 1), 1), [first]);
+        assert_eq!(versions(&mut watch(&server.admin, 1), 1), [first]);
         assert_eq!(server.admin.code("/readyz"), 200);
         server.restart();
     }

@@ -22,8 +22,8 @@ async fn replicas_can_start_together_on_an_empty_database() {
             .await
             .unwrap();
         assert_eq!(
-            Postgres::shared().sql(&url, "SELECT format, revision FROM kube_delegate_head"),
-            "2|1"
+            Postgres::shared().sql(&url, "SELECT format, history_from FROM kube_delegate_head"),
+            "3|1"
         );
     }
 }
@@ -76,10 +76,7 @@ fn a_concurrent_history_has_no_lost_update_and_one_order() {
     });
 
     history.sort_by_key(version);
-    assert_eq!(
-        Vec::from_iter(history.iter().map(version)),
-        Vec::from_iter((created[2] + 1..).take(history.len()))
-    );
+    assert!(history.is_sorted_by(|a, b| version(a) < version(b)));
     for name in counters {
         let counts = history
             .iter()

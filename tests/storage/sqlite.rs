@@ -149,9 +149,66 @@ pub(crate) fn assert_holds_format_2(server: &Server) {
 }
 
 #[test]
-fn a_file_in_format_2_is_read() {
-    let path = scratch().write("store.db", include_bytes!("fixtures/format-2.db"));
+fn a_file_in_format_2_is_exported_and_backed_up_as_it_is_and_then_migrated() {
+    const FORMAT_2: &[u8] = include_bytes!("fixtures/format-2.db");
+    let path = scratch().write("store.db", FORMAT_2);
+    assert_eq!(
+        import::exported(&store_at(&path)).as_array().unwrap().len(),
+        2
+    );
+    back_up(&path).ok();
+    assert!(fs::read(&path).unwrap() == FORMAT_2);
     assert_holds_format_2(&growth::serve_with_cache(&store_at(&path), "0"));
+}
+
+fn back_up(path: &Path) -> Output {
+    let mut command = Command::new(binary());
+    command.args(["backup", "--store", &store_at(path), "--to-file"]);
+    Output::of(command.arg(path.with_file_name("backup.db")))
+}
+
+/// The store has the notes `a` and `c`, and `bad`, which cannot be read. It follows docs/guides/damage.md.
+pub(crate) fn assert_bad_can_be_deleted(server: &Server) {
+    let (admin, bad) = (&server.admin, format!("{NOTES}/bad"));
+    for refusal in [
+        admin.get(&bad),
+        admin.get(NOTES),
+        admin.delete(&bad),
+        admin.delete(NOTES),
+    ] {
+        assert_eq!(refusal.json()["reason"], "StorageReadError");
+    }
+    let guide = include_str!("../../docs/guides/damage.md");
+    let command = guide
+        .lines()
+        .find(|line| line.starts_with("kubectl delete --raw"))
+        .unwrap();
+    let query = command.trim_end_matches('\'').split_once('?').unwrap().1;
+    admin.delete(&format!("{bad}?{query}")).ok();
+    assert_eq!(admin.code(&bad), 404);
+    create(admin, "bad");
+    assert!(stored(admin).contains_key("bad"));
+}
+
+#[test]
+fn a_row_that_is_damaged_or_gone_is_not_backed_up_and_can_be_deleted() {
+    for damage in ["UPDATE changes SET checksum = 0", "DELETE FROM changes"] {
+        let path = scratch().join("store.db");
+        let mut server = serve(&store_at(&path));
+        let last = ["a", "bad", "c"].map(|name| create(&server.admin, name))[2];
+        let file = rusqlite::Connection::open(&path).unwrap();
+        eventually("the notes are counted", || {
+            file.query_row("SELECT indexed_to FROM head", [], |row| row.get(0)) == Ok(last as i64)
+        });
+        server.process.kill();
+        file.execute(&format!("{damage} WHERE key = 'default/bad'"), [])
+            .unwrap();
+        assert!(back_up(&path).err().contains("notes.storage.example.com"));
+        assert!(!path.with_file_name("backup.db").exists());
+        server.restart();
+        assert_bad_can_be_deleted(&server);
+        back_up(&path).ok();
+    }
 }
 
 #[test]
@@ -188,9 +245,8 @@ fn no_client_resumes_across_a_file_that_was_copied_back() {
     }
 }
 
-#[test]
-#[ignore = "needs Linux user namespaces; use tests/run"]
-fn a_full_disk_is_a_clear_error_and_loses_nothing() {
+/// A server on a disk of 3 MB, of which the file `ballast` takes two, and the path of that disk.
+fn serve_on_a_small_disk() -> (Server, String) {
     let (folder, disk) = (scratch(), scratch());
     let (disk, program) = (disk.path().display(), folder.join("on-a-small-disk"));
     let mount = format!(
@@ -208,14 +264,55 @@ fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     )
     .ok();
     let server = serve_with(&program, &format!("sqlite:{disk}/store.db"));
+    let disk = format!("/proc/{}/root{disk}", server.process.id());
+    (server, disk)
+}
+
+fn noise(random: &mut fastrand::Rng) -> Value {
+    json!({"text": String::from_iter((0..30_000).map(|_| random.alphanumeric()))})
+}
+
+#[test]
+#[ignore = "needs Linux user namespaces; use tests/run"]
+fn rewrites_never_fill_a_disk_and_deletes_empty_one_that_is_full() {
+    let ((server, _), mut random) = (serve_on_a_small_disk(), fastrand::Rng::with_seed(25));
+    let mut held = note("held", noise(&mut random));
+    held["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    server.admin.post(NOTES, &held).ok();
+    let held = format!("{NOTES}/held");
+    for _ in 0..150 {
+        server
+            .admin
+            .patch(&held, &json!({"spec": noise(&mut random)}))
+            .ok();
+    }
+    for _ in 0..3 {
+        let mut create = || {
+            server
+                .admin
+                .post(NOTES, &note(&support::unique("note"), noise(&mut random)))
+        };
+        let codes = Vec::from_iter((0..60).map(|_| create().code));
+        assert_eq!([codes[0], codes[59]], [201, 507]);
+        server.admin.delete(NOTES).ok();
+        server
+            .admin
+            .patch(&held, &json!({"metadata": {"finalizers": null}}));
+        assert_eq!(stored(&server.admin).len(), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs Linux user namespaces; use tests/run"]
+fn a_full_disk_is_a_clear_error_and_loses_nothing() {
+    let ((server, disk), folder) = (serve_on_a_small_disk(), scratch());
+    let mut random = fastrand::Rng::with_seed(26);
     let mut events = watch(&server.admin, version(&server.admin.get(NOTES).ok()));
 
     let mut acknowledged = BTreeMap::new();
     let refused = loop {
         let name = support::unique("note");
-        let reply = server
-            .admin
-            .post(NOTES, &note(&name, json!({"text": "x".repeat(50_000)})));
+        let reply = server.admin.post(NOTES, &note(&name, noise(&mut random)));
         if reply.code != 201 {
             break reply;
         }
@@ -228,7 +325,6 @@ fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     assert!(!acknowledged.is_empty());
     assert_eq!(stored(&server.admin), acknowledged);
 
-    let disk = format!("/proc/{}/root{disk}", server.process.id());
     fs::remove_file(format!("{disk}/ballast")).unwrap();
     assert_nothing_lost(&server.admin, &acknowledged, &mut events);
     for file in ["store.db", "store.db-wal"] {

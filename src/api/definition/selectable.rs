@@ -83,18 +83,28 @@ fn check<'a>(path: &'a str, schema: &Node) -> Result<&'a str, &'static str> {
 impl Version {
     /// Whether `object` meets a requirement on one of `selectable_fields`. Any other field counts as empty.
     pub(crate) fn field_matches(&self, object: &Encoded, requirement: &FieldRequirement) -> bool {
-        let Some(n) = self
+        self.with_field(object, requirement.field(), |value| {
+            requirement.matches(value)
+        })
+        .unwrap_or_else(|| requirement.matches(""))
+    }
+
+    /// Lends `read` the value of one of `selectable_fields`. `None` for any other field.
+    pub(crate) fn with_field<T>(
+        &self,
+        object: &Encoded,
+        path: &str,
+        read: impl FnOnce(&str) -> T,
+    ) -> Option<T> {
+        let n = self
             .selectable_fields
             .iter()
-            .position(|field| field == requirement.field())
-        else {
-            return requirement.matches("");
-        };
+            .position(|field| field == path)?;
         let values = object.memo(Memo::SelectableFields, self.view, || {
             self.selectable_paths.values(object)
         });
         let value = values.split(|byte| *byte == END).nth(n).unwrap_or_default();
-        requirement.matches(str::from_utf8(value).unwrap_or_default())
+        Some(read(str::from_utf8(value).unwrap_or_default()))
     }
 }
 

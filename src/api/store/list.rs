@@ -1,4 +1,8 @@
-use std::{any::Any, fmt};
+use std::{
+    any::Any,
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use futures::{Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use kube::core::ObjectList;
@@ -41,6 +45,8 @@ pub(crate) struct ListMeta {
     pub is_in_memory: bool,
     /// The Store left objects out after it had cut the page, so its token may name one of them.
     pub is_filtered: bool,
+    /// Filled with the last key that the list has passed, if it ends early for want of time.
+    pub stopped_after: Option<Arc<OnceLock<Arc<str>>>>,
 }
 
 impl<T: Send + 'static> List<T> {

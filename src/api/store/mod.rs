@@ -4,6 +4,7 @@ mod capability;
 mod continue_token;
 mod list;
 mod options;
+mod unreadable;
 mod verbs;
 
 use std::{marker::PhantomData, pin::Pin, sync::Arc, task};
@@ -13,6 +14,7 @@ pub(crate) use continue_token::ContinueToken;
 pub(crate) use list::Items;
 pub use list::{IntoList, List};
 pub use options::{ListOptions, WatchOptions};
+pub(crate) use unreadable::Unreadable;
 pub use verbs::Verb;
 pub(crate) use verbs::Verbs;
 

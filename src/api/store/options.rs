@@ -26,6 +26,10 @@ pub struct ListOptions {
     pub(crate) exact: bool,
     pub(crate) limit: Option<usize>,
     pub(crate) continue_token: Option<String>,
+    /// Only the metadata, the printer columns and the selectable fields will be read. For the built-in storage.
+    pub(crate) accepts_excerpts: bool,
+    /// A page that is running out of time may be short. For the built-in storage.
+    pub(crate) may_stop_early: bool,
 }
 
 impl ListOptions {

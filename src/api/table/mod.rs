@@ -77,6 +77,10 @@ impl Table {
         }
     }
 
+    pub(crate) fn has_computed(&self) -> bool {
+        self.computed.is_some()
+    }
+
     /// The JSON array for `columnDefinitions`.
     pub(crate) fn definitions(&self) -> &str {
         &self.definitions

@@ -25,6 +25,8 @@ const MAX_CAUSES: usize = 200;
 #[derive(Clone, Debug)]
 pub struct Error(Box<Inner>);
 
+const UNREADABLE: &str = "StorageReadError";
+
 #[derive(Clone, Debug)]
 struct Inner {
     code: u16,
@@ -283,6 +285,19 @@ impl Error {
             format!("Internal error occurred: {message}"),
         )
         .with_cause(Cause::new("", "", message.to_string()))
+    }
+
+    /// A stored object cannot be read. The reason is kube-apiserver's `StatusReasonStoreReadError`.
+    pub(crate) fn unreadable(message: impl fmt::Display) -> Self {
+        Self::new(500, UNREADABLE, message.to_string())
+    }
+
+    pub(crate) fn is_unreadable(&self) -> bool {
+        self.reason() == UNREADABLE
+    }
+
+    pub(crate) fn source_as<T: std::error::Error + 'static>(&self) -> Option<&T> {
+        self.0.source.as_deref()?.downcast_ref()
     }
 
     pub(crate) fn unsupported_verb(verb: &str) -> Self {

@@ -8,8 +8,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use futures::TryStreamExt;
+
 use super::stored::{Output, say};
-use crate::{ServerError, Storage, server::default_store};
+use crate::{Context, ListOptions, ServerError, Storage, Store, server::default_store};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Backups")]
@@ -65,10 +67,10 @@ impl SqliteStore {
 }
 
 impl BackupCommand {
-    pub(super) fn run(self) -> Result<(), ServerError> {
+    pub(super) async fn run(self) -> Result<(), ServerError> {
         let store = self.store.path()?;
         let target = Output::name(&self.to_file);
-        write_backup(&store, &self.to_file).map_err(|error| {
+        write_backup(&store, &self.to_file).await.map_err(|error| {
             ServerError::caused_by(
                 format!("cannot back {} up to {target}", store.display()),
                 error,
@@ -79,7 +81,7 @@ impl BackupCommand {
     }
 }
 
-fn write_backup(store: &Path, to_file: &Path) -> io::Result<()> {
+async fn write_backup(store: &Path, to_file: &Path) -> io::Result<()> {
     let store = store.canonicalize()?;
     if to_file.canonicalize().is_ok_and(|target| target == store) {
         return Err(io::Error::other("that is the store itself"));
@@ -92,13 +94,39 @@ fn write_backup(store: &Path, to_file: &Path) -> io::Result<()> {
     let mut output = Output::create(to_file)?;
     if let Output::Draft { draft, .. } = &output {
         sqlite::copy(&store, draft.path())?;
+        check_objects(draft.path()).await?;
     } else {
         let copy = tempfile::NamedTempFile::new()?;
         sqlite::copy(&store, copy.path())?;
+        check_objects(copy.path()).await?;
         // Without its name, it is not left behind if this is killed while the reader is slow.
         io::copy(&mut copy.into_file(), &mut output)?;
     }
     output.finish()
+}
+
+/// Reads every object, so that damage is not passed on to take the place of a good backup.
+async fn check_objects(copy: &Path) -> io::Result<()> {
+    let storage = Storage::sqlite(copy);
+    storage.set_read_only();
+    let read = async {
+        storage.open().await.map_err(io::Error::other)?;
+        for (resource, _) in storage.counts() {
+            let (store, ctx) = (storage.raw(&resource), Context::ignoring_hold());
+            let list = store.list(&ctx, &ListOptions::default()).await;
+            let mut objects = list.map_err(io::Error::other)?.items;
+            while objects
+                .try_next()
+                .await
+                .map_err(io::Error::other)?
+                .is_some()
+            {}
+        }
+        Ok(())
+    };
+    let outcome = read.await;
+    storage.close().await;
+    outcome
 }
 
 impl RestoreCommand {

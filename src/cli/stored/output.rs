@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Write},
+    io::{self, Seek, Write},
     path::{Path, PathBuf},
 };
 
@@ -11,6 +11,11 @@ use tempfile::NamedTempFile;
 pub(in crate::cli) enum Output {
     /// Standard output, a pipe or a device, which is written to and never replaced.
     Stream(Box<dyn Write + Send>),
+    /// The same, by way of a compressed file with no name.
+    Spooled {
+        spool: zstd::Encoder<'static, File>,
+        stream: Box<dyn Write + Send>,
+    },
     /// A file that only its owner can read. It takes the place of `path` once it is whole.
     Draft { draft: NamedTempFile, path: PathBuf },
 }
@@ -31,6 +36,30 @@ impl Output {
         Ok(Self::Draft { draft, path })
     }
 
+    /// Keeps what is written until [`finish`](Self::finish), so that a slow reader does not hold up the writer.
+    pub(in crate::cli) fn spooled(self) -> io::Result<Self> {
+        let Self::Stream(stream) = self else {
+            return Ok(self);
+        };
+        let file = tempfile::tempfile().map_err(|error| {
+            io::Error::other(format!(
+                "{error}: set TMPDIR to a folder that can be written"
+            ))
+        })?;
+        let spool = zstd::Encoder::new(file, 1)?;
+        Ok(Self::Spooled { spool, stream })
+    }
+
+    /// Gives a stream these bytes, in place of what was spooled for it.
+    pub(in crate::cli) fn abandon(self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Stream(mut stream) | Self::Spooled { mut stream, .. } => {
+                stream.write_all(bytes).and_then(|()| stream.flush())
+            }
+            Self::Draft { .. } => Ok(()),
+        }
+    }
+
     /// What to call `path` in a message.
     pub(in crate::cli) fn name(path: &Path) -> String {
         if path.as_os_str() == "-" {
@@ -44,6 +73,12 @@ impl Output {
     pub(in crate::cli) fn finish(self) -> io::Result<()> {
         match self {
             Self::Stream(mut stream) => stream.flush(),
+            Self::Spooled { spool, mut stream } => {
+                let mut file = spool.finish()?;
+                file.rewind()?;
+                zstd::stream::copy_decode(file, &mut stream)?;
+                stream.flush()
+            }
             Self::Draft { draft, path } => {
                 draft.as_file().sync_all()?;
                 draft.persist(path)?;
@@ -57,6 +92,7 @@ impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
             Self::Stream(stream) => stream.write(bytes),
+            Self::Spooled { spool, .. } => spool.write(bytes),
             Self::Draft { draft, .. } => draft.write(bytes),
         }
     }
@@ -64,6 +100,7 @@ impl Write for Output {
     fn flush(&mut self) -> io::Result<()> {
         match self {
             Self::Stream(stream) => stream.flush(),
+            Self::Spooled { spool, .. } => spool.flush(),
             Self::Draft { draft, .. } => draft.flush(),
         }
     }

@@ -13,7 +13,7 @@ use crate::{
         auth::{Attributes, User},
         store::Verb,
     },
-    base::{error::Error, object::non_empty, timing::Timing},
+    base::{error::Error, object::non_empty, timing::Timing, unsent::Charge},
     catalogue::Resources,
     http::{
         Metrics,
@@ -53,6 +53,7 @@ pub(crate) struct Record {
     /// Why it failed, beyond what the caller was told.
     pub cause: Option<String>,
     pub slot: Option<Slot>,
+    pub unsent: Option<Charge>,
     /// Only a request for a resource has it.
     pub timing: Option<Timing>,
     metrics: Arc<Metrics>,
@@ -80,6 +81,7 @@ impl Record {
             code: CLIENT_GONE,
             cause: None,
             slot: None,
+            unsent: None,
             timing: None,
             metrics,
             audit_id,

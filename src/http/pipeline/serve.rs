@@ -23,7 +23,7 @@ use crate::{
     catalogue::ServedResource,
     http::{
         render::{
-            reply::{Content, Reply},
+            reply::{Content, PIECE_BYTES, Reply},
             watch::while_valid,
         },
         request::{Request, refusal_syntax},
@@ -106,6 +106,18 @@ impl Handler {
             self.perform(&resource, call).await
         };
         record.cause = hidden_cause;
+        if let Some(user) = record
+            .user
+            .as_ref()
+            .filter(|_| reply.held_bytes > PIECE_BYTES)
+        {
+            record.unsent = Some(
+                self.limits
+                    .memory
+                    .replies
+                    .charge(&user.name, reply.held_bytes),
+            );
+        }
         if let Some(headers) = credentials
             && let Content::Stream(events) = reply.content
         {

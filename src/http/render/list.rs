@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     base::{
-        blocking,
         error::{Error, Result},
         object::quote,
+        unsent::Charge,
+        weight::while_parsed,
     },
     http::request::accept::{Form, Format},
     rest::{Page, Syntax},
@@ -31,6 +32,7 @@ pub(crate) async fn reply(
     list_kind: &str,
     renderer: Renderer,
     format: Format,
+    unsent: Charge,
 ) -> Result<Reply> {
     let (api_version, kind, key) = match renderer.form {
         Form::Table(api_version, _) => (api_version, "Table", "rows"),
@@ -64,13 +66,14 @@ pub(crate) async fn reply(
     let mut writer = Writer {
         page,
         renderer,
+        unsent,
         syntax: format.syntax,
         now: jiff::Timestamp::now(),
         empty: true,
         done: false,
     };
     // The first chunk is written before the headers, so that a short list that fails gets its Status.
-    let first = writer.fill(head).await?;
+    let first = writer.fill(head, 0).await?;
     if writer.done && format.syntax == Syntax::Json {
         return Reply::document(StatusCode::OK, first, format);
     }
@@ -81,9 +84,7 @@ pub(crate) async fn reply(
         }
         // A fast reader must not keep a thread to itself.
         tokio::task::yield_now().await;
-        let chunk = writer
-            .fill(Vec::with_capacity(CHUNK_BYTES + SLACK_BYTES))
-            .await?;
+        let chunk = writer.fill(Vec::new(), CHUNK_BYTES + SLACK_BYTES).await?;
         Ok(Some((chunk, writer)))
     });
     let chunks = stream::iter([Ok(first)]).chain(rest);
@@ -98,6 +99,7 @@ pub(crate) async fn reply(
 struct Writer {
     page: Page,
     renderer: Renderer,
+    unsent: Charge,
     syntax: Syntax,
     now: jiff::Timestamp,
     empty: bool,
@@ -105,12 +107,16 @@ struct Writer {
 }
 
 impl Writer {
-    async fn fill(&mut self, mut out: Vec<u8>) -> Result<Bytes> {
+    async fn fill(&mut self, mut out: Vec<u8>, capacity: usize) -> Result<Bytes> {
+        if let Some(room) = self.unsent.clear() {
+            room.await;
+        }
         while out.len() < CHUNK_BYTES {
             let Some(object) = self.page.next().await.transpose()? else {
                 self.finish(&mut out);
                 break;
             };
+            out.reserve(capacity.saturating_sub(out.len()));
             let first = std::mem::take(&mut self.empty);
             if self.syntax == Syntax::Json {
                 push(&mut out, [if first { "[" } else { "," }]);
@@ -124,11 +130,12 @@ impl Writer {
                     &mut out,
                     [
                         if first { "\n" } else { "" },
-                        &blocking::if_large(item.len(), as_yaml)?,
+                        &while_parsed(&item, as_yaml)?,
                     ],
                 );
             }
         }
+        self.unsent.set(out.len());
         Ok(out.into())
     }
 

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::{
     base::{
-        blocking,
         error::{Error, Result},
+        weight::while_parsed,
     },
     http::request::accept::Format,
     rest::Syntax,
@@ -20,8 +20,8 @@ use crate::{
 
 /// As in Go, nothing smaller is worth compressing.
 const GZIP_THRESHOLD_BYTES: usize = 128 * 1024;
-/// A reply that is larger than this is sent in pieces.
-const PIECE_BYTES: usize = 256 * 1024;
+/// A reply or a chunk that is larger than this is sent in pieces.
+pub(crate) const PIECE_BYTES: usize = 256 * 1024;
 
 /// An error cuts the response off, so that the client cannot take it for complete.
 pub(crate) type Chunks = BoxStream<'static, Result<Bytes>>;
@@ -35,6 +35,8 @@ pub(crate) struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub content: Content,
+    /// The size of what is held until it has all been sent. A list or a watch accounts for its own chunks.
+    pub held_bytes: usize,
     /// What takes over the connection after a 101.
     pub upgraded: Option<BoxFuture<'static, ()>>,
 }
@@ -46,6 +48,10 @@ impl Reply {
         Self {
             status,
             headers,
+            held_bytes: match &content {
+                Content::Whole(bytes) => bytes.len(),
+                Content::Stream(_) => 0,
+            },
             content,
             upgraded: None,
         }
@@ -58,6 +64,7 @@ impl Reply {
             status: StatusCode::SWITCHING_PROTOCOLS,
             headers,
             content,
+            held_bytes: 0,
             upgraded: Some(session),
         }
     }
@@ -65,7 +72,7 @@ impl Reply {
     /// One JSON document, in the syntax that was asked for.
     pub(crate) fn document(status: StatusCode, json: Bytes, format: Format) -> Result<Self> {
         let rewrite = |write: fn(&Value) -> String| {
-            blocking::if_large(json.len(), || {
+            while_parsed(&json, || {
                 serde_json::from_slice(&json)
                     .map(|value| write(&value))
                     .map_err(Error::internal)
@@ -148,7 +155,7 @@ impl Reply {
                 self.headers
                     .insert(header::CONTENT_LENGTH, bytes.len().into());
                 Self {
-                    content: Content::Stream(pieces(bytes)),
+                    content: Content::Stream(futures::stream::iter([Ok(bytes)]).boxed()),
                     ..self
                 }
             }
@@ -170,13 +177,8 @@ impl Reply {
     }
 }
 
-/// They are copies, so that an unread one does not keep the whole.
 fn pieces(bytes: Bytes) -> Chunks {
     let starts = (0..bytes.len()).step_by(PIECE_BYTES);
-    let piece = move |start: usize| {
-        Ok(Bytes::copy_from_slice(
-            &bytes[start..bytes.len().min(start + PIECE_BYTES)],
-        ))
-    };
+    let piece = move |start: usize| Ok(bytes.slice(start..bytes.len().min(start + PIECE_BYTES)));
     futures::stream::iter(starts.map(piece)).boxed()
 }

@@ -3,7 +3,7 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
-    task::{self, Poll},
+    task::{self, Poll, ready},
     time::Duration,
 };
 
@@ -18,6 +18,7 @@ use crate::{
     base::{
         error::{Error, Result},
         object::Encoded,
+        unsent::Charge,
     },
     rest::{WatchEvent, Watcher},
 };
@@ -41,6 +42,9 @@ pub(crate) struct WatchStream {
     shutdown: CancellationToken,
     /// Fires when a bookmark is due, and tells whether the watch is over.
     pause: BoxFuture<'static, bool>,
+    unsent: Charge,
+    /// Fires once the user's clients have read enough for more to be written.
+    room: Option<BoxFuture<'static, ()>>,
     columns_sent: bool,
     done: bool,
 }
@@ -53,6 +57,7 @@ impl WatchStream {
         allow_bookmarks: bool,
         timeout: Duration,
         shutdown: CancellationToken,
+        unsent: Charge,
     ) -> Self {
         let (api_version, kind, deadline) = (
             api_version.into(),
@@ -69,6 +74,8 @@ impl WatchStream {
             deadline,
             shutdown,
             pause,
+            unsent,
+            room: None,
             columns_sent: false,
             done: false,
         }
@@ -134,6 +141,13 @@ impl Stream for WatchStream {
     type Item = Result<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.room.is_none() && !self.done {
+            self.room = self.unsent.clear().map(FutureExt::boxed);
+        }
+        if let Some(room) = &mut self.room {
+            ready!(room.poll_unpin(cx));
+            self.room = None;
+        }
         let mut out = Events::default();
         if !self.done {
             let filled = catch_unwind(AssertUnwindSafe(|| self.fill(cx, &mut out)));
@@ -149,7 +163,10 @@ impl Stream for WatchStream {
         }
         match out.into_bytes() {
             None if !self.done => Poll::Pending,
-            lines => Poll::Ready(lines.map(Ok)),
+            lines => {
+                self.unsent.set(lines.as_ref().map_or(0, Bytes::len));
+                Poll::Ready(lines.map(Ok))
+            }
         }
     }
 }

@@ -71,6 +71,7 @@ pub(crate) fn list(query: &Query, request: &Attributes) -> Result<ListOptions> {
         exact: matching == Some("Exact") || specific && matching.is_none() && limit.is_some(),
         limit,
         continue_token: token.map(Into::into),
+        ..ListOptions::default()
     })
 }
 
@@ -219,6 +220,8 @@ pub(crate) fn delete(query: &Query, body: &Body) -> Result<WriteOptions> {
         dry_run: !dry_run.is_empty(),
         grace_period_seconds: options.grace_period_seconds,
         propagation_policy: policy.or(implied).map(Into::into),
+        ignores_read_errors: options.ignore_store_read_error_with_cluster_breaking_potential
+            == Some(true),
         precondition_uid: preconditions.uid,
         precondition_resource_version: preconditions.resource_version,
         given,
@@ -238,6 +241,8 @@ fn delete_from_query(query: &Query) -> Result<DeleteOptions> {
             .filter(|values: &Vec<_>| !values.is_empty()),
         grace_period_seconds: query.number("gracePeriodSeconds")?,
         orphan_dependents: query.flag("orphanDependents"),
+        ignore_store_read_error_with_cluster_breaking_potential: query
+            .flag("ignoreStoreReadErrorWithClusterBreakingPotential"),
         propagation_policy: query.get("propagationPolicy").map(Into::into),
         preconditions: Some(preconditions).filter(|given| *given != Preconditions::default()),
         ..DeleteOptions::default()

@@ -67,6 +67,7 @@ pub(crate) fn reply(response: Response, head: &Parts, ending: Ending) -> Result<
         }
     };
     Ok(Reply {
+        held_bytes: 0,
         status,
         headers,
         content,

@@ -42,6 +42,8 @@ const MAX_HEADERS: usize = 2048;
 const MAX_STREAMS: u32 = 1000;
 /// How much of a body may arrive before its request reads it, as in kube-apiserver.
 const STREAM_WINDOW_BYTES: u32 = 256 * 1024;
+/// A stream is asked for more once it has less than this waiting for the socket.
+const SEND_BUFFER_BYTES: usize = 16 * 1024;
 
 type Tls = tokio_rustls::server::TlsStream<Socket>;
 
@@ -137,6 +139,7 @@ async fn serve_http2(
         .keep_alive_interval(IDLE_TIMEOUT);
     builder
         .max_header_list_size(MAX_HEADER_BYTES)
+        .max_send_buf_size(SEND_BUFFER_BYTES)
         .max_concurrent_streams(MAX_STREAMS);
     // Every stream has a window to itself, so a request that waits for memory holds up no other's body.
     builder.initial_stream_window_size(STREAM_WINDOW_BYTES);

@@ -1,7 +1,7 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
@@ -14,12 +14,17 @@ use crate::{
         blocking::Steps,
         error::{Error, Result},
     },
-    http::{pipeline::record::Record, render::reply::Chunks},
+    http::{
+        pipeline::record::Record,
+        render::reply::{Chunks, PIECE_BYTES},
+    },
 };
 
 /// A body that is produced as it is sent. Its request is in progress until it is dropped.
 pub(crate) struct Streamed {
     chunks: Chunks,
+    /// What is left of a large chunk.
+    rest: Bytes,
     stall_timer: StallTimer,
     steps: Steps,
     record: Box<Record>,
@@ -29,10 +34,27 @@ impl Streamed {
     pub(crate) fn new(chunks: Chunks, record: Record, stalls: &Stalls) -> Self {
         Self {
             chunks,
+            rest: Bytes::new(),
             steps: Steps::default(),
             stall_timer: stalls.start_timer(record.deadline, record.patient_until.clone()),
             record: Box::new(record),
         }
+    }
+
+    /// hyper holds what it is given until the client takes it, perhaps after the request has ended. So it is given a
+    /// large chunk in pieces, which are copies, so that an unread one does not keep the whole.
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
+        if self.rest.is_empty() {
+            match ready!(self.poll_chunk(cx)) {
+                Some(Ok(chunk)) if chunk.len() > PIECE_BYTES => self.rest = chunk,
+                other => return Poll::Ready(other),
+            }
+        }
+        let piece = Bytes::copy_from_slice(&self.rest.split_to(PIECE_BYTES.min(self.rest.len())));
+        if self.rest.is_empty() {
+            self.rest = Bytes::new();
+        }
+        Poll::Ready(Some(Ok(piece)))
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
@@ -58,7 +80,7 @@ impl http_body::Body for Streamed {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>>>> {
-        let chunk = self.poll_chunk(cx);
+        let chunk = self.poll_piece(cx);
         // hyper asks again only once it has room, so any chunk may be the one that is left unread.
         self.stall_timer.progress();
         if chunk.is_ready() {

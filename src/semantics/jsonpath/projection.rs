@@ -1,11 +1,11 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use compact_str::CompactString;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Deserializer, Map, Value};
 
 use super::{JsonPath, Step};
-use crate::base::object::Encoded;
+use crate::base::object::{Encoded, quote};
 
 /// The parts of an object that some paths can reach. Reading only those is several times faster than reading it all.
 #[derive(Debug)]
@@ -80,4 +80,16 @@ impl Projection {
 fn next<T: DeserializeOwned>(json: &str) -> Option<(T, &str)> {
     let mut values = Deserializer::from_str(json).into_iter();
     Some((values.next()?.ok()?, &json[values.byte_offset()..]))
+}
+
+/// The same for the same parts in every release, so that it can be hashed and stored.
+impl fmt::Display for Projection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Fields(fields) = self else {
+            return Ok(());
+        };
+        fields
+            .iter()
+            .try_for_each(|(name, part)| write!(f, "{}({part})", quote(name)))
+    }
 }

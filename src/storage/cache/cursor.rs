@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -18,7 +19,7 @@ use super::{
     log::Log,
     scope::{Scope, topics},
 };
-use crate::storage::change::Change;
+use crate::storage::{change::Change, version::StorageVersion};
 
 /// As often as kube-apiserver sends one: <https://kubernetes.io/docs/reference/using-api/api-concepts/#watch-bookmarks>.
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
@@ -83,27 +84,51 @@ impl Cursor {
 /// Every open watch.
 #[derive(Default)]
 pub(super) struct Cursors {
-    /// By [topic](Scope::topic), and then by address.
+    /// By each of their [topics](Scope::topics), and then by address.
     pub by_topic: HashMap<u64, BTreeMap<usize, Arc<Cursor>>>,
+    /// For each resource, the versions whose fields some watches require, and how many of those each has.
+    by_fields: HashMap<Arc<str>, Vec<(Arc<StorageVersion>, usize)>>,
     pub next_bookmarks: Option<Instant>,
 }
 
 impl Cursors {
     pub(super) fn insert(&mut self, cursor: &Arc<Cursor>) {
-        self.by_topic
-            .entry(cursor.scope.topic())
-            .or_default()
-            .insert(Arc::as_ptr(cursor).addr(), cursor.clone());
+        for topic in cursor.scope.topics() {
+            let cursors = self.by_topic.entry(topic).or_default();
+            cursors.insert(Arc::as_ptr(cursor).addr(), cursor.clone());
+        }
+        self.count_fields(&cursor.scope, 1);
     }
 
     pub(super) fn remove(&mut self, cursor: &Arc<Cursor>) {
-        let topic = cursor.scope.topic();
-        if let Some(cursors) = self.by_topic.get_mut(&topic) {
-            cursors.remove(&Arc::as_ptr(cursor).addr());
-            if cursors.is_empty() {
-                self.by_topic.remove(&topic);
+        for topic in cursor.scope.topics() {
+            if let Some(cursors) = self.by_topic.get_mut(&topic) {
+                cursors.remove(&Arc::as_ptr(cursor).addr());
+                if cursors.is_empty() {
+                    self.by_topic.remove(&topic);
+                }
             }
         }
+        self.count_fields(&cursor.scope, -1);
+    }
+
+    fn count_fields(&mut self, scope: &Scope, change: isize) {
+        let Some((served, _)) = scope
+            .selectable
+            .as_ref()
+            .zip(scope.indexable_fields().next())
+        else {
+            return;
+        };
+        let versions = self.by_fields.entry(scope.resource.clone()).or_default();
+        match versions
+            .iter_mut()
+            .find(|(other, _)| Arc::ptr_eq(other, served))
+        {
+            Some((_, count)) => *count = count.saturating_add_signed(change),
+            None => versions.push((served.clone(), 1)),
+        }
+        versions.retain(|(_, count)| *count > 0);
     }
 
     /// Points the caught-up cursors that `change` concerns at it, and adds them to `to_wake`.
@@ -111,19 +136,24 @@ impl Cursors {
         if self.by_topic.is_empty() {
             return;
         }
-        for cursor in topics(change)
-            .filter_map(|topic| self.by_topic.get(&topic))
-            .flat_map(BTreeMap::values)
-        {
-            let mut position = cursor.position.lock();
-            if *position == Position::CaughtUp
-                && change.revision > cursor.start
-                && cursor.scope.concerns(change)
+        let served = self.by_fields.get(&change.resource).into_iter().flatten();
+        topics(change, served.map(|(served, _)| &**served), |topic| {
+            for cursor in self
+                .by_topic
+                .get(&topic)
+                .into_iter()
+                .flat_map(BTreeMap::values)
             {
-                *position = Position::At(change.revision);
-                to_wake.push(cursor.clone());
+                let mut position = cursor.position.lock();
+                if *position == Position::CaughtUp
+                    && change.revision > cursor.start
+                    && cursor.scope.concerns(change)
+                {
+                    *position = Position::At(change.revision);
+                    to_wake.push(cursor.clone());
+                }
             }
-        }
+        });
     }
 
     /// Once in a period, makes a bookmark due for every cursor. A bookmark is worth sending only at a new revision,
@@ -140,7 +170,12 @@ impl Cursors {
     }
 
     pub(super) fn expire_all(&self) {
-        for cursor in self.all() {
+        self.expire(0..u64::MAX);
+    }
+
+    /// Ends the watches that started at one of these revisions.
+    pub(super) fn expire(&self, starts: Range<u64>) {
+        for cursor in self.all().filter(|cursor| starts.contains(&cursor.start)) {
             *cursor.position.lock() = Position::Expired;
             cursor.waker.wake();
         }

@@ -7,7 +7,7 @@
 //! | In the cache | A copy of the current snapshot with those changes undone |
 //! | Not in the cache, or the snapshot has been [taken back](super::loans) | The database |
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use futures::{
@@ -16,10 +16,21 @@ use futures::{
 };
 use parking_lot::Mutex;
 
-use super::{Cache, Scope, Snapshot, State, loans::Loan, snapshot::SnapshotScan, watch::too_old};
+use super::{
+    Cache, OBJECT_OVERHEAD, Scope, Snapshot, State, loans::Loan, snapshot::SnapshotScan,
+    watch::too_old,
+};
 use crate::{
-    base::{error::Result, object::Encoded},
-    storage::{backend::Disk, change::Key},
+    base::{
+        error::{Error, Result},
+        memory::Reservation,
+        object::Encoded,
+        timing,
+    },
+    storage::{
+        backend::{Batch, Disk},
+        change::Key,
+    },
 };
 
 pub(in crate::storage) struct Listing {
@@ -27,13 +38,15 @@ pub(in crate::storage) struct Listing {
     /// How many objects the namespace or the resource has, if that is known.
     pub count: Option<u64>,
     pub objects: BoxStream<'static, Result<Encoded>>,
+    /// Filled with the last key that it has passed, if the list ends early.
+    pub stopped_after: Option<Arc<OnceLock<Key>>>,
 }
 
 impl Cache {
     /// The objects in `scope` whose keys follow `after`: now, or at a revision that has been reached.
     /// It fails with 410 if that revision is older than the history.
     pub(in crate::storage) async fn list(
-        &self,
+        self: &Arc<Self>,
         scope: Scope,
         exactly: Option<u64>,
         after: Option<Key>,
@@ -44,33 +57,43 @@ impl Cache {
             lent_at: self.revision(),
             snapshot: Mutex::default(),
         });
+        if let Some(revision) = exactly.filter(|it| self.state.read().log.gap_at(*it).is_some()) {
+            return Err(too_old(revision, loan.lent_at));
+        }
         let (revision, count) = self.lend_snapshot(&loan, exactly);
-        let scan = SnapshotScan::new(loan.scope.clone(), after);
-        let mut batches = ListReader {
+        // Asked now, so that a revision which is gone is an answer, and not a list that breaks off.
+        if exactly.is_some() && loan.snapshot.lock().is_none() {
+            let disk = disk
+                .as_ref()
+                .ok_or_else(|| too_old(revision, loan.lent_at))?;
+            disk.check_readable(revision).await?;
+        }
+        let scope = &loan.scope;
+        let stopped_after = scope.may_stop_early.then(Arc::default);
+        let reader = ListReader {
+            cache: self.clone(),
+            expected: count.filter(|_| after.is_none() && !scope.has_selectors()),
+            scan: SnapshotScan::new(scope.clone(), after),
             loan,
-            scan,
             revision,
             disk,
             from_disk: None,
+            progress: None,
+            stopped_after: stopped_after.clone(),
         };
-        // Read now, so that a revision which is gone is an answer, and not a list that breaks off.
-        let first = batches.next().await?.unwrap_or_default();
-        let rest = stream::try_unfold(batches, |mut batches| async move {
-            Result::<_>::Ok(
-                batches
-                    .next()
-                    .await?
-                    .map(|batch| (stream::iter(batch).map(Ok), batches)),
-            )
+        let batches = stream::try_unfold(reader, |mut reader| async move {
+            let Some((objects, reservation)) = reader.next().await? else {
+                return Ok::<_, Error>(None);
+            };
+            // The reservation lasts until the next batch is asked for.
+            let objects = objects.into_iter().inspect(move |_| _ = &reservation);
+            Ok(Some((stream::iter(objects), reader)))
         });
-        let objects = stream::iter(first)
-            .map(Ok)
-            .chain(TryStreamExt::try_flatten(rest))
-            .boxed();
         Ok(Listing {
             revision,
             count,
-            objects,
+            objects: batches.try_flatten().boxed(),
+            stopped_after,
         })
     }
 
@@ -84,10 +107,7 @@ impl Cache {
         };
         let loans = state.loans.clone();
         *loan.snapshot.lock() = Some(snapshot.clone());
-        // With no database, a list has nowhere else to go on from, so its snapshot is never taken back.
-        if state.has_database() {
-            loans.lock().add(loan);
-        }
+        loans.lock().add(loan);
         // Writers need not wait while the changes are undone.
         drop(state);
 
@@ -152,43 +172,96 @@ impl State {
 
 /// One list, a batch at a time.
 struct ListReader {
+    cache: Arc<Cache>,
     loan: Arc<Loan>,
     scan: SnapshotScan,
     revision: u64,
     disk: Option<Arc<dyn Disk>>,
     /// Set once the list has no snapshot.
-    from_disk: Option<BoxStream<'static, Result<Vec<Encoded>>>>,
+    from_disk: Option<BoxStream<'static, Result<Batch>>>,
+    /// How many objects are still to come, if that is known.
+    expected: Option<u64>,
+    /// The key that the list has passed, once that is a later one than it began with.
+    progress: Option<Key>,
+    stopped_after: Option<Arc<OnceLock<Key>>>,
 }
 
+type Objects = Vec<Result<Encoded>>;
+
 impl ListReader {
-    /// A batch, which may be empty. `None` at the end.
-    async fn next(&mut self) -> Result<Option<Vec<Encoded>>> {
-        if self.scan.is_finished() {
+    /// A batch, which may be empty, and the memory that is set aside for it. `None` at the end.
+    async fn next(&mut self) -> Result<Option<(Objects, Option<Reservation>)>> {
+        if self.scan.is_finished() || self.stops_early() {
             return Ok(None);
         }
+        let began_at = self.scan.passed();
         let snapshot = self.loan.snapshot.lock().clone();
-        let Some(batch) = snapshot.map(|snapshot| self.scan.next_batch(&snapshot)) else {
-            return self.next_from_disk().await;
+        let (batch, reservation) = match snapshot {
+            Some(snapshot) => (self.next_in(snapshot).await, None),
+            None => match Box::pin(self.next_from_disk()).await? {
+                Some(read) => read,
+                None => return self.check_count().map(|()| None),
+            },
         };
-        // A long search that finds nothing must let its request's deadline pass, and other requests run.
-        if batch.is_empty() && !self.scan.is_finished() {
-            tokio::task::yield_now().await;
+        let given = batch.objects.len() as u64;
+        self.expected = self.expected.map(|expected| expected.saturating_sub(given));
+        if batch.passed > began_at {
+            self.progress = Some(batch.passed);
         }
-        Ok(Some(batch))
+        Ok(Some((batch.objects, reservation)))
     }
 
-    async fn next_from_disk(&mut self) -> Result<Option<Vec<Encoded>>> {
+    fn stops_early(&self) -> bool {
+        let Some((stopped_after, passed)) = self.stopped_after.as_ref().zip(self.progress.as_ref())
+        else {
+            return false;
+        };
+        timing::is_running_late() && stopped_after.set(passed.clone()).is_ok()
+    }
+
+    async fn next_in(&mut self, snapshot: Snapshot) -> Batch {
+        let objects = self.scan.next_batch(&snapshot);
+        drop(snapshot);
+        // A long search that finds nothing must let its request's deadline pass, and other requests run.
+        if objects.is_empty() && !self.scan.is_finished() {
+            tokio::task::yield_now().await;
+        }
+        Batch {
+            objects: objects.into_iter().map(Ok).collect(),
+            passed: self.scan.passed(),
+        }
+    }
+
+    async fn next_from_disk(&mut self) -> Result<Option<(Batch, Option<Reservation>)>> {
+        let Loan { scope, lent_at, .. } = &*self.loan;
         let disk = self
             .disk
             .clone()
-            .ok_or_else(|| too_old(self.revision, self.loan.lent_at))?;
-        let rest = || {
-            disk.list(
-                self.loan.scope.clone(),
-                self.revision,
-                Some(self.scan.passed()),
-            )
+            .ok_or_else(|| too_old(self.revision, *lent_at))?;
+        let mut reservation = self.cache.reserve_batch(scope, 1).await?;
+        let rest = || disk.list(scope.clone(), self.revision, Some(self.scan.passed()));
+        let Some(batch) = self.from_disk.get_or_insert_with(rest).try_next().await? else {
+            return Ok(None);
         };
-        self.from_disk.get_or_insert_with(rest).try_next().await
+        if let Some(reservation) = &mut reservation {
+            let sizes = batch
+                .objects
+                .iter()
+                .flatten()
+                .map(|it| it.json().len() + OBJECT_OVERHEAD);
+            reservation.shrink_to(sizes.sum());
+        }
+        Ok(Some((batch, reservation)))
+    }
+
+    /// A list that is short must not pass for the whole.
+    fn check_count(&self) -> Result<()> {
+        match self.expected {
+            Some(missing @ 1..) => Err(Error::unreadable(format_args!(
+                "{missing} of the {} vanished from the database",
+                self.loan.scope.resource
+            ))),
+            _ => Ok(()),
+        }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A snapshot keeps alive every object that has been replaced since it was taken. While the log holds those objects
 //! too, that costs no memory. Once the log forgets them, the snapshot is taken back, and its list goes on from the
-//! database. So a slow client pins nothing.
+//! database, or gets 410 if there is none. So a slow client pins nothing.
 
 use std::{
     collections::VecDeque,

@@ -1,6 +1,6 @@
 //! The latest changes, shared by every watcher and by lists of the past.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 use tokio::time::Instant;
 
@@ -30,6 +30,10 @@ pub(super) struct Log {
     /// The last revision forgotten of each resource and of each namespace in it, so that a busy one
     /// does not expire a quiet one. Those that share a bucket only expire sooner than they need.
     forgotten: Vec<u64>,
+    /// Numbers that the counter has skipped. A client can have one only from another history.
+    pub gaps: Vec<Range<u64>>,
+    /// It has forgotten nothing, and a database has the changes before its floor.
+    pub can_extend: bool,
 }
 
 impl Log {
@@ -40,6 +44,8 @@ impl Log {
             revision: floor,
             bytes: 0,
             forgotten: vec![floor; BUCKETS],
+            gaps: Vec::new(),
+            can_extend: false,
         }
     }
 
@@ -53,6 +59,10 @@ impl Log {
 
     pub(super) fn floor(&self) -> u64 {
         self.floor
+    }
+
+    pub(super) fn gap_at(&self, revision: u64) -> Option<&Range<u64>> {
+        self.gaps.iter().find(|gap| gap.contains(&revision))
     }
 
     /// The oldest revision after which every change in `scope` is known.
@@ -73,7 +83,7 @@ impl Log {
 
     /// The changes that are still held after `revision`, oldest first.
     pub(super) fn after(&self, revision: u64) -> impl Iterator<Item = &Change> {
-        // Only a mirror's revisions have gaps, and need a search.
+        // Only revisions with gaps need a search.
         let skipped = if self.revision - self.floor == self.changes.len() as u64 {
             (revision.clamp(self.floor, self.revision) - self.floor) as usize
         } else {
@@ -86,17 +96,30 @@ impl Log {
     /// `holds_new_object` says that nothing else is sure to keep the change's new object alive.
     pub(super) fn push(&mut self, change: Change, holds_new_object: bool, at: Instant) {
         debug_assert!(change.revision > self.revision);
-        let held = change
-            .old
-            .iter()
-            .chain(holds_new_object.then_some(&change.object));
-        let weight = CHANGE_OVERHEAD
-            + held
-                .map(|object| object.json().len() + OBJECT_OVERHEAD)
-                .sum::<usize>();
+        let weight = weight_of(&change, holds_new_object);
         self.revision = change.revision;
         self.bytes += weight;
         self.changes.push_back(Logged { change, at, weight });
+    }
+
+    /// Adds every change from after `floor` up to the present floor, unless the log would then be too large.
+    pub(super) fn prepend(&mut self, changes: Vec<Change>, floor: u64, max_bytes: usize) {
+        let bytes: usize = changes.iter().map(|change| weight_of(change, true)).sum();
+        self.can_extend &= self.bytes + bytes <= max_bytes;
+        if !self.can_extend {
+            return;
+        }
+        let at = self
+            .changes
+            .front()
+            .map_or_else(Instant::now, |first| first.at);
+        for change in changes.into_iter().rev() {
+            let weight = weight_of(&change, true);
+            self.changes.push_front(Logged { change, at, weight });
+        }
+        self.bytes += bytes;
+        self.floor = floor;
+        self.forgotten.fill(floor);
     }
 
     /// The newest change always stays, so that the watchers who were waiting for it find it here.
@@ -109,11 +132,21 @@ impl Log {
             };
             self.bytes -= weight;
             self.floor = change.revision;
+            self.can_extend = false;
             for namespace in [None, change.object.namespace()] {
                 self.forgotten[bucket(&change.resource, namespace)] = change.revision;
             }
         }
     }
+}
+
+pub(super) fn weight_of(change: &Change, with_new_object: bool) -> usize {
+    let held = change
+        .old
+        .iter()
+        .chain(with_new_object.then_some(&change.object));
+    let weights = held.map(|object| object.json().len() + OBJECT_OVERHEAD);
+    CHANGE_OVERHEAD + weights.sum::<usize>()
 }
 
 fn bucket(resource: &str, namespace: Option<&str>) -> usize {

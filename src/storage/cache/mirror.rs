@@ -88,7 +88,7 @@ impl Mirror {
             return self.advance(revision);
         };
         let (resource, key) = (self.resource.clone(), key_of(namespace, name).into());
-        // Otherwise the gap would be taken for a jump, which ends the history.
+        // The source has given the revisions between to other resources, so clients may have them.
         self.cache.state.write().log.skip_to(revision - 1);
         self.cache.apply([Change {
             revision,

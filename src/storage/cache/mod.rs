@@ -7,14 +7,18 @@ mod listing;
 mod loans;
 mod log;
 mod mirror;
+mod past;
 mod resident;
 mod scope;
 mod snapshot;
 mod watch;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::SeqCst},
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
 };
 
 use foldhash::HashMap;
@@ -27,16 +31,23 @@ use self::{cursor::Cursors, hot::Hot, loans::Loans, log::Log, resident::Holding}
 pub(super) use self::{resident::Candidate, watch::too_old};
 pub(super) use self::{scope::Scope, snapshot::Snapshot};
 use super::{
+    backend::BATCH_BYTES,
     change::{Change, FIRST_REVISION, Key},
     hold::Hold,
     settings::Settings,
 };
-use crate::base::object::Encoded;
+use crate::base::{
+    error::Result,
+    memory::{Allowance, Reservation},
+    object::Encoded,
+};
 
 /// What an object costs in memory beside its JSON, roughly.
 const OBJECT_OVERHEAD: usize = 512;
 /// What was read longer ago than this many changes is not worth checking against them.
 const MAX_CHANGES_SINCE_READ: u64 = 1024;
+/// For the batches that clients' lists and watches have read from the database, and have yet to send.
+const BATCHES_BYTES: usize = 64 << 20;
 
 pub(super) struct Cache {
     settings: Mutex<Settings>,
@@ -46,6 +57,7 @@ pub(super) struct Cache {
     advanced: Notify,
     /// Counts the times that it has started over.
     history: AtomicU64,
+    batches: Allowance,
     pub hold: Arc<Hold>,
 }
 
@@ -66,7 +78,7 @@ pub(super) enum Cached {
 }
 
 impl Cached {
-    /// For a cache with no database.
+    /// `None` also if only the database knows.
     pub(super) fn known(self) -> Option<Encoded> {
         match self {
             Self::Known(object) => object,
@@ -89,6 +101,10 @@ impl State {
         self.hot.is_some()
     }
 
+    fn stored_bytes(&self) -> usize {
+        self.resources.values().map(|holding| holding.bytes).sum()
+    }
+
     fn store(&mut self, change: &Change) {
         let holding = self
             .resources
@@ -105,16 +121,15 @@ impl State {
     /// Forgets what is past the settings. What it returns is slow to drop.
     fn trim(&mut self, settings: &Settings, now: Instant) -> Vec<Snapshot> {
         let floor = self.log.floor();
-        if !self.has_database() {
+        let mut dropped = Vec::new();
+        if self.has_database() {
+            self.log.trim(settings, settings.log_bytes(), now);
+            dropped = self.evict(settings);
+        } else {
             // The more there is to list, the longer a client needs its version, and the more a 410 costs.
-            let stored = self.resources.values().map(|holding| holding.bytes).sum();
-            self.log
-                .trim(settings, settings.cache_bytes.max(stored), now);
-            self.loans.lock().forget_past_before(self.log.floor());
-            return Vec::new();
+            let max_bytes = settings.cache_bytes.max(self.stored_bytes());
+            self.log.trim(settings, max_bytes, now);
         }
-        self.log.trim(settings, settings.log_bytes(), now);
-        let mut dropped = self.evict(settings);
         if !dropped.is_empty() || self.log.floor() != floor {
             dropped.extend(self.take_back_snapshots());
         }
@@ -130,6 +145,7 @@ impl Cache {
             cursors: Mutex::default(),
             advanced: Notify::new(),
             history: AtomicU64::new(0),
+            batches: Allowance::new(BATCHES_BYTES),
             hold: Arc::default(),
         }
     }
@@ -152,16 +168,19 @@ impl Cache {
         &self,
         revision: u64,
         sizes: impl Iterator<Item = (Arc<str>, usize, usize)>,
+        gaps: Vec<Range<u64>>,
     ) {
         let resources = sizes
             .map(|(resource, objects, bytes)| (resource, Holding::on_disk(objects, bytes)))
             .collect();
         let hot = Some(Hot::new(self.settings().hot_bytes()));
-        self.start_over(State {
+        let mut state = State {
             resources,
             hot,
             ..State::starting_after(revision)
-        });
+        };
+        (state.log.gaps, state.log.can_extend) = (gaps, true);
+        self.start_over(state);
     }
 
     /// Nothing links the two histories, so every watch expires.
@@ -252,7 +271,28 @@ impl Cache {
         counts
     }
 
-    /// Shows durable changes to readers and watchers. If they skip revisions, the history before them ends.
+    /// The size of the JSON of every object.
+    pub(super) fn stored_bytes(&self) -> usize {
+        self.state.read().stored_bytes()
+    }
+
+    /// Waits until there is memory for a reader's next batch, which has this many copies of an object at most.
+    async fn reserve_batch(&self, scope: &Scope, copies: usize) -> Result<Option<Reservation>> {
+        let Some(reader) = &scope.reader else {
+            return Ok(None);
+        };
+        let bytes = BATCH_BYTES + copies * self.settings().max_object_bytes;
+        self.batches.reserve(&reader.name, bytes).await.map(Some)
+    }
+
+    /// Forgets every change, and goes on from `revision` with the same objects. Every watch expires.
+    pub(super) fn end_history(&self, revision: u64) {
+        let mut state = self.state.write();
+        state.log = Log::starting_after(revision);
+        self.cursors.lock().expire_all();
+    }
+
+    /// Shows durable changes to readers and watchers.
     pub(super) fn apply(&self, changes: impl IntoIterator<Item = Change>) {
         let now = Instant::now();
         let settings = self.settings();
@@ -260,9 +300,10 @@ impl Cache {
         let mut state = self.state.write();
         let mut cursors = self.cursors.lock();
         for change in changes {
-            if change.revision > state.log.revision() + 1 {
-                state.log = Log::starting_after(change.revision - 1);
-                cursors.expire_all();
+            let skipped = state.log.revision() + 1..change.revision;
+            if !skipped.is_empty() {
+                cursors.expire(skipped.clone());
+                state.log.gaps.push(skipped);
             }
             state.store(&change);
             cursors.announce(&change, &mut to_wake);

@@ -115,7 +115,7 @@ impl Cache {
     }
 
     /// Takes every object that a resource had at a revision. False if that is too long ago to go on from.
-    /// It fails if they are not as many as the database has counted.
+    /// It fails if they are fewer than the database has counted.
     pub(in crate::storage) fn admit(
         &self,
         resource: &Arc<str>,
@@ -137,7 +137,7 @@ impl Cache {
             .resources
             .get(resource)
             .map_or(0, |holding| holding.objects);
-        if snapshot.count(None) != counted {
+        if snapshot.count(None) < counted {
             return Err(format!(
                 "{resource} should have {counted} objects, and has {}",
                 snapshot.count(None)
@@ -150,6 +150,25 @@ impl Cache {
             hot.forget(resource);
         }
         Ok(true)
+    }
+
+    /// The resources that are not held whole, in order, with how many objects each has.
+    pub(in crate::storage) fn on_disk(&self) -> Vec<(Arc<str>, usize)> {
+        let state = self.state.read();
+        let on_disk = state
+            .resources
+            .iter()
+            .filter(|(_, it)| it.snapshot.is_none());
+        let mut on_disk = Vec::from_iter(on_disk.map(|(name, it)| (name.clone(), it.objects)));
+        on_disk.sort_unstable();
+        on_disk
+    }
+
+    /// Notes that a resource cannot be loaded. That holds until the cache starts over.
+    pub(in crate::storage) fn keep_on_disk(&self, resource: &str) {
+        if let Some(holding) = self.state.write().resources.get_mut(resource) {
+            holding.excess = f64::INFINITY;
+        }
     }
 
     /// Notes that a resource did not fit after all, as this part of it shows.

@@ -5,6 +5,7 @@ use std::{hash::BuildHasher, sync::Arc};
 use compact_str::CompactString;
 
 use crate::{
+    api::auth::User,
     base::object::{Encoded, key_of},
     semantics::selector::{FieldSelector, LabelOperator, LabelSelector},
     storage::{
@@ -34,6 +35,12 @@ pub(in crate::storage) struct Scope {
     pub selectable: Option<Arc<StorageVersion>>,
     /// How many objects the client wants, which need not be all that it is given.
     pub page_size: Option<usize>,
+    /// The client is sent no more of an object than its excerpt has.
+    pub accepts_excerpts: bool,
+    /// A list that is running out of time may end, since its client can ask for the rest.
+    pub may_stop_early: bool,
+    /// Whose share of memory holds what is read from the database.
+    pub reader: Option<Arc<User>>,
 }
 
 impl Scope {
@@ -53,6 +60,9 @@ impl Scope {
             fields: fields.merged(),
             selectable: None,
             page_size: None,
+            accepts_excerpts: false,
+            may_stop_early: false,
+            reader: None,
         }
     }
 
@@ -124,7 +134,7 @@ impl Scope {
         self.namespace.is_none() || self.namespace.as_deref() == object.namespace()
     }
 
-    /// Fields other than the name and namespace need a schema, so they are left to the Delegate.
+    /// A field that takes defaulting or a conversion to know is left to the Delegate.
     pub(in crate::storage) fn selects(&self, object: &Encoded) -> bool {
         let namespace = object.namespace().unwrap_or_default();
         self.spans(object)
@@ -136,7 +146,11 @@ impl Scope {
                 .all(|requirement| match requirement.field() {
                     NAME => requirement.matches(object.name()),
                     NAMESPACE => requirement.matches(namespace),
-                    _ => true,
+                    path => self
+                        .selectable
+                        .as_ref()
+                        .and_then(|served| served.field_of(object, path))
+                        .is_none_or(|value| requirement.matches(&value)),
                 })
     }
 
@@ -153,35 +167,79 @@ impl Scope {
                     .any(|object| self.selects(object)))
     }
 
-    /// Where a watcher is filed: one of the [`topics`] of every change that concerns it.
-    pub(super) fn topic(&self) -> u64 {
-        let label = || self.required_labels().find(|(_, values)| values.len() == 1);
-        let detail = self
-            .name()
-            .map(|name| (NAME, name))
-            .or_else(|| label().map(|(key, values)| (key, &*values[0])));
-        topic(&self.resource, self.namespace.as_deref(), detail)
+    /// Where a watch is filed. Every change that concerns it has one of these among its [`topics`].
+    pub(super) fn topics(&self) -> Vec<u64> {
+        let labels = self
+            .indexable_labels()
+            .min_by_key(|(_, values)| values.len());
+        let field = self
+            .selectable
+            .as_deref()
+            .zip(self.indexable_fields().next());
+        let requirements = self.labels.requirements().iter();
+        let mut required_keys = requirements.filter(|it| it.operator == LabelOperator::Exists);
+        let details = match (self.name(), labels, field) {
+            (Some(name), ..) => vec![Detail::Name(name)],
+            (_, None | Some((_, [_, _, ..])), Some((served, field))) => {
+                let view = served.version.view.schema();
+                vec![
+                    Detail::Field(view, field.path, field.value),
+                    Detail::UnknownFields(view),
+                ]
+            }
+            (_, Some((key, values)), _) => values.iter().map(|it| Detail::Label(key, it)).collect(),
+            _ => vec![
+                required_keys
+                    .next()
+                    .map_or(Detail::Any, |it| Detail::LabelKey(&it.key)),
+            ],
+        };
+        let topic = |detail| fingerprint((&self.resource, self.namespace.as_deref(), detail));
+        details.into_iter().map(topic).collect()
     }
 }
 
-pub(super) fn topics(change: &Change) -> impl Iterator<Item = u64> {
-    let object = &change.object;
-    let lost = change
-        .old
-        .iter()
-        .flat_map(Encoded::labels)
-        .filter(|(key, value)| object.label(key) != Some(value));
-    let details = [(NAME, object.name())]
-        .into_iter()
-        .chain(object.labels())
-        .chain(lost)
-        .map(Some)
-        .chain([None]);
-    details.flat_map(|detail| {
-        [None, object.namespace()].map(|namespace| topic(&change.resource, namespace, detail))
-    })
+/// One fact about an object.
+#[derive(Clone, Copy, Hash)]
+enum Detail<'a> {
+    Any,
+    Name(&'a str),
+    Label(&'a str, &'a str),
+    LabelKey(&'a str),
+    /// Under one schema.
+    Field(u64, &'a str, &'a str),
+    UnknownFields(u64),
 }
 
-fn topic(resource: &str, namespace: Option<&str>, detail: Option<(&str, &str)>) -> u64 {
-    fingerprint((resource, namespace, detail))
+/// Calls `visit` with each topic of a change. `served` are the versions by whose fields some watch is filed.
+pub(super) fn topics<'a>(
+    change: &Change,
+    served: impl Iterator<Item = &'a StorageVersion>,
+    mut visit: impl FnMut(u64),
+) {
+    let object = &change.object;
+    let mut visit = |detail: Detail<'_>| {
+        for namespace in [None, object.namespace()] {
+            visit(fingerprint((&change.resource, namespace, detail)));
+        }
+    };
+    visit(Detail::Any);
+    visit(Detail::Name(object.name()));
+    let old_labels = change.old.iter().flat_map(Encoded::labels);
+    let lost = old_labels.filter(|(key, value)| object.label(key) != Some(value));
+    for (key, value) in object.labels().chain(lost) {
+        visit(Detail::Label(key, value));
+        visit(Detail::LabelKey(key));
+    }
+    for served in served {
+        let view = served.version.view.schema();
+        for path in &served.version.selectable_fields {
+            for state in change.old.iter().chain([object]) {
+                match served.field_of(state, path) {
+                    Some(value) => visit(Detail::Field(view, path, &value)),
+                    None => visit(Detail::UnknownFields(view)),
+                }
+            }
+        }
+    }
 }

@@ -18,8 +18,8 @@ use crate::{
 };
 
 /// How many candidates a list takes from the tree at a time, and about how many bytes it keeps of them.
-const STRIDE: usize = 128;
-const STRIDE_BYTES: usize = 512 << 10;
+const STRIDE: usize = 64;
+const STRIDE_BYTES: usize = 128 << 10;
 /// What a label costs in memory, in its object and in the index.
 const LABEL_OVERHEAD: usize = 96;
 /// How far a label's entries are counted, to choose the rarest of several.
@@ -151,17 +151,18 @@ impl SnapshotScan {
         }
         let candidates = self.candidates(snapshot);
         let mut selected = Vec::with_capacity(candidates.len());
-        let mut bytes = 0;
+        let (mut bytes, mut last) = (0, None);
         for (key, object) in candidates
             .iter()
             .filter(|(_, object)| self.scope.selects(object))
         {
-            selected.push(Encoded::clone(object));
             bytes += object.json().len();
-            if bytes >= STRIDE_BYTES {
-                self.after = Key::clone(key);
+            // What waits in a batch is kept alive, so a large object comes alone.
+            if let Some(last) = last.replace(*key).filter(|_| bytes > STRIDE_BYTES) {
+                self.after = Key::clone(last);
                 return selected;
             }
+            selected.push(Encoded::clone(object));
         }
         match candidates.get(STRIDE - 1) {
             Some((last, _)) => self.after = Key::clone(last),

@@ -13,6 +13,7 @@ use tokio::time::Sleep;
 use super::{
     Cache,
     cursor::{Cursor, Position},
+    log::weight_of,
     scope::Scope,
 };
 use crate::{
@@ -60,8 +61,16 @@ impl Cache {
         after: Option<u64>,
         disk: Option<Arc<dyn Disk>>,
     ) -> Result<CacheWatch> {
+        if let Some((after, disk)) = after.zip(disk.as_ref())
+            && self.recallable(after).is_some()
+        {
+            disk.recall(after).await;
+        }
         let (cursor, horizon) = {
             let state = self.state.read();
+            if let Some(after) = after.filter(|after| state.log.gap_at(*after).is_some()) {
+                return Err(foreign(after));
+            }
             let cursor = Cursor::new(scope, &state.log, after.unwrap_or(state.log.revision()));
             self.cursors.lock().insert(&cursor);
             let horizon = state.log.horizon(&cursor.scope);
@@ -77,8 +86,10 @@ impl Cache {
             expiry: None,
         };
         if sent < horizon {
-            // Read now, so that a revision which is gone is an answer, and not a watch that breaks off.
-            watch.source = Source::Backlog(watch.read_backlog(sent, horizon)?.await?);
+            // Asked now, so that a revision which is gone is an answer, and not a watch that breaks off.
+            let disk = watch.disk.clone().ok_or_else(|| too_old(sent, horizon))?;
+            disk.check_readable(sent).await?;
+            watch.source = Source::Reading(watch.read_backlog(sent, horizon)?);
         }
         Ok(watch)
     }
@@ -116,11 +127,7 @@ impl CacheWatch {
     fn wait(&mut self, cx: &mut task::Context<'_>) -> Step {
         if let Some(expiry) = &mut self.expiry {
             ready!(expiry.poll_unpin(cx));
-            let message = format!(
-                "resource version {} is not from this storage's history",
-                self.cursor.start
-            );
-            return Poll::Ready(Err(Error::expired(message)));
+            return Poll::Ready(Err(foreign(self.cursor.start)));
         }
         if !self.cursor.take_due_bookmark() {
             return Poll::Pending;
@@ -170,8 +177,25 @@ impl CacheWatch {
             .disk
             .clone()
             .ok_or_else(|| too_old(self.sent, horizon))?;
-        Ok(disk.changes(self.cursor.scope.clone(), after, horizon))
+        let (cache, scope) = (self.cache.clone(), self.cursor.scope.clone());
+        Ok(Box::pin(async move {
+            let mut reservation = cache.reserve_batch(&scope, 2).await?;
+            let backlog = disk.changes(scope, after, horizon).await?;
+            if let Some(reservation) = &mut reservation {
+                reservation.shrink_to(backlog.changes.iter().map(|it| weight_of(it, true)).sum());
+            }
+            Ok(Backlog {
+                _reservation: reservation,
+                ..backlog
+            })
+        }))
     }
+}
+
+fn foreign(revision: u64) -> Error {
+    Error::expired(format!(
+        "resource version {revision} is not from this storage's history"
+    ))
 }
 
 /// <https://kubernetes.io/docs/reference/using-api/api-concepts/#410-gone-responses>

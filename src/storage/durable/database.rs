@@ -1,18 +1,20 @@
 //! What SQLite and PostgreSQL each have to do. `docs/storage-format.md` describes the tables.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 
-use super::{conformed::Conformed, failure::Failure, row::Row};
+use super::{conformed::Conformed, excerpt::Excerpt, failure::Failure, row::Row};
 use crate::storage::change::Key;
 pub(in crate::storage) use crate::storage::{Mark, new_history_after};
 
 /// The format that this release writes.
-pub(in crate::storage) const FORMAT: i64 = 2;
+pub(in crate::storage) const FORMAT: i64 = 3;
 
 /// An answer of [`Database::rows`] ends with the row that brings their [weight](Row::weight) up to this.
-pub(in crate::storage) const BATCH_BYTES: i64 = 512 << 10;
+pub(in crate::storage) const BATCH_BYTES: i64 = crate::storage::backend::BATCH_BYTES as i64;
+/// An answer from the log also ends after this many rows.
+pub(in crate::storage) const LOG_ROWS: u64 = 1024;
 
 /// A step of compaction passes at most this many changes, or about this many bytes of what they replaced.
 pub(in crate::storage) const COMPACTION_CHANGES: i64 = 1024;
@@ -39,8 +41,17 @@ pub(in crate::storage) trait Database: Send + Sync {
 
     fn summary(&self) -> Answer<'_, Summary>;
 
-    /// Keys in order. They include every object that had one of the terms at the scan's revision.
+    /// Keys in order. They include every object that the scan is for.
     fn keys(&self, scan: Scan) -> Answer<'_, Vec<Key>>;
+
+    /// Those of the keys that have this term in the index, and no row at all.
+    fn vanished(&self, resource: Arc<str>, term: i64, keys: Vec<Key>) -> Answer<'_, Vec<Key>>;
+
+    /// How many objects the rows of a resource made up at a revision. It reads them all.
+    fn count(&self, resource: Arc<str>, revision: u64) -> Answer<'_, usize>;
+
+    /// Whether the index has as many entries as were put into it. It reads them all.
+    fn has_every_entry(&self) -> Answer<'_, bool>;
 
     /// The first of the selected rows, in the order asked for. It fails if revision `needed` is compacted.
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>>;
@@ -50,27 +61,28 @@ pub(in crate::storage) trait Database: Send + Sync {
     fn head_and_gap(&self, revision: u64) -> Answer<'_, (Head, Option<u64>)>;
 
     /// Makes a commit durable. `None`, with nothing written, if what it was planned against has changed.
+    ///
+    /// The first commit on a connection [skips to the clock](new_history_after). The database may be a snapshot of
+    /// its volume, which nothing tells from a restart, and must not give out the lost revisions again.
     fn append(&self, commit: Commit) -> Answer<'_, Option<Appended>>;
 
     /// Starts a new history at revision `to`, or just after the head if that is later.
     fn start_new_history(&self, to: u64) -> Answer<'_, ()>;
 
-    /// One step of removing what changes older than `age` made obsolete. Tells whether it did anything.
-    fn compact(&self, age: Duration) -> Answer<'_, bool>;
+    /// One step of removing what old changes made obsolete. Tells whether it did anything.
+    fn compact(&self, due: Due) -> Answer<'_, bool>;
 
-    /// Has every writer index this field from now on, and records how far back its entries are complete.
-    fn set_field(&self, field: IndexedField) -> Answer<'_, ()>;
-
-    /// Adds the entries that no writer has touched.
-    fn fill(&self, entries: Vec<Entry>) -> Answer<'_, ()>;
+    /// Changes what is derived from the log. False, with nothing written, if the step is based on an earlier state.
+    fn derive(&self, step: Step) -> Answer<'_, bool>;
 
     /// Keeps these with their rows, in place of any that those have.
-    fn keep_conformed(&self, conformed: Vec<Conformed>) -> Answer<'_, ()>;
+    fn keep_prepared(&self, conformed: Vec<Conformed>, excerpts: Vec<Excerpt>) -> Answer<'_, ()>;
 
-    /// The schema for which a resource's objects have all been looked at, if any.
-    fn conformed_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>>;
+    /// The [shape](crate::storage::version::StorageVersion::shape) for which a resource's objects have all been
+    /// looked at, if any.
+    fn prepared_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>>;
 
-    fn set_conformed_for<'a>(&'a self, resource: &'a str, schema: i64) -> Answer<'a, ()>;
+    fn set_prepared_for<'a>(&'a self, resource: &'a str, shape: i64) -> Answer<'a, ()>;
 
     /// Lets go of the database. Every later call fails.
     fn close(&self) -> BoxFuture<'_, ()>;
@@ -80,6 +92,10 @@ pub(in crate::storage) struct Head {
     pub revision: u64,
     /// The state at this revision, and every change since, can be read.
     pub compacted: u64,
+    /// The counts and the index have every change up to this revision.
+    pub indexed_to: u64,
+    /// The size of the changes that have been indexed, and not compacted.
+    pub history_bytes: i64,
     /// Counts the changes to the indexed fields.
     pub fields_version: i64,
     /// When the revision that was asked about was written.
@@ -131,16 +147,18 @@ pub(in crate::storage) struct Summary {
     pub counts: Vec<Count>,
     pub fields_version: i64,
     pub fields: Vec<IndexedField>,
+    /// The numbers that the counter has skipped, since the last change that was compacted.
+    pub gaps: Vec<Range<u64>>,
 }
 
-/// How many objects a resource has and the size of their JSON, or a change in those.
+/// How many objects a resource has and the size of their JSON.
 pub(in crate::storage) struct Count {
     pub resource: Arc<str>,
     pub objects: i64,
     pub bytes: i64,
 }
 
-/// A selectable field, as objects of one apiVersion have it.
+/// A selectable field, as objects of one apiVersion have it, or the [labels](super::index::LABELS).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::storage) struct IndexedField {
     pub resource: String,
@@ -152,7 +170,10 @@ pub(in crate::storage) struct IndexedField {
 }
 
 pub(in crate::storage) struct Scan {
+    pub resource: Arc<str>,
     pub terms: Vec<i64>,
+    /// Otherwise it is for the objects that had one of the terms, and those that have changed since `indexed_to`.
+    pub is_for_all: bool,
     pub keys: KeyRange,
     pub revision: u64,
     pub limit: usize,
@@ -170,6 +191,8 @@ pub(in crate::storage) enum Select {
     Latest {
         objects: Vec<(Arc<str>, Key)>,
         revision: u64,
+        /// A row that has an excerpt of this shape is given as that.
+        shape: Option<i64>,
     },
     Numbered(Vec<u64>),
     /// The changes after one revision and up to another: all of them, or those of some keys of a resource.
@@ -178,19 +201,56 @@ pub(in crate::storage) enum Select {
         up_to: u64,
         within: Option<(Arc<str>, KeyRange)>,
     },
+    /// All the changes after one revision and up to another, the newest first.
+    LogBackwards {
+        after: u64,
+        up_to: u64,
+    },
 }
 
-/// Changes as they would be if they came next. If other commits come first, the database moves their
-/// revisions up, as long as none of those changed the same keys.
+/// Changes as they would be if they came next. The database moves their revisions up if it skips to the clock, or
+/// if commits of other keys come first.
 pub(in crate::storage) struct Commit {
     /// The revision that they were checked against.
     pub known: u64,
-    pub fields_version: i64,
-    /// If the first does not follow on from the head, the counter jumps there, which ends the history.
     pub rows: Vec<Row>,
-    /// At most one for each term and key.
-    pub entries: Vec<Entry>,
-    pub counts: Vec<Count>,
+    pub excerpts: Vec<Excerpt>,
+    /// Ends the history before this revision, which moves up with the rows.
+    pub history_from: Option<u64>,
+}
+
+/// The changes that compaction may pass, oldest first.
+#[derive(Clone, Copy)]
+pub(in crate::storage) struct Due {
+    /// Those that are dated this far from now. One in the future would otherwise hold up all that follow.
+    pub age: Duration,
+    /// Those that make up this much of the history, whatever their age.
+    pub bytes: i64,
+    /// A write is waiting for the room.
+    pub is_urgent: bool,
+}
+
+/// A change to what is derived from the log. Any replica may make one, and they take turns.
+pub(in crate::storage) struct Step {
+    /// The revision of the replica's cache, which must be of the database's history.
+    pub known: u64,
+    pub fields_version: i64,
+    pub work: Work,
+}
+
+pub(in crate::storage) enum Work {
+    /// Brings the counts and the index from one revision to another. There is at most one entry for a term and key.
+    Index {
+        after: u64,
+        up_to: u64,
+        entries: Vec<Entry>,
+    },
+    /// Adds the entries of objects that were read at `known`, unless the index has them.
+    Fill(Vec<Entry>),
+    /// Has these fields indexed from now on, and records how far back their entries are complete.
+    SetFields(Vec<IndexedField>),
+    /// Has every field filled in again, and counts the entries anew.
+    Distrust,
 }
 
 /// Says that an object has a term, such as a label, or had it up to some revision.
@@ -204,6 +264,8 @@ pub(in crate::storage) struct Entry {
 pub(in crate::storage) struct Appended {
     /// The head's revision just before.
     pub after: u64,
+    /// How far the revisions were moved up.
+    pub shift: u64,
     pub written: i64,
 }
 

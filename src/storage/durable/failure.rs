@@ -7,6 +7,7 @@ use crate::{
 
 pub(super) const CLOSED: &str = "the storage is closed";
 pub(super) const DOWN: &str = "the database cannot be reached";
+const IGNORE_READ_ERRORS: &str = "the option ignoreStoreReadErrorWithClusterBreakingPotential";
 
 #[derive(Debug, thiserror::Error)]
 pub(in crate::storage) enum Failure {
@@ -22,6 +23,9 @@ pub(in crate::storage) enum Failure {
     Restored,
     #[error("it is damaged ({0}): restore it from a backup")]
     Damaged(String),
+    /// Objects are damaged or gone, and the rest of the database is sound.
+    #[error("{0}: restore a backup, or delete it with {IGNORE_READ_ERRORS}")]
+    Unreadable(String),
     #[error("{CLOSED}")]
     Closed,
     /// A connection has ended, perhaps long before it was used. Another may work.
@@ -39,6 +43,14 @@ impl Failure {
 
     pub(super) fn gap(revision: u64) -> Self {
         Self::Damaged(format!("history is missing before revision {revision}"))
+    }
+
+    pub(super) fn vanished(resource: &str, key: &str) -> Self {
+        Self::Unreadable(format!("{resource} {key:?} has vanished from the database"))
+    }
+
+    pub(super) fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged(_) | Self::Unreadable(_))
     }
 
     pub(super) fn of_read(self) -> Error {
@@ -69,6 +81,7 @@ impl Failure {
             ),
             Self::Restored => Error::unavailable("the database has just been restored"),
             Self::Damaged(_) => Error::internal_shown("the database is damaged"),
+            Self::Unreadable(_) => Error::unreadable(&self),
             Self::Disconnected(_) | Self::Other(_) => Error::unavailable(otherwise),
         };
         DATABASE_ERRORS.add([operation]);

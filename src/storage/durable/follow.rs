@@ -14,7 +14,6 @@ use super::{
     failure::Failure,
     index::Index,
     pace::Pace,
-    read::LOG_SPAN,
     row::Row,
 };
 use crate::base::counters::DATABASE_ERRORS;
@@ -113,7 +112,7 @@ impl Engine {
         let (rows, mut head) = match self.is_polling.load(SeqCst) {
             true => {
                 self.database
-                    .poll(log_after(mark.revision, u64::MAX), newest.revision)
+                    .poll(log_after(mark.revision, i64::MAX as u64), newest.revision)
                     .await?
             }
             false => (Vec::new(), self.database.head(newest.revision).await?),
@@ -139,14 +138,18 @@ impl Engine {
             self.cache.hold.doubt();
             return self.start_over(&mut mark).await;
         }
-        if !rows.is_empty() {
-            self.apply_log(&mut mark, rows, head.revision).await?;
+        match self.replay(&mut mark, rows, head.revision).await {
+            Err(failure) if failure.is_damage() => {
+                tracing::error!(%failure, "cannot read another replica's change: emptying the cache");
+                return self.start_over(&mut mark).await;
+            }
+            replayed => replayed?,
         }
-        self.replay(&mut mark, head.revision).await?;
         if head.fields_version != self.index.load().version {
             let summary = self.database.summary().await?;
             // The index is filled in from the cache's revision, which must not be from before it began.
-            self.replay(&mut mark, summary.mark.revision).await?;
+            self.replay(&mut mark, Vec::new(), summary.mark.revision)
+                .await?;
             self.index
                 .store(Arc::new(Index::new(summary.fields_version, summary.fields)));
         }
@@ -160,49 +163,62 @@ impl Engine {
             .counts
             .into_iter()
             .map(|count| (count.resource, count.objects as usize, count.bytes as usize));
-        self.cache.start_on_disk(summary.mark.revision, sizes);
+        self.cache
+            .start_on_disk(summary.mark.revision, sizes, summary.gaps);
         self.index
             .store(Arc::new(Index::new(summary.fields_version, summary.fields)));
         *mark = summary.mark;
         self.cache.hold.note_commit(summary.mark);
         self.served.check_again();
+        self.has_started_over.notify_one();
         Ok(())
     }
 
-    /// Applies the changes up to a revision that the database has reached.
-    async fn replay(&self, mark: &mut Mark, target: u64) -> Result<(), Failure> {
+    /// Applies the changes up to a revision that the database has reached, of which `rows` are the first.
+    async fn replay(
+        &self,
+        mark: &mut Mark,
+        mut rows: Vec<Row>,
+        target: u64,
+    ) -> Result<(), Failure> {
         while mark.revision < target {
-            let rows = self
-                .database
-                .rows(log_after(mark.revision, target), mark.revision)
-                .await?;
-            self.apply_log(mark, rows, target).await?;
+            if rows.is_empty() {
+                let log = log_after(mark.revision, target);
+                rows = self.database.rows(log, mark.revision).await?;
+            }
+            self.check_none_left_out(mark.revision, &rows).await?;
+            let last = rows.last().ok_or_else(|| Failure::gap(target))?;
+            let reached = Mark {
+                revision: last.revision,
+                written: Some(last.written),
+            };
+            self.cache
+                .apply(self.changes_of(&rows, mark.revision).await?);
+            *mark = reached;
+            self.cache.hold.note_commit(reached);
+            rows.clear();
         }
         Ok(())
     }
 
-    /// Applies the first of the changes between the mark and `target`. There must be some, with none missing.
-    async fn apply_log(&self, mark: &mut Mark, rows: Vec<Row>, target: u64) -> Result<(), Failure> {
-        let after = mark.revision;
-        let last = rows
-            .last()
-            .filter(|last| last.revision == after + rows.len() as u64);
-        let last = last.ok_or_else(|| Failure::gap(target))?;
-        let reached = Mark {
-            revision: last.revision,
-            written: Some(last.written),
-        };
-        self.cache.apply(self.changes_of(rows, after).await?);
-        *mark = reached;
-        self.cache.hold.note_commit(reached);
+    /// Each row must have the next revision, unless the counter is known to have skipped there.
+    async fn check_none_left_out(&self, mut before: u64, rows: &[Row]) -> Result<(), Failure> {
+        for row in rows {
+            if row.revision != before + 1
+                && self.database.head_and_gap(row.revision - 1).await?.1 != Some(before)
+            {
+                return Err(Failure::gap(row.revision));
+            }
+            before = row.revision;
+        }
         Ok(())
     }
 }
 
-fn log_after(after: u64, target: u64) -> Select {
+fn log_after(after: u64, up_to: u64) -> Select {
     Select::Log {
         after,
-        up_to: target.min(after + LOG_SPAN),
+        up_to,
         within: None,
     }
 }

@@ -2,27 +2,54 @@
 //!
 //! A term is a hash of a resource and one fact about an object, such as a label. An index may offer
 //! an object that does not match, since each is checked. It must never leave one out.
+//!
+//! Only a resource that has outgrown the cache is indexed, and only [after the commit](super::derive).
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use serde_json::Value;
 
-use super::{
-    database::{Commit, Count, Entry, IndexedField},
-    failure::Failure,
-    row::{Base, Row},
-};
+use super::database::{Entry, IndexedField};
 use crate::{
     base::object::{Encoded, lasting_hash},
     semantics::jsonpath::{JsonPath, Projection},
-    storage::{cache::Scope, change::Change},
+    storage::{cache::Scope, change::Key},
 };
 
 /// An object with more labels is offered to every list by label, so that no write adds entries without end.
 const MAX_LABELS: usize = 64;
 
-/// The selectable fields that the database says to index. Replicas agree on them, whatever CRDs they have.
+/// The path of the field that stands for a resource's labels, and for the fact that each object exists.
+pub(super) const LABELS: &str = "metadata.labels";
+
+/// What a key holds.
+#[derive(Clone, Copy)]
+pub(super) enum Content<'a> {
+    Nothing,
+    Object(&'a Encoded),
+    /// It is offered to every list, which then fails, rather than leave it out.
+    Unreadable,
+}
+
+impl<'a> From<Option<&'a Encoded>> for Content<'a> {
+    fn from(object: Option<&'a Encoded>) -> Self {
+        object.map_or(Self::Nothing, Self::Object)
+    }
+}
+
+/// What becomes of some entries, in the order in which a database keeps them. The last word on each counts.
+#[derive(Default)]
+pub(super) struct Entries(BTreeMap<(i64, Key), Option<u64>>);
+
+impl Entries {
+    pub(super) fn into_vec(self) -> Vec<Entry> {
+        let entry = |((term, key), until)| Entry { term, key, until };
+        self.0.into_iter().map(entry).collect()
+    }
+}
+
+/// The fields that the database says to index. Replicas agree on them, whatever CRDs they have.
 #[derive(Default)]
 pub(super) struct Index {
     pub version: i64,
@@ -45,7 +72,8 @@ impl Index {
                 .push((field, path));
         }
         let with_projection = |(resource, fields): (String, Vec<(IndexedField, JsonPath)>)| {
-            let projection = Projection::new(fields.iter().map(|(_, path)| path));
+            let selectable = fields.iter().filter(|(field, _)| field.path != LABELS);
+            let projection = Projection::new(selectable.map(|(_, path)| path));
             (resource, Fields { fields, projection })
         };
         Self {
@@ -69,106 +97,89 @@ impl Index {
         fields.find(|field| field.api_version == api_version && field.path == path)
     }
 
-    /// What the database has to write for these changes. `bases` are by the revision that a change replaces.
-    pub(super) fn commit(
-        &self,
-        known: u64,
-        changes: &[Change],
-        mut bases: HashMap<u64, Base>,
-    ) -> Result<Commit, Failure> {
-        let mut rows = Vec::with_capacity(changes.len());
-        let mut entries = BTreeMap::new();
-        let mut counts: HashMap<Arc<str>, Count> = HashMap::default();
-        for change in changes {
-            let base = change
-                .replaces()
-                .and_then(|previous| bases.remove(&previous));
-            let row = Row::of(change, base)?;
-
-            let had = self.terms(&change.resource, change.old.as_ref());
-            let has = self.terms(&change.resource, change.stored());
-            for gained in has.iter().filter(|term| !had.contains(term)) {
-                entries.insert((*gained, change.key.clone()), None);
-            }
-            for lost in had.iter().filter(|term| !has.contains(term)) {
-                entries.insert((*lost, change.key.clone()), Some(change.revision));
-            }
-
-            let resource = change.resource.clone();
-            let count = counts.entry(resource.clone()).or_insert(Count {
-                resource,
-                objects: 0,
-                bytes: 0,
-            });
-            count.objects += i64::from(!change.deleted) - i64::from(change.old.is_some());
-            count.bytes += row.size - row.previous_size;
-            rows.push(row);
-        }
-        Ok(Commit {
-            known,
-            fields_version: self.version,
-            rows,
-            entries: entries
-                .into_iter()
-                .map(|((term, key), until)| Entry { term, key, until })
-                .collect(),
-            counts: counts.into_values().collect(),
-        })
+    pub(super) fn has(&self, resource: &str) -> bool {
+        self.resources.contains_key(resource)
     }
 
-    fn terms(&self, resource: &str, object: Option<&Encoded>) -> Vec<i64> {
-        let Some(object) = object else {
-            return Vec::new();
+    pub(super) fn is_empty(&self) -> bool {
+        self.resources.is_empty()
+    }
+
+    /// Whether every object that the resource had at `revision` has its entries.
+    pub(super) fn is_complete(&self, resource: &str, revision: u64) -> bool {
+        self.usable(resource, "", LABELS, revision).is_some()
+    }
+
+    fn usable(
+        &self,
+        resource: &str,
+        api_version: &str,
+        path: &str,
+        revision: u64,
+    ) -> Option<&IndexedField> {
+        self.field(resource, api_version, path)
+            .filter(|field| field.complete_from.is_some_and(|from| from <= revision))
+    }
+
+    /// Notes in `entries` that a key has gone from one content to another at `revision`.
+    pub(super) fn note(
+        &self,
+        (resource, key, revision): (&str, &Key, u64),
+        [old, new]: [Content<'_>; 2],
+        entries: &mut Entries,
+    ) {
+        let (had, has) = (self.terms(resource, old), self.terms(resource, new));
+        for gained in has.iter().filter(|term| !had.contains(term)) {
+            entries.0.insert((*gained, key.clone()), None);
+        }
+        for lost in had.iter().filter(|term| !has.contains(term)) {
+            entries.0.insert((*lost, key.clone()), Some(revision));
+        }
+    }
+
+    /// Those of fields are of the JSON as stored, with no defaults.
+    fn terms(&self, resource: &str, content: Content<'_>) -> Vec<i64> {
+        let (object, Fields { fields, projection }) = match (content, self.resources.get(resource))
+        {
+            (Content::Nothing, _) | (_, None) => return Vec::new(),
+            (Content::Object(object), Some(fields)) => (Some(object), fields),
+            (Content::Unreadable, Some(fields)) => (None, fields),
         };
         let mut terms = vec![exists(resource)];
-        if object.labels().count() > MAX_LABELS {
-            terms.push(has_many_labels(resource));
-        } else {
-            terms.extend(
-                object
-                    .labels()
-                    .map(|(key, value)| has_label(resource, key, value)),
-            );
+        match object.filter(|object| object.labels().count() <= MAX_LABELS) {
+            Some(object) => {
+                let labels = object.labels();
+                terms.extend(labels.map(|(key, value)| has_label(resource, key, value)))
+            }
+            None => terms.push(may_have_any_label(resource)),
         }
-        terms.extend(self.field_terms(resource, object).map(|(_, term)| term));
+        let root = object.map_or(Value::Null, |object| projection.read(object));
+        for (field, path) in fields.iter().filter(|(field, _)| field.path != LABELS) {
+            let is_known = object.is_some_and(|object| object.api_version() == field.api_version);
+            terms.push(match path.first(&root) {
+                _ if !is_known => may_have_any_value(field),
+                None | Some(Value::Null) => has_value(field, ""),
+                Some(Value::String(text)) => has_value(field, text),
+                Some(Value::Array(_) | Value::Object(_)) => may_have_any_value(field),
+                Some(other) => has_value(field, &other.to_string()),
+            });
+        }
         terms
     }
 
-    /// The term that each indexed field gives the object. It is of the JSON as stored, with no defaults.
-    pub(super) fn field_terms(
-        &self,
-        resource: &str,
-        object: &Encoded,
-    ) -> impl Iterator<Item = (&IndexedField, i64)> {
-        let mut terms = Vec::new();
-        if let Some(Fields { fields, projection }) = self.resources.get(resource) {
-            let root = projection.read(object);
-            for (field, path) in fields {
-                let term = match path.first(&root) {
-                    _ if object.api_version() != field.api_version => may_have_any_value(field),
-                    None | Some(Value::Null) => has_value(field, ""),
-                    Some(Value::String(text)) => has_value(field, text),
-                    Some(Value::Array(_) | Value::Object(_)) => may_have_any_value(field),
-                    Some(other) => has_value(field, &other.to_string()),
-                };
-                terms.push((field, term));
-            }
-        }
-        terms.into_iter()
-    }
-
-    /// Ways to find the objects in `scope`. Every one of those has a term from each set.
+    /// Ways to find the objects in `scope`, if there are any. Every one of those has a term from each set.
     pub(super) fn choices(&self, scope: &Scope, revision: u64) -> Vec<Vec<i64>> {
         let resource = &*scope.resource;
         let mut choices = Vec::new();
+        if !self.is_complete(resource, revision) {
+            return choices;
+        }
         for (key, values) in scope.indexable_labels() {
             let labels = values.iter().map(|value| has_label(resource, key, value));
-            choices.push(labels.chain([has_many_labels(resource)]).collect());
+            choices.push(labels.chain([may_have_any_label(resource)]).collect());
         }
         for required in scope.indexable_fields() {
-            let field = self.field(resource, required.api_version, required.path);
-            let Some(field) =
-                field.filter(|field| field.complete_from.is_some_and(|from| from <= revision))
+            let Some(field) = self.usable(resource, required.api_version, required.path, revision)
             else {
                 continue;
             };
@@ -178,14 +189,11 @@ impl Index {
             }
             choices.push(terms);
         }
-        if choices.is_empty() {
-            choices.push(vec![exists(resource)]);
-        }
         choices
     }
 }
 
-fn exists(resource: &str) -> i64 {
+pub(super) fn exists(resource: &str) -> i64 {
     term(&[resource])
 }
 
@@ -193,7 +201,7 @@ fn has_label(resource: &str, key: &str, value: &str) -> i64 {
     term(&[resource, "label", key, value])
 }
 
-fn has_many_labels(resource: &str) -> i64 {
+fn may_have_any_label(resource: &str) -> i64 {
     term(&[resource, "label"])
 }
 

@@ -6,7 +6,10 @@
 
 mod compression;
 pub(super) mod conformed;
+mod damage;
 pub(super) mod database;
+mod derive;
+pub(super) mod excerpt;
 mod failure;
 mod follow;
 mod index;
@@ -17,17 +20,19 @@ mod read;
 pub(super) mod row;
 pub(super) mod upgrade;
 mod upkeep;
+mod walk;
 mod write;
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicI64, Ordering::SeqCst},
     },
     time::Duration,
 };
 
 use arc_swap::ArcSwap;
+use foldhash::HashMap;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -71,6 +76,16 @@ struct Engine {
     /// The follower expects changes, and looks for them without being told.
     is_polling: AtomicBool,
     index: ArcSwap<Index>,
+    /// Lists do without the index while it is known to lack entries.
+    is_index_sound: AtomicBool,
+    /// How many objects have vanished from each resource, with nothing left to name them.
+    missing: Mutex<HashMap<Arc<str>, usize>>,
+    /// Held while the log is read back into the cache.
+    recalling: tokio::sync::Mutex<()>,
+    /// Since upkeep was last told that the log has grown.
+    written_bytes: AtomicI64,
+    log_has_grown: Notify,
+    has_started_over: Notify,
     /// The last attempt to follow the database worked, so the cache is of its history.
     is_up: AtomicBool,
     served: Served,
@@ -135,6 +150,12 @@ impl Engine {
             left_to_follower: Notify::new(),
             is_polling: false.into(),
             index: ArcSwap::default(),
+            is_index_sound: true.into(),
+            missing: Mutex::default(),
+            recalling: tokio::sync::Mutex::default(),
+            written_bytes: 0.into(),
+            log_has_grown: Notify::new(),
+            has_started_over: Notify::new(),
             is_up: true.into(),
             served: Served::default(),
         });
@@ -142,7 +163,13 @@ impl Engine {
             engine.start_over(&mut *engine.applied.lock().await).await?;
             engine.advance().await?;
             engine.is_up.store(true, SeqCst);
-            engine.load_what_fits().await
+            engine.load_what_fits().await?;
+            // A reader takes each resource whole, and counts as it goes.
+            if engine.cache.settings().is_read_only {
+                engine.is_index_sound.store(false, SeqCst);
+                return Ok(());
+            }
+            engine.check().await
         };
         match started.await {
             // Another replica has jumped meanwhile, which is followed in due course.

@@ -152,9 +152,7 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    /// If the commit failed, so does every write: even a refusal may rest on a change that was not made.
-    pub(super) fn answer(self, committed: Result<Vec<Result<Encoded>>>) {
-        let outcomes = committed.unwrap_or_else(|error| vec![Err(error); self.replies.len()]);
+    pub(super) fn answer(self, outcomes: Vec<Result<Encoded>>) {
         for (reply, outcome) in self.replies.into_iter().zip(outcomes) {
             // A caller that has gone needs no answer.
             let _ = reply.send(outcome);

@@ -1,8 +1,6 @@
 //! Reading what the cache does not hold: objects as they were at a revision, and changes since one.
-//!
-//! A reader holds one batch at a time, and nothing in the database between batches.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures::{
@@ -13,25 +11,22 @@ use futures::{
 
 use super::{
     Durable, Engine,
-    database::{BATCH_BYTES, KeyRange, Mark, Scan, Select},
+    database::{BATCH_BYTES, KeyRange, LOG_ROWS, Mark, Select},
     failure::Failure,
     row::Row,
+    walk::Walk,
 };
 use crate::{
-    base::{error::Result, object::Encoded},
+    base::{
+        error::{Error, Result},
+        object::Encoded,
+    },
     storage::{
-        backend::{Backlog, Disk},
+        backend::{Backlog, Batch, Disk},
         cache::{Cached, Scope},
         change::{Change, Key, at_revision, revision_of},
     },
 };
-
-/// How many revisions one query of the log covers.
-pub(super) const LOG_SPAN: u64 = 1024;
-/// How many keys a list takes from the index at a time.
-const MAX_KEYS: usize = 512;
-/// How many of a list's labels and fields are tried, to go by the rarest.
-const MAX_PROBES: usize = 4;
 
 impl Disk for Durable {
     fn get<'a>(
@@ -41,22 +36,29 @@ impl Disk for Durable {
         revision: u64,
     ) -> BoxFuture<'a, Result<Option<Encoded>>> {
         Box::pin(async move {
-            let engine = &self.engine;
-            let key = Key::from(key);
-            let read = engine
-                .objects_at(&[(resource.clone(), key.clone())], revision)
-                .await;
-            let object = match engine.trusted(read) {
-                // The client named no revision, so 410 would mean nothing to it.
-                Err(Failure::Compacted { .. }) => return Err(Failure::Restored.of_read()),
-                read => read.map_err(Failure::of_read)?.pop().flatten(),
+            let (engine, key) = (&self.engine, Key::from(key));
+            let read = match engine.object_at(resource, &key, revision).await {
+                // A full disk can leave no history at all.
+                Err(Failure::Compacted { .. }) => {
+                    engine
+                        .object_at(resource, &key, engine.cache.revision())
+                        .await
+                }
+                read => read,
             };
-            engine.cache.remember(
-                resource,
-                object.iter().map(|object| (&key, object)),
-                revision,
-            );
-            Ok(object)
+            engine.trusted(read).map_err(|failure| match failure {
+                // The client named no revision, so 410 would mean nothing to it.
+                Failure::Compacted { .. } => Failure::Restored.of_read(),
+                failure => failure.of_read(),
+            })
+        })
+    }
+
+    fn check_readable(&self, revision: u64) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let head = self.engine.database.head_and_gap(0).await;
+            let checked = head.and_then(|(head, _)| head.check_can_read(revision));
+            self.engine.trusted(checked).map_err(Failure::of_read)
         })
     }
 
@@ -65,12 +67,24 @@ impl Disk for Durable {
         scope: Arc<Scope>,
         revision: u64,
         after: Option<Key>,
-    ) -> BoxStream<'static, Result<Vec<Encoded>>> {
+    ) -> BoxStream<'static, Result<Batch>> {
+        if let Err(failure) = self.engine.check_none_missing(&scope.resource) {
+            return stream::iter([Err(failure.of_read())]).boxed();
+        }
         let walk = Walk::new(scope, revision, after);
         let batches = stream::try_unfold((self, walk), |(durable, mut walk)| async move {
-            let batch = walk.next(&durable.engine).await;
-            let batch = durable.engine.trusted(batch).map_err(Failure::of_read)?;
-            Ok(batch.map(|batch| (batch, (durable, walk))))
+            let found = walk.next(&durable.engine).await;
+            let found = durable.engine.trusted(found).map_err(Failure::of_read)?;
+            Ok(found.map(|found| {
+                let objects = found
+                    .into_iter()
+                    .map(|(_, it)| it.map_err(Failure::of_read));
+                let batch = Batch {
+                    objects: objects.collect(),
+                    passed: walk.passed(),
+                };
+                (batch, (durable, walk))
+            }))
         });
         batches.boxed()
     }
@@ -82,11 +96,23 @@ impl Disk for Durable {
         up_to: u64,
     ) -> BoxFuture<'static, Result<Backlog>> {
         Box::pin(async move {
-            let backlog = self
-                .engine
-                .backlog(&scope, after, up_to.min(after + LOG_SPAN))
-                .await;
-            self.engine.trusted(backlog).map_err(Failure::of_read)
+            let up_to = up_to.min(self.engine.cache.next_after(after) + LOG_ROWS - 1);
+            let backlog = self.engine.backlog(&scope, after, up_to).await;
+            self.engine.trusted(backlog).map_err(|failure| {
+                if failure.is_damage() {
+                    // A new list does not need the damaged change.
+                    Error::expired("a change since that resource version cannot be read")
+                } else {
+                    failure.of_read()
+                }
+            })
+        })
+    }
+
+    fn recall(&self, after: u64) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            // A watch then reads the database for itself, and meets the same failure.
+            let _ = self.engine.recall(after).await;
         })
     }
 
@@ -127,33 +153,75 @@ impl Engine {
         })
     }
 
-    /// What some of the first keys held at a revision: at least one, and about a batch at most.
-    pub(super) async fn objects_at(
+    async fn object_at(
+        &self,
+        resource: &Arc<str>,
+        key: &Key,
+        revision: u64,
+    ) -> Result<Option<Encoded>, Failure> {
+        let rows = self
+            .latest(&[(resource.clone(), key.clone())], revision, None)
+            .await?;
+        let row = rows.into_iter().flatten().next();
+        let object = row.map_or(Ok(None), |row| row.decode())?;
+        match &object {
+            Some(object) => self
+                .cache
+                .remember(resource, [(key, object)].into_iter(), revision),
+            None => self.check_absent(resource, key).await?,
+        }
+        Ok(object)
+    }
+
+    /// The last row up to a revision, for some of the first keys: at least one, and about a batch at most.
+    pub(super) async fn latest(
         &self,
         keys: &[(Arc<str>, Key)],
         revision: u64,
-    ) -> Result<Vec<Option<Encoded>>, Failure> {
-        let rows = self
-            .database
-            .rows(
-                Select::Latest {
-                    objects: keys.to_vec(),
-                    revision,
-                },
-                revision,
-            )
-            .await?;
+        shape: Option<i64>,
+    ) -> Result<Vec<Option<Row>>, Failure> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let select = Select::Latest {
+            objects: keys.to_vec(),
+            revision,
+            shape,
+        };
+        let rows = self.database.rows(select, revision).await?;
         let may_be_cut = is_full(&rows);
-        let mut rows = rows.iter().peekable();
-        let mut objects = Vec::with_capacity(keys.len());
+        let mut rows = rows.into_iter().peekable();
+        let mut latest = Vec::with_capacity(keys.len());
         for (resource, key) in keys {
             if may_be_cut && rows.peek().is_none() {
                 break;
             }
-            let row = rows.next_if(|row| row.key == *key && row.resource == *resource);
-            objects.push(row.map_or(Ok(None), Row::decode)?);
+            latest.push(rows.next_if(|row| row.key == *key && row.resource == *resource));
         }
-        Ok(objects)
+        match rows.next() {
+            Some(misfiled) => Err(Failure::altered(misfiled.revision)),
+            None => Ok(latest),
+        }
+    }
+
+    /// Reads the log back into the cache as far as `after`, or as fits. After a start, every watch that resumes
+    /// needs the same changes.
+    async fn recall(&self, after: u64) -> Result<(), Failure> {
+        let _turn = self.recalling.lock().await;
+        let history = self.cache.history();
+        while let Some(up_to) = self.cache.recallable(after).filter(|_| self.is_up()) {
+            let mut rows = self
+                .database
+                .rows(Select::LogBackwards { after, up_to }, after)
+                .await?;
+            rows.reverse();
+            let floor = rows.first().map_or(after, |first| first.revision - 1);
+            let changes = self.changes_of(&rows, after).await?;
+            if !self.cache.prepend(history, changes, floor..up_to) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Rows that have to be there as long as revision `needed` is.
@@ -200,23 +268,24 @@ impl Engine {
             .filter(|_| is_full(&rows))
             .map_or(up_to, |last| last.revision);
         rows.retain(|row| scope.may_have_key(&row.key));
-        let mut changes = self.changes_of(rows, after).await?;
+        let mut changes = self.changes_of(&rows, after).await?;
         changes.retain(|change| scope.concerns(change));
         Ok(Backlog {
             changes: changes.into(),
             reached,
+            _reservation: None,
         })
     }
 
     /// The rows of a log that starts after `after`, each with what it replaced.
     pub(super) async fn changes_of(
         &self,
-        rows: Vec<Row>,
+        rows: &[Row],
         after: u64,
     ) -> Result<Vec<Change>, Failure> {
         let mut states = HashMap::default();
         let mut missing = Vec::new();
-        for row in &rows {
+        for row in rows {
             states.extend(row.decode()?.map(|object| (row.revision, object)));
             let Some(previous) = row
                 .previous
@@ -234,7 +303,7 @@ impl Engine {
         for row in self.numbered(missing, after).await? {
             states.extend(row.decode()?.map(|object| (row.revision, object)));
         }
-        let change_of = |row: Row| {
+        let change_of = |row: &Row| {
             let state = |revision| {
                 states
                     .get(&revision)
@@ -249,14 +318,14 @@ impl Engine {
             };
             Ok(Change {
                 revision: row.revision,
-                resource: row.resource,
-                key: row.key,
+                resource: row.resource.clone(),
+                key: row.key.clone(),
                 old,
                 object,
                 deleted,
             })
         };
-        rows.into_iter().map(change_of).collect()
+        rows.iter().map(change_of).collect()
     }
 }
 
@@ -264,7 +333,7 @@ fn is_full(rows: &[Row]) -> bool {
     rows.iter().map(Row::weight).fold(0, i64::saturating_add) >= BATCH_BYTES
 }
 
-fn key_range(scope: &Scope, after: Option<Key>) -> KeyRange {
+pub(super) fn key_range(scope: &Scope, after: Option<Key>) -> KeyRange {
     let (after, before) = scope.key_range(after);
     // PostgreSQL's text has no NUL. Nor has any key, so the same keys are on each side without it.
     let up_to_nul = |key: Key| {
@@ -274,157 +343,5 @@ fn key_range(scope: &Scope, after: Option<Key>) -> KeyRange {
     KeyRange {
         after: up_to_nul(after),
         before: before.map(up_to_nul),
-    }
-}
-
-/// A list's way through the database.
-pub(super) struct Walk {
-    scope: Arc<Scope>,
-    revision: u64,
-    /// Those that the index has not been asked about; `None` once there are no more.
-    rest: Option<KeyRange>,
-    /// Chosen at the first step.
-    terms: Vec<i64>,
-    /// Offered by the index, and not read yet.
-    keys: VecDeque<Key>,
-    /// How many keys to read next. It follows the size of the objects.
-    stride: usize,
-    /// Otherwise it neither reads the cache nor adds to it.
-    uses_cache: bool,
-}
-
-impl Walk {
-    fn new(scope: Arc<Scope>, revision: u64, after: Option<Key>) -> Self {
-        let range = key_range(&scope, after);
-        let only = scope.only_key().map(Key::from);
-        // One more than a page tells whether another follows.
-        let stride = scope
-            .page_size
-            .map_or(MAX_KEYS, |size| size.saturating_add(1).min(MAX_KEYS));
-        let keys = only
-            .iter()
-            .filter(|key| **key > range.after && !key.contains('\0'))
-            .cloned()
-            .collect();
-        let rest = only.is_none().then_some(range);
-        Self {
-            scope,
-            revision,
-            rest,
-            terms: Vec::new(),
-            keys,
-            stride,
-            uses_cache: true,
-        }
-    }
-
-    /// Through a whole resource, for the storage's own purposes.
-    pub(super) fn of_all(resource: &Arc<str>, revision: u64, after: Option<Key>) -> Self {
-        Self {
-            uses_cache: false,
-            ..Self::new(Arc::new(Scope::all_of(resource)), revision, after)
-        }
-    }
-
-    /// The next objects in the scope, which may be none. `None` at the end.
-    pub(super) async fn next(&mut self, engine: &Engine) -> Result<Option<Vec<Encoded>>, Failure> {
-        if self.keys.is_empty() {
-            let Some(rest) = self.rest.take() else {
-                return Ok(None);
-            };
-            self.find_keys(engine, rest).await?;
-        }
-        let resource = &self.scope.resource;
-        // What is current, and no newer than the list, is what the list shows.
-        let held = |key: &Key| match engine.cache.get(resource, key) {
-            Cached::Known(object) => {
-                object.filter(|object| revision_of(object).is_some_and(|at| at <= self.revision))
-            }
-            Cached::OnDisk { .. } => None,
-        };
-        let next = self.keys.iter().take(self.stride);
-        let held: Vec<_> = next
-            .map(|key| if self.uses_cache { held(key) } else { None })
-            .collect();
-        let missing = self
-            .keys
-            .iter()
-            .zip(&held)
-            .filter(|(_, held)| held.is_none());
-        let missing: Vec<_> = missing
-            .map(|(key, _)| (resource.clone(), key.clone()))
-            .collect();
-        let read = if missing.is_empty() {
-            Vec::new()
-        } else {
-            engine.objects_at(&missing, self.revision).await?
-        };
-        if self.uses_cache {
-            let found = missing
-                .iter()
-                .zip(&read)
-                .filter_map(|((_, key), object)| Some((key, object.as_ref()?)));
-            engine.cache.remember(resource, found, self.revision);
-        }
-
-        let mut read = read.into_iter();
-        let mut objects = Vec::new();
-        let mut passed = 0;
-        let mut held_bytes = 0;
-        for held in held {
-            held_bytes += held.as_ref().map_or(0, |object| object.json().len() as i64);
-            let Some(object) = held.map(Some).or_else(|| read.next()) else {
-                break;
-            };
-            objects.extend(object.filter(|object| self.scope.selects(object)));
-            passed += 1;
-            if held_bytes >= BATCH_BYTES {
-                break;
-            }
-        }
-        self.keys.drain(..passed);
-        self.stride = (passed * 2).clamp(16, MAX_KEYS);
-        Ok(Some(objects))
-    }
-
-    async fn find_keys(&mut self, engine: &Engine, rest: KeyRange) -> Result<(), Failure> {
-        let mut choices = match std::mem::take(&mut self.terms) {
-            terms if terms.is_empty() => engine.index.load().choices(&self.scope, self.revision),
-            terms => vec![terms],
-        };
-        choices.truncate(MAX_PROBES);
-        // The terms whose keys reach furthest are the rarest.
-        let mut best: Option<(Vec<i64>, Vec<Key>)> = None;
-        for terms in choices {
-            let scan = Scan {
-                terms: terms.clone(),
-                keys: rest.clone(),
-                revision: self.revision,
-                limit: MAX_KEYS,
-            };
-            let keys = engine.database.keys(scan).await?;
-            let is_all = keys.len() < MAX_KEYS;
-            if is_all
-                || best
-                    .as_ref()
-                    .is_none_or(|(_, best)| keys.last() > best.last())
-            {
-                best = Some((terms, keys));
-            }
-            if is_all {
-                break;
-            }
-        }
-        let (terms, keys) = best.unwrap_or_default();
-        self.terms = terms;
-        self.rest = keys.get(MAX_KEYS - 1).map(|last| KeyRange {
-            after: last.clone(),
-            ..rest
-        });
-        self.keys = keys
-            .into_iter()
-            .filter(|key| self.scope.may_have_key(key))
-            .collect();
-        Ok(())
     }
 }

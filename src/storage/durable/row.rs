@@ -33,6 +33,8 @@ pub(in crate::storage) struct Row {
     pub base: Option<Base>,
     /// Read with the row, and written apart from it.
     pub conformed: Option<Conformed>,
+    /// `object`, `size` and `checksum` are those of the row's [excerpt](super::excerpt).
+    pub is_excerpt: bool,
 }
 
 /// An earlier row of the same object, which holds all of it.
@@ -45,27 +47,36 @@ pub(in crate::storage) struct Base {
 impl Row {
     /// `base` is used if the object differs little from it. History then costs little for large objects.
     pub(super) fn of(change: &Change, base: Option<Base>) -> Result<Self, Failure> {
-        let json = change.stored().map(|object| object.json().as_bytes());
-        let mut row = Self {
-            revision: change.revision,
-            resource: change.resource.clone(),
-            key: change.key.clone(),
-            previous: change.replaces(),
-            written: 0,
-            size: json.map_or(0, <[u8]>::len) as i64,
-            previous_size: change.old.as_ref().map_or(0, |old| old.json().len()) as i64,
-            schema: change.stored().map_or(0, Encoded::known_schema) as i64,
-            checksum: 0,
-            object: None,
-            base: None,
-            conformed: None,
-        };
-        row.checksum = row.digest(json.unwrap_or_default());
-        if let Some(json) = json {
-            row.pack(json, base)
+        let mut row = Self::deletion(&change.resource, &change.key, change.revision);
+        row.previous = change.replaces();
+        row.previous_size = change.old.as_ref().map_or(0, |old| old.json().len()) as i64;
+        if let Some(object) = change.stored() {
+            row.size = object.json().len() as i64;
+            row.schema = object.known_schema() as i64;
+            row.checksum = row.digest(object.as_ref());
+            row.pack(object.as_ref(), base)
                 .map_err(|error| Failure::Other(format!("cannot compress an object: {error}")))?;
         }
         Ok(row)
+    }
+
+    /// As yet of no earlier row.
+    pub(super) fn deletion(resource: &Arc<str>, key: &Key, revision: u64) -> Self {
+        Self {
+            revision,
+            resource: resource.clone(),
+            key: key.clone(),
+            previous: None,
+            written: 0,
+            size: 0,
+            previous_size: 0,
+            schema: 0,
+            checksum: digest(resource, key, revision, 0, b""),
+            object: None,
+            base: None,
+            conformed: None,
+            is_excerpt: false,
+        }
     }
 
     fn pack(&mut self, json: &[u8], base: Option<Base>) -> std::io::Result<()> {
@@ -98,7 +109,10 @@ impl Row {
 
     /// The object; `None` for a deletion.
     pub(super) fn decode(&self) -> Result<Option<Encoded>, Failure> {
-        let altered = || Failure::altered(self.revision);
+        let altered = || {
+            let Self { resource, key, .. } = self;
+            Failure::Unreadable(format!("{resource} {key:?} is damaged in the database"))
+        };
         let json = match (&self.object, &self.base) {
             (None, _) => Ok(Cow::default()),
             (Some(packed), None) => compression::unpack(packed),
@@ -125,16 +139,20 @@ impl Row {
         Ok(Some(object))
     }
 
-    /// A database's own checks do not look inside a value.
     fn digest(&self, json: &[u8]) -> i64 {
-        let crc = crc32(&[
-            self.resource.as_bytes(),
-            self.key.as_bytes(),
-            &self.schema.to_be_bytes(),
-            json,
-        ]);
-        crc.wrapping_add(self.revision as i64)
+        digest(&self.resource, &self.key, self.revision, self.schema, json)
     }
+}
+
+/// A database's own checks do not look inside a value.
+pub(super) fn digest(resource: &str, key: &str, revision: u64, schema: i64, json: &[u8]) -> i64 {
+    let parts = [
+        resource.as_bytes(),
+        key.as_bytes(),
+        &schema.to_be_bytes(),
+        json,
+    ];
+    crc32(&parts).wrapping_add(revision as i64)
 }
 
 pub(super) fn parse(json: &[u8]) -> Option<Encoded> {

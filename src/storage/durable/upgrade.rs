@@ -1,12 +1,9 @@
 //! Reading format 1, whose one table held every object and the recent changes, as plain JSON.
 
-use foldhash::HashMap;
-
 use super::{
     database::Commit,
     failure::Failure,
-    index::Index,
-    row::{crc32, parse},
+    row::{Row, crc32, parse},
 };
 use crate::storage::{
     cache::Cache,
@@ -18,7 +15,7 @@ pub(in crate::storage) const UPGRADE_ROWS: i64 = 1024;
 pub(in crate::storage) const UPGRADE_BYTES: i64 = 4 << 20;
 
 pub(in crate::storage) const MIGRATING: &str =
-    "migrating the database from format 1 to format 2; if this is cut short, nothing has changed";
+    "migrating the database to the current format; if this is cut short, nothing has changed";
 
 pub(in crate::storage) struct OldRow {
     pub revision: i64,
@@ -60,7 +57,14 @@ impl Upgrade {
     /// The same changes, at the same revisions, to append to the new tables.
     pub(in crate::storage) fn convert(&mut self, rows: Vec<OldRow>) -> Result<Commit, Failure> {
         let known = self.reached;
-        Index::default().commit(known, &self.changes_of(rows)?, HashMap::default())
+        let changes = self.changes_of(rows)?;
+        let rows = changes.iter().map(|change| Row::of(change, None));
+        Ok(Commit {
+            known,
+            rows: rows.collect::<Result<_, _>>()?,
+            excerpts: Vec::new(),
+            history_from: None,
+        })
     }
 
     /// For a reader, which must leave the database to the older release. That held it all in memory too.

@@ -1,17 +1,26 @@
-//! Work that no request waits for: compaction, preparing for reads, and filling the cache.
+//! Work that no request waits for: indexing, compaction, checks, preparing for reads, and filling the cache.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 
-use super::{Engine, failure::Failure, read::Walk};
+use super::{Engine, database::Due, failure::Failure, walk::Walk};
 use crate::{
     base::counters::DATABASE_ERRORS,
     storage::cache::{Candidate, Snapshot},
 };
 
-const COMPACTION_PERIOD: Duration = Duration::from_secs(1);
+const LOG_PERIOD: Duration = Duration::from_secs(1);
+/// The log is seen to sooner once this much has been written to it, so that a burst cannot outrun compaction.
+const LOG_BYTES: i64 = 8 << 20;
 const CACHE_PERIOD: Duration = Duration::from_secs(5);
+/// Checks are this far apart at least, and take no more than this share of the time.
+const CHECK_PERIOD: Duration = Duration::from_secs(10);
+const CHECK_SHARE: u32 = 500;
 const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_secs(1))
     .with_max_delay(Duration::from_secs(10))
@@ -20,10 +29,10 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 impl Engine {
     /// It never returns.
     pub(super) async fn run_upkeep(&self) {
-        let compaction = async {
+        let log = async {
             loop {
-                tokio::time::sleep(COMPACTION_PERIOD).await;
-                until_done("compact", || self.compact()).await;
+                until_done("compact", || self.see_to_log()).await;
+                let _ = timeout(LOG_PERIOD, self.log_has_grown.notified()).await;
             }
         };
         let preparation = async {
@@ -32,51 +41,111 @@ impl Engine {
                 until_done("prepare", || self.prepare()).await;
             }
         };
-        let loading = async {
+        let loaded = Notify::new();
+        let indexing = async {
             loop {
-                tokio::time::sleep(CACHE_PERIOD).await;
-                self.cache.weigh_again();
-                until_done("load", || self.load_what_fits()).await;
+                loaded.notified().await;
+                until_done("index", || self.index_what_is_on_disk()).await;
             }
         };
-        futures::future::join3(compaction, preparation, loading).await;
+        let loading = async {
+            loop {
+                until_done("load", || self.load_what_fits()).await;
+                loaded.notify_one();
+                let _ = timeout(CACHE_PERIOD, self.has_started_over.notified()).await;
+                self.cache.weigh_again();
+            }
+        };
+        let checks = async {
+            let mut check_took = Duration::ZERO;
+            loop {
+                sleep(CHECK_PERIOD.max(check_took * CHECK_SHARE)).await;
+                let began = Instant::now();
+                if let Err(failure) = self.check().await {
+                    DATABASE_ERRORS.add(["check"]);
+                    tracing::warn!(%failure, "cannot check the database");
+                } else {
+                    check_took = began.elapsed();
+                }
+            }
+        };
+        futures::join!(log, preparation, loading, indexing, checks);
     }
 
-    async fn compact(&self) -> Result<(), Failure> {
-        while self.is_up() && self.database.compact(self.cache.settings().history).await? {
+    pub(super) fn note_written(&self, bytes: i64) {
+        if self.written_bytes.fetch_add(bytes, Relaxed) + bytes >= LOG_BYTES {
+            self.written_bytes.store(0, Relaxed);
+            self.log_has_grown.notify_one();
+        }
+    }
+
+    async fn see_to_log(&self) -> Result<(), Failure> {
+        let target = self.cache.revision();
+        while self.is_up() && self.step_through_log(target, false).await? {
             tokio::task::yield_now().await;
         }
         Ok(())
     }
 
+    /// Gives up some history for a write that has found the disk full. False if there is none left.
+    pub(super) async fn make_room(&self) -> bool {
+        let step = self.step_through_log(self.cache.revision(), true).await;
+        step.unwrap_or(false)
+    }
+
+    /// Indexes towards `target`, and compacts what is due. Tells whether it did either.
+    async fn step_through_log(&self, target: u64, is_urgent: bool) -> Result<bool, Failure> {
+        let head = self.database.head_and_gap(0).await?.0;
+        let has_indexed = head.indexed_to < target && self.index_after(head.indexed_to).await?;
+        let settings = self.cache.settings();
+        // The more there is to list, the longer a client needs its version, and the more a 410 costs.
+        let allowed = settings.history_bytes.max(self.cache.stored_bytes()) as i64;
+        let due = Due {
+            age: settings.history,
+            bytes: if is_urgent {
+                i64::MAX
+            } else {
+                head.history_bytes - allowed
+            },
+            is_urgent,
+        };
+        Ok(self.database.compact(due).await? || has_indexed)
+    }
+
     /// Brings whole resources into the cache while it has room, the smallest first.
     pub(super) async fn load_what_fits(&self) -> Result<(), Failure> {
-        while let Some(Candidate {
-            resource,
-            revision,
-            free_bytes,
-        }) = self.cache.next_to_load().filter(|_| self.is_up())
-        {
-            let mut walk = Walk::of_all(&resource, revision, None);
-            let mut snapshot = Snapshot::default();
-            while snapshot.weight() <= free_bytes
-                && let Some(objects) = walk.next(self).await?
-            {
-                for object in &objects {
-                    snapshot.set(&object.key().into(), Some(object));
+        while let Some(candidate) = self.cache.next_to_load().filter(|_| self.is_up()) {
+            match self.load(&candidate).await {
+                Ok(true) => {}
+                Ok(false) => break,
+                // Its other objects are served from the database, and the other resources are not affected.
+                Err(failure @ Failure::Unreadable(_)) => {
+                    tracing::error!("{failure}");
+                    self.cache.keep_on_disk(&candidate.resource);
+                    self.count_objects(&candidate.resource).await?;
                 }
-            }
-            if snapshot.weight() > free_bytes {
-                self.cache.decline(&resource, &snapshot);
-            } else if !self
-                .cache
-                .admit(&resource, snapshot, revision)
-                .map_err(Failure::Damaged)?
-            {
-                break;
+                Err(failure) => return Err(failure),
             }
         }
         Ok(())
+    }
+
+    /// False if too much has changed meanwhile.
+    async fn load(&self, candidate: &Candidate) -> Result<bool, Failure> {
+        let resource = &candidate.resource;
+        let mut walk = Walk::of_all(resource, candidate.revision, None);
+        let mut snapshot = Snapshot::default();
+        while let Some(found) = walk.next(self).await? {
+            for (key, object) in found {
+                snapshot.set(&key, Some(&object?));
+            }
+            if snapshot.weight() > candidate.free_bytes {
+                self.cache.decline(resource, &snapshot);
+                return Ok(true);
+            }
+        }
+        let admitted = self.cache.admit(resource, snapshot, candidate.revision);
+        admitted.map_err(Failure::Unreadable)
     }
 }
 

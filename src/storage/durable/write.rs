@@ -5,16 +5,17 @@
 //! 3. **Apply.** The changes reach the cache, and with that the readers and the watchers.
 //!
 //! If the database refuses, the cache catches up and the batch is planned again. So replicas that write different
-//! objects never have to try twice.
+//! objects never have to try twice. If the disk is full, history is given up until the batch fits.
 
 use foldhash::HashMap;
 
 use super::{
     Engine,
-    database::{Appended, Mark},
+    database::{Appended, Commit, Mark},
+    excerpt::Excerpt,
     failure::{DOWN, Failure},
     queue::Inbox,
-    row::Base,
+    row::{Base, Row},
 };
 use crate::{
     base::{
@@ -23,7 +24,7 @@ use crate::{
     },
     storage::{
         cache::Cached,
-        change::{Change, Plan, Write},
+        change::{Change, Edit, Plan, Write},
     },
 };
 
@@ -52,33 +53,72 @@ impl Engine {
     /// Commits one batch after another. Returns once the queue is closed and empty.
     pub(super) async fn commit_all(&self, inbox: &mut Inbox) {
         while let Some(batch) = inbox.next().await {
-            let committed = self.commit(&batch.writes).await;
+            let outcomes = self.outcomes_of(&batch.writes).await;
             let writers = batch.writes.len() + inbox.queued();
-            batch.answer(committed);
+            batch.answer(outcomes);
             inbox.linger(writers).await;
         }
     }
 
-    async fn commit(&self, writes: &[Write]) -> Result<Outcomes> {
-        if self.cache.settings().is_read_only {
-            return Err(Failure::ReadOnly.of_write());
-        }
+    /// If the commit fails, so does every write: even a refusal may rest on a change that was not made.
+    async fn outcomes_of(&self, writes: &[Write]) -> Outcomes {
         if !self.is_up() {
-            return Err(Error::unavailable(DOWN));
+            return vec![Err(Error::unavailable(DOWN)); writes.len()];
+        }
+        if writes.len() > 1 && writes.iter().all(|write| write.edit != Edit::Discard) {
+            match self.commit(writes).await {
+                Ok(outcomes) => return outcomes,
+                // Nothing was written, and the cause may lie with one write. A deletion needs no room.
+                Err(Failure::DiskFull | Failure::Unreadable(_)) => {}
+                Err(failure) => return vec![Err(failure.of_write()); writes.len()],
+            }
+        }
+        let mut outcomes = Vec::with_capacity(writes.len());
+        for alone in writes.chunks(1) {
+            let committed = self.commit(alone).await;
+            outcomes.extend(committed.unwrap_or_else(|failure| vec![Err(failure.of_write())]));
+        }
+        outcomes
+    }
+
+    async fn commit(&self, writes: &[Write]) -> Result<Outcomes, Failure> {
+        if self.cache.settings().is_read_only {
+            return Err(Failure::ReadOnly);
         }
         // With no other writers, the cache is never behind.
         let mut has_caught_up = !self.database.is_shared();
-        for _ in 0..MAX_ATTEMPTS {
-            match self.attempt(writes, has_caught_up).await {
+        let mut attempts = 0;
+        while attempts < MAX_ATTEMPTS {
+            let attempt = match writes {
+                [write] if write.edit == Edit::Discard => Box::pin(self.discard(write)).await,
+                _ => self.attempt(writes, has_caught_up).await,
+            };
+            match attempt {
                 Ok(CommitAttempt::Done(outcomes)) => return Ok(outcomes),
                 Ok(CommitAttempt::CacheIsBehind)
                 | Err(Failure::Compacted { .. } | Failure::Restored) => {}
-                Err(failure) => return Err(failure.of_write()),
+                Err(Failure::DiskFull) if Box::pin(self.make_room()).await => continue,
+                Err(failure) => return Err(failure),
             }
-            self.catch_up().await.map_err(Failure::of_write)?;
-            has_caught_up = true;
+            self.catch_up().await?;
+            (has_caught_up, attempts) = (true, attempts + 1);
         }
-        Err(Failure::Locked.of_write())
+        Err(Failure::Locked)
+    }
+
+    async fn discard(&self, write: &Write) -> Result<CommitAttempt, Failure> {
+        let Some(commit) = self.discarding(&write.resource, &write.key).await? else {
+            return Ok(CommitAttempt::Done(vec![Err(Error::stale())]));
+        };
+        if self.database.append(commit).await?.is_none() {
+            return Ok(CommitAttempt::CacheIsBehind);
+        }
+        tracing::warn!(resource = %write.resource, key = %write.key, "deleted an object that could not be read");
+        // The object is gone, whether or not the database answers now.
+        if self.catch_up().await.is_ok() && self.missing_from(&write.resource) > 0 {
+            let _ = self.count_objects(&write.resource).await;
+        }
+        Ok(CommitAttempt::Done(vec![Ok(write.object.clone())]))
     }
 
     async fn attempt(
@@ -97,29 +137,49 @@ impl Engine {
             return Ok(CommitAttempt::Done(plan.outcomes));
         }
 
-        let bases = self
-            .bases_for_differences(&plan.changes, before.revision)
-            .await?;
-        let commit = self
-            .index
-            .load()
-            .commit(before.revision, &plan.changes, bases)?;
-        // The database may have been replaced while those were read.
+        let commit = self.commit_of(&plan.changes, before.revision).await?;
+        let ends_history = commit.history_from.is_some();
+        let bytes = commit.rows.iter().map(Row::weight).sum();
+        // The database may have been replaced while the bases were read.
         if !self.is_up() {
             return Ok(CommitAttempt::CacheIsBehind);
         }
         let Some(appended) = self.database.append(commit).await? else {
             return Ok(CommitAttempt::CacheIsBehind);
         };
+        self.note_written(bytes);
 
-        // If commits of other keys came first, the database has given these changes later revisions.
-        let plan = if appended.after == before.revision {
-            plan
-        } else {
-            Plan::new(writes, &before.objects, appended.after)
+        let plan = match appended.shift {
+            0 => plan,
+            shift => Plan::new(
+                writes,
+                &before.objects,
+                plan.changes[0].revision - 1 + shift,
+            ),
         };
-        self.apply_own(plan.changes, &appended).await;
+        self.apply_own(plan.changes, &appended, ends_history).await;
         Ok(CommitAttempt::Done(plan.outcomes))
+    }
+
+    async fn commit_of(&self, changes: &[Change], known: u64) -> Result<Commit, Failure> {
+        let mut bases = self.bases_for_differences(changes, known).await?;
+        let row = |change: &Change| {
+            let base = change
+                .replaces()
+                .and_then(|previous| bases.remove(&previous));
+            Row::of(change, base)
+        };
+        let excerpt = |change: &Change| {
+            let served = self.served.get(&change.resource)?;
+            Excerpt::of(&change.resource, change.stored()?, &served)
+        };
+        Ok(Commit {
+            known,
+            rows: changes.iter().map(row).collect::<Result<_, _>>()?,
+            excerpts: changes.iter().filter_map(excerpt).collect(),
+            // A write that asks for a later revision ends the history.
+            history_from: Some(changes[0].revision - 1).filter(|from| *from > known),
+        })
     }
 
     async fn look_up(&self, writes: &[Write]) -> Result<StoredBefore, Failure> {
@@ -139,10 +199,12 @@ impl Engine {
 
         let mut read = Vec::new();
         while read.len() < keys_to_read.len() {
-            read.extend(
-                self.objects_at(&keys_to_read[read.len()..], revision)
-                    .await?,
-            );
+            for row in self
+                .latest(&keys_to_read[read.len()..], revision, None)
+                .await?
+            {
+                read.push(row.map_or(Ok(None), |row| row.decode())?);
+            }
         }
         let mut read = read.into_iter();
         let objects = cached.into_iter().map(|cached| match cached {
@@ -182,7 +244,7 @@ impl Engine {
     /// Applies this process's changes to the cache, unless it lacks other replicas' commits that came before them.
     ///
     /// Reading those now would add a query to every commit. The follower reads theirs and ours instead, many at a time.
-    async fn apply_own(&self, mut changes: Vec<Change>, appended: &Appended) {
+    async fn apply_own(&self, mut changes: Vec<Change>, appended: &Appended, ends_history: bool) {
         let mut applied = self.applied.lock().await;
         // The follower may have been quicker.
         changes.retain(|change| change.revision > applied.revision);
@@ -197,6 +259,9 @@ impl Engine {
             self.left_to_follower.notify_one();
         } else {
             *applied = commit;
+            if ends_history {
+                self.cache.end_history(changes[0].revision - 1);
+            }
             self.cache.apply(changes);
         }
     }

@@ -26,12 +26,17 @@ use crate::{base::error::BoxError, storage::durable::Failure};
 
 /// A connection that takes longer than this to answer is given up.
 const DEADLINE: Duration = Duration::from_secs(10);
+/// The same, for upkeep that may read a whole table.
+const SLOW_DEADLINE: Duration = Duration::from_secs(600);
 
 /// A replica that stalls in a migration loses its locks. Statements are planned once, and a plan that was
 /// made while a table was small must still use its index. Commits are always flushed.
+///
+/// A restore takes its locks in another order than we do. We give way before PostgreSQL looks for a deadlock, which
+/// is after a second, so that the restore is never the one that fails.
 const SETTINGS: &str = "
     SET idle_in_transaction_session_timeout = '10s';
-    SET lock_timeout = '4s';
+    SET lock_timeout = '400ms';
     SET default_transaction_isolation = 'read committed';
     SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off;
@@ -39,6 +44,10 @@ const SETTINGS: &str = "
     SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 ";
+
+/// As pg_dump does, a reader sees one state for as long as it takes.
+const PIN: &str =
+    "SET idle_in_transaction_session_timeout = 0; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
 /// Together they tell one server's history from a copy's. A failover or a recovery to a point in time starts a
 /// timeline: <https://www.postgresql.org/docs/current/continuous-archiving.html#BACKUP-TIMELINES>
@@ -61,11 +70,18 @@ impl From<tokio_postgres::Error> for Failure {
     }
 }
 
-pub(super) async fn timed<T>(
+async fn timed<T>(
     work: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T, Failure> {
-    let silent = |_| Failure::Other(format!("there was no answer in {} s", DEADLINE.as_secs()));
-    Ok(tokio::time::timeout(DEADLINE, work)
+    within(DEADLINE, work).await
+}
+
+async fn within<T>(
+    deadline: Duration,
+    work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> Result<T, Failure> {
+    let silent = |_| Failure::Other(format!("there was no answer in {} s", deadline.as_secs()));
+    Ok(tokio::time::timeout(deadline, work)
         .await
         .map_err(silent)??)
 }
@@ -88,6 +104,11 @@ pub(super) struct Instance {
 pub(super) struct Connection {
     pub client: Client,
     pub server: Instance,
+    /// It shows one state, and cannot write.
+    pub is_pinned: bool,
+    pub has_appended: AtomicBool,
+    /// Tables of a `WITH` clause, which every query sees in place of the database's own.
+    stand_ins: Option<&'static str>,
     statements: Mutex<HashMap<&'static str, Statement>>,
     is_listening: AtomicBool,
     _driver: AbortOnDropHandle<()>,
@@ -118,6 +139,9 @@ impl Connection {
         let mut connection = Self {
             client,
             server: Instance::default(),
+            is_pinned: false,
+            has_appended: false.into(),
+            stand_ins: None,
             statements: Mutex::default(),
             is_listening: false.into(),
             _driver: driver,
@@ -135,6 +159,15 @@ impl Connection {
         Ok(connection)
     }
 
+    pub(super) async fn pin(&mut self) -> Result<(), Failure> {
+        self.is_pinned = true;
+        self.run(PIN).await
+    }
+
+    pub(super) fn set_stand_ins(&mut self, tables: &'static str) {
+        self.stand_ins = Some(tables);
+    }
+
     /// Empty if the server will not say, as some hosted ones will not.
     async fn fact(&self, sql: &str) -> Result<String, Failure> {
         timed(async {
@@ -150,7 +183,7 @@ impl Connection {
     }
 
     pub(super) async fn listen(&self, is_wanted: bool) -> Result<(), Failure> {
-        if self.is_listening.load(Relaxed) != is_wanted {
+        if self.is_listening.load(Relaxed) != is_wanted && !self.is_pinned {
             self.run(if is_wanted {
                 "LISTEN kube_delegate"
             } else {
@@ -170,7 +203,11 @@ impl Connection {
         if let Some(statement) = self.statements.lock().get(sql) {
             return Ok(statement.clone());
         }
-        let statement = timed(self.client.prepare(sql)).await?;
+        let text = match self.stand_ins {
+            Some(tables) => format!("WITH {tables} {sql}"),
+            None => sql.into(),
+        };
+        let statement = timed(self.client.prepare(&text)).await?;
         self.statements.lock().insert(sql, statement.clone());
         Ok(statement)
     }
@@ -180,9 +217,26 @@ impl Connection {
         sql: &'static str,
         parameters: Parameters<'_>,
     ) -> Result<Vec<Row>, Failure> {
+        self.query_within(DEADLINE, sql, parameters).await
+    }
+
+    pub(super) async fn slow_query(
+        &self,
+        sql: &'static str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<Row>, Failure> {
+        self.query_within(SLOW_DEADLINE, sql, parameters).await
+    }
+
+    async fn query_within(
+        &self,
+        deadline: Duration,
+        sql: &'static str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<Row>, Failure> {
         let statement = self.prepared(sql).await?;
         let parameters = parameters.iter().map(|parameter| Unlogged(*parameter));
-        timed(async {
+        within(deadline, async {
             let rows = self.client.query_raw(&statement, parameters).await?;
             rows.try_collect().await
         })

@@ -4,13 +4,10 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 
-use super::{
-    Target,
-    connection::{Connection, timed},
-    writes,
-};
+use super::{Target, connection::Connection, writes};
 use crate::storage::{
     cache::Cache,
+    change::FIRST_REVISION,
     durable::{
         Failure,
         database::{FORMAT, check_format, new_history_after},
@@ -24,7 +21,7 @@ const RETRIES: ConstantBuilder = ConstantBuilder::new()
     .without_max_times();
 
 /// Replicas of the older release wait for these locks, and then find a format that they refuse.
-const LOCK_FORMAT_1: &str =
+const LOCK_OLD_FORMAT: &str =
     "LOCK kube_delegate_head, kube_delegate_compaction, kube_delegate_changes";
 const FORMAT_1_STATE: &str = "
     SELECT head.revision, compaction.revision, to_regclass('kube_delegate_entries') IS NOT NULL
@@ -32,11 +29,44 @@ const FORMAT_1_STATE: &str = "
 const SET_FORMAT_1_ASIDE: &str = "
     ALTER TABLE kube_delegate_changes RENAME TO kube_delegate_format_1;
     ALTER INDEX kube_delegate_changes_pkey RENAME TO kube_delegate_format_1_pkey;
+    DROP TABLE IF EXISTS kube_delegate_counts, kube_delegate_conformed, kube_delegate_gaps";
+/// A restore under way has not made its indexes yet, and gives no row.
+const FORMAT_2_STATE: &str = "
+    SELECT head.revision, compacted, swept, writer <> head.xmin::text::bigint OR server <> $1
+    FROM kube_delegate_head AS head, kube_delegate_compaction
+    WHERE to_regclass('kube_delegate_changes_by_key') IS NOT NULL AND to_regclass('kube_delegate_entries_ended') IS NOT NULL";
+/// The index is built again for the resources that need one. A dump that was restored over a later format has left
+/// the tables that it did not know.
+const DROP_OLD_TABLES: &str = "
     DROP TABLE kube_delegate_head, kube_delegate_compaction;
-    DROP TABLE IF EXISTS kube_delegate_counts, kube_delegate_entries, kube_delegate_fields;
-    DROP TABLE IF EXISTS kube_delegate_conformed, kube_delegate_conformed_resources;
-    DROP FUNCTION IF EXISTS kube_delegate_append;
-";
+    DROP TABLE IF EXISTS kube_delegate_entries, kube_delegate_fields, kube_delegate_conformed_resources,
+        kube_delegate_excerpts, kube_delegate_prepared, kube_delegate_progress;
+    DO $$ DECLARE function regprocedure; BEGIN
+        FOR function IN
+            SELECT pg_proc.oid FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
+            WHERE proname IN ('kube_delegate_append', 'kube_delegate_start_new_history') AND nspname = current_schema()
+        LOOP
+            EXECUTE 'DROP FUNCTION ' || function;
+        END LOOP;
+    END $$";
+/// A dump with no gaps has left those of the history that it replaced.
+const FINISH_FORMAT_2: &str = "
+    WITH outdated AS (DELETE FROM kube_delegate_gaps WHERE jumped_to > $1)
+    UPDATE kube_delegate_progress SET indexed_to = $1, swept = $2,
+        history_bytes = (SELECT coalesce(sum(octet_length(object)), 0) FROM kube_delegate_changes WHERE revision > $2)";
+/// What the queries that read need of the current format.
+const FORMAT_2_AS_CURRENT: &str = "
+    kube_delegate_progress AS (
+        SELECT 1 AS step, revision AS indexed_to, swept, 0::bigint AS history_bytes, fields_version
+        FROM kube_delegate_head, kube_delegate_compaction
+    ), kube_delegate_head AS (
+        SELECT 3::bigint AS format, compacted AS history_from, server, writer, 0 AS xmin
+        FROM kube_delegate_head, kube_delegate_compaction
+    ), kube_delegate_gaps AS (
+        SELECT 0::bigint AS jumped_from, 0::bigint AS jumped_to WHERE false
+    ), kube_delegate_excerpts AS (
+        SELECT 0::bigint AS revision, 0::bigint AS shape, 0::bigint AS checksum, ''::bytea AS json WHERE false
+    )";
 
 /// A query of the next rows in a table of format 1.
 macro_rules! format_1_rows {
@@ -60,10 +90,8 @@ macro_rules! format_1_rows {
 
 /// Reads a database in format 1 into `cache`, while its replicas go on. False if it is in another format.
 pub(super) async fn load_if_format_1(target: &Target, cache: &Cache) -> Result<bool, Failure> {
-    let connection = &Connection::open(target, None).await?;
-    connection
-        .run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        .await?;
+    let connection = &mut Connection::open(target, None).await?;
+    connection.pin().await?;
     if format_of(connection).await? != 1 {
         return Ok(false);
     }
@@ -83,17 +111,22 @@ pub(super) async fn load_if_format_1(target: &Target, cache: &Cache) -> Result<b
     Ok(true)
 }
 
+/// For a reader, which must leave the database to the older release.
+pub(super) async fn show_as_current(connection: &mut Connection) -> Result<(), Failure> {
+    if format_of(connection).await? == 2 {
+        connection.set_stand_ins(FORMAT_2_AS_CURRENT);
+    }
+    Ok(())
+}
+
+/// A reader creates tables if there are none, and migrates nothing.
 pub(super) async fn migrate(target: &Target, is_read_only: bool) -> Result<(), Failure> {
     let attempt = || async {
         let connection = Connection::open(target, None).await?;
-        try_migrate(&connection).await?;
-        match if is_read_only {
-            Ok(())
-        } else {
-            writes::create_gaps(&connection).await
-        } {
-            Err(Failure::ReadOnly) => Ok(()),
-            outcome => outcome,
+        match format_of(&connection).await? {
+            FORMAT => Ok(()),
+            1.. if is_read_only => Ok(()),
+            _ => try_migrate(&connection).await,
         }
     };
     let waiting =
@@ -106,16 +139,16 @@ pub(super) async fn migrate(target: &Target, is_read_only: bool) -> Result<(), F
 }
 
 async fn try_migrate(connection: &Connection) -> Result<(), Failure> {
-    if format_of(connection).await? == FORMAT {
-        return Ok(());
-    }
     // Replicas that start together take turns.
-    connection
-        .run("BEGIN; SELECT pg_advisory_xact_lock(hashtext('kube_delegate'))")
-        .await?;
+    const BEGIN: &str = "BEGIN; SET LOCAL lock_timeout = '4s'; SELECT pg_advisory_xact_lock(hashtext('kube_delegate'))";
+    connection.run(BEGIN).await?;
     match format_of(connection).await? {
-        0 => create(connection).await?,
+        0 => {
+            connection.run(include_str!("changes.sql")).await?;
+            create_the_rest(connection, FIRST_REVISION as i64).await?
+        }
         1 => copy_format_1(connection).await?,
+        2 => keep_format_2(connection).await?,
         _ => {}
     }
     connection.run("COMMIT").await
@@ -137,30 +170,53 @@ async fn format_of(connection: &Connection) -> Result<i64, Failure> {
     check_format(format).map(|()| format)
 }
 
-async fn create(connection: &Connection) -> Result<(), Failure> {
+async fn create_the_rest(connection: &Connection, history_from: i64) -> Result<(), Failure> {
     connection.run(include_str!("schema.sql")).await?;
-    writes::create_gaps(connection).await?;
+    set_head(connection, history_from).await
+}
+
+async fn set_head(connection: &Connection, history_from: i64) -> Result<(), Failure> {
+    const SET: &str = "UPDATE kube_delegate_head SET history_from = $1, server = $2";
     let identity = &connection.server.identity;
-    timed(
-        connection
-            .client
-            .execute("UPDATE kube_delegate_head SET server = $1", &[identity]),
-    )
-    .await
-    .map(drop)
+    connection
+        .query(SET, &[&history_from, identity])
+        .await
+        .map(drop)
+}
+
+/// Its objects stay where they are.
+async fn keep_format_2(connection: &Connection) -> Result<(), Failure> {
+    tracing::info!("{MIGRATING}");
+    connection.run(LOCK_OLD_FORMAT).await?;
+    let state = connection
+        .query_one(FORMAT_2_STATE, &[&connection.server.identity])
+        .await?;
+    let (head, swept): (i64, i64) = (state.try_get(0)?, state.try_get(2)?);
+    connection.run(DROP_OLD_TABLES).await?;
+    create_the_rest(connection, state.try_get(1)?).await?;
+    connection
+        .slow_query(FINISH_FORMAT_2, &[&head, &swept])
+        .await?;
+    let is_restored: bool = state.try_get(3)?;
+    if is_restored {
+        writes::start_new_history(connection, new_history_after(head as u64)).await?;
+    }
+    Ok(())
 }
 
 async fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
     tracing::info!("{MIGRATING}");
-    connection.run(LOCK_FORMAT_1).await?;
+    connection.run(LOCK_OLD_FORMAT).await?;
     let state = connection.query_one(FORMAT_1_STATE, &[]).await?;
     let head: i64 = state.try_get(0)?;
     let compacted: i64 = state.try_get(1)?;
-    // A dump in format 1 was restored over format 2, and left the tables that it did not know.
+    // A dump in format 1 was restored over a later one, and left the tables that it did not know.
     let is_restored: bool = state.try_get(2)?;
     let mut upgrade = Upgrade::new(compacted)?;
     connection.run(SET_FORMAT_1_ASIDE).await?;
-    create(connection).await?;
+    connection.run(DROP_OLD_TABLES).await?;
+    connection.run(include_str!("changes.sql")).await?;
+    create_the_rest(connection, FIRST_REVISION as i64).await?;
     while let Some(rows) = next_rows(
         connection,
         format_1_rows!("kube_delegate_format_1"),
@@ -169,15 +225,12 @@ async fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
     )
     .await?
     {
-        let appended = writes::append(connection, &upgrade.convert(rows)?, "").await?;
+        let appended = writes::append(connection, &upgrade.convert(rows)?, "", false).await?;
         appended.ok_or_else(|| Failure::Damaged("its rows are out of order".into()))?;
     }
-    connection
-        .query(
-            "UPDATE kube_delegate_compaction SET compacted = $1, swept = $1",
-            &[&compacted],
-        )
-        .await?;
+    set_head(connection, compacted).await?;
+    // Its rows are far apart because it compacted those between.
+    connection.run("DELETE FROM kube_delegate_gaps").await?;
     if is_restored {
         writes::start_new_history(connection, new_history_after(head as u64)).await?;
     }

@@ -1,24 +1,24 @@
 //! PostgreSQL as a [`Database`], which any number of replicas share.
 
-mod compactor;
 mod connection;
 mod migration;
 mod pool;
 mod reads;
 mod target;
 mod tls;
+mod upkeep;
 mod writes;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use futures::future::BoxFuture;
 use tokio::sync::oneshot;
 
 pub(super) use self::target::Target;
 use self::{
-    compactor::Compactor,
     connection::Connection,
     pool::{Pool, Purpose},
+    upkeep::Compactor,
 };
 use super::{
     backend::Backend,
@@ -27,12 +27,14 @@ use super::{
     durable::{
         self, Failure, Opened,
         conformed::Conformed,
-        database::{
-            Answer, Appended, Commit, Database, Entry, Head, IndexedField, Scan, Select, Summary,
-        },
+        database::{Answer, Appended, Commit, Database, Due, Head, Scan, Select, Step, Summary},
+        excerpt::Excerpt,
         row::Row,
     },
 };
+
+/// Each wait for a lock is 400 ms. After half of these, whoever has stalled with one of ours loses it.
+const LOCK_ATTEMPTS: usize = 20;
 
 struct Postgres {
     pool: Arc<Pool>,
@@ -44,28 +46,42 @@ pub(super) async fn open(target: Target, cache: Arc<Cache>) -> Result<Box<dyn Ba
 }
 
 async fn connect(target: Target, cache: Arc<Cache>) -> Result<Opened, Failure> {
-    if cache.settings().is_read_only
-        && Box::pin(migration::load_if_format_1(&target, &cache)).await?
-    {
+    let is_read_only = cache.settings().is_read_only;
+    if is_read_only && Box::pin(migration::load_if_format_1(&target, &cache)).await? {
         return Ok(Opened::Loaded);
     }
-    migration::migrate(&target, cache.settings().is_read_only).await?;
-    let pool = Arc::new(Pool::new(target));
+    migration::migrate(&target, is_read_only).await?;
     Ok(Opened::Database(Box::new(Postgres {
-        pool,
+        pool: Arc::new(Pool::new(target, is_read_only)),
         compactor: Compactor::default(),
     })))
+}
+
+/// Does `$work` on a borrowed connection, and again for as long as it is worth waiting for a lock.
+macro_rules! patiently {
+    ($borrowed:expr, |$connection:ident| $work:expr) => {{
+        let borrowed = $borrowed;
+        let $connection = &*borrowed.connection;
+        let mut attempts = 1;
+        let outcome = loop {
+            match $work.await {
+                Err(Failure::Locked) if attempts < LOCK_ATTEMPTS && !$connection.is_pinned => {
+                    attempts += 1
+                }
+                outcome => break outcome,
+            }
+            if attempts == LOCK_ATTEMPTS / 2 {
+                writes::end_stalled_holders($connection).await;
+            }
+        };
+        borrowed.finish(outcome)
+    }};
 }
 
 /// Does `$work` on one of the pool's connections.
 macro_rules! with_connection {
     ($pool:expr, $purpose:expr, |$connection:ident| $work:expr) => {
-        Box::pin(async move {
-            let borrowed = $pool.take($purpose).await?;
-            let $connection = &borrowed.connection;
-            let outcome = $work.await;
-            borrowed.finish(outcome)
-        })
+        Box::pin(async move { patiently!($pool.take($purpose).await?, |$connection| $work) })
     };
 }
 
@@ -85,12 +101,7 @@ impl Postgres {
                     borrowed = pool.take(Purpose::Other) => borrowed,
                     () = reply.closed() => return,
                 };
-                let attempt = async {
-                    let borrowed = borrowed?;
-                    let outcome = run(&borrowed.connection, &query).await;
-                    borrowed.finish(outcome)
-                };
-                match attempt.await {
+                match async { patiently!(borrowed?, |connection| run(connection, &query)) }.await {
                     Err(Failure::Disconnected(_)) if may_retry => may_retry = false,
                     outcome => break outcome,
                 }
@@ -126,14 +137,33 @@ impl Database for Postgres {
     }
 
     fn summary(&self) -> Answer<'_, Summary> {
-        with_connection!(self.pool, Purpose::Follow, |connection| reads::summary(
-            connection
-        ))
+        with_connection!(self.pool, Purpose::Follow, |it| reads::summary(it))
     }
 
     fn keys(&self, scan: Scan) -> Answer<'_, Vec<Key>> {
         self.read(scan, |connection, scan| {
             Box::pin(reads::keys(connection, scan))
+        })
+    }
+
+    fn vanished(&self, resource: Arc<str>, term: i64, keys: Vec<Key>) -> Answer<'_, Vec<Key>> {
+        self.read(
+            (resource, term, keys),
+            |connection, (resource, term, keys)| {
+                Box::pin(reads::vanished(connection, resource, *term, keys))
+            },
+        )
+    }
+
+    fn count(&self, resource: Arc<str>, revision: u64) -> Answer<'_, usize> {
+        self.read((resource, revision), |connection, (resource, revision)| {
+            Box::pin(reads::count(connection, resource, *revision))
+        })
+    }
+
+    fn has_every_entry(&self) -> Answer<'_, bool> {
+        self.read((), |connection, ()| {
+            Box::pin(reads::has_every_entry(connection))
         })
     }
 
@@ -151,52 +181,45 @@ impl Database for Postgres {
 
     fn append(&self, commit: Commit) -> Answer<'_, Option<Appended>> {
         let replica = &self.pool.notifications.replica;
-        with_connection!(self.pool, Purpose::Write, |connection| writes::append(
-            connection, &commit, replica
-        ))
+        with_connection!(self.pool, Purpose::Write, |connection| async {
+            let skips_to_clock = !connection.has_appended.load(Relaxed);
+            let appended = writes::append(connection, &commit, replica, skips_to_clock).await?;
+            connection
+                .has_appended
+                .fetch_or(appended.is_some(), Relaxed);
+            Ok(appended)
+        })
     }
 
     fn start_new_history(&self, to: u64) -> Answer<'_, ()> {
-        with_connection!(self.pool, Purpose::Follow, |connection| {
-            writes::start_new_history(connection, to)
-        })
-    }
-
-    fn compact(&self, age: Duration) -> Answer<'_, bool> {
-        with_connection!(self.pool, Purpose::Other, |connection| self
-            .compactor
-            .step(connection, age))
-    }
-
-    fn set_field(&self, field: IndexedField) -> Answer<'_, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| writes::set_field(
-            connection, &field
+        with_connection!(self.pool, Purpose::Follow, |it| writes::start_new_history(
+            it, to
         ))
     }
 
-    fn fill(&self, entries: Vec<Entry>) -> Answer<'_, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| writes::fill(
-            connection, &entries
-        ))
+    fn compact(&self, due: Due) -> Answer<'_, bool> {
+        with_connection!(self.pool, Purpose::Other, |it| self.compactor.step(it, due))
     }
 
-    fn keep_conformed(&self, conformed: Vec<Conformed>) -> Answer<'_, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| {
-            writes::keep_conformed(connection, &conformed)
+    fn derive(&self, step: Step) -> Answer<'_, bool> {
+        with_connection!(self.pool, Purpose::Other, |it| upkeep::derive(it, &step))
+    }
+
+    fn keep_prepared(&self, conformed: Vec<Conformed>, excerpts: Vec<Excerpt>) -> Answer<'_, ()> {
+        with_connection!(self.pool, Purpose::Other, |it| {
+            writes::keep_prepared(it, &conformed, &excerpts)
         })
     }
 
-    fn conformed_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>> {
-        with_connection!(
-            self.pool,
-            Purpose::Other,
-            |connection| reads::conformed_for(connection, resource)
-        )
+    fn prepared_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>> {
+        with_connection!(self.pool, Purpose::Other, |it| reads::prepared_for(
+            it, resource
+        ))
     }
 
-    fn set_conformed_for<'a>(&'a self, resource: &'a str, schema: i64) -> Answer<'a, ()> {
-        with_connection!(self.pool, Purpose::Other, |connection| {
-            writes::set_conformed_for(connection, resource, schema)
+    fn set_prepared_for<'a>(&'a self, resource: &'a str, shape: i64) -> Answer<'a, ()> {
+        with_connection!(self.pool, Purpose::Other, |it| {
+            writes::set_prepared_for(it, resource, shape)
         })
     }
 

@@ -2,41 +2,95 @@
 
 use tokio_postgres::Error;
 
-use super::connection::{Connection, Parameters};
+use super::{
+    connection::{Connection, Parameters},
+    writes::column,
+};
 use crate::storage::{
     change::Key,
     durable::{
         Failure,
         conformed::Conformed,
         database::{
-            BATCH_BYTES, Count, FORMAT, Head, IndexedField, Mark, Scan, Select, Summary,
-            check_format,
+            BATCH_BYTES, Count, FORMAT, Head, IndexedField, KeyRange, LOG_ROWS, Mark, Scan, Select,
+            Summary, check_format,
         },
         row::{Base, ROW_OVERHEAD, Row},
     },
 };
 
-const HEAD: &str = "
-    SELECT format, head.revision, compacted, fields_version,
-        (SELECT written FROM kube_delegate_changes WHERE revision = $1),
-        writer <> head.xmin::text::bigint OR server <> $2
-    FROM kube_delegate_head AS head, kube_delegate_compaction";
+/// A table called `head`, with one row unless the tables are incomplete.
+macro_rules! head {
+    () => {
+        "(
+            SELECT head.*, head.xmin::text::bigint AS written_by, progress.*,
+                greatest((SELECT max(revision) FROM kube_delegate_changes), history_from, indexed_to) AS revision
+            FROM kube_delegate_head AS head, (SELECT * FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) AS progress
+        ) AS head"
+    };
+}
 
-const SUMMARY: &str = "
-    SELECT head.revision, (SELECT written FROM kube_delegate_changes WHERE revision = head.revision),
-        fields_version, counts.*, fields.*
-    FROM kube_delegate_head AS head,
-        (SELECT array_agg(resource), array_agg(objects), array_agg(bytes) FROM kube_delegate_counts) AS counts,
-        (SELECT array_agg(resource), array_agg(api_version), array_agg(path), array_agg(complete_from)
-            FROM kube_delegate_fields) AS fields";
+const HEAD: &str = concat!(
+    "SELECT format, revision, greatest(history_from, swept), indexed_to, history_bytes, fields_version,
+        (SELECT written FROM kube_delegate_changes WHERE revision = $1), writer <> written_by OR server <> $2
+    FROM ",
+    head!()
+);
 
-const KEYS: &str = "
-    SELECT DISTINCT found.key FROM unnest($1::bigint[]) AS wanted (term), LATERAL (
-        SELECT key FROM kube_delegate_entries
-        WHERE term = wanted.term AND key > $2 AND coalesce(until > $4, true)
-        ORDER BY key LIMIT $5
-    ) AS found
-    WHERE coalesce(found.key < $3, true) ORDER BY found.key LIMIT $5";
+const SUMMARY: &str = concat!(
+    "SELECT revision, (SELECT written FROM kube_delegate_changes WHERE revision = head.revision),
+        fields_version, counts.*, fields.*, gaps.*
+    FROM ",
+    head!(),
+    ", LATERAL (
+        SELECT array_agg(resource), array_agg(objects), array_agg(bytes) FROM (
+            SELECT resource, sum(objects)::bigint AS objects, sum(bytes)::bigint AS bytes FROM (
+                SELECT resource, objects, bytes FROM kube_delegate_counts
+                UNION ALL SELECT resource, (size > 0)::int - (previous IS NOT NULL)::int, size - previous_size
+                FROM kube_delegate_changes WHERE revision > indexed_to
+            ) AS parts GROUP BY resource
+        ) AS sums
+    ) AS counts,
+    (SELECT array_agg(resource), array_agg(api_version), array_agg(path), array_agg(complete_from)
+        FROM kube_delegate_fields) AS fields,
+    LATERAL (SELECT array_agg(jumped_from + 1), array_agg(jumped_to) FROM kube_delegate_gaps WHERE jumped_to > swept) AS gaps"
+);
+
+/// The keys that have one of the terms, with those that a query of the changes gives.
+macro_rules! keys_with {
+    ($changed:literal) => {
+        concat!(
+            "SELECT key FROM unnest($1::bigint[]) AS wanted (term), LATERAL (
+                SELECT key FROM kube_delegate_entries
+                WHERE term = wanted.term AND key > $2 AND key < $3 AND coalesce(until > $4, true)
+                ORDER BY key LIMIT $5
+            ) AS found
+            UNION (",
+            $changed,
+            ") ORDER BY key LIMIT $5"
+        )
+    };
+}
+
+/// It goes from key to key, however many changes each has.
+const ALL_KEYS: &str = keys_with!(
+    "WITH RECURSIVE next (key) AS (
+        SELECT $2::text COLLATE \"C\"
+        UNION ALL SELECT (
+            SELECT key FROM kube_delegate_changes WHERE resource = $6 AND key > next.key AND key < $3 ORDER BY key LIMIT 1
+        ) FROM next WHERE next.key IS NOT NULL
+    )
+    SELECT key FROM next WHERE key > $2 LIMIT $5"
+);
+/// `OFFSET 0` keeps the conditions on the key from choosing the other index.
+const INDEXED_KEYS: &str = keys_with!(
+    "SELECT key FROM (
+        SELECT resource, key FROM kube_delegate_changes
+        WHERE revision > (SELECT indexed_to FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) AND revision <= $4
+        OFFSET 0
+    ) AS not_indexed_yet
+    WHERE resource = $6 AND key > $2 AND key < $3"
+);
 
 /// A batch of the changes that a query gives, in the order of its column `place`. An object that is left
 /// out is not read from the disk.
@@ -44,7 +98,8 @@ macro_rules! batch_of {
     ($changes:literal) => {
         concat!(
             "SELECT revision, resource, key, previous, written, size, previous_size, change.schema, change.checksum,
-                object, base, (SELECT object FROM kube_delegate_changes WHERE revision = change.base), conformed.*
+                object, base, (SELECT object FROM kube_delegate_changes WHERE revision = change.base), conformed.*,
+                is_excerpt
             FROM (
                 SELECT *, sum(size + previous_size + $1)
                     OVER (ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
@@ -52,7 +107,8 @@ macro_rules! batch_of {
             $changes,
             ") AS found
             ) AS change LEFT JOIN LATERAL (
-                SELECT schema, checksum, difference FROM kube_delegate_conformed WHERE revision = change.revision LIMIT 1
+                SELECT schema, checksum, difference FROM kube_delegate_conformed
+                WHERE revision = change.revision AND NOT is_excerpt LIMIT 1
             ) AS conformed ON true
             WHERE coalesce(before, 0) < $2::bigint ORDER BY place"
         )
@@ -60,20 +116,33 @@ macro_rules! batch_of {
 }
 
 const LATEST: &str = batch_of!(
-    "SELECT latest.*, place FROM unnest($3::text[], $4::text[]) WITH ORDINALITY AS wanted (resource, key, place),
+    "SELECT chosen.*, place FROM unnest($3::text[], $4::text[]) WITH ORDINALITY AS wanted (resource, key, place),
     LATERAL (
         SELECT * FROM kube_delegate_changes
         WHERE resource = wanted.resource AND key = wanted.key AND -revision >= -$5::bigint
         ORDER BY -revision LIMIT 1
-    ) AS latest"
+    ) AS latest, LATERAL (
+        SELECT * FROM (
+            SELECT revision, latest.resource, latest.key, NULL::bigint AS previous, 0::bigint AS written,
+                octet_length(json)::bigint AS size, 0::bigint AS previous_size, 0::bigint AS schema, checksum,
+                NULL::bigint AS base, json AS object, true AS is_excerpt
+            FROM kube_delegate_excerpts WHERE $6::bigint IS NOT NULL AND revision = latest.revision AND shape = $6
+            UNION ALL SELECT latest.*, false
+        ) AS either ORDER BY is_excerpt DESC LIMIT 1
+    ) AS chosen"
 );
 const NUMBERED: &str = batch_of!(
-    "SELECT numbered.*, place FROM unnest($3::bigint[]) WITH ORDINALITY AS wanted (revision, place),
+    "SELECT numbered.*, false AS is_excerpt, place FROM unnest($3::bigint[]) WITH ORDINALITY AS wanted (revision, place),
     LATERAL (SELECT * FROM kube_delegate_changes WHERE revision = wanted.revision LIMIT 1) AS numbered"
 );
 const LOG: &str = batch_of!(
-    "SELECT *, revision AS place FROM kube_delegate_changes
-    WHERE revision > $3 AND revision <= $4 AND coalesce(resource = $5 AND key > $6 AND key < $7, true)"
+    "SELECT *, false AS is_excerpt, revision AS place FROM kube_delegate_changes
+    WHERE revision > $3 AND revision <= $4 AND coalesce(resource = $6 AND key > $7 AND key < $8, true)
+    ORDER BY revision LIMIT $5"
+);
+const LOG_BACKWARDS: &str = batch_of!(
+    "SELECT *, false AS is_excerpt, -revision AS place FROM kube_delegate_changes
+    WHERE revision > $3 AND revision <= $4 ORDER BY revision DESC LIMIT $5"
 );
 
 pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Failure> {
@@ -90,9 +159,12 @@ pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Fa
     Ok(Head {
         revision: row.try_get::<_, i64>(1)? as u64,
         compacted: row.try_get::<_, i64>(2)? as u64,
-        fields_version: row.try_get(3)?,
-        written: row.try_get(4)?,
-        is_copy: row.try_get(5)?,
+        indexed_to: row.try_get::<_, i64>(3)? as u64,
+        history_bytes: row.try_get(4)?,
+        fields_version: row.try_get(5)?,
+        written: row.try_get(6)?,
+        // One state of a copy is as good as one of the original.
+        is_copy: row.try_get::<_, bool>(7)? && !connection.is_pinned,
     })
 }
 
@@ -137,7 +209,10 @@ pub(super) async fn summary(connection: &Connection) -> Result<Summary, Failure>
             path,
             complete_from: from.map(|from| from as u64),
         });
+    let starts = numbers(10)?.into_iter().flatten();
+    let gaps = starts.zip(numbers(11)?.into_iter().flatten());
     Ok(Summary {
+        gaps: gaps.map(|(start, end)| start as u64..end as u64).collect(),
         mark: Mark {
             revision: row.try_get::<_, i64>(0)? as u64,
             written: row.try_get(1)?,
@@ -149,21 +224,79 @@ pub(super) async fn summary(connection: &Connection) -> Result<Summary, Failure>
 }
 
 pub(super) async fn keys(connection: &Connection, scan: &Scan) -> Result<Vec<Key>, Failure> {
-    let after = &*scan.keys.after;
-    let before = scan.keys.before.as_deref();
     let given: Parameters<'_> = &[
         &scan.terms,
-        &after,
-        &before,
+        &&*scan.keys.after,
+        &end_of(&scan.keys),
         &(scan.revision as i64),
         &(scan.limit as i64),
+        &&*scan.resource,
     ];
-    let (rows, head) = with_head(connection, KEYS, given, 0).await?;
+    let sql = if scan.is_for_all {
+        ALL_KEYS
+    } else {
+        INDEXED_KEYS
+    };
+    let (rows, head) = with_head(connection, sql, given, 0).await?;
     head.check_can_read(scan.revision)?;
+    keys_in(&rows)
+}
+
+/// An index is read only as far as an end that is never NULL. No key is long enough to sort after this one.
+fn end_of(keys: &KeyRange) -> String {
+    match &keys.before {
+        Some(before) => before.to_string(),
+        None => char::MAX.to_string().repeat(300),
+    }
+}
+
+pub(super) async fn vanished(
+    connection: &Connection,
+    resource: &str,
+    term: i64,
+    keys: &[Key],
+) -> Result<Vec<Key>, Failure> {
+    const VANISHED: &str = "
+        SELECT entry.key FROM unnest($3::text[]) AS wanted (key), LATERAL (
+            SELECT key FROM kube_delegate_entries WHERE term = $2 AND key = wanted.key AND coalesce(until, 0) = 0 LIMIT 1
+        ) AS entry
+        WHERE (SELECT 1 FROM kube_delegate_changes WHERE resource = $1 AND key = entry.key LIMIT 1) IS NULL";
+    let given: Parameters<'_> = &[&resource, &term, &column(keys, |key| &**key)];
+    keys_in(&connection.query(VANISHED, given).await?)
+}
+
+fn keys_in(rows: &[tokio_postgres::Row]) -> Result<Vec<Key>, Failure> {
     Ok(rows
         .iter()
         .map(|row| text(row, 0))
         .collect::<Result<_, _>>()?)
+}
+
+pub(super) async fn count(
+    connection: &Connection,
+    resource: &str,
+    revision: u64,
+) -> Result<usize, Failure> {
+    const COUNT: &str = "
+        SELECT count(*) FROM (
+            SELECT DISTINCT ON (key) size FROM kube_delegate_changes
+            WHERE resource = $1 AND -revision >= -$2::bigint ORDER BY key, -revision
+        ) AS latest WHERE size > 0";
+    let counted = connection
+        .slow_query(COUNT, &[&resource, &(revision as i64)])
+        .await?;
+    head(connection, 0).await?.check_can_read(revision)?;
+    Ok(counted
+        .iter()
+        .map(|row| row.try_get::<_, i64>(0))
+        .sum::<Result<i64, _>>()? as usize)
+}
+
+pub(super) async fn has_every_entry(connection: &Connection) -> Result<bool, Failure> {
+    const SHORT: &str = "
+        SELECT FROM (SELECT entries FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) AS progress
+        WHERE entries <> (SELECT count(*) FROM kube_delegate_entries)";
+    Ok(connection.slow_query(SHORT, &[]).await?.is_empty())
 }
 
 pub(super) async fn rows(
@@ -182,7 +315,11 @@ pub(super) async fn rows_and_head(
     known: u64,
 ) -> Result<(Vec<Row>, Head), Failure> {
     let (rows, head) = match select {
-        Select::Latest { objects, revision } => {
+        Select::Latest {
+            objects,
+            revision,
+            shape,
+        } => {
             let resources: Vec<&str> = objects.iter().map(|(resource, _)| &**resource).collect();
             let keys: Vec<&str> = objects.iter().map(|(_, key)| &**key).collect();
             let given: Parameters<'_> = &[
@@ -191,8 +328,14 @@ pub(super) async fn rows_and_head(
                 &resources,
                 &keys,
                 &(*revision as i64),
+                shape,
             ];
             with_head(connection, LATEST, given, known).await?
+        }
+        Select::LogBackwards { after, up_to } => {
+            let [after, up_to, limit] = [*after, *up_to, LOG_ROWS].map(|number| number as i64);
+            let given: Parameters<'_> = &[&ROW_OVERHEAD, &BATCH_BYTES, &after, &up_to, &limit];
+            with_head(connection, LOG_BACKWARDS, given, known).await?
         }
         Select::Numbered(revisions) => {
             let revisions: Vec<i64> = revisions.iter().map(|revision| *revision as i64).collect();
@@ -219,6 +362,7 @@ pub(super) async fn rows_and_head(
                 &BATCH_BYTES,
                 &(*after as i64),
                 &(*up_to as i64),
+                &(LOG_ROWS as i64),
                 &resource,
                 &from,
                 &to,
@@ -229,14 +373,13 @@ pub(super) async fn rows_and_head(
     Ok((rows.iter().map(row).collect::<Result<_, _>>()?, head))
 }
 
-pub(super) async fn conformed_for(
+pub(super) async fn prepared_for(
     connection: &Connection,
     resource: &str,
 ) -> Result<Option<i64>, Failure> {
-    const SCHEMA: &str =
-        "SELECT (SELECT schema FROM kube_delegate_conformed_resources WHERE resource = $1)";
+    const SHAPE: &str = "SELECT (SELECT shape FROM kube_delegate_prepared WHERE resource = $1)";
     Ok(connection
-        .query_one(SCHEMA, &[&resource])
+        .query_one(SHAPE, &[&resource])
         .await?
         .try_get(0)?)
 }
@@ -287,6 +430,7 @@ fn row(row: &tokio_postgres::Row) -> Result<Row, Error> {
         object: row.try_get(9)?,
         base,
         conformed,
+        is_excerpt: row.try_get(15)?,
     })
 }
 

@@ -1,48 +1,6 @@
--- Format 2. docs/storage-format.md says what the columns hold.
--- pg_dump fills tables in the order of their names, so the head comes last, and is empty until the rest is whole.
-
-CREATE TABLE kube_delegate_changes (
-    revision bigint PRIMARY KEY,
-    resource text COLLATE "C" NOT NULL,
-    key text COLLATE "C" NOT NULL,
-    previous bigint,
-    written bigint NOT NULL,
-    size bigint NOT NULL,
-    previous_size bigint NOT NULL,
-    schema bigint NOT NULL,
-    checksum bigint NOT NULL,
-    base bigint,
-    object bytea
-);
--- What is large is compressed already.
-ALTER TABLE kube_delegate_changes ALTER object SET STORAGE EXTERNAL;
--- Negated, so that no plan can look for a key's last change by walking the primary key.
-CREATE INDEX kube_delegate_changes_by_key ON kube_delegate_changes (resource, key, (-revision));
-
-CREATE TABLE kube_delegate_compaction (
-    is_only boolean PRIMARY KEY CHECK (is_only),
-    compacted bigint NOT NULL,
-    swept bigint NOT NULL
-);
-INSERT INTO kube_delegate_compaction VALUES (true, 1, 1);
-
-CREATE TABLE kube_delegate_conformed (
-    revision bigint PRIMARY KEY,
-    schema bigint NOT NULL,
-    checksum bigint NOT NULL,
-    difference bytea
-);
-
-CREATE TABLE kube_delegate_conformed_resources (
-    resource text PRIMARY KEY,
-    schema bigint NOT NULL
-);
-
-CREATE TABLE kube_delegate_counts (
-    resource text PRIMARY KEY,
-    objects bigint NOT NULL,
-    bytes bigint NOT NULL
-);
+-- Format 3, beside changes.sql. docs/storage-format.md says what the columns hold.
+--
+-- No commit rewrites a row. While any snapshot is open, as pg_dump's is, every reader would walk its old versions.
 
 CREATE TABLE kube_delegate_entries (
     term bigint,
@@ -52,6 +10,13 @@ CREATE TABLE kube_delegate_entries (
 );
 CREATE INDEX kube_delegate_entries_ended ON kube_delegate_entries (until) WHERE until IS NOT NULL;
 
+CREATE TABLE kube_delegate_excerpts (
+    revision bigint PRIMARY KEY,
+    shape bigint NOT NULL,
+    checksum bigint NOT NULL,
+    json bytea NOT NULL
+);
+
 CREATE TABLE kube_delegate_fields (
     resource text,
     api_version text,
@@ -60,38 +25,55 @@ CREATE TABLE kube_delegate_fields (
     PRIMARY KEY (resource, api_version, path)
 );
 
+CREATE TABLE IF NOT EXISTS kube_delegate_gaps (jumped_from bigint NOT NULL, jumped_to bigint NOT NULL);
+
 -- `writer` is the low 32 bits of the transaction that last wrote the row, which is also the row's xmin.
 -- A restore copies the one and not the other. `server` tells of a failover.
 CREATE TABLE kube_delegate_head (
     is_only boolean PRIMARY KEY CHECK (is_only),
     format bigint NOT NULL,
-    revision bigint NOT NULL,
-    fields_version bigint NOT NULL,
+    history_from bigint NOT NULL,
     server text NOT NULL,
     writer bigint NOT NULL
 );
-INSERT INTO kube_delegate_head VALUES (true, 2, 1, 0, '', txid_current() % 4294967296);
+INSERT INTO kube_delegate_head VALUES (true, 3, 1, '', txid_current() % 4294967296);
+
+CREATE TABLE kube_delegate_prepared (
+    resource text PRIMARY KEY,
+    shape bigint NOT NULL
+);
+
+-- It has one row. Each update raises `step`, so the index leads to the newest version first.
+-- pg_dump fills tables in the order of their names, so this comes last, and is empty until the rest is whole.
+CREATE TABLE kube_delegate_progress (
+    step bigint PRIMARY KEY,
+    indexed_to bigint NOT NULL,
+    swept bigint NOT NULL,
+    history_bytes bigint NOT NULL,
+    entries bigint NOT NULL,
+    fields_version bigint NOT NULL
+);
+INSERT INTO kube_delegate_progress VALUES (1, 1, 1, 0, 0, 0);
 
 -- One commit. The head's lock puts revisions in commit order. It is taken only when the whole request has
 -- arrived, and the answer is tiny, so it is never held while waiting for a replica.
 -- It gives NULL, and writes nothing, if the replica has to catch up first.
 CREATE FUNCTION kube_delegate_append(
-    known bigint, known_fields_version bigint, replica text,
+    known bigint, lowest bigint, new_history_from bigint, replica text,
     revisions bigint[], resources text[], keys text[], previous_revisions bigint[], sizes bigint[],
     previous_sizes bigint[], schemas bigint[], checksums bigint[], bases bigint[], bodies bytea[],
-    terms bigint[], term_keys text[], term_ends bigint[],
-    counted text[], added_objects bigint[], added_bytes bigint[],
-    OUT old_head bigint, OUT written_at bigint
+    excerpt_revisions bigint[], shapes bigint[], excerpt_checksums bigint[], excerpts bytea[],
+    OUT old_head bigint, OUT shift bigint, OUT written_at bigint
 ) LANGUAGE plpgsql AS $$
-DECLARE
-    shift bigint;
 BEGIN
     PERFORM FROM kube_delegate_head FOR UPDATE;
     -- Only a statement that starts after the wait sees what the lock's last holder did.
-    SELECT head.revision INTO old_head FROM kube_delegate_head AS head, kube_delegate_compaction
-    WHERE format = 2 AND fields_version = known_fields_version AND writer = head.xmin::text::bigint
-        AND known BETWEEN compacted AND head.revision;
-    IF old_head > known THEN
+    SELECT greatest((SELECT max(revision) FROM kube_delegate_changes), history_from, indexed_to) INTO old_head
+    FROM kube_delegate_head AS head, (SELECT * FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) AS progress
+    WHERE format = 3 AND writer = head.xmin::text::bigint AND known >= greatest(history_from, swept);
+    IF old_head < known THEN
+        old_head := NULL;
+    ELSIF old_head > known THEN
         PERFORM FROM unnest(resources, keys) AS wanted (resource, key), LATERAL (
             SELECT FROM kube_delegate_changes
             WHERE resource = wanted.resource AND key = wanted.key AND -revision < -known
@@ -105,12 +87,13 @@ BEGIN
         RETURN;
     END IF;
 
-    shift := greatest(old_head + 1 - revisions[1], 0);
+    shift := greatest(old_head + 1, lowest, revisions[1]) - revisions[1];
     written_at := extract(epoch FROM clock_timestamp()) * 1000000;
-    UPDATE kube_delegate_head
-    SET revision = revisions[cardinality(revisions)] + shift, writer = txid_current() % 4294967296;
-    IF revisions[1] > old_head + 1 THEN
-        UPDATE kube_delegate_compaction SET compacted = revisions[1] - 1;
+    IF revisions[1] + shift > old_head + 1 THEN
+        INSERT INTO kube_delegate_gaps VALUES (old_head, revisions[1] + shift);
+    END IF;
+    IF new_history_from IS NOT NULL THEN
+        UPDATE kube_delegate_head SET history_from = new_history_from + shift, writer = txid_current() % 4294967296;
     END IF;
 
     INSERT INTO kube_delegate_changes
@@ -118,13 +101,33 @@ BEGIN
         written_at, size, previous_size, schema, checksum + shift, base, object
     FROM unnest(revisions, resources, keys, previous_revisions, sizes, previous_sizes, schemas, checksums, bases, bodies)
         AS given (revision, resource, key, previous, size, previous_size, schema, checksum, base, object);
-    IF cardinality(terms) > 0 THEN
-        INSERT INTO kube_delegate_entries
-        SELECT term, key, until + shift FROM unnest(terms, term_keys, term_ends) AS given (term, key, until)
-        ON CONFLICT (term, key) DO UPDATE SET until = excluded.until;
+    IF cardinality(excerpts) > 0 THEN
+        INSERT INTO kube_delegate_excerpts
+        SELECT revision + shift, shape, checksum + shift, json
+        FROM unnest(excerpt_revisions, shapes, excerpt_checksums, excerpts) AS given (revision, shape, checksum, json);
     END IF;
-    INSERT INTO kube_delegate_counts AS count SELECT * FROM unnest(counted, added_objects, added_bytes)
-    ON CONFLICT (resource) DO UPDATE SET objects = count.objects + excluded.objects, bytes = count.bytes + excluded.bytes;
     PERFORM pg_notify('kube_delegate', replica);
+END
+$$;
+
+-- A restore makes each index after it has filled the tables, so nothing is served from a part of the data.
+CREATE FUNCTION kube_delegate_start_new_history(lowest bigint, new_server text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    old_head bigint;
+BEGIN
+    PERFORM FROM kube_delegate_head FOR UPDATE;
+    SELECT greatest((SELECT max(revision) FROM kube_delegate_changes), history_from, indexed_to) INTO old_head
+    FROM kube_delegate_head, kube_delegate_progress
+    WHERE format = 3 AND (
+        SELECT every(to_regclass('kube_delegate_' || name) IS NOT NULL) FROM unnest(ARRAY[
+            'changes_pkey', 'changes_by_key', 'conformed_pkey', 'counts_pkey', 'entries_pkey', 'excerpts_pkey',
+            'fields_pkey', 'prepared_pkey', 'progress_pkey'
+        ]) AS name
+    );
+    IF old_head IS NOT NULL THEN
+        lowest := greatest(old_head + 1, lowest);
+        UPDATE kube_delegate_head SET history_from = lowest, server = new_server, writer = txid_current() % 4294967296;
+        INSERT INTO kube_delegate_gaps VALUES (old_head, lowest);
+    END IF;
 END
 $$;

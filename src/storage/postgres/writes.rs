@@ -4,91 +4,34 @@ use super::connection::{Connection, Parameters};
 use crate::storage::durable::{
     Failure,
     conformed::Conformed,
-    database::{Appended, Commit, Entry, FORMAT, IndexedField},
+    database::{Appended, Commit, new_history_after},
+    excerpt::Excerpt,
 };
 
 /// See `schema.sql`.
-macro_rules! call_append {
-    () => {
-        "SELECT old_head, written_at FROM kube_delegate_append(
-            $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)"
-    };
-}
-const APPEND: &str = call_append!();
-const APPEND_AFTER_A_GAP: &str = concat!(
-    "WITH appended AS (",
-    call_append!(),
-    "), gap AS (
-        INSERT INTO kube_delegate_gaps
-        SELECT old_head, ($4::bigint[])[1] FROM appended WHERE ($4::bigint[])[1] > old_head + 1
-    )
-    SELECT * FROM appended"
-);
-
-/// A database in format 2 need not have this table yet, and nor need a dump of one.
-const CREATE_GAPS: &str = "
-    DO $$ BEGIN
-        IF to_regclass('kube_delegate_gaps') IS NULL THEN
-            PERFORM pg_advisory_xact_lock(hashtext('kube_delegate'));
-            CREATE TABLE IF NOT EXISTS kube_delegate_gaps (jumped_from bigint NOT NULL, jumped_to bigint NOT NULL);
-        END IF;
-    END $$";
-
-/// A restore makes each index after it has filled the table, so nothing is served from a part of the data.
-/// A dump that has no gaps leaves those of the history that it replaces, so those are removed.
-const JUMP: &str = "
-    WITH old AS (SELECT revision FROM kube_delegate_head FOR UPDATE),
-    head AS (
-        UPDATE kube_delegate_head AS head
-        SET revision = greatest(old.revision + 1, $2), server = $3, writer = txid_current() % 4294967296
-        FROM old WHERE format = $1 AND (
-            SELECT every(to_regclass('kube_delegate_' || name) IS NOT NULL)
-            FROM unnest('{changes_pkey, changes_by_key, conformed_pkey, counts_pkey, entries_pkey, fields_pkey}'::text[]) AS name
-        )
-        RETURNING old.revision AS jumped_from, head.revision
-    ),
-    outdated AS (DELETE FROM kube_delegate_gaps USING head WHERE jumped_to > head.jumped_from),
-    gap AS (INSERT INTO kube_delegate_gaps SELECT jumped_from, revision FROM head)
-    UPDATE kube_delegate_compaction SET compacted = head.revision FROM head RETURNING compacted";
-
-/// It must not vouch for a head that was restored.
-const SET_FIELD: &str = "
-    WITH head AS (
-        UPDATE kube_delegate_head SET fields_version = fields_version + 1, writer = txid_current() % 4294967296
-        WHERE format = $1 AND writer = xmin::text::bigint RETURNING 1
-    )
-    INSERT INTO kube_delegate_fields AS field SELECT $2::text, $3::text, $4::text, $5::bigint FROM head
-    ON CONFLICT (resource, api_version, path) DO UPDATE SET complete_from = coalesce(field.complete_from, $5)
-    RETURNING 1";
-
-/// In turn with commits, which might otherwise take the same rows in another order.
-const FILL: &str = "
-    WITH locked AS (SELECT FROM kube_delegate_head WHERE format = $1 FOR UPDATE)
-    INSERT INTO kube_delegate_entries SELECT term, key FROM locked, unnest($2::bigint[], $3::text[]) AS given (term, key)
-    ON CONFLICT DO NOTHING";
+const APPEND: &str = "SELECT old_head, shift, written_at FROM kube_delegate_append(
+    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)";
 
 /// The protocol ends a statement with a message of its own. A replica that stops just before the last few
-/// bytes holds the head's lock after all, and no timeout of the server's applies.
-const END_STALLED_HOLDER: &str = "
+/// bytes holds its lock after all, and no timeout of the server's applies.
+const END_STALLED_HOLDERS: &str = "
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE backend_xid = (SELECT xmax FROM kube_delegate_head) AND usename = current_user
-        AND state = 'active' AND wait_event = 'ClientRead'
-        AND (query LIKE '%kube_delegate_append(%' OR query LIKE '%kube_delegate_head%')";
+    WHERE backend_xid = ANY (ARRAY(SELECT xmax FROM kube_delegate_head UNION ALL SELECT xmax FROM kube_delegate_progress))
+        AND usename = current_user AND state = 'active' AND wait_event = 'ClientRead'
+        AND query ~ 'kube_delegate_(append|start_new_history|head)'";
 
 pub(super) async fn append(
     connection: &Connection,
     commit: &Commit,
     replica: &str,
+    skips_to_clock: bool,
 ) -> Result<Option<Appended>, Failure> {
-    let Commit {
-        rows,
-        entries,
-        counts,
-        ..
-    } = commit;
+    let Commit { rows, excerpts, .. } = commit;
+    let lowest = skips_to_clock.then(|| new_history_after(commit.known) as i64);
     let given: Parameters<'_> = &[
         &(commit.known as i64),
-        &commit.fields_version,
+        &lowest,
+        &commit.history_from.map(|from| from as i64),
         &replica,
         &column(rows, |row| row.revision as i64),
         &column(rows, |row| &*row.resource),
@@ -102,117 +45,76 @@ pub(super) async fn append(
             row.base.as_ref().map(|base| base.revision as i64)
         }),
         &column(rows, |row| row.object.as_deref()),
-        &column(entries, |entry| entry.term),
-        &column(entries, |entry| &*entry.key),
-        &column(entries, |entry| entry.until.map(|until| until as i64)),
-        &column(counts, |count| &*count.resource),
-        &column(counts, |count| count.objects),
-        &column(counts, |count| count.bytes),
+        &column(excerpts, |it| it.revision as i64),
+        &column(excerpts, |it| it.shape),
+        &column(excerpts, |it| it.checksum),
+        &column(excerpts, |it| it.json.as_ref()),
     ];
-    let jumps = rows
-        .first()
-        .is_some_and(|first| first.revision > commit.known + 1);
-    let row = with_head_lock(
-        connection,
-        if jumps { APPEND_AFTER_A_GAP } else { APPEND },
-        given,
-    )
-    .await?;
+    let row = connection.query_one(APPEND, given).await?;
     let Some(after) = row.try_get::<_, Option<i64>>(0)? else {
         return Ok(None);
     };
     Ok(Some(Appended {
         after: after as u64,
-        written: row.try_get(1)?,
+        shift: row.try_get::<_, i64>(1)? as u64,
+        written: row.try_get(2)?,
     }))
 }
 
-pub(super) async fn create_gaps(connection: &Connection) -> Result<(), Failure> {
-    connection.run(CREATE_GAPS).await
-}
-
+/// It does nothing while a restore is under way.
 pub(super) async fn start_new_history(connection: &Connection, to: u64) -> Result<(), Failure> {
-    create_gaps(connection).await?;
-    with_head_lock(
-        connection,
-        JUMP,
-        &[&FORMAT, &(to as i64), &connection.server.identity],
-    )
-    .await
-    .map(drop)
-}
-
-pub(super) async fn set_field(
-    connection: &Connection,
-    field: &IndexedField,
-) -> Result<(), Failure> {
-    let complete_from = field.complete_from.map(|revision| revision as i64);
-    let given: Parameters<'_> = &[
-        &FORMAT,
-        &field.resource,
-        &field.api_version,
-        &field.path,
-        &complete_from,
-    ];
-    with_head_lock(connection, SET_FIELD, given).await.map(drop)
-}
-
-pub(super) async fn fill(connection: &Connection, entries: &[Entry]) -> Result<(), Failure> {
-    let terms = column(entries, |entry| entry.term);
-    let keys = column(entries, |entry| &*entry.key);
+    const JUMP: &str = "SELECT FROM kube_delegate_start_new_history($1, $2)";
     connection
-        .query(FILL, &[&FORMAT, &terms, &keys])
+        .query(JUMP, &[&(to as i64), &connection.server.identity])
         .await
         .map(drop)
 }
 
-pub(super) async fn keep_conformed(
+pub(super) async fn end_stalled_holders(connection: &Connection) {
+    // If this fails, so does the work that waits for the lock.
+    let ended = connection.query(END_STALLED_HOLDERS, &[]).await;
+    if ended.is_ok_and(|ended| !ended.is_empty()) {
+        tracing::warn!("ended the session of a replica that had stalled in the middle of a commit");
+    }
+}
+
+pub(super) async fn keep_prepared(
     connection: &Connection,
     conformed: &[Conformed],
+    excerpts: &[Excerpt],
 ) -> Result<(), Failure> {
     const KEEP: &str = "
-        INSERT INTO kube_delegate_conformed
-        SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bytea[]) ORDER BY 1
-        ON CONFLICT (revision) DO UPDATE
-        SET schema = excluded.schema, checksum = excluded.checksum, difference = excluded.difference";
+        WITH conformed AS (
+            INSERT INTO kube_delegate_conformed
+            SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bytea[]) ORDER BY 1
+            ON CONFLICT (revision) DO UPDATE
+            SET schema = excluded.schema, checksum = excluded.checksum, difference = excluded.difference
+        )
+        INSERT INTO kube_delegate_excerpts
+        SELECT * FROM unnest($5::bigint[], $6::bigint[], $7::bigint[], $8::bytea[]) ORDER BY 1
+        ON CONFLICT (revision) DO UPDATE SET shape = excluded.shape, checksum = excluded.checksum, json = excluded.json";
     let given: Parameters<'_> = &[
         &column(conformed, |it| it.revision as i64),
         &column(conformed, |it| it.schema),
         &column(conformed, |it| it.checksum),
         &column(conformed, |it| it.difference.as_deref()),
+        &column(excerpts, |it| it.revision as i64),
+        &column(excerpts, |it| it.shape),
+        &column(excerpts, |it| it.checksum),
+        &column(excerpts, |it| it.json.as_ref()),
     ];
     connection.query(KEEP, given).await.map(drop)
 }
 
-pub(super) async fn set_conformed_for(
+pub(super) async fn set_prepared_for(
     connection: &Connection,
     resource: &str,
-    schema: i64,
+    shape: i64,
 ) -> Result<(), Failure> {
-    const SET: &str = "
-        INSERT INTO kube_delegate_conformed_resources VALUES ($1, $2) ON CONFLICT (resource) DO UPDATE SET schema = $2";
-    connection.query(SET, &[&resource, &schema]).await.map(drop)
+    const SET: &str = "INSERT INTO kube_delegate_prepared VALUES ($1, $2) ON CONFLICT (resource) DO UPDATE SET shape = $2";
+    connection.query(SET, &[&resource, &shape]).await.map(drop)
 }
 
-fn column<'a, T, U>(items: &'a [T], of: impl Fn(&'a T) -> U) -> Vec<U> {
+pub(super) fn column<'a, T, U>(items: &'a [T], of: impl Fn(&'a T) -> U) -> Vec<U> {
     items.iter().map(of).collect()
-}
-
-/// Runs a statement that needs the head's lock.
-async fn with_head_lock(
-    connection: &Connection,
-    sql: &'static str,
-    parameters: Parameters<'_>,
-) -> Result<tokio_postgres::Row, Failure> {
-    match connection.query_one(sql, parameters).await {
-        Err(Failure::Locked) => {
-            if !connection.query(END_STALLED_HOLDER, &[]).await?.is_empty() {
-                tracing::warn!(
-                    "ended the session of a replica that had stalled in the middle of a commit"
-                );
-            }
-            connection.query_one(sql, parameters).await
-        }
-        outcome => outcome,
-    }
 }

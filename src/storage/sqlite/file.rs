@@ -36,9 +36,6 @@ const WRITER_SETTINGS: &str = "
 const READER_SETTINGS: &str =
     "PRAGMA query_only = ON; PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY";
 
-/// A file in format 2 need not have this table yet.
-const GAPS: &str = "CREATE TABLE IF NOT EXISTS gaps (jumped_from INTEGER NOT NULL, jumped_to INTEGER NOT NULL) STRICT";
-
 pub(super) const LOCK_WAIT: Duration = Duration::from_secs(1);
 /// A larger file would make every start slow, so its pages and rows are checked as they are read.
 const MAX_CHECKED_BYTES: u64 = 64 << 20;
@@ -115,7 +112,6 @@ fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
     // One transaction, so that a file is migrated whole or not at all.
     writes::transact(&connection, || {
         let format = format_of(&connection)?;
-        connection.execute_batch(GAPS)?;
         if format < FORMAT {
             migrate(&connection, format)?;
         }
@@ -125,7 +121,7 @@ fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
             _ if format > 0 && !uses_log(&connection)? => true,
             Some(mark) => reads::head(&connection, mark.revision)?.has_diverged_from(mark),
             // Format 1 kept no note.
-            None => format == FORMAT,
+            None => format > 1,
         };
         if is_restored {
             tracing::warn!(

@@ -12,17 +12,51 @@ use crate::storage::{
     },
 };
 
+/// Its objects stay where they are. The index is built again for the resources that need one.
+const SET_FORMAT_2_ASIDE: &str = "
+    ALTER TABLE head RENAME TO format_2;
+    DROP TABLE entries;
+    DROP TABLE fields;
+    DROP TABLE conformed_resources";
+const FINISH_FORMAT_2: &str = "
+    UPDATE head SET history_from = old.compacted, indexed_to = old.revision, swept = old.swept,
+        history_bytes = (SELECT coalesce(sum(length(object)), 0) FROM changes WHERE revision > old.swept)
+    FROM format_2 AS old;
+    DROP TABLE format_2";
+/// These hide the file's own tables from one connection, and are not written to the file.
+const SHOW_FORMAT_2_AS_CURRENT: &str = "
+    CREATE TEMP VIEW head AS
+        SELECT compacted AS history_from, revision AS indexed_to, swept, 0 AS history_bytes, 0 AS fields_version
+        FROM main.head;
+    CREATE TEMP TABLE gaps (jumped_from, jumped_to);
+    CREATE TEMP TABLE excerpts (revision INTEGER PRIMARY KEY, shape, checksum, json)";
+
 pub(super) fn migrate(connection: &Connection, format: i64) -> Result<(), Failure> {
-    if format == 1 {
+    if format > 0 {
         tracing::info!("{MIGRATING}");
+    }
+    if format == 1 {
         connection.execute_batch("ALTER TABLE changes RENAME TO format_1")?;
     }
+    connection.execute_batch(match format {
+        2 => SET_FORMAT_2_ASIDE,
+        _ => include_str!("changes.sql"),
+    })?;
     connection.execute_batch(include_str!("schema.sql"))?;
-    if format == 1 {
-        copy_format_1(connection)?;
+    match format {
+        1 => copy_format_1(connection)?,
+        2 => connection.execute_batch(FINISH_FORMAT_2)?,
+        _ => {}
     }
     connection.pragma_update(None, "application_id", APPLICATION_ID)?;
     Ok(connection.pragma_update(None, "user_version", FORMAT)?)
+}
+
+/// For a reader, which must leave the file to the older release.
+pub(super) fn show_format_2_as_current(connection: &Connection) -> rusqlite::Result<()> {
+    connection.pragma_update(None, "query_only", false)?;
+    connection.execute_batch(SHOW_FORMAT_2_AS_CURRENT)?;
+    connection.pragma_update(None, "query_only", true)
 }
 
 /// Reads it all into `cache`, and changes nothing.
@@ -37,13 +71,14 @@ pub(super) fn load_format_1(connection: &Connection, cache: &Cache) -> Result<()
 
 fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
     let compacted = read_format_1(connection, "format_1", |upgrade, rows| {
-        let appended = writes::append(connection, &upgrade.convert(rows)?)?;
+        let appended = writes::append(connection, &upgrade.convert(rows)?, false)?;
         appended
             .map(drop)
             .ok_or_else(|| Failure::Damaged("its rows are out of order".into()))
     })?;
-    connection.execute("UPDATE head SET compacted = ?1, swept = ?1", [compacted])?;
-    Ok(connection.execute_batch("DROP TABLE format_1; DROP TABLE state")?)
+    connection.execute("UPDATE head SET history_from = ?", [compacted])?;
+    // Its rows are far apart because it compacted those between.
+    Ok(connection.execute_batch("DELETE FROM gaps; DROP TABLE format_1; DROP TABLE state")?)
 }
 
 /// Gives `take` every row of `table`, and returns the compacted revision.

@@ -4,23 +4,23 @@ mod file;
 mod lock;
 mod migration;
 mod reads;
+mod room;
 mod threads;
+mod upkeep;
 mod writes;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{cell::Cell, path::PathBuf, sync::Arc};
 
 use futures::future::{BoxFuture, pending};
 use rusqlite::Connection;
 
-use self::threads::Threads;
 pub(crate) use self::{
     file::APPLICATION_ID,
     lock::{Lock, beside},
+};
+use self::{
+    room::{Effect, Room},
+    threads::Threads,
 };
 use super::{
     backend::Backend,
@@ -30,17 +30,18 @@ use super::{
         self, Failure, Opened,
         conformed::Conformed,
         database::{
-            Answer, Appended, Commit, Database, Entry, Head, IndexedField, Mark, Scan, Select,
-            Summary,
+            Answer, Appended, Commit, Database, Due, Head, Mark, Scan, Select, Step, Summary, Work,
         },
+        excerpt::Excerpt,
         row::Row,
     },
 };
 
 const READERS: usize = 2;
-/// A write-ahead log is only reused at a moment when nobody reads. Past this size, the writer waits for one.
-const MAX_LOG_BYTES: u64 = 64 << 20;
-const READER_WAIT: Duration = Duration::from_millis(50);
+/// What a row costs beside its object, at most: a page of the index.
+const ROW_BYTES: i64 = 4096;
+/// An update that adds no more is taken not to grow. That is enough to mark an object as deleted.
+const MARK_BYTES: i64 = 256;
 
 struct Sqlite {
     readers: Threads<Connection>,
@@ -49,7 +50,8 @@ struct Sqlite {
 }
 
 struct Writer {
-    path: PathBuf,
+    room: Room,
+    has_appended: Cell<bool>,
     /// Before the lock, so that it is closed first.
     connection: Connection,
     lock: Lock,
@@ -91,7 +93,8 @@ impl Sqlite {
         Self::start(
             readers,
             vec![Writer {
-                path,
+                room: Room::new(path),
+                has_appended: Cell::new(false),
                 connection,
                 lock,
             }],
@@ -102,6 +105,9 @@ impl Sqlite {
     fn pinned(path: PathBuf) -> Result<Self, Failure> {
         let connection = file::open_to_read(&path)?;
         connection.execute_batch("BEGIN")?;
+        if file::format_of(&connection)? == 2 {
+            migration::show_format_2_as_current(&connection)?;
+        }
         Self::start(vec![connection], Vec::new())
     }
 
@@ -127,27 +133,52 @@ impl Sqlite {
         })
     }
 
+    /// Runs `work`, which writes about this many bytes, in one transaction.
     fn write<T: Send + 'static>(
         &self,
+        effect: Effect,
+        bytes: i64,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Answer<'static, T> {
-        self.writer.run(|writer| writer.transact(work))
+        self.writer
+            .run(move |writer| writer.transact(effect, bytes, work))
     }
 }
 
 impl Writer {
     fn transact<T>(
         &self,
+        effect: Effect,
+        bytes: i64,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, Failure> {
+        self.room.take(&self.connection, effect, bytes)?;
         writes::transact(&self.connection, || Ok(work(&self.connection)?))
     }
 
     fn append(&self, commit: &Commit) -> Result<Option<Appended>, Failure> {
-        let appended = self.transact(|connection| writes::append(connection, commit))?;
+        let effect_of = |row: &Row| match row.size {
+            0 => Effect::Frees,
+            size if row.previous.is_some() && size <= row.previous_size + MARK_BYTES => {
+                Effect::Keeps
+            }
+            _ => Effect::Grows,
+        };
+        let effect = commit
+            .rows
+            .iter()
+            .map(effect_of)
+            .fold(Effect::Frees, Effect::max);
+        let stored = |row: &Row| ROW_BYTES + row.object.as_ref().map_or(0, Vec::len) as i64;
+        let appended =
+            self.transact(effect, commit.rows.iter().map(stored).sum(), |connection| {
+                writes::append(connection, commit, !self.has_appended.get())
+            })?;
+        self.has_appended
+            .set(self.has_appended.get() || appended.is_some());
         if let Some((appended, last)) = appended.as_ref().zip(commit.rows.last())
             && let Err(error) = self.lock.note(Mark {
-                revision: last.revision,
+                revision: last.revision + appended.shift,
                 written: Some(appended.written),
             })
         {
@@ -155,22 +186,6 @@ impl Writer {
         }
         Ok(appended)
     }
-
-    fn shorten_log(&self) -> Result<(), Failure> {
-        if log_bytes(&self.path) > MAX_LOG_BYTES {
-            self.connection.busy_timeout(READER_WAIT)?;
-            let shortened =
-                self.connection
-                    .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
-            self.connection.busy_timeout(file::LOCK_WAIT)?;
-            shortened?;
-        }
-        Ok(())
-    }
-}
-
-fn log_bytes(path: &Path) -> u64 {
-    fs::metadata(lock::beside(path, "-wal")).map_or(0, |log| log.len())
 }
 
 impl Database for Sqlite {
@@ -197,6 +212,21 @@ impl Database for Sqlite {
         })
     }
 
+    fn vanished(&self, resource: Arc<str>, term: i64, keys: Vec<Key>) -> Answer<'_, Vec<Key>> {
+        self.read(move |connection| Ok(reads::vanished(connection, &resource, term, keys)?))
+    }
+
+    fn count(&self, resource: Arc<str>, revision: u64) -> Answer<'_, usize> {
+        self.read(move |connection| {
+            reads::head(connection, 0)?.check_can_read(revision)?;
+            Ok(reads::count(connection, &resource, revision)?)
+        })
+    }
+
+    fn has_every_entry(&self) -> Answer<'_, bool> {
+        self.read(|connection| Ok(reads::has_every_entry(connection)?))
+    }
+
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>> {
         self.read(move |connection| {
             reads::head(connection, 0)?.check_can_read(needed)?;
@@ -218,36 +248,48 @@ impl Database for Sqlite {
     }
 
     fn start_new_history(&self, to: u64) -> Answer<'_, ()> {
-        self.write(move |connection| writes::start_new_history(connection, to))
-    }
-
-    fn compact(&self, age: Duration) -> Answer<'_, bool> {
-        self.writer.run(move |writer| {
-            writer.shorten_log()?;
-            writer.transact(|connection| writes::compact(connection, age))
+        self.write(Effect::Frees, 0, move |connection| {
+            writes::start_new_history(connection, to)
         })
     }
 
-    fn set_field(&self, field: IndexedField) -> Answer<'_, ()> {
-        self.write(move |connection| writes::set_field(connection, &field))
+    fn compact(&self, due: Due) -> Answer<'_, bool> {
+        self.write(Effect::Frees, 16 * ROW_BYTES, move |connection| {
+            upkeep::compact(connection, due)
+        })
     }
 
-    fn fill(&self, entries: Vec<Entry>) -> Answer<'_, ()> {
-        self.write(move |connection| writes::fill(connection, &entries))
+    fn derive(&self, step: Step) -> Answer<'_, bool> {
+        // Compaction waits for the index, so that must never be refused.
+        let (effect, entries) = match &step.work {
+            Work::Fill(entries) => (Effect::Grows, entries.len()),
+            Work::Index { entries, .. } => (Effect::Frees, entries.len()),
+            Work::SetFields(_) | Work::Distrust => (Effect::Frees, 0),
+        };
+        let bytes = entries as i64 * ROW_BYTES / 16;
+        self.write(effect, bytes, move |connection| {
+            upkeep::derive(connection, &step)
+        })
     }
 
-    fn keep_conformed(&self, conformed: Vec<Conformed>) -> Answer<'_, ()> {
-        self.write(move |connection| writes::keep_conformed(connection, &conformed))
+    fn keep_prepared(&self, conformed: Vec<Conformed>, excerpts: Vec<Excerpt>) -> Answer<'_, ()> {
+        let bytes = (conformed.len() + excerpts.len()) as i64 * ROW_BYTES / 4;
+        self.write(Effect::Grows, bytes, move |connection| {
+            writes::keep_conformed(connection, &conformed)?;
+            writes::keep_excerpts(connection, &excerpts, 0)
+        })
     }
 
-    fn conformed_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>> {
+    fn prepared_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>> {
         let resource = resource.to_owned();
-        self.read(move |connection| Ok(reads::conformed_for(connection, &resource)?))
+        self.read(move |connection| Ok(reads::prepared_for(connection, &resource)?))
     }
 
-    fn set_conformed_for<'a>(&'a self, resource: &'a str, schema: i64) -> Answer<'a, ()> {
+    fn set_prepared_for<'a>(&'a self, resource: &'a str, shape: i64) -> Answer<'a, ()> {
         let resource = resource.to_owned();
-        self.write(move |connection| writes::set_conformed_for(connection, &resource, schema))
+        self.write(Effect::Keeps, 0, move |connection| {
+            writes::set_prepared_for(connection, &resource, shape)
+        })
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

@@ -1,12 +1,14 @@
 //! The queries that read. Each expects to be run inside a transaction.
 
+use std::sync::Arc;
+
 use rusqlite::{Connection, OptionalExtension, Params, Result, params};
 
 use crate::storage::{
     change::Key,
     durable::{
         conformed::Conformed,
-        database::{BATCH_BYTES, Count, Head, IndexedField, Mark, Scan, Select, Summary},
+        database::{BATCH_BYTES, Count, Head, IndexedField, LOG_ROWS, Mark, Scan, Select, Summary},
         row::{Base, Row},
     },
 };
@@ -17,7 +19,7 @@ macro_rules! select_rows {
         concat!(
             "SELECT revision, resource, key, previous, written, size, previous_size, change.schema, change.checksum,
                 object, base, (SELECT object FROM changes WHERE revision = change.base),
-                conformed.schema, conformed.checksum, difference
+                conformed.schema, conformed.checksum, difference, false
             FROM changes AS change ",
             $index,
             " LEFT JOIN conformed USING (revision) WHERE ",
@@ -30,23 +32,38 @@ const LATEST: &str = select_rows!(
     "INDEXED BY changes_by_key",
     "resource = ? AND key = ? AND revision <= ? ORDER BY revision DESC LIMIT 1"
 );
+/// It reads nothing of the change but its entry in the index.
+const LATEST_EXCERPT: &str = "
+    SELECT revision, ?1, ?2, NULL, 0, length(json), 0, 0, checksum, json, NULL, NULL, NULL, NULL, NULL, true
+    FROM excerpts WHERE shape = ?4 AND revision = (
+        SELECT max(revision) FROM changes INDEXED BY changes_by_key WHERE resource = ?1 AND key = ?2 AND revision <= ?3
+    )";
 const NUMBERED: &str = select_rows!("NOT INDEXED", "revision = ?");
 const LOG: &str = select_rows!(
     "NOT INDEXED",
     "revision > ?1 AND revision <= ?2 AND (?3 IS NULL OR resource = ?3 AND key > ?4 AND (?5 IS NULL OR key < ?5))
-    ORDER BY revision"
+    ORDER BY revision LIMIT ?6"
+);
+const LOG_BACKWARDS: &str = select_rows!(
+    "NOT INDEXED",
+    "revision > ? AND revision <= ? ORDER BY revision DESC LIMIT ?"
 );
 
 pub(super) fn head(connection: &Connection, known: u64) -> Result<Head> {
-    const HEAD: &str = "SELECT revision, compacted, fields_version, (SELECT written FROM changes WHERE revision = ?) FROM head";
+    const HEAD: &str = "
+        SELECT max(coalesce((SELECT max(revision) FROM changes), 0), history_from, indexed_to), max(history_from, swept),
+            indexed_to, history_bytes, fields_version, (SELECT written FROM changes WHERE revision = ?)
+        FROM head";
     connection
         .prepare_cached(HEAD)?
         .query_row([known as i64], |row| {
             Ok(Head {
                 revision: row.get::<_, i64>(0)? as u64,
                 compacted: row.get::<_, i64>(1)? as u64,
-                fields_version: row.get(2)?,
-                written: row.get(3)?,
+                indexed_to: row.get::<_, i64>(2)? as u64,
+                history_bytes: row.get(3)?,
+                fields_version: row.get(4)?,
+                written: row.get(5)?,
                 // A restore is dealt with as the file is opened.
                 is_copy: false,
             })
@@ -74,7 +91,11 @@ pub(super) fn summary(connection: &Connection) -> Result<Summary> {
     };
     let counts = all(
         connection,
-        "SELECT resource, objects, bytes FROM counts",
+        "SELECT resource, sum(objects), sum(bytes) FROM (
+            SELECT resource, objects, bytes FROM counts
+            UNION ALL SELECT resource, (size > 0) - (previous IS NOT NULL), size - previous_size
+            FROM changes NOT INDEXED WHERE revision > (SELECT indexed_to FROM head)
+        ) GROUP BY resource",
         [],
         |row| {
             Ok(Count {
@@ -98,8 +119,14 @@ pub(super) fn summary(connection: &Connection) -> Result<Summary> {
             })
         },
     )?;
+    const GAPS: &str =
+        "SELECT jumped_from + 1, jumped_to FROM gaps WHERE jumped_to > (SELECT swept FROM head)";
+    let gaps = all(connection, GAPS, [], |row| {
+        Ok(row.get::<_, i64>(0)? as u64..row.get::<_, i64>(1)? as u64)
+    })?;
     Ok(Summary {
         mark,
+        gaps,
         counts,
         fields_version,
         fields,
@@ -108,21 +135,40 @@ pub(super) fn summary(connection: &Connection) -> Result<Summary> {
 
 pub(super) fn keys(connection: &Connection, scan: &Scan) -> Result<Vec<Key>> {
     // A blob sorts after any text, so it stands for no end.
-    const KEYS: &str = "
+    const WITH_TERM: &str = "
         SELECT key FROM entries
-        WHERE term = ? AND key > ? AND key < coalesce(?, x'00') AND coalesce(until > ?, true)
-        ORDER BY key LIMIT ?";
-    let mut keys = Vec::new();
-    for term in &scan.terms {
-        let range = &scan.keys;
+        WHERE term = ?1 AND key > ?2 AND key < coalesce(?3, x'00') AND coalesce(until > ?4, true)
+        ORDER BY key LIMIT ?5";
+    const ALL: &str = "
+        SELECT DISTINCT key FROM changes INDEXED BY changes_by_key
+        WHERE resource = ?1 AND key > ?2 AND key < coalesce(?3, x'00') AND revision <= ?4
+        ORDER BY key LIMIT ?5";
+    const NOT_INDEXED_YET: &str = "
+        SELECT DISTINCT key FROM changes NOT INDEXED
+        WHERE revision > (SELECT indexed_to FROM head) AND revision <= ?4
+            AND resource = ?1 AND key > ?2 AND key < coalesce(?3, x'00')
+        ORDER BY key LIMIT ?5";
+    let find = |sql, wanted: &dyn rusqlite::ToSql| {
+        let (after, before) = (&*scan.keys.after, scan.keys.before.as_deref());
         let given = params![
-            term,
-            &*range.after,
-            range.before.as_deref(),
+            wanted,
+            after,
+            before,
             scan.revision as i64,
             scan.limit as i64
         ];
-        keys.extend(all(connection, KEYS, given, |row| text(row, 0))?);
+        all(connection, sql, given, |row| text(row, 0))
+    };
+    let mut keys = find(
+        if scan.is_for_all {
+            ALL
+        } else {
+            NOT_INDEXED_YET
+        },
+        &&*scan.resource,
+    )?;
+    for term in &scan.terms {
+        keys.extend(find(WITH_TERM, term)?);
     }
     keys.sort();
     keys.dedup();
@@ -130,16 +176,69 @@ pub(super) fn keys(connection: &Connection, scan: &Scan) -> Result<Vec<Key>> {
     Ok(keys)
 }
 
+pub(super) fn vanished(
+    connection: &Connection,
+    resource: &str,
+    term: i64,
+    keys: Vec<Key>,
+) -> Result<Vec<Key>> {
+    const VANISHED: &str = "
+        SELECT key FROM entries WHERE term = ?1 AND key = ?2 AND until IS NULL
+            AND NOT EXISTS (SELECT 1 FROM changes WHERE resource = ?3 AND key = ?2)";
+    let mut vanished = Vec::new();
+    for key in keys {
+        vanished.extend(all(
+            connection,
+            VANISHED,
+            params![term, &*key, resource],
+            |row| text(row, 0),
+        )?);
+    }
+    Ok(vanished)
+}
+
+pub(super) fn count(connection: &Connection, resource: &Arc<str>, revision: u64) -> Result<usize> {
+    const COUNT: &str = "
+        SELECT count(*) FROM changes WHERE size > 0 AND revision IN (
+            SELECT max(revision) FROM changes INDEXED BY changes_by_key
+            WHERE resource = ? AND revision <= ? GROUP BY key
+        )";
+    let count = |row: &rusqlite::Row<'_>| Ok(row.get::<_, i64>(0)? as usize);
+    connection.query_row(COUNT, params![&**resource, revision as i64], count)
+}
+
+pub(super) fn has_every_entry(connection: &Connection) -> Result<bool> {
+    const EVERY: &str = "SELECT entries = (SELECT count(*) FROM entries) FROM head";
+    connection.query_row(EVERY, [], |row| row.get(0))
+}
+
 pub(super) fn rows(connection: &Connection, select: &Select) -> Result<Vec<Row>> {
     match select {
-        Select::Latest { objects, revision } => {
-            let mut latest = connection.prepare_cached(LATEST)?;
-            batch(objects.iter().filter_map(|(resource, key)| {
-                latest
-                    .query_row(params![&**resource, &**key, *revision as i64], row)
-                    .optional()
-                    .transpose()
-            }))
+        Select::Latest {
+            objects,
+            revision,
+            shape,
+        } => {
+            let mut whole = connection.prepare_cached(LATEST)?;
+            let mut excerpt = shape
+                .map(|_| connection.prepare_cached(LATEST_EXCERPT))
+                .transpose()?;
+            let latest = |(resource, key): &(Arc<str>, Key)| {
+                let (resource, key, revision) = (&**resource, &**key, *revision as i64);
+                let excerpt = excerpt.as_mut().and_then(|excerpt| {
+                    let found = excerpt.query_row(params![resource, key, revision, shape], row);
+                    found.optional().transpose()
+                });
+                excerpt.or_else(|| {
+                    let found = whole.query_row(params![resource, key, revision], row);
+                    found.optional().transpose()
+                })
+            };
+            batch(objects.iter().filter_map(latest))
+        }
+        Select::LogBackwards { after, up_to } => {
+            let mut log = connection.prepare_cached(LOG_BACKWARDS)?;
+            batch(log.query_map([*after as i64, *up_to as i64, LOG_ROWS as i64], row)?)
         }
         Select::Numbered(revisions) => {
             let mut numbered = connection.prepare_cached(NUMBERED)?;
@@ -160,17 +259,24 @@ pub(super) fn rows(connection: &Connection, select: &Select) -> Result<Vec<Row>>
             let to = range.and_then(|range| range.before.as_deref());
             let mut log = connection.prepare_cached(LOG)?;
             batch(log.query_map(
-                params![*after as i64, *up_to as i64, resource, from, to],
+                params![
+                    *after as i64,
+                    *up_to as i64,
+                    resource,
+                    from,
+                    to,
+                    LOG_ROWS as i64
+                ],
                 row,
             )?)
         }
     }
 }
 
-pub(super) fn conformed_for(connection: &Connection, resource: &str) -> Result<Option<i64>> {
-    const SCHEMA: &str = "SELECT schema FROM conformed_resources WHERE resource = ?";
+pub(super) fn prepared_for(connection: &Connection, resource: &str) -> Result<Option<i64>> {
+    const SHAPE: &str = "SELECT shape FROM prepared WHERE resource = ?";
     connection
-        .query_row(SCHEMA, [resource], |row| row.get(0))
+        .query_row(SHAPE, [resource], |row| row.get(0))
         .optional()
 }
 
@@ -192,7 +298,7 @@ fn row(row: &rusqlite::Row<'_>) -> Result<Row> {
     let base = match revision_at(row, 10)? {
         Some(revision) => Some(Base {
             revision,
-            object: row.get(11)?,
+            object: row.get::<_, Option<_>>(11)?.unwrap_or_default(),
         }),
         None => None,
     };
@@ -219,6 +325,7 @@ fn row(row: &rusqlite::Row<'_>) -> Result<Row> {
         object: row.get(9)?,
         base,
         conformed,
+        is_excerpt: row.get(15)?,
     })
 }
 

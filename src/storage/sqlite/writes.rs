@@ -1,14 +1,13 @@
 //! The statements that write. Each expects to be run inside a transaction.
 
-use std::time::Duration;
-
 use rusqlite::{Connection, Params, Result, params};
 
 use super::reads;
 use crate::storage::durable::{
     Failure,
     conformed::Conformed,
-    database::{Appended, COMPACTION_BYTES, COMPACTION_CHANGES, Commit, Entry, IndexedField},
+    database::{Appended, Commit, new_history_after},
+    excerpt::Excerpt,
 };
 
 /// Unlike rusqlite's transactions, this parses no SQL. Once it returns, the work would survive a power cut.
@@ -35,34 +34,33 @@ pub(super) fn within<T>(
     outcome
 }
 
-/// There is one writer, so a commit that was planned against another head is refused, and never moved.
-pub(super) fn append(connection: &Connection, commit: &Commit) -> Result<Option<Appended>> {
-    let Some((first, last)) = commit.rows.first().zip(commit.rows.last()) else {
+/// There is one writer, so a commit that was planned against another head is refused.
+pub(super) fn append(
+    connection: &Connection,
+    commit: &Commit,
+    skips_to_clock: bool,
+) -> Result<Option<Appended>> {
+    let known = commit.known;
+    let is_current = reads::head(connection, 0)?.revision == known;
+    let Some(first) = commit.rows.first().filter(|_| is_current) else {
         return Ok(None);
     };
-    let moved = params![
-        last.revision as i64,
-        commit.known as i64,
-        commit.fields_version
-    ];
-    if run(
-        connection,
-        "UPDATE head SET revision = ? WHERE revision = ? AND fields_version = ?",
-        moved,
-    )? == 0
-    {
-        return Ok(None);
+    let floor = if skips_to_clock {
+        new_history_after(known)
+    } else {
+        0
+    };
+    let shift = floor.saturating_sub(first.revision);
+    let moved = |revision: u64| (revision + if revision > known { shift } else { 0 }) as i64;
+    if first.revision + shift > known + 1 {
+        let gap = [known as i64, moved(first.revision)];
+        run(connection, "INSERT INTO gaps VALUES (?, ?)", gap)?;
     }
-    if first.revision > commit.known + 1 {
+    if let Some(from) = commit.history_from {
         run(
             connection,
-            "UPDATE head SET compacted = ?",
-            [first.revision as i64 - 1],
-        )?;
-        run(
-            connection,
-            "INSERT INTO gaps VALUES (?, ?)",
-            [commit.known as i64, first.revision as i64],
+            "UPDATE head SET history_from = ?",
+            [moved(from)],
         )?;
     }
     let written = now();
@@ -70,166 +68,78 @@ pub(super) fn append(connection: &Connection, commit: &Commit) -> Result<Option<
         .prepare_cached("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
     for row in &commit.rows {
         insert.execute(params![
-            row.revision as i64,
+            moved(row.revision),
             &*row.resource,
             &*row.key,
-            row.previous.map(|previous| previous as i64),
+            row.previous.map(moved),
             written,
             row.size,
             row.previous_size,
             row.schema,
-            row.checksum,
+            row.checksum.wrapping_add(shift as i64),
             row.base.as_ref().map(|base| base.revision as i64),
             row.object,
         ])?;
     }
-    const ENTRY: &str =
-        "INSERT INTO entries VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET until = excluded.until";
-    insert_entries(connection, ENTRY, &commit.entries)?;
-    const COUNT: &str = "
-        INSERT INTO counts VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET objects = objects + ?2, bytes = bytes + ?3";
-    for count in commit
-        .counts
-        .iter()
-        .filter(|count| count.objects != 0 || count.bytes != 0)
-    {
-        run(
-            connection,
-            COUNT,
-            params![&*count.resource, count.objects, count.bytes],
-        )?;
-    }
+    keep_excerpts(connection, &commit.excerpts, shift as i64)?;
     Ok(Some(Appended {
-        after: commit.known,
+        after: known,
+        shift,
         written,
     }))
 }
 
 pub(super) fn start_new_history(connection: &Connection, to: u64) -> Result<()> {
-    const JUMP: &str =
-        "UPDATE head SET revision = max(revision + 1, ?1), compacted = max(revision + 1, ?1)";
-    run(
-        connection,
-        "INSERT INTO gaps SELECT revision, max(revision + 1, ?) FROM head",
-        [to as i64],
-    )?;
-    run(connection, JUMP, [to as i64]).map(drop)
-}
-
-/// Whether there was anything to do.
-pub(super) fn compact(connection: &Connection, age: Duration) -> Result<bool> {
-    const NEXT: &str = "
-        SELECT revision, previous_size, revision <= (SELECT compacted FROM head) OR written <= ?
-        FROM changes WHERE revision > (SELECT swept FROM head) ORDER BY revision LIMIT ?";
-    // A row that others are differences from stays until the last of those goes.
-    const REMOVE: &str = "
-        WITH passed AS (
-            SELECT revision, previous, base, size FROM changes
-            WHERE revision > (SELECT swept FROM head) AND revision <= ?1
-        )
-        DELETE FROM changes WHERE revision IN (
-            SELECT nullif(previous, base) FROM passed
-            UNION ALL SELECT nullif((SELECT base FROM changes WHERE revision = passed.previous), base) FROM passed
-            UNION ALL SELECT revision FROM passed WHERE size = 0
-        )";
-    let cutoff = now().saturating_sub(age.as_micros() as i64);
-    let next: Vec<(i64, i64, bool)> =
-        reads::all(connection, NEXT, [cutoff, COMPACTION_CHANGES], |row| {
-            row.try_into()
-        })?;
-    let mut stop = None;
-    let mut bytes = 0;
-    for (revision, replaced, is_due) in next {
-        if !is_due || bytes >= COMPACTION_BYTES {
-            break;
-        }
-        stop = Some(revision);
-        bytes += replaced;
-    }
-    let Some(stop) = stop else { return Ok(false) };
-    run(connection, REMOVE, [stop])?;
-    run(connection, "DELETE FROM entries WHERE until <= ?", [stop])?;
-    run(
-        connection,
-        "UPDATE head SET swept = ?1, compacted = max(compacted, ?1)",
-        [stop],
-    )?;
-    Ok(true)
-}
-
-pub(super) fn set_field(connection: &Connection, field: &IndexedField) -> Result<()> {
-    const SET: &str = "
-        INSERT INTO fields VALUES (?1, ?2, ?3, ?4)
-        ON CONFLICT DO UPDATE SET complete_from = coalesce(complete_from, ?4)";
-    let complete_from = field.complete_from.map(|revision| revision as i64);
-    run(
-        connection,
-        SET,
-        params![field.resource, field.api_version, field.path, complete_from],
-    )?;
-    run(
-        connection,
-        "UPDATE head SET fields_version = fields_version + 1",
-        [],
-    )
-    .map(drop)
-}
-
-pub(super) fn fill(connection: &Connection, entries: &[Entry]) -> Result<()> {
-    insert_entries(
-        connection,
-        "INSERT INTO entries VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-        entries,
-    )
+    let from = reads::head(connection, 0)?.revision as i64;
+    let to = (to as i64).max(from + 1);
+    run(connection, "INSERT INTO gaps VALUES (?, ?)", [from, to])?;
+    run(connection, "UPDATE head SET history_from = ?", [to]).map(drop)
 }
 
 pub(super) fn keep_conformed(connection: &Connection, conformed: &[Conformed]) -> Result<()> {
-    for Conformed {
-        revision,
-        schema,
-        checksum,
-        difference,
-    } in conformed
-    {
-        let given = params![*revision as i64, schema, checksum, difference];
+    const KEEP: &str =
+        "REPLACE INTO conformed SELECT revision, ?2, ?3, ?4 FROM changes WHERE revision = ?1";
+    for it in conformed {
         run(
             connection,
-            "REPLACE INTO conformed VALUES (?, ?, ?, ?)",
-            given,
+            KEEP,
+            params![it.revision as i64, it.schema, it.checksum, it.difference],
         )?;
     }
     Ok(())
 }
 
-pub(super) fn set_conformed_for(
+pub(super) fn keep_excerpts(
     connection: &Connection,
-    resource: &str,
-    schema: i64,
+    excerpts: &[Excerpt],
+    shift: i64,
 ) -> Result<()> {
-    run(
-        connection,
-        "REPLACE INTO conformed_resources VALUES (?, ?)",
-        params![resource, schema],
-    )
-    .map(drop)
-}
-
-fn insert_entries(connection: &Connection, sql: &str, entries: &[Entry]) -> Result<()> {
-    let mut insert = connection.prepare_cached(sql)?;
-    for entry in entries {
-        insert.execute(params![
-            entry.term,
-            &*entry.key,
-            entry.until.map(|until| until as i64)
-        ])?;
+    const KEEP: &str =
+        "REPLACE INTO excerpts SELECT revision, ?2, ?3, ?4 FROM changes WHERE revision = ?1";
+    for it in excerpts {
+        let (revision, checksum) = (it.revision as i64 + shift, it.checksum.wrapping_add(shift));
+        run(
+            connection,
+            KEEP,
+            params![revision, it.shape, checksum, it.json.as_ref()],
+        )?;
     }
     Ok(())
 }
 
-fn run(connection: &Connection, sql: &str, parameters: impl Params) -> Result<usize> {
+pub(super) fn set_prepared_for(connection: &Connection, resource: &str, shape: i64) -> Result<()> {
+    run(
+        connection,
+        "REPLACE INTO prepared VALUES (?, ?)",
+        params![resource, shape],
+    )
+    .map(drop)
+}
+
+pub(super) fn run(connection: &Connection, sql: &str, parameters: impl Params) -> Result<usize> {
     connection.prepare_cached(sql)?.execute(parameters)
 }
 
-fn now() -> i64 {
+pub(super) fn now() -> i64 {
     jiff::Timestamp::now().as_microsecond()
 }

@@ -5,11 +5,11 @@ use std::{path::Path, time::Duration};
 use futures::{TryStreamExt, future::try_join_all};
 
 use super::{
-    sqlite::{everything, new_file},
+    sqlite::{everything, filled, new_file, sql},
     *,
 };
 
-fn with_cache(path: &Path, cache_bytes: usize) -> Storage {
+pub(super) fn with_cache(path: &Path, cache_bytes: usize) -> Storage {
     Storage::sqlite(path).with_cache_size(cache_bytes)
 }
 
@@ -20,7 +20,7 @@ fn number(path: &Path, sql: &str) -> i64 {
         .unwrap()
 }
 
-async fn until_zero(path: &Path, sql: &str) {
+pub(super) async fn until_zero(path: &Path, sql: &str) {
     let patience = std::time::Instant::now() + Duration::from_secs(90);
     while number(path, sql) != 0 {
         assert!(
@@ -31,6 +31,9 @@ async fn until_zero(path: &Path, sql: &str) {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
+
+/// Zero once the labels of some resource are indexed.
+pub(super) const NOT_INDEXED: &str = "SELECT count(complete_from) = 0 FROM fields";
 
 /// 100 KB that compress to half, and depend only on the seed.
 fn report(key: &str, seed: u64, count: usize) -> Encoded {
@@ -107,16 +110,29 @@ async fn compaction_leaves_the_objects_and_nothing_else() {
         ];
     }
     store.delete(&all, report("gone", 0, 0)).await.unwrap();
-    until_zero(&path, "SELECT revision - swept FROM head").await;
+    until_zero(&path, NOT_INDEXED).await;
+    store.create(&all, object("last", &[], 0)).await.unwrap();
+    let gone = store.delete(&all, object("last", &[], 0)).await.unwrap();
+    until_zero(
+        &path,
+        &format!("SELECT {} - swept FROM head", revision(&gone)),
+    )
+    .await;
 
     // The edited one is a difference, and keeps the row that it differs from.
     assert_eq!(number(&path, "SELECT count(*) FROM changes"), 3);
     assert_eq!(number(&path, "SELECT count(*) FROM entries"), 4);
     assert!(everything(&store).await == last);
-    assert_eq!(watch_after(&store, "", 3).await.unwrap_err().code(), 410);
+    assert_eq!(
+        watch_after(&store, "", revision(&gone) - 3)
+            .await
+            .unwrap_err()
+            .code(),
+        410
+    );
     assert_eq!(
         store
-            .list(&all, &at_version(3, true))
+            .list(&all, &at_version(revision(&gone) - 3, true))
             .await
             .unwrap_err()
             .code(),
@@ -217,25 +233,92 @@ async fn a_jump_ends_the_history_and_keeps_the_objects() {
     let (_folder, path) = new_file();
     let storage = with_cache(&path, 0);
     let store = storage.raw("notes");
-    store.create(&ctx(""), object("a/x", &[], 0)).await.unwrap();
-    let mut watch = watch_after(&store, "", 2).await.unwrap();
-    let jumped = store
-        .clone()
-        .writing_above(1_000)
-        .create(&ctx(""), object("a/y", &[], 0))
-        .await
-        .unwrap();
-    assert_eq!(jumped.resource_version(), Some("1001"));
+    let first = revision(&store.create(&ctx(""), object("a/x", &[], 0)).await.unwrap());
+    let mut watch = watch_after(&store, "", first).await.unwrap();
+    let above = store.clone().writing_above(first + 1_000);
+    let jumped = above.create(&ctx(""), object("a/y", &[], 0)).await.unwrap();
+    assert_eq!(revision(&jumped), first + 1_001);
     assert_eq!(watch.next().await.unwrap().unwrap_err().code(), 410);
     storage.close().await;
 
     let store = with_cache(&path, 0).raw("notes");
     assert_eq!(everything(&store).await.len(), 2);
-    assert_eq!(watch_after(&store, "", 2).await.unwrap_err().code(), 410);
     assert_eq!(
-        next_events(&mut watch_after(&store, "", 1_000).await.unwrap(), 1)
-            .await
-            .len(),
-        1
+        watch_after(&store, "", first).await.unwrap_err().code(),
+        410
     );
+    let mut watch = watch_after(&store, "", first + 1_000).await.unwrap();
+    assert_eq!(next_events(&mut watch, 1).await.len(), 1);
+}
+
+#[tokio::test]
+async fn versions_that_a_snapshot_lacks_are_never_given_out_again() {
+    for cache_bytes in [0, 1 << 20] {
+        let (folder, path) = new_file();
+        let write = async |key| {
+            let storage = with_cache(&path, cache_bytes);
+            let created = storage
+                .raw("notes")
+                .create(&ctx(""), object(key, &[], 0))
+                .await;
+            storage.close().await;
+            revision(&created.unwrap())
+        };
+        let kept = write("kept").await;
+        let files = std::fs::read_dir(folder.path())
+            .unwrap()
+            .map(|it| it.unwrap().path());
+        let snapshot = Vec::from_iter(files.map(|file| (std::fs::read(&file).unwrap(), file)));
+        let lost = write("lost").await;
+        for (bytes, file) in snapshot {
+            std::fs::write(file, bytes).unwrap();
+        }
+
+        let storage = with_cache(&path, cache_bytes);
+        let store = storage.raw("notes");
+        let mut early = watch_after(&store, "", lost).await.unwrap();
+        let new = store.create(&ctx(""), object("new", &[], 0)).await.unwrap();
+        assert!(revision(&new) > lost);
+        assert_eq!(early.next().await.unwrap().unwrap_err().code(), 410);
+        storage.close().await;
+
+        let store = with_cache(&path, cache_bytes).raw("notes");
+        assert_eq!(watch_after(&store, "", lost).await.unwrap_err().code(), 410);
+        let listed = store.list(&ctx(""), &at_version(lost, true)).await;
+        assert_eq!(listed.unwrap_err().code(), 410);
+        let resumed = next_events(&mut watch_after(&store, "", kept).await.unwrap(), 1).await;
+        assert_eq!(resumed[0].object().unwrap().name(), "new");
+    }
+}
+
+#[tokio::test]
+async fn the_history_is_bounded_in_bytes_and_not_held_up_by_a_row_from_the_future() {
+    let (_folder, path) = new_file();
+    let settings = Settings {
+        history_bytes: 500_000,
+        ..Settings::default()
+    };
+    let store = Storage::at(Location::Sqlite(path.clone()), settings).raw("reports");
+    store.create(&ctx(""), report("a", 0, 0)).await.unwrap();
+    for seed in 1..40 {
+        store.update(&ctx(""), report("a", seed, 0)).await.unwrap();
+    }
+    until_zero(&path, "SELECT sum(length(object)) > 600000 FROM changes").await;
+    assert!(number(&path, "SELECT count(*) FROM changes") > 5);
+
+    sql(&path, "UPDATE changes SET written = written + 3600e6");
+    until_zero(&path, "SELECT count(*) - 1 FROM changes").await;
+}
+
+#[tokio::test]
+async fn watches_that_resume_after_a_restart_share_what_they_read() {
+    let (_folder, path) = new_file();
+    filled(&path).await.close().await;
+    let store = Storage::sqlite(&path).raw("notes");
+    let mut seen = Vec::new();
+    for _ in 0..2 {
+        seen.push(next_events(&mut watch_after(&store, "", 1).await.unwrap(), 100).await);
+    }
+    let [first, second] = [0, 1].map(|n| seen[n][50].object().unwrap().json());
+    assert!(std::ptr::eq(first, second));
 }

@@ -1,4 +1,6 @@
 #[cfg(feature = "sqlite")]
+mod damage;
+#[cfg(feature = "sqlite")]
 mod disk;
 mod model;
 #[cfg(feature = "sqlite")]
@@ -20,6 +22,10 @@ pub(super) fn object(key: &str, labels: &[(&str, &str)], size: usize) -> Encoded
     let metadata = json!({"namespace": namespace, "name": name, "uid": "u", "labels": labels});
     Encoded::new(&json!({"metadata": metadata, "spec": "\0".to_owned() + &"x".repeat(size)}))
         .unwrap()
+}
+
+fn revision(object: &Encoded) -> u64 {
+    change::revision_of(object).unwrap()
 }
 
 fn ctx(namespace: &str) -> Context {

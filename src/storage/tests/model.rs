@@ -27,6 +27,7 @@ const LABEL_SELECTORS: [&str; 9] = [
 ];
 
 struct Step {
+    revision: u64,
     resource: &'static str,
     key: String,
     old: Option<Encoded>,
@@ -63,7 +64,6 @@ impl Query {
 
 pub(super) struct Model {
     random: Rng,
-    /// The first is revision 2.
     steps: Vec<Step>,
     current: BTreeMap<(&'static str, String), Encoded>,
 }
@@ -78,6 +78,18 @@ impl Model {
     }
 
     pub(super) async fn run(&mut self, storage: &Storage, rounds: usize) {
+        // A database skips to the clock with its first write.
+        let key = format!("start-{}", self.steps.len());
+        let store = storage.raw("starts");
+        let object = store.create(&ctx(""), object(&key, &[], 0)).await.unwrap();
+        self.steps.push(Step {
+            revision: revision(&object),
+            resource: "starts",
+            key,
+            old: None,
+            object,
+            deleted: false,
+        });
         for _ in 0..rounds {
             let (query, start) = (self.query(), self.recent_revision());
             let options = WatchOptions {
@@ -105,7 +117,13 @@ impl Model {
     }
 
     fn revision(&self) -> u64 {
-        self.steps.len() as u64 + 1
+        self.steps.last().map_or(1, |step| step.revision)
+    }
+
+    /// The steps up to a revision, and those after it.
+    fn split_at(&self, revision: u64) -> (&[Step], &[Step]) {
+        self.steps
+            .split_at(self.steps.partition_point(|step| step.revision <= revision))
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -113,9 +131,11 @@ impl Model {
     }
 
     fn recent_revision(&mut self) -> u64 {
-        self.revision()
-            .saturating_sub(self.random.u64(..HISTORY as u64 * 5 / 4))
-            .max(1)
+        let back = self.random.usize(..HISTORY * 5 / 4);
+        self.steps
+            .iter()
+            .nth_back(back)
+            .map_or(1, |step| step.revision)
     }
 
     fn key(&mut self, resource: &str) -> String {
@@ -199,6 +219,7 @@ impl Model {
                     _ => self.current.insert((resource, key.clone()), object.clone()),
                 };
                 self.steps.push(Step {
+                    revision: revision(&object),
                     resource,
                     key,
                     old,
@@ -224,14 +245,16 @@ impl Model {
     fn check_expiry(&self, revision: u64, error: &Error) {
         assert_eq!(error.code(), 410);
         assert!(
-            revision + (HISTORY as u64) < self.revision(),
+            self.split_at(revision).1.len() > HISTORY,
             "{revision} was forgotten too soon"
         );
     }
 
     async fn check_events(&self, query: &Query, after: u64, watch: &mut Watch<Encoded>) {
         let json = |object: &Encoded| Ok(object.json().to_owned());
-        let expected = self.steps[after as usize - 1..]
+        let expected = self
+            .split_at(after)
+            .1
             .iter()
             .filter(|step| step.resource == query.resource)
             .filter(|step| {
@@ -279,7 +302,9 @@ impl Model {
         };
         (options.label_selector, options.field_selector) =
             (query.labels.clone(), query.fields.clone());
-        let steps = self.steps[..revision as usize - 1]
+        let steps = self
+            .split_at(revision)
+            .0
             .iter()
             .filter(|step| step.resource == query.resource);
         let last: BTreeMap<_, _> = steps.map(|step| (&step.key, step)).collect();
@@ -297,7 +322,10 @@ impl Model {
                 Ok(list) => list,
                 Err(error) => return self.check_expiry(revision, &error),
             };
-            self.write(storage).await;
+            // With no database, a list ends once the history has passed it.
+            if storage.is_durable() || self.split_at(revision).1.len() + 30 < HISTORY {
+                self.write(storage).await;
+            }
             let countable = after.is_empty() && query.labels.is_empty() && query.fields.is_empty();
             // What is read from a database is not always counted.
             let is_counted = countable && (list.meta.len.is_some() || !storage.is_durable());

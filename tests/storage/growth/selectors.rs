@@ -112,7 +112,8 @@ fn a_replica_with_no_cache_answers_as_one_that_holds_everything() {
                 &mut random,
                 40,
             );
-            let complete = "SELECT count(complete_from) FROM kube_delegate_fields";
+            let complete =
+                "SELECT count(complete_from) FROM kube_delegate_fields WHERE path = 'spec.color'";
             eventually("the field is indexed", || {
                 postgres.sql(&url, complete) == "1"
             });
@@ -123,11 +124,18 @@ fn a_replica_with_no_cache_answers_as_one_that_holds_everything() {
             assert!(!expected[8].is_empty(), "nothing is red");
             assert_eq!(answers(&uncached.admin, *at), expected);
         }
+        // It follows the last change that is compared.
+        create(&cached.admin, &support::unique("end"));
         let events = |server: &Server| {
             let events = server
                 .admin
                 .watch(&format!("{EVERYWHERE}?watch=true&resourceVersion={start}"));
-            Vec::from_iter(events.take((versions[2] - start) as usize))
+            let mut is_over = false;
+            Vec::from_iter(events.map_while(|event| {
+                let was_over =
+                    std::mem::replace(&mut is_over, version(&event["object"]) == versions[2]);
+                (!was_over).then_some(event)
+            }))
         };
         assert_eq!(events(&uncached), events(&cached));
     }
@@ -153,9 +161,11 @@ fn a_field_that_becomes_selectable_is_indexed_and_other_objects_are_then_not_rea
 
     let file = rusqlite::Connection::open(&path).unwrap();
     let complete = || {
-        file.query_row("SELECT count(complete_from) FROM fields", [], |row| {
-            row.get::<_, bool>(0)
-        })
+        file.query_row(
+            "SELECT count(complete_from) FROM fields WHERE path = 'spec.color'",
+            [],
+            |row| row.get::<_, bool>(0),
+        )
     };
     eventually("the field is indexed", || complete().unwrap());
     let defaulted = || {

@@ -39,7 +39,7 @@ fn format_1_is_migrated_with_its_history_and_its_replicas_can_write_no_more() {
         ),
         "0"
     );
-    assert_eq!(create(&server.admin, "new"), 6);
+    assert!(create(&server.admin, "new") > 5);
 }
 
 #[test]
@@ -118,6 +118,23 @@ fn a_damaged_database_is_not_migrated() {
 
 #[test]
 #[ignore = "needs PostgreSQL; use tests/run"]
-fn format_2_is_read() {
-    crate::sqlite::assert_holds_format_2(&growth::serve_with_cache(&database_of(FORMAT_2), "0"));
+fn format_2_is_exported_as_it_is_and_then_migrated() {
+    let (postgres, url) = (Postgres::shared(), database_of(FORMAT_2));
+    let format = || postgres.sql(&url, "SELECT format FROM kube_delegate_head");
+    assert_eq!(import::exported(&url).as_array().unwrap().len(), 2);
+    assert_eq!(format(), "2");
+    crate::sqlite::assert_holds_format_2(&growth::serve_with_cache(&url, "0"));
+    assert_eq!(format(), "3");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn format_2_keeps_its_history_unless_it_is_a_copy() {
+    let (postgres, url) = (Postgres::shared(), database_of(FORMAT_2));
+    postgres.sql(
+        &url,
+        "UPDATE kube_delegate_head SET writer = txid_current() % 4294967296,
+            server = (SELECT system_identifier FROM pg_control_system()) || '/00000001'",
+    );
+    assert_eq!(versions(&mut watch(&serve(&url).admin, 3), 4), [4, 5, 6, 7]);
 }

@@ -14,7 +14,7 @@ use serde_saphyr::granit_parser::{
 
 use super::scalar::{Scalar, short};
 use crate::{
-    base::object_size,
+    base::{object_size, weight},
     semantics::codec::{MAX_DEPTH, MAX_DUPLICATES, MAX_FILE_DEPTH, Parsed, repeated_key, too_deep},
 };
 
@@ -91,18 +91,21 @@ enum Token {
 struct Size {
     nodes: usize,
     bytes: usize,
+    mappings: usize,
 }
 
 impl Size {
     fn add(&mut self, other: Self) {
         self.nodes += other.nodes;
         self.bytes += other.bytes;
+        self.mappings += other.mappings;
     }
 
     fn since(self, earlier: Self) -> Self {
         Self {
             nodes: self.nodes - earlier.nodes,
             bytes: self.bytes - earlier.bytes,
+            mappings: self.mappings - earlier.mappings,
         }
     }
 }
@@ -160,6 +163,7 @@ impl<'a> Reader<'a> {
                     total.add(Size {
                         nodes: 1,
                         bytes: text.len() + 1,
+                        mappings: 0,
                     });
                     if anchor != 0 {
                         anchors.insert(anchor, (start, total.since(before)));
@@ -170,7 +174,11 @@ impl<'a> Reader<'a> {
                     if open.len() == self.max_depth {
                         return Err(at(line, too_deep(self.max_depth)));
                     }
-                    total.add(Size { nodes: 1, bytes: 2 });
+                    total.add(Size {
+                        nodes: 1,
+                        bytes: 2,
+                        mappings: usize::from(matches!(event, Event::MappingStart(..))),
+                    });
                     open.push((anchor, start, before));
                     if matches!(event, Event::MappingStart(..)) {
                         Token::Mapping
@@ -200,6 +208,9 @@ impl<'a> Reader<'a> {
                 Event::DocumentEnd => break,
                 _ => continue,
             };
+            if total.mappings > weight::limit(max_aliased_bytes) / weight::MAP_BYTES {
+                return Err(at(line, "the document has too many mappings"));
+            }
             tokens.push((line, token));
         }
         Ok(tokens)

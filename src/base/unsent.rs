@@ -1,0 +1,121 @@
+//! The bytes of replies that clients have yet to take. While a user has too many, their replies are made no further.
+//!
+//! A reply's size is known only once it is made, so it is charged afterwards, and room is awaited before the next.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::base::timing;
+
+/// Less than this is not worth counting: it is about what a stream costs anyway.
+const MIN_BYTES: usize = 4 << 10;
+const FOR_ONE_USER: usize = 32 << 20;
+/// Past this, there is room only for the users who have nothing unsent.
+const FOR_ALL: usize = 64 << 20;
+const AT_MOST: usize = 96 << 20;
+/// Waiting is rare, and a timer needs no list of who is to be woken.
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(crate) struct Unsent {
+    total: AtomicUsize,
+    by_user: Mutex<HashMap<String, usize>>,
+}
+
+/// What one reply has unsent, until it is dropped.
+pub(crate) struct Charge {
+    unsent: Arc<Unsent>,
+    user: String,
+    bytes: usize,
+}
+
+impl Unsent {
+    pub(crate) fn has_room(&self, user: &str) -> bool {
+        let total = self.total.load(Relaxed);
+        total < FOR_ONE_USER
+            || match self.by_user.lock().get(user) {
+                Some(own) => *own < FOR_ONE_USER && total < FOR_ALL,
+                None => total < AT_MOST,
+            }
+    }
+
+    pub(crate) async fn until_room(&self, user: &str) {
+        let mut pause = FIRST_PAUSE;
+        while !self.has_room(user) {
+            let jittered = pause.mul_f32(0.5 + fastrand::f32());
+            Box::pin(timing::outside_sli(tokio::time::sleep(jittered))).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    pub(crate) fn charge(self: &Arc<Self>, user: &str, bytes: usize) -> Charge {
+        let mut charge = Charge {
+            unsent: self.clone(),
+            user: user.into(),
+            bytes: 0,
+        };
+        charge.set(bytes);
+        charge
+    }
+}
+
+impl Charge {
+    pub(crate) fn set(&mut self, bytes: usize) {
+        let bytes = if bytes < MIN_BYTES { 0 } else { bytes };
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        if before == bytes {
+            return;
+        }
+        let mut by_user = self.unsent.by_user.lock();
+        self.unsent
+            .total
+            .fetch_add(bytes.wrapping_sub(before), Relaxed);
+        let (user, own) = by_user
+            .remove_entry(&self.user)
+            .unwrap_or_else(|| (self.user.clone(), 0));
+        by_user.extend(Some((user, own + bytes - before)).filter(|(_, own)| *own > 0));
+    }
+
+    /// Says that the client has taken what there was. Gives what to wait for, unless there is room for more.
+    pub(crate) fn clear(&mut self) -> Option<impl Future<Output = ()> + use<>> {
+        self.set(0);
+        if self.unsent.has_room(&self.user) {
+            return None;
+        }
+        let (unsent, user) = (self.unsent.clone(), self.user.clone());
+        Some(async move { unsent.until_room(&user).await })
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn those_who_do_not_read_hold_up_only_themselves_until_all_is_taken() {
+        let unsent = Arc::<Unsent>::default();
+        let mut charges = vec![unsent.charge("alice", FOR_ONE_USER)];
+        assert!(!unsent.has_room("alice") && unsent.has_room("bob"));
+        charges.extend(["bob", "carol"].map(|user| unsent.charge(user, FOR_ONE_USER / 2)));
+        assert!(!unsent.has_room("bob") && unsent.has_room("dave"));
+        charges.push(unsent.charge("dave", FOR_ONE_USER));
+        assert!(!unsent.has_room("erin"));
+        drop(charges);
+        assert!(unsent.has_room("alice") && unsent.by_user.lock().is_empty());
+    }
+}

@@ -1,0 +1,222 @@
+//! The statements that follow the log: counting, indexing and compaction. They take turns on the row of
+//! `kube_delegate_progress`, which no commit needs.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use super::{
+    connection::{Connection, Parameters},
+    writes::column,
+};
+use crate::storage::durable::{
+    Failure,
+    database::{COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, FORMAT, Step, Work},
+    row::ROW_OVERHEAD,
+};
+
+/// Autovacuum looks only once a minute and counts rows, so a busy table would grow many times over.
+/// A vacuum reads every index, so a large table waits until a tenth of it is dead.
+const VACUUM_AFTER_BYTES: i64 = 16 << 20;
+const VACUUM_AFTER_FRACTION: i64 = 10;
+/// A step over more revisions than this, as after a migration, may take long.
+const LONG_STEP: u64 = 100_000;
+/// Truncating would take a lock that stops writes.
+const VACUUM: &str = "VACUUM (SKIP_LOCKED, TRUNCATE false)
+    kube_delegate_changes, kube_delegate_entries, kube_delegate_excerpts, kube_delegate_counts, kube_delegate_progress";
+
+/// A statement that begins with `turn`: the row of progress, locked, if it meets the condition. It is empty too if
+/// another replica has changed the row since the statement began, so the rest never works from an earlier state.
+macro_rules! in_turn {
+    ($condition:literal, $($rest:expr),*) => {
+        concat!(
+            "WITH turn AS (
+                SELECT progress.*, history_from FROM kube_delegate_progress AS progress, kube_delegate_head AS head
+                WHERE step = (SELECT max(step) FROM kube_delegate_progress)
+                    AND format = $1 AND writer = head.xmin::text::bigint AND ",
+            $condition,
+            " FOR UPDATE OF progress)",
+            $($rest),*
+        )
+    };
+}
+
+/// As [`in_turn`], for a [`Step`].
+macro_rules! step {
+    ($($rest:expr),*) => {
+        in_turn!("greatest(history_from, swept) <= $2 AND fields_version = $3", $($rest),*)
+    };
+}
+
+/// Gives what it removed and the size of the table, or nothing if no change is due.
+/// A row that others are differences from stays until the last of those goes.
+const COMPACT: &str = in_turn!(
+    "(
+        SELECT revision <= history_from OR $3::bigint > 0 OR abs(extract(epoch FROM now()) * 1000000 - written) >= $2::bigint
+        FROM kube_delegate_changes WHERE revision > swept AND revision <= indexed_to ORDER BY revision LIMIT 1
+    )",
+    ", next AS (
+        SELECT revision, previous, base, size, stored, sum(previous_size) OVER earlier - previous_size AS replaced_before,
+            sum(stored) OVER earlier - stored AS stored_before,
+            revision <= (SELECT history_from FROM turn) OR abs(extract(epoch FROM now()) * 1000000 - written) >= $2 AS is_old
+        FROM (
+            SELECT *, coalesce(octet_length(object), 0) + $6::bigint AS stored FROM kube_delegate_changes
+            WHERE revision > (SELECT swept FROM turn) AND revision <= (SELECT indexed_to FROM turn)
+            ORDER BY revision LIMIT $4
+        ) AS change
+        WINDOW earlier AS (ORDER BY revision)
+    ), passed AS (
+        SELECT * FROM (SELECT *, every(is_old OR stored_before < $3) OVER (ORDER BY revision) AS is_due FROM next) AS next
+        WHERE is_due AND replaced_before < $5::bigint
+    ), removed AS (
+        DELETE FROM kube_delegate_changes WHERE revision = ANY (ARRAY(
+            SELECT unnest(ARRAY[
+                nullif(previous, base),
+                nullif((SELECT base FROM kube_delegate_changes WHERE revision = passed.previous), base),
+                CASE WHEN size = 0 THEN revision END
+            ]) FROM passed
+        )) RETURNING revision, coalesce(octet_length(object), 0) + 2 * $6 AS bytes
+    ), outdated AS (
+        DELETE FROM kube_delegate_conformed WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
+    ), outdated_excerpts AS (
+        DELETE FROM kube_delegate_excerpts WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
+    ), ended AS (
+        DELETE FROM kube_delegate_entries WHERE until <= (SELECT max(revision) FROM passed) RETURNING 1
+    )
+    UPDATE kube_delegate_progress
+    SET step = step + 1, swept = (SELECT max(revision) FROM passed), entries = entries - (SELECT count(*) FROM ended),
+        history_bytes = greatest(history_bytes - (SELECT sum(stored) FROM passed), 0)
+    WHERE step = (SELECT step FROM turn)
+    RETURNING (SELECT coalesce(sum(bytes), 0)::bigint FROM removed), pg_table_size('kube_delegate_changes')"
+);
+
+/// A row that an upsert has inserted has no xmax.
+const INDEX: &str = step!(
+    ", follows_on AS (
+        SELECT step FROM turn WHERE indexed_to = $4
+    ), added AS (
+        SELECT resource, sum((size > 0)::int - (previous IS NOT NULL)::int) AS objects, sum(size - previous_size) AS bytes,
+            sum(coalesce(octet_length(object), 0) + $6::bigint) AS stored
+        FROM kube_delegate_changes WHERE revision > $4 AND revision <= $5 AND EXISTS (SELECT FROM follows_on)
+        GROUP BY resource
+    ), counted AS (
+        INSERT INTO kube_delegate_counts AS count SELECT resource, objects, bytes FROM added
+        ON CONFLICT (resource) DO UPDATE SET objects = count.objects + excluded.objects, bytes = count.bytes + excluded.bytes
+    ), entered AS (
+        INSERT INTO kube_delegate_entries SELECT given.* FROM follows_on, unnest($7::bigint[], $8::text[], $9::bigint[]) AS given
+        ON CONFLICT (term, key) DO UPDATE SET until = excluded.until RETURNING xmax::text = '0' AS is_new
+    )
+    UPDATE kube_delegate_progress
+    SET step = step + 1, indexed_to = $5, entries = entries + (SELECT count(*) FROM entered WHERE is_new),
+        history_bytes = history_bytes + (SELECT coalesce(sum(stored), 0) FROM added)
+    WHERE step = (SELECT step FROM follows_on) RETURNING 1"
+);
+
+const FILL: &str = step!(
+    ", entered AS (
+        INSERT INTO kube_delegate_entries SELECT given.* FROM turn, unnest($4::bigint[], $5::text[]) AS given
+        ON CONFLICT DO NOTHING RETURNING 1
+    )
+    UPDATE kube_delegate_progress SET step = step + 1, entries = entries + (SELECT count(*) FROM entered)
+    WHERE step = (SELECT step FROM turn) RETURNING 1"
+);
+
+const SET_FIELDS: &str = step!(
+    ", kept AS (
+        INSERT INTO kube_delegate_fields
+        SELECT given.* FROM turn, unnest($4::text[], $5::text[], $6::text[], $7::bigint[]) AS given
+        ON CONFLICT (resource, api_version, path) DO UPDATE SET complete_from = excluded.complete_from
+    )
+    UPDATE kube_delegate_progress SET step = step + 1, fields_version = fields_version + 1
+    WHERE step = (SELECT step FROM turn) RETURNING 1"
+);
+
+const DISTRUST: &str = step!(
+    ", incomplete AS (UPDATE kube_delegate_fields SET complete_from = NULL FROM turn)
+    UPDATE kube_delegate_progress
+    SET step = step + 1, fields_version = fields_version + 1, entries = (SELECT count(*) FROM kube_delegate_entries)
+    WHERE step = (SELECT step FROM turn) RETURNING 1"
+);
+
+pub(super) async fn derive(connection: &Connection, step: &Step) -> Result<bool, Failure> {
+    let run = async |sql, further: Parameters<'_>| {
+        let first: Parameters<'_> = &[&FORMAT, &(step.known as i64), &step.fields_version];
+        let given = [first, further].concat();
+        let done = match step.work {
+            Work::Distrust => connection.slow_query(sql, &given).await?,
+            Work::Index { after, up_to, .. } if up_to - after > LONG_STEP => {
+                connection.slow_query(sql, &given).await?
+            }
+            _ => connection.query(sql, &given).await?,
+        };
+        Ok(!done.is_empty())
+    };
+    match &step.work {
+        Work::Index {
+            after,
+            up_to,
+            entries,
+        } => {
+            let (after, up_to, (terms, keys)) =
+                (*after as i64, *up_to as i64, terms_and_keys(entries));
+            let ends = column(entries, |entry| entry.until.map(|until| until as i64));
+            run(
+                INDEX,
+                &[&after, &up_to, &ROW_OVERHEAD, &terms, &keys, &ends],
+            )
+            .await
+        }
+        Work::Fill(entries) => {
+            let (terms, keys) = terms_and_keys(entries);
+            run(FILL, &[&terms, &keys]).await
+        }
+        Work::SetFields(fields) => {
+            let given: Parameters<'_> = &[
+                &column(fields, |it| &it.resource),
+                &column(fields, |it| &it.api_version),
+                &column(fields, |it| &it.path),
+                &column(fields, |it| it.complete_from.map(|from| from as i64)),
+            ];
+            run(SET_FIELDS, given).await
+        }
+        Work::Distrust => run(DISTRUST, &[]).await,
+    }
+}
+
+fn terms_and_keys(entries: &[Entry]) -> (Vec<i64>, Vec<&str>) {
+    entries
+        .iter()
+        .map(|entry| (entry.term, &*entry.key))
+        .unzip()
+}
+
+#[derive(Default)]
+pub(super) struct Compactor {
+    /// Since the last vacuum.
+    removed_bytes: AtomicI64,
+}
+
+impl Compactor {
+    /// Whether there was anything to do.
+    pub(super) async fn step(&self, connection: &Connection, due: Due) -> Result<bool, Failure> {
+        let given: Parameters<'_> = &[
+            &FORMAT,
+            &(due.age.as_micros() as i64),
+            &due.bytes,
+            &COMPACTION_CHANGES,
+            &COMPACTION_BYTES,
+            &ROW_OVERHEAD,
+        ];
+        let (bytes, table_bytes) = match connection.query(COMPACT, given).await?.pop() {
+            Some(step) => (Some(step.try_get::<_, i64>(0)?), step.try_get(1)?),
+            None => (None, i64::MAX),
+        };
+        let removed = bytes.unwrap_or(0) + self.removed_bytes.load(Relaxed);
+        let worth_it = VACUUM_AFTER_BYTES.max(table_bytes / VACUUM_AFTER_FRACTION);
+        let vacuums = removed >= if due.is_urgent { 1 } else { worth_it };
+        self.removed_bytes
+            .store(if vacuums { 0 } else { removed }, Relaxed);
+        if vacuums {
+            connection.slow_query(VACUUM, &[]).await?;
+        }
+        Ok(bytes.is_some() || vacuums)
+    }
+}

@@ -1,0 +1,122 @@
+//! The statements that follow the log: counting, indexing and compaction. Each expects to be run inside a transaction.
+
+use rusqlite::{Connection, Result, params};
+
+use super::{
+    reads,
+    writes::{now, run},
+};
+use crate::storage::durable::{
+    database::{COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, Step, Work},
+    row::ROW_OVERHEAD,
+};
+
+/// Whether there was anything to do.
+pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
+    const NEXT: &str = "
+        SELECT revision, previous_size, coalesce(length(object), 0) + ?, revision <= (SELECT history_from FROM head) OR abs(? - written) >= ?
+        FROM changes WHERE revision > (SELECT swept FROM head) AND revision <= (SELECT indexed_to FROM head)
+        ORDER BY revision LIMIT ?";
+    // A row that others are differences from stays until the last of those goes.
+    const REMOVE: &str = "
+        WITH passed AS (
+            SELECT revision, previous, base, size FROM changes
+            WHERE revision > (SELECT swept FROM head) AND revision <= ?1
+        )
+        DELETE FROM changes WHERE revision IN (
+            SELECT nullif(previous, base) FROM passed
+            UNION ALL SELECT nullif((SELECT base FROM changes WHERE revision = passed.previous), base) FROM passed
+            UNION ALL SELECT revision FROM passed WHERE size = 0
+        )";
+    const MOVE_ON: &str = "UPDATE head SET swept = ?, history_bytes = max(history_bytes - ?, 0), entries = entries - ?";
+    let mut next = connection.prepare_cached(NEXT)?;
+    let age = due.age.as_micros() as i64;
+    let (mut stop, mut replaced_bytes, mut bytes) = (None, 0, 0);
+    for row in next.query_map([ROW_OVERHEAD, now(), age, COMPACTION_CHANGES], |row| {
+        row.try_into()
+    })? {
+        let (revision, replaced, stored, is_old): (i64, i64, i64, bool) = row?;
+        if !is_old && bytes >= due.bytes || replaced_bytes >= COMPACTION_BYTES {
+            break;
+        }
+        stop = Some(revision);
+        replaced_bytes += replaced;
+        bytes += stored;
+    }
+    let Some(stop) = stop else { return Ok(false) };
+    run(connection, REMOVE, [stop])?;
+    let ended = run(connection, "DELETE FROM entries WHERE until <= ?", [stop])?;
+    run(connection, MOVE_ON, [stop, bytes, ended as i64])?;
+    Ok(true)
+}
+
+pub(super) fn derive(connection: &Connection, step: &Step) -> Result<bool> {
+    let head = reads::head(connection, 0)?;
+    let follows_on = !matches!(step.work, Work::Index { after, .. } if after != head.indexed_to);
+    if !follows_on || head.fields_version != step.fields_version || head.compacted > step.known {
+        return Ok(false);
+    }
+    match &step.work {
+        Work::Index { after, up_to, entries } => {
+            count(connection, *after as i64, *up_to as i64)?;
+            add_entries(connection, entries, true)?;
+        }
+        Work::Fill(entries) => add_entries(connection, entries, false)?,
+        Work::SetFields(fields) => {
+            for it in fields {
+                let complete_from = it.complete_from.map(|revision| revision as i64);
+                let given = params![it.resource, it.api_version, it.path, complete_from];
+                run(connection, "REPLACE INTO fields VALUES (?, ?, ?, ?)", given)?;
+            }
+            run(connection, "UPDATE head SET fields_version = fields_version + 1", [])?;
+        }
+        Work::Distrust => connection.execute_batch(
+            "UPDATE fields SET complete_from = NULL;
+            UPDATE head SET fields_version = fields_version + 1, entries = (SELECT count(*) FROM entries)",
+        )?,
+    }
+    Ok(true)
+}
+
+fn count(connection: &Connection, after: i64, up_to: i64) -> Result<()> {
+    const ADDED: &str = "
+        SELECT resource, sum((size > 0) - (previous IS NOT NULL)), sum(size - previous_size),
+            sum(coalesce(length(object), 0) + ?)
+        FROM changes NOT INDEXED WHERE revision > ? AND revision <= ? GROUP BY resource";
+    const COUNT: &str = "INSERT INTO counts VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET objects = objects + ?2, bytes = bytes + ?3";
+    const MOVE_ON: &str = "UPDATE head SET indexed_to = ?, history_bytes = history_bytes + ?";
+    let added: Vec<(String, i64, i64, i64)> =
+        reads::all(connection, ADDED, [ROW_OVERHEAD, after, up_to], |row| {
+            row.try_into()
+        })?;
+    for (resource, objects, bytes, _) in &added {
+        run(connection, COUNT, params![resource, objects, bytes])?;
+    }
+    let stored = added.iter().map(|(.., stored)| stored).sum();
+    run(connection, MOVE_ON, [up_to, stored]).map(drop)
+}
+
+fn add_entries(connection: &Connection, entries: &[Entry], replaces: bool) -> Result<()> {
+    let mut insert = connection.prepare_cached("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)")?;
+    let mut update =
+        connection.prepare_cached("UPDATE entries SET until = ?3 WHERE term = ?1 AND key = ?2")?;
+    let mut inserted = 0;
+    for entry in entries {
+        let given = params![
+            entry.term,
+            &*entry.key,
+            entry.until.map(|until| until as i64)
+        ];
+        if insert.execute(given)? == 1 {
+            inserted += 1;
+        } else if replaces {
+            update.execute(given)?;
+        }
+    }
+    run(
+        connection,
+        "UPDATE head SET entries = entries + ?",
+        [inserted],
+    )
+    .map(drop)
+}
