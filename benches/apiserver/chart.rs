@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::figure;
+use crate::table::figure;
 
 const LEFT: f64 = 250.0;
 const DECADE: f64 = 140.0;

@@ -1,12 +1,13 @@
 //! CPU for each operation, and peak memory, with 10,000 objects.
 
-use serde_json::json;
-
 use crate::{
-    chart, figure,
-    load::Work,
-    order, print_table,
-    target::{Kind, Target, cached},
+    chart, cpu,
+    load::{Until, Work},
+    rounds::{ROUND, Row},
+    size,
+    table::{self, figure},
+    target::{Kind, Target, cached, plane},
+    watchers,
 };
 
 const KINDS: [Kind; 5] = [
@@ -16,109 +17,78 @@ const KINDS: [Kind; 5] = [
     Kind::Typed,
     Kind::TypedShared,
 ];
-const WATCHERS: usize = 200;
-/// The aggregator shares its HTTP/2 connections among watches.
-const WATCHERS_PER_CONNECTION: usize = 100;
-const EVENTS: usize = 400;
 
 pub(crate) fn run() {
-    let [native, others @ ..] = KINDS.map(measure);
-    let rows = native.iter().enumerate().map(|(n, (name, theirs))| {
-        let ours = others
-            .iter()
-            .map(|other| format!("{} ({}×)", figure(other[n].1), figure(theirs / other[n].1)));
-        [name.to_string(), figure(*theirs)]
+    let objects = size::count(10_000);
+    let (theirs, ours) = (plane(), plane());
+    let rows = measure(&KINDS.map(|kind| {
+        eprintln!("filling {}", kind.name());
+        let plane = if kind == Kind::Native { &theirs } else { &ours };
+        Target::start(plane, kind).holding(objects)
+    }));
+    let lines = rows.iter().map(|row| {
+        let ours = (1..KINDS.len()).map(|side| {
+            format!(
+                "{} ({}×)",
+                figure(row.median(side)),
+                figure(row.ratio(0, side))
+            )
+        });
+        [row.name.clone(), figure(row.median(0))]
             .into_iter()
             .chain(ours)
             .collect()
     });
-    print_table(
-        &[&["10,000 objects"], &KINDS.map(Kind::name)[..]].concat(),
-        rows,
+    let title = format!("{} objects", table::count(objects));
+    table::print(
+        &[&[title.as_str()], &KINDS.map(Kind::name)[..]].concat(),
+        lines,
     );
-    let ratios: Vec<_> = native
+    table::print_worst_spread(&rows);
+
+    let ratios: Vec<_> = rows
         .iter()
-        .zip(&others[0])
-        .map(|((name, theirs), (_, ours))| (*name, theirs / ours))
+        .map(|row| (&*row.name, row.ratio(0, 1)))
         .collect();
+    let svg = chart::bars(
+        "Times less than kube-apiserver + etcd, with SQLite",
+        &ratios,
+    );
     let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/performance.svg");
-    std::fs::write(
-        file,
-        chart::bars(
-            "Times less than kube-apiserver + etcd, with SQLite",
-            &ratios,
-        ),
-    )
-    .unwrap();
+    std::fs::write(file, svg).unwrap();
     eprintln!("the chart is in {file}");
 }
 
-fn measure(kind: Kind) -> Vec<(&'static str, f64)> {
-    let target = Target::start(kind, 10_000);
-    // Memory is read before the writes, of which a faster server does more.
+fn measure(targets: &[Target]) -> Vec<Row> {
+    let (one, all) = (cached("small", "/order-0", ""), cached("big", "", ""));
+    let rare = cached("big", "", "&labelSelector=tier%3Drare");
     vec![
-        (
-            "get, µs",
-            target.cost(&Work::Get(cached("small", "/order-0", "")), 16),
-        ),
-        (
-            "list, ms",
-            target.cost(&Work::Get(cached("big", "", "")), 8) / 1e3,
-        ),
-        (
+        compare("get, µs", targets, &Work::Get(one), 16),
+        compare("list, ms", targets, &Work::Get(all.clone()), 8).divided_by(1e3),
+        compare(
             "list by label, 10 matches, µs",
-            target.cost(
-                &Work::Get(cached("big", "", "&labelSelector=tier%3Drare")),
-                16,
-            ),
+            targets,
+            &Work::Get(rare),
+            16,
         ),
-        (
-            "list as a table, ms",
-            target.cost(&Work::Table(cached("big", "", "")), 4) / 1e3,
-        ),
-        ("peak memory, MiB", target.memory("VmHWM")),
-        ("watch event to 1 of 200 watchers, µs", delivery(&target)),
-        ("patch, µs", target.cost(&Work::Patch, 16)),
-        ("server-side apply, µs", target.cost(&Work::Apply, 16)),
-        (
-            "create, µs",
-            target.cost(&Work::Create("made", "common"), 16),
-        ),
+        compare("list as a table, ms", targets, &Work::Table(all), 4).divided_by(1e3),
+        // Before the writes, of which a faster server does more.
+        Row::once("peak memory, MiB", targets, |target| target.peak_memory()),
+        watchers::compare(targets),
+        compare("patch, µs", targets, &Work::Patch, 16),
+        compare("server-side apply, µs", targets, &Work::Apply, 16),
+        compare("create, µs", targets, &Work::Create("made", "common"), 16),
     ]
 }
 
-/// Each event is read by all before the next is made.
-pub(crate) fn delivery(target: &Target) -> f64 {
-    let patch = |total| {
-        target
-            .client
-            .patch(
-                &format!("{}/order-0", order::path("small")),
-                &json!({"spec": {"total": total}}),
-            )
-            .ok()
-    };
-    let start = patch(EVENTS)["metadata"]["resourceVersion"].take();
-    let path = format!(
-        "{}?watch=true&resourceVersion={}",
-        order::path("small"),
-        start.as_str().unwrap()
-    );
-    let connections: Vec<_> = (0..WATCHERS / WATCHERS_PER_CONNECTION)
-        .map(|_| target.client.reconnected())
-        .collect();
-    let mut watches: Vec<_> = connections
-        .iter()
-        .cycle()
-        .take(WATCHERS)
-        .map(|client| client.watch(&path))
-        .collect();
-    let before = target.cpu();
-    for total in 0..EVENTS {
-        patch(total);
-        watches
-            .iter_mut()
-            .for_each(|events| assert_eq!(events.event()["object"]["spec"]["total"], total));
+/// Microseconds of CPU for one request, after one request to warm up.
+pub(crate) fn compare(name: &str, targets: &[Target], work: &Work, at_once: usize) -> Row {
+    for target in targets {
+        work.run(&target.client, 1, Until::Count(1));
     }
-    (target.cpu() - before) / (WATCHERS * EVENTS) as f64
+    Row::measure(name, targets, |target| round(target, work, at_once))
+}
+
+pub(crate) fn round(target: &Target, work: &Work, at_once: usize) -> f64 {
+    cpu::per_operation(|| target.spent_on(work, at_once, Until::Elapsed(size::time(ROUND))))
 }

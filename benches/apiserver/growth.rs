@@ -1,84 +1,100 @@
 //! What ten times the objects, thousands of idle watches and many lists at once cost, with SQLite.
 
-use std::time::Instant;
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use crate::{
-    figure,
+    cost::compare,
     load::{Until, Work},
-    order, print_table,
-    target::{Kind, Target, cached},
+    order,
+    rounds::Row,
+    size, table,
+    target::{Kind, Target, cached, plane},
+    watchers,
 };
 
 pub(crate) fn run() {
-    let [small, large] = [10_000, 100_000].map(measure);
-    let rows = small.into_iter().zip(large);
-    let rows = rows.map(|((name, small), (_, large))| {
-        vec![
-            name.into(),
-            figure(small),
-            figure(large),
-            figure(large / small),
-        ]
-    });
-    print_table(
-        &["SQLite", "10,000 objects", "100,000 objects", "ratio"],
-        rows,
-    );
-}
-
-fn measure(objects: u64) -> Vec<(&'static str, f64)> {
-    let mut target = Target::start(Kind::Sqlite, objects);
-    let everything = Work::Get(cached("big", "", ""));
-    let stored = target.client.get(&cached("big", "", "")).body.len() as f64 / f64::from(1 << 20);
-    let one_list = target.memory("VmHWM");
-    everything.run(&target.client, 32, Until::Count(32));
-    let many_lists = target.memory("VmHWM");
-
-    let restarting = Instant::now();
-    target.server.as_mut().unwrap().restart();
-    let restart = restarting.elapsed().as_secs_f64() * 1e3;
-    target.client = target.client.reconnected();
-    let mut figures = vec![
-        ("stored JSON, MiB", stored),
-        ("peak memory after one list, MiB", one_list),
-        ("peak memory after 32 lists at once, MiB", many_lists),
-        ("restart after kill -9, ms", restart),
-        (
-            "get, µs",
-            target.cost(&Work::Get(cached("small", "/order-0", "")), 16),
-        ),
-        (
-            "one page of 500, µs",
-            target.cost(&Work::Get(format!("{}?limit=500", order::path("big"))), 4),
-        ),
-        (
-            "list of a namespace of 200, µs",
-            target.cost(&Work::Get(order::path("small")), 4),
-        ),
-        ("patch, µs", target.cost(&Work::Patch, 16)),
-    ];
-    let connections: Vec<_> = (0..50).map(|_| target.client.reconnected()).collect();
-    let idle = format!("{}?watch=true", order::path("idle"));
-    let watches: Vec<_> = connections
-        .iter()
-        .cycle()
-        .take(5_000)
-        .map(|client| client.watch(&idle))
-        .collect();
-    figures.push((
-        "patch beside 5,000 idle watches, µs",
-        target.cost(&Work::Patch, 16),
+    let sizes = [10_000, 100_000].map(size::count);
+    let plane = plane();
+    let mut targets = sizes.map(|objects| Target::start(&plane, Kind::Sqlite).holding(objects));
+    let mut rows = memory(&targets);
+    rows.push(Row::measure(
+        "restart after kill -9, ms",
+        &mut targets,
+        |target| restart(target),
     ));
-    drop(watches);
-    figures.push(("create in the large namespace, µs", create(&target)));
-    figures
+    rows.extend(requests(&targets));
+    let [small, large] = sizes.map(|objects| format!("{} objects", table::count(objects)));
+    table::print_pairs(&["SQLite", &small, &large, "ratio"], &rows, table::figure);
 }
 
-/// A fixed number, so that the smaller collection stays the smaller.
-fn create(target: &Target) -> f64 {
-    let before = target.cpu();
-    let done = Work::Create("big", "common")
-        .run(&target.client, 16, Until::Count(4_000))
-        .len();
-    (target.cpu() - before) / done as f64
+fn memory(targets: &[Target]) -> Vec<Row> {
+    let all = cached("big", "", "");
+    vec![
+        Row::once("stored JSON, MiB", targets, |target| {
+            target.client.get(&all).body.len() as f64 / f64::from(1 << 20)
+        }),
+        Row::once("peak memory after one list, MiB", targets, |target| {
+            target.peak_memory()
+        }),
+        Row::once(
+            "peak memory after 32 lists at once, MiB",
+            targets,
+            |target| {
+                Work::Get(all.clone()).run(&target.client, 32, Until::Count(32));
+                target.peak_memory()
+            },
+        ),
+    ]
+}
+
+/// Milliseconds until it is ready. `Server::restart` asks too seldom to tell that.
+fn restart(target: &mut Target) -> f64 {
+    target.client = target.client.reconnected();
+    let server = target.server.as_mut().unwrap();
+    let probe = server.anonymous.reconnected();
+    server.process.kill();
+    let start = Instant::now();
+    thread::scope(|scope| {
+        let restarting = scope.spawn(|| server.restart());
+        while !restarting.is_finished() && probe.code("/readyz") != 200 {
+            thread::sleep(Duration::from_millis(5));
+        }
+        start.elapsed().as_secs_f64() * 1e3
+    })
+}
+
+fn requests(targets: &[Target]) -> Vec<Row> {
+    let get = Work::Get(cached("small", "/order-0", ""));
+    let page = Work::Get(format!("{}?limit=500", order::path("big")));
+    let namespace = Work::Get(order::path("small"));
+    vec![
+        compare("get, µs", targets, &get, 16),
+        compare("one page of 500, µs", targets, &page, 4),
+        compare("list of a namespace of 200, µs", targets, &namespace, 4),
+        compare("patch, µs", targets, &Work::Patch, 16),
+        patch_beside_idle_watches(targets),
+        // A fixed number, so that the smaller collection stays the smaller.
+        Row::measure("create in the large namespace, µs", targets, |target| {
+            let count = Until::Count(size::count(1_000));
+            target
+                .spent_on(&Work::Create("big", "common"), 16, count)
+                .each()
+        }),
+    ]
+}
+
+fn patch_beside_idle_watches(targets: &[Target]) -> Row {
+    let (count, idle) = (
+        size::count(5_000),
+        format!("{}?watch=true", order::path("idle")),
+    );
+    let _watches: Vec<_> = targets
+        .iter()
+        .map(|target| watchers::open(&target.client, &idle, count))
+        .collect();
+    let name = format!("patch beside {} idle watches, µs", table::count(count));
+    compare(&name, targets, &Work::Patch, 16)
 }

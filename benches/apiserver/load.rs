@@ -30,6 +30,7 @@ pub(crate) enum Work {
     Create(&'static str, &'static str),
     Patch,
     Apply,
+    Post(&'static str, Value),
 }
 
 pub(crate) enum Until {
@@ -70,9 +71,7 @@ impl Work {
     }
 
     async fn send(&self, client: &Client) {
-        // Every write has a new value, so that none is a no-op.
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        let n = NEXT.fetch_add(1, Relaxed);
+        let n = new_number();
         let one = || {
             format!(
                 "{}/order-{}?fieldManager=bench",
@@ -103,6 +102,7 @@ impl Work {
                 "application/apply-patch+yaml",
                 order::sample(json!({}), n),
             ),
+            Self::Post(path, body) => ("POST", path.to_string(), "application/json", body.clone()),
         };
         let body = if body.is_null() {
             String::new()
@@ -121,4 +121,10 @@ impl Work {
         );
         while response.frame().await.transpose().unwrap().is_some() {}
     }
+}
+
+/// Every write has a new value, so that none is a no-op.
+pub(crate) fn new_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
 }

@@ -1,6 +1,5 @@
 //! Measures this server beside a real kube-apiserver, and prints the tables of `docs/reference/performance.md`.
-//! Run it with `benches/run`, which takes the names of the parts to run: `cost`, `aggregator`, `growth`, `replicas`,
-//! `transport`.
+//! Run it with `benches/run`, which describes the arguments.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -8,88 +7,54 @@ mod support;
 mod aggregator;
 mod chart;
 mod cost;
+mod cpu;
 mod growth;
 mod load;
 mod order;
+mod program;
 mod replicas;
+mod rounds;
+mod size;
+mod table;
 mod target;
 mod transport;
 mod typed_store;
+mod watchers;
 
-use std::sync::Arc;
+use kube_delegate::BoxError;
 
-use kube_delegate::{Delegate, Server, ServerError};
-
-use self::{order::Order, typed_store::Orders};
-
-#[derive(clap::Args)]
-struct Flags {
-    /// Hold each object in an Arc
-    #[arg(long)]
-    shared: bool,
-}
-
-fn main() -> Result<(), ServerError> {
-    let arguments: Vec<String> = std::env::args()
+fn main() -> Result<(), BoxError> {
+    let names: Vec<String> = std::env::args()
         .skip(1)
         .filter(|argument| argument != "--bench")
         .collect();
-    // The server with a hand-written Store is this same program.
-    if arguments.first().is_some_and(|command| command == "serve") {
-        let server = Server::builder();
-        let server = match server.flags()? {
-            Flags { shared: true } => {
-                server.resource(Delegate::shared(Orders::<Arc<Order>>::new()))
-            }
-            Flags { shared: false } => server.resource(Delegate::new(Orders::<Order>::new())),
-        };
-        return tokio::runtime::Runtime::new()
-            .expect("a runtime")
-            .block_on(server.run());
+    if names.first().is_some_and(|command| command == "serve") {
+        return tokio::runtime::Runtime::new()?.block_on(program::run());
     }
-    let parts: [(&str, fn()); 5] = [
-        ("cost", cost::run),
-        ("aggregator", aggregator::run),
-        ("growth", growth::run),
-        ("replicas", replicas::run),
-        ("transport", transport::run),
+    let parts: [(&str, &dyn Fn()); 5] = [
+        ("cost", &cost::run),
+        ("aggregator", &aggregator::run),
+        ("growth", &growth::run),
+        ("replicas", &replicas::run),
+        ("transport", &transport::run),
     ];
-    if let Some(unknown) = arguments
-        .iter()
-        .find(|argument| parts.iter().all(|(name, _)| name != argument))
-    {
-        let names = parts.map(|(name, _)| name).join(", ");
-        return Err(ServerError::new(format!(
-            "there is no part {unknown:?}; there are {names}"
-        )));
-    }
-    for (name, run) in parts {
-        if arguments.is_empty() || arguments.iter().any(|argument| argument == name) {
-            run();
-        }
+    for (_, run) in choose("part", &parts, &names)? {
+        run();
     }
     Ok(())
 }
 
-/// Prints a Markdown table.
-fn print_table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
-    println!(
-        "\n| {} |\n|---|{}",
-        headings.join(" | "),
-        "--:|".repeat(headings.len() - 1)
-    );
-    for row in rows {
-        println!("| {} |", row.join(" | "));
+/// Those that are named, or all if none is.
+fn choose<'a, T>(
+    what: &str,
+    all: &'a [(&'a str, T)],
+    names: &[String],
+) -> Result<Vec<&'a (&'a str, T)>, String> {
+    let known: Vec<_> = all.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        let known = known.join(", ");
+        return Err(format!("there is no {what} `{unknown}`; there are {known}"));
     }
-}
-
-fn median<const N: usize>(mut values: [f64; N]) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[N / 2]
-}
-
-/// Three significant digits, or the whole number.
-fn figure(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 2.0) as usize;
-    format!("{value:.decimals$}")
+    let is_chosen = |name| names.is_empty() || names.iter().any(|it| it == name);
+    Ok(all.iter().filter(|(name, _)| is_chosen(*name)).collect())
 }

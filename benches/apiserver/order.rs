@@ -2,12 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use kube::{CustomResource, KubeSchema};
+use kube::{CustomResource, CustomResourceExt, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{load::SMALL, support::Client};
+use crate::{
+    load::SMALL,
+    support::{Client, scratch},
+};
+
+pub(crate) const GROUP: &str = "bench.example.com";
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, KubeSchema)]
 #[kube(
@@ -43,8 +48,23 @@ struct Line {
     description: String,
 }
 
+pub(crate) fn crd() -> Value {
+    json!(Order::crd())
+}
+
+/// The flag that has the binary serve a CRD.
+pub(crate) fn crd_flag(crd: &Value) -> String {
+    let file = scratch().write("crd.json", crd.to_string());
+    format!("--crd={}", file.display())
+}
+
 pub(crate) fn path(namespace: &str) -> String {
-    format!("/apis/bench.example.com/v1/namespaces/{namespace}/orders")
+    format!("/apis/{GROUP}/v1/namespaces/{namespace}/orders")
+}
+
+/// The path of one of those that [`fill_small`] creates.
+pub(crate) fn first() -> String {
+    format!("{}/order-0", path("small"))
 }
 
 pub(crate) fn sample(mut metadata: Value, total: u64) -> Value {

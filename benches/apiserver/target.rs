@@ -1,20 +1,15 @@
 //! A server under measurement, with the processes whose CPU and memory count as its own.
 
-use std::{fs, time::Duration};
+use std::{fs, sync::Arc};
 
-use kube::CustomResourceExt;
 use serde_json::json;
 
 use crate::{
+    cpu::{self, Spent},
     load::{Until, Work},
-    median,
-    order::{self, Order},
-    support::{Client, ControlPlane, Postgres, Scratch, Server, binary, scratch},
+    order, program,
+    support::{Client, ControlPlane, Postgres, Server, binary, scratch},
 };
-
-const WINDOW: Duration = Duration::from_secs(1);
-/// The unit of the times in `/proc`.
-const TICK_MICROS: f64 = 10_000.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -27,11 +22,12 @@ pub(crate) enum Kind {
 
 pub(crate) struct Target {
     pub server: Option<Server>,
+    /// What the server calls, such as a webhook. Its CPU does not count.
+    pub helper: Option<Server>,
     postgres: Option<Postgres>,
-    pub plane: ControlPlane,
+    pub plane: Arc<ControlPlane>,
     /// Calls the server directly, as a user whom RBAC must be asked about.
     pub client: Client,
-    _folder: Scratch,
 }
 
 impl Kind {
@@ -47,67 +43,52 @@ impl Kind {
 }
 
 impl Target {
-    /// Holds `objects` in the namespace `big`, of which 10 are `tier=rare`, and 200 in `small`.
-    pub(crate) fn start(kind: Kind, objects: u64) -> Self {
-        eprintln!("filling {}", kind.name());
-        // kube-apiserver at its best: reads come from its cache, and nothing is queued.
-        let plane = ControlPlane::start_with(&[
-            "--watch-cache=true",
-            "--enable-priority-and-fairness=false",
-        ]);
-        for namespace in ["big", "small", "made", "idle"] {
-            plane
-                .admin
-                .post(
-                    "/api/v1/namespaces",
-                    &json!({"metadata": {"name": namespace}}),
-                )
-                .ok();
-        }
-        plane.grant(
-            "alice",
-            None,
-            json!([{"apiGroups": ["bench.example.com"], "resources": ["orders"], "verbs": ["*"]}]),
-        );
-        let (folder, crd, postgres) = (
-            scratch(),
-            json!(Order::crd()),
-            (kind == Kind::Postgres).then(Postgres::start),
-        );
-        let store = postgres.as_ref().map_or_else(
-            || format!("sqlite:{}", folder.join("orders.db").display()),
-            Postgres::url,
-        );
+    pub(crate) fn start(plane: &Arc<ControlPlane>, kind: Kind) -> Self {
+        let postgres = (kind == Kind::Postgres).then(Postgres::start);
+        let store = postgres.as_ref().map_or_else(sqlite, Postgres::url);
         let server = match kind {
-            Kind::Native => None,
-            Kind::Typed => Some(plane.serve(std::env::current_exe().unwrap(), &[])),
-            Kind::TypedShared => Some(plane.serve(std::env::current_exe().unwrap(), &["--shared"])),
-            _ => Some(plane.serve(
-                binary(),
-                &[
-                    "--store",
-                    &store,
-                    "--crd",
-                    folder.write("crd.json", crd.to_string()).to_str().unwrap(),
-                ],
-            )),
+            Kind::Native => {
+                plane.install_crd(&order::crd());
+                None
+            }
+            Kind::Sqlite | Kind::Postgres => {
+                let crd = order::crd_flag(&order::crd());
+                Some(plane.serve(binary(), &["--store", &store, &crd]))
+            }
+            Kind::Typed => Some(program::start(plane, &["--role=structs"])),
+            Kind::TypedShared => Some(program::start(plane, &["--role=arcs"])),
         };
-        if server.is_none() {
-            plane.install_crd(&crd);
+        Self {
+            postgres,
+            ..Self::new(plane, server, None)
         }
+    }
+
+    /// Fills the namespace `small`. With no server, it is kube-apiserver that is measured.
+    pub(crate) fn new(
+        plane: &Arc<ControlPlane>,
+        server: Option<Server>,
+        helper: Option<Server>,
+    ) -> Self {
         let client = server
             .as_ref()
             .map_or_else(|| plane.client("alice"), |server| server.client("alice"));
         order::fill_small(&client);
-        Work::Create("big", "rare").run(&client, 1, Until::Count(10));
-        Work::Create("big", "common").run(&client, 16, Until::Count(objects - 10));
         Self {
             server,
-            postgres,
-            plane,
+            helper,
+            postgres: None,
+            plane: plane.clone(),
             client,
-            _folder: folder,
         }
+    }
+
+    /// Puts `objects` in the namespace `big`, of which 10 are `tier=rare`.
+    pub(crate) fn holding(self, objects: u64) -> Self {
+        let rare = objects.min(10);
+        Work::Create("big", "rare").run(&self.client, 1, Until::Count(rare));
+        Work::Create("big", "common").run(&self.client, 16, Until::Count(objects - rare));
+        self
     }
 
     fn processes(&self) -> Vec<u32> {
@@ -127,61 +108,57 @@ impl Target {
         ids
     }
 
-    /// Microseconds on a CPU so far, in user space and in the kernel. Threads that have ended count too.
-    pub(crate) fn cpu(&self) -> f64 {
-        let stats = self
-            .processes()
-            .into_iter()
-            .flat_map(|id| fs::read_to_string(format!("/proc/{id}/stat")));
-        stats.map(|stat| ticks(&stat)).sum::<f64>() * TICK_MICROS
+    /// Its CPU during `work`, which says how many operations it did.
+    pub(crate) fn spent(&self, work: impl FnOnce() -> usize) -> Spent {
+        Spent::on(
+            || self.processes().into_iter().map(cpu::of_process).sum(),
+            work,
+        )
     }
 
-    /// MiB. `field` is `VmRSS` or `VmHWM`. PostgreSQL's processes share their pages, so they are left out.
-    pub(crate) fn memory(&self, field: &str) -> f64 {
+    pub(crate) fn spent_on(&self, work: &Work, at_once: usize, until: Until) -> Spent {
+        self.spent(|| work.run(&self.client, at_once, until).len())
+    }
+
+    /// MiB. PostgreSQL's processes share their pages, so they are left out.
+    pub(crate) fn peak_memory(&self) -> f64 {
         let own = self
             .server
             .as_ref()
             .map_or_else(|| self.processes(), |server| vec![server.process.id()]);
         let kib = |id: &u32| {
             let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
-            status
-                .lines()
-                .find(|line| line.starts_with(field))
-                .unwrap()
-                .split_whitespace()
-                .nth(1)
+            let (_, rest) = status.split_once("VmHWM:").unwrap();
+            rest.split_whitespace()
+                .next()
                 .unwrap()
                 .parse::<f64>()
                 .unwrap()
         };
         own.iter().map(kib).sum::<f64>() / 1024.0
     }
+}
 
-    /// Microseconds of CPU for one request: the median of three windows, after one request to warm up.
-    pub(crate) fn cost(&self, work: &Work, at_once: usize) -> f64 {
-        work.run(&self.client, 1, Until::Count(1));
-        median([(); 3].map(|()| {
-            let before = self.cpu();
-            let done = work
-                .run(&self.client, at_once, Until::Elapsed(WINDOW))
-                .len();
-            (self.cpu() - before) / done as f64
-        }))
+/// kube-apiserver at its best: reads come from its cache, and nothing is queued.
+pub(crate) fn plane() -> Arc<ControlPlane> {
+    let plane =
+        ControlPlane::start_with(&["--watch-cache=true", "--enable-priority-and-fairness=false"]);
+    for name in ["big", "small", "made", "idle"] {
+        let namespace = json!({"metadata": {"name": name}});
+        plane.admin.post("/api/v1/namespaces", &namespace).ok();
     }
+    let resources = ["orders", "orders/download", "orders/proxy"];
+    let rule = json!({"apiGroups": [order::GROUP], "resources": resources, "verbs": ["*"]});
+    plane.grant("alice", None, json!([rule]));
+    Arc::new(plane)
+}
+
+/// A new database.
+pub(crate) fn sqlite() -> String {
+    format!("sqlite:{}", scratch().join("orders.db").display())
 }
 
 /// `resourceVersion=0` lets kube-apiserver answer from its cache.
 pub(crate) fn cached(namespace: &str, rest: &str, query: &str) -> String {
     format!("{}{rest}?resourceVersion=0{query}", order::path(namespace))
-}
-
-/// `utime`, `stime`, and those of children that have ended: fields 14 to 17 in proc_pid_stat(5).
-fn ticks(stat: &str) -> f64 {
-    let (_, after_name) = stat.rsplit_once(')').unwrap();
-    after_name
-        .split_whitespace()
-        .skip(11)
-        .take(4)
-        .map(|field| field.parse::<f64>().unwrap())
-        .sum()
 }

@@ -1,26 +1,22 @@
 //! CPU for the operations that are mostly transport. Run it before and after a change to `src/http/transport`.
 
 use crate::{
-    cost, figure,
+    cost::compare,
     load::Work,
-    median, print_table,
-    target::{Kind, Target, cached},
+    table::{self, figure},
+    target::{Kind, Target, cached, plane},
+    watchers,
 };
 
 pub(crate) fn run() {
-    let target = Target::start(Kind::Sqlite, 10);
+    let target = [Target::start(&plane(), Kind::Sqlite)];
     let get = Work::Get(cached("small", "/order-0", ""));
-    let figures = [
-        ("get, 16 at once, µs", target.cost(&get, 16)),
-        ("get, 1 at once, µs", target.cost(&get, 1)),
-        (
-            "watch event to 1 of 200 watchers, µs",
-            median([(); 3].map(|()| cost::delivery(&target))),
-        ),
-        ("patch, 16 at once, µs", target.cost(&Work::Patch, 16)),
+    let rows = [
+        compare("get, 16 at once, µs", &target, &get, 16),
+        compare("get, 1 at once, µs", &target, &get, 1),
+        watchers::compare(&target),
+        compare("patch, 16 at once, µs", &target, &Work::Patch, 16),
     ];
-    print_table(
-        &["SQLite", "CPU"],
-        figures.map(|(name, value)| vec![name.into(), figure(value)]),
-    );
+    let lines = rows.map(|row| vec![row.name.clone(), figure(row.median(0))]);
+    table::print(&["SQLite", "CPU"], lines);
 }
