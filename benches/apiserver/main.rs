@@ -8,6 +8,7 @@ mod aggregator;
 mod chart;
 mod cost;
 mod cpu;
+mod features;
 mod growth;
 mod load;
 mod order;
@@ -24,19 +25,25 @@ mod watchers;
 use kube_delegate::BoxError;
 
 fn main() -> Result<(), BoxError> {
-    let names: Vec<String> = std::env::args()
+    let mut names: Vec<String> = std::env::args()
         .skip(1)
         .filter(|argument| argument != "--bench")
         .collect();
     if names.first().is_some_and(|command| command == "serve") {
         return tokio::runtime::Runtime::new()?.block_on(program::run());
     }
-    let parts: [(&str, &dyn Fn()); 5] = [
+    let feature_names = match names.iter().position(|name| name == "features") {
+        Some(at) => names.split_off(at + 1),
+        None => Vec::new(),
+    };
+    let features = choose("feature", features::ALL, &feature_names)?;
+    let parts: [(&str, &dyn Fn()); 6] = [
         ("cost", &cost::run),
         ("aggregator", &aggregator::run),
         ("growth", &growth::run),
         ("replicas", &replicas::run),
         ("transport", &transport::run),
+        ("features", &|| features::run(&features)),
     ];
     for (_, run) in choose("part", &parts, &names)? {
         run();

@@ -1,10 +1,11 @@
 //! The servers that are built on the library. Each is this same program, run with `serve`.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use kube_delegate::{BoxError, Delegate, Server};
 
 use crate::{
+    features::{projections, routes, webhook_server},
     order::Order,
     support::{self, ControlPlane},
     typed_store::Orders,
@@ -15,12 +16,18 @@ struct Flags {
     /// Which server to be
     #[arg(long)]
     role: Role,
+    /// The kubeconfig of the server that the proxy leads to
+    #[arg(long)]
+    proxy_to: Option<PathBuf>,
 }
 
 #[derive(Clone, clap::ValueEnum)]
 enum Role {
     Structs,
     Arcs,
+    Projection,
+    Routes,
+    Webhooks,
 }
 
 pub(crate) fn start(plane: &ControlPlane, flags: &[&str]) -> support::Server {
@@ -29,11 +36,17 @@ pub(crate) fn start(plane: &ControlPlane, flags: &[&str]) -> support::Server {
 
 pub(crate) async fn run() -> Result<(), BoxError> {
     let server = Server::builder();
-    let Flags { role } = server.flags()?;
+    let Flags { role, proxy_to } = server.flags()?;
     let shared = || Delegate::shared(Orders::<Arc<Order>>::new());
     let server = match role {
         Role::Structs => server.resource(Delegate::new(Orders::<Order>::new())),
         Role::Arcs => server.resource(shared()),
+        Role::Projection => {
+            let orders = projections::orders(server.client());
+            server.resource(orders)
+        }
+        Role::Routes => server.resource(routes::add_to(shared(), proxy_to).await?),
+        Role::Webhooks => webhook_server::add_to(server.resource(shared())),
     };
     Ok(server.run().await?)
 }
