@@ -146,7 +146,7 @@ impl Call<'_> {
         }
         let (old, mut new): (Value, Value) = match as_kept {
             Some(as_kept) => (old.decode()?, as_kept.decode()?),
-            None if outside_metadata(old) != outside_metadata(new) => return Ok(false),
+            None if old.outside_metadata() != new.outside_metadata() => return Ok(false),
             None => (only_metadata(old)?, only_metadata(new)?),
         };
         // Tools apply the same thing again and again. Any other write counts, as it does in kube-apiserver.
@@ -161,14 +161,4 @@ impl Call<'_> {
 fn only_metadata(object: &Encoded) -> Result<Value> {
     let metadata: Value = serde_json::from_str(object.metadata_json())?;
     Ok([("metadata", metadata)].into_iter().collect())
-}
-
-/// The text before the metadata, and after it.
-fn outside_metadata(object: &Encoded) -> Option<(&str, &str)> {
-    let metadata = object.metadata_json();
-    let start = memchr::memmem::find(object.json().as_bytes(), metadata.as_bytes())?;
-    Some((
-        &object.json()[..start],
-        &object.json()[start + metadata.len()..],
-    ))
 }

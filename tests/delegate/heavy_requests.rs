@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     fixtures::{NOTES, Note, Running, note},
     limits::dev,
-    support::{Client, PATIENCE, Server, eventually},
+    support::{Client, PATIENCE, Scratch, Server, eventually, scratch},
 };
 
 fn as_user(server: &Server, user: &str) -> Client {
@@ -202,4 +202,63 @@ fn a_conflict_under_a_huge_key_gets_a_small_refusal() {
             .starts_with("Apply failed with 5000 conflicts")
     );
     assert!(refusal.body.len() < 1 << 20, "{}", refusal.body.len());
+}
+
+#[test]
+fn an_object_that_is_too_heavy_to_parse_is_refused_before_it_is_parsed() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    server.admin.post(NOTES, &note("a", json!({}))).ok();
+    let at_start = peak_memory(&server);
+    let nested = format!("{}0{}", r#"{"":"#.repeat(50), "}".repeat(50));
+    let patch = format!(r#"{{"spec":{{"l":[{}]}}}}"#, vec![nested; 12_000].join(","));
+    let path = format!("{NOTES}/a");
+    let refusal = server
+        .admin
+        .send("PATCH", &path, "application/merge-patch+json", patch);
+    assert_eq!(refusal.code, 413);
+    assert!(refusal.text().contains("too many maps and lists"));
+    assert!(peak_memory(&server) < at_start + 64);
+}
+
+/// A server on SQLite with no cache, and `count` notes of a megabyte.
+fn with_large_notes(count: usize) -> (Server, Scratch, Scratch) {
+    let data = scratch();
+    let store = format!("--store=sqlite:{}", data.join("store.db").display());
+    let (server, folder) = dev(&[&store, "--storage-cache-size=0"]);
+    let spec = json!({"text": "x".repeat(1 << 20)});
+    for n in 0..count {
+        let created = server
+            .admin
+            .post(NOTES, &holding(&format!("n{n}"), spec.clone()));
+        assert_eq!(created.code, 201);
+    }
+    (server, folder, data)
+}
+
+#[test]
+fn lists_that_nobody_reads_hold_only_their_users_share() {
+    let (server, _folder, _data) = with_large_notes(20);
+    let [alice, bob] = ["alice", "bob"].map(|user| as_user(&server, user));
+    let at_start = peak_memory(&server);
+    let _unread = Vec::from_iter((0..250).map(|_| alice.begin("GET", NOTES)));
+    let in_full = bob.get(NOTES).ok();
+    assert_eq!(in_full["items"].as_array().unwrap().len(), 20);
+    let taken = peak_memory(&server) - at_start;
+    assert!(taken < 200, "{taken} MiB");
+}
+
+#[test]
+fn deleting_a_collection_does_not_hold_it() {
+    const OBJECTS: usize = 300;
+    let (server, _folder, _data) = with_large_notes(OBJECTS);
+    let at_start = peak_memory(&server);
+    let metadata = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+    server
+        .admin
+        .with_header("accept", metadata)
+        .delete(NOTES)
+        .ok();
+    assert_eq!(server.admin.get(NOTES).ok()["items"], json!([]));
+    let taken = peak_memory(&server) - at_start;
+    assert!(taken < OBJECTS * 3 / 4, "{taken} MiB");
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     NOTES, note,
-    support::{ControlPlane, Output, Postgres, binary, note_crd, scratch},
+    support::{ControlPlane, Output, Postgres, Server, binary, note_crd, scratch},
 };
 
 const FLAG: &str = "--max-object-size=8Mi";
@@ -59,4 +59,27 @@ fn an_object_near_the_raised_limit_is_written_patched_exported_and_imported() {
         .get(&path)
         .ok();
     assert!(copied["spec"] == json!({"text": half, "second": half}));
+}
+
+#[test]
+fn an_object_over_the_limit_can_lose_its_finalizer_and_cannot_grow() {
+    let folder = scratch();
+    let crd = folder.write("crd.json", note_crd("storage.example.com").to_string());
+    let crd = format!("--crd={}", crd.display());
+    let store = format!("--store=sqlite:{}", folder.join("store.db").display());
+    let mut large = note("large", json!({"text": "x".repeat(4 << 20)}));
+    large["metadata"]["finalizers"] = json!(["example.com/keep"]);
+    let raised = Server::dev(binary(), &[&crd, &store, FLAG]);
+    assert_eq!(raised.admin.post(NOTES, &large).code, 201);
+    drop(raised);
+
+    let (server, path) = (
+        Server::dev(binary(), &[&crd, &store]),
+        format!("{NOTES}/large"),
+    );
+    let patch = |patch| server.admin.patch(&path, &patch).code;
+    assert_eq!(patch(json!({"spec": {"more": "x".repeat(100_000)}})), 413);
+    assert_eq!(server.admin.delete(&path).code, 200);
+    assert_eq!(patch(json!({"metadata": {"finalizers": null}})), 200);
+    assert_eq!(server.admin.code(&path), 404);
 }

@@ -293,6 +293,12 @@ impl Encoded {
         &self.json()[self.0.head.metadata_at.range()]
     }
 
+    /// The text before the metadata, and after it.
+    pub(crate) fn outside_metadata(&self) -> (&str, &str) {
+        let metadata = self.0.head.metadata_at.range();
+        (&self.json()[..metadata.start], &self.json()[metadata.end..])
+    }
+
     fn text_at(&self, span: Span) -> &str {
         self.json()[span.range()].trim_matches('"')
     }

@@ -159,10 +159,11 @@ impl Engine {
     /// Forgets all that was derived from the database, and goes on from its head.
     pub(super) async fn start_over(&self, mark: &mut Mark) -> Result<(), Failure> {
         let summary = self.database.summary().await?;
-        let sizes = summary
-            .counts
-            .into_iter()
-            .map(|count| (count.resource, count.objects as usize, count.bytes as usize));
+        // Bytes can be a few short: a row that was moved up has a longer version than it was measured with.
+        let sizes = summary.counts.into_iter().map(|count| {
+            let [objects, bytes] = [count.objects, count.bytes].map(|it| it.max(0) as usize);
+            (count.resource, objects, bytes)
+        });
         self.cache
             .start_on_disk(summary.mark.revision, sizes, summary.gaps);
         self.index

@@ -247,7 +247,8 @@ async fn a_jump_ends_the_history_and_keeps_the_objects() {
         watch_after(&store, "", first).await.unwrap_err().code(),
         410
     );
-    let mut watch = watch_after(&store, "", first + 1_000).await.unwrap();
+    let mut watch = watch_after(&store, "", first + 1_001).await.unwrap();
+    store.create(&ctx(""), object("a/z", &[], 0)).await.unwrap();
     assert_eq!(next_events(&mut watch, 1).await.len(), 1);
 }
 

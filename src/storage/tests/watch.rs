@@ -76,7 +76,7 @@ async fn a_write_wakes_only_those_that_it_concerns() {
         .create(&ctx(""), object("a/x", &[("tier", "old")], 0))
         .await
         .unwrap();
-    let too_long_to_check = Vec::from_iter((0..20).map(|n| format!("key{n}"))).join(",");
+    let too_long_to_check = Vec::from_iter((0..20).map(|n| format!("!key{n},!tier"))).join(",");
     let mut watches = Vec::new();
     for (resource, namespace, labels, fields, expected) in [
         ("notes", "", "", "", 1),

@@ -134,7 +134,8 @@ fn format_2_keeps_its_history_unless_it_is_a_copy() {
     postgres.sql(
         &url,
         "UPDATE kube_delegate_head SET writer = txid_current() % 4294967296,
-            server = (SELECT system_identifier FROM pg_control_system()) || '/00000001'",
+            server = (SELECT system_identifier FROM pg_control_system()) || '/00000001';
+        UPDATE kube_delegate_changes SET written = extract(epoch FROM now()) * 1000000",
     );
     assert_eq!(versions(&mut watch(&serve(&url).admin, 3), 4), [4, 5, 6, 7]);
 }

@@ -107,7 +107,7 @@ fn a_restore_that_is_under_way_is_not_served() {
     // As a parallel restore leaves it for a while: the head is back, and a table is not.
     postgres.sql(
         &url,
-        "UPDATE kube_delegate_head SET revision = revision;
+        "UPDATE kube_delegate_head SET format = format;
          ALTER TABLE kube_delegate_entries DROP CONSTRAINT kube_delegate_entries_pkey;
          CREATE TABLE aside AS TABLE kube_delegate_entries;
          DELETE FROM kube_delegate_entries",
