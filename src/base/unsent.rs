@@ -27,6 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(crate) struct Unsent {
+    /// No user adds more than their share, so that one large reply does not stop everyone's.
     total: AtomicUsize,
     by_user: Mutex<HashMap<String, usize>>,
 }
@@ -76,13 +77,13 @@ impl Charge {
             return;
         }
         let mut by_user = self.unsent.by_user.lock();
-        self.unsent
-            .total
-            .fetch_add(bytes.wrapping_sub(before), Relaxed);
         let (user, own) = by_user
             .remove_entry(&self.user)
             .unwrap_or_else(|| (self.user.clone(), 0));
-        by_user.extend(Some((user, own + bytes - before)).filter(|(_, own)| *own > 0));
+        let now = own + bytes - before;
+        let growth = now.min(FOR_ONE_USER).wrapping_sub(own.min(FOR_ONE_USER));
+        self.unsent.total.fetch_add(growth, Relaxed);
+        by_user.extend((now > 0).then_some((user, now)));
     }
 
     /// Says that the client has taken what there was. Gives what to wait for, unless there is room for more.
@@ -109,7 +110,7 @@ mod tests {
     #[test]
     fn those_who_do_not_read_hold_up_only_themselves_until_all_is_taken() {
         let unsent = Arc::<Unsent>::default();
-        let mut charges = vec![unsent.charge("alice", FOR_ONE_USER)];
+        let mut charges = vec![unsent.charge("alice", 2 * AT_MOST)];
         assert!(!unsent.has_room("alice") && unsent.has_room("bob"));
         charges.extend(["bob", "carol"].map(|user| unsent.charge(user, FOR_ONE_USER / 2)));
         assert!(!unsent.has_room("bob") && unsent.has_room("dave"));

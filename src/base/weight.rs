@@ -1,7 +1,7 @@
 //! What JSON weighs once it is parsed. For real objects that is 3 to 15 times the text, and at worst 130 times.
 
 use memchr::memchr2;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::blocking;
 
@@ -60,6 +60,8 @@ fn end_of_string(json: &[u8], mut at: usize) -> usize {
 /// The wait blocks a thread. It always ends, since those who are waited for wait for nothing.
 pub(crate) fn while_parsed<T>(json: &[u8], step: impl FnOnce() -> T) -> T {
     static PARSED: Mutex<usize> = Mutex::new(0);
+    /// Held by the one who waits, so that lighter objects do not keep overtaking a heavy one.
+    static TURN: Mutex<()> = Mutex::new(());
     static FREED: Condvar = Condvar::new();
     struct Taken(usize);
     impl Drop for Taken {
@@ -74,12 +76,14 @@ pub(crate) fn while_parsed<T>(json: &[u8], step: impl FnOnce() -> T) -> T {
     }
     let weight = of(json);
     let has_room = |parsed: usize| parsed == 0 || parsed + weight <= PARSED_BY_READS;
-    let is_slow = weight > PARSED_BY_READS / 64 || !has_room(*PARSED.lock());
+    let is_slow = weight > PARSED_BY_READS / 64 || TURN.is_locked() || !has_room(*PARSED.lock());
     blocking::if_slow(is_slow, || {
+        let turn = TURN.lock();
         let mut parsed = PARSED.lock();
         FREED.wait_while(&mut parsed, |parsed| !has_room(*parsed));
         *parsed += weight;
         drop(parsed);
+        MutexGuard::unlock_fair(turn);
         let _taken = Taken(weight);
         step()
     })

@@ -148,6 +148,9 @@ impl Exchange<'_> {
             drop(object);
             Box::pin(replies.until_room(user)).await;
         };
+        // Other gets must not find room while this one is being rendered.
+        let _charge = (object.json().len() >= SMALL_REPLY_BYTES)
+            .then(|| replies.charge(user, object.json().len()));
         let object = if self.is_scale() {
             call.scale_of(&object)?
         } else {

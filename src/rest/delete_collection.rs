@@ -1,6 +1,9 @@
 //! DELETE of a collection, which is how a namespace is emptied.
 
+use std::time::Duration;
+
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Call, Page, list::PageMeta};
 use crate::{api::store::ListOptions, base::error::Result};
@@ -10,6 +13,8 @@ use crate::{api::store::ListOptions, base::error::Result};
 const AT_ONCE: usize = 64;
 /// How many names are read before they are deleted.
 const NAMES_AHEAD: usize = 4 * AT_ONCE;
+/// Or for how long, since a search for a few among many may not end before the deadline.
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 impl Call<'_> {
     /// Deletes what `options` select, and answers with those objects as they were.
@@ -43,14 +48,20 @@ impl Call<'_> {
     /// It holds only a few names, and has made progress wherever it is cut short.
     async fn delete_while_listing(self, page: &mut Page) -> Result<()> {
         let (mut names, mut at_once, mut unreadable) = (Vec::new(), 1, None);
+        let mut due = Instant::now() + LONGEST_WAIT;
         loop {
-            let next = page.next().await;
+            let Ok(next) = timeout_at(due, page.next()).await else {
+                self.delete_each(std::mem::take(&mut names), at_once)
+                    .await?;
+                due = Instant::now() + LONGEST_WAIT;
+                continue;
+            };
             let is_over = next.is_none();
             match next {
                 Some(Ok(object)) => names.push(object.name().to_owned()),
                 // It must not keep its neighbours from being deleted.
                 Some(Err(error)) if error.is_unreadable() => unreadable = Some(error),
-                Some(Err(error)) => return Err(error),
+                Some(Err(error)) => return self.delete_each(names, at_once).await.and(Err(error)),
                 None => {}
             }
             if names.len() > AT_ONCE {

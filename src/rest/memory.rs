@@ -46,8 +46,12 @@ impl Call<'_> {
         let mut _reservation = None;
         if let Some(memory) = self.memory.filter(|_| bytes >= RESERVED_FROM_BYTES) {
             let user = &self.ctx.user().name;
-            _reservation = Some(Box::pin(memory.objects.reserve(user, bytes)).await?);
-            memory.replies.until_room(user).await;
+            // What others need is not held while this user's clients catch up on their replies.
+            while _reservation.is_none() {
+                memory.replies.until_room(user).await;
+                let reserved = Box::pin(memory.objects.reserve(user, bytes)).await?;
+                _reservation = memory.replies.has_room(user).then_some(reserved);
+            }
         }
         timing::check_deadline()?;
         poll_fn(|cx| blocking::if_slow(bytes >= SLOW_FROM_BYTES, || write.as_mut().poll(cx))).await

@@ -220,6 +220,23 @@ fn an_object_that_is_too_heavy_to_parse_is_refused_before_it_is_parsed() {
     assert!(peak_memory(&server) < at_start + 64);
 }
 
+#[test]
+fn a_deep_object_is_not_blown_up_by_indentation() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    let spec = (0..90).fold(json!(vec![0; 20_000]), |inner, _| json!({"a": inner}));
+    server.admin.post(NOTES, &holding("a", spec.clone())).ok();
+    let as_yaml = server.admin.with_header("accept", "application/yaml");
+    for path in [format!("{NOTES}/a"), NOTES.into()] {
+        let text = as_yaml.get(&path).text();
+        let start = text.find('{').unwrap();
+        let object = serde_json::Deserializer::from_str(&text[start..])
+            .into_iter::<Value>()
+            .next();
+        assert!(text.len() < 100_000, "{path}");
+        assert!(object.unwrap().unwrap()["spec"] == spec);
+    }
+}
+
 /// A server on SQLite with no cache, and `count` notes of a megabyte.
 fn with_large_notes(count: usize) -> (Server, Scratch, Scratch) {
     let data = scratch();

@@ -41,7 +41,7 @@ fn chunk(reply: &mut impl BufRead) -> Vec<u8> {
 /// The names in the events of a chunked body, which must end properly.
 fn chunked_names(reply: &mut impl BufRead) -> Vec<String> {
     let chunks = std::iter::repeat_with(|| chunk(reply)).take_while(|chunk| !chunk.is_empty());
-    chunks.flat_map(|chunk| names(&chunk)).collect()
+    names(&Vec::from_iter(chunks.flatten()))
 }
 
 fn names(events: &[u8]) -> Vec<String> {

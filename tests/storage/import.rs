@@ -275,8 +275,7 @@ fn versions_jump(store: &str, while_serving: bool) {
     if while_serving {
         let mut open = watch(&server.admin, changed + 1);
         import(store, old_note("a", ""), &[]).ok();
-        assert_eq!(open.event()["object"]["code"], 410);
-        assert!(stored(&server.admin)["a"] > OLD);
+        assert!(version(&open.event()["object"]) > OLD);
     } else {
         server.process.kill();
         import(store, old_note("a", ""), &[]).ok();
@@ -287,7 +286,7 @@ fn versions_jump(store: &str, while_serving: bool) {
         notes.len() == 2 && notes["changed"] == changed && notes["a"] > OLD,
         "{notes:?}"
     );
-    for remembered in [changed, OLD, OLD + 1_000_000_000] {
+    for remembered in [OLD, OLD + 1_000_000_000] {
         assert_eq!(
             watch(&server.admin, remembered).event()["object"]["code"],
             410

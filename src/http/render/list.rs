@@ -7,14 +7,13 @@ use serde_json::{Value, json};
 
 use super::{
     object::{Renderer, push},
-    reply::{Content, Reply},
+    reply::{Content, Reply, laid_out},
 };
 use crate::{
     base::{
         error::{Error, Result},
         object::quote,
         unsent::Charge,
-        weight::while_parsed,
     },
     http::request::accept::{Form, Format},
     rest::{Page, Syntax},
@@ -39,7 +38,7 @@ pub(crate) async fn reply(
         Form::MetadataList(api_version) => (api_version, "PartialObjectMetadataList", "items"),
         _ => (api_version, list_kind, "items"),
     };
-    let mut head = Vec::with_capacity(SLACK_BYTES);
+    let mut head = Vec::with_capacity(2 * SLACK_BYTES);
     push(
         &mut head,
         [
@@ -124,15 +123,13 @@ impl Writer {
             } else {
                 let mut item = Vec::new();
                 self.renderer.write_item(&object, self.now, &mut item)?;
-                let as_yaml =
-                    || parse(&item).map(|item| codec::yaml::to_string(&Value::Array(vec![item])));
-                push(
-                    &mut out,
-                    [
-                        if first { "\n" } else { "" },
-                        &while_parsed(&item, as_yaml)?,
-                    ],
-                );
+                push(&mut out, [if first { "\n" } else { "" }]);
+                match laid_out(&item, |item| {
+                    codec::yaml::to_string(&Value::Array(vec![item]))
+                })? {
+                    Some(yaml) => push(&mut out, [&yaml]),
+                    None => out.extend([b"- ", &item[..], b"\n"].concat()),
+                }
             }
         }
         self.unsent.set(out.len());

@@ -41,6 +41,27 @@ pub(crate) struct Reply {
     pub upgraded: Option<BoxFuture<'static, ()>>,
 }
 
+/// `json` as `write` indents it. `None` if it is nested so deeply that the spaces would be many times its size. It is then
+/// sent as it is, which is YAML too.
+pub(super) fn laid_out(json: &[u8], write: impl FnOnce(Value) -> String) -> Result<Option<String>> {
+    fn spaces(value: &Value, indent: usize) -> usize {
+        let inside = |values: &mut dyn Iterator<Item = &Value>| {
+            values.map(|it| spaces(it, indent + 2)).sum()
+        };
+        indent
+            + match value {
+                Value::Object(fields) => inside(&mut fields.values()),
+                Value::Array(items) => inside(&mut items.iter()),
+                Value::String(text) => indent * text.matches('\n').count(),
+                _ => 0,
+            }
+    }
+    while_parsed(json, || {
+        let value = serde_json::from_slice(json).map_err(Error::internal)?;
+        Ok((spaces(&value, 0) <= (1 << 20) + 3 * json.len()).then(|| write(value)))
+    })
+}
+
 impl Reply {
     pub(crate) fn new(status: StatusCode, content_type: &'static str, content: Content) -> Self {
         let mut headers = HeaderMap::with_capacity(6);
@@ -72,15 +93,13 @@ impl Reply {
     /// One JSON document, in the syntax that was asked for.
     pub(crate) fn document(status: StatusCode, json: Bytes, format: Format) -> Result<Self> {
         let rewrite = |write: fn(&Value) -> String| {
-            while_parsed(&json, || {
-                serde_json::from_slice(&json)
-                    .map(|value| write(&value))
-                    .map_err(Error::internal)
-            })
+            Result::<_>::Ok(
+                laid_out(&json, |value| write(&value))?.map_or(json.clone(), Bytes::from),
+            )
         };
         let bytes = match format.syntax {
-            Syntax::Yaml => rewrite(codec::yaml::to_string)?.into(),
-            Syntax::Json if format.pretty => rewrite(|value| format!("{value:#}\n"))?.into(),
+            Syntax::Yaml => rewrite(codec::yaml::to_string)?,
+            Syntax::Json if format.pretty => rewrite(|value| format!("{value:#}\n"))?,
             Syntax::Json => json,
         };
         let compress = format.gzip && bytes.len() > GZIP_THRESHOLD_BYTES;

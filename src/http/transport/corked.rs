@@ -15,8 +15,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
 
-/// One TLS record. Anything larger is not copied.
-const BUFFER_BYTES: usize = 16 * 1024;
+/// About what rustls sends in one system call. Without this, each frame of a list would take one.
+const BUFFER_BYTES: usize = 60 * 1024;
 
 /// A stream that is flushed only by [`Corked::flushing`]. Its clones are all in one task.
 pub(crate) struct Corked<S>(Arc<Mutex<Shared<S>>>);

@@ -222,6 +222,10 @@ impl ListReader {
     async fn next_in(&mut self, snapshot: Snapshot) -> Batch {
         let objects = self.scan.next_batch(&snapshot);
         drop(snapshot);
+        // Fetched together, the objects reach the CPU's cache in a fraction of the time that they take one by one.
+        std::hint::black_box(objects.iter().fold(0, |sum, it| {
+            sum ^ it.metadata_json().len() ^ usize::from(it.as_ref()[0])
+        }));
         // A long search that finds nothing must let its request's deadline pass, and other requests run.
         if objects.is_empty() && !self.scan.is_finished() {
             tokio::task::yield_now().await;

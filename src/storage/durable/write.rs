@@ -198,12 +198,24 @@ impl Engine {
             .collect();
 
         let mut read = Vec::new();
-        while read.len() < keys_to_read.len() {
-            for row in self
-                .latest(&keys_to_read[read.len()..], revision, None)
+        let mut rowless: HashMap<_, Vec<_>> = HashMap::default();
+        while let rest @ [_, ..] = &keys_to_read[read.len()..] {
+            for (row, (resource, key)) in self
+                .latest(rest, revision, None)
                 .await?
+                .into_iter()
+                .zip(rest)
             {
+                if row.is_none() {
+                    rowless.entry(resource).or_default().push(key.clone());
+                }
                 read.push(row.map_or(Ok(None), |row| row.decode())?);
+            }
+        }
+        // A create must not take the place of an object that has vanished, which would then be counted twice.
+        for (resource, keys) in rowless {
+            if let Some(key) = self.vanished(resource, keys).await?.first() {
+                return Err(Failure::vanished(resource, key));
             }
         }
         let mut read = read.into_iter();

@@ -79,7 +79,8 @@ BEGIN
             WHERE resource = wanted.resource AND key = wanted.key AND -revision < -known
             ORDER BY -revision LIMIT 1
         ) AS later;
-        IF FOUND THEN
+        -- Compaction takes no lock of ours, and may just have removed such a change.
+        IF FOUND OR known < (SELECT swept FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) THEN
             old_head := NULL;
         END IF;
     END IF;

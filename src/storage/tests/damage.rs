@@ -57,6 +57,10 @@ async fn an_object_is_never_taken_for_absent_and_can_be_deleted() {
             store.update(&a, object("a/50", &[], 0)),
         );
         beside.unwrap();
+        if is_indexed {
+            let again = store.create(&a, object("a/50", &[], 0)).await;
+            assert!(again.unwrap_err().is_unreadable());
+        }
         let error = store.get(&a, "50").await.unwrap_err();
         let delete = &error.source_as::<Unreadable>().expect(damage).delete;
         delete().await.unwrap();
