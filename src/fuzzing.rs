@@ -31,6 +31,12 @@ pub fn selectors(text: &str) {
     prints_back::<FieldSelector>(text);
 }
 
+pub fn query(text: &str) {
+    if let Err(refusal) = crate::api::query::fuzz::answer(text) {
+        assert_eq!(refusal.code(), 400);
+    }
+}
+
 pub fn continue_token(text: &str) {
     use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
     for token in [text, &BASE64_URL_SAFE_NO_PAD.encode(text)]

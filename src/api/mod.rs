@@ -6,6 +6,7 @@ pub(crate) mod context;
 pub(crate) mod definition;
 mod forward;
 pub(crate) mod lookup;
+pub(crate) mod query;
 pub mod route;
 pub(crate) mod store;
 pub(crate) mod table;

@@ -18,6 +18,14 @@ pub(crate) struct MemoryBudget {
     pub bodies: Allowance,
     pub objects: Allowance,
     pub replies: Arc<Unsent>,
+    pub queries: Arc<QueryMemory>,
+}
+
+pub(crate) struct QueryMemory {
+    /// For what a query keeps as it passes over the objects.
+    pub passes: Allowance,
+    /// For the answers of the queries that are watched.
+    pub windows: Allowance,
 }
 
 impl MemoryBudget {
@@ -27,6 +35,10 @@ impl MemoryBudget {
             bodies: Allowance::new(bytes / 8),
             objects: Allowance::new(bytes / 8 * 7),
             replies: Arc::default(),
+            queries: Arc::new(QueryMemory {
+                passes: Allowance::new(64 << 20),
+                windows: Allowance::new(64 << 20),
+            }),
         }
     }
 }
@@ -83,16 +95,20 @@ impl Allowance {
                 permits: [of_user, of_server],
             })
         };
-        let Some(time_left) = timing::time_left() else {
-            return reserving.await;
-        };
-        // Giving up early allows a 429, which tells the client that nothing was done. A timeout would not.
-        let reserved =
-            timing::outside_sli(tokio::time::timeout(time_left * 3 / 4, reserving)).await;
-        reserved.unwrap_or_else(|_| {
-            Err(Error::too_many_requests(
-                "Too many large requests, please try again later.",
-            ))
+        timing::or_try_later(
+            reserving,
+            "Too many large requests, please try again later.",
+        )
+        .await?
+    }
+
+    /// `None` unless `bytes` are free now. It is for an allowance that nobody waits for.
+    pub(crate) fn try_reserve(&self, user: &str, bytes: usize) -> Option<Reservation> {
+        let kib = bytes.div_ceil(1024).min(self.kib_for_one_user as usize / 2) as u32;
+        let of_user = self.free_for(user).try_acquire_many_owned(kib).ok()?;
+        let of_server = self.free.clone().try_acquire_many_owned(kib).ok()?;
+        Some(Reservation {
+            permits: [of_user, of_server],
         })
     }
 

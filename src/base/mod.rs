@@ -10,6 +10,7 @@ pub(crate) mod names;
 pub(crate) mod object;
 pub(crate) mod object_size;
 pub(crate) mod quantity;
+pub(crate) mod room;
 pub(crate) mod timestamp;
 pub(crate) mod timing;
 pub(crate) mod tls;

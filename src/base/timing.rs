@@ -85,9 +85,19 @@ pub(crate) fn is_in_request() -> bool {
 }
 
 /// `None` if there is no deadline.
-pub(super) fn time_left() -> Option<Duration> {
+fn time_left() -> Option<Duration> {
     let deadline = CURRENT.try_with(|timing| timing.0.deadline).ok()??;
     Some(deadline.saturating_duration_since(Instant::now()))
+}
+
+/// Awaits `waiting` for three quarters of the time that is left. Giving up early allows a 429, which tells the client
+/// that nothing was done. A timeout would not.
+pub(crate) async fn or_try_later<T>(waiting: impl Future<Output = T>, message: &str) -> Result<T> {
+    let Some(time_left) = time_left() else {
+        return Ok(waiting.await);
+    };
+    let waited = outside_sli(tokio::time::timeout(time_left * 3 / 4, waiting)).await;
+    waited.map_err(|_| Error::too_many_requests(message))
 }
 
 /// Whether three quarters of the request's time have passed.

@@ -16,7 +16,7 @@ use crate::{
         error::{Error, Result, ServerError},
         object::{Encoded, Object},
     },
-    rest::Endpoint,
+    rest::{Endpoint, KeptColumns},
     storage::{RawStore, ServedAs, Storage},
 };
 
@@ -54,6 +54,7 @@ impl Storage {
     pub(crate) fn endpoint(&self, definition: Definition) -> Endpoint {
         let mut endpoint = endpoint_over(self.raw_for(&definition), definition);
         endpoint.is_built_in = true;
+        endpoint.columns = Some(KeptColumns::new(self.room_for_columns()));
         endpoint
     }
 

@@ -1,5 +1,7 @@
 //! From an authorized request for a resource to its verb, and from the result to a reply.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures::StreamExt;
 use http::{StatusCode, request::Parts};
@@ -25,8 +27,10 @@ use super::{
 use crate::{
     api::{
         context::Context,
+        query,
         route::{self, response::Payload},
         store::{ListOptions, Verb},
+        table::Table,
     },
     base::{
         error::{Error, Result},
@@ -47,16 +51,18 @@ pub(crate) struct Exchange<'a> {
     pub head: &'a Parts,
     pub query: &'a Query,
     pub ctx: &'a mut Context,
+    /// What the field selector has beyond Kubernetes' own terms, once that has been taken out of `ctx`.
+    pub terms: Option<Arc<query::Query>>,
 }
 
 impl Exchange<'_> {
-    pub(crate) async fn serve(self, verb: Option<Verb>, body: Incoming) -> Result<Reply> {
+    pub(crate) async fn serve(mut self, verb: Option<Verb>, body: Incoming) -> Result<Reply> {
         if let Some(lookup) = &self.resource.endpoint.lookup {
             return Box::pin(self.look_up(lookup, verb)).await;
         }
         let verb = self.check_route(verb)?;
         let many = matches!(verb, Verb::List | Verb::DeleteCollection);
-        let format =
+        let mut format =
             Format::negotiate(&self.head.headers, self.query, |syntax, form| match form {
                 _ if syntax == Syntax::Yaml && verb == Verb::Watch => false,
                 Form::Object => true,
@@ -73,6 +79,9 @@ impl Exchange<'_> {
                 Form::MetadataList(_) => many,
                 Form::Discovery(_) => false,
             })?;
+        if many || verb == Verb::Watch {
+            self.take_query(verb, &mut format)?;
+        }
         self.ctx.wants_only_metadata =
             matches!(format.form, Form::Metadata(_) | Form::MetadataList(_));
         // Only for an administrator's `resume` and `release`.
@@ -122,6 +131,35 @@ impl Exchange<'_> {
         })
     }
 
+    fn take_query(&mut self, verb: Verb, format: &mut Format) -> Result<()> {
+        let mut fields = self.ctx.request().field_selector().clone();
+        let (table, token) = (&self.resource.table, self.query.text("continue"));
+        let Some(mut terms) = self.call().take_query(&mut fields, table, token)? else {
+            return Ok(());
+        };
+        if verb == Verb::DeleteCollection && !terms.has_only_filters {
+            return Err(Error::bad_request(
+                "deleting a collection takes only filters, and not @sort, @top, @skip, @count or @columns",
+            ));
+        }
+        if terms.counted.is_some() {
+            // The Table is made whole, and sent as it is.
+            format.form = Form::Object;
+        } else if terms.has_columns() && !matches!(format.form, Form::Table(..)) {
+            format.form = Form::Table("meta.k8s.io/v1", Include::of(self.query)?);
+        }
+        let is_window = verb == Verb::Watch && terms.has_window() && terms.has_columns();
+        if is_window && !matches!(format.form, Form::Table(_, Include::Object)) {
+            terms.keep_only_cells();
+        }
+        (self.ctx.attributes.field_selector, self.terms) = (fields, Some(terms.into()));
+        Ok(())
+    }
+
+    fn counts(&self) -> Option<&Arc<query::Query>> {
+        self.terms.as_ref().filter(|terms| terms.counted.is_some())
+    }
+
     fn call(&self) -> Call<'_> {
         self.handler.call(self.resource, self.ctx)
     }
@@ -160,13 +198,19 @@ impl Exchange<'_> {
     }
 
     async fn list(self, format: Format) -> Result<Reply> {
-        let page = self.call().list(&self.list_options(format)?).await?;
-        self.page(page, format).await
+        let options = self.list_options(format)?;
+        if let Some(counts) = self.counts() {
+            let table = Box::pin(self.call().count(counts, &options)).await?;
+            return Reply::document(StatusCode::OK, Bytes::from_owner(table), format);
+        }
+        self.page(self.call().list(&options).await?, format).await
     }
 
     fn list_options(&self, format: Format) -> Result<ListOptions> {
         let mut options = options::list(self.query, self.ctx.request())?;
+        options.query = self.terms.clone();
         let shown = match format.form {
+            _ if self.terms.is_some() => Shown::Everything,
             Form::MetadataList(_) => Shown::Metadata,
             Form::Table(_, Include::None | Include::Metadata)
                 if !self.resource.table.has_computed() =>
@@ -188,14 +232,16 @@ impl Exchange<'_> {
     }
 
     async fn watch(self, format: Format) -> Result<Reply> {
-        let (options, start) = options::watch(self.query, self.ctx.request())?;
+        let (mut options, start) = options::watch(self.query, self.ctx.request())?;
+        options.query = self.terms.clone();
         let timeout = self.handler.limits.watch_timeout(self.query)?;
         let watcher = self.call().watch(options, start).await?;
         let kind = (
             &*self.resource.version.api_version,
             &*self.resource.endpoint.definition.kind,
         );
-        let bookmarks = self.query.flag("allowWatchBookmarks") == Some(true);
+        let bookmarks =
+            self.query.flag("allowWatchBookmarks") == Some(true) && self.counts().is_none();
         let retired = self.resource.retired.clone();
         let events = WatchStream::new(
             watcher,
@@ -324,6 +370,12 @@ impl Exchange<'_> {
     fn renderer(&self, format: Format) -> Renderer {
         let table = if self.is_scale() {
             crate::rest::scale_table()
+        } else if let Some(terms) = self.terms.clone().filter(|terms| terms.has_columns()) {
+            Table::of_cells(
+                terms.headings(),
+                Arc::new(move |object| terms.cells_of(object)),
+            )
+            .into()
         } else {
             self.resource.table.clone()
         };

@@ -105,7 +105,15 @@ impl Call<'_> {
     }
 
     pub(crate) async fn list(self, options: &ListOptions) -> Result<Page> {
-        let filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
+        match &options.query {
+            Some(query) => Box::pin(self.list_for_query(query, options)).await,
+            None => self.plain_list(options).await,
+        }
+    }
+
+    /// Of a query, it applies only the filters.
+    pub(super) async fn plain_list(self, options: &ListOptions) -> Result<Page> {
+        let filter = Filter::of_list(self, options)?;
         if let Some(place) = Place::of(options)? {
             return Box::pin(self.unversioned_page(place, filter, options)).await;
         }
@@ -117,12 +125,25 @@ impl Call<'_> {
         Page::new(list, filter, options).await
     }
 
-    pub(crate) async fn watch(
+    pub(crate) async fn watch(self, options: WatchOptions, start: WatchStart) -> Result<Watcher> {
+        match options.query.clone() {
+            Some(query) => Box::pin(self.watch_for_query(&query, options, start)).await,
+            None => self.plain_watch(options, start).await,
+        }
+    }
+
+    /// Of a query, it applies only the filters.
+    pub(super) async fn plain_watch(
         self,
         mut options: WatchOptions,
         start: WatchStart,
     ) -> Result<Watcher> {
-        let mut filter = Filter::new(self, &options.label_selector, &options.field_selector)?;
+        let mut filter = Filter::new(
+            self,
+            &options.label_selector,
+            &options.field_selector,
+            options.query.take(),
+        )?;
         let restriction = self.restriction().await?;
         filter.is_restricted = restriction.is_some();
         let version = options.resource_version.take();

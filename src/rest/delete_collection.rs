@@ -19,7 +19,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(250);
 impl Call<'_> {
     /// Deletes what `options` select, and answers with those objects as they were.
     pub(crate) async fn delete_collection(self, options: ListOptions) -> Result<Page> {
-        let mut page = self.list(&options).await?;
+        let mut page = self.plain_list(&options).await?;
         if !page.is_repeatable {
             return self.delete_all_listed(page, options).await;
         }
@@ -29,13 +29,13 @@ impl Call<'_> {
             if error.code() != 410 || options.limit.is_some() {
                 return Err(error);
             }
-            page = self.list(&options).await?;
+            page = self.plain_list(&options).await?;
         }
         let mut again = options;
         if again.continue_token.is_none() {
             again = again.exactly_at(&first.resource_version);
         }
-        match self.list(&again).await {
+        match self.plain_list(&again).await {
             Err(error) if error.code() == 410 => {
                 self.ctx
                     .warn("the objects are deleted, and were too many to be listed here");
@@ -93,7 +93,7 @@ impl Call<'_> {
                 exact: false,
                 ..options
             };
-            page = self.list(&options).await?;
+            page = self.plain_list(&options).await?;
         };
         let at_once = if selected.len() > AT_ONCE { AT_ONCE } else { 1 };
         let names = selected.iter().map(|object| object.name().to_owned());

@@ -4,8 +4,13 @@ use futures::future::BoxFuture;
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Converter, convert::refusing, locks::Locks, selectors::SelectorConverter,
-    visibility::Visibility, watch::EarlierStates,
+    Converter,
+    convert::refusing,
+    locks::Locks,
+    query::{KeptColumns, LiveQueries},
+    selectors::SelectorConverter,
+    visibility::Visibility,
+    watch::EarlierStates,
 };
 use crate::{
     api::{
@@ -68,6 +73,9 @@ pub(crate) struct Endpoint {
     pub(super) listed_with_version: AtomicBool,
     /// The Store is the built-in storage, with none of the program's code in between.
     pub is_built_in: bool,
+    /// Set for the built-in storage.
+    pub columns: Option<KeptColumns>,
+    pub(super) live_queries: LiveQueries,
     pub store_owns_metadata: bool,
     pub create_on_update: bool,
     /// `None` follows `create_on_update`.
@@ -104,6 +112,8 @@ impl Endpoint {
             capabilities: Vec::new(),
             listed_with_version: AtomicBool::new(false),
             is_built_in: false,
+            columns: None,
+            live_queries: LiveQueries::default(),
             store_owns_metadata: false,
             create_on_update: true,
             create_on_apply: None,

@@ -4,7 +4,7 @@ use compact_str::CompactString;
 
 use super::{Call, Endpoint};
 use crate::{
-    api::definition::Version,
+    api::{definition::Version, query::Query, store::ListOptions},
     base::{
         error::{Error, Result},
         object::Encoded,
@@ -28,37 +28,58 @@ pub(super) struct Filter {
     identity: Vec<FieldRequirement>,
     /// On the version's selectable fields.
     content: Vec<FieldRequirement>,
+    /// Set only if it has filters.
+    query: Option<Arc<Query>>,
     /// Some objects are hidden from the caller.
     pub is_restricted: bool,
 }
 
+impl Call<'_> {
+    /// Whether Kubernetes would take the requirement, or the Store has said that it does.
+    pub(super) fn is_supported(self, requirement: &FieldRequirement) -> Result<bool> {
+        let among = |fields: &[String], field: &str| fields.iter().any(|other| other == field);
+        Ok(self.is_identity(requirement.field())
+            || among(&self.version.selectable_fields, requirement.field())
+            || self.endpoint.store_owns_selectors
+            || among(
+                &self.endpoint.store_fields,
+                self.store_requirement(requirement)?.field(),
+            ))
+    }
+
+    fn is_identity(self, field: &str) -> bool {
+        field == "metadata.name"
+            || field == "metadata.namespace" && self.endpoint.definition.namespaced
+    }
+}
+
 impl Filter {
+    pub(super) fn of_list(call: Call<'_>, options: &ListOptions) -> Result<Self> {
+        Self::new(
+            call,
+            &options.label_selector,
+            &options.field_selector,
+            options.query.clone(),
+        )
+    }
+
     pub(super) fn new(
         call: Call<'_>,
         labels: &LabelSelector,
         fields: &FieldSelector,
+        query: Option<Arc<Query>>,
     ) -> Result<Self> {
         let (mut identity, mut content) = (Vec::new(), Vec::new());
         for requirement in fields.merged().requirements() {
-            let among = |fields: &[String], field: &str| fields.iter().any(|other| other == field);
-            match requirement.field() {
-                "metadata.name" => identity.push(requirement.clone()),
-                "metadata.namespace" if call.endpoint.definition.namespaced => {
-                    identity.push(requirement.clone())
-                }
-                field if among(&call.version.selectable_fields, field) => {
-                    content.push(requirement.clone())
-                }
-                _ if call.endpoint.store_owns_selectors => {}
-                _ if among(
-                    &call.endpoint.store_fields,
-                    call.store_requirement(requirement)?.field(),
-                ) => {}
-                other => {
-                    return Err(Error::bad_request(format!(
-                        "field label not supported: {other}"
-                    )));
-                }
+            let field = requirement.field();
+            if call.is_identity(field) {
+                identity.push(requirement.clone());
+            } else if call.version.selectable_fields.iter().any(|it| it == field) {
+                content.push(requirement.clone());
+            } else if !call.is_supported(requirement)? {
+                return Err(Error::bad_request(format!(
+                    "field label not supported: {field}"
+                )));
             }
         }
         let (endpoint, version) = (call.endpoint.clone(), call.version.clone());
@@ -74,6 +95,7 @@ impl Filter {
             converts_labels: call.converts_labels(),
             identity,
             content,
+            query: query.filter(|query| query.has_filters()),
             is_restricted: false,
         })
     }
@@ -88,13 +110,17 @@ impl Filter {
             converts_labels: false,
             identity: Vec::new(),
             content: Vec::new(),
+            query: None,
             is_restricted: true,
         }
     }
 
     /// Whether an update can take an object in or out.
     pub(super) fn depends_on_content(&self) -> bool {
-        self.is_restricted || !self.labels.is_empty() || !self.content.is_empty()
+        self.is_restricted
+            || !self.labels.is_empty()
+            || !self.content.is_empty()
+            || self.query.is_some()
     }
 
     /// Whether the object's namespace and name, which never change, are selected.
@@ -122,11 +148,13 @@ impl Filter {
             return Ok(None);
         }
         let object = self.present(stored)?;
-        Ok(self
-            .content
-            .iter()
-            .all(|requirement| self.version.field_matches(&object, requirement))
-            .then_some(object))
+        let matches = |requirement| self.version.field_matches(&object, requirement);
+        let is_selected = self.content.iter().all(matches)
+            && self
+                .query
+                .as_ref()
+                .map_or(Ok(true), |query| query.selects(&object))?;
+        Ok(is_selected.then_some(object))
     }
 
     pub(super) fn present(&self, stored: Encoded) -> Result<Encoded> {

@@ -63,7 +63,10 @@ enum State {
 impl Call<'_> {
     /// What the Store has for this caller, given the selectors in its own terms.
     pub(super) async fn list_from_store(self, options: &ListOptions) -> Result<List<Encoded>> {
-        let mut options = options.clone();
+        let mut options = ListOptions {
+            query: None,
+            ..options.clone()
+        };
         self.adapt_selectors(&mut options.label_selector, &mut options.field_selector)?;
         let list = self.endpoint.store.list(self.ctx, &options).await?;
         if options.continue_token.is_none() {
@@ -163,7 +166,9 @@ impl Page {
             && let Ok(revision) = version.parse()
         {
             // Kubernetes gives no count for a list with a selector.
-            let selects = !options.label_selector.is_empty() || !options.field_selector.is_empty();
+            let selects = !options.label_selector.is_empty()
+                || !options.field_selector.is_empty()
+                || options.query.as_ref().is_some_and(|it| it.has_filters());
             let remaining = meta
                 .len
                 .filter(|_| !selects)
@@ -183,8 +188,12 @@ impl Page {
 
     /// Objects that have been selected already.
     pub(super) fn of(objects: Vec<Encoded>, meta: PageMeta) -> Self {
+        Self::streaming(stream::iter(objects).map(Ok).boxed(), meta)
+    }
+
+    pub(super) fn streaming(items: Items<Encoded>, meta: PageMeta) -> Self {
         Self {
-            items: stream::iter(objects).map(Ok).boxed(),
+            items,
             filter: None,
             meta,
             state: State::Unlimited,

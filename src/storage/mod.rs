@@ -34,7 +34,10 @@ pub(crate) use resources::{KnownResources, ServedAs};
 use tokio::sync::OnceCell;
 
 use self::{backend::Backend, cache::Cache, location::Location, settings::Settings};
-use crate::base::error::{Error, Result, ServerError};
+use crate::base::{
+    error::{Error, Result, ServerError},
+    room::Room,
+};
 
 /// The group of the server's own records, such as the key that signs Tokens. They are never served or exported.
 pub(crate) const INTERNAL_GROUP: &str = "internal.delegate.example.com";
@@ -69,6 +72,7 @@ struct Shared {
     cache: Arc<Cache>,
     backend: OnceCell<Box<dyn Backend>>,
     resources: KnownResources,
+    room_for_columns: OnceLock<Arc<Room>>,
 }
 
 /// Nothing can look inside a program's Stores, so this is how its commands find every storage that it has made.
@@ -121,6 +125,13 @@ impl Storage {
         self.configure(|settings| settings.max_object_bytes = bytes);
     }
 
+    /// The part of the cache that the columns of queries share.
+    pub(crate) fn room_for_columns(&self) -> Arc<Room> {
+        let cache = self.0.cache.clone();
+        let room = || Room::new(move || cache.bytes_for_columns());
+        self.0.room_for_columns.get_or_init(room).clone()
+    }
+
     fn configure(&self, change: impl FnOnce(&mut Settings)) {
         self.0.cache.configure(change);
     }
@@ -140,6 +151,7 @@ impl Storage {
             cache,
             backend: OnceCell::new(),
             resources: KnownResources::default(),
+            room_for_columns: OnceLock::new(),
         }))
     }
 

@@ -91,8 +91,11 @@ fn events_that_overfill_the_socket_arrive_whole() {
     head(&mut reply);
     // Time for the server to fill every buffer on the way.
     std::thread::sleep(std::time::Duration::from_millis(500));
-    let arrived = std::iter::repeat_with(|| names(&chunk(&mut reply))).flatten();
-    assert_eq!(&arrived.take(all.len()).collect::<Vec<_>>(), all);
+    let mut events = Vec::new();
+    while !events.ends_with(b"\n") || names(&events).len() < all.len() {
+        events.extend(chunk(&mut reply));
+    }
+    assert_eq!(&names(&events), all);
 }
 
 #[test]

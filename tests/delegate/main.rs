@@ -22,6 +22,7 @@ mod operations;
 mod other_kinds;
 mod privacy;
 mod public_api;
+mod queries;
 mod rewrites;
 mod routes;
 mod sharing;

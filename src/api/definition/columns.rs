@@ -48,6 +48,9 @@ pub(crate) enum CellType {
     /// A time, shown as it is.
     #[serde(rename(serialize = "date"), skip_deserializing)]
     Timestamp,
+    /// Whatever is found.
+    #[serde(rename(serialize = "string"), skip_deserializing)]
+    Any,
 }
 
 impl Heading {

@@ -1,6 +1,11 @@
+use std::sync::Arc;
+
 use kube::api::{ListParams, VersionMatch};
 
-use crate::semantics::selector::{FieldSelector, LabelSelector};
+use crate::{
+    api::query::Query,
+    semantics::selector::{FieldSelector, LabelSelector},
+};
 
 /// What a list asks for. The default asks for everything, as it is now.
 ///
@@ -22,6 +27,8 @@ use crate::semantics::selector::{FieldSelector, LabelSelector};
 pub struct ListOptions {
     pub(crate) label_selector: LabelSelector,
     pub(crate) field_selector: FieldSelector,
+    /// The rest of the client's field selector. A Store is never given it.
+    pub(crate) query: Option<Arc<Query>>,
     pub(crate) resource_version: Option<String>,
     pub(crate) exact: bool,
     pub(crate) limit: Option<usize>,
@@ -139,6 +146,8 @@ impl ListOptions {
 pub struct WatchOptions {
     pub(crate) label_selector: LabelSelector,
     pub(crate) field_selector: FieldSelector,
+    /// The rest of the client's field selector. A Store is never given it.
+    pub(crate) query: Option<Arc<Query>>,
     pub(crate) resource_version: Option<String>,
 }
 

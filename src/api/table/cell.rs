@@ -42,6 +42,7 @@ pub(super) fn compile(value: Option<&Value>, r#type: CellType, row: &mut Vec<u8>
             write_json(text, row)
         }
         (CellType::String, Some(other)) => write_json(&print(other), row),
+        (CellType::Any, Some(value)) => write_json(value, row),
         (CellType::Boolean, Some(Value::Bool(value))) => write_json(value, row),
         (CellType::Number, Some(Value::Number(number))) => write_json(number, row),
         (CellType::Integer, Some(Value::Number(number))) => {
@@ -92,7 +93,7 @@ pub(super) fn write_json(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
 }
 
 /// What a string column shows for a value that is not a string.
-fn print(value: &Value) -> String {
+pub(crate) fn print(value: &Value) -> String {
     match value {
         Value::Null => "<no value>".into(),
         Value::Number(number) if number.is_f64() => {

@@ -7,6 +7,7 @@ mod tests;
 
 use std::sync::Arc;
 
+pub(crate) use cell::print;
 pub use column::Column;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -35,7 +36,9 @@ pub(crate) struct Computed {
 
 /// Turns the objects of one version into rows.
 pub(crate) struct Table {
-    view: View,
+    /// `None` if all its columns are computed, and none is the name.
+    view: Option<View>,
+    headings: Vec<Heading>,
     definitions: String,
     columns: Vec<(JsonPath, CellType)>,
     projection: Projection,
@@ -62,11 +65,12 @@ impl Table {
                     .map(|column| &column.0),
             )
             .chain(own[leading..].iter().map(|column| &column.heading))
+            .cloned()
             .collect();
         Self {
-            view: version.view,
-            definitions: serde_json::to_string(&headings)
-                .expect("headings are only strings and numbers"),
+            view: Some(version.view),
+            definitions: serde_json::json!(headings).to_string(),
+            headings,
             columns: own
                 .iter()
                 .map(|column| (column.path.clone(), column.heading.r#type))
@@ -75,6 +79,33 @@ impl Table {
             leading,
             computed,
         }
+    }
+
+    /// A Table of these columns alone.
+    pub(crate) fn of_cells(headings: Vec<Heading>, cells: Cells) -> Self {
+        let columns = headings.iter().cloned().map(Column).collect();
+        Self {
+            view: None,
+            definitions: serde_json::json!(headings).to_string(),
+            headings,
+            columns: Vec::new(),
+            projection: Projection::new([]),
+            leading: 0,
+            computed: Some(Computed { columns, cells }),
+        }
+    }
+
+    pub(crate) fn headings(&self) -> &[Heading] {
+        &self.headings
+    }
+
+    /// If the `n`th column is computed: what by, and which of those cells it is.
+    pub(crate) fn computed_at(&self, n: usize) -> Option<(Cells, usize)> {
+        let (computed, n) = self
+            .computed
+            .as_ref()
+            .zip(n.checked_sub(self.leading + 1))?;
+        (n < computed.columns.len()).then(|| (computed.cells.clone(), n))
     }
 
     pub(crate) fn has_computed(&self) -> bool {
@@ -93,7 +124,18 @@ impl Table {
         now: Timestamp,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        let row = object.memo(Memo::TableCells, self.view, || self.row(object));
+        let Some(view) = self.view else {
+            let mut row = self
+                .computed
+                .as_ref()
+                .map_or(Ok(Vec::new()), |it| it.row(object))?;
+            // Each cell has a comma before it.
+            row.splice(..row.len().min(1), *b"[");
+            row.push(b']');
+            cell::render(&row, now, out);
+            return Ok(());
+        };
+        let row = object.memo(Memo::TableCells, view, || self.row(object));
         let mut rest = &*row;
         loop {
             rest = match cell::render(rest, now, out) {
@@ -126,7 +168,12 @@ impl Table {
 
 impl Computed {
     fn row(&self, object: &Encoded) -> Result<Vec<u8>> {
-        let (cells, mut row) = ((self.cells)(object)?, Vec::new());
+        let cells = match (self.cells)(object) {
+            // A bookmark, which is no object of the program's type.
+            Err(_) if object.name().is_empty() => vec![Value::Null; self.columns.len()],
+            cells => cells?,
+        };
+        let mut row = Vec::new();
         if cells.len() != self.columns.len() {
             return Err(Error::internal(format!(
                 "{} cells were computed for {} columns",

@@ -161,6 +161,7 @@ impl Handler {
             ..
         } = call;
         let exchange = Exchange {
+            terms: None,
             handler: self,
             resource,
             head: &request.head,

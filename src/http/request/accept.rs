@@ -38,6 +38,19 @@ pub(crate) enum Include {
     Object,
 }
 
+impl Include {
+    pub(crate) fn of(query: &Query) -> Result<Self> {
+        match query.text("includeObject") {
+            None | Some("Metadata") => Ok(Self::Metadata),
+            Some("None") => Ok(Self::None),
+            Some("Object") => Ok(Self::Object),
+            Some(other) => Err(Error::bad_request(format!(
+                "includeObject must be Metadata, Object or None, not {other:?}"
+            ))),
+        }
+    }
+}
+
 impl Format {
     pub(crate) const JSON: Self = Self {
         syntax: Syntax::Json,
@@ -64,16 +77,7 @@ impl Format {
             return Err(Error::new(406, "NotAcceptable", message));
         };
         if let Form::Table(_, include) = &mut form {
-            *include = match query.text("includeObject") {
-                None | Some("Metadata") => Include::Metadata,
-                Some("None") => Include::None,
-                Some("Object") => Include::Object,
-                Some(other) => {
-                    return Err(Error::bad_request(format!(
-                        "includeObject must be Metadata, Object or None, not {other:?}"
-                    )));
-                }
-            };
+            *include = Include::of(query)?;
         }
         let pretty = matches!(
             query.get("pretty"),

@@ -115,6 +115,7 @@ pub(crate) fn watch(query: &Query, request: &Attributes) -> Result<(WatchOptions
             label_selector,
             field_selector,
             resource_version: version.map(Into::into),
+            query: None,
         },
         start,
     ))

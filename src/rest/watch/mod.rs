@@ -75,7 +75,8 @@ pub(crate) struct Watcher {
     /// What is left of the objects that existed at the start.
     initial: Option<Box<InitialEvents>>,
     changes: Watch<Seen>,
-    view: ClientView,
+    /// `None` if the changes are passed on as they are.
+    view: Option<ClientView>,
     /// Everything up to here has been sent or passed over.
     progress: Option<CompactString>,
 }
@@ -128,15 +129,19 @@ impl Watcher {
         if let Some(version) = event.object().and_then(|it| it.object.resource_version()) {
             self.progress = Some(version.into());
         }
-        match event {
-            Event::Added(object) => self.view.event_for(EventType::Added, None, object),
-            Event::Modified(object) => self.view.event_for(EventType::Modified, None, object),
-            Event::Changed { old, new } => self.view.event_for(EventType::Modified, Some(old), new),
-            Event::Deleted(object) => self.view.event_for(EventType::Deleted, None, object),
+        let (change, old, new) = match event {
+            Event::Added(object) => (EventType::Added, None, object),
+            Event::Modified(object) => (EventType::Modified, None, object),
+            Event::Changed { old, new } => (EventType::Modified, Some(old), new),
+            Event::Deleted(object) => (EventType::Deleted, None, object),
             Event::Bookmark(version) => {
                 self.progress = Some(version.into());
-                Ok(self.bookmark())
+                return Ok(self.bookmark());
             }
+        };
+        match &mut self.view {
+            Some(view) => view.event_for(change, old, new),
+            None => Ok(Some(WatchEvent::Object(change, new.object))),
         }
     }
 }

@@ -15,10 +15,7 @@ use crate::{
         store::{Capability, List, ListOptions, Verb, WatchOptions},
         watch::Watch,
     },
-    base::{
-        error::{Error, Result},
-        object::Encoded,
-    },
+    base::{error::Result, object::Encoded},
     rest::{
         Call, Page, content_version::is_content_version, filter::Filter, list::too_old,
         visibility::Restriction,
@@ -26,19 +23,47 @@ use crate::{
 };
 
 impl Watcher {
-    fn failing(error: Error, filter: Filter) -> Self {
-        Self::resuming(
-            Watch::from_stream(futures::stream::iter([Err(error)])),
-            ClientView::new(filter),
-            None,
-        )
+    /// A version that is too old or too new is told as the first event, since kube-rs lists again only then.
+    pub(in crate::rest) fn or_failing(started: Result<Self>) -> Result<Self> {
+        match started {
+            Err(error) if matches!(error.code(), 410 | 504) => Ok(Self {
+                initial: None,
+                changes: Watch::from_stream(futures::stream::iter([Err(error)])),
+                view: None,
+                progress: None,
+            }),
+            started => started,
+        }
+    }
+
+    /// For events after `version` that are as the client is to get them.
+    pub(in crate::rest) fn passing_on(events: Watch<Encoded>, version: String) -> Self {
+        Self {
+            initial: None,
+            changes: events.map(Seen::visible),
+            view: None,
+            progress: Some(version.into()),
+        }
+    }
+
+    /// Begins with `objects`, if `start` asks for any.
+    pub(in crate::rest) fn after(mut self, objects: Page, start: WatchStart) -> Self {
+        let ends_with_bookmark = start == WatchStart::ObjectsAndBookmark;
+        self.initial = (start != WatchStart::Nothing).then(|| {
+            InitialEvents {
+                objects,
+                ends_with_bookmark,
+            }
+            .into()
+        });
+        self
     }
 
     fn resuming(changes: Watch<Seen>, view: ClientView, version: Option<String>) -> Self {
         Self {
             initial: None,
             changes,
-            view,
+            view: Some(view),
             progress: version.map(Into::into),
         }
     }
@@ -65,13 +90,7 @@ impl WatchRequest<'_> {
             }
             _ => self.objects_then_changes(version, start).await,
         };
-        match started {
-            // A version that is too old or too new is told as the first event, since kube-rs lists again only then.
-            Err(error) if matches!(error.code(), 410 | 504) => {
-                Ok(Watcher::failing(error, self.filter.clone()))
-            }
-            started => started,
-        }
+        Watcher::or_failing(started)
     }
 
     /// The objects as they are, at least as new as `version`, and then the changes.
@@ -101,16 +120,7 @@ impl WatchRequest<'_> {
             view.remember_sent(&sent);
             objects = Page::of(sent, objects.meta().clone());
         }
-        let initial = InitialEvents {
-            objects,
-            ends_with_bookmark: start == WatchStart::ObjectsAndBookmark,
-        };
-        Ok(Watcher {
-            initial: Some(initial.into()),
-            changes,
-            view,
-            progress: None,
-        })
+        Ok(Watcher::resuming(changes, view, None).after(objects, start))
     }
 
     /// The changes after `version`, or from now on.

@@ -50,7 +50,7 @@ pub(super) enum Access {
 }
 
 #[derive(Debug)]
-pub(super) struct Field {
+pub(crate) struct Field {
     /// As written, which is how a map's key is spelled.
     pub name: Box<str>,
     /// The property that it stands for: `x__dash__y` is `x-y`.
@@ -105,6 +105,29 @@ pub(super) const RESERVED: [&str; 21] = [
     "void",
     "while",
 ];
+
+impl Expr {
+    pub(super) fn operands(&self) -> Vec<&Self> {
+        match self {
+            Self::Literal(_) | Self::Global(_) | Self::Local(_) => Vec::new(),
+            Self::List(items) => items.iter().map(|(_, item)| item).collect(),
+            Self::Map(entries) | Self::Struct(_, entries) => entries
+                .iter()
+                .flat_map(|(_, key, value)| [key, value])
+                .collect(),
+            Self::Select(operand, ..) => vec![operand],
+            Self::Index(pair, _) | Self::Fallback(pair, _) => pair.iter().collect(),
+            Self::Conditional(parts) => parts.iter().collect(),
+            Self::Logic(_, all) | Self::Call(_, all) | Self::Search(.., all) => {
+                all.iter().collect()
+            }
+            Self::Comprehension(it) => [&it.range, &it.body]
+                .into_iter()
+                .chain(&it.filter)
+                .collect(),
+        }
+    }
+}
 
 impl Field {
     pub(super) fn new(name: &str) -> Self {

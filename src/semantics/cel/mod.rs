@@ -49,6 +49,23 @@ impl Program {
     pub(crate) fn uses(&self, variable: &str) -> bool {
         self.uses.contains(&variable)
     }
+
+    /// Each chain of fields that it selects from a variable, as in `self.spec.size`.
+    pub(crate) fn fields_of_globals(&self) -> Vec<Vec<&ast::Field>> {
+        let (mut chains, mut to_visit) = (Vec::new(), vec![&self.root]);
+        while let Some(mut expr) = to_visit.pop() {
+            let mut chain = Vec::new();
+            while let ast::Expr::Select(operand, field, _) = expr {
+                chain.insert(0, field);
+                expr = operand;
+            }
+            if matches!(expr, ast::Expr::Global(_)) && !chain.is_empty() {
+                chains.push(chain);
+            }
+            to_visit.extend(expr.operands());
+        }
+        chains
+    }
 }
 
 /// Why an expression has no value.
@@ -61,6 +78,13 @@ pub(crate) enum Error {
     /// A function or operator got the wrong types.
     NoSuchOverload,
     Other(Box<str>),
+}
+
+impl Error {
+    /// Whether a field, a key or an index that was asked for is not there.
+    pub(crate) fn is_missing(&self) -> bool {
+        matches!(self, Self::Other(why) if why.starts_with("no such key") || why.starts_with("index out of bounds"))
+    }
 }
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -7,6 +7,7 @@ mod parse;
 mod projection;
 #[cfg(test)]
 mod tests;
+pub(crate) mod text;
 
 use std::cmp::Ordering;
 

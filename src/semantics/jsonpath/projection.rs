@@ -1,10 +1,11 @@
 use std::{collections::BTreeMap, fmt};
 
-use compact_str::CompactString;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Deserializer, Map, Value};
+use serde_json::{Map, Value};
 
-use super::{JsonPath, Step};
+use super::{
+    JsonPath, Step,
+    text::{members, next},
+};
 use crate::base::object::{Encoded, quote};
 
 /// The parts of an object that some paths can reach. Reading only those is several times faster than reading it all.
@@ -44,13 +45,8 @@ impl Projection {
         let Self::Fields(wanted) = self else {
             return Some(next(json)?.0);
         };
-        let mut rest = json.trim_ascii_start().strip_prefix('{')?;
         let mut found = Map::new();
-        while let Some((key, after_key)) = next::<CompactString>(rest) {
-            let value = after_key
-                .trim_ascii_start()
-                .strip_prefix(':')?
-                .trim_ascii_start();
+        for (key, value) in members(json, metadata) {
             if let Some(projection) = wanted.get(key.as_str()) {
                 found.insert(
                     key.into(),
@@ -60,26 +56,11 @@ impl Projection {
             if found.len() == wanted.len() {
                 break;
             }
-            // The metadata is often half of an object, and its length is known.
-            let is_metadata = std::ptr::eq(value.as_ptr(), metadata.as_ptr());
-            let after_value = if is_metadata {
-                &value[metadata.len()..]
-            } else {
-                next::<IgnoredAny>(value)?.1
-            };
-            let Some(more) = after_value.trim_ascii_start().strip_prefix(',') else {
-                break;
-            };
-            rest = more;
         }
-        Some(found.into())
+        json.trim_ascii_start()
+            .starts_with('{')
+            .then(|| found.into())
     }
-}
-
-/// The value that `json` starts with, and the text after it.
-fn next<T: DeserializeOwned>(json: &str) -> Option<(T, &str)> {
-    let mut values = Deserializer::from_str(json).into_iter();
-    Some((values.next()?.ok()?, &json[values.byte_offset()..]))
 }
 
 /// The same for the same parts in every release, so that it can be hashed and stored.

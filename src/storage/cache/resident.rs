@@ -96,6 +96,20 @@ impl State {
 }
 
 impl Cache {
+    /// What the resources that are held whole leave of their share, and at least an eighth of the cache.
+    pub(in crate::storage) fn bytes_for_columns(&self) -> usize {
+        let (settings, state) = (self.settings(), self.state.read());
+        let resident = if state.has_database() {
+            state.resident_weight()
+        } else {
+            0
+        };
+        settings
+            .resident_bytes()
+            .saturating_sub(resident)
+            .max(settings.cache_bytes / 8)
+    }
+
     /// The smallest resource that is not held whole, if it would fit with room to grow.
     pub(in crate::storage) fn next_to_load(&self) -> Option<Candidate> {
         let budget = self.settings().resident_bytes();

@@ -93,6 +93,7 @@ impl Model {
         for _ in 0..rounds {
             let (query, start) = (self.query(), self.recent_revision());
             let options = WatchOptions {
+                query: None,
                 label_selector: query.labels.clone(),
                 field_selector: query.fields.clone(),
                 resource_version: Some(start.to_string()),

@@ -96,7 +96,7 @@ async fn a_write_wakes_only_those_that_it_concerns() {
         let options = WatchOptions {
             label_selector,
             field_selector,
-            resource_version: None,
+            ..WatchOptions::default()
         };
         let mut watch = storage
             .raw(resource)

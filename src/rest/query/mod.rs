@@ -1,0 +1,213 @@
+//! Answering a [`Query`].
+//!
+//! Its filters alone are applied as any selector is. With an order, a window or counts, all matches are [scanned](scan):
+//! from [columns](kept) if the Store is the built-in storage, and otherwise from the Store's list.
+
+mod columns;
+mod kept;
+mod live;
+mod pages;
+mod scan;
+mod viewer;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+
+use self::pages::Place;
+pub(crate) use self::{kept::KeptColumns, live::LiveQueries};
+use super::{Call, Endpoint, Page, WatchStart, Watcher};
+use crate::{
+    api::{
+        context::Context,
+        definition::Version,
+        query::Query,
+        store::{ListOptions, WatchOptions},
+        table::Table,
+    },
+    base::{
+        error::{Error, Result},
+        memory::QueryMemory as Memory,
+        object::Encoded,
+        object_size, timing,
+    },
+    semantics::{selector::FieldSelector, version::KubernetesVersion},
+};
+
+/// For more, it is cheaper to read all objects in order than each of these by its name.
+const FEW_MATCHES: u64 = 10_000;
+
+/// A [`Call`] that only reads, and can outlive its request.
+#[derive(Clone)]
+struct Reader {
+    endpoint: Arc<Endpoint>,
+    version: Arc<Version>,
+    ctx: Context,
+    memory: Option<Arc<Memory>>,
+}
+
+/// One caller's query.
+#[derive(Clone)]
+struct Inquiry {
+    reader: Reader,
+    query: Arc<Query>,
+    /// With no limit and no token.
+    options: ListOptions,
+}
+
+impl Reader {
+    fn call(&self) -> Call<'_> {
+        Call {
+            endpoint: &self.endpoint,
+            version: &self.version,
+            ctx: &self.ctx,
+            admission: None,
+            kubernetes: KubernetesVersion::default(),
+            max_object_bytes: object_size::DEFAULT,
+            memory: None,
+        }
+    }
+}
+
+impl Call<'_> {
+    /// Takes out of `fields` every term that a Store was never to see, as a query. `token` is the list's.
+    pub(crate) fn take_query(
+        self,
+        fields: &mut FieldSelector,
+        table: &Table,
+        token: Option<&str>,
+    ) -> Result<Option<Query>> {
+        if self.endpoint.store_owns_selectors {
+            return Ok(None);
+        }
+        let (mut plain, mut terms, mut refusal) = (Vec::new(), Vec::new(), None);
+        for term in fields.requirements() {
+            let is_plain = !Query::is_own(term)
+                && self.is_supported(term).unwrap_or_else(|error| {
+                    refusal = Some(error);
+                    false
+                });
+            if is_plain { &mut plain } else { &mut terms }.push(term.clone());
+        }
+        if terms.is_empty() {
+            return Ok(None);
+        }
+        if !self.endpoint.definition.namespaced
+            && terms.iter().any(|it| it.field() == "metadata.namespace")
+        {
+            return Err(Error::bad_request(
+                "field label not supported: metadata.namespace",
+            ));
+        }
+        let place = Place::of(&ListOptions {
+            continue_token: token.map(Into::into),
+            ..ListOptions::default()
+        })?;
+        let now = place.map_or(Ok(Timestamp::now()), |place| place.now())?;
+        let query = Query::parse(&terms, self.version, table, now)
+            .map_err(|error| refusal.unwrap_or(error))?;
+        *fields = FieldSelector::of(plain);
+        Ok(Some(query))
+    }
+
+    fn inquiry(self, query: &Arc<Query>, options: &ListOptions) -> Inquiry {
+        Inquiry {
+            reader: Reader {
+                endpoint: self.endpoint.clone(),
+                version: self.version.clone(),
+                ctx: self.ctx.clone(),
+                memory: self.memory.map(|memory| memory.queries.clone()),
+            },
+            query: query.clone(),
+            options: ListOptions {
+                limit: None,
+                continue_token: None,
+                accepts_excerpts: false,
+                may_stop_early: false,
+                ..options.clone()
+            },
+        }
+    }
+
+    pub(super) async fn list_for_query(
+        self,
+        query: &Arc<Query>,
+        options: &ListOptions,
+    ) -> Result<Page> {
+        let inquiry = self.inquiry(query, options);
+        if query.has_window() || !query.order.is_empty() || Place::of(options)?.is_some() {
+            return Ok(inquiry.page(options).await?.0);
+        }
+        // Filters need no scan, but columns spare them reading every object.
+        if query.has_filters()
+            && options.continue_token.is_none()
+            && inquiry.may_have_columns().await?
+            && let (page, ..=FEW_MATCHES) = inquiry.page(options).await?
+        {
+            return Ok(page);
+        }
+        self.plain_list(options).await
+    }
+
+    /// The Table of a query's `@count`.
+    pub(crate) async fn count(self, query: &Arc<Query>, options: &ListOptions) -> Result<Encoded> {
+        self.inquiry(query, options).counts().await
+    }
+
+    pub(super) async fn watch_for_query(
+        self,
+        query: &Arc<Query>,
+        options: WatchOptions,
+        start: WatchStart,
+    ) -> Result<Watcher> {
+        let started = async {
+            let given = options
+                .resource_version
+                .clone()
+                .filter(|_| query.counted.is_none());
+            let version = given.map(viewer::unmarked).transpose()?;
+            let list = ListOptions {
+                label_selector: options.label_selector.clone(),
+                field_selector: options.field_selector.clone(),
+                query: Some(query.clone()),
+                resource_version: version.clone(),
+                ..ListOptions::default()
+            };
+            if query.has_window() || query.counted.is_some() {
+                return self.inquiry(query, &list).watch(version, start).await;
+            }
+            if query.order.is_empty() || start == WatchStart::Nothing {
+                return self.plain_watch(options, start).await;
+            }
+            // The order shows only in the objects that there are at first.
+            let (initial, _) = self.inquiry(query, &list).page(&list).await?;
+            let options = options.after(&initial.meta().resource_version);
+            Ok(self
+                .plain_watch(options, WatchStart::Nothing)
+                .await?
+                .after(initial, start))
+        };
+        Watcher::or_failing(started.await)
+    }
+}
+
+/// Has a long loop let other tasks run, and stop at its request's deadline.
+struct Breaks(Instant);
+
+impl Breaks {
+    fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    async fn take(&mut self) -> Result<()> {
+        if self.0.elapsed() > Duration::from_micros(500) {
+            timing::check_deadline()?;
+            tokio::task::yield_now().await;
+            self.0 = Instant::now();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! The terms of `docs/reference/queries.md`, as a Store's author and a client meet them.
+
+mod model;
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use kube::ResourceExt;
+use kube_delegate::{Column, Context, Delegate, ListOptions, Result, Storage, Store};
+use serde_json::{Value, json};
+
+use crate::{
+    fixtures::{NOTES, Note, Running, names, next, note},
+    support::Client,
+};
+
+const EVERYWHERE: &str = "/apis/test.example.com/v1/notes";
+
+/// `path` ends in `?` or `&`.
+fn url(path: &str, selector: &str) -> String {
+    format!(
+        "{path}fieldSelector={}",
+        String::from_iter(form_urlencoded::byte_serialize(selector.as_bytes()))
+    )
+}
+
+fn notes(selector: &str) -> String {
+    url(&format!("{NOTES}?"), selector)
+}
+
+fn create(client: &Client, name: &str, owner: &str, stars: u8) {
+    let mut note = note(name, json!({"owner": owner}));
+    note["spec"]["stars"] = stars.into();
+    client.post(NOTES, &note).ok();
+}
+
+fn stocked(delegate: Delegate<Note>) -> Running {
+    let running = Running::of(delegate);
+    for (name, owner, stars) in [
+        ("a", "alice", 1),
+        ("b", "bob", 5),
+        ("c", "bob", 3),
+        ("d", "alice", 9),
+    ] {
+        create(&running.admin, name, owner, stars);
+    }
+    running
+}
+
+fn cells(table: &Value) -> Value {
+    table["rows"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row["cells"].clone())
+        .collect()
+}
+
+#[test]
+fn what_is_hidden_is_never_counted_or_ranked() {
+    let is_owner = |user: &kube_delegate::User, note: &Note| note.labels()["owner"] == user.name;
+    let running = stocked(Storage::memory().delegate::<Note>().visible_to(is_owner));
+    let (admin, bob) = (&running.admin, running.client("bob"));
+    let (best, total) = (notes("@sort=-spec.stars,@top=1"), notes("@count="));
+    let mut watches = [admin, &bob].map(|client| client.watch(&format!("{best}&watch=true")));
+    assert_eq!(
+        watches.each_mut().map(|it| next(it, 1)),
+        [["ADDED d"], ["ADDED b"]]
+    );
+    assert_eq!(
+        [admin, &bob].map(|it| cells(&it.get(&total).ok())),
+        [json!([[4]]), json!([[2]])]
+    );
+    assert_eq!(bob.get(&best).ok()["metadata"]["remainingItemCount"], 1);
+
+    create(admin, "e", "alice", 10);
+    admin
+        .patch(
+            &format!("{NOTES}/b"),
+            &json!({"metadata": {"labels": {"owner": "alice"}}}),
+        )
+        .ok();
+    assert_eq!(
+        watches.each_mut().map(|it| next(it, 2)),
+        [["DELETED d", "ADDED e"], ["DELETED b", "ADDED c"]]
+    );
+}
+
+#[test]
+fn a_successor_can_be_written_with_the_version_of_its_event() {
+    let Running { admin, .. } = &stocked(Storage::memory().delegate());
+    let mut events = admin.watch(&format!("{}&watch=true", notes("@top=1")));
+    events.event();
+    admin.delete(&format!("{NOTES}/a")).ok();
+    let mut successor = events.nth(1).unwrap()["object"].clone();
+    successor["spec"]["text"] = "changed".into();
+    assert_eq!(
+        [(); 2].map(|()| admin.put(&format!("{NOTES}/b"), &successor).code),
+        [200, 409]
+    );
+}
+
+#[test]
+fn chosen_columns_and_counts_are_tables_over_a_websocket_too() {
+    let doubled = |note: &Note| note.spec.stars.map(|stars| 2 * stars);
+    let Running { admin, .. } = &stocked(
+        Storage::memory()
+            .delegate()
+            .column(Column::integer("Doubled"), doubled),
+    );
+    let window = notes("doubled>=6,@sort=Doubled,@top=1,@columns=Name|Doubled|spec.text");
+    let table = admin.get(&window).ok();
+    assert_eq!(
+        (cells(&table), &table["rows"][0]["object"]["kind"]),
+        (json!([["c", 6, "hello"]]), &json!("PartialObjectMetadata"))
+    );
+
+    let mut rows = admin.websocket(&format!("{window}&watch=true&allowWatchBookmarks=true"));
+    let mut counts = admin.websocket(&format!(
+        "{}&watch=true",
+        notes("@count=metadata.labels[owner]")
+    ));
+    assert_eq!(cells(&rows.event()["object"]), json!([["c", 6, "hello"]]));
+    assert_eq!(rows.event()["type"], "BOOKMARK");
+    assert_eq!(
+        cells(&counts.event()["object"]),
+        json!([["alice", 2], ["bob", 2]])
+    );
+    admin.delete(&format!("{NOTES}/c")).ok();
+    let added = std::iter::repeat_with(|| rows.event()).find(|event| event["type"] == "ADDED");
+    assert_eq!(
+        cells(&added.unwrap()["object"]),
+        json!([["b", 10, "hello"]])
+    );
+    assert_eq!(
+        cells(&counts.event()["object"]),
+        json!([["alice", 2], ["bob", 1]])
+    );
+}
+
+#[test]
+fn counts_are_sent_again_only_when_they_have_changed() {
+    let Running { admin, .. } = &stocked(Storage::memory().delegate());
+    let mut counts = admin.watch(&format!("{}&watch=true", notes("@count=")));
+    assert_eq!(cells(&counts.event()["object"]), json!([[4]]));
+    admin
+        .patch(&format!("{NOTES}/a"), &json!({"spec": {"stars": 2}}))
+        .ok();
+    assert_eq!(counts.within(Duration::from_millis(1500)), None);
+    create(admin, "e", "bob", 0);
+    assert_eq!(cells(&counts.event()["object"]), json!([[5]]));
+}
+
+#[test]
+fn a_watch_with_an_order_begins_in_that_order() {
+    let Running { admin, .. } = &stocked(Storage::memory().delegate());
+    let mut events = admin.watch(&format!(
+        "{}&watch=true",
+        notes("@sort=-spec.stars,spec.stars>=3")
+    ));
+    assert_eq!(next(&mut events, 3), ["ADDED d", "ADDED b", "ADDED c"]);
+    admin
+        .patch(&format!("{NOTES}/b"), &json!({"spec": {"stars": 2}}))
+        .ok();
+    assert_eq!(next(&mut events, 1), ["DELETED b"]);
+}
+
+#[test]
+fn deleting_a_collection_takes_filters_and_nothing_else() {
+    let Running { admin, .. } = &stocked(Storage::memory().delegate());
+    for refused in [
+        "@top=1",
+        "@skip=0",
+        "@sort=Name",
+        "@count=",
+        "@columns=*",
+        "spec.starz<=3",
+    ] {
+        assert_eq!(admin.delete(&notes(refused)).code, 400, "{refused}");
+    }
+    assert_eq!(
+        names(&admin.delete(&notes("spec.stars<=3")).ok()),
+        ["a", "c"]
+    );
+    assert_eq!(names(&admin.get(NOTES).ok()), ["b", "d"]);
+}
+
+/// Notes the field selectors that it is given.
+#[derive(Default)]
+struct Listener(Mutex<Vec<String>>);
+
+impl Store<Note, Vec<Note>> for Listener {
+    async fn list(&self, ctx: &Context, options: &ListOptions) -> Result<Vec<Note>> {
+        let given = [options.field_selector(), ctx.request().field_selector()];
+        self.0
+            .lock()
+            .unwrap()
+            .extend(given.map(ToString::to_string));
+        Ok(Vec::new())
+    }
+}
+
+#[test]
+fn a_store_is_given_only_the_selectors_that_it_knows() {
+    let selector = "@top=1,spec.text=a,spec.stars=2,since=1h,spec.text~=a";
+    let given = |configure: fn(Delegate<Note, Vec<Note>>) -> Delegate<Note, Vec<Note>>| {
+        let store = Arc::new(Listener::default());
+        Running::of(configure(Delegate::new(store.clone())))
+            .admin
+            .get(&notes(selector))
+            .ok();
+        store.0.lock().unwrap().clone()
+    };
+    assert_eq!(
+        given(|it| it.field_selector("since")),
+        ["spec.text=a,since=1h"; 2]
+    );
+    assert_eq!(given(Delegate::store_owns_selectors), [selector; 2]);
+}
