@@ -25,6 +25,7 @@ mod own_authorizer;
 mod per_user;
 mod projection;
 mod projection_scopes;
+mod query_recipes;
 mod serving_certificate;
 mod shop;
 mod site;

@@ -8,6 +8,7 @@ mod adoption;
 mod commands;
 mod conversion;
 pub(crate) mod projections;
+mod queries;
 pub(crate) mod routes;
 mod shared;
 mod sizes;
@@ -31,6 +32,7 @@ pub(crate) const ALL: &[Feature] = &[
     ("tokens", tokens::rows),
     ("projections", projections::rows),
     ("shared", shared::rows),
+    ("queries", queries::rows),
     ("import", commands::import),
     ("export", commands::export),
     ("backup", commands::backup),
