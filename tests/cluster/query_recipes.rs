@@ -56,7 +56,10 @@ fn every_recipe_gives_what_it_says() {
                 0 => Vec::from_iter(part.split_whitespace()),
                 _ => vec![part],
             });
-        let output = plane.kubectl().run(&Vec::from_iter(words.skip(1))).ok();
+        let output = plane
+            .kubectl("admin")
+            .run(&Vec::from_iter(words.skip(1)))
+            .ok();
         Vec::from_iter(output.split_whitespace()).join(" ")
     }));
     // What each prints, in this order. It names no other Widget.
