@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Body, Endpoint, Page, Part, UpdateKind, WatchStart, Watcher, commit::Attempt, filter::Filter,
-    unversioned_pages::Place, update::Update, watch::WatchRequest,
+    marked_version::unmarked, unversioned_pages::Place, update::Update, watch::WatchRequest,
 };
 use crate::{
     api::{
@@ -71,6 +71,7 @@ impl Call<'_> {
     /// The object, at least as new as `not_older_than`.
     pub(crate) async fn get(self, name: &str, not_older_than: Option<&str>) -> Result<Encoded> {
         let stored = match not_older_than
+            .map(unmarked)
             .filter(|version| self.endpoint.has(Capability::Versioned) && *version != "0")
         {
             Some(version) => {
@@ -105,6 +106,7 @@ impl Call<'_> {
     }
 
     pub(crate) async fn list(self, options: &ListOptions) -> Result<Page> {
+        let options = &*options.without_mark();
         match &options.query {
             Some(query) => Box::pin(self.list_for_query(query, options)).await,
             None => self.plain_list(options).await,
@@ -146,7 +148,10 @@ impl Call<'_> {
         )?;
         let restriction = self.restriction().await?;
         filter.is_restricted = restriction.is_some();
-        let version = options.resource_version.take();
+        let version = options
+            .resource_version
+            .take()
+            .map(|it| unmarked(&it).into());
         WatchRequest {
             call: self,
             filter: &filter,

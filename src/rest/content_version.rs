@@ -16,6 +16,7 @@ pub(crate) const POSITION_MARK: char = '~';
 
 /// Whether the version that a client brings is `current`. The client may have it from a Feed's event.
 pub(super) fn is_current(given: &str, current: &str) -> bool {
+    let given = super::marked_version::unmarked(given);
     given == current
         || given
             .rsplit_once(POSITION_MARK)

@@ -98,7 +98,7 @@ impl Call<'_> {
     }
 
     /// `page`, which `options` gave, and the Store's pages that follow it.
-    async fn with_further_pages(
+    pub(super) async fn with_further_pages(
         self,
         mut page: List<Encoded>,
         options: &ListOptions,
@@ -205,6 +205,10 @@ impl Page {
 
     pub(crate) fn meta(&self) -> &PageMeta {
         &self.meta
+    }
+
+    pub(super) fn set_version(&mut self, version: String) {
+        self.meta.resource_version = version;
     }
 
     pub(crate) async fn collect_objects(&mut self) -> Result<Vec<Encoded>> {

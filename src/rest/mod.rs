@@ -18,6 +18,7 @@ mod hooks;
 mod import;
 mod list;
 mod locks;
+mod marked_version;
 mod memory;
 mod query;
 mod scale;

@@ -114,6 +114,12 @@ impl Condition {
         matches!(self.test, Test::Bound(Bound::Age(_), _))
     }
 
+    pub(super) fn shift_age(&mut self, micros: i64) {
+        if let Test::Bound(Bound::Age(time), _) = &mut self.test {
+            *time = time.saturating_add(micros);
+        }
+    }
+
     #[inline]
     pub(crate) fn holds(&self, cell: &[u8]) -> bool {
         match &self.test {

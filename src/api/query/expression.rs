@@ -1,5 +1,7 @@
 //! `@where`.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::key::Key;
@@ -18,7 +20,8 @@ use crate::{
 /// An expression that costs less takes about a millisecond.
 const QUICK_COST: u64 = 20_000;
 
-pub(super) struct Expression(Program);
+#[derive(Clone)]
+pub(super) struct Expression(Arc<Program>);
 
 impl Expression {
     pub(super) fn compile(source: &str, version: &Version) -> Result<Self> {
@@ -33,7 +36,7 @@ impl Expression {
             Key::parse(&as_written, version, &[])
                 .or_else(|_| Key::parse(&path[1..], version, &[]))?;
         }
-        Ok(Self(program))
+        Ok(Self(program.into()))
     }
 
     /// As with any other term, an object that lacks a field does not match.

@@ -42,8 +42,11 @@ use crate::{
 const MAX_TERMS: usize = 32;
 const MAX_KEYS: usize = 8;
 const MAX_COLUMNS: usize = 64;
+/// Beyond what an object's own size accounts for.
+const MAX_CELL_BYTES: usize = 256 << 10;
 const TERMS: [&str; 6] = ["@where", "@sort", "@top", "@skip", "@count", "@columns"];
 
+#[derive(Clone)]
 pub(crate) struct Query {
     version: Arc<Version>,
     /// The same for two queries of one version only if they have the same answer.
@@ -64,6 +67,7 @@ pub(crate) struct Query {
     keeps_only_cells: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct SortKey {
     pub key: Key,
     is_reversed: bool,
@@ -129,7 +133,7 @@ impl Query {
                 "@count and @columns each make the Table, so give only one",
             ));
         }
-        if query.conditions.iter().any(Condition::depends_on_time) {
+        if query.ages_from().is_some() {
             query.id += &format!(" at {now}");
         }
         Ok(query)
@@ -205,6 +209,26 @@ impl Query {
         Ok(Condition::of_field(key, requirement))
     }
 
+    /// `None` if it compares no age.
+    pub(crate) fn ages_from(&self) -> Option<Timestamp> {
+        self.conditions
+            .iter()
+            .any(Condition::depends_on_time)
+            .then_some(self.now)
+    }
+
+    /// As it was when it was asked at another time.
+    pub(crate) fn with_ages_from(&self, now: Timestamp) -> Self {
+        let mut earlier = Self {
+            now,
+            ..self.clone()
+        };
+        for condition in &mut earlier.conditions {
+            condition.shift_age(now.as_microsecond() - self.now.as_microsecond());
+        }
+        earlier
+    }
+
     pub(crate) fn has_filters(&self) -> bool {
         !self.conditions.is_empty() || self.has_expressions()
     }
@@ -275,11 +299,13 @@ impl Query {
     }
 
     fn shown(&self, object: &Encoded) -> Result<Vec<Value>> {
-        self.columns
-            .iter()
-            .flatten()
-            .map(|key| key.shown(object))
-            .collect()
+        let mut bytes = 0;
+        let cell = |key: &Key| {
+            let cell = key.shown(object)?;
+            bytes += cell.to_string().len();
+            check_cells(bytes, object).map(|()| cell)
+        };
+        self.columns.iter().flatten().map(cell).collect()
     }
 
     pub(crate) fn headings(&self) -> Vec<Heading> {
@@ -289,6 +315,16 @@ impl Query {
         };
         self.columns.iter().flatten().map(heading).collect()
     }
+}
+
+/// Keys that each find all of an object would otherwise multiply its size.
+pub(crate) fn check_cells(bytes: usize, object: &Encoded) -> Result<()> {
+    if bytes > MAX_CELL_BYTES + 3 * object.json().len() {
+        return Err(invalid(
+            "its keys find several times as much as an object has",
+        ));
+    }
+    Ok(())
 }
 
 /// The keys in a term's value. A `|` in brackets is part of a key.

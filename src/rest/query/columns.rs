@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 use compact_str::{CompactString, format_compact};
 
 use crate::{
-    api::query::{Key, scalars},
+    api::query::{Key, check_cells, scalars},
     base::{error::Result, object::Encoded},
 };
 
@@ -45,6 +45,7 @@ impl Cells {
         let mut row = Self::default();
         for key in keys {
             key.pack(object, &mut row.bytes)?;
+            check_cells(row.bytes.len(), object)?;
             row.ends.push(row.bytes.len() as u32);
         }
         Ok(row)

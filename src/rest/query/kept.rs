@@ -38,6 +38,8 @@ use crate::{
 /// So often, the columns catch up while the changes are still in the cache.
 const FOLLOW_PERIOD: Duration = Duration::from_millis(250);
 const UNUSED_FOR: Duration = Duration::from_mins(10);
+/// A column that has been used this recently does not give way to a new one.
+const IN_USE_FOR: Duration = Duration::from_mins(1);
 /// Columns that could not be built are not tried again for this long.
 const REFUSED_FOR: Duration = Duration::from_mins(5);
 const MAX_REFUSALS: usize = 64;
@@ -58,6 +60,8 @@ pub(crate) struct KeptColumns {
 pub(super) struct Slot {
     room: Arc<Room>,
     held: Mutex<Option<Held>>,
+    /// When a query last needed each key.
+    used_at: Mutex<HashMap<String, Instant>>,
     refused: Mutex<Vec<(Vec<String>, Instant)>>,
     building: Arc<tokio::sync::Mutex<()>>,
     moving_on: tokio::sync::Mutex<()>,
@@ -66,7 +70,6 @@ pub(super) struct Slot {
 struct Held {
     columns: Arc<Columns>,
     claim: Claim,
-    used_at: Instant,
 }
 
 impl KeptColumns {
@@ -82,6 +85,7 @@ impl KeptColumns {
         let new = || Slot {
             room: self.room.clone(),
             held: Mutex::default(),
+            used_at: Mutex::default(),
             refused: Mutex::default(),
             building: Arc::default(),
             moving_on: tokio::sync::Mutex::default(),
@@ -159,17 +163,34 @@ impl Slot {
         })
     }
 
+    fn note_use(&self, keys: &[Key]) {
+        let (mut used_at, now) = (self.used_at.lock(), Instant::now());
+        used_at.retain(|_, at| now - *at < UNUSED_FOR);
+        used_at.extend(keys.iter().map(|key| (key.id.clone(), now)));
+    }
+
+    /// `keys`, and those that are held and have been used within `time`.
+    fn with_those_in_use(&self, keys: &[Key], time: Duration) -> Vec<Key> {
+        let (held, used_at) = (self.current(), self.used_at.lock());
+        let is_used = |key: &&Key| used_at.get(&key.id).is_some_and(|at| at.elapsed() < time);
+        let held = held.iter().flat_map(|it| it.keys.iter()).filter(is_used);
+        held.chain(keys).cloned().collect()
+    }
+
     async fn build_beside_earlier(&self, reader: &Reader, keys: &[Key]) -> Result<Arc<[Key]>> {
-        if let Some(earlier) = self.current().map(|it| it.keys.clone())
-            && earlier.len() + keys.len() <= MAX_KEYS
-            && let Ok(built) = self.build(reader, &[&earlier, keys].concat()).await
-        {
-            return Ok(built);
-        }
-        self.build(reader, keys).await
+        let [all, fewest] = [UNUSED_FOR, IN_USE_FOR].map(|time| self.with_those_in_use(keys, time));
+        let built = match self.build(reader, &all).await {
+            Err(_) if fewest.len() < all.len() => self.build(reader, &fewest).await,
+            built => built,
+        };
+        built.inspect(|_| self.note_use(keys))
     }
 
     async fn build(&self, reader: &Reader, keys: &[Key]) -> Result<Arc<[Key]>> {
+        let do_not_fit = || Error::too_large("they do not fit the cache");
+        if keys.len() > MAX_KEYS {
+            return Err(do_not_fit());
+        }
         let mut options = ListOptions::default();
         if keys.iter().all(Key::is_in_table) {
             reader.call().allow_shortcuts(&mut options, Shown::Columns);
@@ -187,12 +208,10 @@ impl Slot {
             if next.is_none() || rows.len() == STEP_ROWS || bytes > STEP_BYTES {
                 columns.append(&std::mem::take(&mut rows));
                 bytes = 0;
-                // The earlier columns serve other queries meanwhile, unless their room is needed.
-                while !claim.resize(columns.weight()) {
-                    self.held
-                        .lock()
-                        .take()
-                        .ok_or_else(|| Error::too_large("they do not fit the cache"))?;
+                // The earlier columns serve other queries meanwhile, and then give up their room.
+                let earlier = self.current().map_or(0, |it| it.weight());
+                if !claim.resize(columns.weight().saturating_sub(earlier)) {
+                    return Err(do_not_fit());
                 }
             }
             let Some(object) = next else { break };
@@ -202,10 +221,14 @@ impl Slot {
             breaks.take().await?;
         }
         let keys = columns.keys.clone();
-        *self.held.lock() = Some(Held {
+        let mut held = self.held.lock();
+        *held = None;
+        if !claim.resize(columns.weight()) {
+            return Err(do_not_fit());
+        }
+        *held = Some(Held {
             columns: columns.into(),
             claim,
-            used_at: Instant::now(),
         });
         Ok(keys)
     }
@@ -217,11 +240,12 @@ impl Slot {
         drop(reader.endpoint);
         let is_own = |held: &Held| Arc::ptr_eq(&held.columns.keys, &keys);
         while let Some(endpoint) = endpoint.upgrade()
+            && self.held.lock().as_ref().is_some_and(is_own)
             && self
-                .held
+                .used_at
                 .lock()
-                .as_ref()
-                .is_some_and(|held| is_own(held) && held.used_at.elapsed() < UNUSED_FOR)
+                .values()
+                .any(|at| at.elapsed() < UNUSED_FOR)
         {
             let reader = Reader {
                 endpoint,
@@ -245,11 +269,12 @@ impl Slot {
     pub(super) async fn at(
         &self,
         reader: &Reader,
+        keys: &[Key],
         revision: u64,
         is_exact: bool,
     ) -> Option<Arc<Columns>> {
+        self.note_use(keys);
         let reader = reader.as_server();
-        self.held.lock().as_mut()?.used_at = Instant::now();
         let columns = self.move_on(&reader, revision).await?;
         if columns.revision == revision || !is_exact {
             return Some(columns);

@@ -10,14 +10,18 @@ use std::{
 };
 
 use foldhash::HashMap;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use super::Inquiry;
 use crate::{
     api::{
         auth::User,
+        context::Context,
         store::{ListOptions, WatchOptions},
     },
     base::{
@@ -34,6 +38,9 @@ const ROW_OVERHEAD: usize = 512;
 /// A round is followed by a pause of this many times its length, if that is under a second, and at least the second.
 const USUAL_PAUSE: u32 = 50;
 const SHORTEST_PAUSE: u32 = 5;
+/// Even with no change there is a round this often, so that bookmarks stay within the history.
+const QUIET_ROUND: Duration = Duration::from_secs(60);
+const MAX_ROUND: Duration = Duration::from_secs(60);
 pub(super) const SECOND: Duration = Duration::from_secs(1);
 
 pub(super) struct Answer {
@@ -97,6 +104,14 @@ impl Inquiry {
     pub(super) async fn answers(mut self) -> Result<Answers> {
         (self.options.resource_version, self.options.exact) = (None, false);
         let (endpoint, identity) = (self.reader.endpoint.clone(), self.identity().await?);
+        if let Some((_, None)) = identity {
+            // Other viewers must not come to see less if this one loses a right.
+            let ctx = &self.reader.ctx;
+            let mut unrestricted =
+                Context::new(ctx.user().clone()).with_request(ctx.request().clone());
+            unrestricted.ignores_hold = ctx.ignores_hold;
+            self.reader.ctx = unrestricted;
+        }
         let shared = |live: &HashMap<_, Weak<Publisher>>| {
             Some(live.get(identity.as_ref()?)?.upgrade()?.subscribe())
         };
@@ -187,49 +202,70 @@ impl Inquiry {
         let mut next = self.clone();
         loop {
             let began = Instant::now();
-            let answer = Arc::new(next.answer().await?);
+            let answer = Timing::new(Some(began + MAX_ROUND))
+                .run(pin!(next.answer()))
+                .await;
+            let answer = match answer {
+                // What is short of memory now may have it soon, and its viewers keep what they have.
+                Err(error) if error.code() == 429 => {
+                    sleep(SECOND).await;
+                    next.options = self.options.clone();
+                    continue;
+                }
+                answer => Arc::new(answer?),
+            };
             let shown_to = answer
                 .version
-                .parse::<u64>()
+                .parse()
                 .ok()
                 .filter(|_| self.reader.endpoint.is_built_in);
             publisher.send_replace(Some(Ok(answer)));
             let took = began.elapsed();
-            let pause = (took * USUAL_PAUSE).min(SECOND).max(took * SHORTEST_PAUSE);
-            let mut pause = pin!(
-                tokio::time::sleep(if self.query.counted.is_some() {
-                    pause.max(SECOND)
-                } else {
-                    pause
-                })
-                .fuse()
-            );
-
-            let mut changed_at = Vec::new();
-            while changed_at.is_empty() || !futures::future::FusedFuture::is_terminated(&*pause) {
-                let event = tokio::select! {
-                    biased;
-                    () = &mut pause => continue,
-                    event = changes.next() => event,
-                };
-                match event.transpose()? {
-                    Some(WatchEvent::Object(_, object)) => {
-                        let revision = object
-                            .resource_version()
-                            .and_then(|it| it.parse::<u64>().ok());
-                        if (shown_to.is_none() || revision > shown_to) && changed_at.len() < 2 {
-                            changed_at.push(revision.filter(|_| shown_to.is_some()));
-                        }
-                    }
-                    Some(WatchEvent::Bookmark { .. }) => {}
-                    None => return Ok(()),
-                }
-            }
-            // A lone change is shown at its own version, so that its event needs no mark to be resumed from.
-            next.options = match changed_at[..] {
-                [Some(revision)] => self.options.clone().exactly_at(revision.to_string()),
-                _ => self.options.clone(),
+            let shortest = if self.query.counted.is_some() {
+                SECOND
+            } else {
+                Duration::ZERO
             };
+            let pause = (took * USUAL_PAUSE)
+                .clamp(shortest, SECOND)
+                .max(took * SHORTEST_PAUSE);
+            next.options = match changes_after(&mut changes, shown_to, pause)
+                .await?
+                .as_deref()
+            {
+                None => return Ok(()),
+                // A lone change is shown at its own version, so that its event needs no mark.
+                Some([Some(revision)]) => self.options.clone().exactly_at(revision.to_string()),
+                Some(_) => self.options.clone(),
+            };
+        }
+    }
+}
+
+/// Waits for `pause`, and for a change after the revision `shown_to`, if the Store has revisions. It gives those of the first
+/// two changes, or `None` if the watch has ended.
+async fn changes_after(
+    changes: &mut Watcher,
+    shown_to: Option<u64>,
+    pause: Duration,
+) -> Result<Option<Vec<Option<u64>>>> {
+    let (began, mut revisions) = (Instant::now(), Vec::new());
+    let mut due = pin!(sleep(QUIET_ROUND.max(pause)));
+    loop {
+        let event = tokio::select! {
+            biased;
+            () = &mut due, if shown_to.is_some() || !revisions.is_empty() => return Ok(Some(revisions)),
+            event = changes.next() => event,
+        };
+        let object = match event.transpose()? {
+            Some(WatchEvent::Object(_, object)) => object,
+            Some(WatchEvent::Bookmark { .. }) => continue,
+            None => return Ok(None),
+        };
+        let revision = shown_to.and_then(|_| object.resource_version()?.parse().ok());
+        if (shown_to.is_none() || revision > shown_to) && revisions.len() < 2 {
+            revisions.push(revision);
+            due.as_mut().reset(began + pause);
         }
     }
 }

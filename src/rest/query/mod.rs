@@ -19,7 +19,7 @@ use jiff::Timestamp;
 
 use self::pages::Place;
 pub(crate) use self::{kept::KeptColumns, live::LiveQueries};
-use super::{Call, Endpoint, Page, WatchStart, Watcher};
+use super::{Call, Endpoint, Page, WatchStart, Watcher, marked_version};
 use crate::{
     api::{
         context::Context,
@@ -139,7 +139,13 @@ impl Call<'_> {
     ) -> Result<Page> {
         let inquiry = self.inquiry(query, options);
         if query.has_window() || !query.order.is_empty() || Place::of(options)?.is_some() {
-            return Ok(inquiry.page(options).await?.0);
+            let (mut page, _) = inquiry.page(options).await?;
+            let now = query.ages_from().filter(|_| query.has_window());
+            page.set_version(marked_version::of_window(
+                &page.meta().resource_version,
+                now,
+            ));
+            return Ok(page);
         }
         // Filters need no scan, but columns spare them reading every object.
         if query.has_filters()
@@ -154,7 +160,7 @@ impl Call<'_> {
 
     /// The Table of a query's `@count`.
     pub(crate) async fn count(self, query: &Arc<Query>, options: &ListOptions) -> Result<Encoded> {
-        self.inquiry(query, options).counts().await
+        self.inquiry(query, &options.without_mark()).counts().await
     }
 
     pub(super) async fn watch_for_query(
@@ -164,25 +170,21 @@ impl Call<'_> {
         start: WatchStart,
     ) -> Result<Watcher> {
         let started = async {
-            let given = options
-                .resource_version
-                .clone()
-                .filter(|_| query.counted.is_none());
-            let version = given.map(viewer::unmarked).transpose()?;
             let list = ListOptions {
                 label_selector: options.label_selector.clone(),
                 field_selector: options.field_selector.clone(),
                 query: Some(query.clone()),
-                resource_version: version.clone(),
+                resource_version: options.resource_version.clone(),
                 ..ListOptions::default()
             };
             if query.has_window() || query.counted.is_some() {
-                return self.inquiry(query, &list).watch(version, start).await;
+                return self.inquiry(query, &list).watch(start).await;
             }
             if query.order.is_empty() || start == WatchStart::Nothing {
                 return self.plain_watch(options, start).await;
             }
             // The order shows only in the objects that there are at first.
+            let list = list.without_mark();
             let (initial, _) = self.inquiry(query, &list).page(&list).await?;
             let options = options.after(&initial.meta().resource_version);
             Ok(self

@@ -21,7 +21,11 @@ use crate::{
         object::Encoded,
         timing,
     },
-    rest::{Page, Shown, filter::Filter},
+    rest::{
+        Page, Shown,
+        filter::Filter,
+        list::{PageMeta, too_old},
+    },
     semantics::selector::FieldSelector,
 };
 
@@ -191,7 +195,7 @@ impl Inquiry {
         }
         let columns = plan
             .slot
-            .at(&self.reader, revision, self.options.exact)
+            .at(&self.reader, &plan.keys, revision, self.options.exact)
             .await;
         Ok(columns.filter(|it| plan.keys.iter().all(|key| it.position(key).is_some())))
     }
@@ -236,20 +240,45 @@ impl Inquiry {
             call.allow_shortcuts(&mut options, Shown::Columns);
         }
         let filter = Filter::of_list(call, &options)?;
-        let mut objects = Page::new(call.list_whole(&options).await?, filter, &options).await?;
-        let mut breaks = Breaks::new();
-        while let Some(object) = objects.try_next().await? {
-            let row = Cells::of(keys.iter().copied(), &object)?;
-            sink.take(
-                |n| row.get(n),
-                || match call.endpoint.is_built_in {
+        let mut list = call.list_from_store(&options).await?;
+        if list.meta.resource_version.is_none() || list.meta.unordered {
+            // It takes all of its pages to give it a version, or an order.
+            list = call.with_further_pages(list, &options).await?;
+        }
+        let (mut version, mut breaks) = (None, Breaks::new());
+        loop {
+            let mut objects = Page::new(list, filter.clone(), &options).await?;
+            while let Some(object) = objects.try_next().await? {
+                let row = Cells::of(keys.iter().copied(), &object)?;
+                let found = || match call.endpoint.is_built_in {
                     true => Found::Key(object.key().into()),
                     false => Found::Object(object.clone()),
-                },
-            )?;
-            breaks.take().await?;
+                };
+                sink.take(|n| row.get(n), found)?;
+                breaks.take().await?;
+            }
+            let PageMeta {
+                resource_version,
+                continue_token,
+                ..
+            } = objects.meta().clone();
+            let version = version.get_or_insert(resource_version);
+            // A Store may page unasked. One that gives the same token again has no more to give.
+            if continue_token.is_none() || continue_token == options.continue_token {
+                return Ok(version.clone());
+            }
+            options = ListOptions {
+                continue_token,
+                resource_version: None,
+                exact: false,
+                ..options
+            };
+            // The token in a 410 would skip objects.
+            list = match call.list_from_store(&options).await {
+                Err(error) if error.code() == 410 => return Err(too_old()),
+                listed => listed?,
+            };
         }
-        Ok(objects.meta().resource_version.clone())
     }
 }
 

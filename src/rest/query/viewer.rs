@@ -1,20 +1,10 @@
 //! One client's watch of a window or of counts: the difference between the answer that it has and each later one.
-//!
-//! A client resumes from the version in its last event. But an object that moves into a window has an old version, and
-//! in the middle of a difference the client has no state that ever was. So such an event's version is *marked*:
-//!
-//! | Version | In | A watch from it |
-//! |---|---|---|
-//! | `V` | The last event of a difference, if that is of the change at `V` | Goes on from `V` |
-//! | `OWN~at.V` | Any other last event | Goes on from `V` |
-//! | `OWN~at.` | The events before the last | Gets 410 |
-//!
-//! A write takes a marked version for `OWN`.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
@@ -26,76 +16,86 @@ use crate::{
     base::{error::Result, object::Encoded},
     rest::{
         Page, WatchStart, Watcher,
-        content_version::POSITION_MARK,
         list::{PageMeta, too_old},
+        marked_version,
     },
 };
-
-const MARK: &str = "~at.";
 
 struct Viewer {
     held: Arc<Answer>,
     answers: Answers,
-    /// The answers are shared, and some may be older than the client's.
-    compares_versions: bool,
+    /// If the answers are shared, some may be from before this revision, which the client has.
+    began_at: Option<u64>,
+    /// Set if the query compares ages.
+    now: Option<Timestamp>,
     /// For counts, when the next Table may be sent.
     next_table: Option<Instant>,
 }
 
-/// The version that a watch which brings `given` goes on from.
-pub(super) fn unmarked(given: String) -> Result<String> {
-    match given.rsplit_once(MARK) {
-        Some((_, "")) => Err(too_old()),
-        Some((_, version)) => Ok(version.into()),
-        None => Ok(given),
-    }
-}
-
 impl Inquiry {
-    pub(super) async fn watch(
-        mut self,
-        version: Option<String>,
-        start: WatchStart,
-    ) -> Result<Watcher> {
+    pub(super) async fn watch(self, mut start: WatchStart) -> Result<Watcher> {
         let is_counts = self.query.counted.is_some();
-        let version = version.filter(|it| it != "0" && !is_counts);
-        self.options.exact = start == WatchStart::Nothing && version.is_some();
-        self.options.resource_version = version;
-        let held = Arc::new(self.answer().await?);
-        let compares_versions = self.reader.endpoint.is_built_in;
+        if is_counts {
+            start = WatchStart::Objects;
+        }
+        let now = self.query.ages_from();
+        let held = Arc::new(self.as_the_client_has_it(start)?.answer().await?);
+        let began_at = held
+            .version
+            .parse()
+            .ok()
+            .filter(|_| self.reader.endpoint.is_built_in);
+        // A client that resumes has the rows of an earlier moment, until the first difference.
+        let resumed_from = self
+            .options
+            .resource_version
+            .clone()
+            .filter(|it| start == WatchStart::Nothing && it != "0");
+        let resource_version =
+            resumed_from.unwrap_or_else(|| marked_version::of_window(&held.version, now));
         let mut answers = self.answers().await?;
         answers.mark_changed();
 
-        let (objects, resource_version) = (held.objects.clone(), held.version.clone());
+        let meta = PageMeta {
+            resource_version: resource_version.clone(),
+            ..PageMeta::default()
+        };
+        let initial = Page::of(held.objects.clone(), meta);
+        let next_table = is_counts.then(|| Instant::now() + SECOND);
         let viewer = Viewer {
             held,
             answers,
-            compares_versions,
-            next_table: is_counts.then(|| Instant::now() + SECOND),
+            began_at,
+            now,
+            next_table,
         };
         let events = stream::try_unfold(viewer, |mut viewer| async {
             let events = viewer.next().await?;
             Result::<_>::Ok(events.map(|events| (stream::iter(events).map(Ok), viewer)))
         });
-        let watcher = Watcher::passing_on(
-            Watch::from_stream(events.try_flatten()),
-            resource_version.clone(),
-        );
-        let initial = Page::of(
-            objects,
-            PageMeta {
-                resource_version,
-                ..PageMeta::default()
-            },
-        );
-        Ok(watcher.after(
-            initial,
-            if is_counts {
-                WatchStart::Objects
-            } else {
-                start
-            },
-        ))
+        let events = Watch::from_stream(events.try_flatten());
+        Ok(Watcher::passing_on(events, resource_version).after(initial, start))
+    }
+
+    /// The query for the rows that the client has, or is to be sent first.
+    fn as_the_client_has_it(&self, start: WatchStart) -> Result<Self> {
+        let mut first = self.clone();
+        let given = first.options.resource_version.take();
+        let Some(given) = given.filter(|it| it != "0" && self.query.counted.is_none()) else {
+            return Ok(first);
+        };
+        if start != WatchStart::Nothing {
+            first.options = first
+                .options
+                .not_older_than(marked_version::unmarked(&given));
+            return Ok(first);
+        }
+        let (version, then) = marked_version::window_in(&given)?;
+        first.options = first.options.exactly_at(version);
+        if self.query.ages_from().is_some() {
+            first.query = self.query.with_ages_from(then.ok_or_else(too_old)?).into();
+        }
+        Ok(first)
     }
 }
 
@@ -108,29 +108,36 @@ impl Viewer {
         if self.answers.changed().await.is_err() {
             return Ok(None);
         }
-        let answer = self.answers.borrow_and_update().clone().transpose()?;
-        let revision = |answer: &Answer| answer.version.parse::<u64>().ok();
-        let Some(answer) =
-            answer.filter(|it| !self.compares_versions || revision(it) >= revision(&self.held))
-        else {
+        let Some(answer) = self.answers.borrow_and_update().clone().transpose()? else {
             return Ok(Some(Vec::new()));
         };
-        let held = std::mem::replace(&mut self.held, answer.clone());
-        let (Some(due), [old], [new]) =
-            (&mut self.next_table, &held.objects[..], &answer.objects[..])
-        else {
-            return Ok(Some(difference(&held, &answer)));
+        let window = marked_version::of_window(&answer.version, self.now);
+        let mut events = match (self.next_table, &self.held.objects[..], &answer.objects[..]) {
+            (Some(_), [old], [new]) => {
+                let has_changed =
+                    old.with_resource_version("").json() != new.with_resource_version("").json();
+                Vec::from_iter(has_changed.then(|| Event::Modified(new.clone())))
+            }
+            _ => difference(&self.held, &answer, &window),
         };
-        if old.with_resource_version("").json() == new.with_resource_version("").json() {
-            return Ok(Some(Vec::new()));
+        if answer.version.parse().ok() < self.began_at {
+            // If it is the same, the client needs no copy of its own.
+            if std::mem::take(&mut events).is_empty() {
+                self.held = answer;
+            }
+            return Ok(Some(events));
         }
-        *due = Instant::now() + SECOND;
-        Ok(Some(vec![Event::Modified(new.clone())]))
+        self.held = answer;
+        match &mut self.next_table {
+            Some(due) if !events.is_empty() => *due = Instant::now() + SECOND,
+            _ => events.push(Event::Bookmark(window)),
+        }
+        Ok(Some(events))
     }
 }
 
 /// What leaves comes first, so that the client never has more than its window.
-fn difference(old: &Answer, new: &Answer) -> Vec<Event<Encoded>> {
+fn difference(old: &Answer, new: &Answer, window: &str) -> Vec<Event<Encoded>> {
     let identity = |object: &Encoded| (object.key(), object.uid().map(String::from));
     let mut left: HashMap<_, _> = old.objects.iter().map(|it| (identity(it), it)).collect();
     let mut arrived = Vec::new();
@@ -143,8 +150,9 @@ fn difference(old: &Answer, new: &Answer) -> Vec<Event<Encoded>> {
             Some(_) => {}
         }
     }
-    let is_current = |object: &Encoded| object.resource_version() == Some(&new.version);
-    arrived.sort_by_key(|event| event.object().is_some_and(is_current));
+    // If the newest change comes last, its version needs no mark.
+    let is_newest = |object: &Encoded| object.resource_version() == Some(&new.version);
+    arrived.sort_by_key(|event| event.object().is_some_and(is_newest));
     let gone = old
         .objects
         .iter()
@@ -154,23 +162,12 @@ fn difference(old: &Answer, new: &Answer) -> Vec<Event<Encoded>> {
 
     let count = all.len();
     let mark = |n: usize, object: Encoded| {
-        let is_last = n + 1 == count;
-        let position = if is_last && !new.version.contains(POSITION_MARK) {
-            &*new.version
-        } else {
-            ""
-        };
         let own = object.resource_version().unwrap_or_default();
-        Ok(match is_last && is_current(&object) {
-            true => object,
-            false => object.with_resource_version(&format!("{own}{MARK}{position}")),
-        })
+        let version = marked_version::of_event(own, (n + 1 == count).then_some(window));
+        Ok(object.with_resource_version(&version))
     };
-    let marked = all
-        .into_iter()
-        .enumerate()
-        .flat_map(|(n, event)| event.try_map(|object| mark(n, object)));
-    marked
-        .chain([Event::Bookmark(new.version.clone())])
+    let events = all.into_iter().enumerate();
+    events
+        .flat_map(|(n, event)| event.try_map(|object| mark(n, object)))
         .collect()
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use kube::ResourceExt;
-use kube_delegate::{Column, Context, Delegate, ListOptions, Result, Storage, Store};
+use kube_delegate::{Column, Context, Delegate, List, ListOptions, Result, Storage, Store};
 use serde_json::{Value, json};
 
 use crate::{
@@ -154,6 +154,79 @@ fn counts_are_sent_again_only_when_they_have_changed() {
 }
 
 #[test]
+fn a_row_that_has_grown_too_old_since_the_list_leaves_the_window() {
+    let Running { admin, .. } = &stocked(Storage::memory().delegate());
+    let window = notes("metadata.creationTimestamp<=3s,@top=1");
+    let list = admin.get(&window).ok();
+    assert_eq!(names(&list), ["a"]);
+    std::thread::sleep(Duration::from_secs(3));
+    create(admin, "young", "bob", 0);
+    let version = list["metadata"]["resourceVersion"].as_str().unwrap();
+    let mut events = admin.watch(&format!("{window}&watch=true&resourceVersion={version}"));
+    assert_eq!(next(&mut events, 2), ["DELETED a", "ADDED young"]);
+    for path in [format!("{NOTES}/a"), NOTES.into()] {
+        admin.get(&format!("{path}?resourceVersion={version}")).ok();
+    }
+}
+
+#[test]
+fn the_viewers_of_a_large_window_share_one_copy_of_it() {
+    let Running { admin, .. } = &Running::of(Storage::memory().delegate::<Note>());
+    let mut large = note("large", json!({}));
+    large["spec"]["text"] = "x".repeat(2 << 20).into();
+    admin.post(NOTES, &large).ok();
+    let viewers = Vec::from_iter((0..24).map(|n| {
+        create(admin, &format!("unrelated-{n}"), "bob", 0);
+        let version = admin.get(&notes("@top=0")).ok()["metadata"]["resourceVersion"].clone();
+        admin.watch(&format!(
+            "{}&watch=true&resourceVersion={}",
+            notes("Name=large,@top=1"),
+            version.as_str().unwrap()
+        ))
+    }));
+    admin.delete(&format!("{NOTES}/large")).ok();
+    for mut events in viewers {
+        assert_eq!(next(&mut events, 1), ["DELETED large"]);
+    }
+    admin.post(NOTES, &large).ok();
+    assert_eq!(
+        admin.code(&notes("@columns=spec|spec|spec|spec,Name=large")),
+        400
+    );
+}
+
+/// It gives one note at a time.
+struct Pager(Vec<Note>);
+
+impl Store<Note> for Pager {
+    async fn list(&self, _: &Context, options: &ListOptions) -> Result<List<Note>> {
+        let n = options
+            .continue_token()
+            .map_or(0, |token| token.parse().unwrap());
+        let page = List::new([self.0[n].clone()]).with_resource_version("7");
+        Ok(if n + 1 < self.0.len() {
+            page.with_continue_token((n + 1).to_string())
+        } else {
+            page
+        })
+    }
+}
+
+#[test]
+fn a_store_that_pages_unasked_is_read_to_its_end() {
+    let made = |name| serde_json::from_value(note(name, json!({}))).unwrap();
+    let mut all: Vec<Note> = ["a", "b", "c"].map(made).into();
+    all.iter_mut()
+        .for_each(|it| it.metadata.namespace = Some("default".into()));
+    let Running { admin, .. } = &Running::of(Delegate::new(Pager(all)));
+    assert_eq!(
+        names(&admin.get(&notes("@sort=-Name,@top=2")).ok()),
+        ["c", "b"]
+    );
+    assert_eq!(cells(&admin.get(&notes("@count=")).ok()), json!([[3]]));
+}
+
+#[test]
 fn a_watch_with_an_order_begins_in_that_order() {
     let Running { admin, .. } = &stocked(Storage::memory().delegate());
     let mut events = admin.watch(&format!(
@@ -205,7 +278,8 @@ impl Store<Note, Vec<Note>> for Listener {
 #[test]
 fn a_store_is_given_only_the_selectors_that_it_knows() {
     let selector = "@top=1,spec.text=a,spec.stars=2,since=1h,spec.text~=a";
-    let given = |configure: fn(Delegate<Note, Vec<Note>>) -> Delegate<Note, Vec<Note>>| {
+    type Notes = Delegate<Note, Vec<Note>>;
+    let given = |configure: fn(Notes) -> Notes| {
         let store = Arc::new(Listener::default());
         Running::of(configure(Delegate::new(store.clone())))
             .admin
