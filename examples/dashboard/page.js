@@ -10,11 +10,11 @@ let following = "";
 
 function show() {
   showChoices();
-  // The server applies these choices. The others need only the rows that are here already.
+  // These choices make the collection. The session sees to the others.
   const { resource, namespace, labels } = choices();
   const wanted = { resource, namespace, labels };
   if (JSON.stringify(wanted) === following) {
-    session?.draw();
+    session?.update();
   } else {
     following = JSON.stringify(wanted);
     session?.stop();

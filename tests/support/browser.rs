@@ -10,6 +10,7 @@ const FLAGS: &[&str] = &[
     "--disable-quic",
     "--disable-dev-shm-usage",
     "--no-first-run",
+    "--window-size=1280,900",
     // Nothing leaves loopback.
     "--disable-background-networking",
     "--disable-component-update",
@@ -126,6 +127,41 @@ impl Browser {
         self.command(
             &format!("element/{}/value", self.element(selector)),
             json!({"text": keys}),
+        );
+    }
+
+    /// Types into whatever has the focus.
+    #[track_caller]
+    pub fn press(&self, keys: &str) {
+        let strokes = keys.chars().flat_map(|key| {
+            ["keyDown", "keyUp"].map(|stroke| json!({"type": stroke, "value": key}))
+        });
+        let keyboard = json!({"type": "key", "id": "keyboard", "actions": Vec::from_iter(strokes)});
+        self.command("actions", json!({"actions": [keyboard]}));
+    }
+
+    /// Sets the size of the page itself, which can be less than a window's least.
+    #[track_caller]
+    pub fn resize(&self, width: u32, height: u32) {
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", size);
+    }
+
+    /// Runs `script` in each page that is opened from now on, before the page's own.
+    #[track_caller]
+    pub fn preload(&self, script: &str) {
+        self.devtools(
+            "Page.addScriptToEvaluateOnNewDocument",
+            json!({"source": script}),
+        );
+    }
+
+    #[track_caller]
+    fn devtools(&self, method: &str, parameters: Value) {
+        self.command(
+            "goog/cdp/execute",
+            json!({"cmd": method, "params": parameters}),
         );
     }
 

@@ -1,9 +1,11 @@
 // A watch over WebSocket, which says when a collection has changed.
 //
-// A browser opens only six HTTP/1.1 connections to one address, for all of its tabs, and WebSockets do not count. But a
-// page cannot set `Accept` on one, so its events cannot be Tables. They only say that there is something to fetch.
+// A browser opens only six HTTP/1.1 connections to one address, for all of its tabs, and WebSockets do not count.
 
 import { REQUEST_LIMIT_MS } from "./request.js";
+
+/** How often a quiet server is asked whether it is still there. */
+export const HEARTBEAT_MS = 4000;
 
 export class Changes {
   #closed = new AbortController();
@@ -19,8 +21,9 @@ export class Changes {
   /**
    * @param {string} path That of a watch, with its query.
    * @param {AbortSignal} signal Closes the socket.
+   * @param {(message: string) => void} [onMessage] Is given each event.
    */
-  constructor(path, signal) {
+  constructor(path, signal, onMessage) {
     const socket = new WebSocket(new URL(path, location.origin.replace(/^http/, "ws")));
     const handshake = setTimeout(() => socket.close(), REQUEST_LIMIT_MS);
     this.accepted = new Promise((resolve) => {
@@ -29,9 +32,9 @@ export class Changes {
     });
     this.accepted.then(() => clearTimeout(handshake));
 
-    socket.addEventListener("message", () => {
-      this.#pending = true;
-      this.#wake();
+    socket.addEventListener("message", ({ data }) => {
+      onMessage?.(data);
+      this.notice();
     });
     const end = () => {
       socket.close();
@@ -41,6 +44,12 @@ export class Changes {
     socket.addEventListener("close", end);
     signal.addEventListener("abort", end, { signal: this.closed });
     document.addEventListener("visibilitychange", () => this.#wake(), { signal: this.closed });
+  }
+
+  /** Takes note of a change. */
+  notice() {
+    this.#pending = true;
+    this.#wake();
   }
 
   /**

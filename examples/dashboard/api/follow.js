@@ -1,6 +1,8 @@
-// Keeps a copy of a collection current, for as long as it can be sure of it.
+// Keeps a copy of a whole collection current, for as long as it can be sure of it. It needs no queries.
+//
+// A page cannot set `Accept` on a WebSocket, so its events are not Tables. They only say that there is something to fetch.
 
-import { Changes } from "./changes.js";
+import { Changes, HEARTBEAT_MS } from "./changes.js";
 import { hasCode } from "./request.js";
 import { events, pages, watchPath } from "./table.js";
 
@@ -16,9 +18,6 @@ import { events, pages, watchPath } from "./table.js";
  * @property {() => void} waiting An answer is due.
  * @property {() => void} idle None is.
  */
-
-/** How often a quiet server is asked whether it is still there. */
-const HEARTBEAT_MS = 4000;
 
 /**
  * Lists, and then follows the changes. The caller must list again once this ends, however it does.

@@ -11,6 +11,8 @@ export class StatusError extends Error {
   code;
   /** @type {string} */
   reason;
+  /** How long the server asks to be left alone. */
+  retryAfterMs = 1000;
 
   /**
    * @param {Status} status
@@ -36,7 +38,27 @@ export async function get(path, accept, signal) {
     signal: AbortSignal.any([signal, AbortSignal.timeout(REQUEST_LIMIT_MS)]),
   });
   if (response.ok) return response;
-  throw new StatusError({ code: response.status, message: messageIn(await response.text()) }, response.statusText);
+  const message = messageIn(await response.text());
+  const error = new StatusError({ code: response.status, message }, response.statusText);
+  error.retryAfterMs = 1000 * Number(response.headers.get("retry-after")) || error.retryAfterMs;
+  throw error;
+}
+
+/**
+ * Ends early if `signal` aborts. Otherwise, a tab that is out of view sleeps on until it is back.
+ * @type {(ms: number, signal: AbortSignal) => Promise<void>}
+ */
+export async function sleep(ms, signal) {
+  if (signal.aborted) return;
+  const over = new AbortController();
+  await new Promise((wake) => {
+    signal.addEventListener("abort", wake, { signal: over.signal });
+    setTimeout(() => {
+      if (document.hidden) document.addEventListener("visibilitychange", wake, { signal: over.signal });
+      else wake(undefined);
+    }, ms);
+  });
+  over.abort();
 }
 
 /** @type {(body: string) => string} */

@@ -7,19 +7,20 @@ import { get, parseExactly, StatusError } from "./request.js";
  * @typedef {{name: string, type: string, format: string, description: string}} Column
  * @typedef {{name: string, namespace?: string, resourceVersion?: string, creationTimestamp?: string}} Metadata
  * @typedef {{cells: unknown[], object: {metadata: Metadata}}} Row
- * @typedef {{resourceVersion?: string, continue?: string}} ListMetadata
+ * @typedef {{resourceVersion?: string, continue?: string, remainingItemCount?: number}} ListMetadata
  * @typedef {{columnDefinitions?: Column[] | null, rows?: Row[] | null, metadata: ListMetadata}} Table
  * @typedef {{type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK", object: Table}} TableEvent
- * @typedef {{path: string, labels: string}} Selection A collection, and a label selector that may be empty.
+ * @typedef {{path: string, labels: string, fields?: string[]}} Selection A collection, and selectors that may be empty.
  */
 
 const TABLE = "application/json;g=meta.k8s.io;v=v1;as=Table";
 const PAGE_ROWS = "2000";
 
 /** @type {(selection: Selection, parameters: Record<string, string>) => string} */
-function withQuery({ path, labels }, parameters) {
+function withQuery({ path, labels, fields }, parameters) {
   const query = new URLSearchParams(parameters);
   if (labels) query.set("labelSelector", labels);
+  if (fields?.length) query.set("fieldSelector", fields.join(","));
   return `${path}?${query}`;
 }
 
@@ -28,15 +29,19 @@ export function watchPath(selection, resourceVersion, parameters = {}) {
   return withQuery(selection, { watch: "true", resourceVersion, ...parameters });
 }
 
+/** @type {(selection: Selection, signal: AbortSignal, parameters?: Record<string, string>) => Promise<Table>} */
+export async function list(selection, signal, parameters = {}) {
+  const text = await (await get(withQuery(selection, parameters), TABLE, signal)).text();
+  signal.throwIfAborted();
+  return parseExactly(text);
+}
+
 /** @type {(selection: Selection, signal: AbortSignal) => AsyncIterable<Table>} */
 export async function* pages(selection, signal) {
   /** @type {Record<string, string>} */
   const parameters = { limit: PAGE_ROWS };
   do {
-    const response = await get(withQuery(selection, parameters), TABLE, signal);
-    /** @type {Table} */
-    const page = parseExactly(await response.text());
-    signal.throwIfAborted();
+    const page = await list(selection, signal, parameters);
     yield page;
     parameters.continue = page.metadata.continue ?? "";
   } while (parameters.continue);

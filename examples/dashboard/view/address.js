@@ -1,11 +1,15 @@
 // The user's choices. They live in the address, so that a view can be reloaded, shared, and gone back to.
 
+/** @import {Term} from "../api/query.js" */
+
 /**
  * @typedef {object} Choices
  * @property {string} resource Its full name.
  * @property {string} namespace Empty for all.
  * @property {string} labels A label selector.
  * @property {string} search A part of a name.
+ * @property {Term[]} filter
+ * @property {string} count The key to count by.
  * @property {string} sort The name of a column.
  * @property {boolean} descending
  * @property {number} page From 1.
@@ -18,6 +22,8 @@ export const DEFAULTS = {
   namespace: "",
   labels: "",
   search: "",
+  filter: [],
+  count: "",
   sort: "",
   descending: false,
   page: 1,
@@ -34,6 +40,8 @@ export function choices() {
     namespace: text("namespace").trim(),
     labels: text("labels").trim(),
     search: text("search").trim(),
+    filter: /** @type {Term[]} */ (query.getAll("filter").filter((term) => term.includes("="))),
+    count: text("count"),
     sort: text("sort"),
     descending: text("descending") === "true",
     page: Math.max(1, Number.parseInt(text("page"), 10) || 1),
@@ -49,7 +57,8 @@ export function addressWith(changes) {
   const defaults = new Map(Object.entries(DEFAULTS));
   const query = new URLSearchParams();
   for (const [name, value] of Object.entries({ ...choices(), ...changes })) {
-    if (value !== defaults.get(name)) query.set(name, String(value));
+    if (Array.isArray(value)) for (const each of value) query.append(name, each);
+    else if (value !== defaults.get(name)) query.set(name, String(value));
   }
   return `?${query}`;
 }

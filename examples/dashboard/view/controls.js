@@ -63,8 +63,16 @@ export function listenToControls() {
     timer = setTimeout(() => {
       const search = searchField.value.trim();
       // One search is one step back, however many keys it took.
-      choose({ search, page: 1 }, { replace: search !== "" && location.search === lastSearch });
+      choose({ search, page: 1, object: "" }, { replace: search !== "" && location.search === lastSearch });
       lastSearch = search && location.search;
     }, TYPING_MS);
   });
+
+  // Back and Forward discard what was typed and not entered.
+  const discardTyping = () => {
+    clearTimeout(timer);
+    ({ namespace: namespaceField.value, labels: labelsField.value, search: searchField.value } = choices());
+  };
+  addEventListener("popstate", discardTyping);
+  addEventListener("pageshow", discardTyping);
 }

@@ -32,6 +32,22 @@ export function setText(target, text) {
   if (target.textContent !== text) target.textContent = text;
 }
 
+/**
+ * Makes these the children of `parent`. As far as it can it leaves them in place, and one that moves keeps the focus.
+ * @type {(parent: Element, children: Element[]) => void}
+ */
+export function arrange(parent, children) {
+  const focused = document.activeElement;
+  const wanted = new Set(children);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  let following = parent.firstElementChild;
+  for (const child of children) {
+    if (child === following) following = child.nextElementSibling;
+    else parent.insertBefore(child, following);
+  }
+  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
+}
+
 /** @type {(count: number) => string} */
 export function formatCount(count) {
   return count.toLocaleString("en");

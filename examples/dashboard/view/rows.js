@@ -1,15 +1,14 @@
-// Every row of a collection, in order. Only what the table shows is kept of each.
+// Every row of a collection that has no queries, in order.
 
 import { Age } from "./ages.js";
+import { keyOf, NAMESPACE, PAGE_ROWS, pageCount, toEntry } from "./entries.js";
 
 /**
- * @import {Column, Metadata, Row} from "../api/table.js"
- * @typedef {string | number | bigint | Age | null} Cell
- * @typedef {{key: string, name: string, version: string, cells: Cell[], changedAt: number}} Entry
+ * @import {Column, Row} from "../api/table.js"
+ * @import {Choices} from "./address.js"
+ * @import {Cell, Entry, Page} from "./entries.js"
  */
 
-/** @type {Column} */
-const NAMESPACE = { name: "Namespace", type: "string", format: "", description: "" };
 /** It puts `9Gi` before `10Gi`. */
 const COLLATOR = new Intl.Collator("en", { numeric: true });
 
@@ -19,14 +18,12 @@ export class Rows {
   /** @type {Entry[] | undefined} Made when it is first needed, and then kept in order. */
   #sorted;
   #order = { column: -1, descending: false };
-  #withNamespace;
 
   /**
    * @param {Column[]} columns
    * @param {boolean} withNamespace Whether to add a first column for it.
    */
   constructor(columns, withNamespace) {
-    this.#withNamespace = withNamespace;
     this.columns = withNamespace ? [NAMESPACE, ...columns] : columns;
   }
 
@@ -42,7 +39,7 @@ export class Rows {
   /** @param {Row[]} rows A page of a list. */
   addAll(rows) {
     for (const row of rows) {
-      const entry = this.#entry(row, 0);
+      const entry = toEntry(row, this.columns, 0);
       this.#byKey.set(entry.key, entry);
     }
     this.#sorted = undefined;
@@ -51,7 +48,7 @@ export class Rows {
   /** @param {Row} row */
   put(row) {
     this.remove(row);
-    const entry = this.#entry(row, Date.now());
+    const entry = toEntry(row, this.columns, Date.now());
     this.#byKey.set(entry.key, entry);
     this.#sorted?.splice(this.#placeOf(entry), 0, entry);
   }
@@ -65,11 +62,22 @@ export class Rows {
   }
 
   /**
+   * The chosen page, or else the last.
+   * @param {Choices} chosen
+   * @returns {Page}
+   */
+  page(chosen) {
+    const selected = this.#select(chosen);
+    const first = (Math.min(chosen.page, pageCount(selected.length)) - 1) * PAGE_ROWS;
+    return { entries: selected.slice(first, first + PAGE_ROWS), first, matches: selected.length };
+  }
+
+  /**
    * The rows whose name contains `search`. With no column of that name, they are by namespace and name.
    * @param {{search: string, sort: string, descending: boolean}} choices
    * @returns {readonly Entry[]}
    */
-  select({ search, sort, descending }) {
+  #select({ search, sort, descending }) {
     const column = this.columns.findIndex(({ name }) => name === sort);
     if (!this.#sorted || column !== this.#order.column || descending !== this.#order.descending) {
       this.#order = { column, descending };
@@ -98,31 +106,6 @@ export class Rows {
     }
     return low;
   }
-
-  /** @type {(row: Row, changedAt: number) => Entry} */
-  #entry({ cells, object: { metadata } }, changedAt) {
-    const values = this.#withNamespace ? [metadata.namespace, ...cells] : cells;
-    return {
-      key: keyOf(metadata),
-      name: metadata.name,
-      version: metadata.resourceVersion ?? "",
-      cells: this.columns.map((column, n) => toCell(values[n], column, metadata)),
-      changedAt,
-    };
-  }
-}
-
-/** @type {(metadata: Metadata) => string} */
-function keyOf({ namespace, name }) {
-  return namespace ? `${namespace}/${name}` : name;
-}
-
-/** @type {(value: unknown, column: Column, metadata: Metadata) => Cell} */
-function toCell(value, { type, name }, { creationTimestamp = "" }) {
-  if (value === null || value === undefined) return null;
-  if (typeof value === "number" || typeof value === "bigint") return value;
-  const text = String(value);
-  return ((type === "date" || name === "Age") && Age.parse(text, creationTimestamp)) || text;
 }
 
 /**

@@ -2,18 +2,26 @@
 
 import { collectionPath, discover, findResource, fullName, isNamespaceName, namespaces } from "../api/discovery.js";
 import { follow } from "../api/follow.js";
-import { hasCode } from "../api/request.js";
-import { choose } from "./address.js";
+import { hasCode, sleep } from "../api/request.js";
+import { LiveWindow } from "../api/window.js";
+import { choices, choose } from "./address.js";
 import { offerNamespaces, offerResources } from "./controls.js";
+import { drawCounts } from "./counts.js";
 import { find, setText } from "./dom.js";
+import { pageCount } from "./entries.js";
+import { drawFilters } from "./filters.js";
 import { Rows } from "./rows.js";
 import { explain, forgetRows, NO_ANSWER, reportCurrent, reportLoading, reportStale } from "./status.js";
 import { drawTable } from "./table.js";
+import { frameOf } from "./terms.js";
+import { WindowRows } from "./window.js";
 import { drawYaml } from "./yaml.js";
 
 /**
  * @import {Resource} from "../api/discovery.js"
  * @import {Listener} from "../api/follow.js"
+ * @import {Selection} from "../api/table.js"
+ * @import {WindowListener} from "../api/window.js"
  * @import {Problem} from "./status.js"
  * @typedef {{resource: string, namespace: string, labels: string}} Wanted
  */
@@ -23,15 +31,26 @@ const LONGEST_PAUSE_MS = 5000;
 const POLL_MS = 10_000;
 /** After waiting this long for an answer, the rows are taken to be stale. */
 const PATIENCE_MS = 4000;
+/** A window that comes sooner than this is not announced. */
+const LOADING_DELAY_MS = 200;
 /** A burst of events is drawn at once. */
 const DRAW_DELAY_MS = 100;
 
 export class Session {
   #stopped = new AbortController();
+  /** Aborts when the user chooses another window. */
+  #moved = new AbortController();
   #wanted;
   /** @type {Resource | undefined} */
   #resource;
-  /** @type {Rows | undefined} */
+  /** @type {boolean | undefined} Whether it has queries, once that is known. */
+  #hasQueries;
+  /** @type {LiveWindow | undefined} */
+  #window;
+  /** The window that was asked for last, and the one that is on show. */
+  #asked = "";
+  #answered = "";
+  /** @type {Rows | WindowRows | undefined} */
   #rows;
   /** Whether those rows are a list that is still arriving. */
   #partial = false;
@@ -54,6 +73,14 @@ export class Session {
     clearTimeout(this.#patienceTimer);
   }
 
+  /** Follows a choice within the collection. */
+  update() {
+    const resource = this.#resource;
+    const isAsking = resource && this.#asked && this.#hasQueries !== false;
+    if (isAsking && JSON.stringify(this.#frame(resource)) !== this.#asked) this.#moved.abort();
+    this.draw();
+  }
+
   draw() {
     clearTimeout(this.#drawTimer);
     this.#drawTimer = 0;
@@ -65,6 +92,20 @@ export class Session {
     setText(find("#hint", HTMLElement), missing ? `The namespace "${this.#wanted.namespace}" was not found.` : "");
     drawTable(this.#rows);
     drawYaml(resource, this.#rows);
+    // A filter that was refused must be there to remove.
+    drawFilters(this.#hasQueries ?? choices().filter.length > 0, this.#rows?.columns);
+    const counted = resource && this.#hasQueries && this.#rows ? this.#collection(resource) : undefined;
+    drawCounts(counted, () => this.#window?.refresh());
+  }
+
+  /** @type {(resource: Resource) => Selection} */
+  #collection(resource) {
+    return { path: collectionPath(resource, this.#wanted.namespace), labels: this.#wanted.labels };
+  }
+
+  /** @param {Resource} resource */
+  #frame(resource) {
+    return frameOf(this.#collection(resource), resource.namespaced, choices());
   }
 
   #drawSoon() {
@@ -73,6 +114,7 @@ export class Session {
 
   #clear() {
     this.#rows = undefined;
+    this.#answered = "";
     this.#partial = false;
     forgetRows();
     this.draw();
@@ -85,14 +127,27 @@ export class Session {
     this.#patienceTimer = setTimeout(() => reportStale("Not answering", NO_ANSWER), PATIENCE_MS);
   }
 
+  /** The first query of a large resource is slow though nothing is wrong. */
+  #expectNewWindow() {
+    clearTimeout(this.#patienceTimer);
+    const isRefused = find("#problem", HTMLElement).hasChildNodes();
+    // A refusal that is tried again stays on show, unless the answer is long in coming.
+    this.#patienceTimer = setTimeout(() => reportStale("Loading"), isRefused ? PATIENCE_MS : LOADING_DELAY_MS);
+  }
+
   async #run() {
-    const { signal } = this.#stopped;
     let pause = FIRST_PAUSE_MS;
-    while (!signal.aborted) {
+    while (!this.#stopped.signal.aborted) {
+      // Another window needs no discovery. Anything else does, since a server that comes back may serve something else.
+      const known = this.#moved.signal.aborted ? this.#resource : undefined;
+      if (known) pause = FIRST_PAUSE_MS;
+      this.#moved = new AbortController();
+      const signal = AbortSignal.any([this.#stopped.signal, this.#moved.signal]);
       const start = Date.now();
       let longest = LONGEST_PAUSE_MS;
       try {
-        if ((await this.#attempt(signal)) === "polling") {
+        const resource = known ?? (await this.#discover(signal));
+        if (resource && (await this.#follow(resource, signal)) === "polling") {
           // However long the list, most of the time is spent idle.
           longest = Math.max(POLL_MS, 10 * (Date.now() - start));
           pause = Math.max(2 * pause, Date.now() - start);
@@ -100,24 +155,22 @@ export class Session {
           pause = FIRST_PAUSE_MS;
         }
       } catch (error) {
-        if (signal.aborted) return;
-        this.#fail(error);
+        if (!signal.aborted) this.#fail(error);
       }
       clearTimeout(this.#patienceTimer);
       // Half of a list would pass for the whole.
       if (this.#partial && !signal.aborted) this.#clear();
-      await sleep(Math.min(pause, longest));
+      await sleep(Math.min(pause, longest), signal);
       pause = Math.min(2 * pause, longest);
     }
   }
 
   /**
-   * Starts from discovery, since a server that comes back may serve something else.
    * @param {AbortSignal} signal
-   * @returns {Promise<"polling" | undefined>}
+   * @returns {Promise<Resource | undefined>} Nothing if the choices cannot be shown.
    */
-  async #attempt(signal) {
-    const { resource: name, namespace, labels } = this.#wanted;
+  async #discover(signal) {
+    const { resource: name, namespace } = this.#wanted;
     this.#expectAnswer();
     const catalogue = await discover(signal);
     offerResources(catalogue.resources);
@@ -139,10 +192,27 @@ export class Session {
       return this.#refuse("Invalid choice", [`"${namespace}" cannot be a namespace`, rule]);
     }
     if (resource.namespaced) await this.#readNamespaces(signal);
+    return resource;
+  }
 
-    const selection = { path: collectionPath(resource, namespace), labels };
-    const listener = this.#listener(resource.namespaced && !namespace);
-    const end = await follow(selection, resource.verbs.includes("watch"), listener, signal);
+  /**
+   * Follows the chosen window, or every row if the resource has no queries.
+   * @param {Resource} resource
+   * @param {AbortSignal} signal
+   * @returns {Promise<"polling" | undefined>}
+   */
+  async #follow(resource, signal) {
+    const watchable = resource.verbs.includes("watch");
+    const withNamespace = resource.namespaced && !this.#wanted.namespace;
+    const frame = this.#frame(resource);
+    this.#asked = JSON.stringify(frame);
+    this.#window = new LiveWindow(frame);
+    /** @type {string} */
+    let end = await this.#window.follow(watchable, this.#windowListener(withNamespace), signal);
+    if (end === "unsupported") {
+      this.#hasQueries = false;
+      end = await follow(this.#collection(resource), watchable, this.#listener(withNamespace), signal);
+    }
     signal.throwIfAborted();
     if (end === "unwatched") {
       reportCurrent("Polling");
@@ -156,6 +226,28 @@ export class Session {
     const names = await namespaces(signal);
     offerNamespaces(names ?? []);
     this.#noSuchNamespace = this.#wanted.namespace !== "" && names?.includes(this.#wanted.namespace) === false;
+  }
+
+  /** @type {(withNamespace: boolean) => WindowListener} */
+  #windowListener(withNamespace) {
+    const rows = new WindowRows(withNamespace);
+    return {
+      listed: (contents) => {
+        this.#hasQueries = true;
+        const last = pageCount(contents.total);
+        if (choices().page > last) return choose({ page: last }, { replace: true });
+        rows.replace(contents);
+        this.#rows = rows;
+        this.#answered = this.#asked;
+        this.draw();
+      },
+      live: () => reportCurrent("Live"),
+      waiting: () => {
+        if (this.#answered === this.#asked || this.#hasQueries === false) this.#expectAnswer();
+        else this.#expectNewWindow();
+      },
+      idle: () => clearTimeout(this.#patienceTimer),
+    };
   }
 
   /** @type {(withNamespace: boolean) => Listener} */
@@ -210,13 +302,4 @@ export class Session {
     this.#clear();
     reportStale(state, problem);
   }
-}
-
-/**
- * A tab that is out of view sleeps on until it is back.
- * @type {(ms: number) => Promise<void>}
- */
-async function sleep(ms) {
-  await new Promise((resolve) => setTimeout(resolve, ms));
-  if (document.hidden) await new Promise((back) => document.addEventListener("visibilitychange", back, { once: true }));
 }

@@ -2,19 +2,22 @@
 
 import { addressWith, choices, choose } from "./address.js";
 import { Age } from "./ages.js";
-import { element, find, formatCount, setText } from "./dom.js";
+import { arrange, element, find, formatCount, setText } from "./dom.js";
+import { PAGE_ROWS, pageCount } from "./entries.js";
 
 /**
  * @import {Choices} from "./address.js"
  * @import {Column} from "../api/table.js"
- * @import {Entry, Rows} from "./rows.js"
+ * @import {Entry} from "./entries.js"
+ * @import {Rows} from "./rows.js"
+ * @import {WindowRows} from "./window.js"
  */
 
-const PAGE_ROWS = 100;
 /** How long a row that has changed stands out. */
 const HIGHLIGHT_MS = 2000;
 const LONGEST_AGE_STEP_MS = 30_000;
 
+const scroller = find("#scroller", HTMLElement);
 const headings = find("thead tr", HTMLTableRowElement);
 const body = find("tbody", HTMLTableSectionElement);
 const previous = find("#previous", HTMLButtonElement);
@@ -25,36 +28,40 @@ let drawnColumns = [];
 /** @type {Map<string, {entry: Entry, line: HTMLTableRowElement}>} */
 let drawn = new Map();
 let ageTimer = 0;
+/** The choices that decide which row is first. */
+let drawnView = "";
 
-/** @type {(rows: Rows | undefined) => void} */
+/** @type {(rows: Rows | WindowRows | undefined) => void} */
 export function drawTable(rows) {
   const chosen = choices();
-  const selected = rows?.select(chosen) ?? [];
-  const pageCount = Math.max(1, Math.ceil(selected.length / PAGE_ROWS));
-  const page = Math.min(chosen.page, pageCount);
-  const first = (page - 1) * PAGE_ROWS;
-  const entries = selected.slice(first, first + PAGE_ROWS);
+  const { entries, first, matches } = rows?.page(chosen) ?? { entries: [], first: 0, matches: 0 };
+  const page = first / PAGE_ROWS + 1;
 
   find("#rows", HTMLElement).hidden = !rows;
   drawHeadings(rows?.columns ?? [], chosen);
   drawLines(entries, chosen);
   advanceAges();
+  const view = addressWith({ object: "", count: "" });
+  if (view !== drawnView) scroller.scrollTop = 0;
+  drawnView = view;
 
   const total = `${formatCount(rows?.size ?? 0)} ${rows?.size === 1 ? "object" : "objects"}`;
-  const count = chosen.search ? `${formatCount(selected.length)} of ${total}` : total;
+  const count = matches === rows?.size ? total : `${formatCount(matches)} of ${total}`;
   setText(find("#count", HTMLElement), rows ? count : "");
-  find("#pages", HTMLElement).hidden = pageCount === 1;
+  find("#pages", HTMLElement).hidden = pageCount(matches) === 1;
   setText(find("#range", HTMLElement), `${formatCount(first + 1)}–${formatCount(first + entries.length)}`);
   previous.disabled = page === 1;
-  next.disabled = page === pageCount;
-  previous.onclick = () => turnTo(page - 1);
-  next.onclick = () => turnTo(page + 1);
+  next.disabled = page >= pageCount(matches);
+  previous.onclick = () => choose({ page: page - 1 });
+  next.onclick = () => choose({ page: page + 1 });
 }
 
-/** @type {(page: number) => void} */
-function turnTo(page) {
-  choose({ page });
-  find("#scroller", HTMLElement).scrollTop = 0;
+/**
+ * Puts the focus on an object's row, or on the table if that is not on show.
+ * @type {(key: string) => void}
+ */
+export function focusRow(key) {
+  (drawn.get(key)?.line.querySelector("a") ?? scroller).focus();
 }
 
 /** @type {(columns: Column[], chosen: Choices) => void} */
@@ -65,7 +72,10 @@ function drawHeadings(columns, chosen) {
     headings.replaceChildren(...columns.map(makeHeading));
   }
   const direction = chosen.descending ? "descending" : "ascending";
-  for (const [n, { name }] of columns.entries()) headings.cells[n].ariaSort = name === chosen.sort ? direction : null;
+  for (const [n, { name }] of columns.entries()) {
+    const sort = name === chosen.sort ? direction : null;
+    if (headings.cells[n].ariaSort !== sort) headings.cells[n].ariaSort = sort;
+  }
 }
 
 /** @type {(column: Column) => HTMLElement} */
@@ -95,13 +105,10 @@ function drawLines(entries, chosen) {
     drawn.set(entry.key, { entry, line });
   }
 
-  const lines = new Set([...drawn.values()].map(({ line }) => line));
-  for (const line of [...body.rows]) if (!lines.has(line)) line.remove();
-  let following = body.firstChild;
-  for (const line of lines) {
-    if (line === following) following = line.nextSibling;
-    else body.insertBefore(line, following);
-  }
+  const hadFocus = body.contains(document.activeElement);
+  const lines = [...drawn.values()].map(({ line }) => line);
+  arrange(body, lines);
+  if (hadFocus && !body.contains(document.activeElement)) scroller.focus({ preventScroll: true });
 }
 
 /** @type {(key: string) => HTMLTableRowElement} */
@@ -112,6 +119,8 @@ function makeLine(key) {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     choose({ object: key });
+    // The panel may have been open already.
+    find("#yaml", HTMLElement).focus();
   };
   const nameAt = drawnColumns.findIndex(({ format, name }) => format === "name" || name === "Name");
   const cells = drawnColumns.map((_, n) =>

@@ -4,23 +4,22 @@ use std::{process::Command, thread, time::Duration};
 
 use serde_json::json;
 
-use super::{COUNT, Dashboard, ROWS, crd_with};
+use super::{COUNT, Dashboard, FIRST_NAMES, ROWS, YAML, crd_with};
 use crate::support::{Output, binary};
 
-const FIRST_NAMES: &str =
-    "[...document.querySelectorAll('tbody a')].slice(0, 3).map(link => link.innerText)";
-const YAML: &str = "document.querySelector('#yaml').innerText";
 /// The first integer that a JavaScript number rounds.
 const LARGE: u64 = (1 << 53) + 1;
 
-/// `n1` to `n3000`, which take more than one page of a list. Each has a size, and a label for its last two digits.
-fn three_thousand_notes() -> Dashboard {
+/// `n1` to `nCOUNT`. Each has a size, and a label for its last two digits. Every third says `fizz`.
+pub(super) fn numbered_notes(count: u32) -> Dashboard {
     let mut page = Dashboard::start("alice");
     let size = json!([{"name": "Size", "type": "integer", "jsonPath": ".spec.size"}]);
     page.folder
         .write("crd.json", crd_with(&page.notes, size).to_string());
-    let notes = (1..=3000).map(|n| {
-        let mut note = page.notes.note(&format!("n{n}"), "");
+    let notes = (1..=count).map(|n| {
+        let mut note = page
+            .notes
+            .note(&format!("n{n}"), if n % 3 == 0 { "fizz" } else { "" });
         note["metadata"]["labels"] = json!({"ending": (n % 100).to_string()});
         note["spec"]["size"] = json!(n);
         note
@@ -48,17 +47,9 @@ fn three_thousand_notes() -> Dashboard {
 #[test]
 #[ignore = "needs a control plane and Chromium; use tests/run"]
 fn any_object_is_found_and_the_view_is_kept_in_the_address() {
-    let page = three_thousand_notes();
+    let page = numbered_notes(3000);
     let browser = &page.browser;
-    let resize = |name: &str, size: u64| {
-        page.server
-            .admin
-            .patch(
-                &format!("{}/{name}", page.notes.path),
-                &json!({"spec": {"size": size}}),
-            )
-            .ok();
-    };
+    let resize = |name: &str, size: u64| page.patch(name, json!({"spec": {"size": size}}));
     page.open_notes();
     browser.expect(COUNT, json!("3,000 objects"));
     browser.expect(FIRST_NAMES, json!(["n1", "n10", "n100"]));
@@ -85,7 +76,7 @@ fn any_object_is_found_and_the_view_is_kept_in_the_address() {
     browser.expect(COUNT, json!("60 objects"));
     browser.enter("#search", "N2500");
     page.shows(json!([["n2500", "2500", ""]]));
-    assert_eq!(browser.eval(COUNT), "1 of 60 objects");
+    assert_eq!(browser.eval(COUNT), "1 object");
 
     // The YAML follows the object.
     browser.click("tbody a");

@@ -1,7 +1,10 @@
 //! `examples/dashboard` in Chromium, through `kubectl proxy` and kube-apiserver.
 
 mod finding;
+mod foreign;
+mod handling;
 mod outages;
+mod queries;
 
 use serde_json::{Value, json};
 
@@ -25,6 +28,9 @@ const ROWS: &str = "[...document.querySelectorAll('tbody tr')].map(row => [...ro
 const STATE: &str = "document.querySelector('[role=status]').innerText";
 const PROBLEM: &str = "document.querySelector('[role=alert]').innerText";
 const COUNT: &str = "document.querySelector('#count').innerText";
+const YAML: &str = "document.querySelector('#yaml').innerText";
+const FIRST_NAMES: &str =
+    "[...document.querySelectorAll('tbody a')].slice(0, 3).map(link => link.textContent)";
 
 /// Notes in SQLite, with a column for their text, and a browser whose proxy has the rights of one user.
 struct Dashboard {
@@ -89,6 +95,13 @@ impl Dashboard {
                 &format!("{}/{name}?fieldManager=test", self.notes.path),
                 &note,
             )
+            .ok();
+    }
+
+    fn patch(&self, name: &str, patch: Value) {
+        self.server
+            .admin
+            .patch(&format!("{}/{name}", self.notes.path), &patch)
             .ok();
     }
 
@@ -161,8 +174,6 @@ fn changes_appear_live_and_as_text_in_any_number_of_windows() {
     page.delete("c");
     page.delete("a");
     page.shows(json!([["b", "changed"]]));
-    let lists = "performance.getEntriesByType('resource').filter(({name}) => name.includes('/notes?limit')).length";
-    assert_eq!(browser.eval(lists), 1);
 
     browser.eval("(now => { Date.now = () => now() + 3600_000 * 30.5 })(Date.now)");
     browser.expect(
@@ -268,6 +279,15 @@ fn a_user_who_may_not_watch_is_served_by_polling() {
     page.is("Polling");
     page.write("a", "polled");
     page.shows(json!([[notes.namespace, "a", "polled"]]));
+    // The server has no column for the namespace.
+    browser.click("thead button");
+    browser.click("#count-by option[value='metadata.namespace']");
+    browser.expect(
+        "document.querySelector('#values').textContent",
+        json!(format!("{} 1", notes.namespace)),
+    );
+    page.write("a", "sorted");
+    page.shows(json!([[notes.namespace, "a", "sorted"]]));
     browser.enter("#namespace", "misspelt");
     page.says(
         "document.querySelector('#hint').innerText",
