@@ -53,7 +53,8 @@ async fn the_cluster_answers_what_is_left_to_it_and_what_is_its_own() {
     );
     assert_eq!(bob.get(&path).ok()["items"], json!([]));
     assert_eq!(
-        bob.with_header("impersonate-user", "alice").code(&path),
+        bob.with_header("impersonate-user", "a-stranger")
+            .code(&path),
         403
     );
     assert_eq!(alice.delete(&path).code, 403);

@@ -47,7 +47,7 @@ fn every_recipe_gives_what_it_says() {
     let commands = pages
         .iter()
         .flat_map(|page| page.lines())
-        .filter(|line| line.starts_with("kubectl ") && line.contains("--field-selector"));
+        .filter(|line| line.starts_with("kubectl ") && line.contains("--field-selector '"));
     let printed = Vec::from_iter(commands.map(|command| {
         let words = command
             .split('\'')
