@@ -35,7 +35,7 @@ fn selectors_and_namespaces_hold_even_for_deletecollection() {
         ["b"]
     );
     assert_eq!(
-        admin.code(&format!("{NOTES}?fieldSelector=spec.stars%3D1")),
+        admin.code(&format!("{NOTES}?fieldSelector=spec.moons%3D1")),
         400
     );
     assert_eq!(

@@ -54,7 +54,7 @@ struct Reader {
 struct Inquiry {
     reader: Reader,
     query: Arc<Query>,
-    /// With no limit and no token.
+    /// With no limit, no token and no query.
     options: ListOptions,
 }
 
@@ -123,6 +123,7 @@ impl Call<'_> {
             },
             query: query.clone(),
             options: ListOptions {
+                query: None,
                 limit: None,
                 continue_token: None,
                 accepts_excerpts: false,

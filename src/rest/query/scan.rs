@@ -229,7 +229,10 @@ impl Inquiry {
 
     async fn scan_objects(&self, sink: &mut impl Sink) -> Result<String> {
         let (call, keys) = (self.reader.call(), self.query.arranging_keys());
-        let mut options = self.options.clone();
+        let mut options = ListOptions {
+            query: Some(self.query.clone()),
+            ..self.options.clone()
+        };
         let mut all_keys = self
             .query
             .conditions

@@ -156,10 +156,10 @@ fn counts_are_sent_again_only_when_they_have_changed() {
 #[test]
 fn a_row_that_has_grown_too_old_since_the_list_leaves_the_window() {
     let Running { admin, .. } = &stocked(Storage::memory().delegate());
-    let window = notes("metadata.creationTimestamp<=3s,@top=1");
+    let window = notes("metadata.creationTimestamp<=6s,@top=1");
     let list = admin.get(&window).ok();
     assert_eq!(names(&list), ["a"]);
-    std::thread::sleep(Duration::from_secs(3));
+    std::thread::sleep(Duration::from_secs(6));
     create(admin, "young", "bob", 0);
     let version = list["metadata"]["resourceVersion"].as_str().unwrap();
     let mut events = admin.watch(&format!("{window}&watch=true&resourceVersion={version}"));
