@@ -80,8 +80,8 @@ fn every_recipe_gives_what_it_says() {
             "STATUS.SHIPPED",
             "gear 30",
             "axle 2",
-            "annex bolt <none>",
-            "eye-bolt <none>",
+            "annex bolt",
+            "eye-bolt",
         ],
         &["COUNT 3"],
         &[
