@@ -41,6 +41,8 @@ enum Test {
 #[derive(Clone, Default)]
 struct Values {
     texts: HashSet<Box<[u8]>>,
+    /// A bit for the way that each text ends. Most other texts are then told apart without being hashed.
+    endings: [u64; 4],
     numbers: HashSet<(u64, i16)>,
     times: HashSet<i64>,
 }
@@ -183,6 +185,8 @@ impl Values {
                 Kind::Composite => return Err(NOT_A_SCALAR),
                 _ => {}
             }
+            let (word, bit) = ending(text.as_bytes());
+            values.endings[word] |= bit;
             values.texts.insert(text.as_bytes().into());
             values.numbers.extend(number.map(Number::in_order));
             values.times.extend(time);
@@ -193,7 +197,10 @@ impl Values {
     #[inline]
     fn have(&self, scalar: Scalar<'_>) -> bool {
         match scalar {
-            Scalar::Text(text) => self.texts.contains(text),
+            Scalar::Text(text) => {
+                let (word, bit) = ending(text);
+                self.endings[word] & bit != 0 && self.texts.contains(text)
+            }
             Scalar::Number(number) => self.numbers.contains(&number.in_order()),
             Scalar::Time(micros, _) => self.times.contains(&micros),
             Scalar::Bool(value) => self
@@ -201,6 +208,15 @@ impl Values {
                 .contains(if value { "true" } else { "false" }.as_bytes()),
         }
     }
+}
+
+/// A text's place in [`Values::endings`], by its last two bytes.
+#[inline]
+fn ending(text: &[u8]) -> (usize, u64) {
+    let mixed = text
+        .last_chunk()
+        .map_or(0, |[before, last]: &[u8; 2]| (before << 4) ^ last);
+    (usize::from(mixed / 64), 1 << (mixed % 64))
 }
 
 impl Bound {
