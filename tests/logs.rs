@@ -4,7 +4,6 @@ mod support;
 
 use std::sync::{LazyLock, Mutex};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use kube_delegate::{
     Server, Storage, User,
     route::{Request, Response, Route},
@@ -63,22 +62,10 @@ fn check(storage: Storage) {
     let server = runtime
         .block_on(TestServer::start(Server::builder().resource(notes)))
         .unwrap();
-    let config: Value =
-        serde_json::from_str(&server.kubeconfig(User::new("alice")).unwrap()).unwrap();
-    let cluster = &config["clusters"][0]["cluster"];
-    let port = cluster["server"]
-        .as_str()
-        .unwrap()
-        .rsplit(':')
-        .next()
-        .unwrap();
-    let ca = BASE64_STANDARD.decode(cluster["certificate-authority-data"].as_str().unwrap());
+    let kubeconfig = server.kubeconfig(User::new("alice")).unwrap();
+    let alice = Client::of_kubeconfig(&kubeconfig);
+    let config: Value = serde_json::from_str(&kubeconfig).unwrap();
     let token = config["users"][0]["user"]["token"].as_str().unwrap();
-    let alice = Client::new(
-        port.parse().unwrap(),
-        &String::from_utf8(ca.unwrap()).unwrap(),
-    )
-    .with_token(token);
 
     let path = "/apis/test.example.com/v1/notes";
     let mut events = alice

@@ -388,8 +388,8 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     /// # struct KeySpec {}
     /// # #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
     /// # struct KeyStatus { hash: String, secret: Option<String> }
-    /// # fn new_secret() -> String { unimplemented!() }
-    /// # fn hash(secret: &str) -> String { unimplemented!() }
+    /// # fn new_secret() -> String { uuid::Uuid::new_v4().to_string() }
+    /// # fn hash(secret: &str) -> String { format!("{:?}", aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, secret.as_bytes())) }
     /// let keys = kube_delegate::Storage::memory().delegate::<Key>().reply_to_create(|_ctx, mut key| async move {
     ///     let secret = new_secret();
     ///     key.status = Some(KeyStatus { hash: hash(&secret), secret: None });

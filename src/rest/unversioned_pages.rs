@@ -3,12 +3,11 @@
 //! A watch can go on only from the version of the whole list. client-go takes that from the first page, and
 //! kube-rs from the last, so every page has to carry it.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Page, content_version::ListState, filter::Filter};
 use crate::{
-    api::store::{List, ListOptions, Verb},
+    api::store::{List, ListOptions, Verb, from_token, to_token},
     base::{
         error::{Error, Result},
         object::Encoded,
@@ -37,17 +36,13 @@ impl Place {
         else {
             return Ok(None);
         };
-        let json = BASE64_URL_SAFE_NO_PAD.decode(token).unwrap_or_default();
-        serde_json::from_slice(&json)
+        from_token(token)
             .map(Some)
-            .map_err(|_| Error::bad_request("invalid continue token"))
+            .ok_or_else(|| Error::bad_request("invalid continue token"))
     }
 
     fn token(&self) -> String {
-        format!(
-            "{PREFIX}{}",
-            BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(self).to_string())
-        )
+        format!("{PREFIX}{}", to_token(self))
     }
 }
 

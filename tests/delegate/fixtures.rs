@@ -5,7 +5,6 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{CustomResource, ResourceExt};
 use kube_delegate::{
     Context, Delegate, Error, IntoList, ListOptions, Object, Result, Server, ServerBuilder, Store,
@@ -168,19 +167,5 @@ impl Running {
 }
 
 fn client(server: &TestServer, user: User) -> Client {
-    let config: Value = serde_json::from_str(&server.kubeconfig(user).unwrap()).unwrap();
-    let cluster = &config["clusters"][0]["cluster"];
-    let port = cluster["server"]
-        .as_str()
-        .unwrap()
-        .rsplit(':')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap();
-    let ca = BASE64_STANDARD
-        .decode(cluster["certificate-authority-data"].as_str().unwrap())
-        .unwrap();
-    Client::new(port, std::str::from_utf8(&ca).unwrap())
-        .with_token(config["users"][0]["user"]["token"].as_str().unwrap())
+    Client::of_kubeconfig(&server.kubeconfig(user).unwrap())
 }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Full};
@@ -67,6 +68,25 @@ impl Client {
             headers: vec![],
             pool: Arc::default(),
         }
+    }
+
+    /// For a kubeconfig in JSON that has one cluster on loopback, and one user with a token.
+    pub fn of_kubeconfig(json: &str) -> Self {
+        let config: Value = serde_json::from_str(json).unwrap();
+        let cluster = &config["clusters"][0]["cluster"];
+        let port = cluster["server"]
+            .as_str()
+            .unwrap()
+            .rsplit(':')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap();
+        let ca = BASE64_STANDARD
+            .decode(cluster["certificate-authority-data"].as_str().unwrap())
+            .unwrap();
+        Self::new(port, std::str::from_utf8(&ca).unwrap())
+            .with_token(config["users"][0]["user"]["token"].as_str().unwrap())
     }
 
     /// Without TLS, for local tools such as ChromeDriver.

@@ -1,5 +1,5 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::base::error::{Error, Result};
 
@@ -21,15 +21,23 @@ impl ContinueToken {
     pub(crate) const LATEST: u64 = 0;
 
     pub(crate) fn encode(&self) -> String {
-        BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(self).to_string())
+        to_token(self)
     }
 
     pub(crate) fn decode(token: &str) -> Result<Self> {
-        let json = BASE64_URL_SAFE_NO_PAD.decode(token).ok();
-        json.and_then(|json| serde_json::from_slice::<Self>(&json).ok())
+        from_token::<Self>(token)
             .filter(|token| !token.after.is_empty())
             .ok_or_else(|| Error::bad_request("invalid continue token: continue key is not valid"))
     }
+}
+
+/// Any kind of continue token is JSON, made fit for a URL.
+pub(crate) fn to_token(place: &impl Serialize) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(place).to_string())
+}
+
+pub(crate) fn from_token<T: DeserializeOwned>(token: &str) -> Option<T> {
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()
 }
 
 #[cfg(test)]

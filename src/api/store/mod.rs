@@ -10,7 +10,7 @@ mod verbs;
 use std::{marker::PhantomData, pin::Pin, sync::Arc, task};
 
 pub use capability::Capability;
-pub(crate) use continue_token::ContinueToken;
+pub(crate) use continue_token::{ContinueToken, from_token, to_token};
 pub(crate) use list::Items;
 pub use list::{IntoList, List};
 pub use options::{ListOptions, WatchOptions};

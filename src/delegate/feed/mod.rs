@@ -5,7 +5,6 @@ mod history;
 
 use std::{fmt, marker::PhantomData, ops::Bound, time::Duration};
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use tokio::sync::watch;
 
 use self::{
@@ -15,7 +14,7 @@ use self::{
 use crate::{
     api::{
         context::Context,
-        store::{List, ListOptions, WatchOptions},
+        store::{List, ListOptions, WatchOptions, from_token, to_token},
         watch::Watch,
     },
     base::{
@@ -230,12 +229,11 @@ fn list_version(position: Position) -> String {
 }
 
 fn write_token(version: &str, after: &str) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!([version, after]).to_string())
+    to_token(&(version, after))
 }
 
 fn read_token(token: &str) -> Result<(String, String)> {
-    let json = BASE64_URL_SAFE_NO_PAD.decode(token).unwrap_or_default();
-    serde_json::from_slice(&json).map_err(|_| Error::bad_request("invalid continue token"))
+    from_token(token).ok_or_else(|| Error::bad_request("invalid continue token"))
 }
 
 fn too_old() -> Error {

@@ -1,6 +1,5 @@
 //! The objects of a query that has an order or a window, and its counts.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,7 +12,7 @@ use super::{
 use crate::{
     api::{
         query::{Ranked, Ranking, Tally},
-        store::ListOptions,
+        store::{ListOptions, from_token, to_token},
     },
     base::{
         error::{Error, Result},
@@ -62,9 +61,7 @@ impl Place {
         else {
             return Ok(None);
         };
-        let json = BASE64_URL_SAFE_NO_PAD.decode(token).unwrap_or_default();
-        let place = serde_json::from_slice(&json).map_err(|_| invalid_token())?;
-        Ok(Some(place))
+        from_token(token).map(Some).ok_or_else(invalid_token)
     }
 
     pub(super) fn now(&self) -> Result<Timestamp> {
@@ -72,10 +69,7 @@ impl Place {
     }
 
     fn token(&self) -> String {
-        format!(
-            "{PREFIX}{}",
-            BASE64_URL_SAFE_NO_PAD.encode(json!(self).to_string())
-        )
+        format!("{PREFIX}{}", to_token(self))
     }
 }
 
