@@ -51,6 +51,7 @@ use crate::{
     base::error::ServerError,
     catalogue::Catalogue,
     cluster::untyped::{Cluster, Failure, unless},
+    delegate::RetentionOptions,
     install::{AdoptOptions, Destination, needs_a_database},
     protect::{Contents, database_id},
     storage::{Hold, Storage},
@@ -177,9 +178,13 @@ impl Adoption {
     }
 
     /// Adds the group's CRDs to `catalogue`.
-    pub(crate) async fn publish(&mut self, catalogue: &Arc<Catalogue>) -> Result<(), ServerError> {
+    pub(crate) async fn publish(
+        &mut self,
+        catalogue: &Arc<Catalogue>,
+        retention: &RetentionOptions,
+    ) -> Result<(), ServerError> {
         let name = &self.group.name;
-        let serving = serve(&self.group, catalogue).await;
+        let serving = serve(&self.group, catalogue, retention).await;
         self.serving = Some(
             serving
                 .map_err(|failure| ServerError::new(format!("cannot adopt {name}: {failure}")))?,
@@ -206,7 +211,11 @@ impl Adoption {
     }
 }
 
-async fn serve(group: &Arc<Group>, catalogue: &Arc<Catalogue>) -> Result<Serving, Failure> {
+async fn serve(
+    group: &Arc<Group>,
+    catalogue: &Arc<Catalogue>,
+    retention: &RetentionOptions,
+) -> Result<Serving, Failure> {
     let crds = group.crds().await?;
     let routes = Routes::read(&group.cluster, &group.name).await?;
     let record = group.reread_record().await?;
@@ -224,7 +233,7 @@ async fn serve(group: &Arc<Group>, catalogue: &Arc<Catalogue>) -> Result<Serving
             group.name
         );
     }
-    let mut serving = Serving::new(group.clone(), catalogue.clone())?;
+    let mut serving = Serving::new(group.clone(), catalogue.clone(), retention.clone())?;
     serving.publish(crds).await?;
     Ok(serving)
 }

@@ -75,6 +75,7 @@ pub(super) async fn namesake(store: &RawStore, object: &Value) -> Result<Option<
 
 /// Removes them all, whatever finalizers they have. It is for copies that were never served, or are no longer.
 pub(super) async fn discard(store: &RawStore) -> Result<()> {
+    let store = &store.clone().without_history();
     let discard = |stored| async move { store.delete(&everywhere(), stored).await.map(drop) };
     Ok(list(store)
         .await?

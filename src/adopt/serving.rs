@@ -25,7 +25,7 @@ use crate::{
         untyped::{Failure, Result},
         use_conversion_webhook,
     },
-    delegate::Delegate,
+    delegate::{Delegate, Registration, RetentionOptions},
 };
 
 /// The record is read this often even if the store reports no change.
@@ -37,6 +37,7 @@ pub(super) struct Serving {
     catalogue: Arc<Catalogue>,
     record: watch::Receiver<Record>,
     probes: Arc<Entry>,
+    retention: RetentionOptions,
     /// By the CRD's name.
     served: BTreeMap<String, (Arc<Crd>, Arc<Entry>)>,
     state: GroupState,
@@ -46,13 +47,16 @@ pub(super) struct Serving {
 }
 
 impl Serving {
-    pub(super) fn new(group: Arc<Group>, catalogue: Arc<Catalogue>) -> Result<Self> {
+    pub(super) fn new(
+        group: Arc<Group>,
+        catalogue: Arc<Catalogue>,
+        retention: RetentionOptions,
+    ) -> Result<Self> {
         let record = group.record.subscribe();
         let probes = Delegate::<Encoded>::with_definition(Probes::definition(&group.name)?, Probes)
             .into_registration();
-        let probes = probes
-            .map_err(|error| Failure::new(error.to_string()))?
-            .into_entry();
+        let probes = probes.and_then(|it| RetentionOptions::default().entry_of(it));
+        let probes = probes.map_err(|error| Failure::new(error.to_string()))?;
         let probes = Arc::new(Entry {
             in_open_api: false,
             ..probes
@@ -63,6 +67,7 @@ impl Serving {
             catalogue,
             record,
             probes,
+            retention,
             served: BTreeMap::new(),
             state,
             marked: 0,
@@ -169,18 +174,21 @@ impl Serving {
         let definition = compiled.or_else(|_| crd.outline())?;
         let mut endpoint = self.group.storage.endpoint(definition);
         use_conversion_webhook(&mut endpoint, Some(&self.group.cluster.client));
-        self.group.storage.share_definition(&endpoint);
-        endpoint.store = Box::new(AdoptedStore {
-            store: endpoint.store,
-            crd,
-            group: self.group.clone(),
-            fault,
+        let mut registration = Registration::of(endpoint);
+        registration.set_storage(&self.group.storage);
+        let entry = self.retention.entry_behind(registration, |store| {
+            Box::new(AdoptedStore {
+                store,
+                crd: crd.clone(),
+                group: self.group.clone(),
+                fault: fault.clone(),
+            })
         });
+        let entry = entry.map_err(|error| Failure::new(error.to_string()))?;
         // The cluster publishes the CRD's own OpenAPI.
         Ok(Arc::new(Entry {
-            endpoint: Arc::new(endpoint),
-            computed: None,
             in_open_api: false,
+            ..entry
         }))
     }
 }

@@ -128,6 +128,15 @@ impl AdoptedStore {
 }
 
 impl DynStore for AdoptedStore {
+    fn is_moving(&self) -> bool {
+        let record = self.group.record.borrow();
+        let is_done = record
+            .resources
+            .values()
+            .all(|entry| entry.phase == Phase::Done);
+        !is_done || record.state != GroupState::Adopted || record.entry(&self.crd).is_none()
+    }
+
     fn get<'a>(&'a self, ctx: &'a Context, name: &'a str) -> BoxFuture<'a, Result<Encoded>> {
         Box::pin(async move {
             self.check_available(ctx).await?;

@@ -33,8 +33,11 @@ pub struct Context {
     pub(crate) wants_only_metadata: bool,
     /// The built-in storage answers although it is held. `resume` needs that, to see what is left.
     pub(crate) ignores_hold: bool,
-    /// The Delegate asks only whether a name is taken, so the Store must hide nothing. The caller is not shown the object.
-    pub(crate) checks_name: bool,
+    /// The Store must hide nothing, since no caller is shown the objects. The Delegate is asking whether a name is
+    /// taken, or looking for what has expired.
+    pub(crate) sees_everything: bool,
+    /// The caller is shown only the deleted objects of the namespace with this uid.
+    pub(crate) namespace_uid: Option<String>,
     authorizers: Arc<Authorizers>,
     warnings: Arc<Mutex<Vec<String>>>,
 }
@@ -86,7 +89,8 @@ impl Context {
             options: WriteOptions::default(),
             wants_only_metadata: false,
             ignores_hold: false,
-            checks_name: false,
+            sees_everything: false,
+            namespace_uid: None,
             authorizers,
             warnings: Arc::default(),
         }
@@ -199,7 +203,7 @@ impl Context {
     /// # Ok(()) }
     /// ```
     pub async fn may_see_everything(&self) -> Result<bool> {
-        Ok(self.checks_name || self.has_verb_on_all_of("*").await?)
+        Ok(self.sees_everything || self.has_verb_on_all_of("*").await?)
     }
 
     /// Whether the cluster gives the caller the request's verb on every resource of `group`.

@@ -1,4 +1,4 @@
-//! Failures that the lower layers count, and `/metrics` shows. Each count is of the whole process.
+//! Events that the lower layers count, and `/metrics` shows. Each count is of the whole process.
 
 use std::sync::LazyLock;
 
@@ -21,10 +21,32 @@ pub(crate) static REVIEW_FAILURES: Count<1> = Count::new(
     ["kind"],
 );
 
+/// `kind` is `revisions` or `deleted`.
+pub(crate) static KEPT_EVICTIONS: Count<1> = Count::new(
+    "kept_evictions",
+    "Revisions and deleted objects that were given up early, for lack of disk",
+    ["kind"],
+);
+
+pub(crate) static EXPIRED_OBJECTS: Count<1> = Count::new(
+    "expired_objects",
+    "Objects that --expire has deleted",
+    ["resource"],
+);
+
+pub(crate) static EXPIRY_FAILURES: Count<1> = Count::new(
+    "expiry_failures",
+    "Lists and deletes of --expire that failed or were refused",
+    ["resource"],
+);
+
 /// Adds every count to what `/metrics` shows.
 pub(crate) fn register(registry: &mut Registry) {
     DATABASE_ERRORS.register(registry);
     REVIEW_FAILURES.register(registry);
+    KEPT_EVICTIONS.register(registry);
+    EXPIRED_OBJECTS.register(registry);
+    EXPIRY_FAILURES.register(registry);
 }
 
 /// A counter with `N` labels.
@@ -47,12 +69,17 @@ impl<const N: usize> Count<N> {
 
     /// Counts one. Values are kept for good and shown unescaped, so they must be words of our own.
     pub(crate) fn add(&self, values: [&str; N]) {
+        self.add_many(values, 1);
+    }
+
+    /// Adding none makes the series appear, so that Prometheus sees its first rise.
+    pub(crate) fn add_many(&self, values: [&str; N], count: usize) {
         let labels = self
             .labels
             .into_iter()
             .zip(values.map(String::from))
             .collect();
-        self.counters.get_or_create(&labels).inc();
+        self.counters.get_or_create(&labels).inc_by(count as u64);
     }
 
     fn register(&self, registry: &mut Registry) {

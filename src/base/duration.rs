@@ -1,6 +1,8 @@
-//! Durations as Go writes them.
+//! Durations as Go writes them, and ages as kubectl shows them.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
+
+use regex::Regex;
 
 use crate::base::error::ServerError;
 
@@ -28,6 +30,29 @@ pub fn parse(text: &str) -> Result<Duration, ServerError> {
                 "{text:?} is not a duration such as 500ms, 10s or 1h30m"
             ))
         })
+}
+
+/// Reads `90m`, `2d3h` or `1y`. A day is 24 hours, and a year 365 days.
+pub(crate) fn parse_age(text: &str) -> Option<Duration> {
+    static PART: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^([0-9]+(?:\.[0-9]+)?)(ms|[smhdwy])").expect("it is a regular expression")
+    });
+    let (mut rest, mut seconds) = (text, None);
+    while !rest.is_empty() {
+        let (part, [count, unit]) = PART.captures(rest)?.extract();
+        let unit = match unit {
+            "ms" => 0.001,
+            "s" => 1.0,
+            "m" => 60.0,
+            "h" => 3600.0,
+            "d" => 86_400.0,
+            "w" => 7.0 * 86_400.0,
+            _ => 365.0 * 86_400.0,
+        };
+        *seconds.get_or_insert(0.0) += count.parse::<f64>().ok()? * unit;
+        rest = &rest[part.len()..];
+    }
+    seconds.map(|seconds| Duration::from_micros((seconds * 1e6) as u64))
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ pub(crate) use resources::{Resources, ServedResource};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{route::handler::RouteHandler, table::Computed},
+    api::{definition::Definition, route::handler::RouteHandler, table::Computed},
     base::error::ServerError,
     describe::{
         discovery::{self, Discovery},
@@ -29,6 +29,8 @@ pub(crate) struct Entry {
     pub computed: Option<Computed>,
     /// Off where the cluster publishes the same paths from a CRD: two copies break its `/openapi/v2`.
     pub in_open_api: bool,
+    /// The resource of its deleted objects.
+    pub deleted: Option<Box<Entry>>,
 }
 
 impl Entry {
@@ -36,6 +38,7 @@ impl Entry {
         discovery::Resource {
             definition: self.endpoint.definition.clone(),
             verbs: self.endpoint.verbs,
+            has_history: self.endpoint.has_history(),
             routes: self
                 .endpoint
                 .routes
@@ -155,16 +158,32 @@ impl Snapshot {
         let mut resources = Resources::default();
         let mut described = Vec::new();
         let mut published = Vec::new();
-        for (entry, retired) in entries {
-            resources.add(entry, retired);
-            described.push(entry.describe());
-            let mut resource = entry.describe();
-            resource
-                .definition
-                .versions
-                .retain(|version| !hidden.contains(&version.api_version));
-            if entry.in_open_api && resource.definition.served().next().is_some() {
-                published.push(resource);
+        let is_taken = |deleted: &Definition| {
+            entries
+                .iter()
+                .any(|(it, _)| it.endpoint.definition.clashes_with(deleted))
+        };
+        for (live, retired) in entries {
+            // A CRD that comes later may have the very name, and must be served.
+            let deleted = live.deleted.as_deref().filter(|it| {
+                let is_taken = is_taken(&it.endpoint.definition);
+                if is_taken {
+                    let name = live.endpoint.definition.name();
+                    tracing::error!("the deleted {name} are kept but not served, since another resource has their name");
+                }
+                !is_taken
+            });
+            for entry in [&**live].into_iter().chain(deleted) {
+                resources.add(entry, retired);
+                described.push(entry.describe());
+                let mut resource = entry.describe();
+                resource
+                    .definition
+                    .versions
+                    .retain(|version| !hidden.contains(&version.api_version));
+                if live.in_open_api && resource.definition.served().next().is_some() {
+                    published.push(resource);
+                }
             }
         }
         Ok(Self {

@@ -13,7 +13,7 @@ use crate::{
         table::{Computed, Table},
     },
     base::object::Encoded,
-    rest::{Endpoint, without_waiting},
+    rest::{Endpoint, HISTORY, without_waiting},
 };
 
 /// Every served version of every resource, by plural name.
@@ -58,6 +58,7 @@ impl Resources {
                 "" => true,
                 "status" => resource.version.status,
                 "scale" => resource.version.scale.is_some(),
+                HISTORY if resource.endpoint.has_history() => true,
                 other => resource.endpoint.has_route(other),
             })
     }
@@ -66,6 +67,17 @@ impl Resources {
     pub(crate) fn parent(&self, request: &Attributes) -> Option<&Arc<ServedResource>> {
         self.named(request.resource(), request)
             .or_else(|| self.named(ANY_NAME, request))
+    }
+
+    /// Each resource once, in the version that kubectl would choose.
+    pub(crate) fn preferred(&self) -> impl Iterator<Item = &Arc<ServedResource>> {
+        let priority = |version: &Version| kube::core::Version::parse(&version.name).priority();
+        self.0.values().flatten().filter(move |it| {
+            it.endpoint
+                .definition
+                .served()
+                .all(|other| priority(other) <= priority(&it.version))
+        })
     }
 
     pub(crate) fn has_group_version(&self, request: &Attributes) -> bool {

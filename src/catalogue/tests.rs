@@ -11,7 +11,9 @@ fn entry(kind: &str) -> Arc<Entry> {
     }});
     let definition = Definition::from_crd(&serde_json::from_value(crd).unwrap()).unwrap();
     let delegate = Storage::memory().delegate_with_definition::<Encoded>(definition);
-    Arc::new(delegate.into_registration().unwrap().into_entry())
+    let entry = crate::delegate::RetentionOptions::default()
+        .entry_of(delegate.into_registration().unwrap());
+    Arc::new(entry.unwrap())
 }
 
 fn find(catalogue: &Catalogue, plural: &str) -> Option<Arc<ServedResource>> {

@@ -66,7 +66,12 @@ impl ManifestsCommand {
             rules_by_namespace: &server.rules_by_namespace,
         };
         let yaml = install::manifests(&self.options, &installation)?;
-        serve_check::check_program(&mut server, registrations)?;
+        serve_check::check_program(
+            &mut server,
+            registrations,
+            &self.common.retention,
+            &Vec::from_iter(self.adoption.groups()),
+        )?;
         std::io::stdout()
             .write_all(yaml.as_bytes())
             .map_err(|error| ServerError::caused_by("cannot print", error))

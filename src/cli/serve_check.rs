@@ -21,9 +21,9 @@ use super::ResourceOptions;
 use crate::{
     Definition, Server, ServerBuilder, ServerError, Storage,
     catalogue::Catalogue,
-    delegate::Registration,
+    delegate::{Registration, RetentionOptions},
     install,
-    server::{CommonOptions, ServeOptions},
+    server::{CommonOptions, ServeOptions, expiry},
 };
 
 /// The kubelet replaces `$$` with `$`, and `$(NAME)` with a variable.
@@ -32,17 +32,21 @@ use crate::{
 static EXPANDED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\$|\$\([^)]+\)").expect("the pattern is valid"));
 
-/// Fails if the resources, routes and tasks could not be served together, whatever the flags.
+/// Fails if the resources, routes and tasks could not be served together, or with these history flags.
 pub(super) fn check_program(
     server: &mut ServerBuilder,
     resources: Vec<Registration>,
+    retention: &RetentionOptions,
+    adopted: &[&str],
 ) -> Result<(), ServerError> {
     server.jobs.check()?;
     server.take_routes(&resources)?;
     let entries = resources
         .into_iter()
-        .map(|resource| Arc::new(resource.into_entry()));
-    Catalogue::new(CancellationToken::new())?.replace(entries.collect())
+        .map(|it| retention.entry_of(it).map(Arc::new));
+    let catalogue = Catalogue::new(CancellationToken::new())?;
+    catalogue.replace(entries.collect::<Result<_, _>>()?)?;
+    expiry::check(&catalogue.current().resources, retention, adopted)
 }
 
 /// `args` are the container's, from `serve` on. Secrets have been taken out of them, so a message may quote any.
@@ -332,9 +336,14 @@ mod tests {
 
     #[test]
     fn a_task_that_could_not_run_is_refused() {
-        let refusal = check_program(&mut with_task(Duration::ZERO), Vec::new())
-            .unwrap_err()
-            .to_string();
+        let refusal = check_program(
+            &mut with_task(Duration::ZERO),
+            Vec::new(),
+            &RetentionOptions::default(),
+            &[],
+        )
+        .unwrap_err()
+        .to_string();
         assert!(refusal.contains("the period of the task"), "{refusal}");
     }
 

@@ -17,7 +17,7 @@ pub(crate) mod untyped;
 mod version;
 mod webhook;
 
-pub(crate) use admission::{AdmissionOptions, ClusterAdmission};
+pub(crate) use admission::{AdmissionOptions, ClusterAdmission, Namespaces};
 pub(crate) use authentication::{Authentication, Identity};
 pub(crate) use authorization::DelegatedAuthorizer;
 pub(crate) use connection::{client, connect, current_context};

@@ -52,7 +52,11 @@ impl Storage {
     }
 
     pub(crate) fn endpoint(&self, definition: Definition) -> Endpoint {
-        let mut endpoint = endpoint_over(self.raw_for(&definition), definition);
+        self.endpoint_on(self.raw_for(&definition), definition)
+    }
+
+    pub(super) fn endpoint_on(&self, store: RawStore, definition: Definition) -> Endpoint {
+        let mut endpoint = endpoint_over(store, definition);
         endpoint.is_built_in = true;
         endpoint.columns = Some(KeptColumns::new(self.room_for_columns()));
         endpoint
@@ -68,9 +72,12 @@ impl Storage {
     }
 
     pub(super) fn raw_for(&self, definition: &Definition) -> RawStore {
-        self.raw(&definition.name())
-            .serving(definition.storage.clone(), conformer(definition))
+        serving(self.raw(&definition.name()), definition)
     }
+}
+
+pub(super) fn serving(store: RawStore, definition: &Definition) -> RawStore {
+    store.serving(definition.storage.clone(), conformer(definition))
 }
 
 /// An endpoint that behaves as a CRD's does. `store` is a part of the built-in storage.

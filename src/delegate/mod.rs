@@ -7,12 +7,13 @@ mod erased;
 mod feed;
 mod handle;
 mod lookup;
+mod retention;
 mod routes;
 mod shared;
 mod stored;
 mod unedited;
 
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 pub use collection::Collection;
 pub(crate) use erased::from_caller;
@@ -23,6 +24,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::CustomResourceExt;
 pub use lookup::Lookup;
 use parking_lot::Mutex;
+pub(crate) use retention::RetentionOptions;
 pub(crate) use routes::{erase_route, groups_of_routes};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
@@ -43,9 +45,8 @@ use crate::{
         error::{BoxError, Error, Result, ServerError},
         object::{Encoded, Object},
     },
-    catalogue::Entry,
     rest::{Endpoint, Hook, Reveal},
-    storage::Storage,
+    storage::{Keep, Storage},
 };
 
 /// Serves a [`Store`] as a Kubernetes API. Give it to [`ServerBuilder::resource`](crate::ServerBuilder::resource).
@@ -86,17 +87,19 @@ pub(crate) struct Registration {
     /// Where the objects are, if they are known to be in the built-in storage.
     pub storage: Option<Storage>,
     pub dependency: Option<Dependency>,
+    pub keep: Keep,
     /// What the definition was made from, if it may be given further versions.
     builder: Option<DefinitionBuilder>,
 }
 
 impl Registration {
-    fn of(endpoint: Endpoint) -> Self {
+    pub(crate) fn of(endpoint: Endpoint) -> Self {
         Self {
             endpoint,
             computed: None,
             storage: None,
             dependency: None,
+            keep: Keep::default(),
             builder: None,
         }
     }
@@ -112,15 +115,6 @@ impl Registration {
     pub(crate) fn share_definition(&self) {
         if let Some(storage) = &self.storage {
             storage.share_definition(&self.endpoint);
-        }
-    }
-
-    pub(crate) fn into_entry(self) -> Entry {
-        let in_open_api = self.endpoint.lookup.is_none();
-        Entry {
-            endpoint: Arc::new(self.endpoint),
-            computed: self.computed,
-            in_open_api,
         }
     }
 }
@@ -243,6 +237,43 @@ impl<T: Object, TList: IntoList<T>> Delegate<T, TList> {
     /// [`run`](crate::ServerBuilder::run).
     pub fn backed_by(self, storage: &Storage) -> Self {
         self.configure(|it| it.set_storage(storage))
+    }
+
+    /// Keeps each state of an object, with who made it, for this long after it is replaced, as `--keep-revisions`
+    /// does. They are served as the subresource `history`. The objects must be in SQLite or PostgreSQL.
+    ///
+    /// ```
+    /// # fn example(runs: kube_delegate::Delegate<kube_delegate::Encoded>) {
+    /// let week = std::time::Duration::from_hours(7 * 24);
+    /// let runs = runs.keep_revisions(week).keep_deleted(13 * week).expire("status.phase=Done,Age>=30d");
+    /// # }
+    /// ```
+    ///
+    /// A Store of your own is not asked about the past, and may hide something. So its history and deleted objects
+    /// are served only to those who [may see everything](crate::Context::may_see_everything).
+    pub fn keep_revisions(self, time: Duration) -> Self {
+        self.configure(|it| it.keep.revisions = Some(time))
+    }
+
+    /// Keeps the last state of each deleted object for this long, as `--keep-deleted` does. Those of `notes` are
+    /// served as `deletednotes`. See [`keep_revisions`](Self::keep_revisions).
+    pub fn keep_deleted(self, time: Duration) -> Self {
+        self.configure(|it| it.keep.deleted = Some(time))
+    }
+
+    /// Deletes the objects that match a field selector, as `--expire` does. The selector must have a bound on age,
+    /// and is checked when the server starts. Each call adds a further selector.
+    pub fn expire(mut self, selector: &str) -> Self {
+        self.registration = self.registration.and_then(|mut registration| {
+            let refusal =
+                |error| ServerError::caused_by(format!("cannot expire by {selector:?}"), error);
+            registration
+                .endpoint
+                .expiry
+                .push(selector.parse().map_err(refusal)?);
+            Ok(registration)
+        });
+        self
     }
 
     /// Accepts `field` in field selectors and leaves its meaning to the Store, which must apply it in

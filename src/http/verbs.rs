@@ -38,7 +38,7 @@ use crate::{
         unsent::Charge,
     },
     catalogue::ServedResource,
-    rest::{Body, Call, Outcome, Page, Part, Shown, Syntax, UpdateKind},
+    rest::{Body, Call, HISTORY, Outcome, Page, Part, Shown, Syntax, UpdateKind},
 };
 
 /// An object that is smaller is sent whatever else its user has unsent.
@@ -75,10 +75,16 @@ impl Exchange<'_> {
                     false
                 }
                 Form::Table(..) => true,
-                Form::Metadata(_) => !many,
+                Form::Metadata(_) => !many && !self.is_history(),
                 Form::MetadataList(_) => many,
                 Form::Discovery(_) => false,
             })?;
+        if self.is_history() {
+            return Box::pin(self.history(verb, format, body)).await;
+        }
+        if self.resource.endpoint.serves_deleted() {
+            self.ctx.namespace_uid = Box::pin(self.call().confinement()).await?;
+        }
         if many || verb == Verb::Watch {
             self.take_query(verb, &mut format)?;
         }
@@ -124,7 +130,8 @@ impl Exchange<'_> {
             }
             ("", _) => endpoint.verbs.contains(*verb),
             ("status" | "scale", _) => false,
-            (_, _) => *verb == Verb::Create,
+            (_, Verb::Get | Verb::Delete) if self.is_history() => true,
+            (_, _) => *verb == Verb::Create && !self.is_history(),
         };
         verb.filter(served).ok_or_else(|| {
             Error::unsupported_verb(request.verb()).about(endpoint.definition.subject(""))
@@ -303,7 +310,25 @@ impl Exchange<'_> {
         self.outcome(outcome, format)
     }
 
-    async fn delete(self, verb: Verb, format: Format, body: Incoming) -> Result<Reply> {
+    async fn history(mut self, verb: Verb, format: Format, body: Incoming) -> Result<Reply> {
+        if verb == Verb::Delete {
+            self.read_delete_options(body).await?;
+            self.call().erase_history(self.ctx.request().name()).await?;
+            return self.deleted(None, format);
+        }
+        let options = options::list(self.query, self.ctx.request())?;
+        let page = self
+            .call()
+            .history(
+                self.ctx.request().name(),
+                options.limit(),
+                options.continue_token(),
+            )
+            .await?;
+        self.page(page, format).await
+    }
+
+    async fn read_delete_options(&mut self, body: Incoming) -> Result<()> {
         let bytes = self.read_body(body).await?;
         let syntax = if bytes.is_empty() {
             Syntax::Json
@@ -311,6 +336,11 @@ impl Exchange<'_> {
             body::syntax(&self.head.headers)?
         };
         self.ctx.options = options::delete(self.query, &Body { syntax, bytes })?;
+        Ok(())
+    }
+
+    async fn delete(mut self, verb: Verb, format: Format, body: Incoming) -> Result<Reply> {
+        self.read_delete_options(body).await?;
         let (call, request) = (self.call(), self.ctx.request());
         if verb == Verb::DeleteCollection {
             let deleted = call.delete_collection(self.list_options(format)?).await?;
@@ -331,16 +361,19 @@ impl Exchange<'_> {
         match outcome {
             Outcome::Created(object) => self.object(StatusCode::CREATED, object, format),
             Outcome::Kept(object) => self.object(StatusCode::OK, object, format),
-            Outcome::Deleted(object) => {
-                let request = self.ctx.request();
-                let mut details = json!({ "name": request.name(), "group": request.group(), "kind": request.resource() });
-                if let Some(uid) = object.uid() {
-                    details["uid"] = uid.into();
-                }
-                let status = json!({ "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details });
-                Reply::value(StatusCode::OK, &status, format)
-            }
+            Outcome::Deleted(object) => self.deleted(object.uid(), format),
         }
+    }
+
+    fn deleted(&self, uid: Option<&str>, format: Format) -> Result<Reply> {
+        let request = self.ctx.request();
+        let mut details =
+            json!({ "name": request.name(), "group": request.group(), "kind": request.resource() });
+        if let Some(uid) = uid {
+            details["uid"] = uid.into();
+        }
+        let status = json!({ "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details });
+        Reply::value(StatusCode::OK, &status, format)
     }
 
     fn object(&self, status: StatusCode, object: Encoded, format: Format) -> Result<Reply> {
@@ -356,10 +389,15 @@ impl Exchange<'_> {
         let ServedResource {
             endpoint, version, ..
         } = self.resource;
+        let history_kind = self
+            .is_history()
+            .then(|| endpoint.definition.history_kind());
         list::reply(
             page,
             &version.api_version,
-            &endpoint.definition.list_kind,
+            history_kind
+                .as_ref()
+                .unwrap_or(&endpoint.definition.list_kind),
             self.renderer(format),
             format,
             self.nothing_unsent(),
@@ -370,6 +408,8 @@ impl Exchange<'_> {
     fn renderer(&self, format: Format) -> Renderer {
         let table = if self.is_scale() {
             crate::rest::scale_table()
+        } else if self.is_history() {
+            crate::rest::history_table()
         } else if let Some(terms) = self.terms.clone().filter(|terms| terms.has_columns()) {
             Table::of_cells(
                 terms.headings(),
@@ -383,6 +423,10 @@ impl Exchange<'_> {
             form: format.form,
             table,
         }
+    }
+
+    fn is_history(&self) -> bool {
+        self.ctx.request().subresource() == HISTORY && self.resource.endpoint.has_history()
     }
 
     fn is_scale(&self) -> bool {

@@ -21,6 +21,7 @@ use crate::{
         error::{Error, Result},
         memory::MemoryBudget,
         object::Encoded,
+        object_size,
     },
     semantics::{codec::Parsed, version::KubernetesVersion},
 };
@@ -67,7 +68,24 @@ pub(crate) enum Shown {
 /// How often a write reads again after losing a race with another replica, or with the Store's other writers.
 const MAX_ATTEMPTS: usize = 30;
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// For reads that are no request's: there is no admission, and no limit on memory.
+    pub(crate) fn of_server(
+        endpoint: &'a Arc<Endpoint>,
+        version: &'a Arc<Version>,
+        ctx: &'a Context,
+    ) -> Self {
+        Self {
+            endpoint,
+            version,
+            ctx,
+            admission: None,
+            kubernetes: KubernetesVersion::default(),
+            max_object_bytes: object_size::DEFAULT,
+            memory: None,
+        }
+    }
+
     /// The object, at least as new as `not_older_than`.
     pub(crate) async fn get(self, name: &str, not_older_than: Option<&str>) -> Result<Encoded> {
         let stored = match not_older_than
@@ -92,7 +110,10 @@ impl Call<'_> {
     pub(crate) fn allow_shortcuts(self, options: &mut ListOptions, shown: Shown) {
         let endpoint = self.endpoint;
         // The program's test may read any field, and a page that ends early may end at a hidden name.
-        if !endpoint.is_built_in || endpoint.visibility.is_some() {
+        if !endpoint.is_built_in
+            || endpoint.visibility.is_some()
+            || self.ctx.namespace_uid.is_some()
+        {
             return;
         }
         let is_as_stored = self.version.view == endpoint.definition.storage.view;
@@ -233,7 +254,7 @@ impl Call<'_> {
     /// Whether any object has the name, even one that the Store or the Delegate hides from the caller.
     pub(super) async fn is_taken(self, name: &str) -> Result<bool> {
         let mut ctx = self.ctx.clone();
-        ctx.checks_name = true;
+        ctx.sees_everything = true;
         let found = Call { ctx: &ctx, ..self }.find_in_store(name).await?;
         Ok(found.is_some())
     }

@@ -158,7 +158,7 @@ impl Call<'_> {
     }
 }
 
-fn only_metadata(object: &Encoded) -> Result<Value> {
+pub(super) fn only_metadata(object: &Encoded) -> Result<Value> {
     let metadata: Value = serde_json::from_str(object.metadata_json())?;
     Ok([("metadata", metadata)].into_iter().collect())
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, value::RawValue};
 use super::{
     Converter,
     convert::refusing,
+    history::Past,
     locks::Locks,
     query::{KeptColumns, LiveQueries},
     selectors::SelectorConverter,
@@ -22,6 +23,7 @@ use crate::{
         watch::Watch,
     },
     base::{error::Result, object::Encoded},
+    semantics::selector::FieldSelector,
 };
 
 /// A [`Store`](crate::Store) with its types erased.
@@ -40,6 +42,11 @@ pub(crate) trait DynStore: Send + Sync {
         ctx: &'a Context,
         options: &'a WatchOptions,
     ) -> BoxFuture<'a, Result<Watch<Encoded>>>;
+
+    /// Whether its objects are on their way out of etcd, or back.
+    fn is_moving(&self) -> bool {
+        false
+    }
 
     /// What is left of `object` once it has been through the Store's own type. `None` if that keeps everything.
     fn round_trip(&self, _object: &Encoded) -> Option<Result<Encoded>> {
@@ -75,6 +82,9 @@ pub(crate) struct Endpoint {
     pub is_built_in: bool,
     /// Set for the built-in storage.
     pub columns: Option<KeptColumns>,
+    pub past: Option<Past>,
+    /// What matches any of these is deleted.
+    pub expiry: Vec<FieldSelector>,
     pub(super) live_queries: LiveQueries,
     pub store_owns_metadata: bool,
     pub create_on_update: bool,
@@ -113,6 +123,8 @@ impl Endpoint {
             listed_with_version: AtomicBool::new(false),
             is_built_in: false,
             columns: None,
+            past: None,
+            expiry: Vec::new(),
             live_queries: LiveQueries::default(),
             store_owns_metadata: false,
             create_on_update: true,
@@ -148,6 +160,14 @@ impl Endpoint {
 
     pub(crate) fn has_route(&self, name: &str) -> bool {
         self.routes_named(name).next().is_some()
+    }
+
+    pub(crate) fn has_history(&self) -> bool {
+        matches!(self.past, Some(Past::Revisions(_)))
+    }
+
+    pub(crate) fn serves_deleted(&self) -> bool {
+        matches!(self.past, Some(Past::Deleted(_)))
     }
 
     pub(crate) fn action(&self, name: &str) -> Option<&RouteHandler<Encoded>> {

@@ -57,6 +57,14 @@ enum State {
     Full {
         next: ContinueToken,
     },
+    /// The page takes this many more, and its token is made from the last.
+    Cutting {
+        capacity: usize,
+        token_after: fn(&Encoded) -> String,
+    },
+    Cut {
+        token: String,
+    },
     Ended,
 }
 
@@ -203,6 +211,17 @@ impl Page {
         }
     }
 
+    /// For items that are not in the order of their keys.
+    pub(super) fn cut(mut self, limit: Option<usize>, token_after: fn(&Encoded) -> String) -> Self {
+        if let Some(capacity) = limit {
+            self.state = State::Cutting {
+                capacity,
+                token_after,
+            };
+        }
+        self
+    }
+
     pub(crate) fn meta(&self) -> &PageMeta {
         &self.meta
     }
@@ -260,18 +279,27 @@ impl Page {
     }
 
     fn count(&mut self, object: &Encoded) {
-        let State::Filling { capacity, next } = &mut self.state else {
-            return;
-        };
-        *capacity = capacity.saturating_sub(1);
-        if *capacity == 0 {
-            self.state = State::Full {
+        self.state = match &mut self.state {
+            State::Filling {
+                capacity: ..=1,
+                next,
+            } => State::Full {
                 next: ContinueToken {
                     after: object.key(),
                     ..*next
                 },
-            };
-        }
+            },
+            State::Cutting {
+                capacity: ..=1,
+                token_after,
+            } => State::Cut {
+                token: token_after(object),
+            },
+            State::Filling { capacity, .. } | State::Cutting { capacity, .. } => {
+                return *capacity -= 1;
+            }
+            _ => return,
+        };
     }
 }
 
@@ -281,7 +309,7 @@ impl Stream for Page {
     fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
         let page = self.get_mut();
         match &page.state {
-            State::Unlimited | State::Filling { .. } => {
+            State::Unlimited | State::Filling { .. } | State::Cutting { .. } => {
                 if let Some(object) = ready!(page.poll_selected(cx)?) {
                     page.count(&object);
                     return Poll::Ready(Some(Ok(object)));
@@ -305,6 +333,10 @@ impl Stream for Page {
                     page.meta.continue_token = Some(next.encode());
                     page.meta.remaining = next.remaining;
                 }
+            }
+            State::Cut { token } => {
+                page.meta.continue_token =
+                    ready!(page.items.poll_next_unpin(cx)).map(|_| token.clone());
             }
             State::Ended => {}
         }

@@ -29,6 +29,12 @@ pub(super) struct Restriction {
 impl Call<'_> {
     /// `found`, unless it is hidden from the caller.
     pub(super) async fn if_visible(self, found: Option<Encoded>) -> Result<Option<Encoded>> {
+        self.unless_hidden(found.filter(|object| self.is_of_this_namespace(object)))
+            .await
+    }
+
+    /// As far as the program's test goes.
+    pub(super) async fn unless_hidden(self, found: Option<Encoded>) -> Result<Option<Encoded>> {
         let (Some(visibility), Some(object)) = (&self.endpoint.visibility, &found) else {
             return Ok(found);
         };

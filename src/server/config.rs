@@ -8,6 +8,7 @@ use super::{Standalone, election::ElectionOptions};
 use crate::{
     base::{duration, error::ServerError, flags, quantity, tls},
     cluster::{AdmissionOptions, AuthenticationOptions, AuthorizationOptions},
+    delegate::RetentionOptions,
     http::LimitOptions,
     install::{AdoptOptions, RegisterOptions},
 };
@@ -96,6 +97,9 @@ pub(crate) struct CommonOptions {
 
     #[command(flatten)]
     pub limits: LimitOptions,
+
+    #[command(flatten)]
+    pub retention: RetentionOptions,
 }
 
 #[derive(clap::Args, Clone, Debug)]

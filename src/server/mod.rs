@@ -5,6 +5,7 @@ mod builder;
 mod config;
 mod databases;
 mod election;
+pub(crate) mod expiry;
 mod late_client;
 mod own_config;
 mod presence;

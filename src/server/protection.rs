@@ -12,6 +12,7 @@ use crate::{
     adopt::Adoption,
     base::error::ServerError,
     catalogue::Catalogue,
+    delegate::RetentionOptions,
     install::{self, check_rights},
     protect::{Contents, Monitor, OwnResources},
 };
@@ -123,9 +124,13 @@ impl Protection {
     }
 
     /// Adds the adopted CRDs to `catalogue`. Call it before listening.
-    pub(super) async fn publish(&mut self, catalogue: &Arc<Catalogue>) -> Result<(), ServerError> {
+    pub(super) async fn publish(
+        &mut self,
+        catalogue: &Arc<Catalogue>,
+        retention: &RetentionOptions,
+    ) -> Result<(), ServerError> {
         for adoption in &mut self.adoptions {
-            adoption.publish(catalogue).await?;
+            adoption.publish(catalogue, retention).await?;
         }
         Ok(())
     }

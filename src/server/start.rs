@@ -13,7 +13,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     Mode, ServeOptions, Server, ServerBuilder, ServerConfig, Standalone, config::CommonOptions,
-    election::Election, presence::Presence,
+    election::Election, expiry, presence::Presence,
 };
 use crate::{
     api::{admission::Admission, auth::Authorizers, definition::Definition},
@@ -24,10 +24,11 @@ use crate::{
     catalogue::Catalogue,
     cluster::{
         self, Authentication, AuthorizationOptions, ClusterAdmission, ClusterVersion,
-        DelegatedAuthorizer,
+        DelegatedAuthorizer, Namespaces,
     },
     http::{self, Access, Handler, Health, Limits, LogLevel, Metrics},
-    storage::Storage,
+    install::AdoptOptions,
+    storage::{NamespaceUids, Storage},
 };
 
 /// What depends on whether there is a cluster.
@@ -80,12 +81,26 @@ impl ServerBuilder {
         let extra_routes = self.take_routes(&registrations)?;
         let shutdown = CancellationToken::new();
         let catalogue = Arc::new(Catalogue::new(shutdown.clone())?);
-        catalogue.replace(
-            registrations
-                .into_iter()
-                .map(|it| Arc::new(it.into_entry()))
-                .collect(),
-        )?;
+        self.choose_storage(&config.common)?;
+        let retention = &config.common.retention;
+        let keeps_anything =
+            retention.keeps_anything() || registrations.iter().any(|it| it.keep.has_any());
+        let entries = registrations
+            .into_iter()
+            .map(|it| retention.entry_of(it).map(Arc::new));
+        catalogue.replace(entries.collect::<Result<_, _>>()?)?;
+        let adopted = match &config.mode {
+            Mode::Delegated(options) => Some(options.adoption.clone()),
+            Mode::Standalone(_) => None,
+        };
+        let check_flags = || {
+            expiry::check(
+                &catalogue.current().resources,
+                retention,
+                &Vec::from_iter(adopted.iter().flat_map(AdoptOptions::groups)),
+            )
+        };
+        check_flags()?;
 
         let mut parts = Parts {
             definitions,
@@ -117,7 +132,18 @@ impl ServerBuilder {
             .iter()
             .map(|database| database.storage.clone())
             .collect();
-        self.open_storages(&config.common, &storages).await?;
+        if let Some(presence) = presence.as_ref().filter(|_| keeps_anything) {
+            let namespaces =
+                Namespaces::follow(&presence.cluster.client, "or keep no history".into());
+            let namespaces: Arc<dyn NamespaceUids> = Arc::new(namespaces);
+            storages
+                .iter()
+                .for_each(|it| it.set_namespaces(&namespaces));
+        }
+        for storage in &storages {
+            storage.set_max_object_bytes(config.common.limits.object_size.max_object_size);
+            storage.open().await?;
+        }
         #[cfg(feature = "database")]
         let mut protection = super::protection::Protection::default();
         #[cfg(feature = "database")]
@@ -134,7 +160,8 @@ impl ServerBuilder {
             presence.read_crds(&catalogue, &definitions).await;
         }
         #[cfg(feature = "database")]
-        protection.publish(&catalogue).await?;
+        protection.publish(&catalogue, retention).await?;
+        check_flags()?;
         let (checked, counted) = (storages.clone(), storages.clone());
         if !storages.is_empty() {
             readiness.add("storage", move || {
@@ -182,6 +209,7 @@ impl ServerBuilder {
         });
         let (listener, address) = listen(address)?;
         background.spawn(http::serve(listener, tls, handler.clone()).map(Ok));
+        background.spawn(expiry::run(handler.clone()).map(Ok));
         if let Some(presence) = &mut presence {
             presence.start(&mut background);
         }
@@ -293,11 +321,7 @@ impl ServerBuilder {
         })
     }
 
-    async fn open_storages(
-        &self,
-        options: &CommonOptions,
-        storages: &[Storage],
-    ) -> Result<(), ServerError> {
+    fn choose_storage(&self, options: &CommonOptions) -> Result<(), ServerError> {
         // A bad --store is refused even if nothing uses it.
         let own = self
             .storage
@@ -314,10 +338,6 @@ impl ServerBuilder {
         }
         if let Some(bytes) = options.storage_cache_size {
             own.set_cache_size(bytes);
-        }
-        for storage in storages {
-            storage.set_max_object_bytes(options.limits.object_size.max_object_size);
-            storage.open().await?;
         }
         Ok(())
     }

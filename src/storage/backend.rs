@@ -1,6 +1,6 @@
 //! What differs between one kind of storage and another.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc};
 
 use futures::{
     future::{BoxFuture, ready},
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::{
     cache::{Cache, Scope},
     change::{Change, Key, Plan, Write},
+    history::Revision,
     hold::Mark,
     version::StorageVersion,
 };
@@ -18,6 +19,9 @@ use crate::base::{error::Result, memory::Reservation, object::Encoded};
 
 /// A reader holds about this much of the database at a time, or one object if that is larger.
 pub(super) const BATCH_BYTES: usize = 512 << 10;
+
+/// An update of an object this large is stored as a difference, at the cost of reading its row first.
+pub(super) const DIFFERENCE_FROM_BYTES: usize = 16 << 10;
 
 /// The only writer of a [`Cache`].
 pub(super) trait Backend: Send + Sync {
@@ -89,6 +93,26 @@ pub(super) trait Disk: Send + Sync {
 
     /// Extends the cache's log back towards a revision, as far as it has room.
     fn recall(&self, after: u64) -> BoxFuture<'_, ()>;
+
+    /// The object at `revision`, if there was one, and then what is kept from before, the newest first.
+    fn revisions(
+        self: Arc<Self>,
+        resource: Arc<str>,
+        key: Key,
+        revision: u64,
+    ) -> BoxStream<'static, Result<Revision>>;
+
+    /// Removes the revisions of a key that these changes replaced. Tells whether there were any.
+    fn erase<'a>(
+        &'a self,
+        resource: &'a str,
+        key: &'a str,
+        changes: RangeInclusive<u64>,
+    ) -> BoxFuture<'a, Result<bool>>;
+
+    /// Removes every state that has been replaced by now from the log, and from the database's files. False if
+    /// another process reads those, and so keeps them as they are.
+    fn purge(&self) -> BoxFuture<'_, Result<bool>>;
 
     /// See [`Storage::last_before_lost`](super::Storage::last_before_lost). The commit may be of any history.
     fn last_before_lost(&self, commit: Mark) -> BoxFuture<'_, Result<Option<Mark>>>;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::{deleted, keeping::Kept};
 use crate::{
     api::watch::Event,
     base::{
@@ -28,6 +29,7 @@ pub(super) enum Edit {
     Discard,
 }
 
+#[derive(Clone)]
 pub(super) struct Write {
     pub resource: Arc<str>,
     pub key: Key,
@@ -35,6 +37,10 @@ pub(super) struct Write {
     pub object: Encoded,
     /// Its revision must be above this one, even if the counter has to jump.
     pub above: u64,
+    pub kept: Option<Box<Kept>>,
+    /// It must not be stored as a difference.
+    #[cfg_attr(not(feature = "database"), allow(dead_code))]
+    pub is_whole: bool,
 }
 
 impl Write {
@@ -62,7 +68,32 @@ impl Write {
             edit,
             object,
             above: 0,
+            kept: None,
+            is_whole: false,
         })
+    }
+
+    /// Notes who made `change`. If that is a deletion whose object is kept, it gives the change that keeps it.
+    fn keep(&self, change: &Change) -> Result<Option<Change>> {
+        let Some(kept) = &self.kept else {
+            return Ok(None);
+        };
+        let author = kept.sign(change.old.as_ref(), &change.object);
+        if !change.deleted || !kept.keep.has_deleted() {
+            return Ok(None);
+        }
+        let (copy, revision) = (
+            deleted::copy_of(&change.object, &author, kept.at)?,
+            change.revision + 1,
+        );
+        Ok(Some(Change {
+            revision,
+            resource: deleted::copies_of(&self.resource).into(),
+            key: copy.key().into(),
+            old: None,
+            object: at_revision(&copy, revision),
+            deleted: false,
+        }))
     }
 
     /// The change that this makes to `stored`. A uid or resourceVersion that it carries must match.
@@ -115,8 +146,9 @@ impl Plan {
                 .rfind(|change| change.key == write.key && change.resource == write.resource);
             let stored = earlier.map_or(stored.as_ref(), Change::stored);
             let change = write.against(stored, base + changes.len() as u64 + 1)?;
-            let object = change.object.clone();
+            let (object, copy) = (change.object.clone(), write.keep(&change)?);
             changes.push(change);
+            changes.extend(copy);
             Ok(object)
         };
         let outcomes = writes.iter().zip(stored).map(outcome).collect();

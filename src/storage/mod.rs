@@ -4,9 +4,12 @@
 mod backend;
 mod cache;
 mod change;
+pub(crate) mod deleted;
 #[cfg(feature = "database")]
 mod durable;
+mod history;
 mod hold;
+mod keeping;
 mod location;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -27,13 +30,17 @@ use std::{
 
 pub(crate) use cache::Mirror;
 pub(crate) use change::new_history_after;
+pub(crate) use history::{Erasure, Revision};
 pub(crate) use hold::{Hold, Mark, Status};
+pub(crate) use keeping::{Keep, NamespaceUids, UidUse};
 use parking_lot::Mutex;
 pub(crate) use raw::RawStore;
 pub(crate) use resources::{KnownResources, ServedAs};
 use tokio::sync::OnceCell;
 
-use self::{backend::Backend, cache::Cache, location::Location, settings::Settings};
+use self::{
+    backend::Backend, cache::Cache, keeping::Keeping, location::Location, settings::Settings,
+};
 use crate::base::{
     error::{Error, Result, ServerError},
     room::Room,
@@ -211,9 +218,19 @@ impl Storage {
         !matches!(self.0.location.get(), None | Some(Location::Memory(_)))
     }
 
+    /// False too if its location is not known yet.
+    pub(crate) fn is_memory(&self) -> bool {
+        matches!(self.0.location.get(), Some(Location::Memory(_)))
+    }
+
     /// Whether other processes may write to it. Call it once it is open.
     pub(crate) fn is_shared(&self) -> bool {
         self.backend().is_some_and(Backend::is_shared)
+    }
+
+    /// Whether it is neither down nor held.
+    pub(crate) fn is_answering(&self) -> bool {
+        self.health().is_ok() && self.0.cache.hold.check().is_ok()
     }
 
     /// What decides whether it answers.
@@ -240,7 +257,52 @@ impl Storage {
 
     /// How many objects each resource has, ordered by resource.
     pub(crate) fn counts(&self) -> Vec<(String, usize)> {
-        self.0.cache.counts()
+        let mut counts = self.0.cache.counts();
+        counts.retain(|(resource, _)| !deleted::are_copies(resource));
+        counts
+    }
+
+    /// How many deleted objects are kept of each resource.
+    pub(crate) fn counts_of_deleted(&self) -> Vec<(String, usize)> {
+        let of_source =
+            |(resource, count): (String, _)| Some((deleted::source_of(&resource)?.into(), count));
+        self.0
+            .cache
+            .counts()
+            .into_iter()
+            .filter_map(of_source)
+            .collect()
+    }
+
+    /// Keeps this much of a resource from now on. `copies` serves its deleted objects.
+    pub(crate) fn keep(&self, resource: &str, keep: Keep, copies: Option<&RawStore>) {
+        let served = copies.and_then(|copies| copies.served.clone());
+        self.0.cache.keeping.rcu(|keeping| {
+            let mut keeping = Keeping::clone(keeping);
+            keeping
+                .resources
+                .insert(resource.into(), (keep, served.clone()));
+            keeping
+        });
+    }
+
+    pub(crate) fn set_namespaces(&self, namespaces: &Arc<dyn NamespaceUids>) {
+        self.0.cache.keeping.rcu(|keeping| Keeping {
+            namespaces: Some(namespaces.clone()),
+            ..Keeping::clone(keeping)
+        });
+    }
+
+    async fn namespace_uid(
+        &self,
+        namespace: Option<&str>,
+        usage: UidUse,
+    ) -> Result<Option<String>> {
+        let namespaces = self.0.cache.keeping.load().namespaces.clone();
+        match namespaces.zip(namespace) {
+            Some((namespaces, name)) => namespaces.uid(name, usage).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// The objects of one resource, such as `widgets.shop.example.com`.

@@ -9,6 +9,8 @@ use super::{
     backend::Backend,
     cache::{Cache, Cached, Scope},
     change::{Edit, Write},
+    deleted,
+    keeping::{Kept, UidUse},
     version::StorageVersion,
 };
 use crate::{
@@ -34,10 +36,12 @@ const MAX_JUMP: u64 = 7 << 60;
 /// Keeps objects as they are given. It knows nothing of schemas or finalizers.
 #[derive(Clone, Debug)]
 pub(crate) struct RawStore {
-    storage: Storage,
-    resource: Arc<str>,
+    pub(super) storage: Storage,
+    pub(super) resource: Arc<str>,
     above: u64,
-    served: Option<Arc<StorageVersion>>,
+    /// Its writes are changes to the objects, and not the copying or discarding of them.
+    makes_history: bool,
+    pub(super) served: Option<Arc<StorageVersion>>,
     /// Its revisions are given out somewhere else, so a client may know of one before it does.
     pub(super) is_mirror: bool,
 }
@@ -48,6 +52,7 @@ impl RawStore {
             storage,
             resource: resource.into(),
             above: 0,
+            makes_history: true,
             served: None,
             is_mirror: false,
         }
@@ -58,6 +63,14 @@ impl RawStore {
     pub(crate) fn writing_above(self, revision: u64) -> Self {
         Self {
             above: revision,
+            ..self
+        }
+    }
+
+    /// Nothing is kept of its writes, whatever the resource's settings are.
+    pub(crate) fn without_history(self) -> Self {
+        Self {
+            makes_history: false,
             ..self
         }
     }
@@ -76,7 +89,7 @@ impl RawStore {
     }
 
     /// Runs `call` unless the storage is held. Its answer is withheld if cause for doubt has come up meanwhile.
-    async fn unless_held<T>(
+    pub(super) async fn unless_held<T>(
         &self,
         ctx: &Context,
         call: impl Future<Output = Result<T>>,
@@ -96,7 +109,17 @@ impl RawStore {
         answer
     }
 
-    async fn write(&self, edit: Edit, object: Encoded) -> Result<Encoded> {
+    async fn write(&self, ctx: &Context, edit: Edit, object: Encoded) -> Result<Encoded> {
+        let write = self.write_of(ctx, edit, object).await?;
+        self.unless_held(ctx, self.submit(write)).await
+    }
+
+    pub(super) async fn write_of(
+        &self,
+        ctx: &Context,
+        edit: Edit,
+        object: Encoded,
+    ) -> Result<Write> {
         if self.above > MAX_JUMP {
             return Err(Error::bad_request(format!(
                 "the storage cannot count on from {}",
@@ -105,6 +128,45 @@ impl RawStore {
         }
         let mut write = Write::new(self.resource.clone(), edit, object)?;
         write.above = self.above;
+        let keeping = self
+            .storage
+            .0
+            .cache
+            .keeping
+            .load()
+            .resources
+            .get(&self.resource)
+            .cloned();
+        let Some((keep, copies)) = keeping.filter(|(keep, _)| self.makes_history && keep.has_any())
+        else {
+            return Ok(write);
+        };
+        let usage = if edit == Edit::Create {
+            UidUse::Create
+        } else {
+            UidUse::OtherWrite
+        };
+        let namespace_uid = self
+            .storage
+            .namespace_uid(write.object.namespace(), usage)
+            .await?;
+        write.kept = Some(Box::new(Kept::new(
+            keep,
+            ctx,
+            edit,
+            namespace_uid.unwrap_or_default(),
+        )));
+        // So that copies get their excerpts before anyone has read one.
+        if let Some(copies) = copies.filter(|copies| copies.take_announcement()) {
+            self.opened()
+                .await?
+                .1
+                .announce(&deleted::copies_of(&self.resource).into(), &copies);
+        }
+        Ok(write)
+    }
+
+    pub(super) async fn submit(&self, write: Write) -> Result<Encoded> {
         self.opened().await?.1.write(write).await
     }
 
@@ -121,7 +183,10 @@ impl RawStore {
     }
 
     /// The storage, once its cache has reached revision `at_least`, or for `None` every acknowledged write.
-    async fn caught_up(&self, at_least: Option<u64>) -> Result<(&Arc<Cache>, &dyn Backend)> {
+    pub(super) async fn caught_up(
+        &self,
+        at_least: Option<u64>,
+    ) -> Result<(&Arc<Cache>, &dyn Backend)> {
         let (cache, backend) = self.opened().await?;
         let is_behind =
             at_least.is_none_or(|revision| revision.max(backend.acknowledged()) > cache.revision());
@@ -169,7 +234,11 @@ impl RawStore {
             key: identity.key(),
             delete: Box::new(move || {
                 let (store, identity) = (store.clone(), identity.clone());
-                Box::pin(async move { store.write(Edit::Discard, identity).await })
+                Box::pin(async move {
+                    store
+                        .submit(Write::new(store.resource.clone(), Edit::Discard, identity)?)
+                        .await
+                })
             }),
         })
     }
@@ -295,18 +364,15 @@ impl Store<Encoded> for RawStore {
     }
 
     async fn create(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
-        self.unless_held(ctx, self.write(Edit::Create, object))
-            .await
+        self.write(ctx, Edit::Create, object).await
     }
 
     async fn update(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
-        self.unless_held(ctx, self.write(Edit::Update, object))
-            .await
+        self.write(ctx, Edit::Update, object).await
     }
 
     async fn delete(&self, ctx: &Context, object: Encoded) -> Result<Encoded> {
-        self.unless_held(ctx, self.write(Edit::Delete, object))
-            .await
+        self.write(ctx, Edit::Delete, object).await
     }
 
     async fn watch(&self, ctx: &Context, options: &WatchOptions) -> Result<Watch<Encoded>> {

@@ -74,7 +74,7 @@ impl<'a> Copier<'a> {
             trusts_absence: !is_open,
             group,
             lock,
-            store: group.storage.raw(crd.name()),
+            store: group.storage.raw(crd.name()).without_history(),
             version,
             opened_at: is_open.then_some(entry.opened_at),
             written: HashMap::new(),

@@ -45,6 +45,7 @@ const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
 const NEW_UIDS: &str = "every object gets a new uid and creationTimestamp in etcd. ownerReferences are updated, but a \
     uid in a label, a field or another object's name is not, so work that is under way, such as a running pipeline, \
     can break. The old values are kept in annotations";
+const HISTORY_STAYS: &str = "revisions and deleted objects that were kept stay behind in the database, since etcd has no place for them";
 
 #[derive(clap::Args, Clone, Debug)]
 pub(crate) struct ReleaseOptions {
@@ -158,7 +159,7 @@ impl Releasing<'_> {
         };
         finished.await.map_err(unfinished)?;
         tracing::info!(
-            "{} is served from etcd again; take --adopt off the server, or uninstall it",
+            "{} is served from etcd again; take --adopt off the server, or uninstall it. Any {HISTORY_STAYS}",
             self.group
         );
         Ok(())
@@ -173,7 +174,7 @@ impl Releasing<'_> {
         let _ = writeln!(
             std::io::stdout(),
             "{objects} objects of {} would move to etcd, and {dependents} dependents would be edited. \
-             Nothing was found that would stop it.\nMind that {NEW_UIDS}.",
+             Nothing was found that would stop it.\nMind that {NEW_UIDS}.\nAny {HISTORY_STAYS}.",
             self.group
         );
         Ok(())

@@ -20,7 +20,7 @@ const FORMATS: [&str; 8] = [
 ];
 
 /// A column whose cells are found in the object.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct PrinterColumn {
     pub heading: Heading,
     pub path: JsonPath,

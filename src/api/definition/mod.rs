@@ -4,6 +4,7 @@ mod builder;
 mod columns;
 mod conversion;
 mod crd;
+pub(crate) mod deleted;
 mod load;
 mod selectable;
 mod structural;
@@ -171,6 +172,21 @@ impl Definition {
     /// Every version that admission rules can name.
     pub(crate) fn declared(&self) -> impl Iterator<Item = &Arc<Version>> {
         self.versions.iter().chain(&self.unconvertible)
+    }
+
+    /// The kind of the reply to a get of its subresource `history`.
+    pub(crate) fn history_kind(&self) -> String {
+        format!("{}RevisionList", self.kind)
+    }
+
+    /// Whether clients could take one for the other.
+    pub(crate) fn clashes_with(&self, other: &Self) -> bool {
+        fn names(it: &Definition) -> impl Iterator<Item = &String> {
+            [&it.plural, &it.singular, &it.kind, &it.list_kind]
+                .into_iter()
+                .chain(&it.short_names)
+        }
+        self.group == other.group && names(self).any(|name| names(other).any(|it| it == name))
     }
 
     pub(crate) fn subject<'a>(&'a self, name: &'a str) -> Subject<'a> {

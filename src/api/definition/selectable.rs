@@ -22,7 +22,7 @@ const MAX_FIELDS: usize = 8;
 const END: u8 = 0xFF;
 
 /// Where the selectable fields are, in their order.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Paths {
     paths: Vec<JsonPath>,
     projection: Projection,

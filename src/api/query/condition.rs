@@ -1,6 +1,6 @@
 //! A term that an object must meet.
 
-use std::{cmp::Ordering, sync::LazyLock};
+use std::cmp::Ordering;
 
 use foldhash::HashSet;
 use jiff::Timestamp;
@@ -11,7 +11,10 @@ use super::{
     key::{Key, Kind},
 };
 use crate::{
-    base::error::{Error, Result},
+    base::{
+        duration::parse_age,
+        error::{Error, Result},
+    },
     semantics::selector::{FieldRequirement, LabelRequirement},
 };
 
@@ -114,6 +117,11 @@ impl Condition {
 
     pub(super) fn depends_on_time(&self) -> bool {
         matches!(self.test, Test::Bound(Bound::Age(_), _))
+    }
+
+    /// Whether only what is older than some age, counted back from `now`, meets it.
+    pub(super) fn requires_age(&self, now: Timestamp) -> bool {
+        matches!(self.test, Test::Bound(Bound::Age(time), Ordering::Greater) if time < now.as_microsecond())
     }
 
     pub(super) fn shift_age(&mut self, micros: i64) {
@@ -224,9 +232,8 @@ impl Bound {
         let number = || Number::parse(text).map(Self::Number);
         let time = || {
             let age = || {
-                Some(Self::Age(
-                    now.as_microsecond().saturating_sub(duration(text)?),
-                ))
+                let micros = parse_age(text)?.as_micros().try_into().unwrap_or(i64::MAX);
+                Some(Self::Age(now.as_microsecond().saturating_sub(micros)))
             };
             cell::instant(text).map(Self::Time).or_else(age)
         };
@@ -252,28 +259,4 @@ impl Bound {
             _ => None,
         }
     }
-}
-
-/// In microseconds. It takes what kubectl shows as an age, such as `2d3h`, and what Go writes as a duration.
-fn duration(text: &str) -> Option<i64> {
-    static PART: LazyLock<regex::Regex> = LazyLock::new(|| {
-        regex::Regex::new(r"^([0-9]+(?:\.[0-9]+)?)(ms|[smhdwy])")
-            .expect("it is a regular expression")
-    });
-    let (mut rest, mut seconds) = (text, None);
-    while !rest.is_empty() {
-        let (part, [count, unit]) = PART.captures(rest)?.extract();
-        let unit = match unit {
-            "ms" => 0.001,
-            "s" => 1.0,
-            "m" => 60.0,
-            "h" => 3600.0,
-            "d" => 86_400.0,
-            "w" => 7.0 * 86_400.0,
-            _ => 365.0 * 86_400.0,
-        };
-        *seconds.get_or_insert(0.0) += count.parse::<f64>().ok()? * unit;
-        rest = &rest[part.len()..];
-    }
-    seconds.map(|seconds| (seconds * 1e6) as i64)
 }

@@ -217,6 +217,11 @@ impl Query {
             .then_some(self.now)
     }
 
+    /// Whether it has a term such as `Age>=7d`, which nothing new can meet.
+    pub(crate) fn requires_age(&self) -> bool {
+        self.conditions.iter().any(|it| it.requires_age(self.now))
+    }
+
     /// As it was when it was asked at another time.
     pub(crate) fn with_ages_from(&self, now: Timestamp) -> Self {
         let mut earlier = Self {

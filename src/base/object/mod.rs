@@ -60,6 +60,8 @@ struct Inner {
     conforming: Mutex<Option<Encoded>>,
     /// A copy with a resourceVersion, if it has none itself.
     versioned: OnceLock<Encoded>,
+    /// Who wrote this state, in the built-in storage's own form, if that keeps history.
+    author: OnceLock<Box<str>>,
     memos: [OnceLock<(View, Box<[u8]>)>; 2],
 }
 
@@ -78,6 +80,14 @@ impl View {
         Self {
             id: NEXT.fetch_add(1, Relaxed),
             schema: lasting_hash(schema),
+        }
+    }
+
+    /// Another view of the same schema.
+    pub(crate) fn sibling(self) -> Self {
+        Self {
+            schema: self.schema,
+            ..Self::new(&[])
         }
     }
 }
@@ -148,6 +158,7 @@ impl Encoded {
             conforms_to: conforms_to.into(),
             conforming: Mutex::default(),
             versioned: OnceLock::new(),
+            author: OnceLock::new(),
             memos: Default::default(),
         }))
     }
@@ -286,6 +297,15 @@ impl Encoded {
 
     pub(crate) fn key(&self) -> String {
         key_of(self.namespace(), self.name())
+    }
+
+    pub(crate) fn author(&self) -> Option<&str> {
+        self.0.author.get().map(Box::as_ref)
+    }
+
+    /// For an object that has just been made. No copy of it has the author.
+    pub(crate) fn set_author(&self, author: Box<str>) {
+        self.0.author.get_or_init(|| author);
     }
 
     /// The JSON of `metadata` alone.

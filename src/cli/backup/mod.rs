@@ -111,8 +111,13 @@ async fn check_objects(copy: &Path) -> io::Result<()> {
     storage.set_read_only();
     let read = async {
         storage.open().await.map_err(io::Error::other)?;
-        for (resource, _) in storage.counts() {
-            let (store, ctx) = (storage.raw(&resource), Context::ignoring_hold());
+        let live = storage.counts().into_iter().map(|(it, _)| storage.raw(&it));
+        let deleted = storage
+            .counts_of_deleted()
+            .into_iter()
+            .map(|(it, _)| storage.raw(&it).copies());
+        for store in live.chain(deleted) {
+            let ctx = Context::ignoring_hold();
             let list = store.list(&ctx, &ListOptions::default()).await;
             let mut objects = list.map_err(io::Error::other)?.items;
             while objects

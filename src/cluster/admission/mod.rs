@@ -17,12 +17,12 @@ use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
 use arc_swap::ArcSwap;
 use clap::ValueEnum;
 use futures::future::BoxFuture;
+pub(crate) use namespaces::Namespaces;
 pub(crate) use options::AdmissionOptions;
 use serde_json::Value;
 
 use self::{
     configuration::{Configuration, Sources},
-    namespaces::Namespaces,
     options::Plugin,
     quota::Quotas,
     request::Request,

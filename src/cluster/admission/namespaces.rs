@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1;
 use kube::{
     Api,
@@ -21,9 +22,10 @@ use crate::{
         error::{Cause, Error, Result, Subject},
         names,
     },
+    storage::{NamespaceUids, UidUse},
 };
 
-pub(super) struct Namespaces {
+pub(crate) struct Namespaces {
     api: Api<DynamicObject>,
     mirror: Mirror<Arc<Namespace>>,
 }
@@ -31,6 +33,7 @@ pub(super) struct Namespaces {
 pub(super) struct Namespace {
     labels: Box<[(CompactString, CompactString)]>,
     terminating: bool,
+    uid: String,
     /// What a policy sees as `namespaceObject`. Text takes far less memory than a tree.
     json: Box<str>,
 }
@@ -47,6 +50,7 @@ impl Namespace {
             labels: labels
                 .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
+            uid: object.metadata.uid.clone().unwrap_or_default(),
             terminating: object.data["status"]["phase"] == "Terminating",
             json: serde_json::to_string(&object).unwrap_or_default().into(),
         }
@@ -67,7 +71,7 @@ impl Namespace {
 }
 
 impl Namespaces {
-    pub(super) fn follow(client: &kube::Client, alternative: String) -> Self {
+    pub(crate) fn follow(client: &kube::Client, alternative: String) -> Self {
         let resource = ApiResource::erase::<v1::Namespace>(&());
         let digest = |object| Some(Arc::new(Namespace::new(object)));
         let mirror = Mirror::follow(
@@ -170,5 +174,26 @@ impl Namespaces {
             "unable to create new content in namespace {name} because it is being terminated"
         );
         Err(request.forbidden(why).with_cause(cause))
+    }
+}
+
+impl NamespaceUids for Namespaces {
+    fn uid<'a>(&'a self, name: &'a str, usage: UidUse) -> BoxFuture<'a, Result<String>> {
+        // An answer that is out of date hides a write from its namespace. It would show a reader another's.
+        let may_be_cached = |it: &Namespace| {
+            usage == UidUse::OtherWrite || usage == UidUse::Create && !it.terminating
+        };
+        if let Some(uid) = self
+            .cached(name, |it| may_be_cached(it).then(|| it.uid.clone()))
+            .flatten()
+        {
+            return Box::pin(std::future::ready(Ok(uid)));
+        }
+        Box::pin(async move {
+            match self.fetch(name).await {
+                Err(error) if error.is_not_found() => Ok(String::new()),
+                found => Ok(found?.uid.clone()),
+            }
+        })
     }
 }

@@ -227,6 +227,9 @@ fn legacy_resources(served: Served<'_>) -> Vec<Value> {
                 .into_iter()
                 .for_each(|field| entry[field] = scale_kind()[field].take());
         }
+        if let Subresource::History = subresource {
+            entry["kind"] = definition.history_kind().into();
+        }
         entries.push(entry);
     }
     for routed in routes::subresources(served) {
@@ -271,10 +274,10 @@ fn aggregated_resource(served: Served<'_>) -> Value {
         "verbs": verb_names(served.resource.verbs),
     });
     let subresources = served.subresources().map(|(subresource, verbs)| {
-        let kind = if let Subresource::Scale = subresource {
-            scale_kind()
-        } else {
-            kind.clone()
+        let kind = match subresource {
+            Subresource::Scale => scale_kind(),
+            Subresource::History => served.group_version_kind(&definition.history_kind()),
+            _ => kind.clone(),
         };
         json!({"subresource": subresource.name(), "responseKind": kind, "verbs": verb_names(verbs)})
     });

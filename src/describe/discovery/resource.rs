@@ -21,6 +21,7 @@ use crate::{
 pub(crate) struct Resource {
     pub definition: Definition,
     pub verbs: Verbs,
+    pub has_history: bool,
     pub routes: Vec<RouteSchema>,
     pub nameless_routes: Vec<RouteSchema>,
 }
@@ -48,6 +49,7 @@ pub(crate) struct Served<'a> {
 pub(crate) enum Subresource<'a> {
     Status,
     Scale,
+    History,
     Action(&'a str, &'a ActionSchema),
 }
 
@@ -120,6 +122,12 @@ impl<'a> Served<'a> {
         });
         standard
             .map(move |(subresource, _)| (subresource, allowed))
+            .chain(self.resource.has_history.then(|| {
+                (
+                    Subresource::History,
+                    Verbs::from_iter([Verb::Get, Verb::Delete]),
+                )
+            }))
             .chain(actions)
     }
 }
@@ -129,6 +137,7 @@ impl<'a> Subresource<'a> {
         match self {
             Self::Status => "status",
             Self::Scale => "scale",
+            Self::History => "history",
             Self::Action(name, _) => name,
         }
     }

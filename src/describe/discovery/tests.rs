@@ -5,6 +5,7 @@ use crate::route::handler::RouteSchema;
 
 fn resource(manifest: &Value, verbs: &[Verb]) -> Resource {
     Resource {
+        has_history: false,
         definition: define(manifest).unwrap(),
         verbs: verbs.iter().copied().collect(),
         routes: Vec::new(),

@@ -244,6 +244,7 @@ fn operation(served: Served<'_>, target: Target<'_>, verb: Verb) -> PathOperatio
         Target::Subresource(Subresource::Scale) => {
             (reference_to::<Scale>(), reference_to::<Scale>())
         }
+        Target::Subresource(Subresource::History) => (Value::Null, history(kind(&definition.kind))),
         Target::Subresource(Subresource::Action(_, action)) => {
             (action.request.clone(), action.response.clone())
         }
@@ -318,6 +319,15 @@ fn operation(served: Served<'_>, target: Target<'_>, verb: Verb) -> PathOperatio
         codes,
         response,
     }
+}
+
+fn history(object: Value) -> Value {
+    let text = json!({"type": "string"});
+    let revision = json!({
+        "verb": text, "subresource": text, "user": text, "time": {"type": "string", "format": "date-time"},
+        "changed": {"type": "array", "items": text}, "object": object,
+    });
+    json!({"type": "object", "properties": {"items": {"type": "array", "items": {"type": "object", "properties": revision}}}})
 }
 
 /// Generated clients name their methods and classes after `operationId` and `tags`.

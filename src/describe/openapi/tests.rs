@@ -24,6 +24,7 @@ struct Tree {
 
 fn open_api(manifest: &Value, verbs: &[Verb], routes: Vec<RouteSchema>) -> OpenApi {
     OpenApi::new(&[Resource {
+        has_history: false,
         nameless_routes: Vec::new(),
         definition: define(manifest).unwrap(),
         verbs: verbs.iter().copied().collect(),

@@ -178,7 +178,7 @@ impl Handler {
             .map_err(|_| timed_out())?
     }
 
-    pub(super) fn call<'a>(&'a self, resource: &'a ServedResource, ctx: &'a Context) -> Call<'a> {
+    pub(crate) fn call<'a>(&'a self, resource: &'a ServedResource, ctx: &'a Context) -> Call<'a> {
         Call {
             endpoint: &resource.endpoint,
             version: &resource.version,

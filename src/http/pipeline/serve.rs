@@ -32,6 +32,7 @@ use crate::{
         transport::connection::Connection,
         verbs::Exchange,
     },
+    rest::HISTORY,
 };
 
 /// A request that may go ahead.
@@ -90,7 +91,10 @@ impl Handler {
             .endpoint
             .action(call.ctx.request().subresource())
             .is_some();
-        let may_be_dropped = resource.endpoint.has(Capability::CancelSafe) && !is_action;
+        // An erasure has several steps.
+        let is_erasure = call.ctx.request().subresource() == HISTORY;
+        let may_be_dropped =
+            resource.endpoint.has(Capability::CancelSafe) && !is_action && !is_erasure;
 
         let Performed {
             mut reply,

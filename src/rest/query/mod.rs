@@ -32,9 +32,9 @@ use crate::{
         error::{Error, Result},
         memory::QueryMemory as Memory,
         object::Encoded,
-        object_size, timing,
+        timing,
     },
-    semantics::{selector::FieldSelector, version::KubernetesVersion},
+    semantics::selector::FieldSelector,
 };
 
 /// For more, it is cheaper to read all objects in order than each of these by its name.
@@ -42,11 +42,11 @@ const FEW_MATCHES: u64 = 10_000;
 
 /// A [`Call`] that only reads, and can outlive its request.
 #[derive(Clone)]
-struct Reader {
-    endpoint: Arc<Endpoint>,
-    version: Arc<Version>,
-    ctx: Context,
-    memory: Option<Arc<Memory>>,
+pub(super) struct Reader {
+    pub endpoint: Arc<Endpoint>,
+    pub version: Arc<Version>,
+    pub ctx: Context,
+    pub memory: Option<Arc<Memory>>,
 }
 
 /// One caller's query.
@@ -59,16 +59,17 @@ struct Inquiry {
 }
 
 impl Reader {
-    fn call(&self) -> Call<'_> {
-        Call {
-            endpoint: &self.endpoint,
-            version: &self.version,
-            ctx: &self.ctx,
-            admission: None,
-            kubernetes: KubernetesVersion::default(),
-            max_object_bytes: object_size::DEFAULT,
-            memory: None,
+    pub(super) fn of(call: Call<'_>) -> Self {
+        Self {
+            endpoint: call.endpoint.clone(),
+            version: call.version.clone(),
+            ctx: call.ctx.clone(),
+            memory: call.memory.map(|memory| memory.queries.clone()),
         }
+    }
+
+    pub(super) fn call(&self) -> Call<'_> {
+        Call::of_server(&self.endpoint, &self.version, &self.ctx)
     }
 }
 
@@ -92,6 +93,12 @@ impl Call<'_> {
                 });
             if is_plain { &mut plain } else { &mut terms }.push(term.clone());
         }
+        terms.extend(
+            self.term_for_this_namespace()
+                .requirements()
+                .iter()
+                .cloned(),
+        );
         if terms.is_empty() {
             return Ok(None);
         }
@@ -115,12 +122,7 @@ impl Call<'_> {
 
     fn inquiry(self, query: &Arc<Query>, options: &ListOptions) -> Inquiry {
         Inquiry {
-            reader: Reader {
-                endpoint: self.endpoint.clone(),
-                version: self.version.clone(),
-                ctx: self.ctx.clone(),
-                memory: self.memory.map(|memory| memory.queries.clone()),
-            },
+            reader: Reader::of(self),
             query: query.clone(),
             options: ListOptions {
                 query: None,

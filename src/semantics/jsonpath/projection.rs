@@ -9,7 +9,7 @@ use super::{
 use crate::base::object::{Encoded, quote};
 
 /// The parts of an object that some paths can reach. Reading only those is several times faster than reading it all.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Projection {
     Whole,
     Fields(BTreeMap<String, Projection>),

@@ -14,8 +14,8 @@ const BUCKETS: usize = 4096;
 /// What a change costs in memory beside its objects, roughly.
 const CHANGE_OVERHEAD: usize = 128;
 
-struct Logged {
-    change: Change,
+pub(super) struct Logged {
+    pub change: Change,
     at: Instant,
     /// The memory that only the log keeps in use.
     weight: usize,
@@ -127,16 +127,23 @@ impl Log {
         while self.changes.len() > 1 {
             let is_crowded = self.changes.len() > settings.changes || self.bytes > max_bytes;
             let is_done = |oldest: &mut Logged| is_crowded || now - oldest.at > settings.history;
-            let Some(Logged { change, weight, .. }) = self.changes.pop_front_if(is_done) else {
+            if !self.forget_oldest_if(is_done) {
                 break;
-            };
-            self.bytes -= weight;
-            self.floor = change.revision;
-            self.can_extend = false;
-            for namespace in [None, change.object.namespace()] {
-                self.forgotten[bucket(&change.resource, namespace)] = change.revision;
             }
         }
+    }
+
+    pub(super) fn forget_oldest_if(&mut self, is_done: impl FnOnce(&mut Logged) -> bool) -> bool {
+        let Some(Logged { change, weight, .. }) = self.changes.pop_front_if(is_done) else {
+            return false;
+        };
+        self.bytes -= weight;
+        self.floor = change.revision;
+        self.can_extend = false;
+        for namespace in [None, change.object.namespace()] {
+            self.forgotten[bucket(&change.resource, namespace)] = change.revision;
+        }
+        true
     }
 }
 

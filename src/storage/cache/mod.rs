@@ -21,6 +21,7 @@ use std::{
     },
 };
 
+use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::{sync::Notify, time::Instant};
@@ -34,6 +35,7 @@ use super::{
     backend::BATCH_BYTES,
     change::{Change, FIRST_REVISION, Key},
     hold::Hold,
+    keeping::Keeping,
     settings::Settings,
 };
 use crate::base::{
@@ -59,6 +61,7 @@ pub(super) struct Cache {
     history: AtomicU64,
     batches: Allowance,
     pub hold: Arc<Hold>,
+    pub keeping: ArcSwap<Keeping>,
 }
 
 struct State {
@@ -147,6 +150,7 @@ impl Cache {
             history: AtomicU64::new(0),
             batches: Allowance::new(BATCHES_BYTES),
             hold: Arc::default(),
+            keeping: ArcSwap::default(),
         }
     }
 

@@ -16,6 +16,21 @@ impl Cache {
         (revision >= log.floor()).then(|| log.after(revision).take(limit).cloned().collect())
     }
 
+    /// Forgets the changes that the database has compacted, which may be because they are erased.
+    pub(in crate::storage) fn forget_up_to(&self, revision: u64) {
+        if self.state.read().log.floor() >= revision {
+            return;
+        }
+        let mut state = self.state.write();
+        while state
+            .log
+            .forget_oldest_if(|oldest| oldest.change.revision <= revision)
+        {}
+        let taken_back = state.take_back_snapshots();
+        drop(state);
+        drop(taken_back);
+    }
+
     /// The first number after `revision` that the counter did not skip.
     pub(in crate::storage) fn next_after(&self, revision: u64) -> u64 {
         let log = &self.state.read().log;

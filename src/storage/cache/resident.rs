@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Cache, OBJECT_OVERHEAD, Scope, Snapshot, State};
 use crate::{
     base::object::Encoded,
-    storage::{change::Change, settings::Settings},
+    storage::{change::Change, deleted::are_copies, settings::Settings},
 };
 
 /// What is known of one resource.
@@ -78,14 +78,15 @@ impl State {
         self.resources.values().map(Holding::weight).sum()
     }
 
-    /// Lets go of the heaviest resources until the rest fit.
+    /// Lets go of deleted objects, and then of the heaviest resources, until the rest fit.
     pub(super) fn evict(&mut self, settings: &Settings) -> Vec<Snapshot> {
         let mut evicted = Vec::new();
         while self.resident_weight() > settings.resident_bytes()
             && let Some((resource, heaviest)) = self
                 .resources
                 .iter_mut()
-                .max_by_key(|(_, holding)| holding.weight())
+                .filter(|(_, holding)| holding.weight() > 0)
+                .max_by_key(|(resource, holding)| (are_copies(resource), holding.weight()))
         {
             tracing::info!(%resource, "too large for the cache to hold whole, so it is read from the database");
             heaviest.excess = heaviest.weight() as f64 / estimate(heaviest.objects, heaviest.bytes);
@@ -114,17 +115,22 @@ impl Cache {
     pub(in crate::storage) fn next_to_load(&self) -> Option<Candidate> {
         let budget = self.settings().resident_bytes();
         let state = self.state.read();
-        let free_bytes = budget.saturating_sub(state.resident_weight());
-        let on_disk = state
-            .resources
-            .iter()
-            .filter(|(_, holding)| holding.snapshot.is_none());
-        let (resource, smallest) = on_disk.min_by_key(|(_, holding)| holding.expected_weight())?;
-        let fits = smallest.expected_weight() < free_bytes / 10 * 9;
-        fits.then(|| Candidate {
+        let live = state.resources.iter().filter(|(it, _)| !are_copies(it));
+        let live_weight = live.map(|(_, holding)| holding.weight()).sum();
+        // Deleted objects make way for live ones.
+        let free_bytes = |resource: &str| match are_copies(resource) {
+            true => budget.saturating_sub(state.resident_weight()),
+            false => budget.saturating_sub(live_weight),
+        };
+        let fitting = state.resources.iter().filter(|(resource, holding)| {
+            holding.snapshot.is_none() && holding.expected_weight() < free_bytes(resource) / 10 * 9
+        });
+        let (resource, _) = fitting
+            .min_by_key(|(resource, holding)| (are_copies(resource), holding.expected_weight()))?;
+        Some(Candidate {
             resource: resource.clone(),
             revision: state.log.revision(),
-            free_bytes,
+            free_bytes: free_bytes(resource),
         })
     }
 

@@ -16,11 +16,13 @@ const MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 const MAX_WINDOW_LOG: u32 = 27;
 /// From about here, the usual search no longer remembers the start of a base.
 const LONG_DISTANCE: usize = 16 << 10;
+const MAX_REUSED_WINDOW: usize = 256 << 10;
 /// The most that an `Encoded` holds.
 const MAX_JSON_BYTES: u64 = i32::MAX as u64;
 
 thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+    static DIFFERENCER: RefCell<Compressor<'static>> = RefCell::default();
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::default();
 }
 
@@ -45,12 +47,19 @@ pub(super) fn unpack(packed: &[u8]) -> io::Result<Cow<'_, [u8]>> {
 pub(super) fn pack_difference(json: &[u8], base: &[u8]) -> io::Result<Vec<u8>> {
     let base = unpack(base)?;
     let window_log = (base.len() + json.len()).ilog2() + 1;
-    let mut compressor = Compressor::new(LEVEL)?;
-    compressor.set_parameter(CParameter::WindowLog(window_log.clamp(10, MAX_WINDOW_LOG)))?;
-    compressor.set_parameter(CParameter::EnableLongDistanceMatching(
-        base.len() >= LONG_DISTANCE,
-    ))?;
-    compressor.compress_with_prefix(json, &base)
+    let compress = |compressor: &mut Compressor<'_>| {
+        compressor.set_compression_level(LEVEL)?;
+        compressor.set_parameter(CParameter::WindowLog(window_log.clamp(10, MAX_WINDOW_LOG)))?;
+        compressor.set_parameter(CParameter::EnableLongDistanceMatching(
+            base.len() >= LONG_DISTANCE,
+        ))?;
+        compressor.compress_with_prefix(json, &base)
+    };
+    // The tables of a large window are not worth their memory.
+    match base.len() + json.len() {
+        ..=MAX_REUSED_WINDOW => DIFFERENCER.with_borrow_mut(compress),
+        _ => compress(&mut Compressor::default()),
+    }
 }
 
 pub(super) fn unpack_difference(difference: &[u8], base: &[u8]) -> io::Result<Vec<u8>> {

@@ -131,10 +131,8 @@ impl Engine {
             },
         }
         Ok(Some(Commit {
-            known,
             history_from: Some(row.revision),
-            rows: vec![row],
-            excerpts: Vec::new(),
+            ..Commit::of(known, vec![row])
         }))
     }
 }

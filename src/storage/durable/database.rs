@@ -1,10 +1,20 @@
 //! What SQLite and PostgreSQL each have to do. `docs/storage-format.md` describes the tables.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{
+    ops::{Range, RangeInclusive},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
 
-use super::{conformed::Conformed, excerpt::Excerpt, failure::Failure, row::Row};
+use super::{
+    conformed::Conformed,
+    excerpt::Excerpt,
+    failure::Failure,
+    revisions::{Replaced, RevisionRow},
+    row::Row,
+};
 use crate::storage::change::Key;
 pub(in crate::storage) use crate::storage::{Mark, new_history_after};
 
@@ -19,6 +29,9 @@ pub(in crate::storage) const LOG_ROWS: u64 = 1024;
 /// A step of compaction passes at most this many changes, or about this many bytes of what they replaced.
 pub(in crate::storage) const COMPACTION_CHANGES: i64 = 1024;
 pub(in crate::storage) const COMPACTION_BYTES: i64 = 32 << 20;
+
+/// How many revisions or deleted objects are read, or removed, at a time.
+pub(in crate::storage) const OLDEST_ROWS: i64 = 256;
 
 pub(in crate::storage) type Answer<'a, T> = BoxFuture<'a, Result<T, Failure>>;
 
@@ -83,6 +96,23 @@ pub(in crate::storage) trait Database: Send + Sync {
     fn prepared_for<'a>(&'a self, resource: &'a str) -> Answer<'a, Option<i64>>;
 
     fn set_prepared_for<'a>(&'a self, resource: &'a str, shape: i64) -> Answer<'a, ()>;
+
+    /// The first of what a key's changes up to a revision have replaced, the newest first.
+    fn revisions(&self, resource: Arc<str>, key: Key, up_to: u64) -> Answer<'_, Vec<RevisionRow>>;
+
+    /// The first [`OLDEST_ROWS`] on a shelf after a revision, in order.
+    fn oldest(&self, shelf: Shelf, after: u64) -> Answer<'_, Vec<Oldest>>;
+
+    /// Removes what these changes replaced: of every resource, of one, or of one key of it. Tells how many.
+    fn remove_revisions(
+        &self,
+        resource: Option<Arc<str>>,
+        key: Option<Key>,
+        changes: RangeInclusive<u64>,
+    ) -> Answer<'_, usize>;
+
+    /// Has the database's files let go of the rows that have been removed. False if a reader keeps it from that.
+    fn reclaim(&self) -> Answer<'_, bool>;
 
     /// Lets go of the database. Every later call fails.
     fn close(&self) -> BoxFuture<'_, ()>;
@@ -215,8 +245,39 @@ pub(in crate::storage) struct Commit {
     pub known: u64,
     pub rows: Vec<Row>,
     pub excerpts: Vec<Excerpt>,
+    pub replaced: Vec<Replaced>,
     /// Ends the history before this revision, which moves up with the rows.
     pub history_from: Option<u64>,
+}
+
+impl Commit {
+    /// Of these rows alone.
+    pub(in crate::storage) fn of(known: u64, rows: Vec<Row>) -> Self {
+        Self {
+            known,
+            rows,
+            excerpts: Vec::new(),
+            replaced: Vec::new(),
+            history_from: None,
+        }
+    }
+}
+
+/// Some of what is kept for a time.
+pub(in crate::storage) enum Shelf {
+    /// Of one resource, or of all.
+    Revisions(Option<Arc<str>>),
+    /// Those that have been deleted are among them, until they are compacted.
+    Copies(Arc<str>),
+}
+
+/// A row of a [`Shelf`].
+pub(in crate::storage) struct Oldest {
+    pub revision: u64,
+    pub key: Key,
+    /// When it was put there, in microseconds since 1970.
+    pub since: i64,
+    pub bytes: i64,
 }
 
 /// The changes that compaction may pass, oldest first.

@@ -26,6 +26,8 @@ pub(in crate::storage) enum Failure {
     /// Objects are damaged or gone, and the rest of the database is sound.
     #[error("{0}: restore a backup, or delete it with {IGNORE_READ_ERRORS}")]
     Unreadable(String),
+    #[error("the revision of {0} is damaged: restore a backup, or erase that history")]
+    DamagedRevision(String),
     #[error("{CLOSED}")]
     Closed,
     /// A connection has ended, perhaps long before it was used. Another may work.
@@ -47,6 +49,10 @@ impl Failure {
 
     pub(super) fn vanished(resource: &str, key: &str) -> Self {
         Self::Unreadable(format!("{resource} {key:?} has vanished from the database"))
+    }
+
+    pub(super) fn uncompressible(error: std::io::Error) -> Self {
+        Self::Other(format!("cannot compress an object: {error}"))
     }
 
     pub(super) fn is_damage(&self) -> bool {
@@ -81,6 +87,7 @@ impl Failure {
             ),
             Self::Restored => Error::unavailable("the database has just been restored"),
             Self::Damaged(_) => Error::internal_shown("the database is damaged"),
+            Self::DamagedRevision(_) => Error::internal_shown(self.to_string()),
             Self::Unreadable(_) => Error::unreadable(&self),
             Self::Disconnected(_) | Self::Other(_) => Error::unavailable(otherwise),
         };

@@ -145,6 +145,9 @@ impl Engine {
             }
             replayed => replayed?,
         }
+        if self.database.is_shared() {
+            self.cache.forget_up_to(head.compacted);
+        }
         if head.fields_version != self.index.load().version {
             let summary = self.database.summary().await?;
             // The index is filled in from the cache's revision, which must not be from before it began.

@@ -17,6 +17,8 @@ mod pace;
 mod preparation;
 mod queue;
 mod read;
+mod retention;
+pub(super) mod revisions;
 pub(super) mod row;
 pub(super) mod upgrade;
 mod upkeep;
@@ -69,6 +71,8 @@ struct Engine {
     cache: Arc<Cache>,
     /// How far the cache has come. Whoever moves the cache on holds this.
     applied: tokio::sync::Mutex<Mark>,
+    /// Held by whoever commits: the writes of requests, or the removal of deleted objects.
+    committing: tokio::sync::Mutex<()>,
     /// The last commit of this process that was left for the follower to apply.
     acknowledged: Mutex<Mark>,
     /// Tells the follower of such a commit.
@@ -146,6 +150,7 @@ impl Engine {
             database,
             cache,
             applied: tokio::sync::Mutex::default(),
+            committing: tokio::sync::Mutex::default(),
             acknowledged: Mutex::default(),
             left_to_follower: Notify::new(),
             is_polling: false.into(),

@@ -1,6 +1,6 @@
 //! Reading what the cache does not hold: objects as they were at a revision, and changes since one.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use foldhash::HashMap;
 use futures::{
@@ -25,6 +25,7 @@ use crate::{
         backend::{Backlog, Batch, Disk},
         cache::{Cached, Scope},
         change::{Change, Key, at_revision, revision_of},
+        history::Revision,
     },
 };
 
@@ -116,6 +117,32 @@ impl Disk for Durable {
         })
     }
 
+    fn revisions(
+        self: Arc<Self>,
+        resource: Arc<str>,
+        key: Key,
+        revision: u64,
+    ) -> BoxStream<'static, Result<Revision>> {
+        self.read_revisions(resource, key, revision)
+    }
+
+    fn erase<'a>(
+        &'a self,
+        resource: &'a str,
+        key: &'a str,
+        changes: RangeInclusive<u64>,
+    ) -> BoxFuture<'a, Result<bool>> {
+        let removed =
+            self.engine
+                .database
+                .remove_revisions(Some(resource.into()), Some(key.into()), changes);
+        Box::pin(async { Ok(removed.await.map_err(Failure::of_write)? > 0) })
+    }
+
+    fn purge(&self) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(async { self.engine.purge().await.map_err(Failure::of_write) })
+    }
+
     fn last_before_lost(&self, commit: Mark) -> BoxFuture<'_, Result<Option<Mark>>> {
         Box::pin(async move {
             self.engine
@@ -143,7 +170,7 @@ impl Engine {
     }
 
     /// While the database is down, it may be in another history than the cache and its clients.
-    fn trusted<T>(&self, read: Result<T, Failure>) -> Result<T, Failure> {
+    pub(super) fn trusted<T>(&self, read: Result<T, Failure>) -> Result<T, Failure> {
         read.and_then(|read| {
             if self.is_up() {
                 Ok(read)

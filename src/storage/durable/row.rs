@@ -29,6 +29,8 @@ pub(in crate::storage) struct Row {
     pub checksum: i64,
     /// `None` for a deletion.
     pub object: Option<Vec<u8>>,
+    /// An [`Author`](crate::storage::keeping::Author), if the resource's history was being kept.
+    pub author: Option<String>,
     /// If `object` is only a difference, what it differs from.
     pub base: Option<Base>,
     /// Read with the row, and written apart from it.
@@ -49,13 +51,14 @@ impl Row {
     pub(super) fn of(change: &Change, base: Option<Base>) -> Result<Self, Failure> {
         let mut row = Self::deletion(&change.resource, &change.key, change.revision);
         row.previous = change.replaces();
+        row.author = change.object.author().map(Into::into);
         row.previous_size = change.old.as_ref().map_or(0, |old| old.json().len()) as i64;
         if let Some(object) = change.stored() {
             row.size = object.json().len() as i64;
             row.schema = object.known_schema() as i64;
             row.checksum = row.digest(object.as_ref());
             row.pack(object.as_ref(), base)
-                .map_err(|error| Failure::Other(format!("cannot compress an object: {error}")))?;
+                .map_err(Failure::uncompressible)?;
         }
         Ok(row)
     }
@@ -73,6 +76,7 @@ impl Row {
             schema: 0,
             checksum: digest(resource, key, revision, 0, b""),
             object: None,
+            author: None,
             base: None,
             conformed: None,
             is_excerpt: false,
@@ -133,6 +137,9 @@ impl Row {
             object = at_revision(&object, self.revision);
         }
         object.set_known_schema(self.schema as u64);
+        if let Some(author) = &self.author {
+            object.set_author(author.as_str().into());
+        }
         if let Some(conformed) = &self.conformed {
             conformed.attach_to(&object);
         }

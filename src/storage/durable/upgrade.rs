@@ -59,12 +59,7 @@ impl Upgrade {
         let known = self.reached;
         let changes = self.changes_of(rows)?;
         let rows = changes.iter().map(|change| Row::of(change, None));
-        Ok(Commit {
-            known,
-            rows: rows.collect::<Result<_, _>>()?,
-            excerpts: Vec::new(),
-            history_from: None,
-        })
+        Ok(Commit::of(known, rows.collect::<Result<_, _>>()?))
     }
 
     /// For a reader, which must leave the database to the older release. That held it all in memory too.

@@ -1,4 +1,4 @@
-//! Work that no request waits for: indexing, compaction, checks, preparing for reads, and filling the cache.
+//! Work that no request waits for: indexing, compaction, retention, checks, preparing for reads, and filling the cache.
 
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
@@ -18,6 +18,7 @@ const LOG_PERIOD: Duration = Duration::from_secs(1);
 /// The log is seen to sooner once this much has been written to it, so that a burst cannot outrun compaction.
 const LOG_BYTES: i64 = 8 << 20;
 const CACHE_PERIOD: Duration = Duration::from_secs(5);
+const RETENTION_PERIOD: Duration = Duration::from_secs(2);
 /// Checks are this far apart at least, and take no more than this share of the time.
 const CHECK_PERIOD: Duration = Duration::from_secs(10);
 const CHECK_SHARE: u32 = 500;
@@ -33,6 +34,13 @@ impl Engine {
             loop {
                 until_done("compact", || self.see_to_log()).await;
                 let _ = timeout(LOG_PERIOD, self.log_has_grown.notified()).await;
+            }
+        };
+        let retention = async {
+            let swept = parking_lot::Mutex::default();
+            loop {
+                sleep(RETENTION_PERIOD).await;
+                until_done("retention", || self.remove_outdated(&swept)).await;
             }
         };
         let preparation = async {
@@ -69,7 +77,7 @@ impl Engine {
                 }
             }
         };
-        futures::join!(log, preparation, loading, indexing, checks);
+        futures::join!(log, retention, preparation, loading, indexing, checks);
     }
 
     pub(super) fn note_written(&self, bytes: i64) {
@@ -87,10 +95,11 @@ impl Engine {
         Ok(())
     }
 
-    /// Gives up some history for a write that has found the disk full. False if there is none left.
+    /// Gives up some of the log for a write that has found the disk full, or else some of what is kept. False if
+    /// there is nothing left.
     pub(super) async fn make_room(&self) -> bool {
         let step = self.step_through_log(self.cache.revision(), true).await;
-        step.unwrap_or(false)
+        step.unwrap_or(false) || self.evict_oldest().await.unwrap_or(false)
     }
 
     /// Indexes towards `target`, and compacts what is due. Tells whether it did either.

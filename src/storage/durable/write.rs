@@ -15,14 +15,17 @@ use super::{
     excerpt::Excerpt,
     failure::{DOWN, Failure},
     queue::Inbox,
+    revisions::Replaced,
     row::{Base, Row},
 };
 use crate::{
     base::{
+        counters::KEPT_EVICTIONS,
         error::{Error, Result},
         object::Encoded,
     },
     storage::{
+        backend::DIFFERENCE_FROM_BYTES,
         cache::Cached,
         change::{Change, Edit, Plan, Write},
     },
@@ -30,9 +33,6 @@ use crate::{
 
 /// Each failed attempt means that one of these very objects had a change that the cache lacked.
 const MAX_ATTEMPTS: usize = 100;
-/// An update of an object this large is stored as a difference, at the cost of reading its row first.
-const DIFFERENCE_FROM_BYTES: usize = 16 << 10;
-
 /// The answer to each write of a batch, in order.
 type Outcomes = Vec<Result<Encoded>>;
 
@@ -53,7 +53,9 @@ impl Engine {
     /// Commits one batch after another. Returns once the queue is closed and empty.
     pub(super) async fn commit_all(&self, inbox: &mut Inbox) {
         while let Some(batch) = inbox.next().await {
+            let turn = self.committing.lock().await;
             let outcomes = self.outcomes_of(&batch.writes).await;
+            drop(turn);
             let writers = batch.writes.len() + inbox.queued();
             batch.answer(outcomes);
             inbox.linger(writers).await;
@@ -87,17 +89,22 @@ impl Engine {
         }
         // With no other writers, the cache is never behind.
         let mut has_caught_up = !self.database.is_shared();
-        let mut attempts = 0;
+        let (mut attempts, mut keeps) = (0, true);
         while attempts < MAX_ATTEMPTS {
             let attempt = match writes {
                 [write] if write.edit == Edit::Discard => Box::pin(self.discard(write)).await,
-                _ => self.attempt(writes, has_caught_up).await,
+                _ => self.attempt(writes, has_caught_up, keeps).await,
             };
             match attempt {
                 Ok(CommitAttempt::Done(outcomes)) => return Ok(outcomes),
                 Ok(CommitAttempt::CacheIsBehind)
                 | Err(Failure::Compacted { .. } | Failure::Restored) => {}
                 Err(Failure::DiskFull) if Box::pin(self.make_room()).await => continue,
+                // All that was kept has gone, so no earlier revision depends on this one.
+                Err(Failure::DiskFull) if keeps && writes.len() == 1 => {
+                    keeps = false;
+                    continue;
+                }
                 Err(failure) => return Err(failure),
             }
             self.catch_up().await?;
@@ -121,15 +128,24 @@ impl Engine {
         Ok(CommitAttempt::Done(vec![Ok(write.object.clone())]))
     }
 
+    /// Unless it `keeps`, no revision and no deleted object is stored.
     async fn attempt(
         &self,
         writes: &[Write],
         has_caught_up: bool,
+        keeps: bool,
     ) -> Result<CommitAttempt, Failure> {
+        let unkept = (!keeps).then(|| {
+            Vec::from_iter(writes.iter().map(|it| Write {
+                kept: None,
+                ..it.clone()
+            }))
+        });
+        let (asked, writes) = (writes, unkept.as_deref().unwrap_or(writes));
         let before = self.look_up(writes).await?;
         let plan = Plan::new(writes, &before.objects, before.revision);
         // The database checks each change again. Nothing checks a refusal, so that must not come from an old cache.
-        let has_refusals = plan.changes.len() < writes.len();
+        let has_refusals = plan.outcomes.iter().any(Result::is_err);
         if has_refusals && !has_caught_up {
             return Ok(CommitAttempt::CacheIsBehind);
         }
@@ -137,7 +153,10 @@ impl Engine {
             return Ok(CommitAttempt::Done(plan.outcomes));
         }
 
-        let commit = self.commit_of(&plan.changes, before.revision).await?;
+        let mut commit = self
+            .commit_of(&plan.changes, before.revision, writes)
+            .await?;
+        commit.replaced.retain(|_| keeps);
         let ends_history = commit.history_from.is_some();
         let bytes = commit.rows.iter().map(Row::weight).sum();
         // The database may have been replaced while the bases were read.
@@ -148,6 +167,13 @@ impl Engine {
             return Ok(CommitAttempt::CacheIsBehind);
         };
         self.note_written(bytes);
+        if !keeps && asked.iter().any(|write| write.kept.is_some()) {
+            KEPT_EVICTIONS.add([if asked[0].edit == Edit::Delete {
+                "deleted"
+            } else {
+                "revisions"
+            }]);
+        }
 
         let plan = match appended.shift {
             0 => plan,
@@ -161,8 +187,17 @@ impl Engine {
         Ok(CommitAttempt::Done(plan.outcomes))
     }
 
-    async fn commit_of(&self, changes: &[Change], known: u64) -> Result<Commit, Failure> {
-        let mut bases = self.bases_for_differences(changes, known).await?;
+    async fn commit_of(
+        &self,
+        changes: &[Change],
+        known: u64,
+        writes: &[Write],
+    ) -> Result<Commit, Failure> {
+        let mut bases = match writes.iter().any(|write| write.is_whole) {
+            true => HashMap::default(),
+            false => self.bases_for_differences(changes, known).await?,
+        };
+        let replaced: std::io::Result<_> = changes.iter().filter_map(Replaced::of).collect();
         let row = |change: &Change| {
             let base = change
                 .replaces()
@@ -177,6 +212,7 @@ impl Engine {
             known,
             rows: changes.iter().map(row).collect::<Result<_, _>>()?,
             excerpts: changes.iter().filter_map(excerpt).collect(),
+            replaced: replaced.map_err(Failure::uncompressible)?,
             // A write that asks for a later revision ends the history.
             history_from: Some(changes[0].revision - 1).filter(|from| *from > known),
         })

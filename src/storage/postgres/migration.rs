@@ -40,7 +40,7 @@ const FORMAT_2_STATE: &str = "
 const DROP_OLD_TABLES: &str = "
     DROP TABLE kube_delegate_head, kube_delegate_compaction;
     DROP TABLE IF EXISTS kube_delegate_entries, kube_delegate_fields, kube_delegate_conformed_resources,
-        kube_delegate_excerpts, kube_delegate_prepared, kube_delegate_progress;
+        kube_delegate_excerpts, kube_delegate_kept_revisions, kube_delegate_prepared, kube_delegate_progress;
     DO $$ DECLARE function regprocedure; BEGIN
         FOR function IN
             SELECT pg_proc.oid FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
@@ -62,6 +62,8 @@ const FORMAT_2_AS_CURRENT: &str = "
     ), kube_delegate_head AS (
         SELECT 3::bigint AS format, compacted AS history_from, server, writer, 0 AS xmin
         FROM kube_delegate_head, kube_delegate_compaction
+    ), kube_delegate_changes AS NOT MATERIALIZED (
+        SELECT *, NULL::text AS author FROM kube_delegate_changes
     ), kube_delegate_gaps AS (
         SELECT 0::bigint AS jumped_from, 0::bigint AS jumped_to WHERE false
     ), kube_delegate_excerpts AS (

@@ -4,12 +4,16 @@ mod connection;
 mod migration;
 mod pool;
 mod reads;
+mod revisions;
 mod target;
 mod tls;
 mod upkeep;
 mod writes;
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    ops::RangeInclusive,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use futures::future::BoxFuture;
 use tokio::sync::oneshot;
@@ -27,8 +31,12 @@ use super::{
     durable::{
         self, Failure, Opened,
         conformed::Conformed,
-        database::{Answer, Appended, Commit, Database, Due, Head, Scan, Select, Step, Summary},
+        database::{
+            Answer, Appended, Commit, Database, Due, Head, Oldest, Scan, Select, Shelf, Step,
+            Summary,
+        },
         excerpt::Excerpt,
+        revisions::RevisionRow,
         row::Row,
     },
 };
@@ -221,6 +229,36 @@ impl Database for Postgres {
         with_connection!(self.pool, Purpose::Other, |it| {
             writes::set_prepared_for(it, resource, shape)
         })
+    }
+
+    fn revisions(&self, resource: Arc<str>, key: Key, up_to: u64) -> Answer<'_, Vec<RevisionRow>> {
+        self.read(
+            (resource, key, up_to),
+            |connection, (resource, key, up_to)| {
+                Box::pin(revisions::of_key(connection, resource, key, *up_to))
+            },
+        )
+    }
+
+    fn oldest(&self, shelf: Shelf, after: u64) -> Answer<'_, Vec<Oldest>> {
+        with_connection!(self.pool, Purpose::Other, |it| revisions::oldest(
+            it, &shelf, after
+        ))
+    }
+
+    fn remove_revisions(
+        &self,
+        resource: Option<Arc<str>>,
+        key: Option<Key>,
+        changes: RangeInclusive<u64>,
+    ) -> Answer<'_, usize> {
+        with_connection!(self.pool, Purpose::Other, |it| {
+            revisions::remove(it, resource.as_deref(), key.as_deref(), &changes)
+        })
+    }
+
+    fn reclaim(&self) -> Answer<'_, bool> {
+        with_connection!(self.pool, Purpose::Other, |it| revisions::reclaim(it))
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

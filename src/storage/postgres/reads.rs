@@ -98,8 +98,7 @@ macro_rules! batch_of {
     ($changes:literal) => {
         concat!(
             "SELECT revision, resource, key, previous, written, size, previous_size, change.schema, change.checksum,
-                object, base, (SELECT object FROM kube_delegate_changes WHERE revision = change.base), conformed.*,
-                is_excerpt
+                object, base, (SELECT object FROM kube_delegate_changes WHERE revision = change.base), conformed.*, is_excerpt, author
             FROM (
                 SELECT *, sum(size + previous_size + $1)
                     OVER (ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
@@ -125,7 +124,7 @@ const LATEST: &str = batch_of!(
         SELECT * FROM (
             SELECT revision, latest.resource, latest.key, NULL::bigint AS previous, 0::bigint AS written,
                 octet_length(json)::bigint AS size, 0::bigint AS previous_size, 0::bigint AS schema, checksum,
-                NULL::bigint AS base, json AS object, true AS is_excerpt
+                NULL::bigint AS base, json AS object, NULL::text AS author, true AS is_excerpt
             FROM kube_delegate_excerpts WHERE $6::bigint IS NOT NULL AND revision = latest.revision AND shape = $6
             UNION ALL SELECT latest.*, false
         ) AS either ORDER BY is_excerpt DESC LIMIT 1
@@ -431,6 +430,7 @@ fn row(row: &tokio_postgres::Row) -> Result<Row, Error> {
         base,
         conformed,
         is_excerpt: row.try_get(15)?,
+        author: row.try_get(16)?,
     })
 }
 

@@ -2,6 +2,11 @@
 --
 -- No commit rewrites a row. While any snapshot is open, as pg_dump's is, every reader would walk its old versions.
 
+ALTER TABLE kube_delegate_changes ADD author text;
+
+CREATE INDEX kube_delegate_changes_of_copies ON kube_delegate_changes (resource, revision)
+WHERE resource LIKE '%/deleted';
+
 CREATE TABLE kube_delegate_entries (
     term bigint,
     key text COLLATE "C",
@@ -38,6 +43,25 @@ CREATE TABLE kube_delegate_head (
 );
 INSERT INTO kube_delegate_head VALUES (true, 3, 1, '', txid_current() % 4294967296);
 
+-- Named so that it sorts before kube_delegate_progress.
+CREATE TABLE kube_delegate_kept_revisions (
+    revision bigint PRIMARY KEY,
+    resource text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    replaced_at bigint NOT NULL,
+    deleter text,
+    previous bigint NOT NULL,
+    written bigint NOT NULL,
+    author text,
+    checksum bigint NOT NULL,
+    is_difference boolean NOT NULL,
+    object bytea NOT NULL
+);
+
+ALTER TABLE kube_delegate_kept_revisions ALTER object SET STORAGE EXTERNAL;
+CREATE INDEX kube_delegate_kept_revisions_by_key ON kube_delegate_kept_revisions (resource, key, (-revision));
+CREATE INDEX kube_delegate_kept_revisions_by_age ON kube_delegate_kept_revisions (resource, revision);
+
 CREATE TABLE kube_delegate_prepared (
     resource text PRIMARY KEY,
     shape bigint NOT NULL
@@ -63,6 +87,7 @@ CREATE FUNCTION kube_delegate_append(
     revisions bigint[], resources text[], keys text[], previous_revisions bigint[], sizes bigint[],
     previous_sizes bigint[], schemas bigint[], checksums bigint[], bases bigint[], bodies bytea[],
     excerpt_revisions bigint[], shapes bigint[], excerpt_checksums bigint[], excerpts bytea[],
+    authors text[], replacing bigint[], replaced_checksums bigint[], are_differences boolean[], replaced bytea[],
     OUT old_head bigint, OUT shift bigint, OUT written_at bigint
 ) LANGUAGE plpgsql AS $$
 BEGIN
@@ -99,13 +124,23 @@ BEGIN
 
     INSERT INTO kube_delegate_changes
     SELECT revision + shift, resource, key, CASE WHEN previous > known THEN previous + shift ELSE previous END,
-        written_at, size, previous_size, schema, checksum + shift, base, object
-    FROM unnest(revisions, resources, keys, previous_revisions, sizes, previous_sizes, schemas, checksums, bases, bodies)
-        AS given (revision, resource, key, previous, size, previous_size, schema, checksum, base, object);
+        written_at, size, previous_size, schema, checksum + shift, base, object, author
+    FROM unnest(revisions, resources, keys, previous_revisions, sizes, previous_sizes, schemas, checksums, bases, bodies, authors)
+        AS given (revision, resource, key, previous, size, previous_size, schema, checksum, base, object, author);
     IF cardinality(excerpts) > 0 THEN
         INSERT INTO kube_delegate_excerpts
         SELECT revision + shift, shape, checksum + shift, json
         FROM unnest(excerpt_revisions, shapes, excerpt_checksums, excerpts) AS given (revision, shape, checksum, json);
+    END IF;
+    IF cardinality(replaced) > 0 THEN
+        INSERT INTO kube_delegate_kept_revisions
+        SELECT later.revision, later.resource, later.key, written_at,
+            CASE WHEN later.size = 0 THEN coalesce(later.author, '{}') END, later.previous,
+            coalesce(earlier.written, written_at), earlier.author, given.checksum, is_difference, given.object
+        FROM unnest(replacing, replaced_checksums, are_differences, replaced)
+            AS given (revision, checksum, is_difference, object)
+        CROSS JOIN LATERAL (SELECT * FROM kube_delegate_changes WHERE revision = given.revision + shift LIMIT 1) AS later
+        LEFT JOIN LATERAL (SELECT * FROM kube_delegate_changes WHERE revision = later.previous LIMIT 1) AS earlier ON true;
     END IF;
     PERFORM pg_notify('kube_delegate', replica);
 END
@@ -122,7 +157,7 @@ BEGIN
     WHERE format = 3 AND (
         SELECT every(to_regclass('kube_delegate_' || name) IS NOT NULL) FROM unnest(ARRAY[
             'changes_pkey', 'changes_by_key', 'conformed_pkey', 'counts_pkey', 'entries_pkey', 'excerpts_pkey',
-            'fields_pkey', 'prepared_pkey', 'progress_pkey'
+            'fields_pkey', 'kept_revisions_pkey', 'prepared_pkey', 'progress_pkey'
         ]) AS name
     );
     IF old_head IS NOT NULL THEN

@@ -20,7 +20,7 @@ const VACUUM_AFTER_FRACTION: i64 = 10;
 /// A step over more revisions than this, as after a migration, may take long.
 const LONG_STEP: u64 = 100_000;
 /// Truncating would take a lock that stops writes.
-const VACUUM: &str = "VACUUM (SKIP_LOCKED, TRUNCATE false)
+pub(super) const VACUUM: &str = "VACUUM (SKIP_LOCKED, TRUNCATE false)
     kube_delegate_changes, kube_delegate_entries, kube_delegate_excerpts, kube_delegate_counts, kube_delegate_progress";
 
 /// A statement that begins with `turn`: the row of progress, locked, if it meets the condition. It is empty too if

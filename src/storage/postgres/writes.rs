@@ -10,7 +10,7 @@ use crate::storage::durable::{
 
 /// See `schema.sql`.
 const APPEND: &str = "SELECT old_head, shift, written_at FROM kube_delegate_append(
-    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)";
+    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23)";
 
 /// The protocol ends a statement with a message of its own. A replica that stops just before the last few
 /// bytes holds its lock after all, and no timeout of the server's applies.
@@ -26,7 +26,12 @@ pub(super) async fn append(
     replica: &str,
     skips_to_clock: bool,
 ) -> Result<Option<Appended>, Failure> {
-    let Commit { rows, excerpts, .. } = commit;
+    let Commit {
+        rows,
+        excerpts,
+        replaced,
+        ..
+    } = commit;
     let lowest = skips_to_clock.then(|| new_history_after(commit.known) as i64);
     let given: Parameters<'_> = &[
         &(commit.known as i64),
@@ -49,6 +54,11 @@ pub(super) async fn append(
         &column(excerpts, |it| it.shape),
         &column(excerpts, |it| it.checksum),
         &column(excerpts, |it| it.json.as_ref()),
+        &column(rows, |row| row.author.as_deref()),
+        &column(replaced, |it| it.revision as i64),
+        &column(replaced, |it| it.checksum),
+        &column(replaced, |it| it.is_difference),
+        &column(replaced, |it| &it.object),
     ];
     let row = connection.query_one(APPEND, given).await?;
     let Some(after) = row.try_get::<_, Option<i64>>(0)? else {

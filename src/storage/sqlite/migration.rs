@@ -23,11 +23,13 @@ const FINISH_FORMAT_2: &str = "
         history_bytes = (SELECT coalesce(sum(length(object)), 0) FROM changes WHERE revision > old.swept)
     FROM format_2 AS old;
     DROP TABLE format_2";
-/// These hide the file's own tables from one connection, and are not written to the file.
+/// These hide the file's own tables from one connection, and are not written to the file. `changes` is read by its
+/// index, so it cannot be a view, and its missing column comes from the table that it is joined with.
 const SHOW_FORMAT_2_AS_CURRENT: &str = "
     CREATE TEMP VIEW head AS
         SELECT compacted AS history_from, revision AS indexed_to, swept, 0 AS history_bytes, 0 AS fields_version
         FROM main.head;
+    CREATE TEMP VIEW conformed AS SELECT *, NULL AS author FROM main.conformed;
     CREATE TEMP TABLE gaps (jumped_from, jumped_to);
     CREATE TEMP TABLE excerpts (revision INTEGER PRIMARY KEY, shape, checksum, json)";
 

@@ -4,12 +4,13 @@ mod file;
 mod lock;
 mod migration;
 mod reads;
+mod revisions;
 mod room;
 mod threads;
 mod upkeep;
 mod writes;
 
-use std::{cell::Cell, path::PathBuf, sync::Arc};
+use std::{cell::Cell, ops::RangeInclusive, path::PathBuf, sync::Arc};
 
 use futures::future::{BoxFuture, pending};
 use rusqlite::Connection;
@@ -26,13 +27,16 @@ use super::{
     backend::Backend,
     cache::Cache,
     change::Key,
+    deleted::are_copies,
     durable::{
         self, Failure, Opened,
         conformed::Conformed,
         database::{
-            Answer, Appended, Commit, Database, Due, Head, Mark, Scan, Select, Step, Summary, Work,
+            Answer, Appended, Commit, Database, Due, Head, Mark, Oldest, Scan, Select, Shelf, Step,
+            Summary, Work,
         },
         excerpt::Excerpt,
+        revisions::RevisionRow,
         row::Row,
     },
 };
@@ -159,21 +163,28 @@ impl Writer {
     fn append(&self, commit: &Commit) -> Result<Option<Appended>, Failure> {
         let effect_of = |row: &Row| match row.size {
             0 => Effect::Frees,
+            _ if are_copies(&row.resource) => Effect::Keeps,
             size if row.previous.is_some() && size <= row.previous_size + MARK_BYTES => {
                 Effect::Keeps
             }
             _ => Effect::Grows,
         };
-        let effect = commit
+        // Revisions are never compacted, so they must not use up what is held back for deletions.
+        let least = if commit.replaced.is_empty() {
+            Effect::Frees
+        } else {
+            Effect::Grows
+        };
+        let effect = commit.rows.iter().map(effect_of).fold(least, Effect::max);
+        let objects = commit
             .rows
             .iter()
-            .map(effect_of)
-            .fold(Effect::Frees, Effect::max);
-        let stored = |row: &Row| ROW_BYTES + row.object.as_ref().map_or(0, Vec::len) as i64;
-        let appended =
-            self.transact(effect, commit.rows.iter().map(stored).sum(), |connection| {
-                writes::append(connection, commit, !self.has_appended.get())
-            })?;
+            .map(|row| row.object.as_ref().map_or(0, Vec::len));
+        let stored = objects.chain(commit.replaced.iter().map(|it| it.object.len()));
+        let bytes = stored.map(|bytes| ROW_BYTES + bytes as i64).sum();
+        let appended = self.transact(effect, bytes, |connection| {
+            writes::append(connection, commit, !self.has_appended.get())
+        })?;
         self.has_appended
             .set(self.has_appended.get() || appended.is_some());
         if let Some((appended, last)) = appended.as_ref().zip(commit.rows.last())
@@ -290,6 +301,30 @@ impl Database for Sqlite {
         self.write(Effect::Keeps, 0, move |connection| {
             writes::set_prepared_for(connection, &resource, shape)
         })
+    }
+
+    fn revisions(&self, resource: Arc<str>, key: Key, up_to: u64) -> Answer<'_, Vec<RevisionRow>> {
+        self.read(move |connection| Ok(revisions::of_key(connection, &resource, &key, up_to)?))
+    }
+
+    fn oldest(&self, shelf: Shelf, after: u64) -> Answer<'_, Vec<Oldest>> {
+        self.read(move |connection| Ok(revisions::oldest(connection, &shelf, after)?))
+    }
+
+    fn remove_revisions(
+        &self,
+        resource: Option<Arc<str>>,
+        key: Option<Key>,
+        changes: RangeInclusive<u64>,
+    ) -> Answer<'_, usize> {
+        self.write(Effect::Frees, 64 * ROW_BYTES, move |connection| {
+            revisions::remove(connection, resource.as_deref(), key.as_deref(), changes)
+        })
+    }
+
+    fn reclaim(&self) -> Answer<'_, bool> {
+        self.writer
+            .run(|writer| Ok(room::empty_log(&writer.connection)?))
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

@@ -19,7 +19,7 @@ macro_rules! select_rows {
         concat!(
             "SELECT revision, resource, key, previous, written, size, previous_size, change.schema, change.checksum,
                 object, base, (SELECT object FROM changes WHERE revision = change.base),
-                conformed.schema, conformed.checksum, difference, false
+                conformed.schema, conformed.checksum, difference, false, author
             FROM changes AS change ",
             $index,
             " LEFT JOIN conformed USING (revision) WHERE ",
@@ -34,7 +34,7 @@ const LATEST: &str = select_rows!(
 );
 /// It reads nothing of the change but its entry in the index.
 const LATEST_EXCERPT: &str = "
-    SELECT revision, ?1, ?2, NULL, 0, length(json), 0, 0, checksum, json, NULL, NULL, NULL, NULL, NULL, true
+    SELECT revision, ?1, ?2, NULL, 0, length(json), 0, 0, checksum, json, NULL, NULL, NULL, NULL, NULL, true, NULL
     FROM excerpts WHERE shape = ?4 AND revision = (
         SELECT max(revision) FROM changes INDEXED BY changes_by_key WHERE resource = ?1 AND key = ?2 AND revision <= ?3
     )";
@@ -326,6 +326,7 @@ fn row(row: &rusqlite::Row<'_>) -> Result<Row> {
         base,
         conformed,
         is_excerpt: row.get(15)?,
+        author: row.get(16)?,
     })
 }
 

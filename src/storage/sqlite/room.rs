@@ -96,3 +96,10 @@ fn restart_log(connection: &Connection) -> rusqlite::Result<()> {
     let _ = connection.query_row("PRAGMA wal_checkpoint(RESTART)", [], |_| Ok(()));
     connection.busy_timeout(LOCK_WAIT)
 }
+
+/// The log has earlier states of the file's pages. False if a reader needs them.
+pub(super) fn empty_log(connection: &Connection) -> rusqlite::Result<bool> {
+    connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| {
+        Ok(!row.get::<_, bool>(0)?)
+    })
+}

@@ -42,3 +42,24 @@ CREATE TABLE prepared (
     resource TEXT PRIMARY KEY,
     shape INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+ALTER TABLE changes ADD COLUMN author TEXT;
+
+CREATE INDEX changes_of_copies ON changes (resource) WHERE resource GLOB '*/deleted';
+
+CREATE TABLE revisions (
+    revision INTEGER PRIMARY KEY,
+    resource TEXT NOT NULL,
+    key TEXT NOT NULL,
+    replaced_at INTEGER NOT NULL,
+    deleter TEXT,
+    previous INTEGER NOT NULL,
+    written INTEGER NOT NULL,
+    author TEXT,
+    checksum INTEGER NOT NULL,
+    is_difference INTEGER NOT NULL,
+    object BLOB NOT NULL
+) STRICT;
+
+CREATE INDEX revisions_by_key ON revisions (resource, key);
+CREATE INDEX revisions_by_age ON revisions (resource);

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, Params, Result, params};
 
-use super::reads;
+use super::{reads, revisions};
 use crate::storage::durable::{
     Failure,
     conformed::Conformed,
@@ -65,7 +65,7 @@ pub(super) fn append(
     }
     let written = now();
     let mut insert = connection
-        .prepare_cached("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+        .prepare_cached("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
     for row in &commit.rows {
         insert.execute(params![
             moved(row.revision),
@@ -79,9 +79,11 @@ pub(super) fn append(
             row.checksum.wrapping_add(shift as i64),
             row.base.as_ref().map(|base| base.revision as i64),
             row.object,
+            row.author,
         ])?;
     }
     keep_excerpts(connection, &commit.excerpts, shift as i64)?;
+    revisions::keep(connection, &commit.replaced, shift)?;
     Ok(Some(Appended {
         after: known,
         shift,
