@@ -30,6 +30,8 @@ pub(crate) enum Work {
     Create(&'static str, &'static str),
     Patch,
     Apply,
+    /// A create and its delete.
+    Churn(&'static str),
     Post(&'static str, Value),
 }
 
@@ -79,7 +81,13 @@ impl Work {
                 n % SMALL
             )
         };
-        let (method, path, content_type, body) = match self {
+        let request = match self {
+            Self::Churn(namespace) => {
+                let (path, name) = (order::path(namespace), format!("order-{n}"));
+                let body = order::sample(json!({"name": name}), n);
+                exchange(client, ("POST", path.clone(), "application/json", body)).await;
+                ("DELETE", format!("{path}/{name}"), "", Value::Null)
+            }
             Self::Get(path) | Self::Table(path) => ("GET", path.clone(), "", Value::Null),
             Self::Create(namespace, tier) => {
                 let metadata = json!({"generateName": "order-", "labels": {"tier": tier}});
@@ -104,23 +112,30 @@ impl Work {
             ),
             Self::Post(path, body) => ("POST", path.to_string(), "application/json", body.clone()),
         };
-        let body = if body.is_null() {
-            String::new()
-        } else {
-            body.to_string()
-        };
-        let mut response = client
-            .open(method, &path, content_type, body.into())
-            .unwrap()
-            .await
-            .unwrap();
-        assert!(
-            response.status().is_success(),
-            "{method} {path}: {}",
-            response.status()
-        );
-        while response.frame().await.transpose().unwrap().is_some() {}
+        exchange(client, request).await;
     }
+}
+
+async fn exchange(
+    client: &Client,
+    (method, path, content_type, body): (&str, String, &str, Value),
+) {
+    let body = if body.is_null() {
+        String::new()
+    } else {
+        body.to_string()
+    };
+    let mut response = client
+        .open(method, &path, content_type, body.into())
+        .unwrap()
+        .await
+        .unwrap();
+    assert!(
+        response.status().is_success(),
+        "{method} {path}: {}",
+        response.status()
+    );
+    while response.frame().await.transpose().unwrap().is_some() {}
 }
 
 /// Every write has a new value, so that none is a no-op.

@@ -10,6 +10,7 @@ mod cost;
 mod cpu;
 mod features;
 mod growth;
+mod history;
 mod load;
 mod order;
 mod program;
@@ -37,10 +38,11 @@ fn main() -> Result<(), BoxError> {
         None => Vec::new(),
     };
     let features = choose("feature", features::ALL, &feature_names)?;
-    let parts: [(&str, &dyn Fn()); 6] = [
+    let parts: [(&str, &dyn Fn()); 7] = [
         ("cost", &cost::run),
         ("aggregator", &aggregator::run),
         ("growth", &growth::run),
+        ("history", &history::run),
         ("replicas", &replicas::run),
         ("transport", &transport::run),
         ("features", &|| features::run(&features)),

@@ -11,6 +11,7 @@ mod dashboard;
 mod differential;
 mod embedded;
 mod harness;
+mod history;
 mod hosts;
 mod identity;
 mod inflight;

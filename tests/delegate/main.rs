@@ -12,6 +12,7 @@ mod fixtures;
 mod formats;
 mod handles;
 mod heavy_requests;
+mod history;
 mod hooks;
 mod http1;
 mod informers;

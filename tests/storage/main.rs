@@ -5,6 +5,7 @@ mod support;
 
 mod backups;
 mod growth;
+mod history;
 mod import;
 mod import_cluster;
 mod import_large;
@@ -26,18 +27,16 @@ use support::{Client, Events, Process, Server, binary, eventually, free_port, no
 const NOTES: &str = "/apis/storage.example.com/v1/namespaces/default/notes";
 
 fn serve(store: &str) -> Server {
-    serve_with(&binary(), store)
+    serve_with(&binary(), store, &[])
 }
 
-fn serve_with(program: &Path, store: &str) -> Server {
+fn serve_with(program: &Path, store: &str, flags: &[&str]) -> Server {
     let crd = scratch().write("crd.json", note_crd("storage.example.com").to_string());
-    Server::dev(
-        program,
-        &[
-            &format!("--store={store}"),
-            &format!("--crd={}", crd.display()),
-        ],
-    )
+    let (store, crd) = (
+        format!("--store={store}"),
+        format!("--crd={}", crd.display()),
+    );
+    Server::dev(program, &[&[&*store, &crd], flags].concat())
 }
 
 /// What the binary prints as it refuses to start.

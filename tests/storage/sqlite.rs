@@ -2,7 +2,7 @@ use std::fs;
 
 use super::{support::Output, *};
 
-fn store_at(path: &Path) -> String {
+pub(crate) fn store_at(path: &Path) -> String {
     format!("sqlite:{}", path.display())
 }
 
@@ -246,7 +246,7 @@ fn no_client_resumes_across_a_file_that_was_copied_back() {
 }
 
 /// A server on a disk of 3 MB, of which the file `ballast` takes two, and the path of that disk.
-fn serve_on_a_small_disk() -> (Server, String) {
+pub(crate) fn serve_on_a_small_disk(flags: &[&str]) -> (Server, String) {
     let (folder, disk) = (scratch(), scratch());
     let (disk, program) = (disk.path().display(), folder.join("on-a-small-disk"));
     let mount = format!(
@@ -263,19 +263,19 @@ fn serve_on_a_small_disk() -> (Server, String) {
             .arg(&program),
     )
     .ok();
-    let server = serve_with(&program, &format!("sqlite:{disk}/store.db"));
+    let server = serve_with(&program, &format!("sqlite:{disk}/store.db"), flags);
     let disk = format!("/proc/{}/root{disk}", server.process.id());
     (server, disk)
 }
 
-fn noise(random: &mut fastrand::Rng) -> Value {
+pub(crate) fn noise(random: &mut fastrand::Rng) -> Value {
     json!({"text": String::from_iter((0..30_000).map(|_| random.alphanumeric()))})
 }
 
 #[test]
 #[ignore = "needs Linux user namespaces; use tests/run"]
 fn rewrites_never_fill_a_disk_and_deletes_empty_one_that_is_full() {
-    let ((server, _), mut random) = (serve_on_a_small_disk(), fastrand::Rng::with_seed(25));
+    let ((server, _), mut random) = (serve_on_a_small_disk(&[]), fastrand::Rng::with_seed(25));
     let mut held = note("held", noise(&mut random));
     held["metadata"]["finalizers"] = json!(["example.com/hold"]);
     server.admin.post(NOTES, &held).ok();
@@ -305,7 +305,7 @@ fn rewrites_never_fill_a_disk_and_deletes_empty_one_that_is_full() {
 #[test]
 #[ignore = "needs Linux user namespaces; use tests/run"]
 fn a_full_disk_is_a_clear_error_and_loses_nothing() {
-    let ((server, disk), folder) = (serve_on_a_small_disk(), scratch());
+    let ((server, disk), folder) = (serve_on_a_small_disk(&[]), scratch());
     let mut random = fastrand::Rng::with_seed(26);
     let mut events = watch(&server.admin, version(&server.admin.get(NOTES).ok()));
 
