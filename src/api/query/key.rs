@@ -89,6 +89,15 @@ impl Key {
         Self::new("metadata.namespace", Kind::Text, Source::Namespace)
     }
 
+    /// For a resource that has no column of this name.
+    fn age() -> Self {
+        let created = Path::of_fields(&["metadata", "creationTimestamp"]);
+        Self {
+            heading: Heading::new("Age", CellType::Date),
+            ..Self::new("Age", Kind::Time, Source::Path(created))
+        }
+    }
+
     pub(super) fn label(label: &str) -> Self {
         let id = format!("metadata.labels[{label}]");
         Self::new(&id, Kind::Text, Source::Label(label.into()))
@@ -155,6 +164,9 @@ impl Key {
         let in_any_case = || named(&|name| name.to_lowercase() == text.to_lowercase());
         if let Some(column) = named(&|name| name == text).or_else(in_any_case) {
             return Ok(column.clone());
+        }
+        if !is_field && text.eq_ignore_ascii_case("age") {
+            return Ok(Self::age());
         }
         let (path, kind) = Path::parse(text, &version.schema).map_err(|flaw| {
             let advice = match flaw {
