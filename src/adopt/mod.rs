@@ -192,6 +192,11 @@ impl Adoption {
         Ok(())
     }
 
+    /// The names of the CRDs that the group has had. Some may be back.
+    pub(crate) fn removed_crds(&self) -> Vec<String> {
+        Vec::from_iter(self.group.record.borrow().deleted.clone())
+    }
+
     /// Call it once the group is [published](Self::publish), and the server listens.
     pub(crate) fn start(&mut self, background: &mut JoinSet<Result<(), ServerError>>) {
         let Some(serving) = self.serving.take() else {

@@ -46,7 +46,7 @@ pub(super) fn check_program(
         .map(|it| retention.entry_of(it).map(Arc::new));
     let catalogue = Catalogue::new(CancellationToken::new())?;
     catalogue.replace(entries.collect::<Result<_, _>>()?)?;
-    expiry::check(&catalogue.current().resources, retention, adopted)
+    expiry::check(&catalogue.current().resources, retention, adopted, &[])
 }
 
 /// `args` are the container's, from `serve` on. Secrets have been taken out of them, so a message may quote any.

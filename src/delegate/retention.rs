@@ -82,6 +82,12 @@ impl RetentionOptions {
             .filter(|(it, _)| *it != ALL)
     }
 
+    pub(crate) fn expires_all_by(&self, selector: &FieldSelector) -> bool {
+        self.expire
+            .iter()
+            .any(|(resource, it)| resource == ALL && it == selector)
+    }
+
     pub(crate) fn keeps_anything(&self) -> bool {
         !self.keep_revisions.is_empty() || !self.keep_deleted.is_empty()
     }

@@ -311,6 +311,12 @@ impl Exchange<'_> {
     }
 
     async fn history(mut self, verb: Verb, format: Format, body: Incoming) -> Result<Reply> {
+        if ["labelSelector", "fieldSelector"]
+            .iter()
+            .any(|it| self.query.text(it).is_some())
+        {
+            return Err(Error::bad_request("a history takes no selectors"));
+        }
         if verb == Verb::Delete {
             self.read_delete_options(body).await?;
             self.call().erase_history(self.ctx.request().name()).await?;

@@ -13,7 +13,7 @@ use crate::{
         counters::{EXPIRED_OBJECTS, EXPIRY_FAILURES},
         error::{Error, Result},
     },
-    semantics::selector::FieldSelector,
+    semantics::{jsonpath::JsonPath, selector::FieldSelector},
 };
 
 const PAGE: usize = 500;
@@ -35,6 +35,7 @@ impl Call<'_> {
                 "its objects cannot be listed and deleted",
             ));
         }
+        self.check_enums(selector)?;
         let mut fields = selector.clone();
         let query = self
             .take_query(&mut fields, table, None)?
@@ -51,6 +52,37 @@ impl Call<'_> {
             query: Some(query.into()),
             ..ListOptions::default().with_field_selector(fields)
         })
+    }
+
+    /// `phase!=Runing` would match what it was meant to spare.
+    fn check_enums(self, selector: &FieldSelector) -> Result<()> {
+        for (fields, allowed) in self.version.schema.enums() {
+            let path = JsonPath::of_fields(fields.iter().copied());
+            let names_it = |key: &str| {
+                let mut columns = self.version.columns.iter();
+                key == fields.join(".")
+                    || columns
+                        .any(|it| it.path == path && it.heading.name.eq_ignore_ascii_case(key))
+            };
+            let allowed = Vec::from_iter(
+                allowed
+                    .iter()
+                    .map(|it| it.as_str().map_or(it.to_string(), String::from)),
+            );
+            for term in selector
+                .requirements()
+                .iter()
+                .filter(|it| names_it(it.field().trim()))
+            {
+                if !term.value().is_empty() && !allowed.iter().any(|it| it == term.value()) {
+                    let (key, value, allowed) = (term.field(), term.value(), allowed.join(", "));
+                    return Err(Error::bad_request(format!(
+                        "{key} cannot be {value:?}; it is one of: {allowed}"
+                    )));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Deletes what `options` find, for as long as it `may_go_on`. One object that cannot be deleted holds up no other.

@@ -29,18 +29,23 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const PAUSE_FACTOR: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 
-/// Fails if a flag names what is not served, or a selector is unfit. `adopted` are groups whose CRDs may yet come.
+/// Fails if a flag names what is not served, or a selector is unfit. `adopted` are groups whose CRDs may yet come,
+/// and `removed` are their CRDs that have gone. What an operator's upgrade does to those must not stop the next start.
 pub(crate) fn check(
     resources: &Resources,
     options: &RetentionOptions,
     adopted: &[&str],
+    removed: &[String],
 ) -> Result<(), ServerError> {
     let served = Vec::from_iter(
         resources
             .preferred()
             .filter(|it| !it.endpoint.serves_deleted()),
     );
-    for (name, flag) in options.named() {
+    for (name, flag) in options
+        .named()
+        .filter(|(name, _)| !removed.iter().any(|it| it == name))
+    {
         let group = name.split_once('.').map_or("", |(_, group)| group);
         let has_crds = served
             .iter()
@@ -59,23 +64,26 @@ pub(crate) fn check(
             )));
         }
     }
-    for ServedResource {
-        endpoint,
-        version,
-        table,
-        ..
-    } in served.into_iter().map(Arc::as_ref)
-    {
-        let ctx = Context::new(User::new(USER));
-        for selector in &endpoint.expiry {
-            Call::of_server(endpoint, version, &ctx)
-                .expiry_options(selector, table)
-                .map_err(|error| {
-                    ServerError::new(format!(
-                        "cannot expire {} by {selector}: {error}",
-                        endpoint.definition.name()
-                    ))
-                })?;
+    let ctx = Context::new(User::new(USER));
+    let refusal = |resource: &ServedResource, selector| {
+        let call = Call::of_server(&resource.endpoint, &resource.version, &ctx);
+        call.expiry_options(selector, &resource.table).err()
+    };
+    for resource in &served {
+        let definition = &resource.endpoint.definition;
+        for selector in &resource.endpoint.expiry {
+            let fits_another = || served.iter().any(|it| refusal(it, selector).is_none());
+            let is_excused = || {
+                adopted.contains(&&*definition.group)
+                    && options.expires_all_by(selector)
+                    && fits_another()
+            };
+            if let Some(error) = refusal(resource, selector).filter(|_| !is_excused()) {
+                let name = definition.name();
+                return Err(ServerError::new(format!(
+                    "cannot expire {name} by {selector}: {error}"
+                )));
+            }
         }
     }
     Ok(())

@@ -123,16 +123,20 @@ impl Protection {
         }
     }
 
-    /// Adds the adopted CRDs to `catalogue`. Call it before listening.
+    /// Adds the adopted CRDs to `catalogue`, and names those that have been removed. Call it before listening.
     pub(super) async fn publish(
         &mut self,
         catalogue: &Arc<Catalogue>,
         retention: &RetentionOptions,
-    ) -> Result<(), ServerError> {
+    ) -> Result<Vec<String>, ServerError> {
         for adoption in &mut self.adoptions {
             adoption.publish(catalogue, retention).await?;
         }
-        Ok(())
+        Ok(self
+            .adoptions
+            .iter()
+            .flat_map(Adoption::removed_crds)
+            .collect())
     }
 
     /// Call it once the server listens.

@@ -93,15 +93,15 @@ impl ServerBuilder {
             Mode::Delegated(options) => Some(options.adoption.clone()),
             Mode::Standalone(_) => None,
         };
-        let check_flags = || {
+        let check_flags = |removed: &[String]| {
             expiry::check(
                 &catalogue.current().resources,
                 retention,
                 &Vec::from_iter(adopted.iter().flat_map(AdoptOptions::groups)),
+                removed,
             )
         };
-        check_flags()?;
-
+        check_flags(&[])?;
         let mut parts = Parts {
             definitions,
             readiness: Health::new("readyz"),
@@ -160,8 +160,7 @@ impl ServerBuilder {
             presence.read_crds(&catalogue, &definitions).await;
         }
         #[cfg(feature = "database")]
-        protection.publish(&catalogue, retention).await?;
-        check_flags()?;
+        check_flags(&protection.publish(&catalogue, retention).await?)?;
         let (checked, counted) = (storages.clone(), storages.clone());
         if !storages.is_empty() {
             readiness.add("storage", move || {

@@ -38,8 +38,7 @@ pub(super) struct Write {
     /// Its revision must be above this one, even if the counter has to jump.
     pub above: u64,
     pub kept: Option<Box<Kept>>,
-    /// It must not be stored as a difference.
-    #[cfg_attr(not(feature = "database"), allow(dead_code))]
+    /// It stores the same state again, by the same author, and not as a difference.
     pub is_whole: bool,
 }
 
@@ -75,6 +74,9 @@ impl Write {
 
     /// Notes who made `change`. If that is a deletion whose object is kept, it gives the change that keeps it.
     fn keep(&self, change: &Change) -> Result<Option<Change>> {
+        if let Some(author) = self.object.author().filter(|_| self.is_whole) {
+            change.object.set_author(author.into());
+        }
         let Some(kept) = &self.kept else {
             return Ok(None);
         };

@@ -53,7 +53,7 @@ pub(super) fn copy_of(last: &Encoded, author: &Author, at: Timestamp) -> Result<
         |kind| [KIND_PREFIX, kind].concat(),
         |annotations| {
             annotations.insert(DELETED_BY.into(), author.deleter().into());
-            annotations.insert(DELETED_AT.into(), format!("{at:.0}").into());
+            annotations.insert(DELETED_AT.into(), format!("{at:.6}").into());
             annotations.remove(NAMESPACE_UID);
             if !author.namespace_uid.is_empty() {
                 annotations.insert(NAMESPACE_UID.into(), author.namespace_uid.as_str().into());

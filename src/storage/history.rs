@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use super::{
     RawStore,
     backend::{DIFFERENCE_FROM_BYTES, Disk},
-    change::Edit,
+    change::{Edit, Write},
     deleted,
     keeping::{Author, UidUse},
 };
@@ -99,7 +99,7 @@ impl RawStore {
         if object.json().len() < DIFFERENCE_FROM_BYTES {
             return Ok(());
         }
-        let mut write = self.write_of(ctx, Edit::Update, object).await?;
+        let mut write = Write::new(self.resource.clone(), Edit::Update, object)?;
         write.is_whole = true;
         self.unless_held(ctx, self.submit(write)).await.map(drop)
     }

@@ -114,12 +114,7 @@ impl RawStore {
         self.unless_held(ctx, self.submit(write)).await
     }
 
-    pub(super) async fn write_of(
-        &self,
-        ctx: &Context,
-        edit: Edit,
-        object: Encoded,
-    ) -> Result<Write> {
+    async fn write_of(&self, ctx: &Context, edit: Edit, object: Encoded) -> Result<Write> {
         if self.above > MAX_JUMP {
             return Err(Error::bad_request(format!(
                 "the storage cannot count on from {}",

@@ -130,6 +130,21 @@ fn the_manual_brings_an_adopted_object_back_and_a_release_says_what_stays() {
         table.contains("admin") && table.contains("spec.count"),
         "{table}"
     );
+    site.plane.grant(
+        "alice",
+        Some("default"),
+        json!([{"apiGroups": [GROUP], "resources": ["notes/history"], "verbs": ["get"]}]),
+    );
+    assert_eq!(
+        count(
+            site.plane
+                .client("alice")
+                .get(&format!("{bolt}/history"))
+                .ok()
+        ),
+        2,
+        "the state from etcd too"
+    );
     site.follow(&guide, "Undo a change").ok();
     assert_eq!(admin.get(&bolt).ok()["spec"], before["spec"]);
 

@@ -239,7 +239,7 @@ fn expiry_deletes_what_its_selector_lists_as_any_client_would() {
         .expire(selector);
     let running = Running::of(notes.validate_delete(|_, note| async move {
         match note.name_any().as_str() {
-            "guarded" => Err(kube_delegate::Error::conflict("it is in use")),
+            "guarded" => Err(kube_delegate::Error::forbidden("it is in use")),
             _ => Ok(()),
         }
     }));
@@ -277,7 +277,19 @@ fn expiry_deletes_what_its_selector_lists_as_any_client_would() {
 
 #[test]
 fn a_flag_that_could_surprise_stops_the_start() {
-    let cases: [(&[&str], &str); 10] = [
+    let cases: [(&[&str], &str); 13] = [
+        (
+            &["--expire=widgets.demo.example.com=spec.size!=larg,Age>=7d"],
+            "one of: small, large",
+        ),
+        (
+            &["--expire=widgets.demo.example.com=SIZE!=larg,Age>=7d"],
+            "one of: small, large",
+        ),
+        (
+            &["--expire=widgets.demo.example.com=metadata.managedFields[*].time>=7d"],
+            "bound on age",
+        ),
         (
             &["--expire=widgets.demo.example.com=Size=small"],
             "bound on age",
@@ -318,4 +330,27 @@ fn a_flag_that_could_surprise_stops_the_start() {
         let refusal = Output::of(command.current_dir(scratch().path())).err();
         assert!(refusal.contains(cause), "{flags:?}: {refusal}");
     });
+}
+
+#[test]
+fn a_time_that_go_has_not_set_has_no_age() {
+    let crd = scratch().write("crd.json", note_crd("test.example.com").to_string());
+    let server = Server::dev(binary(), &["--crd", crd.to_str().unwrap()]);
+    for (name, done) in [
+        ("old", "2001-01-01T00:00:00Z"),
+        ("unset", "0001-01-01T00:00:00Z"),
+    ] {
+        let mut object = note(name, json!({}));
+        object["spec"]["done"] = json!(done);
+        server.admin.post(NOTES, &object).ok();
+    }
+    assert_eq!(
+        names(
+            &server
+                .admin
+                .get(&format!("{NOTES}?fieldSelector=spec.done%3E%3D30d"))
+                .ok()
+        ),
+        ["old"]
+    );
 }

@@ -211,7 +211,8 @@ fn erasing_leaves_no_copy(store: &str, is_stored: impl Fn(&str) -> bool) {
         assert!(json!(history(admin, name)).to_string().contains(&secret));
 
         admin.delete(&format!("{path}/history")).ok();
-        assert_eq!(history(admin, name).len(), usize::from(stays));
+        let left = Vec::from_iter(history(admin, name).iter().map(|it| it[0].clone()));
+        assert_eq!(left, Vec::from_iter(stays.then_some("patch")));
         assert!(!is_stored(&secret), "{name}");
         assert_eq!(admin.code(&path), if stays { 200 } else { 404 });
     }

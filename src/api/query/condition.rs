@@ -21,6 +21,8 @@ use crate::{
 const MAX_SEARCH_BYTES: usize = 1024;
 /// In a shorter text, it is quicker to try each place than to start a regular expression.
 const SHORT_TEXT_BYTES: usize = 64;
+/// `0001-01-01T00:00:00Z`, which Go writes for a time that is not set. It has no age.
+const GO_ZERO_TIME: i64 = -62_135_596_800_000_000;
 
 #[derive(Clone)]
 pub(crate) struct Condition {
@@ -121,7 +123,9 @@ impl Condition {
 
     /// Whether only what is older than some age, counted back from `now`, meets it.
     pub(super) fn requires_age(&self, now: Timestamp) -> bool {
-        matches!(self.test, Test::Bound(Bound::Age(time), Ordering::Greater) if time < now.as_microsecond())
+        // One old element of a list says nothing of the others.
+        !self.key.finds_several()
+            && matches!(self.test, Test::Bound(Bound::Age(time), Ordering::Greater) if time < now.as_microsecond())
     }
 
     pub(super) fn shift_age(&mut self, micros: i64) {
@@ -252,6 +256,7 @@ impl Bound {
     fn place_of(&self, scalar: Scalar<'_>) -> Option<Ordering> {
         match (scalar, self) {
             (Scalar::Number(number), Self::Number(bound)) => Some(number.compare(*bound)),
+            (Scalar::Time(GO_ZERO_TIME, _), Self::Age(_)) => None,
             (Scalar::Time(time, _), Self::Time(bound) | Self::Age(bound)) => Some(time.cmp(bound)),
             (Scalar::Text(text) | Scalar::Time(_, text), Self::Text(bound)) => {
                 Some(text.cmp(bound.as_bytes()))

@@ -78,7 +78,9 @@ impl<'a> Call<'a> {
         };
         let (source, reader) = self.source(name).await?;
         let (revisions, reached) = source.store.revisions(self.ctx, name).await?;
-        let earlier = revisions.try_skip_while(move |it| ready(Ok(number(it) >= below)));
+        let earlier = reader
+            .with_namespaces(revisions)
+            .try_skip_while(move |it| ready(Ok(number(it) >= below)));
         let mut items = items(earlier.boxed(), reader).peekable();
         if std::pin::Pin::new(&mut items).peek().await.is_none() && token.is_none() {
             return Err(Error::not_found());
@@ -100,6 +102,12 @@ impl<'a> Call<'a> {
 
     /// Erases as much of the name's past as the caller may see. An object that exists stays as it is.
     pub(crate) async fn erase_history(self, name: &str) -> Result<()> {
+        let options = &self.ctx.options;
+        if options.precondition_uid.is_some() || options.precondition_resource_version.is_some() {
+            return Err(Error::bad_request(
+                "a history is erased by name, and takes no preconditions",
+            ));
+        }
         let (Source { store, .. }, reader) = self.source(name).await?;
         let current = match store.get(self.ctx, name).await {
             Err(error) if error.is_not_found() => None,
@@ -132,7 +140,10 @@ impl<'a> Call<'a> {
         erasure.chains = match sees_all && !self.ctx.is_dry_run() {
             // They are not read, so damaged ones go too.
             true => vec![0..=i64::MAX as u64],
-            false => visible_chains(store.revisions(self.ctx, name).await?.0, &reader).await?,
+            false => {
+                let (revisions, _) = store.revisions(self.ctx, name).await?;
+                visible_chains(reader.with_namespaces(revisions), &reader).await?
+            }
         };
         let is_found = match self.ctx.is_dry_run() {
             true => current.is_some() || !erasure.copies.is_empty() || !erasure.chains.is_empty(),
@@ -166,6 +177,25 @@ impl Reader {
     /// `state`, unless the program hides it from the caller.
     async fn if_visible(&self, state: Encoded) -> Result<Option<Encoded>> {
         self.call().unless_hidden(Some(state)).await
+    }
+
+    /// A state from when nothing was kept has no namespace noted. It is in that of its object's later states.
+    fn with_namespaces(
+        &self,
+        revisions: BoxStream<'static, Result<Revision>>,
+    ) -> BoxStream<'static, Result<Revision>> {
+        let (mut object, mut namespace) =
+            (None, self.ctx.namespace_uid.clone().unwrap_or_default());
+        let complete = move |mut revision: Revision| {
+            let uid = revision.object.uid().map(String::from);
+            let goes_on = revision.replaced_by.is_none() || uid.is_some() && uid == object;
+            if revision.author.namespace_uid.is_empty() && goes_on {
+                revision.author.namespace_uid.clone_from(&namespace);
+            }
+            (object, namespace) = (uid, revision.author.namespace_uid.clone());
+            revision
+        };
+        revisions.map_ok(complete).boxed()
     }
 
     async fn may_see(&self, revision: &Revision) -> Result<bool> {

@@ -51,6 +51,18 @@ impl Node {
             .map(|format| format.name.as_str())
     }
 
+    /// Each field, outside any list, that has an `enum`: the names that lead to it, and its values.
+    pub(crate) fn enums(&self) -> Vec<(Vec<&str>, &[Value])> {
+        let own = (!self.constraints.r#enum.is_empty())
+            .then(|| (Vec::new(), &self.constraints.r#enum[..]));
+        let inner = self.properties.iter().flat_map(|(name, node)| {
+            node.enums()
+                .into_iter()
+                .map(move |(path, values)| ([&[&**name], &path[..]].concat(), values))
+        });
+        own.into_iter().chain(inner).collect()
+    }
+
     pub(super) fn children(&self) -> impl Iterator<Item = &Node> {
         self.properties
             .values()

@@ -97,9 +97,9 @@ impl Engine {
 
     /// Gives up some of the log for a write that has found the disk full, or else some of what is kept. False if
     /// there is nothing left.
-    pub(super) async fn make_room(&self) -> bool {
+    pub(super) async fn make_room(&self) -> Result<bool, Failure> {
         let step = self.step_through_log(self.cache.revision(), true).await;
-        step.unwrap_or(false) || self.evict_oldest().await.unwrap_or(false)
+        Ok(step.unwrap_or(false) || self.evict_oldest().await?)
     }
 
     /// Indexes towards `target`, and compacts what is due. Tells whether it did either.

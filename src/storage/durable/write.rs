@@ -99,10 +99,13 @@ impl Engine {
                 Ok(CommitAttempt::Done(outcomes)) => return Ok(outcomes),
                 Ok(CommitAttempt::CacheIsBehind)
                 | Err(Failure::Compacted { .. } | Failure::Restored) => {}
-                Err(Failure::DiskFull) if Box::pin(self.make_room()).await => continue,
-                // All that was kept has gone, so no earlier revision depends on this one.
-                Err(Failure::DiskFull) if keeps && writes.len() == 1 => {
-                    keeps = false;
+                Err(Failure::DiskFull) => {
+                    match Box::pin(self.make_room()).await {
+                        Ok(true) => {}
+                        // All that was kept has gone, so no earlier revision depends on this one.
+                        Ok(false) if keeps && writes.len() == 1 => keeps = false,
+                        _ => return Err(Failure::DiskFull),
+                    }
                     continue;
                 }
                 Err(failure) => return Err(failure),
