@@ -11,8 +11,8 @@ let following = "";
 function show() {
   showChoices();
   // These choices make the collection. The session sees to the others.
-  const { resource, namespace, labels } = choices();
-  const wanted = { resource, namespace, labels };
+  const { resource, deleted, namespace, labels } = choices();
+  const wanted = { resource, deleted, namespace, labels };
   if (JSON.stringify(wanted) === following) {
     session?.update();
   } else {

@@ -1,10 +1,24 @@
 // What the cluster serves, and at which paths.
 
-import { get } from "./request.js";
+import { get, StatusError } from "./request.js";
 
 /**
- * @typedef {{group: string, version: string, name: string, kind: string, namespaced: boolean, verbs: string[]}} Resource
- * @typedef {{resource: string, responseKind?: {kind: string}, scope: string, verbs?: string[]}} DiscoveredResource
+ * @typedef {object} Resource
+ * @property {string} group
+ * @property {string} version
+ * @property {string} name
+ * @property {string} kind
+ * @property {boolean} namespaced
+ * @property {string[]} verbs
+ * @property {string} historyAt The resource whose `history` subresource has its objects' revisions. Empty if none has.
+ * @property {Resource} [deleted] The resource of its deleted objects, if they are kept.
+ * @property {boolean} [isDeleted] Whether it is such a resource.
+ */
+
+/**
+ * @typedef {{responseKind?: {kind: string}, verbs?: string[]}} Discovered
+ * @typedef {Discovered & {subresource: string}} DiscoveredSubresource
+ * @typedef {Discovered & {resource: string, scope: string, subresources?: DiscoveredSubresource[]}} DiscoveredResource
  * @typedef {{version: string, freshness?: string, resources?: DiscoveredResource[]}} DiscoveredVersion
  * @typedef {{metadata: {name: string}, versions?: DiscoveredVersion[]}} DiscoveredGroup
  */
@@ -36,10 +50,9 @@ export async function discover(signal) {
     const group = metadata.name;
     for (const { version, freshness, resources = [] } of versions) {
       if (freshness === "Stale") unreachable.push({ group, version });
-      for (const { resource: name, responseKind, scope, verbs = [] } of resources) {
-        const kind = responseKind?.kind ?? name;
-        const resource = { group, version, name, kind, namespaced: scope === "Namespaced", verbs };
-        if (verbs?.includes("list") && !found.has(fullName(resource))) found.set(fullName(resource), resource);
+      const listed = resources.filter(({ verbs }) => verbs?.includes("list"));
+      for (const resource of withDeletedInside(listed.map((entry) => toResource(group, version, entry)))) {
+        if (!found.has(fullName(resource))) found.set(fullName(resource), resource);
       }
     }
   }
@@ -49,6 +62,30 @@ export async function discover(signal) {
   const rank = ({ group }) => (aggregated.has(group) ? 0 : 2) + Number(/^[^.]+$|\.k8s\.io$/.test(group));
   const resources = [...found.values()].sort((a, b) => rank(a) - rank(b) || a.group.localeCompare(b.group));
   return { resources, unreachable };
+}
+
+/** @type {(group: string, version: string, entry: DiscoveredResource) => Resource} */
+function toResource(group, version, { resource: name, responseKind, scope, verbs = [], subresources }) {
+  const kind = responseKind?.kind ?? name;
+  // Another server, or a program's own route, may mean something else by that name.
+  const history = subresources?.find(({ subresource }) => subresource === "history");
+  const hasHistory = history?.responseKind?.kind === `${kind}RevisionList` && history.verbs?.includes("get");
+  return { group, version, name, kind, namespaced: scope === "Namespaced", verbs, historyAt: hasHistory ? name : "" };
+}
+
+/**
+ * Makes `deletedwidgets` a part of `widgets`. A CRD that only has such a name can be watched, and stays as it is.
+ * @type {(resources: Resource[]) => Resource[]}
+ */
+function withDeletedInside(resources) {
+  const byName = new Map(resources.map((resource) => [resource.name, resource]));
+  for (const live of resources) {
+    const deleted = byName.get(`deleted${live.name}`);
+    if (deleted?.kind !== `Deleted${live.kind}` || deleted.verbs.includes("watch")) continue;
+    live.deleted = { ...deleted, historyAt: live.historyAt, isDeleted: true };
+    byName.delete(deleted.name);
+  }
+  return [...byName.values()];
 }
 
 /**
@@ -109,4 +146,19 @@ export function isNamespaceName(text) {
 export function collectionPath({ group, version, name, namespaced }, namespace) {
   const scope = namespaced && namespace ? `namespaces/${encodeURIComponent(namespace)}/` : "";
   return `/apis/${group}/${version}/${scope}${name}`;
+}
+
+/**
+ * The path of the object `NAMESPACE/NAME` or `NAME`.
+ * @type {(resource: Resource, key: string) => string}
+ */
+export function objectPath(resource, key) {
+  const parts = key.split("/");
+  const name = parts.pop() ?? "";
+  const namespace = parts.join("/");
+  // The key may come from the address, and must not lead to another path.
+  if (/^\.{0,2}$/.test(name) || !(resource.namespaced ? isNamespaceName(namespace) : namespace === "")) {
+    throw new StatusError({ code: 404, message: "No object can have this name." }, "Not Found");
+  }
+  return `${collectionPath(resource, namespace)}/${encodeURIComponent(name)}`;
 }

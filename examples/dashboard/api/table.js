@@ -5,7 +5,7 @@ import { get, parseExactly, StatusError } from "./request.js";
 /**
  * @import {Status} from "./request.js"
  * @typedef {{name: string, type: string, format: string, description: string}} Column
- * @typedef {{name: string, namespace?: string, resourceVersion?: string, creationTimestamp?: string}} Metadata
+ * @typedef {{name: string, namespace?: string, uid?: string, resourceVersion?: string, creationTimestamp?: string}} Metadata
  * @typedef {{cells: unknown[], object: {metadata: Metadata}}} Row
  * @typedef {{resourceVersion?: string, continue?: string, remainingItemCount?: number}} ListMetadata
  * @typedef {{columnDefinitions?: Column[] | null, rows?: Row[] | null, metadata: ListMetadata}} Table

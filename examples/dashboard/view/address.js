@@ -5,6 +5,7 @@
 /**
  * @typedef {object} Choices
  * @property {string} resource Its full name.
+ * @property {boolean} deleted Whether its deleted objects are shown, and not the live ones.
  * @property {string} namespace Empty for all.
  * @property {string} labels A label selector.
  * @property {string} search A part of a name.
@@ -19,6 +20,7 @@
 /** @type {Choices} */
 export const DEFAULTS = {
   resource: "",
+  deleted: false,
   namespace: "",
   labels: "",
   search: "",
@@ -37,6 +39,7 @@ export function choices() {
   const text = (name) => query.get(name) ?? "";
   return {
     resource: text("resource").trim(),
+    deleted: text("deleted") === "true",
     namespace: text("namespace").trim(),
     labels: text("labels").trim(),
     search: text("search").trim(),

@@ -3,6 +3,7 @@
 import { fullName } from "../api/discovery.js";
 import { choices, choose, DEFAULTS } from "./address.js";
 import { element, find } from "./dom.js";
+import { drawExistence } from "./existence.js";
 
 /** @import {Resource} from "../api/discovery.js" */
 
@@ -38,7 +39,9 @@ export function offerNamespaces(names) {
 export function showChoices() {
   const chosen = choices();
   resourceField.value = chosen.resource;
-  namespaceField.disabled = offered.some((resource) => fullName(resource) === chosen.resource && !resource.namespaced);
+  const resource = offered.find((resource) => fullName(resource) === chosen.resource);
+  namespaceField.disabled = resource?.namespaced === false;
+  drawExistence(resource);
   // A field whose choice is the same may hold what the user is typing.
   if (chosen.namespace !== shown.namespace) namespaceField.value = chosen.namespace;
   if (chosen.labels !== shown.labels) labelsField.value = chosen.labels;

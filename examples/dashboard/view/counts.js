@@ -1,6 +1,6 @@
 // The bar of counts by one column. A click on a value filters by it.
 
-import { followCounts } from "../api/counts.js";
+import { followCounts, readCounts } from "../api/counts.js";
 import { term } from "../api/query.js";
 import { sleep } from "../api/request.js";
 import { choices } from "./address.js";
@@ -14,6 +14,7 @@ import { countedOf, withoutValueOf } from "./terms.js";
  * @import {Selection} from "../api/table.js"
  */
 
+/** Counts that cannot be watched are read this often too. */
 const RETRY_MS = 5000;
 /** @type {Counts} */
 const NONE = { groups: [], more: 0 };
@@ -29,9 +30,9 @@ let buttons = new Map();
 
 /**
  * Follows the counts that are chosen, if there is a collection to ask.
- * @type {(collection: Selection | undefined, onChange: () => void) => void}
+ * @type {(collection: Selection | undefined, watchable: boolean, onChange: () => void) => void}
  */
-export function drawCounts(collection, onChange) {
+export function drawCounts(collection, watchable, onChange) {
   const chosen = choices();
   const selection = collection && chosen.count ? countedOf(collection, chosen) : undefined;
   const wanted = JSON.stringify([selection, chosen.count]);
@@ -41,13 +42,19 @@ export function drawCounts(collection, onChange) {
     stopped.abort();
     stopped = new AbortController();
     show(chosen.count, NONE, "Counting…");
-    if (selection) follow(selection, chosen.count, onChange, stopped.signal);
+    if (selection) follow(selection, chosen.count, watchable, onChange, stopped.signal);
   }
   markChosen();
 }
 
-/** @type {(selection: Selection, key: string, onChange: () => void, signal: AbortSignal) => Promise<void>} */
-async function follow(selection, key, onChange, signal) {
+/**
+ * @param {Selection} selection
+ * @param {string} key
+ * @param {boolean} watchable
+ * @param {() => void} onChange
+ * @param {AbortSignal} signal
+ */
+async function follow(selection, key, watchable, onChange, signal) {
   /** @type {(counts: Counts) => void} */
   const report = (counts) => {
     show(key, counts, counts.more ? `and ${formatCount(counts.more)} more` : "");
@@ -55,7 +62,8 @@ async function follow(selection, key, onChange, signal) {
   };
   while (!signal.aborted) {
     try {
-      await followCounts(selection, key, report, signal);
+      if (watchable) await followCounts(selection, key, report, signal);
+      else report(await readCounts(selection, key, signal));
     } catch (error) {
       if (!signal.aborted) show(key, NONE, explain(error).join(": "));
     }

@@ -5,7 +5,7 @@ import { Age } from "./ages.js";
 /**
  * @import {Column, Metadata, Row} from "../api/table.js"
  * @typedef {string | number | bigint | Age | null} Cell
- * @typedef {{key: string, name: string, version: string, cells: Cell[], changedAt: number}} Entry
+ * @typedef {{key: string, name: string, uid?: string, version: string, cells: Cell[], changedAt: number}} Entry
  * @typedef {{entries: Entry[], first: number, matches: number}} Page `first` is how many matches come before it.
  */
 
@@ -25,6 +25,7 @@ export function toEntry({ cells, object: { metadata } }, columns, changedAt) {
   return {
     key: keyOf(metadata),
     name: metadata.name,
+    uid: metadata.uid,
     version: metadata.resourceVersion ?? "",
     cells: columns.map((column, n) => toCell(values[n], column, metadata)),
     changedAt,

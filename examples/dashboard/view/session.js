@@ -14,6 +14,7 @@ import { Rows } from "./rows.js";
 import { explain, forgetRows, NO_ANSWER, reportCurrent, reportLoading, reportStale } from "./status.js";
 import { drawTable } from "./table.js";
 import { frameOf } from "./terms.js";
+import { drawTimeline } from "./timeline.js";
 import { WindowRows } from "./window.js";
 import { drawYaml } from "./yaml.js";
 
@@ -23,7 +24,7 @@ import { drawYaml } from "./yaml.js";
  * @import {Selection} from "../api/table.js"
  * @import {WindowListener} from "../api/window.js"
  * @import {Problem} from "./status.js"
- * @typedef {{resource: string, namespace: string, labels: string}} Wanted
+ * @typedef {{resource: string, deleted: boolean, namespace: string, labels: string}} Wanted
  */
 
 const FIRST_PAUSE_MS = 250;
@@ -92,10 +93,11 @@ export class Session {
     setText(find("#hint", HTMLElement), missing ? `The namespace "${this.#wanted.namespace}" was not found.` : "");
     drawTable(this.#rows);
     drawYaml(resource, this.#rows);
+    drawTimeline(resource, this.#rows);
     // A filter that was refused must be there to remove.
     drawFilters(this.#hasQueries ?? choices().filter.length > 0, this.#rows?.columns);
     const counted = resource && this.#hasQueries && this.#rows ? this.#collection(resource) : undefined;
-    drawCounts(counted, () => this.#window?.refresh());
+    drawCounts(counted, resource?.verbs.includes("watch") ?? false, () => this.#window?.refresh());
   }
 
   /** @type {(resource: Resource) => Selection} */
@@ -170,7 +172,7 @@ export class Session {
    * @returns {Promise<Resource | undefined>} Nothing if the choices cannot be shown.
    */
   async #discover(signal) {
-    const { resource: name, namespace } = this.#wanted;
+    const { resource: name, deleted, namespace } = this.#wanted;
     this.#expectAnswer();
     const catalogue = await discover(signal);
     offerResources(catalogue.resources);
@@ -178,10 +180,19 @@ export class Session {
       choose({ resource: fullName(catalogue.resources[0]) }, { replace: true });
       return;
     }
+    const owner = catalogue.resources.find((resource) => resource.deleted && fullName(resource.deleted) === name);
+    if (owner) {
+      choose({ resource: fullName(owner), deleted: true }, { replace: true });
+      return;
+    }
 
-    const resource = await findResource(catalogue, name, signal);
+    const live = await findResource(catalogue, name, signal);
     signal.throwIfAborted();
+    const resource = deleted ? live?.deleted : live;
     this.#resource = resource;
+    if (live && !resource) {
+      return this.#refuse("Not served", ["No deleted objects", `The deleted objects of "${name}" are not kept.`]);
+    }
     if (!resource) {
       const why = name ? `"${name}" is not served here, or cannot be listed.` : "Nothing here can be listed.";
       return this.#refuse("Not served", ["No such resource", why]);

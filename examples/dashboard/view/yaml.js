@@ -1,11 +1,12 @@
 // The panel that shows one object, as the server writes it in YAML.
 
-import { collectionPath, isNamespaceName } from "../api/discovery.js";
-import { get, hasCode, StatusError, sleep } from "../api/request.js";
+import { objectPath } from "../api/discovery.js";
+import { get, hasCode, sleep } from "../api/request.js";
 import { choices, choose } from "./address.js";
 import { element, find, setText } from "./dom.js";
 import { explain } from "./status.js";
 import { focusRow } from "./table.js";
+import { refreshTimeline } from "./timeline.js";
 
 /**
  * @import {Resource} from "../api/discovery.js"
@@ -83,6 +84,7 @@ function turnTo(key) {
 
 /** @type {(resource: Resource, key: string, hasRow: boolean, signal: AbortSignal) => Promise<void>} */
 async function load(resource, key, hasRow, signal) {
+  const earlier = text.textContent;
   let mustPoll = !hasRow;
   try {
     const response = await get(objectPath(resource, key), "application/yaml", signal);
@@ -95,6 +97,7 @@ async function load(resource, key, hasRow, signal) {
     mustPoll = !hasCode(error, 403);
   }
   loading = undefined;
+  if (!hasRow && text.textContent !== earlier) refreshTimeline();
   if (mustPoll) poll();
   redraw();
 }
@@ -106,18 +109,6 @@ async function poll() {
   if (signal.aborted) return;
   shown = { key: shown.key };
   redraw();
-}
-
-/** @type {(resource: Resource, key: string) => string} */
-function objectPath(resource, key) {
-  const parts = key.split("/");
-  const name = parts.pop() ?? "";
-  const namespace = parts.join("/");
-  // The key comes from the address, and must not lead to another path.
-  if (/^\.{0,2}$/.test(name) || !(resource.namespaced ? isNamespaceName(namespace) : namespace === "")) {
-    throw new StatusError({ code: 404, message: "No object can have this name." }, "Not Found");
-  }
-  return `${collectionPath(resource, namespace)}/${encodeURIComponent(name)}`;
 }
 
 /**

@@ -2,13 +2,9 @@
 
 use serde_json::json;
 
-use super::{COUNT, FIRST_NAMES, YAML, finding::numbered_notes};
+use super::{COUNT, ENTER, ESCAPE, FIRST_NAMES, FOCUSED, TAB, YAML, finding::numbered_notes};
 
-const ENTER: &str = "\u{e007}";
-const TAB: &str = "\u{e004}";
-const ESCAPE: &str = "\u{e00c}";
 const SCROLLED: &str = "document.querySelector('#scroller').scrollTop";
-const FOCUSED: &str = "document.activeElement.id || document.activeElement.textContent.trim()";
 /// Whether the first row's link is what a click on its place would hit.
 const FIRST_IS_VISIBLE: &str = "(link => {
     const {x, y, width, height} = link.getBoundingClientRect();

@@ -3,6 +3,7 @@
 mod finding;
 mod foreign;
 mod handling;
+mod history;
 mod outages;
 mod queries;
 
@@ -22,6 +23,10 @@ const PROXY_FLAGS: &[&str] = &[
     "--accept-paths=^/apis,^/api/v1/namespaces$",
     "--reject-methods=POST,PUT,PATCH,DELETE",
 ];
+const ENTER: &str = "\u{e007}";
+const TAB: &str = "\u{e004}";
+const ESCAPE: &str = "\u{e00c}";
+const FOCUSED: &str = "document.activeElement.id || document.activeElement.textContent.trim()";
 const HEADINGS: &str = "[...document.querySelectorAll('thead th')].map(cell => cell.textContent)";
 /// Without the last column, which is the age.
 const ROWS: &str = "[...document.querySelectorAll('tbody tr')].map(row => [...row.cells].slice(0, -1).map(cell => cell.textContent))";
@@ -29,6 +34,8 @@ const STATE: &str = "document.querySelector('[role=status]').innerText";
 const PROBLEM: &str = "document.querySelector('[role=alert]').innerText";
 const COUNT: &str = "document.querySelector('#count').innerText";
 const YAML: &str = "document.querySelector('#yaml').innerText";
+const COUNTS: &str =
+    "[...document.querySelectorAll('#values button')].map(button => button.textContent)";
 const FIRST_NAMES: &str =
     "[...document.querySelectorAll('tbody a')].slice(0, 3).map(link => link.textContent)";
 
@@ -46,12 +53,18 @@ struct Dashboard {
 
 impl Dashboard {
     fn start(user: &str) -> Self {
+        Self::start_with(user, &[])
+    }
+
+    /// The server is given `flags` too.
+    fn start_with(user: &str, flags: &[&str]) -> Self {
         let plane = ControlPlane::shared();
         let notes = Notes::new(plane);
         let folder = scratch();
         let crd = folder.write("crd.json", crd_with(&notes, json!([])).to_string());
         let store = format!("--store=sqlite:{}", folder.join("notes.db").display());
-        let server = plane.serve(binary(), &[&store, &format!("--crd={}", crd.display())]);
+        let crd = format!("--crd={}", crd.display());
+        let server = plane.serve(binary(), &[&[&*store, &crd], flags].concat());
         let _registered = plane.register(&server);
         let port = free_port();
         let proxy = plane.kubectl(user).proxy(port, PROXY_FLAGS);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{COUNT, FIRST_NAMES, PROBLEM, ROWS, finding::numbered_notes};
+use super::{COUNT, COUNTS, FIRST_NAMES, PROBLEM, ROWS, finding::numbered_notes};
 
 /// Records the page's sockets and the most rows in any answer, and gives 429 to queries while `busy` is set.
 const SPY: &str = "
@@ -20,8 +20,6 @@ const SPY: &str = "
         return response;
     };";
 const SOCKETS: &str = "sockets.filter(socket => socket.readyState <= WebSocket.OPEN).length";
-const COUNTS: &str =
-    "[...document.querySelectorAll('#values button')].map(button => button.textContent)";
 const RANGE: &str = "document.querySelector('#range').textContent";
 
 #[test]
