@@ -1,3 +1,10 @@
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: delegate.kube-delegate.kube-delegate
+value: 1000000000
+description: While this server is down, no namespace finishes deleting.
+---
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -22,6 +29,7 @@ spec:
   template:
     spec:
       serviceAccountName: kube-delegate
+      priorityClassName: delegate.kube-delegate.kube-delegate
       enableServiceLinks: false
       terminationGracePeriodSeconds: 70
       securityContext:

@@ -36,6 +36,11 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list]
+  # The kind in which it shows its status.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [storedresources.status.delegate.example.com]
+    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -65,7 +70,7 @@ subjects:
     name: kube-delegate
     namespace: kube-delegate
 ---
-# The Lease that marks the database's newest commit, by which lost writes are noticed.
+# The Lease that marks the database's newest commit, by which lost writes are noticed, and the status.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -76,6 +81,12 @@ rules:
     resources: [leases]
     resourceNames: [kube-delegate-database]
     verbs: [get, create, patch, update]
+  - apiGroups: [status.delegate.example.com]
+    resources: [storedresources]
+    verbs: [list, create, update, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -60,7 +60,7 @@
 //!
 //! ```toml
 //! [dependencies]
-//! kube-delegate = { version = "0.1", default-features = false }
+//! kube-delegate = { version = "0.2", default-features = false }
 //! kube = { version = "5", default-features = false, features = ["derive"] }
 //! k8s-openapi = { version = "0.29", features = ["latest"] }
 //! schemars = "1"
@@ -120,6 +120,7 @@ mod storage;
 mod catalogue;
 mod delegate;
 
+mod audit;
 mod cluster;
 mod http;
 
@@ -132,6 +133,8 @@ mod protect;
 mod adopt;
 
 mod server;
+#[cfg(feature = "database")]
+mod status;
 
 mod cli;
 #[cfg(fuzzing)]

@@ -21,6 +21,7 @@ pub(super) struct Cleanup<'a> {
     /// A copy written after this revision holds something that the store has not seen.
     pub until: u64,
     pub except: &'a BTreeSet<String>,
+    pub activity: Option<&'a super::activity::Activity>,
 }
 
 pub(super) enum Cleaned {
@@ -43,6 +44,7 @@ pub(super) async fn remove_all(cluster: &Cluster, group: &str, crds: &[Arc<Crd>]
             crd,
             until: u64::MAX,
             except: &BTreeSet::new(),
+            activity: None,
         }
         .sweep(cluster, &mut gone)
         .await?;
@@ -75,13 +77,14 @@ impl Cleanup<'_> {
     /// Adds to `gone` the namespaces that are gone, and have copies that cannot be removed without them.
     async fn sweep(&self, cluster: &Cluster, gone: &mut BTreeSet<String>) -> Result<Cleaned> {
         let resource = self.crd.resource(etcd_version::NAME);
-        let mut progress = Progress::new(self.crd.name(), "removed from etcd");
+        let mut progress = Progress::new(self.crd.name(), "removed from etcd", self.activity);
         for _ in 0..MAX_ROUNDS {
             etcd_version::keep_open(cluster, self.crd).await?;
             let mut pages = cluster.metadata_pages(resource.all());
             let (mut found_any, mut listed_at) = (false, None);
             while let Some(page) = pages.next().await? {
                 listed_at = listed_at.or(Some(page.revision));
+                progress.expect(&page);
                 let mut copies = page.objects;
                 if copies
                     .iter()

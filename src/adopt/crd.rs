@@ -220,6 +220,21 @@ impl CrdReader {
     }
 }
 
+/// Every established CRD of the cluster.
+pub(super) async fn all(cluster: &Cluster) -> Result<Vec<Arc<Crd>>> {
+    let (mut crds, mut pages) = (Vec::new(), cluster.pages(CRDS.into()));
+    while let Some(page) = pages.next().await? {
+        for mut crd in page.objects.into_iter().filter(is_established) {
+            // A cluster's schemas can come to gigabytes once they are parsed.
+            let versions = crd["spec"]["versions"].as_array_mut().into_iter().flatten();
+            versions.for_each(|version| json::remove(version, "", "schema"));
+            json::remove(&mut crd, "/metadata", "annotations");
+            crds.push(Arc::new(Crd::new(crd)));
+        }
+    }
+    Ok(crds)
+}
+
 fn is_established(crd: &Value) -> bool {
     let conditions = items(&crd["status"]["conditions"]);
     conditions

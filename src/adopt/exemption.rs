@@ -86,6 +86,30 @@ pub(super) async fn grant(cluster: &Cluster, group: &str) -> Result<()> {
     }
 }
 
+/// Each configuration that [`grant`] would edit, as `resource/name`.
+pub(super) async fn concerned(cluster: &Cluster, group: &str) -> Result<Vec<String>> {
+    let mark = |configuration: &mut Value| {
+        let is_ours = json::name(configuration) == seal_policy_name(group);
+        let concerned = hooks(configuration)
+            .into_iter()
+            .filter(|hook| !is_ours && is_for(hook, &[group, "*"]));
+        concerned.for_each(|hook| json::push(&mut hook["matchConditions"], json!({})));
+        Ok(())
+    };
+    let name = |(path, found): (String, Value)| {
+        format!(
+            "{}/{}",
+            path.rsplit('/').nth(1).unwrap_or_default(),
+            json::name(&found)
+        )
+    };
+    Ok(to_change(cluster, &mark)
+        .await?
+        .into_iter()
+        .map(name)
+        .collect())
+}
+
 /// Leaves every configuration as it was.
 pub(super) async fn revoke(cluster: &Cluster, group: &str) -> Result<()> {
     let name = condition_name(group);

@@ -11,6 +11,7 @@
 //! The phase is in a [`record`] in the store. Every replica follows it, and its [`AdoptedStore`](store) refuses requests unless
 //! the store is the truth. One replica at a time runs the [`mover`], which takes the [`steps`] that the [`plan`] chooses.
 
+mod activity;
 mod cleanup;
 mod crd;
 mod enrol;
@@ -32,14 +33,17 @@ mod serving;
 mod signals;
 mod steps;
 mod store;
+pub(crate) mod survey;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+pub(crate) use activity::Move;
 use futures::FutureExt;
 pub(crate) use release::{ReleaseOptions, release};
 use tokio::{sync::watch, task::JoinSet};
 
 use self::{
+    activity::Activity,
     crd::{Crd, CrdReader},
     mover::Mover,
     record::{GroupState, Record, Records},
@@ -71,6 +75,7 @@ struct Group {
     /// The resources, such as `validatingwebhookconfigurations`, whose webhooks the server calls.
     webhook_configurations: Vec<&'static str>,
     crds: CrdReader,
+    activity: Activity,
     /// Held while clients wait for a switch, which nothing may then interrupt.
     switching: tokio::sync::Mutex<()>,
     /// The name of the CRD whose etcd version this replica has opened, and not yet closed.
@@ -79,7 +84,9 @@ struct Group {
 
 impl Group {
     async fn crds(&self) -> Result<Vec<Arc<Crd>>, Failure> {
-        self.crds.read(&self.cluster, &self.name).await
+        let crds = self.crds.read(&self.cluster, &self.name).await?;
+        self.activity.set_crds(&crds);
+        Ok(crds)
     }
 
     async fn reread_record(&self) -> Result<Record, Failure> {
@@ -162,6 +169,7 @@ impl Adoption {
                 options: options.clone(),
                 webhook_configurations: webhook_configurations.into(),
                 crds: CrdReader::default(),
+                activity: Activity::default(),
                 switching: tokio::sync::Mutex::default(),
                 open_etcd_version: parking_lot::Mutex::default(),
             };
@@ -175,6 +183,12 @@ impl Adoption {
 
     pub(crate) fn contents(&self) -> Arc<dyn Contents> {
         self.group.clone()
+    }
+
+    /// Tells, each time that it is called, how far each CRD has come.
+    pub(crate) fn moves(&self) -> impl Fn() -> BTreeMap<String, Move> + Send + Sync + use<> {
+        let group = self.group.clone();
+        move || group.activity.moves(&group.record.borrow())
     }
 
     /// Adds the group's CRDs to `catalogue`.

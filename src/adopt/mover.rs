@@ -104,6 +104,10 @@ impl Mover {
         loop {
             let outcome = self.pass_under_lock(signals).await;
             self.group.close_etcd_version().await;
+            let failure = outcome.as_ref().err().map(ToString::to_string);
+            self.group
+                .activity
+                .set_failure(failure, &self.group.record.borrow());
             match outcome {
                 Ok(rest) => {
                     after_failure = pauses().build();

@@ -1,6 +1,6 @@
 //! What would break if a group left etcd now. It is looked for before anything is moved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
@@ -11,9 +11,9 @@ use super::{Group, crd::Crd, exemption::ADMISSION};
 use crate::{
     base::error::chain,
     cluster::{
-        cluster_version, plugins_with_files, reach_webhook,
+        cluster_version, encrypted_resources, plugins_with_files, reach_webhook,
         untyped::{
-            Failure, Result,
+            Cluster, Failure, Result,
             json::{self, items, text},
             unless,
         },
@@ -30,6 +30,9 @@ const NEEDED_TO_START: [(&str, &str); 7] = [
     ("coordination.k8s.io", "leases"),
     ("discovery.k8s.io", "endpointslices"),
 ];
+/// For `--adopt-despite`.
+const ADMISSION_FILES: &str = "admission-files";
+
 const POLICIES: [&str; 3] = [
     "v1/validatingadmissionpolicies",
     "v1/mutatingadmissionpolicies",
@@ -37,55 +40,94 @@ const POLICIES: [&str; 3] = [
 ];
 
 pub(super) async fn check(group: &Group, crds: &[&Crd]) -> Result<()> {
-    check_policies(group).await?;
-    check_admission_from_files(group).await?;
-    check_webhooks(group, crds).await
+    let (cluster, options) = (&group.cluster, &group.options);
+    check_policies(cluster, &group.name, &group.destination.service.namespace).await?;
+    if !options.is_despite(ADMISSION_FILES) {
+        check_admission_from_files(cluster).await?;
+    }
+    let mut reached = BTreeSet::new();
+    for (name, config) in webhooks(cluster, &group.webhook_configurations, crds).await? {
+        if !options.is_despite(&name) && reached.insert(config.to_string()) {
+            check_webhook(cluster, &name, &config).await?;
+        }
+    }
+    let in_the_clear = crds
+        .iter()
+        .filter(|crd| !group.storage.has_encryption_entry_for(crd.name()));
+    check_encryption(cluster, &Vec::from_iter(in_the_clear.copied())).await
+}
+
+/// The name and the `clientConfig` of each webhook that the server would call. A conversion webhook has its CRD's name.
+pub(super) async fn webhooks(
+    cluster: &Cluster,
+    configurations: &[&str],
+    crds: &[&Crd],
+) -> Result<Vec<(String, Value)>> {
+    let mut webhooks = Vec::new();
+    for resource in configurations {
+        for configuration in cluster.list(&format!("{ADMISSION}/v1/{resource}")).await? {
+            let is_for_one = |rule| crds.iter().any(|crd| is_for_crd(rule, crd));
+            let matching = items(&configuration["webhooks"])
+                .iter()
+                .filter(|it| items(&it["rules"]).iter().any(is_for_one));
+            webhooks
+                .extend(matching.map(|it| (text(&it["name"]).into(), it["clientConfig"].clone())));
+        }
+    }
+    let converted = crds
+        .iter()
+        .filter(|crd| crd.has_conversion_webhook() && items(&crd.spec()["versions"]).len() > 1);
+    webhooks.extend(converted.map(|crd| {
+        (
+            crd.name().into(),
+            crd.spec()["conversion"]["webhook"]["clientConfig"].clone(),
+        )
+    }));
+    Ok(webhooks)
 }
 
 /// A webhook that the server cannot reach would fail every write, or else be skipped without a word.
-async fn check_webhooks(group: &Group, crds: &[&Crd]) -> Result<()> {
-    // Each address once, with the name of a webhook that has it.
-    let mut webhooks = BTreeMap::new();
-    let mut add = |name: &str, config: &Value| {
-        if !group.options.is_despite(name) {
-            webhooks.insert(config.to_string(), (name.to_owned(), config.clone()));
+async fn check_webhook(cluster: &Cluster, name: &str, config: &Value) -> Result<()> {
+    reach_webhook(config, &cluster.client).await.map_err(|error| {
+        Failure::new(format!(
+            "it stays in etcd, since the webhook {name} cannot be reached from this server ({}); let the \
+             server's pods reach it, as in its NetworkPolicy, or pass --adopt-despite={name}",
+            chain(&*error)
+        ))
+    })
+}
+
+/// Fails if kube-apiserver encrypts one of `crds`, which would be stored in the clear.
+pub(super) async fn check_encryption(cluster: &Cluster, crds: &[&Crd]) -> Result<()> {
+    if crds.is_empty() {
+        return Ok(());
+    }
+    // The metric shows a resource only once an object of it has been read. What cannot be read stops the copy anyway.
+    for crd in crds {
+        if let Some(version) = crd.served().first() {
+            let _ = cluster
+                .metadata_pages(crd.resource(version).all())
+                .next()
+                .await;
         }
-    };
-    for resource in &group.webhook_configurations {
-        for configuration in group
-            .cluster
-            .list(&format!("{ADMISSION}/v1/{resource}"))
-            .await?
+    }
+    let why = match encrypted_resources(&cluster.client).await {
+        Ok(encrypted) => match crds
+            .iter()
+            .find(|crd| encrypted.iter().any(|it| it == crd.name()))
         {
-            for webhook in items(&configuration["webhooks"]) {
-                if items(&webhook["rules"])
-                    .iter()
-                    .any(|rule| crds.iter().any(|crd| is_for_crd(rule, crd)))
-                {
-                    add(text(&webhook["name"]), &webhook["clientConfig"]);
-                }
-            }
-        }
-    }
-    for crd in crds
-        .iter()
-        .filter(|crd| crd.has_conversion_webhook() && items(&crd.spec()["versions"]).len() > 1)
-    {
-        add(
-            crd.name(),
-            &crd.spec()["conversion"]["webhook"]["clientConfig"],
-        );
-    }
-    for (name, config) in webhooks.values() {
-        reach_webhook(config, &group.cluster.client).await.map_err(|error| {
-            Failure::new(format!(
-                "it stays in etcd, since the webhook {name} cannot be reached from this server ({}); let the \
-                 server's pods reach it, as in its NetworkPolicy, or pass --adopt-despite={name}",
-                chain(&*error)
-            ))
-        })?;
-    }
-    Ok(())
+            Some(crd) => format!("kube-apiserver encrypts {}", crd.name()),
+            None => return Ok(()),
+        },
+        Err(error) => format!(
+            "only /metrics tells whether kube-apiserver encrypts it ({})",
+            chain(&*error)
+        ),
+    };
+    Err(Failure::new(format!(
+        "it stays in etcd, since {why}, and this server would store it in the clear; name it in \
+         --encryption-provider-config, with the provider aesgcm, or with identity to accept that"
+    )))
 }
 
 fn is_for_crd(rule: &Value, crd: &Crd) -> bool {
@@ -107,14 +149,12 @@ fn is_for_crd(rule: &Value, crd: &Crd) -> bool {
 }
 
 /// The server cannot read those files, so their webhooks and policies would stop applying to the group.
-async fn check_admission_from_files(group: &Group) -> Result<()> {
-    const NAME: &str = "admission-files";
-    let client = &group.cluster.client;
-    if group.options.is_despite(NAME)
-        || !cluster_version(client)
-            .await
-            .map_err(Failure::new)?
-            .has_static_admission_manifests()
+pub(super) async fn check_admission_from_files(cluster: &Cluster) -> Result<()> {
+    let client = &cluster.client;
+    if !cluster_version(client)
+        .await
+        .map_err(Failure::new)?
+        .has_static_admission_manifests()
     {
         return Ok(());
     }
@@ -133,31 +173,29 @@ async fn check_admission_from_files(group: &Group) -> Result<()> {
     };
     Err(Failure::new(format!(
         "it stays in etcd, since {why}, which this server cannot read; create a copy in the API of each webhook and \
-         policy there that is for the group, and pass --adopt-despite={NAME}"
+         policy there that is for the group, and pass --adopt-despite={ADMISSION_FILES}"
     )))
 }
 
 /// A kube-apiserver that starts while a policy's `paramKind` is unavailable refuses all that the policy matches.
 /// If that includes the server's own pod, the kind never becomes available again.
-async fn check_policies(group: &Group) -> Result<()> {
-    let namespace = &group.destination.service.namespace;
-    let labels = group
-        .cluster
-        .get(&format!("/api/v1/namespaces/{namespace}"))
-        .await?["metadata"]["labels"]
-        .take();
+pub(super) async fn check_policies(cluster: &Cluster, group: &str, namespace: &str) -> Result<()> {
+    // A survey asks about one that is yet to be made.
+    let labels = match cluster
+        .find(&format!("/api/v1/namespaces/{namespace}"))
+        .await?
+    {
+        Some(mut found) => found["metadata"]["labels"].take(),
+        None => serde_json::json!({"kubernetes.io/metadata.name": namespace}),
+    };
     let labels = BTreeMap::deserialize(labels).unwrap_or_default();
     // RBAC answers before kube-apiserver looks whether it has the resource.
-    let list = async |resource: &str| {
-        unless(
-            403,
-            group.cluster.list(&format!("{ADMISSION}/{resource}")).await,
-        )
-    };
+    let list =
+        async |resource: &str| unless(403, cluster.list(&format!("{ADMISSION}/{resource}")).await);
     for resource in POLICIES {
         let mut policies = list(resource).await?.unwrap_or_default();
         policies.retain(|it| {
-            json::group_of(&it["spec"]["paramKind"]) == group.name
+            json::group_of(&it["spec"]["paramKind"]) == group
                 && it["spec"]["failurePolicy"] != "Ignore"
         });
         for policy in policies {

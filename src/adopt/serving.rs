@@ -170,6 +170,7 @@ impl Serving {
         if let Some(fault) = &fault {
             tracing::error!("{fault}");
         }
+        self.group.activity.set_fault(crd.name(), fault.clone());
         // Leaving it out would give 404s.
         let definition = compiled.or_else(|_| crd.outline())?;
         let mut endpoint = self.group.storage.endpoint(definition);

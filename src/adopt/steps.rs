@@ -323,6 +323,7 @@ impl StepRunner {
             crd,
             until: entry.copied_until,
             except: &entry.conflicts,
+            activity: Some(&group.activity),
         };
         cleanup.run(&group.cluster).await
     }

@@ -38,6 +38,8 @@ pub struct Context {
     pub(crate) sees_everything: bool,
     /// The caller is shown only the deleted objects of the namespace with this uid.
     pub(crate) namespace_uid: Option<String>,
+    /// If the request is audited.
+    pub(crate) audit: Option<Arc<super::audit::AuditNotes>>,
     authorizers: Arc<Authorizers>,
     warnings: Arc<Mutex<Vec<String>>>,
 }
@@ -91,6 +93,7 @@ impl Context {
             ignores_hold: false,
             sees_everything: false,
             namespace_uid: None,
+            audit: None,
             authorizers,
             warnings: Arc::default(),
         }

@@ -1,6 +1,7 @@
 //! What a Store's author sees, and the point where the cluster's policy is called.
 
 pub(crate) mod admission;
+pub(crate) mod audit;
 pub(crate) mod auth;
 pub(crate) mod context;
 pub(crate) mod definition;

@@ -40,13 +40,47 @@ pub(crate) static EXPIRY_FAILURES: Count<1> = Count::new(
     ["resource"],
 );
 
-/// Adds every count to what `/metrics` shows.
+/// `type` is `admission` or `conversion`. A denial is no failure.
+pub(crate) static WEBHOOK_FAILURES: Count<1> = Count::new(
+    "webhook_failures",
+    "Calls to webhooks that failed",
+    ["type"],
+);
+
+pub(crate) static AUDIT_EVENTS: Count<0> =
+    Count::new("audit_event", "Audit events that were made", []);
+
+/// `plugin` is `log` or `webhook`.
+pub(crate) static AUDIT_ERRORS: Count<1> =
+    Count::new("audit_error", "Audit events that were dropped", ["plugin"]);
+
+pub(crate) static AUDIT_REJECTIONS: Count<0> = Count::new(
+    "audit_requests_rejected",
+    "Requests that were refused because they could not be audited",
+    [],
+);
+
+/// Those that kube-apiserver has too.
+pub(crate) fn register_as_apiserver(registry: &mut Registry) {
+    AUDIT_EVENTS.register(registry);
+    AUDIT_ERRORS.register(registry);
+    AUDIT_REJECTIONS.register(registry);
+}
+
+/// Adds the other counts to what `/metrics` shows.
 pub(crate) fn register(registry: &mut Registry) {
     DATABASE_ERRORS.register(registry);
     REVIEW_FAILURES.register(registry);
     KEPT_EVICTIONS.register(registry);
     EXPIRED_OBJECTS.register(registry);
     EXPIRY_FAILURES.register(registry);
+    WEBHOOK_FAILURES.register(registry);
+    for (count, values) in [
+        (&WEBHOOK_FAILURES, ["admission", "conversion"]),
+        (&KEPT_EVICTIONS, ["revisions", "deleted"]),
+    ] {
+        values.iter().for_each(|value| count.add_many([value], 0));
+    }
 }
 
 /// A counter with `N` labels.

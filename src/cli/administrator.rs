@@ -36,7 +36,7 @@ pub(super) struct ResumeCommand {
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "The cluster")]
-struct ClusterOptions {
+pub(super) struct ClusterOptions {
     /// The cluster, with an administrator's rights [default: the one that kubectl would use]
     #[arg(id = "release-kubeconfig", long = "kubeconfig", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -68,7 +68,7 @@ impl ClusterOptions {
         cluster::client(config)
     }
 
-    async fn config(&self) -> Result<kube::Config, ServerError> {
+    pub(super) async fn config(&self) -> Result<kube::Config, ServerError> {
         let file = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
             None => Kubeconfig::read(),

@@ -46,6 +46,17 @@ impl ManifestsCommand {
             Some(chosen_later) if chosen_later.is(storage) => persistence != Persistence::Memory,
             _ => storage.is_durable(),
         });
+        if self.options.backups.schedule.is_some() {
+            let checked = server
+                .command()
+                .try_get_matches_from(["", "backup", "--to-dir=."]);
+            checked.map_err(|error| {
+                ServerError::caused_by(
+                    "the CronJob could not run `backup`",
+                    ServerError::usage(error),
+                )
+            })?;
+        }
         let installation = Installation {
             definitions: &definitions,
             adopted: &Vec::from_iter(self.adoption.groups()),

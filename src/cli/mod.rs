@@ -18,6 +18,8 @@ mod secret_flags;
 mod serve_check;
 #[cfg(feature = "database")]
 mod stored;
+#[cfg(feature = "database")]
+mod survey;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use futures::future::BoxFuture;
@@ -65,10 +67,10 @@ enum Command {
     },
     /// Print the YAML that installs this server in a cluster
     Manifests(Box<ManifestsCommand>),
-    /// Copy a SQLite store to one file, even while its server runs
+    /// Copy a whole store to one file, even while its server runs
     #[cfg(feature = "sqlite")]
     Backup(backup::BackupCommand),
-    /// Put a backup in the place of a SQLite store, whose server must be stopped
+    /// Put a backup in the place of a store; SQLite's server must be stopped
     #[cfg(feature = "sqlite")]
     Restore(backup::RestoreCommand),
     /// Copy existing objects into the store, from a cluster or from files; safe to run again
@@ -77,6 +79,9 @@ enum Command {
     /// Write out the store's objects, for `import` or `kubectl create -f`
     #[cfg(feature = "database")]
     Export(export::ExportCommand),
+    /// Rank the cluster's CRDs by size, or preview the adoption of one group; it changes nothing
+    #[cfg(feature = "database")]
+    Survey(survey::SurveyCommand),
     /// Move an adopted API group back to etcd, while its server runs; safe to run again
     #[cfg(feature = "database")]
     Release(administrator::ReleaseCommand),
@@ -110,7 +115,7 @@ impl ServerBuilder {
             #[cfg(feature = "sqlite")]
             Command::Backup(command) => command.run().await,
             #[cfg(feature = "sqlite")]
-            Command::Restore(command) => command.run(),
+            Command::Restore(command) => command.run().await,
             #[cfg(feature = "database")]
             Command::Import(command) => command.run(self).await,
             #[cfg(feature = "database")]
@@ -119,6 +124,8 @@ impl ServerBuilder {
             Command::Release(command) => command.run().await,
             #[cfg(feature = "database")]
             Command::Resume(command) => command.run().await,
+            #[cfg(feature = "database")]
+            Command::Survey(command) => command.run().await,
             Command::Serve {
                 resources,
                 serve,
@@ -218,7 +225,9 @@ impl ServerBuilder {
 
 /// A program may well have a `--namespace` or an `--output` of its own. The flags that only one of our commands has
 /// then go by their id, which starts with one of these: `--install-namespace`, `--export-output`.
-const FLAG_PREFIXES: [&str; 5] = ["install-", "import-", "export-", "release-", "resume-"];
+const FLAG_PREFIXES: [&str; 6] = [
+    "survey-", "install-", "import-", "export-", "release-", "resume-",
+];
 
 fn prefix_clashing_flags(command: clap::Command, own: &clap::Command) -> clap::Command {
     command.mut_args(|mut arg| {

@@ -179,6 +179,7 @@ impl Parsed {
     fn check(&self, server: &ServerBuilder, served: &[Definition]) -> Result<(), ServerError> {
         let options: ServeOptions = self.options()?;
         options.check()?;
+        self.options::<CommonOptions>()?.audit.check()?;
         served
             .iter()
             .try_for_each(|definition| options.adoption.check(definition))?;
@@ -197,7 +198,10 @@ impl Parsed {
         }
         // This process's KUBE_DELEGATE_STORE is not the pod's.
         let has_store = self.matches.value_source("store") == Some(ValueSource::CommandLine);
-        if let Some(url) = self.options::<CommonOptions>()?.store.filter(|_| has_store)
+        if let Some(url) = self
+            .options::<CommonOptions>()?
+            .store
+            .filter(|url| has_store && !url.starts_with("url-file:"))
             && !url.parse::<Storage>()?.is_durable()
             && !options.adoption.groups().is_empty()
         {
@@ -257,6 +261,8 @@ mod tests {
                 "tls-cert-file" => "--tls-private-key-file=key",
                 "tls-private-key-file" => "--tls-cert-file=crt",
                 "cert-dir" => "--tokens",
+                "audit-policy-file" => "--audit-log-path=-",
+                "audit-log-path" | "audit-webhook-config-file" => "--audit-policy-file=policy",
                 _ => "--register",
             };
             assert_eq!(

@@ -88,7 +88,10 @@ impl DelegatedAuthorizer {
                 .status
                 .ok_or("the answer has no status")?;
             Ok(if status.allowed && status.denied != Some(true) {
-                (Decision::allow(), allowed_ttl)
+                (
+                    Decision::allow_because(status.reason.unwrap_or_default()),
+                    allowed_ttl,
+                )
             } else {
                 (
                     Decision::deny(status.reason.unwrap_or_default()),

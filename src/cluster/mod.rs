@@ -7,6 +7,7 @@ mod connection;
 mod conversion;
 mod impersonation;
 mod options;
+mod own_metrics;
 mod peer;
 mod proxy;
 mod reviews;
@@ -24,6 +25,8 @@ pub(crate) use connection::{client, connect, current_context};
 pub(crate) use conversion::use_conversion_webhook;
 pub(crate) use impersonation::impersonate;
 pub(crate) use options::{AuthenticationOptions, AuthorizationOptions};
+#[cfg(feature = "database")]
+pub(crate) use own_metrics::encrypted_resources;
 pub(crate) use peer::Peer;
 pub(crate) use static_manifests::plugins_with_files;
 pub(crate) use version::{ClusterVersion, cluster_version};

@@ -3,7 +3,7 @@
 //! No API shows them, so this server cannot enforce them. One metric shows which plugins have any:
 //! <https://github.com/kubernetes/apiserver/blob/master/pkg/admission/plugin/manifest/metrics/metrics.go>.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use crate::{
     base::error::{BoxError, chain},
@@ -11,7 +11,6 @@ use crate::{
 };
 
 const METRIC: &str = "apiserver_manifest_admission_config_controller_last_config_info";
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Says in the log whether the cluster has admission that does not apply here.
 pub(super) async fn report(client: &kube::Client, version: KubernetesVersion) {
@@ -35,14 +34,7 @@ pub(super) async fn report(client: &kube::Client, version: KubernetesVersion) {
 
 /// The plugins that have a `staticManifestsDir`, on the kube-apiserver that answers.
 pub(crate) async fn plugins_with_files(client: &kube::Client) -> Result<Vec<String>, BoxError> {
-    let request = http::Request::get("/metrics").body(Vec::new())?;
-    let metrics = tokio::time::timeout(TIMEOUT, client.request_text(request)).await??;
-    let series = metrics
-        .lines()
-        .filter_map(|line| line.strip_prefix(METRIC)?.strip_prefix('{'));
-    let labels = series.flat_map(|labels| labels.split(','));
-    let plugins: BTreeSet<_> = labels
-        .filter_map(|label| label.strip_prefix("plugin=\"")?.split('"').next())
-        .collect();
-    Ok(plugins.into_iter().map(String::from).collect())
+    let series = super::own_metrics::series(client, METRIC).await?;
+    let plugins = BTreeSet::from_iter(series.into_iter().filter_map(|mut it| it.remove("plugin")));
+    Ok(plugins.into_iter().collect())
 }

@@ -297,6 +297,9 @@ impl Exchange<'_> {
             syntax,
             bytes: self.read_body(body).await?,
         };
+        if let Some(notes) = self.ctx.audit.as_ref().filter(|_| verb == Verb::Patch) {
+            notes.json(&body.bytes);
+        }
         self.ctx.options = options::write(self.query, headers, Some(kind))?;
         let (call, request) = (self.call(), self.ctx.request());
         let outcome = match request.subresource() {
@@ -341,7 +344,14 @@ impl Exchange<'_> {
         } else {
             body::syntax(&self.head.headers)?
         };
+        let has_body = !bytes.is_empty();
         self.ctx.options = options::delete(self.query, &Body { syntax, bytes })?;
+        if let Some(notes) = self.ctx.audit.as_ref().filter(|_| has_body) {
+            let mut options = serde_json::Value::from(self.ctx.options.given.clone());
+            (options["kind"], options["apiVersion"]) =
+                ("DeleteOptions".into(), "meta.k8s.io/__internal".into());
+            notes.body(&options);
+        }
         Ok(())
     }
 

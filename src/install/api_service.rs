@@ -81,6 +81,16 @@ impl Service {
         format!("{}-tls", self.name)
     }
 
+    /// Its key `config.yaml` is the EncryptionConfiguration.
+    pub(crate) fn encryption_secret(&self) -> String {
+        format!("{}-encryption", self.name)
+    }
+
+    /// Only Kubernetes' own may begin with `system-`, as a namespace might.
+    pub(crate) fn priority_class(&self) -> String {
+        format!("delegate.{}.{}", self.namespace, self.name)
+    }
+
     pub(crate) fn labels(&self) -> Value {
         json!({"app.kubernetes.io/name": self.name})
     }

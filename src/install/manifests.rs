@@ -61,6 +61,12 @@ pub(crate) enum Persistence {
     Postgres,
 }
 
+impl Persistence {
+    pub(super) fn is_database(self) -> bool {
+        matches!(self, Self::Sqlite | Self::Postgres)
+    }
+}
+
 pub(crate) fn manifests(
     options: &ManifestOptions,
     installation: &Installation<'_>,
@@ -148,7 +154,12 @@ pub(crate) fn manifests(
 
     // Last, since a cluster without the Prometheus Operator refuses a ServiceMonitor.
     if let Some(scrape) = options.prometheus {
-        objects.extend(prometheus::objects(&service, scrape, ca_bundle.as_deref()));
+        objects.extend(prometheus::objects(
+            &service,
+            scrape,
+            options.alerts,
+            ca_bundle.as_deref(),
+        )?);
     }
     if objects
         .iter()

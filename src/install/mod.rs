@@ -2,11 +2,13 @@
 
 mod adoption;
 mod api_service;
+mod backups;
 mod clash;
 mod crds;
 mod credentials;
 mod manifests;
 mod options;
+mod placement;
 mod pod;
 mod prometheus;
 mod protection;
@@ -24,9 +26,12 @@ pub(crate) use adoption::{
 pub(crate) use api_service::{Destination, GroupVersion, Service};
 pub(crate) use clash::Clashes;
 pub(crate) use manifests::{Installation, Persistence, manifests};
-pub(crate) use options::{ManifestOptions, RegisterOptions, program_name};
+pub(crate) use options::{
+    ManifestOptions, RegisterOptions, namespace as parse_namespace, program_name,
+};
 pub(crate) use protection::{
-    lease_name, lease_rule, protected_versions, protection_rules, uninstall_policy_name,
+    STATUS_GROUP, TOKEN_GROUP, lease_name, lease_rule, protected_versions, protection_rules,
+    uninstall_policy_name,
 };
 pub(crate) use registrar::Registrar;
 pub(crate) use rights::check_rights;

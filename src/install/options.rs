@@ -1,6 +1,9 @@
 use std::path::PathBuf;
 
-use super::{Service, prometheus::Scrape, resources::Amount};
+use super::{
+    Service, backups::BackupOptions, placement::PlacementOptions, prometheus::Scrape,
+    resources::Amount,
+};
 use crate::base::{names, quantity};
 
 #[derive(clap::Args, Clone, Debug)]
@@ -50,7 +53,7 @@ pub(crate) struct ManifestOptions {
     pub storage_class: Option<String>,
 
     /// The Secret whose key `url` holds PostgreSQL's URL [default: NAME-store]
-    #[arg(long, value_name = "NAME", value_parser = secret_name)]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
     pub store_secret: Option<String>,
 
     /// The CA of PostgreSQL's certificate, to print in a ConfigMap that the pod mounts [default: the URL's sslrootcert]
@@ -88,6 +91,13 @@ pub(crate) struct ManifestOptions {
     )]
     pub limits: Vec<Amount>,
 
+    /// Encrypt objects as the key config.yaml of the Secret NAME-encryption says
+    #[arg(id = "install-encrypt", long = "encrypt")]
+    pub encrypt: bool,
+    #[command(flatten)]
+    pub backups: BackupOptions,
+    #[command(flatten)]
+    pub placement: PlacementOptions,
     /// Print an identity that may read /metrics, and a service-monitor (the default) or a scrape-config that uses it
     #[arg(
         id = "install-prometheus",
@@ -98,6 +108,13 @@ pub(crate) struct ManifestOptions {
     #[arg(num_args = 0..=1, default_missing_value = "service-monitor")]
     pub prometheus: Option<Scrape>,
 
+    /// Print the alert rules for Prometheus, and a ConfigMap with the dashboard for Grafana
+    #[arg(
+        id = "install-alerts",
+        long = "alerts",
+        requires = "install-prometheus"
+    )]
+    pub alerts: bool,
     /// Take this flag's value from the Secret NAME-flags, as is done for any that looks like a password; may be repeated
     #[arg(id = "install-secret-flag", long = "secret-flag", value_name = "FLAG")]
     pub secret_flags: Vec<String>,
@@ -128,7 +145,7 @@ pub(crate) struct RegisterOptions {
     service_namespace: Option<String>,
 
     /// The Secret that the pod takes --store from, to protect it against deletion [default: SERVICE-store]
-    #[arg(long, value_name = "NAME", value_parser = secret_name)]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
     store_secret: Option<String>,
 
     /// The Service's port
@@ -169,17 +186,17 @@ pub(crate) fn program_name() -> String {
     service_name(&name).unwrap_or_else(|_| "kube-delegate".into())
 }
 
-fn size(text: &str) -> Result<String, String> {
+pub(super) fn size(text: &str) -> Result<String, String> {
     quantity::parse_flag(text).map(|_| text.into())
 }
 
-fn namespace(name: &str) -> Result<String, &'static str> {
+pub(crate) fn namespace(name: &str) -> Result<String, &'static str> {
     names::dns_label(name)
         .first()
         .map_or_else(|| Ok(name.into()), |&why| Err(why))
 }
 
-fn secret_name(name: &str) -> Result<String, &'static str> {
+pub(super) fn object_name(name: &str) -> Result<String, &'static str> {
     names::dns_subdomain(name)
         .first()
         .map_or_else(|| Ok(name.into()), |&why| Err(why))

@@ -1,10 +1,10 @@
-//! The server's pod, as its parts are gathered.
+//! A pod, as its parts are gathered.
 
 use std::{str::FromStr, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{ManifestOptions, api_service::Service, resources};
+use super::{ManifestOptions, api_service::Service, placement::Placement, resources};
 use crate::base::{duration, error::ServerError};
 
 const USER: u32 = 65532;
@@ -57,11 +57,53 @@ impl Pod {
         );
     }
 
-    /// Its port and grace period follow its arguments, whoever gave those.
+    /// What the server's pod and a backup's have in common.
     pub(super) fn spec(
+        self,
+        container_name: &str,
+        service: &Service,
+        options: &ManifestOptions,
+        placement: &Placement,
+    ) -> Value {
+        let mut container = json!({
+            "name": container_name,
+            "image": options.image.clone().unwrap_or_else(|| format!("{}:latest", service.name)),
+            "args": self.args,
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
+            "volumeMounts": Vec::from_iter(self.mounts.iter().chain(&placement.mounts)),
+        });
+        if !self.env.is_empty() {
+            container["env"] = self.env.into();
+        }
+        let mut spec = Value::from(placement.fields.clone());
+        spec["enableServiceLinks"] = false.into();
+        spec["securityContext"] = json!({
+            "runAsNonRoot": true,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "fsGroup": USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        });
+        spec["containers"] = json!([container]);
+        spec["volumes"] = self
+            .volumes
+            .iter()
+            .chain(&placement.volumes)
+            .cloned()
+            .collect();
+        spec
+    }
+
+    /// Its port and grace period follow its arguments, whoever gave those.
+    pub(super) fn server_spec(
         self,
         service: &Service,
         options: &ManifestOptions,
+        placement: &Placement,
     ) -> Result<Value, ServerError> {
         let port = port(&self.args, "--secure-port")?.unwrap_or(443);
         let delay =
@@ -72,40 +114,21 @@ impl Pod {
             let request = json!({"scheme": "HTTPS", "port": "https", "path": path});
             json!({"httpGet": request, "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5})
         };
-        let mut container = json!({
-            "name": "server",
-            "image": options.image.clone().unwrap_or_else(|| format!("{}:latest", service.name)),
-            "args": self.args,
-            "ports": [{"name": "https", "containerPort": port}],
-            // A large store takes a while to migrate.
-            "startupProbe": probe("/livez", 2, 300),
-            "livenessProbe": probe("/livez", 10, 6),
-            "readinessProbe": probe("/readyz", 2, 2),
-            "resources": resources::requirements(&options.requests, &options.limits)?,
-            "securityContext": {
-                "allowPrivilegeEscalation": false,
-                "readOnlyRootFilesystem": true,
-                "capabilities": {"drop": ["ALL"]},
-            },
-            "volumeMounts": self.mounts,
-        });
-        if !self.env.is_empty() {
-            container["env"] = self.env.into();
+        let mut spec = self.spec("server", service, options, placement);
+        spec["serviceAccountName"] = service.name.as_str().into();
+        spec["terminationGracePeriodSeconds"] = delay.saturating_add(DRAIN_TIME).as_secs().into();
+        let container = &mut spec["containers"][0];
+        container["ports"] = json!([{"name": "https", "containerPort": port}]);
+        // A large store takes a while to migrate.
+        container["startupProbe"] = probe("/livez", 2, 300);
+        container["livenessProbe"] = probe("/livez", 10, 6);
+        container["readinessProbe"] = probe("/readyz", 2, 2);
+        container["resources"] = resources::requirements(&options.requests, &options.limits)?;
+        if port < 1024 && options.placement.host_network {
+            return Err(ServerError::new(
+                "with --host-network, --secure-port must be above 1023",
+            ));
         }
-        let mut spec = json!({
-            "serviceAccountName": service.name,
-            "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": delay.saturating_add(DRAIN_TIME).as_secs(),
-            "securityContext": {
-                "runAsNonRoot": true,
-                "runAsUser": USER,
-                "runAsGroup": USER,
-                "fsGroup": USER,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            "containers": [container],
-            "volumes": self.volumes,
-        });
         if port < 1024 {
             // One of the safe ones: https://kubernetes.io/docs/tasks/administer-cluster/sysctl-cluster/
             let sysctl =

@@ -1,11 +1,14 @@
-//! What Prometheus needs to scrape `/metrics`: an identity that may, the server's CA, and the targets.
+//! What Prometheus needs to scrape `/metrics`: an identity that may, the server's CA, and the targets. Also the
+//! alert rules and the dashboard, which are the chart's files.
 
 use serde_json::{Value, json};
 
 use super::api_service::Service;
-use crate::semantics::codec::yaml;
+use crate::{base::error::ServerError, semantics::codec::yaml};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+const ALERTS: &str = include_str!("../../apiservice/monitoring/alerts.yaml");
+const DASHBOARD: &str = include_str!("../../apiservice/monitoring/dashboard.json");
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug)]
 pub(crate) enum Scrape {
@@ -16,7 +19,12 @@ pub(crate) enum Scrape {
 }
 
 /// `ca_bundle` is the server's CA, unless that is in the Secret of its certificate.
-pub(super) fn objects(service: &Service, scrape: Scrape, ca_bundle: Option<&str>) -> Vec<Value> {
+pub(super) fn objects(
+    service: &Service,
+    scrape: Scrape,
+    has_alerts: bool,
+    ca_bundle: Option<&str>,
+) -> Result<Vec<Value>, ServerError> {
     let name = format!("{}-metrics", service.name);
     let global = format!("{}:{name}", service.namespace);
     let api_version = format!("{RBAC}/v1");
@@ -55,10 +63,35 @@ pub(super) fn objects(service: &Service, scrape: Scrape, ca_bundle: Option<&str>
             objects.push(service_monitor(service, &name, ca_bundle.is_some()))
         }
     }
+    if has_alerts {
+        match scrape {
+            Scrape::ScrapeConfig => _ = files.insert("alerts.yaml".into(), ALERTS.into()),
+            Scrape::ServiceMonitor => {
+                let rules = yaml::parse(ALERTS.as_bytes(), 0)
+                    .map_err(ServerError::new)?
+                    .value;
+                objects.push(service.object(
+                    "monitoring.coreos.com/v1",
+                    "PrometheusRule",
+                    &service.name,
+                    json!({"spec": rules}),
+                ));
+            }
+        }
+        let mut dashboard = service.object(
+            "v1",
+            "ConfigMap",
+            &format!("{}-dashboard", service.name),
+            json!({"data": {"kube-delegate.json": DASHBOARD}}),
+        );
+        // The label by which the sidecar of Grafana's chart finds dashboards.
+        dashboard["metadata"]["labels"]["grafana_dashboard"] = "1".into();
+        objects.push(dashboard);
+    }
     if !files.is_empty() {
         objects.push(service.object("v1", "ConfigMap", &name, json!({"data": files})));
     }
-    objects
+    Ok(objects)
 }
 
 fn service_monitor(service: &Service, name: &str, has_config_map: bool) -> Value {

@@ -11,7 +11,10 @@ use super::{
 use crate::api::definition::Definition;
 
 /// Tokens own nothing, so a server that has only those is not given the right to write admission policies.
-const TOKEN_GROUP: &str = "delegate.example.com";
+pub(crate) const TOKEN_GROUP: &str = "delegate.example.com";
+
+/// Of the StoredResources, in which a server shows its status.
+pub(crate) const STATUS_GROUP: &str = "status.delegate.example.com";
 
 /// The name of the ValidatingAdmissionPolicy, and of its binding, that refuses to uninstall a group's server.
 pub(crate) fn uninstall_policy_name(group: &str) -> String {

@@ -51,6 +51,17 @@ pub(super) fn objects(
     cluster_rules.extend(protection::protection_rules(installation.stored));
     if installation.databases > 0 {
         own_rules.push(protection::lease_rule(service, installation.databases));
+        let (crds, status) = (&["customresourcedefinitions"], protection::STATUS_GROUP);
+        cluster_rules.push(named(
+            rule("apiextensions.k8s.io", crds, &["create", "patch"]),
+            vec![format!("storedresources.{status}")],
+        ));
+        own_rules.push(rule(
+            status,
+            &["storedresources"],
+            &["list", "create", "update", "delete"],
+        ));
+        own_rules.push(rule("", &["events"], &["create"]));
     }
     if registers {
         let names: Vec<_> = GroupVersion::served_by(installation.definitions)

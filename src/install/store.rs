@@ -13,6 +13,7 @@ use crate::base::error::ServerError;
 const DATA_FOLDER: &str = "/var/lib/kube-delegate";
 const SECRET_FOLDER: &str = "/etc/kube-delegate/store";
 const CA_FOLDER: &str = "/etc/kube-delegate/store-ca";
+const KEYS_FOLDER: &str = "/etc/kube-delegate/encryption";
 
 /// Gives the objects that the pod then refers to, and adds to `notes` what is left for the user to do.
 pub(super) fn attach(
@@ -42,15 +43,11 @@ pub(super) fn attach(
                 DATA_FOLDER,
                 json!({"persistentVolumeClaim": {"claimName": service.name}}),
             );
-            let mut spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": options.volume_size}}});
-            if let Some(class) = &options.storage_class {
-                spec["storageClassName"] = class.as_str().into();
-            }
-            Ok(Some(service.object(
-                "v1",
-                "PersistentVolumeClaim",
+            Ok(Some(claim(
+                service,
+                options,
                 &service.name,
-                json!({"spec": spec}),
+                &options.volume_size,
             )))
         }
         Persistence::Postgres => {
@@ -59,8 +56,8 @@ pub(super) fn attach(
                 "Add the database: kubectl -n {} create secret generic {secret} --from-file=url=FILE",
                 service.namespace
             ));
-            pod.env_from_secret("KUBE_DELEGATE_STORE", secret, "url");
-            // For the files that the URL names, such as a client certificate.
+            // Unlike a variable's value, the file follows the Secret.
+            pod.env.push(json!({"name": "KUBE_DELEGATE_STORE", "value": format!("url-file:{SECRET_FOLDER}/url")}));
             pod.mount(
                 "store",
                 SECRET_FOLDER,
@@ -75,6 +72,42 @@ pub(super) fn attach(
             )
         }
     }
+}
+
+pub(super) fn claim(service: &Service, options: &ManifestOptions, name: &str, size: &str) -> Value {
+    let mut spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
+    if let Some(class) = &options.storage_class {
+        spec["storageClassName"] = class.as_str().into();
+    }
+    service.object("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))
+}
+
+pub(super) fn attach_keys(
+    service: &Service,
+    installation: &Installation<'_>,
+    pod: &mut Pod,
+    notes: &mut Vec<String>,
+) -> Result<(), ServerError> {
+    if !installation.persistence.is_database() {
+        return Err(ServerError::new(
+            "--encrypt needs resources in SQLite or PostgreSQL",
+        ));
+    }
+    let secret = service.encryption_secret();
+    notes.push(format!(
+        "Add the keys: kubectl -n {} create secret generic {secret} --from-file=config.yaml=FILE",
+        service.namespace
+    ));
+    pod.args.push(format!(
+        "--encryption-provider-config={KEYS_FOLDER}/config.yaml"
+    ));
+    pod.mount(
+        "encryption",
+        KEYS_FOLDER,
+        json!({"secret": {"secretName": secret}}),
+    );
+    Ok(())
 }
 
 /// `in_url` is the `sslrootcert` of the URL that `manifests` was given, which the pod may well get too.

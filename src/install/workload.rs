@@ -5,7 +5,8 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use super::{
-    Installation, ManifestOptions, Persistence, api_service::Service, crds, pod::Pod, store,
+    Installation, ManifestOptions, Persistence, api_service::Service, backups, crds, pod::Pod,
+    store,
 };
 use crate::base::error::ServerError;
 
@@ -72,22 +73,32 @@ pub(super) fn objects(
         &mut pod,
         notes,
     )?);
+    if options.encrypt {
+        store::attach_keys(service, installation, &mut pod, notes)?;
+    }
     attach_flags(service, installation, &mut pod, notes);
     (installation.check_args)(&pod.args)?;
 
     let selector = json!({"matchLabels": service.labels()});
-    let single = matches!(
-        installation.persistence,
-        Persistence::Memory | Persistence::Sqlite
-    );
+    let placement = options.placement.read(service)?;
+    // Before the Deployment, whose pods are refused without it.
+    objects.extend(placement.priority_class.clone());
+    // The defaults are spelled out, so that applying the other store's manifests takes them away.
+    let rolling = |surge: Value, unavailable: Value| json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}});
+    let strategy = match installation.persistence {
+        Persistence::Memory | Persistence::Sqlite => json!({"type": "Recreate"}),
+        // A new pod cannot have the port while an old one on its node does.
+        _ if options.placement.host_network => rolling(0.into(), 1.into()),
+        _ => rolling("25%".into(), "25%".into()),
+    };
     let annotations = json!({"kube-delegate/checksum": BASE64_URL_SAFE_NO_PAD.encode(checksum)});
     let deployment = json!({
         "replicas": options.replicas,
-        "strategy": {"type": if single { "Recreate" } else { "RollingUpdate" }},
+        "strategy": strategy,
         "selector": selector,
         "template": {
             "metadata": {"labels": service.labels(), "annotations": annotations},
-            "spec": pod.spec(service, options)?,
+            "spec": pod.server_spec(service, options, &placement)?,
         },
     });
     let ports = json!([{"name": "https", "port": service.port, "targetPort": "https"}]);
@@ -102,6 +113,12 @@ pub(super) fn objects(
         let budget = json!({"spec": {"maxUnavailable": 1, "selector": selector}});
         objects.push(service.object("policy/v1", "PodDisruptionBudget", name, budget));
     }
+    objects.extend(backups::objects(
+        service,
+        options,
+        installation,
+        &placement,
+    )?);
     Ok(objects)
 }
 

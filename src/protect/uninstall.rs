@@ -50,6 +50,7 @@ fn spec(group: &str, service: &Service, cure: Cure) -> Value {
                 "services",
             ],
         ),
+        rule("scheduling.k8s.io", &["priorityclasses"]),
         rule("apps", &["deployments"]),
         rule("coordination.k8s.io", &["leases"]),
         rule(
@@ -85,15 +86,16 @@ fn spec(group: &str, service: &Service, cure: Cure) -> Value {
         store_secret,
         ..
     } = service;
+    let (keys, priority) = (service.encryption_secret(), service.priority_class());
     let is_needed = format!(
         "request.resource.resource == 'apiservices' \
          ? oldObject.spec.group == '{group}' && '{finalizer}' in oldObject.metadata.?finalizers.orValue([]) \
          : request.resource.resource == 'namespaces' \
          ? oldObject.metadata.name == '{namespace}' \
          : request.resource.resource == 'secrets' \
-         ? request.namespace == '{namespace}' && oldObject.metadata.name == '{store_secret}' \
+         ? request.namespace == '{namespace}' && oldObject.metadata.name in ['{store_secret}', '{keys}'] \
          : oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == '{name}' \
-         && (request.?namespace.orValue('') == '{namespace}' || oldObject.metadata.name == '{namespace}:{name}')"
+         && (request.?namespace.orValue('') == '{namespace}' || oldObject.metadata.name in ['{namespace}:{name}', '{priority}'])"
     );
     json!({
         // It sees the deletion of everyone's Services, and must never stand in their way.

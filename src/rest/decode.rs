@@ -50,9 +50,13 @@ impl Call<'_> {
             ))
         };
         let parsed = self.parse(body).map_err(refuse)?;
-        check_type(&parsed.value, &self.version.api_version)
-            .and_then(|()| self.normalize(parsed))
-            .map_err(refuse)
+        let decoded = check_type(&parsed.value, &self.version.api_version)
+            .and_then(|()| self.normalize(parsed));
+        let mut object = decoded.map_err(refuse)?;
+        if let Some(notes) = &self.ctx.audit {
+            notes.object(&mut object);
+        }
+        Ok(object)
     }
 
     /// Prunes and defaults, and deals with what was unknown or repeated as `fieldValidation` says.

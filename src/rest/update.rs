@@ -68,6 +68,7 @@ impl Call<'_> {
     pub(super) fn apply_configuration(self, body: &Body, api_version: &str) -> Result<Value> {
         let refuse = |why| Error::bad_request(format!("error decoding YAML: {why}"));
         let Parsed { value, duplicates } = self.parse(body).map_err(refuse)?;
+        self.ctx.audit.iter().for_each(|notes| notes.body(&value));
         report(self.ctx, duplicates, &[]).map_err(refuse)?;
         check_type(&value, api_version)
             .map_err(|why| Error::bad_request(format!("invalid object type: {why}")))?;

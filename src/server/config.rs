@@ -6,6 +6,7 @@ use clap::Parser;
 
 use super::{Standalone, election::ElectionOptions};
 use crate::{
+    audit::AuditOptions,
     base::{duration, error::ServerError, flags, quantity, tls},
     cluster::{AdmissionOptions, AuthenticationOptions, AuthorizationOptions},
     delegate::RetentionOptions,
@@ -73,7 +74,7 @@ impl fmt::Debug for ServerConfig {
 /// Not `Debug`, since the store's URL may hold a password.
 #[derive(clap::Args, Clone)]
 pub(crate) struct CommonOptions {
-    /// Where objects are kept: memory, sqlite:PATH or postgres://… [default: sqlite:kube-delegate.db, under dev in --dir]
+    /// Where objects are kept: memory, sqlite:PATH, postgres://…, or url-file:PATH for a file that holds one of those [default: sqlite:kube-delegate.db, under dev in --dir]
     #[arg(
         long,
         value_name = "URL",
@@ -86,6 +87,9 @@ pub(crate) struct CommonOptions {
     /// Memory for stored objects and recent changes; what does not fit is read from the database [default: 256Mi]
     #[arg(long, value_name = "QUANTITY", value_parser = quantity::parse_bytes, help_heading = "Storage")]
     pub storage_cache_size: Option<usize>,
+    /// Encrypt objects at rest as this EncryptionConfiguration says; reloaded when it changes
+    #[arg(long, value_name = "FILE", help_heading = "Storage")]
+    pub encryption_provider_config: Option<PathBuf>,
 
     /// How long to go on serving after SIGTERM, with /readyz failing
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse, help_heading = "Serving")]
@@ -100,6 +104,8 @@ pub(crate) struct CommonOptions {
 
     #[command(flatten)]
     pub retention: RetentionOptions,
+    #[command(flatten)]
+    pub audit: AuditOptions,
 }
 
 #[derive(clap::Args, Clone, Debug)]

@@ -83,6 +83,9 @@ impl Server {
             tracing::warn!("cutting off the requests that have not finished");
             abort.cancel();
         }
+        if let Some(auditor) = &self.handler.auditor {
+            auditor.flush().await;
+        }
         self.background.shutdown().await;
         #[cfg(feature = "database")]
         self.protection.finish().await;

@@ -1,4 +1,4 @@
-//! What a server with a database does in its cluster: it marks the database there, and adopts CRDs.
+//! What a server with a database does in its cluster: it marks the database there, adopts CRDs, and shows their status.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,6 +15,7 @@ use crate::{
     delegate::RetentionOptions,
     install::{self, check_rights},
     protect::{Contents, Monitor, OwnResources},
+    status::{self, Source},
 };
 
 /// A cluster that does not answer must not hold up the shutdown.
@@ -137,6 +138,46 @@ impl Protection {
             .iter()
             .flat_map(Adoption::removed_crds)
             .collect())
+    }
+
+    /// Keeps the StoredResources, and gives the same facts as metrics. Call it once the CRDs are published.
+    pub(super) fn show_status(
+        &self,
+        presence: Option<&Presence>,
+        all: &[Database],
+        background: &mut Background,
+    ) -> status::Collector {
+        let source = |(index, database): (usize, &Database)| Source {
+            storage: database.storage.clone(),
+            own: database
+                .definitions
+                .iter()
+                .filter(|it| it.is_resource())
+                .map(|it| it.name())
+                .collect(),
+            moves: self
+                .adoptions
+                .iter()
+                .filter(|_| index == 0)
+                .map(|it| Box::new(it.moves()) as _)
+                .collect(),
+        };
+        let sources: Arc<[Source]> = all
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.storage.is_durable())
+            .map(source)
+            .collect();
+        if let Some(Presence {
+            cluster,
+            service: Some(service),
+            ..
+        }) = presence.filter(|_| !sources.is_empty())
+        {
+            background
+                .spawn(status::publish(cluster.clone(), service.clone(), sources.clone()).map(Ok));
+        }
+        status::Collector(sources)
     }
 
     /// Call it once the server listens.

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     api::{admission::Admission, auth::Authorizers, definition::Definition},
+    audit::Auditor,
     base::{
         error::ServerError,
         tls::{self, Authority, ServingCertificate},
@@ -67,6 +68,7 @@ impl ServerBuilder {
             options.check()?;
             self.prepare_to_adopt(&options.adoption)?;
         }
+        let auditor = Auditor::start(&config.common.audit).await?;
         let mut registrations = self.take_resources()?;
         let client = matches!(config.mode, Mode::Delegated(_)).then(|| self.client());
         for registration in &mut registrations {
@@ -142,6 +144,9 @@ impl ServerBuilder {
         }
         for storage in &storages {
             storage.set_max_object_bytes(config.common.limits.object_size.max_object_size);
+            if let Some(file) = &config.common.encryption_provider_config {
+                storage.encrypt_as(file)?;
+            }
             storage.open().await?;
         }
         #[cfg(feature = "database")]
@@ -167,9 +172,13 @@ impl ServerBuilder {
                 checked.iter().try_for_each(Storage::health)
             });
         }
-        let metrics = Arc::new(Metrics::new(certificate, move || {
+        let metrics = Metrics::new(certificate, move || {
             counted.iter().flat_map(Storage::counts).collect()
-        }));
+        });
+        #[cfg(feature = "database")]
+        let metrics =
+            metrics.with(protection.show_status(presence.as_ref(), &databases, &mut background));
+        let metrics = Arc::new(metrics);
         let stopping = CancellationToken::new();
         let stopped = stopping.clone();
         readiness.add("shutdown", move || {
@@ -192,6 +201,7 @@ impl ServerBuilder {
         let debug = self.log_level.map(LogLevel::router).unwrap_or_default();
 
         let handler = Arc::new(Handler {
+            auditor,
             access,
             admission,
             cluster_version,

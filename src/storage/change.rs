@@ -170,6 +170,14 @@ pub(crate) fn new_history_after(revision: u64) -> u64 {
     }
 }
 
+pub(super) fn crc32(parts: &[&[u8]]) -> i64 {
+    let mut crc = flate2::Crc::new();
+    for part in parts {
+        crc.update(part);
+    }
+    crc.sum().into()
+}
+
 pub(super) fn revision_of(object: &Encoded) -> Option<u64> {
     object.resource_version()?.parse().ok()
 }

@@ -1,6 +1,6 @@
 //! Where the data is kept, as `--store` spells it.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, path::Path, str::FromStr, sync::Arc};
 
 use super::{
     backend::{Backend, Memory},
@@ -48,8 +48,26 @@ impl Location {
         }
     }
 
+    fn in_file(path: &Path) -> Result<Self, ServerError> {
+        let url = read_url(path).map_err(ServerError::new)?;
+        let location = if url.contains("url-file:") {
+            "".parse()
+        } else {
+            url.parse()
+        };
+        match location.map_err(|error| ServerError::caused_by(path.display(), error))? {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(Ok(mut target)) => {
+                target.url_file = Some(path.into());
+                Ok(Self::Postgres(Ok(target)))
+            }
+            location => Ok(location),
+        }
+    }
+
     /// Fills `cache` from the database, and returns what keeps the two in step.
     pub(super) async fn open(&self, cache: Arc<Cache>) -> Result<Box<dyn Backend>, ServerError> {
+        cache.encryption.reload().map_err(ServerError::new)?;
         let backend: Result<Box<dyn Backend>, String> = match self {
             Self::Memory(revision) => {
                 cache.start_after(*revision);
@@ -64,6 +82,11 @@ impl Location {
         };
         backend.map_err(|cause| ServerError::new(format!("cannot open {self}: {cause}")))
     }
+}
+
+pub(super) fn read_url(path: &Path) -> Result<String, String> {
+    std::fs::read_to_string(path)
+        .map_err(|error| ServerError::unreadable(path.display(), &error).to_string())
 }
 
 impl FromStr for Location {
@@ -81,6 +104,7 @@ impl FromStr for Location {
             None if trimmed == "memory" => return Ok(Self::memory()),
             Some(("sqlite", "")) => "the store names no file: write sqlite:PATH",
             Some(("sqlite", ":memory:")) => "for a store that is not kept, write memory",
+            Some(("url-file", path)) => return Self::in_file(path.as_ref()),
             #[cfg(feature = "sqlite")]
             Some(("sqlite", path)) => {
                 // A file whose name does end in a space or a newline keeps its data.
@@ -99,7 +123,9 @@ impl FromStr for Location {
             Some(("postgres" | "postgresql", _)) => {
                 "this build has no PostgreSQL: turn on kube-delegate's feature `postgres`"
             }
-            _ => "the store must be memory, sqlite:PATH or postgres://USER@HOST/DATABASE",
+            _ => {
+                "the store must be memory, sqlite:PATH, postgres://USER@HOST/DATABASE or url-file:PATH"
+            }
         };
         Err(ServerError::new(problem))
     }

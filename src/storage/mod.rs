@@ -2,11 +2,14 @@
 //! [`Backend`] makes each write durable before the cache shows it.
 
 mod backend;
+#[cfg(feature = "sqlite")]
+mod backup;
 mod cache;
 mod change;
 pub(crate) mod deleted;
 #[cfg(feature = "database")]
 mod durable;
+mod encryption;
 mod history;
 mod hold;
 mod keeping;
@@ -17,7 +20,7 @@ mod raw;
 mod resources;
 mod settings;
 #[cfg(feature = "sqlite")]
-pub(crate) mod sqlite;
+mod sqlite;
 #[cfg(test)]
 mod tests;
 mod version;
@@ -30,6 +33,8 @@ use std::{
 
 pub(crate) use cache::Mirror;
 pub(crate) use change::new_history_after;
+#[cfg(feature = "database")]
+pub(crate) use encryption::EncryptionStatus;
 pub(crate) use history::{Erasure, Revision};
 pub(crate) use hold::{Hold, Mark, Status};
 pub(crate) use keeping::{Keep, NamespaceUids, UidUse};
@@ -82,6 +87,16 @@ struct Shared {
     room_for_columns: OnceLock<Arc<Room>>,
 }
 
+/// How much a database takes, and when it was last backed up.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "database"), allow(dead_code))]
+pub(crate) struct Usage {
+    pub bytes: i64,
+    /// How many more bytes it could hold, and the size of its disk.
+    pub room: Option<(i64, i64)>,
+    pub backed_up: Option<jiff::Timestamp>,
+}
+
 /// Nothing can look inside a program's Stores, so this is how its commands find every storage that it has made.
 static IN_PROCESS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
@@ -113,6 +128,27 @@ impl Storage {
     pub fn with_cache_size(self, bytes: usize) -> Self {
         self.set_cache_size(bytes);
         self
+    }
+
+    /// Encrypts objects at rest as a file with Kubernetes' `EncryptionConfiguration` says, for this storage and its
+    /// clones. The file is read as the storage is opened, and again when it changes.
+    ///
+    /// `--encryption-provider-config` does this for every storage of a server. Call this for one that you open first.
+    #[must_use]
+    pub fn with_encryption_provider_config(self, file: impl AsRef<std::path::Path>) -> Self {
+        self.0.cache.encryption.set_file(file.as_ref());
+        self
+    }
+
+    /// The same, at once, even if it is open.
+    pub(crate) fn encrypt_as(&self, file: &std::path::Path) -> Result<(), ServerError> {
+        self.0.cache.encryption.set_file(file);
+        self.0
+            .cache
+            .encryption
+            .reload()
+            .map(drop)
+            .map_err(ServerError::new)
     }
 
     pub(crate) fn set_cache_size(&self, bytes: usize) {
@@ -262,18 +298,6 @@ impl Storage {
         counts
     }
 
-    /// How many deleted objects are kept of each resource.
-    pub(crate) fn counts_of_deleted(&self) -> Vec<(String, usize)> {
-        let of_source =
-            |(resource, count): (String, _)| Some((deleted::source_of(&resource)?.into(), count));
-        self.0
-            .cache
-            .counts()
-            .into_iter()
-            .filter_map(of_source)
-            .collect()
-    }
-
     /// Keeps this much of a resource from now on. `copies` serves its deleted objects.
     pub(crate) fn keep(&self, resource: &str, keep: Keep, copies: Option<&RawStore>) {
         let served = copies.and_then(|copies| copies.served.clone());
@@ -339,7 +363,31 @@ impl Storage {
     }
 }
 
-/// Takes `memory`, `sqlite:PATH`, or a `postgres://` or `postgresql://` URL.
+/// What the server reports of a database.
+#[cfg(feature = "database")]
+impl Storage {
+    /// `None` until it has been measured.
+    pub(crate) fn usage(&self) -> Option<Usage> {
+        *self.0.cache.usage.lock()
+    }
+
+    /// `None` if it has no encryption configuration.
+    pub(crate) fn encryption(&self) -> Option<EncryptionStatus> {
+        self.0.cache.encryption.status()
+    }
+
+    /// The name of the key that a resource is written with.
+    pub(crate) fn encryption_key_for(&self, resource: &str) -> Option<Arc<str>> {
+        self.0.cache.encryption.keys.load().name_for(resource)
+    }
+
+    /// Whether its encryption configuration speaks of a resource, if only to leave it in the clear.
+    pub(crate) fn has_encryption_entry_for(&self, resource: &str) -> bool {
+        self.0.cache.encryption.keys.load().covers(resource)
+    }
+}
+
+/// Takes `memory`, `sqlite:PATH`, a `postgres://` or `postgresql://` URL, or `url-file:PATH` for a file that holds one.
 impl FromStr for Storage {
     type Err = ServerError;
 

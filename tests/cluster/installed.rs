@@ -139,7 +139,9 @@ impl<'a> Installed<'a> {
         if let Some(claim) = volume["persistentVolumeClaim"]["claimName"].as_str() {
             self.get("/api/v1", "persistentvolumeclaims", claim);
         }
-        for source in items(&volume["projected"]["sources"]) {
+        for source in
+            items(&volume["projected"]["sources"]).chain(volume.get("configMap").map(|_| volume))
+        {
             let map = self.get("/api/v1", "configmaps", text(&source["configMap"]["name"]));
             for (file, contents) in map["data"].as_object().into_iter().flatten() {
                 folder.write(file, text(contents));

@@ -5,8 +5,11 @@ mod support;
 
 mod admission;
 mod adoption;
+mod alerts;
+mod audit;
 mod background;
 mod cancelled_requests;
+mod chart;
 mod dashboard;
 mod differential;
 mod embedded;
@@ -30,5 +33,6 @@ mod query_recipes;
 mod serving_certificate;
 mod shop;
 mod site;
+mod status;
 mod streams;
 mod tokens;

@@ -1,10 +1,10 @@
 //! A CRD that Helm could have installed, with objects that own things and are owned.
 
-use std::{collections::BTreeMap, path::Path, process::Command, thread};
+use std::{collections::BTreeMap, path::Path, thread};
 
 use serde_json::{Value, json};
 
-use crate::support::{API_SERVICES, ControlPlane, Output, binary, eventually, note_crd, tool};
+use crate::support::{API_SERVICES, ControlPlane, Output, eventually, note_crd, scripts, shell};
 
 pub(crate) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub(crate) const MAPS: &str = "/api/v1/namespaces/default/configmaps";
@@ -151,31 +151,7 @@ pub(crate) fn follow_guide(plane: &ControlPlane, folder: &Path, heading: &str) -
 
 /// Runs the last commands under a heading of a page of the manual, as they are written.
 pub(crate) fn follow(plane: &ControlPlane, folder: &Path, page: &str, heading: &str) -> Output {
-    let section = page
-        .split_once(&format!("# {heading}\n"))
-        .expect(heading)
-        .1
-        .split("\n#")
-        .next()
-        .unwrap();
-    let script = section
-        .rsplit_once("```sh\n")
-        .unwrap()
-        .1
-        .split_once("```")
-        .unwrap()
-        .0;
-    let programs =
-        [binary(), tool("kubectl")].map(|path| path.parent().unwrap().display().to_string());
-    let mut command = Command::new("bash");
-    command
-        .args(["-euo", "pipefail", "-c", script])
-        .current_dir(folder)
-        .env("HOME", folder);
-    command.env(
-        "PATH",
-        format!("{}:{}", programs.join(":"), std::env::var("PATH").unwrap()),
-    );
+    let mut command = shell(folder, scripts(page, heading).last().unwrap());
     Output::of(
         command
             .env("KUBECONFIG", plane.kubeconfig("admin"))

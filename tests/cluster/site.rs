@@ -27,10 +27,17 @@ pub(crate) struct Site {
 impl Site {
     /// The CRD is installed, and a server with `--adopt` is ready to start.
     pub(crate) fn adopting(drain_time: &str) -> Self {
-        let site = Self::new(vec![
-            format!("--adopt={GROUP}"),
-            format!("--adopt-drain-time={drain_time}"),
-        ]);
+        Self::adopting_on(ControlPlane::start(), drain_time)
+    }
+
+    pub(crate) fn adopting_on(plane: ControlPlane, drain_time: &str) -> Self {
+        let site = Self::on(
+            plane,
+            vec![
+                format!("--adopt={GROUP}"),
+                format!("--adopt-drain-time={drain_time}"),
+            ],
+        );
         shop::apply_crd(&site.plane, &shop::crd());
         eventually("the CRD is served", || site.plane.admin.code(NOTES) == 200);
         site
@@ -56,8 +63,12 @@ impl Site {
     }
 
     pub(crate) fn new(flags: Vec<String>) -> Self {
+        Self::on(ControlPlane::start(), flags)
+    }
+
+    fn on(plane: ControlPlane, flags: Vec<String>) -> Self {
         Self {
-            plane: ControlPlane::start(),
+            plane,
             program: binary(),
             store: sqlite(),
             flags,

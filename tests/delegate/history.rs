@@ -263,15 +263,12 @@ fn expiry_deletes_what_its_selector_lists_as_any_client_would() {
             .contains("system:kube-delegate:expire")
     );
     eventually("both are counted", || {
-        let metrics = running.admin.get("/metrics").text();
         let count = |name: &str| {
-            let series =
-                format!("kube_delegate_{name}_total{{resource=\"notes.test.example.com\"}} ");
-            metrics
-                .lines()
-                .find_map(|line| line.strip_prefix(&series)?.parse::<u32>().ok())
+            running.admin.metric(&format!(
+                "kube_delegate_{name}_total{{resource=\"notes.test.example.com\"}}"
+            ))
         };
-        count("expired_objects") == Some(1) && count("expiry_failures") >= Some(1)
+        count("expired_objects") == Some(1.0) && count("expiry_failures") >= Some(1.0)
     });
 }
 

@@ -30,6 +30,14 @@ fn a_chart_is_adopted_upgraded_rolled_and_released_in_pods() {
             let server = step("adopt", || adopt(&node, &shop));
             step("call the webhook", || call_the_webhook_by_its_name(&node));
             step("upgrade the chart", || upgrade(&node, &shop));
+            step("try to uninstall", || server.refuses_to_be_uninstalled());
+            step("back SQLite up", || server.back_up());
+            step("rotate the key", || rotate_the_key(&shop, &server));
+            step("change the store", || change_the_store(&shop, &server));
+            step("back PostgreSQL up", || server.back_up());
+            step("rotate the password", || {
+                rotate_the_password(&shop, &server)
+            });
             step("roll the replicas", || roll(&node, &shop, &server));
             step("release", || release(&node, &shop, &server));
         },
@@ -45,15 +53,8 @@ fn adopt<'a>(node: &'a Node, shop: &Shop<'_>) -> Installed<'a> {
     let before = shop.uids();
     assert_eq!(node.keys_in_etcd(shop::GROUP), before.len());
 
-    let (server, writes) = shop.while_in_use(|| Installed::adopting(node, shop::GROUP));
-    assert!(
-        writes
-            .failures
-            .iter()
-            .all(|(code, _)| matches!(code, 429 | 503)),
-        "{:?}",
-        writes.failures
-    );
+    let (server, writes) = shop.while_in_use(|| Installed::adopting(node));
+    writes.assert_only_delayed();
     assert_eq!(node.keys_in_etcd(shop::GROUP), 0);
     assert_eq!(shop.uids(), before);
     shop.check_that_nothing_was_noticed("adopted", &writes);
@@ -104,6 +105,30 @@ fn upgrade(node: &Node, shop: &Shop<'_>) {
     shop.check_that_nothing_was_noticed("upgraded", &writes);
 }
 
+fn rotate_the_key(shop: &Shop<'_>, server: &Installed<'_>) {
+    let pods = server.pods();
+    let ((), writes) = shop.while_in_use(|| server.rotate_the_key());
+    assert_eq!((writes.failures, server.pods()), (vec![], pods));
+}
+
+fn change_the_store(shop: &Shop<'_>, server: &Installed<'_>) {
+    let before = shop.uids();
+    let ((), writes) = shop.while_in_use(|| {
+        server.change_to_postgres();
+        shop.wait_until_served();
+    });
+    writes.assert_only_delayed();
+    assert_eq!(shop.uids(), before);
+    shop.check_that_nothing_was_noticed("moved", &writes);
+}
+
+fn rotate_the_password(shop: &Shop<'_>, server: &Installed<'_>) {
+    let pods = server.pods();
+    server.rotate_the_password();
+    shop.wait_until_served();
+    assert_eq!(server.pods(), pods);
+}
+
 fn roll(node: &Node, shop: &Shop<'_>, server: &Installed<'_>) {
     let old_pods = server.pods();
     let ((), writes) = shop.while_in_use(|| server.roll());
@@ -120,16 +145,9 @@ fn roll(node: &Node, shop: &Shop<'_>, server: &Installed<'_>) {
 
 fn release(node: &Node, shop: &Shop<'_>, server: &Installed<'_>) {
     let before = shop.uids();
-    let ((), writes) = shop.while_in_use(|| server.release(shop::GROUP));
-    assert!(
-        writes
-            .failures
-            .iter()
-            .all(|(code, _)| matches!(code, 429 | 503)),
-        "{:?}",
-        writes.failures
-    );
-    server.stop();
+    let ((), writes) = shop.while_in_use(|| server.release());
+    writes.assert_only_delayed();
+    server.uninstall();
 
     assert!(shop.uids().keys().eq(before.keys()));
     assert_eq!(node.keys_in_etcd(shop::GROUP), before.len());

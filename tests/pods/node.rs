@@ -25,7 +25,7 @@ const SERVICE_NETWORK: &str = "10.20.0.0/24";
 const KUBERNETES_SERVICE: &str = "10.20.0.1";
 const PORT: u16 = 6443;
 
-/// Helm, CoreDNS or kopf.
+/// CoreDNS or kopf.
 pub(crate) fn pod_tool(path: &str) -> PathBuf {
     Path::new(&std::env::var_os("POD_TOOLS").expect("POD_TOOLS is not set; use tests/run"))
         .join(path)
@@ -318,6 +318,8 @@ fn write_kubelet_config(folder: &Scratch, ca: &Authority) -> PathBuf {
         "clusterDNS": [ADDRESS],
         "clusterDomain": "cluster.local",
         "resolvConf": "",
+        // How soon a changed Secret reaches a pod.
+        "syncFrequency": "5s",
         // The machine is not the kubelet's to manage, and how full it is must not evict a pod.
         "cgroupsPerQOS": false,
         "enforceNodeAllocatable": [],

@@ -36,6 +36,20 @@ pub(crate) struct Writes {
     pub failures: Vec<(u16, String)>,
 }
 
+impl Writes {
+    /// Each failure was one that a client tries again after.
+    #[track_caller]
+    pub(crate) fn assert_only_delayed(&self) {
+        assert!(
+            self.failures
+                .iter()
+                .all(|(code, _)| matches!(code, 429 | 503)),
+            "{:?}",
+            self.failures
+        );
+    }
+}
+
 pub(crate) struct Shop<'a> {
     node: &'a Node,
     values: PathBuf,
@@ -62,7 +76,8 @@ impl<'a> Shop<'a> {
     }
 
     pub(crate) fn helm(&self, arguments: &[&str]) {
-        let mut command = Command::new(pod_tool("bin/helm"));
+        let mut command =
+            Command::new(PathBuf::from(std::env::var_os("HELM_BIN").unwrap()).join("helm"));
         command.args(arguments).args([
             "widgets",
             concat!(env!("CARGO_MANIFEST_DIR"), "/tests/pods/chart"),
@@ -76,6 +91,15 @@ impl<'a> Shop<'a> {
                 .env("HOME", scratch().path()),
         )
         .ok();
+    }
+
+    /// Several times in a row, since each replica and the aggregator recover by themselves.
+    pub(crate) fn wait_until_served(&self) {
+        let is_served = || {
+            thread::sleep(Duration::from_millis(250));
+            self.node.admin.code(WIDGETS) == 200
+        };
+        at_length("the Widgets are served", || (0..20).all(|_| is_served()));
     }
 
     /// By name.

@@ -1,12 +1,11 @@
 # shellcheck shell=bash
-# Sourced after tests/tools.sh. Installs Helm, CoreDNS and kopf, and exports where they are.
+# Sourced after tests/tools.sh. Installs CoreDNS and kopf, and exports where they are.
 
-helm=4.2.0
 coredns=1.8.4
 kopf=1.45.2
 
-POD_TOOLS=${cache:?}/helm-$helm-coredns-$coredns-kopf-$kopf
-install_into "$POD_TOOLS" POD_TOOLS "kubernetes-helm=$helm" "coredns=$coredns"
+POD_TOOLS=${cache:?}/coredns-$coredns-kopf-$kopf
+install_into "$POD_TOOLS" POD_TOOLS "coredns=$coredns"
 
 # pip_into FOLDER PACKAGE...: for Debian's Python, which is the one that the operator's pod runs.
 pip_into() {

@@ -11,35 +11,12 @@ use super::{
 const GUIDE: &str = include_str!("../../docs/guides/backups.md");
 
 fn shell(folder: &Scratch, store: &str, script: &str) -> Output {
-    let path = format!(
-        "{}:{}",
-        binary().parent().unwrap().display(),
-        std::env::var("PATH").unwrap()
-    );
-    let mut command = Command::new("bash");
-    command
-        .args(["-euo", "pipefail", "-c", script])
-        .current_dir(folder.path());
-    Output::of(command.env("PATH", path).env("STORE", store))
+    Output::of(support::shell(folder.path(), script).env("STORE", store))
 }
 
-/// Runs the commands under one heading of the guide.
+/// Runs the first commands under one heading of the guide.
 fn follow(folder: &Scratch, store: &str, heading: &str) -> Output {
-    let section = GUIDE
-        .split_once(&format!("# {heading}\n"))
-        .expect(heading)
-        .1;
-    shell(
-        folder,
-        store,
-        section
-            .split_once("```sh\n")
-            .unwrap()
-            .1
-            .split_once("```")
-            .unwrap()
-            .0,
-    )
+    shell(folder, store, support::scripts(GUIDE, heading)[0])
 }
 
 /// No client can go on from the history that the restore undid, even once its versions could come round again.
@@ -60,13 +37,9 @@ fn sqlite_is_backed_up_and_exported_under_writes_and_then_restored() {
     let acknowledged = write_until(&server.admin, || {
         outcome = catch_unwind(AssertUnwindSafe(|| {
             before = stored(&server.admin);
-            follow(&folder, &store, "Back up a file").ok();
+            follow(&folder, &store, "Back up").ok();
             assert!(exported(&store).as_array().unwrap().len() >= before.len());
-            says(
-                follow(&folder, &store, "Restore a file"),
-                false,
-                "another process",
-            );
+            says(follow(&folder, &store, "Restore"), false, "another process");
             create(&server.admin, "too-late");
         }));
         // Only this ends the writers, so it must happen even if the test is failing.
@@ -74,7 +47,7 @@ fn sqlite_is_backed_up_and_exported_under_writes_and_then_restored() {
     });
     outcome.unwrap();
 
-    follow(&folder, &store, "Restore a file").ok();
+    follow(&folder, &store, "Restore").ok();
     server.restart();
     let restored = stored(&server.admin);
     assert!(
@@ -148,16 +121,77 @@ fn a_backup_goes_through_pipes_and_a_bad_one_changes_nothing() {
 #[test]
 #[ignore = "needs PostgreSQL; use tests/run"]
 fn postgres_is_restored_under_a_running_replica() {
-    let folder = scratch();
-    let url = Postgres::shared().new_database();
-    let server = serve(&url);
-    create(&server.admin, "kept");
-    follow(&folder, &url, "Back up a database").ok();
-    let undone = create(&server.admin, "too-late");
-    follow(&folder, &url, "Restore a database").ok();
-    eventually("the replica serves the backup", || {
-        server.admin.code(&format!("{NOTES}/too-late")) == 404
-    });
-    assert_eq!(Vec::from_iter(stored(&server.admin).into_keys()), ["kept"]);
-    assert_new_history(&server.admin, undone);
+    for [back_up, restore] in [
+        ["Back up", "Restore"],
+        ["Back up a database", "Restore a database"],
+    ] {
+        let (folder, url) = (scratch(), Postgres::shared().new_database());
+        let server = serve(&url);
+        create(&server.admin, "kept");
+        follow(&folder, &url, back_up).ok();
+        let undone = create(&server.admin, "too-late");
+        let restored = follow(&folder, &url, restore);
+        assert!(restored.success, "{restored:?}");
+        eventually("the replica serves the backup", || {
+            server.admin.code(&format!("{NOTES}/too-late")) == 404
+        });
+        assert_eq!(Vec::from_iter(stored(&server.admin).into_keys()), ["kept"]);
+        assert_new_history(&server.admin, undone);
+        if restore == "Restore" {
+            let schema = restored
+                .stderr
+                .split_once("the schema ")
+                .unwrap()
+                .1
+                .split_once(';')
+                .unwrap()
+                .0;
+            assert!(
+                stored(&serve(&format!("{url}?options=-csearch_path%3D{schema}")).admin)
+                    .contains_key("too-late")
+            );
+            says(
+                shell(
+                    &folder,
+                    &url,
+                    "head -c 20000 backup.db | kube-delegate restore --store $STORE --from-file -",
+                ),
+                false,
+                "cannot restore",
+            );
+            assert_eq!(stored(&server.admin).len(), 4);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn scheduled_backups_keep_the_newest_and_show_in_the_metrics() {
+    for store in [import::sqlite(), Postgres::shared().new_database()] {
+        let (folder, mut server) = (scratch(), serve(&store));
+        let last_backup = |server: &Server| {
+            support::eventually_some("it is measured", || {
+                server
+                    .admin
+                    .metric("kube_delegate_database_last_backup_timestamp_seconds{database=\"1\"}")
+            })
+        };
+        assert_eq!(last_backup(&server), 0.0);
+        for name in (1..=8)
+            .map(|day| format!("backup-2020010{day}T000000.000Z.db"))
+            .chain(["backup-mine.db".into()])
+        {
+            folder.write(&name, "");
+        }
+        follow(&folder, &store, "On a schedule").ok();
+        let left = shell(&folder, &store, "ls -A").ok();
+        assert!(
+            left.lines().count() == 8
+                && left.starts_with("backup-20200103")
+                && left.contains("mine"),
+            "{left}"
+        );
+        server.restart();
+        assert!(last_backup(&server) > 1.7e9);
+    }
 }

@@ -8,8 +8,8 @@ use super::{
     *,
 };
 
-const KEEP: [&str; 2] = ["--keep-revisions=*=7d", "--keep-deleted=*=7d"];
-const DELETED: &str = "/apis/storage.example.com/v1/namespaces/default/deletednotes";
+pub(crate) const KEEP: [&str; 2] = ["--keep-revisions=*=7d", "--keep-deleted=*=7d"];
+pub(crate) const DELETED: &str = "/apis/storage.example.com/v1/namespaces/default/deletednotes";
 
 pub(crate) fn keeping(store: &str) -> Server {
     serve_with(&binary(), store, &KEEP)
@@ -226,11 +226,15 @@ fn erasing_leaves_no_copy(store: &str, is_stored: impl Fn(&str) -> bool) {
 fn erasing_leaves_no_copy_in_sqlites_files() {
     let folder = scratch();
     erasing_leaves_no_copy(&store_at(&folder.join("store.db")), |text| {
-        let mut files = fs::read_dir(folder.path())
-            .unwrap()
-            .map(|it| fs::read(it.unwrap().path()).unwrap());
-        files.any(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
+        is_in_files(folder.path(), text)
     });
+}
+
+pub(crate) fn is_in_files(folder: &Path, text: &str) -> bool {
+    let mut files = fs::read_dir(folder)
+        .unwrap()
+        .map(|it| fs::read(it.unwrap().path()).unwrap());
+    files.any(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
 }
 
 /// Whether a dump of the database has some text, in a column of text or of bytes.
@@ -301,37 +305,97 @@ fn a_full_disk_costs_the_oldest_that_is_kept_and_no_write() {
     assert!((2..60).contains(&history(admin, "a").len()));
     let copies = admin.get(DELETED).text();
     assert!(copies.contains("run-59-") && !copies.contains("run-0-"));
-    let metrics = admin.get("/metrics").text();
     for kind in ["revisions", "deleted"] {
         assert!(
-            metrics.contains(&format!(
+            admin.metric(&format!(
                 "kube_delegate_kept_evictions_total{{kind=\"{kind}\"}}"
-            )),
-            "{metrics}"
+            )) > Some(0.0),
+            "{kind}"
         );
     }
 }
 
 #[test]
-fn a_backup_carries_it() {
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn a_backup_carries_it_and_the_tokens_from_either_database_to_either() {
     let folder = scratch();
-    let [store, restored] = ["store.db", "restored.db"].map(|name| store_at(&folder.join(name)));
-    let (server, mut model, mut random) = (
-        keeping(&store),
-        Model::default(),
-        fastrand::Rng::with_seed(30),
-    );
-    (0..30).for_each(|_| model.write(&server, &mut random));
-    for (command, store, flag) in [
-        ("backup", &store, "--to-file"),
-        ("restore", &restored, "--from-file"),
-    ] {
-        Output::of(
-            Command::new(binary())
-                .args([command, "--store", store, flag])
-                .arg(folder.join("backup")),
+    let [first, second, last] =
+        ["first", "second", "last"].map(|name| store_at(&folder.join(name)));
+    let stores = [
+        first,
+        second,
+        Postgres::shared().new_database(),
+        Postgres::shared().new_database(),
+        last,
+    ];
+    let (mut model, mut random) = (Model::default(), fastrand::Rng::with_seed(30));
+    let start = |store| {
+        serve_with(
+            &binary(),
+            store,
+            &[KEEP[0], KEEP[1], "--storage-cache-size=0"],
         )
-        .ok();
+    };
+    let mut server = start(&stores[0]);
+    let token = json!({"apiVersion": "delegate.example.com/v1", "kind": "Token", "metadata": {"name": "a"}, "spec": {}});
+    let token = server
+        .admin
+        .post("/apis/delegate.example.com/v1/tokens", &token)
+        .ok()["status"]["value"]
+        .take();
+    for pair in stores.windows(2) {
+        (0..15).for_each(|_| model.write(&server, &mut random));
+        let before = stored(&server.admin);
+        for (command, store, flag) in [
+            ("backup", &pair[0], "--to-file"),
+            ("restore", &pair[1], "--from-file"),
+        ] {
+            Output::of(
+                Command::new(binary())
+                    .args([command, "--store", store, flag])
+                    .arg(folder.join("backup")),
+            )
+            .ok();
+        }
+        server = start(&pair[1]);
+        model.assert_is_served_by(&server);
+        assert_eq!(
+            stored(&server.anonymous.with_token(token.as_str().unwrap())),
+            before
+        );
     }
-    model.assert_is_served_by(&keeping(&restored));
+}
+
+/// `a` was created and patched, and `gone` was created and deleted, with everything kept and encrypted.
+pub(crate) fn assert_holds_format_3(store: &str) {
+    let keys = scratch().write("keys.json", support::encryption_config(&["fixture"]));
+    let flags = [
+        "--keep-revisions=*=100y",
+        "--keep-deleted=*=100y",
+        "--encryption-provider-config",
+        keys.to_str().unwrap(),
+    ];
+    let server = serve_with(&binary(), store, &flags);
+    let text = Vec::from_iter((0..6_000).map(|n| (n % 400).to_string())).join(",");
+    let specs = Vec::from_iter(
+        history(&server.admin, "a")
+            .iter()
+            .map(|it| it[2]["spec"].clone()),
+    );
+    assert_eq!(
+        specs,
+        [json!({"count": 1, "text": text}), json!({"text": text})]
+    );
+    assert_eq!(Vec::from_iter(stored(&server.admin).into_keys()), ["a"]);
+    assert_eq!(
+        server.admin.get(DELETED).ok()["items"][0]["spec"],
+        json!({"text": "last"})
+    );
+}
+
+#[test]
+fn a_file_in_format_3_opens_whole() {
+    assert_holds_format_3(&store_at(
+        &scratch().write("store.db", include_bytes!("fixtures/format-3.db")),
+    ));
 }

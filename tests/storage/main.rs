@@ -4,6 +4,7 @@
 mod support;
 
 mod backups;
+mod encryption;
 mod growth;
 mod history;
 mod import;
@@ -12,6 +13,7 @@ mod import_large;
 mod import_mistakes;
 mod large_objects;
 mod linearizability;
+mod passwords;
 mod postgres;
 mod postgres_setups;
 mod postgres_tls;

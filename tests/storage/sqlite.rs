@@ -245,24 +245,9 @@ fn no_client_resumes_across_a_file_that_was_copied_back() {
     }
 }
 
-/// A server on a disk of 3 MB, of which the file `ballast` takes two, and the path of that disk.
+/// The server, and the path at which this process sees its disk.
 pub(crate) fn serve_on_a_small_disk(flags: &[&str]) -> (Server, String) {
-    let (folder, disk) = (scratch(), scratch());
-    let (disk, program) = (disk.path().display(), folder.join("on-a-small-disk"));
-    let mount = format!(
-        "mount -t tmpfs -o size=3m tmpfs {disk} && head -c 2000000 /dev/zero >{disk}/ballast"
-    );
-    let script = format!(
-        "#!/bin/sh\nexec unshare -rm sh -c '{mount} && exec \"$@\"' sh {} \"$@\"",
-        binary().display()
-    );
-    // Through another process, as a file that this one has had open for writing may be too busy to run.
-    Output::of(
-        Command::new("install")
-            .arg(folder.write("script", script))
-            .arg(&program),
-    )
-    .ok();
+    let (program, disk) = support::on_a_small_disk();
     let server = serve_with(&program, &format!("sqlite:{disk}/store.db"), flags);
     let disk = format!("/proc/{}/root{disk}", server.process.id());
     (server, disk)

@@ -220,6 +220,15 @@ impl Client {
             .map_or(0, |reply| reply.code)
     }
 
+    /// The value of one series of `/metrics`, named with all its labels.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        let metrics = self.get("/metrics").text();
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
     /// Opens a watch, which must get a 200. `path` includes `watch=true`.
     #[track_caller]
     pub fn watch(&self, path: &str) -> Events {

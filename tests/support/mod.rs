@@ -37,8 +37,10 @@ mod certificates;
 mod client;
 mod control_plane;
 mod controllers;
+mod encryption;
 mod etcd;
 mod kubectl;
+mod manual;
 mod patroni;
 mod postgres;
 mod process;
@@ -61,14 +63,16 @@ pub use browser::Browser;
 pub use certificates::{Authority, Pair};
 pub use client::{Client, Events, Reply};
 pub use control_plane::{ControlPlane, SERVER_USER};
+pub use encryption::encryption_config;
 pub use kubectl::{Kubectl, Output};
+pub use manual::{scripts, shell};
 pub use patroni::Patroni;
 pub use postgres::Postgres;
 pub use process::{Process, tool};
 pub use registration::{API_SERVICES, Registered};
 pub use scratch::{Scratch, scratch};
 use serde_json::{Value, json};
-pub use server::{Server, binary, example};
+pub use server::{Server, binary, example, on_a_small_disk};
 pub use websocket::WebSocket;
 
 /// How long to wait for what must happen. Only a failing test waits it out.

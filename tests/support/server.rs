@@ -7,7 +7,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use super::{Client, ControlPlane, Kubectl, Process, SERVER_USER, free_port, scratch};
+use super::{Client, ControlPlane, Kubectl, Output, Process, SERVER_USER, free_port, scratch};
 
 /// The `kube-delegate` binary.
 pub fn binary() -> PathBuf {
@@ -23,6 +23,27 @@ pub fn example(name: &str) -> PathBuf {
         path.display()
     );
     path
+}
+
+/// A program that runs our binary with a disk of 3 MB, of which the file `ballast` takes two, and that disk's path.
+pub fn on_a_small_disk() -> (PathBuf, String) {
+    let (folder, disk) = (scratch(), scratch());
+    let (disk, program) = (disk.path().display(), folder.join("on-a-small-disk"));
+    let mount = format!(
+        "mount -t tmpfs -o size=3m tmpfs {disk} && head -c 2000000 /dev/zero >{disk}/ballast"
+    );
+    let script = format!(
+        "#!/bin/sh\nexec unshare -rm sh -c '{mount} && exec \"$@\"' sh {} \"$@\"",
+        binary().display()
+    );
+    // Through another process, as a file that this one has had open for writing may be too busy to run.
+    Output::of(
+        Command::new("install")
+            .arg(folder.write("script", script))
+            .arg(&program),
+    )
+    .ok();
+    (program, disk.to_string())
 }
 
 /// Our binary or an example, running.

@@ -99,7 +99,7 @@ impl<'a> Copier<'a> {
         } else {
             "copied from etcd"
         };
-        let mut progress = Progress::new(self.crd.name(), step);
+        let mut progress = Progress::new(self.crd.name(), step, Some(&self.group.activity));
         let mut pages = self.group.cluster.pages(self.resource().all());
         let mut in_store = objects::list(&self.store).await?;
         let mut next_stored = in_store.try_next().await?;
@@ -108,6 +108,7 @@ impl<'a> Copier<'a> {
         let mut pairs = Vec::new();
         while let Some(page) = pages.next().await? {
             listed_at = listed_at.or(Some(page.revision));
+            progress.expect(&page);
             progress.advance(page.objects.len());
             for object in page.objects {
                 let key = json::key(&object);

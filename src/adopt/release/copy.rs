@@ -80,7 +80,7 @@ pub(super) async fn to_etcd(
         let resource = crd.resource(etcd_version::NAME);
         let api_version = crd.api_version(etcd_version::NAME);
         let mut pages = read(cluster, crd)?;
-        let mut progress = Progress::new(crd.name(), "copied to etcd");
+        let mut progress = Progress::new(crd.name(), "copied to etcd", None);
         while let Some(objects) = next(&mut pages, &mut first_reading).await? {
             exemption::grant(cluster, group).await?;
             let writes = objects
@@ -99,7 +99,7 @@ pub(super) async fn to_etcd(
     for crd in crds {
         let resource = crd.resource(etcd_version::NAME);
         let mut pages = read(cluster, crd)?;
-        let mut progress = Progress::new(crd.name(), "given their owners and managers");
+        let mut progress = Progress::new(crd.name(), "given their owners and managers", None);
         while let Some(objects) = next(&mut pages, &mut second_reading).await? {
             exemption::grant(cluster, group).await?;
             let complete = |object| complete(cluster, &resource, &new_uids, temporary, object);

@@ -50,6 +50,14 @@ impl Decision {
         }
     }
 
+    /// Yes, with the reason that an audit event gives.
+    pub(crate) fn allow_because(reason: String) -> Self {
+        Self {
+            reason,
+            ..Self::allow()
+        }
+    }
+
     /// No. The reason, which may be empty, is shown to the caller.
     pub fn deny(reason: impl Into<String>) -> Self {
         Self {

@@ -36,6 +36,9 @@ pub(super) struct StoredOptions {
     /// The resources to copy: the CRDs in this file or folder, as given to `serve`; may be repeated
     #[arg(long, value_name = "PATH")]
     crd: Vec<PathBuf>,
+    /// The server's EncryptionConfiguration, if the store is encrypted
+    #[arg(long, value_name = "FILE")]
+    encryption_provider_config: Option<PathBuf>,
 }
 
 pub(super) struct StoredResource {
@@ -64,6 +67,11 @@ impl StoredOptions {
         let registrations = server.take_registrations()?;
         let storages = [server.storages(&registrations), Storage::all_with_handles()].concat();
 
+        if let Some(file) = &self.encryption_provider_config {
+            storages
+                .iter()
+                .try_for_each(|storage| storage.encrypt_as(file))?;
+        }
         let mut resources: Vec<StoredResource> = Vec::new();
         for Registration {
             endpoint, storage, ..

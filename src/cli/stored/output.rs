@@ -21,6 +21,8 @@ pub(in crate::cli) enum Output {
 }
 
 impl Output {
+    pub(in crate::cli) const DRAFT_PREFIX: &str = ".draft-";
+
     /// `-` is standard output.
     pub(in crate::cli) fn create(path: &Path) -> io::Result<Self> {
         if path.as_os_str() == "-" {
@@ -31,7 +33,7 @@ impl Output {
         }
         let path = std::path::absolute(path)?;
         let draft = tempfile::Builder::new()
-            .prefix(".draft-")
+            .prefix(Self::DRAFT_PREFIX)
             .tempfile_in(path.parent().unwrap_or(&path))?;
         Ok(Self::Draft { draft, path })
     }

@@ -292,6 +292,8 @@ pub(crate) struct Pages {
 pub(crate) struct Page {
     pub objects: Vec<Value>,
     pub revision: u64,
+    /// How many follow it, if the server says.
+    pub remaining: Option<usize>,
 }
 
 impl Pages {
@@ -344,6 +346,12 @@ impl Pages {
         Page {
             objects,
             revision: json::revision(&list),
+            remaining: match self.token {
+                Some(_) => list["metadata"]["remainingItemCount"]
+                    .as_u64()
+                    .map(|it| it as usize),
+                None => Some(0),
+            },
         }
     }
 }

@@ -7,6 +7,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use crate::base::counters::WEBHOOK_FAILURES;
+
 /// No value needs an escape: the cluster takes only DNS names for webhooks, and the rest are ours.
 type Labels = Vec<(&'static str, String)>;
 
@@ -88,6 +90,9 @@ pub(crate) fn count_admission(webhook: &str, mutating: bool, operation: &str, ou
         ];
         REJECTIONS.get_or_create(&labels(&more)).inc();
     }
+    if let Outcome::FailedOpen(_) | Outcome::FailedClosed(_) = outcome {
+        WEBHOOK_FAILURES.add(["admission"]);
+    }
     if let Outcome::FailedOpen(_) = outcome {
         FAILED_OPEN.get_or_create(&labels(&[])).inc();
     }
@@ -114,6 +119,9 @@ pub(crate) fn count_conversion(failure: Option<ConversionFailure>) {
             "conversion_webhook_invalid_converted_object_failure"
         }
     };
+    failure
+        .iter()
+        .for_each(|_| WEBHOOK_FAILURES.add(["conversion"]));
     let result = if failure.is_some() {
         "failure"
     } else {

@@ -109,6 +109,11 @@ impl Metrics {
 
         let own = metrics.registry.sub_registry_with_prefix("kube_delegate");
         counters::register(own);
+        let build = Family::<[(&'static str, &'static str); 1], Gauge>::default();
+        build
+            .get_or_create(&[("version", env!("CARGO_PKG_VERSION"))])
+            .set(1);
+        own.register("build_info", "The version of kube-delegate", build);
         let help = "When the serving certificate expires, since the epoch";
         own.register(
             "serving_certificate_expiration_timestamp_seconds",
@@ -118,6 +123,7 @@ impl Metrics {
 
         let registry = metrics.registry.sub_registry_with_prefix("apiserver");
         crate::cluster::register_webhook_metrics(registry);
+        counters::register_as_apiserver(registry);
         registry.register(
             "request",
             "Requests that have ended",
@@ -161,6 +167,12 @@ impl Metrics {
             metrics.client_certificates.clone(),
         );
         metrics
+    }
+
+    #[cfg(feature = "database")]
+    pub(crate) fn with(mut self, collector: impl prometheus_client::collector::Collector) -> Self {
+        self.registry.register_collector(Box::new(collector));
+        self
     }
 
     pub(crate) fn begin(&self, load: Load, labels: &Labels) -> InFlight {

@@ -7,7 +7,7 @@ use http::HeaderMap;
 use super::record::Record;
 use crate::{
     api::{
-        auth::{Authorizers, User},
+        auth::{Authorizers, Decision, User},
         context::Context,
     },
     base::error::Result,
@@ -53,20 +53,41 @@ impl Access {
         })
     }
 
-    pub(super) async fn authorize(&self, request: &Request, caller: &Caller) -> Result<Context> {
+    pub(super) async fn authorize(
+        &self,
+        request: &Request,
+        caller: &Caller,
+        record: &mut Record,
+    ) -> Result<Context> {
         let attributes = &request.info.attributes;
-        let ctx = Context::for_request(
+        let mut ctx = Context::for_request(
             caller.user.clone(),
             attributes.clone(),
             self.authorizers.clone(),
         );
-        if !attributes
+        ctx.audit = record.trail.as_ref().map(|trail| trail.notes.clone());
+        let decision = match attributes
             .path()
             .is_some_and(|path| self.options.always_allows(path))
         {
-            ctx.require(attributes).await?;
+            true => Decision::allow(),
+            false => ctx.authorize(attributes).await?,
+        };
+        if let Some(notes) = &ctx.audit {
+            notes.annotate(
+                "authorization.k8s.io/decision".into(),
+                if decision.is_allowed() {
+                    "allow"
+                } else {
+                    "forbid"
+                },
+            );
+            notes.annotate("authorization.k8s.io/reason".into(), decision.reason());
         }
-        Ok(ctx)
+        match decision.is_allowed() {
+            true => Ok(ctx),
+            false => Err(attributes.refusal(&caller.user, &decision)),
+        }
     }
 
     /// Whether revocable credentials are still good.

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | identify | What is asked for, in RBAC's terms | `Request::identify` |
 //! | authenticate | Who is asking | `access.rs` |
+//! | audit | Whether it is recorded in the audit log | `audit.rs` |
 //! | limit | Whether the server can take it, and for how long | `limits.rs` |
 //! | authorize | Whether they may | `access.rs` |
 //! | route | What answers it | `route.rs` |
@@ -14,6 +15,7 @@
 //! <https://github.com/kubernetes/apiserver/blob/master/pkg/server/config.go>.
 
 mod access;
+mod audit;
 mod extra_routes;
 pub(super) mod limits;
 mod own_routes;
@@ -45,6 +47,7 @@ use super::{
 };
 use crate::{
     api::{admission::Admission, context::Context, store::Verb},
+    audit::Auditor,
     base::{
         error::{Error, Result},
         timing::{Timing, timed_out},
@@ -62,6 +65,7 @@ const MAX_AUDIT_ID_BYTES: usize = 64;
 pub(crate) struct Handler {
     pub access: Access,
     pub admission: Option<Arc<dyn Admission>>,
+    pub auditor: Option<Arc<Auditor>>,
     pub cluster_version: ClusterVersion,
     pub catalogue: Arc<Catalogue>,
     pub storages: Vec<Storage>,
@@ -104,12 +108,18 @@ impl Handler {
             .catch_unwind()
             .instrument(span)
             .await;
-        let answer = match outcome.unwrap_or_else(|_| Err(Error::internal("the request panicked")))
-        {
-            Ok(answer) => answer,
-            Err(error) => Answer::Reply(record.refuse(&error, syntax)),
-        };
+        if let Some(trail) = record.trail.as_mut().filter(|_| outcome.is_err()) {
+            trail.note_panic();
+        }
+        let mut answer =
+            match outcome.unwrap_or_else(|_| Err(Error::internal("the request panicked"))) {
+                Ok(answer) => answer,
+                Err(error) => Answer::Reply(record.refuse(&error, syntax)),
+            };
 
+        if record.trail.is_some() {
+            Box::pin(audit::respond(&mut answer, &mut record)).await;
+        }
         let mut response = self.respond(answer, record);
         if is_head {
             // Over HTTP/2 hyper would send the body, which clients take for a broken stream.
@@ -137,7 +147,7 @@ impl Handler {
     ) -> Result<Answer> {
         let token_moved = move_token_to_authorization(&mut head.headers);
         let catalogue = self.catalogue.current();
-        let request = Request::identify(head);
+        let mut request = Request::identify(head);
         record.describe(&request, &catalogue.resources);
         token_moved?;
 
@@ -152,9 +162,20 @@ impl Handler {
         record.deadline = Some(deadline).filter(|_| request.info.verb != Some(Verb::Watch));
 
         let entering = async {
-            let caller = self.access.authenticate(&request, record).await?;
+            let caller = self.access.authenticate(&request, record).await;
+            if let Some(auditor) = &self.auditor {
+                Box::pin(audit::begin(
+                    auditor,
+                    &mut request,
+                    &catalogue.resources,
+                    own_route.is_some(),
+                    record,
+                ))
+                .await?;
+            }
+            let caller = caller?;
             self.limits.limit(&request, &caller.user, record)?;
-            let ctx = self.access.authorize(&request, &caller).await?;
+            let ctx = self.access.authorize(&request, &caller, record).await?;
             Ok::<_, Error>((caller, ctx))
         };
         let (caller, ctx) = timeout_at(deadline, entering)

@@ -13,6 +13,7 @@ use crate::{
         auth::{Attributes, User},
         store::Verb,
     },
+    audit::Trail,
     base::{error::Error, object::non_empty, timing::Timing, unsent::Charge},
     catalogue::Resources,
     http::{
@@ -56,8 +57,9 @@ pub(crate) struct Record {
     pub unsent: Option<Charge>,
     /// Only a request for a resource has it.
     pub timing: Option<Timing>,
+    pub audit_id: HeaderValue,
+    pub trail: Option<Box<Trail>>,
     metrics: Arc<Metrics>,
-    audit_id: HeaderValue,
     request: Attributes,
     labels: Labels,
     mutating: bool,
@@ -83,6 +85,7 @@ impl Record {
             slot: None,
             unsent: None,
             timing: None,
+            trail: None,
             metrics,
             audit_id,
             request: Attributes::default(),
@@ -150,6 +153,10 @@ impl Record {
         self.in_flight = Some(self.metrics.begin(load, &self.labels));
         self.slot = slot;
         self.timing = Some(timing);
+    }
+
+    pub(super) fn is_delete(&self) -> bool {
+        self.request.verb() == "delete"
     }
 
     pub(crate) fn refuse(&mut self, error: &Error, syntax: Syntax) -> Reply {

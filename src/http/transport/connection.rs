@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     io,
+    net::IpAddr,
     pin::Pin,
     sync::{
         Arc,
@@ -50,6 +51,7 @@ type Tls = tokio_rustls::server::TlsStream<Socket>;
 /// Held by the connection and by each of its requests until the response has been sent.
 pub(crate) struct Connection {
     pub peer: Peer,
+    pub address: IpAddr,
     used: AtomicBool,
 }
 
@@ -66,11 +68,12 @@ pub(crate) async fn serve(
         let listener = listener;
         while let Ok(permit) = handler.limits.connections.clone().acquire_owned().await {
             match listener.accept().await {
-                Ok((socket, _)) => {
+                Ok((socket, address)) => {
                     while open.try_join_next().is_some() {}
                     Sender::start(|sender| {
                         let serving = connect(
                             Socket::new(socket, permit),
+                            address.ip().to_canonical(),
                             acceptor.clone(),
                             handler.clone(),
                             sender,
@@ -93,7 +96,13 @@ pub(crate) async fn serve(
     .await;
 }
 
-async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>, sender: Sender) {
+async fn connect(
+    socket: Socket,
+    address: IpAddr,
+    acceptor: TlsAcceptor,
+    handler: Arc<Handler>,
+    sender: Sender,
+) {
     // Each async layer around a future makes room for it again, so the large ones are boxed.
     let handshake = Box::pin(acceptor.accept(socket));
     let stream = match handler
@@ -109,6 +118,7 @@ async fn connect(socket: Socket, acceptor: TlsAcceptor, handler: Arc<Handler>, s
     let is_http2 = session.alpn_protocol() == Some(b"h2");
     let connection = Arc::new(Connection {
         peer: Peer::new(session.peer_certificates()),
+        address,
         used: false.into(),
     });
     let ended = if is_http2 {

@@ -36,6 +36,18 @@ pub(crate) fn documents(path: &Path) -> Result<Vec<(String, Value)>, ServerError
     Ok(objects)
 }
 
+/// The one object in a file of settings.
+pub(crate) fn document(path: &Path) -> Result<Value, ServerError> {
+    match &mut documents(path)?[..] {
+        [(_, only)] => Ok(only.take()),
+        all => Err(ServerError::new(format!(
+            "{} must hold one document, and has {}",
+            path.display(),
+            all.len()
+        ))),
+    }
+}
+
 fn unpacked(bytes: Vec<u8>) -> io::Result<Vec<u8>> {
     if !bytes.starts_with(GZIP_MAGIC) {
         return Ok(bytes);

@@ -10,7 +10,7 @@ pub(crate) mod yaml;
 
 use std::fmt::{Display, LowerExp};
 
-pub(crate) use files::{documents, manifests};
+pub(crate) use files::{document, documents, manifests};
 #[cfg(feature = "database")]
 pub(crate) use large::{Section, each_object};
 use serde_json::Value;

@@ -62,6 +62,9 @@ pub(super) struct Cache {
     batches: Allowance,
     pub hold: Arc<Hold>,
     pub keeping: ArcSwap<Keeping>,
+    pub encryption: super::encryption::Encryption,
+    /// As it was last measured.
+    pub usage: Mutex<Option<super::Usage>>,
 }
 
 struct State {
@@ -151,6 +154,8 @@ impl Cache {
             batches: Allowance::new(BATCHES_BYTES),
             hold: Arc::default(),
             keeping: ArcSwap::default(),
+            encryption: Default::default(),
+            usage: Mutex::default(),
         }
     }
 

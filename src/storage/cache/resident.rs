@@ -191,6 +191,19 @@ impl Cache {
         }
     }
 
+    /// Undoes [`keep_on_disk`](Self::keep_on_disk), for every resource.
+    pub(in crate::storage) fn forget_unreadable(&self) {
+        for holding in self
+            .state
+            .write()
+            .resources
+            .values_mut()
+            .filter(|it| it.excess.is_infinite())
+        {
+            holding.excess = 1.0;
+        }
+    }
+
     /// Notes that a resource did not fit after all, as this part of it shows.
     pub(in crate::storage) fn decline(&self, resource: &str, part: &Snapshot) {
         if let Some(holding) = self.state.write().resources.get_mut(resource) {

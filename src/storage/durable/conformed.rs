@@ -3,11 +3,14 @@
 //! The object itself is never rewritten. As in Kubernetes, a default that is taken back must disappear from it:
 //! <https://kubernetes.io/docs/tasks/extend-kubernetes/custom-resources/custom-resource-definitions/#defaulting>
 
-use super::{
-    compression,
-    row::{crc32, parse},
+use super::{compression, row::parse};
+use crate::{
+    base::object::Encoded,
+    storage::{
+        change::{crc32, revision_of},
+        encryption::{Keys, Place, Table},
+    },
 };
-use crate::{base::object::Encoded, storage::change::revision_of};
 
 #[derive(Clone)]
 pub(in crate::storage) struct Conformed {
@@ -34,6 +37,30 @@ impl Conformed {
             checksum: digest(schema, stored, conforming),
             difference,
         })
+    }
+
+    /// Even with no difference there is a body, since the checksum has to be hidden.
+    pub(super) fn encrypted(mut self, keys: &Keys, resource: &str, key: &str) -> Option<Self> {
+        let (place, mut body) = (
+            Place {
+                table: Table::Conformed,
+                resource,
+                key,
+            },
+            self.difference.unwrap_or_default(),
+        );
+        keys.encrypt(place, self.revision, &mut self.checksum, &mut body)
+            .ok()?;
+        self.difference = Some(body).filter(|it| !it.is_empty());
+        Some(self)
+    }
+
+    pub(super) fn decrypted(mut self, keys: &Keys, place: Place<'_>) -> Option<Self> {
+        let mut body = self.difference.unwrap_or_default();
+        keys.decrypt(place, self.revision, Some(&mut self.checksum), &mut body)
+            .ok()?;
+        self.difference = Some(body).filter(|it| !it.is_empty());
+        Some(self)
     }
 
     /// It only saves work, so it is passed over if it is damaged.

@@ -72,7 +72,7 @@ impl Engine {
     pub(super) fn check_none_missing(&self, resource: &str) -> Result<(), Failure> {
         match self.missing_from(resource) {
             0 => Ok(()),
-            missing => Err(Failure::Unreadable(format!(
+            missing => Err(Failure::lost(format!(
                 "{missing} of the {resource} vanished from the database, and any name that is not there may be one"
             ))),
         }
@@ -117,7 +117,7 @@ impl Engine {
             .into_iter()
             .flatten()
             .next()
-            .map(|last| (last.decode(), last))
+            .map(|last| (last.decode(&self.keys()), last))
         {
             Some((Ok(Some(_)), _)) => return Ok(None),
             Some((Err(_), last)) => {

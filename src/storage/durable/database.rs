@@ -15,8 +15,12 @@ use super::{
     revisions::{Replaced, RevisionRow},
     row::Row,
 };
-use crate::storage::change::Key;
 pub(in crate::storage) use crate::storage::{Mark, new_history_after};
+use crate::storage::{
+    Usage,
+    change::Key,
+    encryption::{KeyId, Table},
+};
 
 /// The format that this release writes.
 pub(in crate::storage) const FORMAT: i64 = 3;
@@ -113,6 +117,26 @@ pub(in crate::storage) trait Database: Send + Sync {
 
     /// Has the database's files let go of the rows that have been removed. False if a reader keeps it from that.
     fn reclaim(&self) -> Answer<'_, bool>;
+
+    fn usage(&self) -> Answer<'_, Usage>;
+
+    /// The start of a body that is encrypted with the next key in the order of ids, after this one.
+    fn next_key(&self, after: KeyId) -> Answer<'_, Option<Vec<u8>>>;
+
+    fn encryption_progress(&self) -> Answer<'_, EncryptionProgress>;
+
+    /// The first bodies of [`Table::Changes`] or [`Table::Revisions`] after one revision and up to another, each cut to
+    /// a length. There are at most [`LOG_ROWS`], and they end with the one that brings them up to [`BATCH_BYTES`].
+    fn bodies(&self, table: Table, revisions: Range<u64>, length: i32) -> Answer<'_, Vec<Body>>;
+
+    /// Replaces bodies, drops what was prepared from them, and notes the progress. False, with nothing written, if the
+    /// progress is no longer `from`.
+    fn rewrite(
+        &self,
+        from: EncryptionProgress,
+        to: EncryptionProgress,
+        bodies: Vec<Body>,
+    ) -> Answer<'_, bool>;
 
     /// Lets go of the database. Every later call fails.
     fn close(&self) -> BoxFuture<'_, ()>;
@@ -261,6 +285,24 @@ impl Commit {
             history_from: None,
         }
     }
+}
+
+/// The rows up to a revision agree with a configuration.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::storage) struct EncryptionProgress {
+    /// Its [hash](crate::storage::encryption::Keys::hash).
+    pub configuration: i64,
+    pub up_to: u64,
+}
+
+/// An object's bytes as a table has them.
+pub(in crate::storage) struct Body {
+    pub table: Table,
+    pub revision: u64,
+    pub resource: String,
+    pub key: String,
+    pub checksum: i64,
+    pub object: Vec<u8>,
 }
 
 /// Some of what is kept for a time.

@@ -23,8 +23,8 @@ pub(in crate::storage) enum Failure {
     Restored,
     #[error("it is damaged ({0}): restore it from a backup")]
     Damaged(String),
-    /// Objects are damaged or gone, and the rest of the database is sound.
-    #[error("{0}: restore a backup, or delete it with {IGNORE_READ_ERRORS}")]
+    /// Objects are damaged or gone, or their key is, and the rest of the database is sound.
+    #[error("{0}")]
     Unreadable(String),
     #[error("the revision of {0} is damaged: restore a backup, or erase that history")]
     DamagedRevision(String),
@@ -48,11 +48,23 @@ impl Failure {
     }
 
     pub(super) fn vanished(resource: &str, key: &str) -> Self {
-        Self::Unreadable(format!("{resource} {key:?} has vanished from the database"))
+        Self::lost(format!("{resource} {key:?} has vanished from the database"))
     }
 
-    pub(super) fn uncompressible(error: std::io::Error) -> Self {
-        Self::Other(format!("cannot compress an object: {error}"))
+    pub(super) fn lost(what: String) -> Self {
+        Self::Unreadable(format!(
+            "{what}: restore a backup, or delete it with {IGNORE_READ_ERRORS}"
+        ))
+    }
+
+    pub(super) fn missing_key(resource: &str, key: &str, name: &str) -> Self {
+        Self::Unreadable(format!(
+            "{resource} {key:?} is encrypted with the key {name:?}: put that key in --encryption-provider-config"
+        ))
+    }
+
+    pub(super) fn unpackable(error: std::io::Error) -> Self {
+        Self::Other(format!("cannot compress or encrypt an object: {error}"))
     }
 
     pub(super) fn is_damage(&self) -> bool {

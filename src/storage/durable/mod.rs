@@ -17,6 +17,7 @@ mod pace;
 mod preparation;
 mod queue;
 mod read;
+mod reencryption;
 mod retention;
 pub(super) mod revisions;
 pub(super) mod row;
@@ -52,6 +53,7 @@ use super::{
     backend::{Backend, Disk, Memory},
     cache::Cache,
     change::Write,
+    encryption::Keys,
     version::StorageVersion,
 };
 use crate::base::{
@@ -165,6 +167,7 @@ impl Engine {
             served: Served::default(),
         });
         let started = async {
+            engine.check_keys().await?;
             engine.start_over(&mut *engine.applied.lock().await).await?;
             engine.advance().await?;
             engine.is_up.store(true, SeqCst);
@@ -194,6 +197,10 @@ impl Engine {
             () = self.run_upkeep(), if !self.cache.settings().is_read_only => {}
         }
         self.database.close().await;
+    }
+
+    fn keys(&self) -> Arc<Keys> {
+        self.cache.encryption.keys.load_full()
     }
 
     fn is_up(&self) -> bool {

@@ -68,11 +68,14 @@ impl Engine {
                 if stored.conforming(version.view).is_none()
                     && let Ok(conforming) = (served.conform)(stored.clone())
                 {
-                    conformed.extend(Conformed::new(&stored, &conforming));
+                    let new = Conformed::new(&stored, &conforming);
+                    conformed.extend(
+                        new.and_then(|it| it.encrypted(&self.keys(), resource, &stored.key())),
+                    );
                     // Commits share this task.
                     tokio::task::yield_now().await;
                 }
-                excerpts.extend(Excerpt::of(resource, &stored, served));
+                excerpts.extend(Excerpt::of(resource, &stored, served, &self.keys()));
             }
             if !conformed.is_empty() || !excerpts.is_empty() {
                 self.database.keep_prepared(conformed, excerpts).await?;

@@ -190,7 +190,7 @@ impl Engine {
             .latest(&[(resource.clone(), key.clone())], revision, None)
             .await?;
         let row = rows.into_iter().flatten().next();
-        let object = row.map_or(Ok(None), |row| row.decode())?;
+        let object = row.map_or(Ok(None), |row| row.decode(&self.keys()))?;
         match &object {
             Some(object) => self
                 .cache
@@ -313,7 +313,10 @@ impl Engine {
         let mut states = HashMap::default();
         let mut missing = Vec::new();
         for row in rows {
-            states.extend(row.decode()?.map(|object| (row.revision, object)));
+            states.extend(
+                row.decode(&self.keys())?
+                    .map(|object| (row.revision, object)),
+            );
             let Some(previous) = row
                 .previous
                 .filter(|previous| !states.contains_key(previous))
@@ -328,7 +331,10 @@ impl Engine {
             }
         }
         for row in self.numbered(missing, after).await? {
-            states.extend(row.decode()?.map(|object| (row.revision, object)));
+            states.extend(
+                row.decode(&self.keys())?
+                    .map(|object| (row.revision, object)),
+            );
         }
         let change_of = |row: &Row| {
             let state = |revision| {

@@ -11,15 +11,12 @@ use futures::{
     stream::{self, BoxStream},
 };
 
-use super::{
-    Durable, Engine, compression,
-    failure::Failure,
-    row::{crc32, parse},
-};
+use super::{Durable, Engine, compression, failure::Failure, row::parse};
 use crate::{
     base::{error::Result, object::Encoded},
     storage::{
-        change::{Change, Key, at_revision},
+        change::{Change, Key, at_revision, crc32},
+        encryption::{Keys, Place, Table, Undecryptable},
         history::Revision,
         keeping::Author,
     },
@@ -48,17 +45,23 @@ pub(in crate::storage) struct RevisionRow {
 
 impl Replaced {
     /// `None` if it is not to be kept.
-    pub(super) fn of(change: &Change) -> Option<io::Result<Self>> {
+    pub(super) fn of(change: &Change, keys: &Keys) -> Option<io::Result<Self>> {
         let (old, is_new_kept) = (change.old.as_ref()?, Author::keeps(&change.object));
         let pack = || {
             let (old, is_difference) = (unnumbered(old), is_new_kept && !change.deleted);
-            let object = match is_difference {
+            let mut object = match is_difference {
                 true => {
                     compression::pack_difference(old.as_ref(), unnumbered(&change.object).as_ref())?
                 }
                 false => compression::pack(old.as_ref())?,
             };
-            let checksum = digest(&change.resource, &change.key, old.as_ref());
+            let mut checksum = digest(&change.resource, &change.key, old.as_ref());
+            let place = Place {
+                table: Table::Revisions,
+                resource: &change.resource,
+                key: &change.key,
+            };
+            keys.encrypt(place, change.revision, &mut checksum, &mut object)?;
             Ok(Self {
                 revision: change.revision,
                 checksum,
@@ -116,7 +119,10 @@ impl Durable {
                         );
                         rows = durable.engine.trusted(read.await)?.into_iter();
                     }
-                    let revisions = rows.next().map(|row| chain.unpack(row)).transpose()?;
+                    let revisions = rows
+                        .next()
+                        .map(|row| chain.unpack(row, &durable.engine.keys()))
+                        .transpose()?;
                     Ok::<_, Failure>(
                         revisions.map(|it| (stream::iter(it).map(Ok), (durable, chain, rows))),
                     )
@@ -143,7 +149,7 @@ impl Chain {
         let Some(row) = rows.into_iter().flatten().next() else {
             return Ok(None);
         };
-        let Some(object) = row.decode()? else {
+        let Some(object) = row.decode(&engine.keys())? else {
             return Ok(None);
         };
         self.newer = Some((row.revision, unnumbered(&object)));
@@ -157,13 +163,24 @@ impl Chain {
     }
 
     /// The row's state, after its deletion if that is what replaced it.
-    fn unpack(&mut self, row: RevisionRow) -> Result<Vec<Revision>, Failure> {
+    fn unpack(&mut self, row: RevisionRow, keys: &Keys) -> Result<Vec<Revision>, Failure> {
         let Replaced {
             revision,
-            checksum,
+            mut checksum,
             is_difference,
-            object,
+            mut object,
         } = row.replaced;
+        let place = Place {
+            table: Table::Revisions,
+            resource: &self.resource,
+            key: &self.key,
+        };
+        // One that is damaged fails below.
+        if let Err(Undecryptable::MissingKey(name)) =
+            keys.decrypt(place, revision, Some(&mut checksum), &mut object)
+        {
+            return Err(Failure::missing_key(&self.resource, &self.key, &name));
+        }
         let json = match &self.newer {
             _ if !is_difference => compression::unpack(&object).ok(),
             Some((at, newer)) if *at == revision => {

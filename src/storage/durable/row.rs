@@ -5,7 +5,10 @@ use std::{borrow::Cow, sync::Arc};
 use super::{compression, conformed::Conformed, failure::Failure};
 use crate::{
     base::object::Encoded,
-    storage::change::{Change, Key, at_revision, revision_of},
+    storage::{
+        change::{Change, Key, at_revision, crc32, revision_of},
+        encryption::{Keys, Place, Table, Undecryptable, is_encrypted},
+    },
 };
 
 /// What a row weighs beside its JSON, so that a batch of deletions has a bound too.
@@ -58,7 +61,7 @@ impl Row {
             row.schema = object.known_schema() as i64;
             row.checksum = row.digest(object.as_ref());
             row.pack(object.as_ref(), base)
-                .map_err(Failure::uncompressible)?;
+                .map_err(Failure::unpackable)?;
         }
         Ok(row)
     }
@@ -96,12 +99,59 @@ impl Row {
         Ok(())
     }
 
+    /// As it is to be stored.
+    pub(super) fn encrypted(mut self, keys: &Keys) -> Result<Self, Failure> {
+        if let Some(object) = &mut self.object {
+            let place = Place {
+                table: Table::Changes,
+                resource: &self.resource,
+                key: &self.key,
+            };
+            keys.encrypt(place, self.revision, &mut self.checksum, object)
+                .map_err(Failure::unpackable)?;
+        }
+        Ok(self)
+    }
+
+    /// What a later schema makes of it only saves work, so that is left out if it cannot be read.
+    fn decrypted(mut self, keys: &Keys) -> Result<Self, Undecryptable> {
+        let place = |table| Place {
+            table,
+            resource: &self.resource,
+            key: &self.key,
+        };
+        if let Some(object) = &mut self.object {
+            let table = if self.is_excerpt {
+                Table::Excerpts
+            } else {
+                Table::Changes
+            };
+            keys.decrypt(
+                place(table),
+                self.revision,
+                Some(&mut self.checksum),
+                object,
+            )?;
+        }
+        if let Some(base) = &mut self.base {
+            keys.decrypt(place(Table::Changes), base.revision, None, &mut base.object)?;
+        }
+        self.conformed = self
+            .conformed
+            .take()
+            .and_then(|it| it.decrypted(keys, place(Table::Conformed)));
+        Ok(self)
+    }
+
     /// What the next state of this object can be stored as a difference from.
-    pub(super) fn into_base(self) -> Option<Base> {
-        self.base.or(self.object.map(|object| Base {
-            revision: self.revision,
+    pub(super) fn into_base(self, keys: &Keys) -> Option<Base> {
+        let Self {
+            base,
             object,
-        }))
+            revision,
+            ..
+        } = self.decrypted(keys).ok()?;
+        base.or(object.map(|object| Base { revision, object }))
     }
 
     /// Roughly the memory that it takes as a [`Change`].
@@ -112,11 +162,47 @@ impl Row {
     }
 
     /// The object; `None` for a deletion.
-    pub(super) fn decode(&self) -> Result<Option<Encoded>, Failure> {
-        let altered = || {
-            let Self { resource, key, .. } = self;
-            Failure::Unreadable(format!("{resource} {key:?} is damaged in the database"))
-        };
+    pub(super) fn decode(&self, keys: &Keys) -> Result<Option<Encoded>, Failure> {
+        let (base, conformed) = (self.base.as_ref(), self.conformed.as_ref());
+        let bodies = [
+            self.object.as_ref(),
+            base.map(|it| &it.object),
+            conformed.and_then(|it| it.difference.as_ref()),
+        ];
+        if !bodies.into_iter().flatten().any(|body| is_encrypted(body)) {
+            return self.decode_clear();
+        }
+        match self.clone().decrypted(keys) {
+            Ok(row) => row.decode_clear(),
+            Err(Undecryptable::MissingKey(_)) if keys.only_checks => Ok(self.name_alone()),
+            Err(Undecryptable::MissingKey(name)) => {
+                Err(Failure::missing_key(&self.resource, &self.key, &name))
+            }
+            Err(Undecryptable::Damaged) => Err(self.damaged()),
+        }
+    }
+
+    fn name_alone(&self) -> Option<Encoded> {
+        let (namespace, name) = self
+            .key
+            .split_once('/')
+            .map_or((None, &*self.key), |(namespace, name)| {
+                (Some(namespace), name)
+            });
+        let object =
+            Encoded::new(&serde_json::json!({"metadata": {"namespace": namespace, "name": name}}));
+        Some(at_revision(&object.ok()?, self.revision))
+    }
+
+    fn damaged(&self) -> Failure {
+        Failure::lost(format!(
+            "{} {:?} is damaged in the database",
+            self.resource, self.key
+        ))
+    }
+
+    fn decode_clear(&self) -> Result<Option<Encoded>, Failure> {
+        let altered = || self.damaged();
         let json = match (&self.object, &self.base) {
             (None, _) => Ok(Cow::default()),
             (Some(packed), None) => compression::unpack(packed),
@@ -164,12 +250,4 @@ pub(super) fn digest(resource: &str, key: &str, revision: u64, schema: i64, json
 
 pub(super) fn parse(json: &[u8]) -> Option<Encoded> {
     Encoded::from_json(str::from_utf8(json).ok()?).ok()
-}
-
-pub(super) fn crc32(parts: &[&[u8]]) -> i64 {
-    let mut crc = flate2::Crc::new();
-    for part in parts {
-        crc.update(part);
-    }
-    crc.sum().into()
 }

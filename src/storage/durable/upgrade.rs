@@ -3,11 +3,11 @@
 use super::{
     database::Commit,
     failure::Failure,
-    row::{Row, crc32, parse},
+    row::{Row, parse},
 };
 use crate::storage::{
     cache::Cache,
-    change::{Change, FIRST_REVISION, at_revision},
+    change::{Change, FIRST_REVISION, at_revision, crc32},
 };
 
 /// How many rows to convert at a time, and about how many bytes.

@@ -1,4 +1,5 @@
-//! Work that no request waits for: indexing, compaction, retention, checks, preparing for reads, and filling the cache.
+//! Work that no request waits for: indexing, compaction, retention, encryption, checks, preparing for reads, and
+//! filling the cache.
 
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
@@ -19,6 +20,8 @@ const LOG_PERIOD: Duration = Duration::from_secs(1);
 const LOG_BYTES: i64 = 8 << 20;
 const CACHE_PERIOD: Duration = Duration::from_secs(5);
 const RETENTION_PERIOD: Duration = Duration::from_secs(2);
+const ENCRYPTION_PERIOD: Duration = Duration::from_secs(2);
+const USAGE_PERIOD: Duration = Duration::from_secs(10);
 /// Checks are this far apart at least, and take no more than this share of the time.
 const CHECK_PERIOD: Duration = Duration::from_secs(10);
 const CHECK_SHARE: u32 = 500;
@@ -41,6 +44,22 @@ impl Engine {
             loop {
                 sleep(RETENTION_PERIOD).await;
                 until_done("retention", || self.remove_outdated(&swept)).await;
+            }
+        };
+        let encryption = async {
+            let state = tokio::sync::Mutex::default();
+            loop {
+                until_done("encrypt", || self.reencrypt(&state)).await;
+                sleep(ENCRYPTION_PERIOD).await;
+            }
+        };
+        let usage = async {
+            loop {
+                // The follower reports a database that is down.
+                if let Ok(usage) = self.database.usage().await {
+                    *self.cache.usage.lock() = Some(usage);
+                }
+                sleep(USAGE_PERIOD).await;
             }
         };
         let preparation = async {
@@ -77,7 +96,17 @@ impl Engine {
                 }
             }
         };
-        futures::join!(log, retention, preparation, loading, indexing, checks);
+        futures::join!(
+            log,
+            retention,
+            preparation,
+            loading,
+            indexing,
+            checks,
+            usage,
+            encryption,
+            self.follow_encryption_file()
+        );
     }
 
     pub(super) fn note_written(&self, bytes: i64) {
@@ -98,8 +127,13 @@ impl Engine {
     /// Gives up some of the log for a write that has found the disk full, or else some of what is kept. False if
     /// there is nothing left.
     pub(super) async fn make_room(&self) -> Result<bool, Failure> {
-        let step = self.step_through_log(self.cache.revision(), true).await;
-        Ok(step.unwrap_or(false) || self.evict_oldest().await?)
+        Ok(self.compact_for_room().await || self.evict_oldest().await?)
+    }
+
+    pub(super) async fn compact_for_room(&self) -> bool {
+        self.step_through_log(self.cache.revision(), true)
+            .await
+            .unwrap_or(false)
     }
 
     /// Indexes towards `target`, and compacts what is due. Tells whether it did either.
@@ -154,7 +188,7 @@ impl Engine {
             }
         }
         let admitted = self.cache.admit(resource, snapshot, candidate.revision);
-        admitted.map_err(Failure::Unreadable)
+        admitted.map_err(Failure::lost)
     }
 }
 

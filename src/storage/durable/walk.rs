@@ -215,7 +215,7 @@ impl Walk {
                     (Ok(None), false)
                 }
                 Err(Some(Some(row))) => {
-                    let object = row.decode();
+                    let object = row.decode(&engine.keys());
                     match (&object, &served) {
                         (Ok(Some(excerpt)), Some(served)) if row.is_excerpt => {
                             excerpt.set_conforms_to(served.version.view)

@@ -200,22 +200,26 @@ impl Engine {
             true => HashMap::default(),
             false => self.bases_for_differences(changes, known).await?,
         };
-        let replaced: std::io::Result<_> = changes.iter().filter_map(Replaced::of).collect();
+        let keys = &self.keys();
+        let replaced: std::io::Result<_> = changes
+            .iter()
+            .filter_map(|it| Replaced::of(it, keys))
+            .collect();
         let row = |change: &Change| {
             let base = change
                 .replaces()
                 .and_then(|previous| bases.remove(&previous));
-            Row::of(change, base)
+            Row::of(change, base)?.encrypted(keys)
         };
         let excerpt = |change: &Change| {
             let served = self.served.get(&change.resource)?;
-            Excerpt::of(&change.resource, change.stored()?, &served)
+            Excerpt::of(&change.resource, change.stored()?, &served, keys)
         };
         Ok(Commit {
             known,
             rows: changes.iter().map(row).collect::<Result<_, _>>()?,
             excerpts: changes.iter().filter_map(excerpt).collect(),
-            replaced: replaced.map_err(Failure::uncompressible)?,
+            replaced: replaced.map_err(Failure::unpackable)?,
             // A write that asks for a later revision ends the history.
             history_from: Some(changes[0].revision - 1).filter(|from| *from > known),
         })
@@ -248,7 +252,7 @@ impl Engine {
                 if row.is_none() {
                     rowless.entry(resource).or_default().push(key.clone());
                 }
-                read.push(row.map_or(Ok(None), |row| row.decode())?);
+                read.push(row.map_or(Ok(None), |row| row.decode(&self.keys()))?);
             }
         }
         // A create must not take the place of an object that has vanished, which would then be counted twice.
@@ -288,7 +292,7 @@ impl Engine {
         let rows = self.numbered(replaced, revision).await?;
         Ok(rows
             .into_iter()
-            .filter_map(|row| Some((row.revision, row.into_base()?)))
+            .filter_map(|row| Some((row.revision, row.into_base(&self.keys())?)))
             .collect())
     }
 

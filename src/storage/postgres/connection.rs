@@ -199,6 +199,10 @@ impl Connection {
         timed(self.client.batch_execute(sql)).await
     }
 
+    pub(super) async fn slow_run(&self, sql: &str) -> Result<(), Failure> {
+        within(SLOW_DEADLINE, self.client.batch_execute(sql)).await
+    }
+
     pub(super) async fn prepared(&self, sql: &'static str) -> Result<Statement, Failure> {
         if let Some(statement) = self.statements.lock().get(sql) {
             return Ok(statement.clone());

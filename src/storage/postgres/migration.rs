@@ -20,6 +20,10 @@ const RETRIES: ConstantBuilder = ConstantBuilder::new()
     .with_delay(Duration::from_millis(200))
     .without_max_times();
 
+/// Replicas that start together take turns.
+pub(super) const BEGIN: &str =
+    "BEGIN; SET LOCAL lock_timeout = '4s'; SELECT pg_advisory_xact_lock(hashtext('kube_delegate'))";
+
 /// Replicas of the older release wait for these locks, and then find a format that they refuse.
 const LOCK_OLD_FORMAT: &str =
     "LOCK kube_delegate_head, kube_delegate_compaction, kube_delegate_changes";
@@ -40,7 +44,7 @@ const FORMAT_2_STATE: &str = "
 const DROP_OLD_TABLES: &str = "
     DROP TABLE kube_delegate_head, kube_delegate_compaction;
     DROP TABLE IF EXISTS kube_delegate_entries, kube_delegate_fields, kube_delegate_conformed_resources,
-        kube_delegate_excerpts, kube_delegate_kept_revisions, kube_delegate_prepared, kube_delegate_progress;
+        kube_delegate_excerpts, kube_delegate_kept_revisions, kube_delegate_maintenance, kube_delegate_prepared, kube_delegate_progress;
     DO $$ DECLARE function regprocedure; BEGIN
         FOR function IN
             SELECT pg_proc.oid FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
@@ -141,14 +145,9 @@ pub(super) async fn migrate(target: &Target, is_read_only: bool) -> Result<(), F
 }
 
 async fn try_migrate(connection: &Connection) -> Result<(), Failure> {
-    // Replicas that start together take turns.
-    const BEGIN: &str = "BEGIN; SET LOCAL lock_timeout = '4s'; SELECT pg_advisory_xact_lock(hashtext('kube_delegate'))";
     connection.run(BEGIN).await?;
     match format_of(connection).await? {
-        0 => {
-            connection.run(include_str!("changes.sql")).await?;
-            create_the_rest(connection, FIRST_REVISION as i64).await?
-        }
+        0 => create_tables(connection, FIRST_REVISION as i64).await?,
         1 => copy_format_1(connection).await?,
         2 => keep_format_2(connection).await?,
         _ => {}
@@ -157,7 +156,7 @@ async fn try_migrate(connection: &Connection) -> Result<(), Failure> {
 }
 
 /// 0 if there are no tables. It fails unless this release can read the format.
-async fn format_of(connection: &Connection) -> Result<i64, Failure> {
+pub(super) async fn format_of(connection: &Connection) -> Result<i64, Failure> {
     // Unlike `to_regclass`, this sees a table that was committed during the wait for the advisory lock.
     const EXISTS: &str = "
         SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
@@ -172,8 +171,16 @@ async fn format_of(connection: &Connection) -> Result<i64, Failure> {
     check_format(format).map(|()| format)
 }
 
+pub(super) async fn create_tables(
+    connection: &Connection,
+    history_from: i64,
+) -> Result<(), Failure> {
+    connection.run(include_str!("changes.sql")).await?;
+    create_the_rest(connection, history_from).await
+}
+
 async fn create_the_rest(connection: &Connection, history_from: i64) -> Result<(), Failure> {
-    connection.run(include_str!("schema.sql")).await?;
+    connection.slow_run(include_str!("schema.sql")).await?;
     set_head(connection, history_from).await
 }
 
@@ -217,8 +224,7 @@ async fn copy_format_1(connection: &Connection) -> Result<(), Failure> {
     let mut upgrade = Upgrade::new(compacted)?;
     connection.run(SET_FORMAT_1_ASIDE).await?;
     connection.run(DROP_OLD_TABLES).await?;
-    connection.run(include_str!("changes.sql")).await?;
-    create_the_rest(connection, FIRST_REVISION as i64).await?;
+    create_tables(connection, FIRST_REVISION as i64).await?;
     while let Some(rows) = next_rows(
         connection,
         format_1_rows!("kube_delegate_format_1"),

@@ -1,6 +1,9 @@
 //! PostgreSQL as a [`Database`], which any number of replicas share.
 
+#[cfg(feature = "sqlite")]
+pub(super) mod backup;
 mod connection;
+mod encryption;
 mod migration;
 mod pool;
 mod reads;
@@ -11,7 +14,7 @@ mod upkeep;
 mod writes;
 
 use std::{
-    ops::RangeInclusive,
+    ops::{Range, RangeInclusive},
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -25,6 +28,7 @@ use self::{
     upkeep::Compactor,
 };
 use super::{
+    Usage,
     backend::Backend,
     cache::Cache,
     change::Key,
@@ -32,13 +36,14 @@ use super::{
         self, Failure, Opened,
         conformed::Conformed,
         database::{
-            Answer, Appended, Commit, Database, Due, Head, Oldest, Scan, Select, Shelf, Step,
-            Summary,
+            Answer, Appended, Body, Commit, Database, Due, EncryptionProgress, Head, Oldest, Scan,
+            Select, Shelf, Step, Summary,
         },
         excerpt::Excerpt,
         revisions::RevisionRow,
         row::Row,
     },
+    encryption::{KeyId, Table},
 };
 
 /// Each wait for a lock is 400 ms. After half of these, whoever has stalled with one of ours loses it.
@@ -259,6 +264,37 @@ impl Database for Postgres {
 
     fn reclaim(&self) -> Answer<'_, bool> {
         with_connection!(self.pool, Purpose::Other, |it| revisions::reclaim(it))
+    }
+
+    fn usage(&self) -> Answer<'_, Usage> {
+        with_connection!(self.pool, Purpose::Other, |it| reads::usage(it))
+    }
+
+    fn next_key(&self, after: KeyId) -> Answer<'_, Option<Vec<u8>>> {
+        with_connection!(self.pool, Purpose::Other, |it| encryption::next_key(
+            it, after
+        ))
+    }
+
+    fn encryption_progress(&self) -> Answer<'_, EncryptionProgress> {
+        with_connection!(self.pool, Purpose::Other, |it| encryption::progress(it))
+    }
+
+    fn bodies(&self, table: Table, revisions: Range<u64>, length: i32) -> Answer<'_, Vec<Body>> {
+        with_connection!(self.pool, Purpose::Other, |it| encryption::bodies(
+            it, table, &revisions, length
+        ))
+    }
+
+    fn rewrite(
+        &self,
+        from: EncryptionProgress,
+        to: EncryptionProgress,
+        bodies: Vec<Body>,
+    ) -> Answer<'_, bool> {
+        with_connection!(self.pool, Purpose::Other, |it| encryption::rewrite(
+            it, from, to, &bodies
+        ))
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

@@ -7,6 +7,7 @@ use super::{
     writes::column,
 };
 use crate::storage::{
+    Usage,
     change::Key,
     durable::{
         Failure,
@@ -381,6 +382,24 @@ pub(super) async fn prepared_for(
         .query_one(SHAPE, &[&resource])
         .await?
         .try_get(0)?)
+}
+
+/// PostgreSQL does not tell how much room its disk has.
+pub(super) async fn usage(connection: &Connection) -> Result<Usage, Failure> {
+    const USAGE: &str = r"
+        SELECT (
+            SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
+            WHERE relname LIKE 'kube\_delegate\_%' AND relkind = 'r' AND pg_table_is_visible(oid)
+        ), backed_up FROM kube_delegate_maintenance";
+    let row = connection.query_one(USAGE, &[]).await?;
+    let backed_up = row
+        .try_get::<_, Option<i64>>(1)?
+        .and_then(|at| jiff::Timestamp::from_second(at).ok());
+    Ok(Usage {
+        bytes: row.try_get(0)?,
+        room: None,
+        backed_up,
+    })
 }
 
 /// A query, and right behind it the head, which shows whether a restore or a compaction had spoiled the answer.

@@ -133,7 +133,8 @@ pub(super) async fn remove(
 
 /// A table that ends in free pages gives them back, since another table cannot use them.
 pub(super) async fn reclaim(connection: &Connection) -> Result<bool, Failure> {
-    const VACUUM: &str = "VACUUM (SKIP_LOCKED) kube_delegate_kept_revisions";
+    const VACUUM: &str =
+        "VACUUM (SKIP_LOCKED) kube_delegate_kept_revisions, kube_delegate_conformed";
     connection.slow_query(VACUUM, &[]).await?;
     connection.slow_query(super::upkeep::VACUUM, &[]).await?;
     Ok(true)

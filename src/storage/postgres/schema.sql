@@ -62,6 +62,15 @@ ALTER TABLE kube_delegate_kept_revisions ALTER object SET STORAGE EXTERNAL;
 CREATE INDEX kube_delegate_kept_revisions_by_key ON kube_delegate_kept_revisions (resource, key, (-revision));
 CREATE INDEX kube_delegate_kept_revisions_by_age ON kube_delegate_kept_revisions (resource, revision);
 
+CREATE INDEX kube_delegate_changes_by_encryption_key ON kube_delegate_changes (substr(object, 1, 9))
+WHERE substr(object, 1, 1) = '\x00';
+CREATE INDEX kube_delegate_kept_revisions_by_encryption_key ON kube_delegate_kept_revisions (substr(object, 1, 9))
+WHERE substr(object, 1, 1) = '\x00';
+
+-- It has one row.
+CREATE TABLE kube_delegate_maintenance (configuration bigint NOT NULL, encrypted_to bigint NOT NULL, backed_up bigint);
+INSERT INTO kube_delegate_maintenance VALUES (0, 0, NULL);
+
 CREATE TABLE kube_delegate_prepared (
     resource text PRIMARY KEY,
     shape bigint NOT NULL

@@ -53,7 +53,7 @@ pub(super) async fn append(
         &column(excerpts, |it| it.revision as i64),
         &column(excerpts, |it| it.shape),
         &column(excerpts, |it| it.checksum),
-        &column(excerpts, |it| it.json.as_ref()),
+        &column(excerpts, |it| &it.json),
         &column(rows, |row| row.author.as_deref()),
         &column(replaced, |it| it.revision as i64),
         &column(replaced, |it| it.checksum),
@@ -111,7 +111,7 @@ pub(super) async fn keep_prepared(
         &column(excerpts, |it| it.revision as i64),
         &column(excerpts, |it| it.shape),
         &column(excerpts, |it| it.checksum),
-        &column(excerpts, |it| it.json.as_ref()),
+        &column(excerpts, |it| &it.json),
     ];
     connection.query(KEEP, given).await.map(drop)
 }

@@ -143,6 +143,18 @@ fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
     Ok((connection, lock))
 }
 
+/// Opens a backup that is ours alone, or an empty file, and brings it to the current format. It gets no log.
+#[cfg(feature = "postgres")]
+pub(in crate::storage) fn open_copy(path: &Path) -> Result<Connection, Failure> {
+    let connection = connect(&resolve(path)?)?;
+    connection.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA cache_size = -65536")?;
+    match format_of(&connection)? {
+        FORMAT => {}
+        format => writes::transact(&connection, || migrate(&connection, format))?,
+    }
+    Ok(connection)
+}
+
 pub(super) fn open_to_read(path: &Path) -> Result<Connection, Failure> {
     let connection = connect(path)?;
     connection.execute_batch(READER_SETTINGS)?;

@@ -1,5 +1,6 @@
 //! SQLite as a [`Database`]. One thread writes the file, and others read it, so that no read waits for a commit.
 
+mod encryption;
 mod file;
 mod lock;
 mod migration;
@@ -10,20 +11,29 @@ mod threads;
 mod upkeep;
 mod writes;
 
-use std::{cell::Cell, ops::RangeInclusive, path::PathBuf, sync::Arc};
+use std::{
+    cell::Cell,
+    ops::{Range, RangeInclusive},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use futures::future::{BoxFuture, pending};
 use rusqlite::Connection;
 
+#[cfg(feature = "postgres")]
+pub(super) use self::file::open_copy;
 pub(crate) use self::{
     file::APPLICATION_ID,
     lock::{Lock, beside},
+    room::note_backup,
 };
 use self::{
     room::{Effect, Room},
     threads::Threads,
 };
 use super::{
+    Usage,
     backend::Backend,
     cache::Cache,
     change::Key,
@@ -32,13 +42,14 @@ use super::{
         self, Failure, Opened,
         conformed::Conformed,
         database::{
-            Answer, Appended, Commit, Database, Due, Head, Mark, Oldest, Scan, Select, Shelf, Step,
-            Summary, Work,
+            Answer, Appended, Body, Commit, Database, Due, EncryptionProgress, Head, Mark, Oldest,
+            Scan, Select, Shelf, Step, Summary, Work,
         },
         excerpt::Excerpt,
         revisions::RevisionRow,
         row::Row,
     },
+    encryption::{KeyId, Table},
 };
 
 const READERS: usize = 2;
@@ -325,6 +336,35 @@ impl Database for Sqlite {
     fn reclaim(&self) -> Answer<'_, bool> {
         self.writer
             .run(|writer| Ok(room::empty_log(&writer.connection)?))
+    }
+
+    fn usage(&self) -> Answer<'_, Usage> {
+        self.writer
+            .run(|writer| Ok(writer.room.usage(&writer.connection)?))
+    }
+
+    fn next_key(&self, after: KeyId) -> Answer<'_, Option<Vec<u8>>> {
+        self.read(move |connection| Ok(encryption::next_key(connection, after)?))
+    }
+
+    fn encryption_progress(&self) -> Answer<'_, EncryptionProgress> {
+        self.read(|connection| Ok(encryption::progress(connection)?))
+    }
+
+    fn bodies(&self, table: Table, revisions: Range<u64>, length: i32) -> Answer<'_, Vec<Body>> {
+        self.read(move |connection| Ok(encryption::bodies(connection, table, revisions, length)?))
+    }
+
+    fn rewrite(
+        &self,
+        from: EncryptionProgress,
+        to: EncryptionProgress,
+        bodies: Vec<Body>,
+    ) -> Answer<'_, bool> {
+        let bytes = bodies.iter().map(|it| it.object.len() as i64).sum::<i64>() + ROW_BYTES;
+        self.write(Effect::Keeps, bytes, move |connection| {
+            encryption::rewrite(connection, from, to, &bodies)
+        })
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

@@ -1,11 +1,16 @@
 //! Keeps the last of the disk for deletions and compaction, which SQLite cannot make without writing its log.
 
-use std::{cell::Cell, fs, path::PathBuf, time::Duration};
+use std::{
+    cell::Cell,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use rusqlite::Connection;
 
 use super::{file::LOCK_WAIT, lock::beside};
-use crate::storage::durable::Failure;
+use crate::storage::{Usage, durable::Failure};
 
 /// An eighth of a disk is held back, and no more than this.
 const MAX_RESERVE_BYTES: i64 = 64 << 20;
@@ -14,6 +19,10 @@ const MAX_UNMEASURED_BYTES: i64 = 4 << 20;
 /// A write-ahead log is only reused at a moment when nobody reads. Past this size, the writer waits for one.
 const MAX_LOG_BYTES: i64 = 64 << 20;
 const READER_WAIT: Duration = Duration::from_millis(50);
+/// The size that is taken for a disk which does not tell.
+const ENDLESS: i64 = 1 << 60;
+/// Of an empty file beside the database, which `backup` touches. Only the server writes the database itself.
+const BACKUP_SUFFIX: &str = "-backed-up";
 
 /// What a write does to the room that the objects take, once compaction has followed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,12 +65,7 @@ impl Room {
             restart_log(connection)?;
             free = self.disk().1;
         }
-        const USED: &str = "SELECT (page_count - freelist_count) * page_size
-            FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        let used: i64 = connection
-            .prepare_cached(USED)?
-            .query_row([], |row| row.get(0))?;
-        let left = free + self.size_of("") - used - bytes;
+        let left = self.left(connection, free)? - bytes;
         let reserve = MAX_RESERVE_BYTES.min(disk / 8);
         self.unmeasured
             .set(MAX_UNMEASURED_BYTES.min(free / 8).min(left - reserve));
@@ -70,6 +74,27 @@ impl Room {
             Effect::Keeps if left < reserve / 2 => Err(Failure::DiskFull),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn usage(&self, connection: &Connection) -> rusqlite::Result<Usage> {
+        let (disk, free) = self.disk();
+        let backed_up =
+            fs::metadata(beside(&self.path, BACKUP_SUFFIX)).and_then(|it| it.modified());
+        Ok(Usage {
+            bytes: self.size_of("") + self.size_of("-wal"),
+            room: Some((self.left(connection, free)?, disk)).filter(|_| disk < ENDLESS),
+            backed_up: backed_up.ok().and_then(|at| at.try_into().ok()),
+        })
+    }
+
+    /// What is free on the disk, and in the file.
+    fn left(&self, connection: &Connection, free: i64) -> rusqlite::Result<i64> {
+        const USED: &str = "SELECT (page_count - freelist_count) * page_size
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        let used: i64 = connection
+            .prepare_cached(USED)?
+            .query_row([], |row| row.get(0))?;
+        Ok(free + self.size_of("") - used)
     }
 
     fn size_of(&self, suffix: &str) -> i64 {
@@ -82,11 +107,22 @@ impl Room {
         if let Ok(disk) = rustix::fs::statvfs(&self.path)
             && disk.f_blocks > 0
         {
-            let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize).min(1 << 60) as i64;
+            let bytes =
+                |blocks: u64| blocks.saturating_mul(disk.f_frsize).min(ENDLESS as u64) as i64;
             return (bytes(disk.f_blocks), bytes(disk.f_bavail));
         }
-        (1 << 60, 1 << 60)
+        (ENDLESS, ENDLESS)
     }
+}
+
+/// For the metric of the last backup. `path` has no links in it.
+pub(crate) fn note_backup(path: &Path) -> std::io::Result<()> {
+    // Another user may have made the last one.
+    let _ = fs::remove_file(beside(path, BACKUP_SUFFIX));
+    super::lock::private()
+        .create(true)
+        .open(beside(path, BACKUP_SUFFIX))
+        .map(drop)
 }
 
 /// The log keeps its room on the disk, so that nothing else can take it.

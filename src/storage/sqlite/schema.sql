@@ -63,3 +63,9 @@ CREATE TABLE revisions (
 
 CREATE INDEX revisions_by_key ON revisions (resource, key);
 CREATE INDEX revisions_by_age ON revisions (resource);
+
+CREATE INDEX changes_by_encryption_key ON changes (substr(object, 1, 9)) WHERE substr(object, 1, 1) = x'00';
+CREATE INDEX revisions_by_encryption_key ON revisions (substr(object, 1, 9)) WHERE substr(object, 1, 1) = x'00';
+
+CREATE TABLE maintenance (configuration INTEGER NOT NULL, encrypted_to INTEGER NOT NULL) STRICT;
+INSERT INTO maintenance VALUES (0, 0);

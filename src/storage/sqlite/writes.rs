@@ -123,7 +123,7 @@ pub(super) fn keep_excerpts(
         run(
             connection,
             KEEP,
-            params![revision, it.shape, checksum, it.json.as_ref()],
+            params![revision, it.shape, checksum, it.json],
         )?;
     }
     Ok(())

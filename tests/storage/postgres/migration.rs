@@ -139,3 +139,9 @@ fn format_2_keeps_its_history_unless_it_is_a_copy() {
     );
     assert_eq!(versions(&mut watch(&serve(&url).admin, 3), 4), [4, 5, 6, 7]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn a_dump_in_format_3_opens_whole() {
+    crate::history::assert_holds_format_3(&database_of(include_str!("../fixtures/format-3.sql")));
+}

@@ -50,6 +50,8 @@ impl Rules for Validations {
 }
 
 struct Failure<'a> {
+    /// Of the validation.
+    index: usize,
     message: String,
     reason: Option<&'a str>,
 }
@@ -152,7 +154,12 @@ impl BoundPolicy<Validations> {
                     "Warn" => request.review.ctx.warn(format!(
                         "Validation failed for ValidatingAdmissionPolicy '{policy}' with binding '{name}': {message}"
                     )),
-                    "Audit" => audit(request, policy, name, "validation_failure", message),
+                    "Audit" => {
+log_for_audit(request, policy, name, "validation_failure", message);
+let actions = &binding.validation_actions;
+let found = serde_json::json!({"message": message, "policy": policy, "binding": name, "expressionIndex": failure.index, "validationActions": actions});
+request.review.ctx.audit.iter().for_each(|notes| notes.validation_failure(found.clone()));
+}
                     _ => verdict = verdict.and_then(|()| self.deny(request, Some(name), failure)),
                 }
             }
@@ -160,7 +167,13 @@ impl BoundPolicy<Validations> {
         for (key, value) in findings.annotations {
             match value {
                 Ok(Some(value)) if !value.trim().is_empty() => {
-                    audit(request, policy, name, key, value.trim())
+                    log_for_audit(request, policy, name, key, value.trim());
+                    request
+                        .review
+                        .ctx
+                        .audit
+                        .iter()
+                        .for_each(|notes| notes.annotate(format!("{policy}/{key}"), value.trim()));
                 }
                 Ok(_) => {}
                 Err(why) => verdict = verdict.and_then(|()| self.fail(request, Some(name), why)),
@@ -205,7 +218,7 @@ impl BoundPolicy<Validations> {
 impl Policy<Validations> {
     fn evaluate(&self, inputs: Inputs<'_>, checks: &Checks) -> Findings<'_> {
         let (mut env, mut findings) = (inputs.env(checks, Env::BUDGET), Findings::default());
-        for validation in &self.rules.validations {
+        for (index, validation) in self.rules.validations.iter().enumerate() {
             findings
                 .failures
                 .extend(match validation.expression.evaluate(&mut env, Env::bool) {
@@ -213,8 +226,11 @@ impl Policy<Validations> {
                     Ok(false) => Some(Failure {
                         message: validation.message(&mut env),
                         reason: validation.reason.as_deref(),
+                        index,
                     }),
-                    Err(why) => self.failure(why),
+                    Err(why) => self
+                        .failure(why)
+                        .map(|failure| Failure { index, ..failure }),
                 });
         }
         if !self.rules.audit_annotations.is_empty() {
@@ -237,6 +253,7 @@ impl Policy<Validations> {
         (self.failure_policy == FailurePolicy::Fail).then_some(Failure {
             message,
             reason: None,
+            index: 0,
         })
     }
 }
@@ -261,8 +278,8 @@ impl Validation {
     }
 }
 
-/// There is no audit log here for an annotation to go to.
-fn audit(request: Request<'_>, policy: &str, binding: &str, key: &str, value: &str) {
+/// The request may have no audit event for the annotation to go to.
+fn log_for_audit(request: Request<'_>, policy: &str, binding: &str, key: &str, value: &str) {
     let (user, asked, name) = (
         &request.review.ctx.user().name,
         request.attributes(),

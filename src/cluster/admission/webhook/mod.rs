@@ -168,6 +168,12 @@ impl Webhook {
         }
         for (key, value) in response.audit_annotations() {
             tracing::debug!(webhook = self.name, key, value, "admission audit");
+            request
+                .review
+                .ctx
+                .audit
+                .iter()
+                .for_each(|notes| notes.annotate(format!("{}/{key}", self.name), value));
         }
         match response.denial(&self.name) {
             Some(denial) => Ok(Err(denial)),

@@ -10,7 +10,10 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{DEFAULT_SOCKET_FOLDER, Host, Target, passfile, schema};
-use crate::base::error::{ServerError, chain};
+use crate::{
+    base::error::{ServerError, chain},
+    storage::location::read_url,
+};
 
 /// For the questions that follow a successful connection.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -127,7 +130,7 @@ impl Target {
     }
 
     async fn open(&self, host: &Host) -> Result<Link, String> {
-        let mut config = self.config.clone();
+        let mut config = self.current_config()?;
         config.host(&host.name).port(host.port);
         if let Some(address) = host.address {
             config.hostaddr(address);
@@ -144,6 +147,34 @@ impl Target {
             .await
             .map_err(|error| describe(&error))?;
         Ok(Link { client, socket })
+    }
+
+    /// With the user and the password that the URL's file has now. Another database needs a restart, and its password
+    /// is not sent to this one.
+    fn current_config(&self) -> Result<Config, String> {
+        let Some(path) = &self.url_file else {
+            return Ok(self.config.clone());
+        };
+        let now = Self::parse(&read_url(path)?, |name| std::env::var(name).ok());
+        let now = now
+            .map_err(|problem| format!("the URL in {} is not valid: {problem}", path.display()))?;
+        let database = |it: &Self| {
+            it.config
+                .get_dbname()
+                .or(it.config.get_user())
+                .map(String::from)
+        };
+        if now.hosts == self.hosts
+            && database(&now) == database(self)
+            && now.config.get_options() == self.config.get_options()
+        {
+            return Ok(now.config);
+        }
+        tracing::warn!(
+            "{} names another database now; restart to use it",
+            path.display()
+        );
+        Ok(self.config.clone())
     }
 
     /// Reads the file anew, so that a changed password needs no restart.

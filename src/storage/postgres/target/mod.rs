@@ -31,6 +31,8 @@ pub(in crate::storage) struct Target {
     config: Config,
     tls: Tls,
     passfile: Option<PathBuf>,
+    /// Where the URL came from, and may have another password by the next connection.
+    pub url_file: Option<PathBuf>,
     /// For each address, from the first packet until it has answered a query.
     connect_timeout: Duration,
     in_random_order: bool,
@@ -86,6 +88,7 @@ impl Target {
             config: config(&parameters)?,
             tls: Tls::new(&parameters)?,
             passfile: parameters.get("passfile").map(PathBuf::from),
+            url_file: None,
             connect_timeout,
             in_random_order: in_random_order.unwrap_or(false),
             learned: Arc::default(),

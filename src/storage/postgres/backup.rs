@@ -1,0 +1,250 @@
+//! Copying every table to a SQLite file, which is what a backup of either database is, and back.
+
+use std::{path::Path, pin::pin};
+
+use futures::TryStreamExt;
+use rusqlite::types::Value;
+use tokio_postgres::{
+    binary_copy::BinaryCopyInWriter,
+    types::{ToSql, Type},
+};
+
+use super::{Target, connection::Connection, migration, writes};
+use crate::storage::{
+    INTERNAL_GROUP,
+    durable::{
+        Failure,
+        database::{FORMAT, new_history_after},
+    },
+    sqlite,
+};
+
+/// Each table's name in SQLite, its name in PostgreSQL after `kube_delegate_`, and its columns.
+const TABLES: [(&str, &str, &str); 10] = [
+    (
+        "changes",
+        "changes",
+        "revision, resource, key, previous, written, size, previous_size, schema, checksum, base, object, author",
+    ),
+    (
+        "conformed",
+        "conformed",
+        "revision, schema, checksum, difference",
+    ),
+    ("counts", "counts", "resource, objects, bytes"),
+    ("entries", "entries", "term, key, until"),
+    ("excerpts", "excerpts", "revision, shape, checksum, json"),
+    (
+        "fields",
+        "fields",
+        "resource, api_version, path, complete_from",
+    ),
+    ("gaps", "gaps", "jumped_from, jumped_to"),
+    ("maintenance", "maintenance", "configuration, encrypted_to"),
+    ("prepared", "prepared", "resource, shape"),
+    (
+        "revisions",
+        "kept_revisions",
+        "revision, resource, key, replaced_at, deleter, previous, written, author, checksum, is_difference, object",
+    ),
+];
+
+/// What SQLite keeps in `head`.
+const HEAD: &str = "history_from, indexed_to, swept, history_bytes, entries, fields_version";
+
+/// Moves our tables and functions to the schema that the setting names.
+const SET_ASIDE: &str = r"
+    DO $$ DECLARE aside text := current_setting('kube_delegate.aside'); part record; BEGIN
+        EXECUTE format('CREATE SCHEMA %I', aside);
+        FOR part IN
+            SELECT 'TABLE' AS kind, oid::regclass::text AS name FROM pg_class
+            WHERE relname LIKE 'kube\_delegate\_%' AND relkind = 'r' AND pg_table_is_visible(oid)
+            UNION ALL SELECT 'FUNCTION', oid::regprocedure::text FROM pg_proc
+            WHERE proname LIKE 'kube\_delegate\_%' AND pg_function_is_visible(oid)
+        LOOP EXECUTE format('ALTER %s %s SET SCHEMA %I', part.kind, part.name, aside); END LOOP;
+    END $$";
+
+/// Fills an empty file with the database as it is at one moment. Replicas go on meanwhile.
+pub(in crate::storage) async fn copy_to(target: &Target, path: &Path) -> Result<(), Failure> {
+    let mut connection = Connection::open(target, None).await?;
+    connection.pin().await?;
+    let refusal = match migration::format_of(&connection).await? {
+        FORMAT => None,
+        0 => Some("it has no kube-delegate tables"),
+        _ => Some(
+            "it is in an older format: use pg_dump, or first start this version's server on it",
+        ),
+    };
+    refusal.map_or(Ok(()), |why| Err(Failure::Other(why.into())))?;
+    connection.run("SET enable_seqscan = on").await?;
+    let file = sqlite::open_copy(path)?;
+    file.execute_batch("BEGIN; DELETE FROM head; DELETE FROM maintenance")?;
+    let tables =
+        TABLES.map(|(here, there, columns)| (here, format!("kube_delegate_{there}"), columns));
+    for (here, there, columns) in tables.into_iter().chain([(
+        "head",
+        "kube_delegate_head, kube_delegate_progress".into(),
+        HEAD,
+    )]) {
+        let insert = format!(
+            "INSERT INTO {here} ({columns}) VALUES ({})",
+            vec!["?"; columns.split(',').count()].join(", ")
+        );
+        let select = format!("SELECT {columns} FROM {there}");
+        let mut rows = pin!(connection.client.query_raw(&select, [0; 0]).await?);
+        while let Some(row) = rows.try_next().await? {
+            let values = (0..row.len())
+                .map(|column| for_sqlite(&row, column))
+                .collect::<Result<Vec<_>, _>>()?;
+            file.prepare_cached(&insert)?
+                .execute(rusqlite::params_from_iter(values))?;
+        }
+    }
+    Ok(file.execute_batch("COMMIT")?)
+}
+
+pub(in crate::storage) async fn note_backup(target: &Target) -> Result<(), Failure> {
+    let connection = Connection::open(target, None).await?;
+    connection.run("SET lock_timeout = '8s'; UPDATE kube_delegate_maintenance SET backed_up = extract(epoch FROM now())").await
+}
+
+/// Puts a backup, which it may migrate, in the place of the tables, in one transaction. If those had objects, it gives
+/// the schema in which they are kept.
+pub(in crate::storage) async fn replace_from(
+    target: &Target,
+    path: &Path,
+) -> Result<Option<String>, Failure> {
+    let mut file = sqlite::open_copy(path)?;
+    let connection = Connection::open(target, None).await?;
+    connection.run(migration::BEGIN).await?;
+    connection
+        .run("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL lock_timeout = '60s'")
+        .await?;
+    let aside = set_aside(&connection).await?;
+
+    let head: (i64, i64, i64, i64, i64, i64) =
+        file.query_row(&format!("SELECT {HEAD} FROM head"), [], |row| {
+            row.try_into()
+        })?;
+    migration::create_tables(&connection, head.0).await?;
+    const PROGRESS: &str = "UPDATE kube_delegate_progress SET indexed_to = $1, swept = $2, history_bytes = $3, entries = $4, fields_version = $5";
+    connection
+        .query(PROGRESS, &[&head.1, &head.2, &head.3, &head.4, &head.5])
+        .await?;
+    connection
+        .run("DELETE FROM kube_delegate_maintenance")
+        .await?;
+    for table in TABLES {
+        file = fill(&connection, file, table).await?;
+    }
+    let last: Option<i64> =
+        file.query_row("SELECT max(revision) FROM changes", [], |row| row.get(0))?;
+    writes::start_new_history(
+        &connection,
+        new_history_after(last.unwrap_or(0).max(head.0).max(head.1) as u64),
+    )
+    .await?;
+    connection.slow_run("COMMIT").await?;
+    Ok(aside)
+}
+
+async fn set_aside(connection: &Connection) -> Result<Option<String>, Failure> {
+    if migration::format_of(connection).await? == 0 {
+        return Ok(None);
+    }
+    // Commits take this first too.
+    connection.slow_run("LOCK kube_delegate_head").await?;
+    const HAS_OBJECTS: &str =
+        "SELECT FROM kube_delegate_changes WHERE resource NOT LIKE '%' || $1 LIMIT 1";
+    let has_objects = !connection
+        .slow_query(HAS_OBJECTS, &[&INTERNAL_GROUP])
+        .await?
+        .is_empty();
+    let schema = jiff::Timestamp::now()
+        .strftime("replaced_%Y%m%d_%H%M%S_%3f")
+        .to_string();
+    connection
+        .query(
+            "SELECT set_config('kube_delegate.aside', $1, true)",
+            &[&schema],
+        )
+        .await?;
+    connection.slow_run(SET_ASIDE).await.map_err(|failure| {
+        Failure::Other(format!("cannot move its tables to a new schema ({failure}): grant CREATE on the database, or restore into an empty one"))
+    })?;
+    if !has_objects {
+        connection
+            .slow_run(&format!("DROP SCHEMA {schema} CASCADE"))
+            .await?;
+    }
+    Ok(has_objects.then_some(schema))
+}
+
+/// SQLite's calls block, so the file goes to another thread, and comes back.
+async fn fill(
+    connection: &Connection,
+    file: rusqlite::Connection,
+    (here, there, columns): (&str, &str, &str),
+) -> Result<rusqlite::Connection, Failure> {
+    let described = connection
+        .client
+        .prepare(&format!("SELECT {columns} FROM kube_delegate_{there}"))
+        .await?;
+    let types = Vec::from_iter(described.columns().iter().map(|it| it.type_().clone()));
+    let sink = connection
+        .client
+        .copy_in(&format!(
+            "COPY kube_delegate_{there} ({columns}) FROM STDIN BINARY"
+        ))
+        .await?;
+    let mut writer = pin!(BinaryCopyInWriter::new(sink, &types));
+
+    let (select, (sender, mut rows)) = (
+        format!("SELECT {columns} FROM {here}"),
+        tokio::sync::mpsc::channel(32),
+    );
+    let reading = tokio::task::spawn_blocking(move || {
+        let read = |row: &rusqlite::Row<'_>| {
+            types
+                .iter()
+                .enumerate()
+                .map(|(column, r#type)| for_postgres(row, column, r#type))
+                .collect()
+        };
+        for row in file.prepare(&select)?.query_map([], read)? {
+            if sender.blocking_send(row?).is_err() {
+                break;
+            }
+        }
+        Ok::<_, Failure>(file)
+    });
+    while let Some::<Vec<Cell>>(row) = rows.recv().await {
+        let cells = Vec::from_iter(row.iter().map(|cell| &**cell as &(dyn ToSql + Sync)));
+        writer.as_mut().write(&cells).await?;
+    }
+    let file = reading
+        .await
+        .map_err(|panic| Failure::Other(panic.to_string()))??;
+    writer.finish().await?;
+    Ok(file)
+}
+
+type Cell = Box<dyn ToSql + Send + Sync>;
+
+fn for_postgres(row: &rusqlite::Row<'_>, column: usize, r#type: &Type) -> rusqlite::Result<Cell> {
+    Ok(match *r#type {
+        Type::BOOL => Box::new(row.get::<_, Option<bool>>(column)?),
+        Type::BYTEA => Box::new(row.get::<_, Option<Vec<u8>>>(column)?),
+        Type::TEXT => Box::new(row.get::<_, Option<String>>(column)?),
+        _ => Box::new(row.get::<_, Option<i64>>(column)?),
+    })
+}
+
+fn for_sqlite(row: &tokio_postgres::Row, column: usize) -> Result<Value, tokio_postgres::Error> {
+    Ok(match *row.columns()[column].type_() {
+        Type::BOOL => row.try_get::<_, Option<bool>>(column)?.into(),
+        Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(column)?.into(),
+        Type::TEXT => row.try_get::<_, Option<String>>(column)?.into(),
+        _ => row.try_get::<_, Option<i64>>(column)?.into(),
+    })
+}
