@@ -3,7 +3,7 @@ groups:
   - name: kube-delegate
     rules:
       - alert: KubeDelegateDown
-        expr: count by (job) (last_over_time(kube_delegate_build_info[6h])) unless count by (job) (kube_delegate_build_info)
+        expr: count by (namespace, job) (last_over_time(kube_delegate_build_info[1d])) unless count by (namespace, job) (kube_delegate_build_info)
         for: 3m
         labels: {severity: critical}
         annotations:
@@ -15,7 +15,7 @@ groups:
         annotations:
           summary: The replica {{ $labels.instance }} cannot reach its database, and answers 503.
       - alert: KubeDelegateDatabaseHeld
-        expr: max by (job) (kube_delegate_database_held) == 1
+        expr: max by (namespace, job) (kube_delegate_database_held) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -27,40 +27,40 @@ groups:
         annotations:
           summary: The disk of {{ $labels.job }} has {{ $value | humanizePercentage }} left.
       - alert: KubeDelegateHistoryEvicted
-        expr: sum by (job) (increase(kube_delegate_kept_evictions_total[1h])) > 0
+        expr: sum by (namespace, job) (increase(kube_delegate_kept_evictions_total[1h])) > 0
         labels: {severity: warning}
         annotations:
           summary: The disk of {{ $labels.job }} is full, so revisions and deleted objects are given up early.
       - alert: KubeDelegateNoRecentBackup
-        expr: time() - max by (job) (kube_delegate_database_last_backup_timestamp_seconds) > 25 * 3600
+        expr: time() - max by (namespace, job) (kube_delegate_database_last_backup_timestamp_seconds) > 25 * 3600
         for: 1d
         labels: {severity: warning}
         annotations:
           summary: The database of {{ $labels.job }} has not been backed up lately.
       - alert: KubeDelegateAdoptionFailing
-        expr: min by (job, resource) (kube_delegate_adoption_failing) == 1
+        expr: min by (namespace, job, resource) (kube_delegate_adoption_failing) == 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Something keeps {{ $labels.resource }} from being moved or served.
       - alert: KubeDelegateCrdUnsealed
         expr: >-
-          max by (job, resource) (kube_delegate_adoption_sealed) == 0
-          and on (job, resource) kube_delegate_adoption_phase{phase="Adopted"}
+          max by (namespace, job, resource) (kube_delegate_adoption_sealed) == 0
+          and on (namespace, job, resource) kube_delegate_adoption_phase{phase="Adopted"}
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: A kube-apiserver that starts would serve {{ $labels.resource }} from the empty etcd.
       - alert: KubeDelegateWebhookCallsFailing
-        expr: sum by (job, type) (rate(kube_delegate_webhook_failures_total[5m])) > 0
+        expr: sum by (namespace, job, type) (rate(kube_delegate_webhook_failures_total[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Calls from {{ $labels.job }} to {{ $labels.type }} webhooks keep failing.
       - alert: KubeDelegateRequestsFailing
         expr: >-
-          sum by (job) (rate(apiserver_request_total{code=~"5..", resource!=""}[5m]) and on (job) kube_delegate_build_info)
-          / sum by (job) (rate(apiserver_request_total{resource!=""}[5m]) and on (job) kube_delegate_build_info) > 0.05
+          sum by (namespace, job) (rate(apiserver_request_total{code=~"5..", resource!=""}[5m]) and on (namespace, job) kube_delegate_build_info)
+          / sum by (namespace, job) (rate(apiserver_request_total{resource!=""}[5m]) and on (namespace, job) kube_delegate_build_info) > 0.05
         for: 10m
         labels: {severity: critical}
         annotations:
@@ -72,24 +72,24 @@ groups:
         annotations:
           summary: The serving certificate of {{ $labels.job }} expires in {{ $value | humanizeDuration }}.
       - alert: KubeDelegateAuditEventsDropped
-        expr: sum by (job, plugin) (increase(apiserver_audit_error_total[15m]) and on (job) kube_delegate_build_info) > 0
+        expr: sum by (namespace, job, plugin) (increase(apiserver_audit_error_total[15m]) and on (namespace, job) kube_delegate_build_info) > 0
         labels: {severity: warning}
         annotations:
           summary: The audit {{ $labels.plugin }} of {{ $labels.job }} is losing events.
       - alert: KubeDelegateEncryptionKeyMissing
-        expr: max by (job, key) (kube_delegate_encryption_key_missing) == 1
+        expr: max by (namespace, job, key) (kube_delegate_encryption_key_missing) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: Rows of {{ $labels.job }} need the key {{ $labels.key }}, which its configuration lacks.
       - alert: KubeDelegateEncryptionConfigInvalid
-        expr: max by (job) (kube_delegate_encryption_config_invalid) == 1
+        expr: max by (namespace, job) (kube_delegate_encryption_config_invalid) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: The encryption configuration of {{ $labels.job }} is refused, so a new pod would not start.
       - alert: KubeDelegateExpiryFailing
-        expr: sum by (job, resource) (increase(kube_delegate_expiry_failures_total[30m])) > 0
+        expr: sum by (namespace, job, resource) (increase(kube_delegate_expiry_failures_total[30m])) > 0
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -154,6 +154,8 @@ spec:
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 {{ include "kube-delegate.clusterMetadata" (list . (include "kube-delegate.priorityClass" .)) }}
+  {{- /* The server refuses its deletion, which would fail an upgrade to another class. */}}
+  annotations: {helm.sh/resource-policy: keep}
 value: 1000000000
 description: While this server is down, no namespace finishes deleting.
 {{- end }}

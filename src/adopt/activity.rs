@@ -55,17 +55,23 @@ impl Activity {
         self.0.lock().failure = failure.map(|it| (it, phases(record)));
     }
 
-    pub(super) fn moves(&self, record: &Record) -> BTreeMap<String, Move> {
+    pub(super) fn moves(&self, record: &Record, is_held: bool) -> BTreeMap<String, Move> {
         let known = self.0.lock();
         let failure = known
             .failure
             .as_ref()
-            .filter(|(_, then)| *then == phases(record) && known.progress.is_empty());
+            .filter(|(_, then)| *then == phases(record));
         let one = |crd: &Arc<Crd>| {
             let phase = match (record.state, record.phase(crd)) {
                 (GroupState::Released, _) => "Released",
                 (GroupState::Frozen, _) => "Releasing",
-                (_, None | Some(Phase::Copying)) if failure.is_some() => "Blocked",
+                // The record is in a database that may be the wrong one.
+                (_, None | Some(Phase::Copying)) if is_held && crd.is_adopted() => "Adopted",
+                (_, None | Some(Phase::Copying))
+                    if failure.is_some() && known.progress.is_empty() =>
+                {
+                    "Blocked"
+                }
                 (_, None | Some(Phase::Copying)) => "Copying",
                 (_, Some(Phase::Draining)) => "Draining",
                 (_, Some(Phase::Cleaning)) => "Cleaning",

@@ -58,7 +58,7 @@ use crate::{
     delegate::RetentionOptions,
     install::{AdoptOptions, Destination, needs_a_database},
     protect::{Contents, database_id},
-    storage::{Hold, Storage},
+    storage::{Hold, Status, Storage},
 };
 
 /// What the tasks of one adopted group share.
@@ -188,7 +188,13 @@ impl Adoption {
     /// Tells, each time that it is called, how far each CRD has come.
     pub(crate) fn moves(&self) -> impl Fn() -> BTreeMap<String, Move> + Send + Sync + use<> {
         let group = self.group.clone();
-        move || group.activity.moves(&group.record.borrow())
+        move || {
+            let is_held = !matches!(
+                group.storage.hold().state().status,
+                Status::Trusted | Status::Unchecked
+            );
+            group.activity.moves(&group.record.borrow(), is_held)
+        }
     }
 
     /// Adds the group's CRDs to `catalogue`.

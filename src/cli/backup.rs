@@ -9,10 +9,12 @@ use std::{
 use jiff::{Timestamp, civil::DateTime};
 
 use super::stored::{Output, say};
-use crate::{ServerError, Storage, server::default_store};
+use crate::{
+    ServerError, Storage, protect::find_database_id, server::default_store, storage::INTERNAL_GROUP,
+};
 
-/// The name of a backup in `--to-dir`. Names sort by time.
-const DATED_NAME: &str = "backup-%Y%m%dT%H%M%S%.3fZ.db";
+/// How the name of a backup in `--to-dir` begins, so that names sort by time.
+const DATED_NAME: &str = "backup-%Y%m%dT%H%M%S%.3fZ";
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Backups")]
@@ -25,7 +27,7 @@ pub(super) struct BackupCommand {
         required_unless_present = "export-to-dir"
     )]
     to_file: Option<PathBuf>,
-    /// The folder in which to write a file named backup-TIME.db
+    /// The folder in which to write a file named backup-TIME-DATABASE.db
     #[arg(
         id = "export-to-dir",
         long = "to-dir",
@@ -33,7 +35,7 @@ pub(super) struct BackupCommand {
         conflicts_with = "export-to-file"
     )]
     to_dir: Option<PathBuf>,
-    /// How many of the newest backups to leave in --to-dir [default: all]
+    /// How many of the newest backups of this database to leave in --to-dir [default: all]
     #[arg(id = "export-keep", long = "keep", value_name = "COUNT", conflicts_with = "export-to-file", value_parser = clap::value_parser!(u32).range(1..))]
     keep: Option<u32>,
     #[command(flatten)]
@@ -74,24 +76,27 @@ impl StoreOption {
 
 impl BackupCommand {
     pub(super) async fn run(self) -> Result<(), ServerError> {
-        let (storage, folder) = (self.store.storage()?, self.to_dir.unwrap_or_default());
-        let file = self
-            .to_file
-            .unwrap_or_else(|| folder.join(Timestamp::now().strftime(DATED_NAME).to_string()));
-        let target = Output::name(&file);
-        let written = write_backup(&storage, &file).await;
-        written.map_err(|error| {
-            ServerError::caused_by(format!("cannot back {storage} up to {target}"), error)
-        })?;
-        say(format_args!("{storage} is backed up to {target}"));
-        if let Err(error) = storage.note_backup().await {
-            say(format_args!(
-                "the server's metrics will not show this backup: {error}"
-            ));
-        }
+        let storage = self.store.storage()?;
+        let Some(folder) = self.to_dir else {
+            return back_up(&storage, &self.to_file.unwrap_or_default()).await;
+        };
+        let start = Timestamp::now().strftime(DATED_NAME).to_string();
+        let draft = folder.join(format!("{}{start}", Output::DRAFT_PREFIX));
+        let written = async {
+            write_backup(&storage, &draft).await?;
+            let ending = name_ending(&draft).await?;
+            let file = folder.join(start + &ending);
+            fs::rename(&draft, &file)?;
+            File::open(&folder)?.sync_all()?;
+            Ok((file, ending))
+        };
+        let (file, ending) = written
+            .await
+            .map_err(|error| failed(&storage, &folder, error))?;
+        report(&storage, &file).await;
         let pruned = self
             .keep
-            .map_or(Ok(()), |keep| prune(&folder, &file, keep as usize));
+            .map_or(Ok(()), |keep| prune(&folder, &file, &ending, keep as usize));
         pruned.map_err(|error| {
             ServerError::caused_by(
                 format!("cannot remove old backups from {}", folder.display()),
@@ -99,6 +104,51 @@ impl BackupCommand {
             )
         })
     }
+}
+
+async fn back_up(storage: &Storage, file: &Path) -> Result<(), ServerError> {
+    write_backup(storage, file)
+        .await
+        .map_err(|error| failed(storage, file, error))?;
+    report(storage, file).await;
+    Ok(())
+}
+
+fn failed(storage: &Storage, target: &Path, error: io::Error) -> ServerError {
+    ServerError::caused_by(
+        format!("cannot back {storage} up to {}", Output::name(target)),
+        error,
+    )
+}
+
+async fn report(storage: &Storage, file: &Path) {
+    say(format_args!(
+        "{storage} is backed up to {}",
+        Output::name(file)
+    ));
+    if let Err(error) = storage.note_backup().await {
+        say(format_args!(
+            "the server's metrics will not show this backup: {error}"
+        ));
+    }
+}
+
+/// Tells which database a backup is of. When one is lost, the server makes another, whose backups must not push out
+/// those of the first. Only a database that has served a cluster has an id.
+async fn name_ending(backup: &Path) -> io::Result<String> {
+    let copy = Storage::sqlite(backup);
+    copy.set_read_only();
+    copy.open().await.map_err(io::Error::other)?;
+    let (counts, id) = (copy.counts(), find_database_id(&copy).await);
+    copy.close().await;
+    let is_empty = counts
+        .iter()
+        .all(|(name, count)| *count == 0 || name.ends_with(INTERNAL_GROUP));
+    Ok(match id.map_err(io::Error::other)? {
+        _ if is_empty => "-empty.db".into(),
+        Some(id) => format!("-{id:.8}.db"),
+        None => ".db".into(),
+    })
 }
 
 async fn write_backup(storage: &Storage, to_file: &Path) -> io::Result<()> {
@@ -123,13 +173,15 @@ async fn write_backup(storage: &Storage, to_file: &Path) -> io::Result<()> {
     output.finish()
 }
 
-/// Leaves `new` whatever the clock says, and every file that `backup` did not write. What a killed one left goes too.
-fn prune(folder: &Path, new: &Path, keep: usize) -> io::Result<()> {
+/// Leaves `new` whatever the clock says, and every file that is not a backup with this `ending`. What a killed `backup`
+/// left goes too.
+fn prune(folder: &Path, new: &Path, ending: &str, keep: usize) -> io::Result<()> {
     let (mut older, day) = (Vec::new(), std::time::Duration::from_hours(24));
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if DateTime::strptime(DATED_NAME, &name).is_ok() && entry.path() != new {
+        let start = name.strip_suffix(ending).unwrap_or_default();
+        if DateTime::strptime(DATED_NAME, start).is_ok() && entry.path() != new {
             older.push(entry.path());
         } else if name.starts_with(Output::DRAFT_PREFIX)
             && entry

@@ -109,6 +109,14 @@ fn preview(preview: &Preview) -> String {
                 .map(|it| format!("the webhook {} at {}", it.name, it.address))
                 .collect(),
         ),
+        section(
+            "What the server must be granted, to get, list and watch",
+            preview
+                .params
+                .iter()
+                .map(|it| format!("{}, the params of the policy {}", it.name(), it.policy))
+                .collect(),
+        ),
         section("What would stop the move", preview.blockers.clone()),
         section("What would be lost", preview.losses.clone()),
     ]

@@ -35,8 +35,8 @@ pub(crate) async fn encrypted_resources(client: &kube::Client) -> Result<Vec<Str
         it.get("transformer_prefix")
             .is_some_and(|prefix| prefix.starts_with("k8s:enc:"))
     });
-    Ok(series
-        .into_iter()
-        .filter_map(|mut it| it.remove("resource"))
-        .collect())
+    let named = series.into_iter().map(|mut it| it.remove("resource"));
+    Ok(named
+        .collect::<Option<_>>()
+        .ok_or("it encrypts something, and its version does not say what")?)
 }

@@ -54,6 +54,11 @@ pub(super) fn objects(
             "--backup-schedule needs resources in SQLite or PostgreSQL",
         ));
     }
+    if cfg!(not(feature = "sqlite")) {
+        return Err(ServerError::new(
+            "--backup-schedule needs a program with the feature sqlite, since a backup is a SQLite file",
+        ));
+    }
     let (name, mut pod) = (format!("{}-backups", service.name), Pod::default());
     pod.args.extend([
         "backup".into(),

@@ -4,7 +4,10 @@
 use serde_json::{Value, json};
 
 use super::api_service::Service;
-use crate::{base::error::ServerError, semantics::codec::yaml};
+use crate::{
+    base::{error::ServerError, object_size},
+    semantics::codec::yaml,
+};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const ALERTS: &str = include_str!("../../apiservice/monitoring/alerts.yaml");
@@ -67,7 +70,7 @@ pub(super) fn objects(
         match scrape {
             Scrape::ScrapeConfig => _ = files.insert("alerts.yaml".into(), ALERTS.into()),
             Scrape::ServiceMonitor => {
-                let rules = yaml::parse(ALERTS.as_bytes(), 0)
+                let rules = yaml::parse(ALERTS.as_bytes(), object_size::DEFAULT)
                     .map_err(ServerError::new)?
                     .value;
                 objects.push(service.object(

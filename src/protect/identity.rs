@@ -27,29 +27,48 @@ pub(crate) async fn database_id(storage: &Storage) -> Result<String> {
     Ok(Identity::read(storage).await?.id)
 }
 
+/// `None` if the database has yet to be given one.
+#[cfg(feature = "sqlite")]
+pub(crate) async fn find_database_id(storage: &Storage) -> Result<Option<String>> {
+    Ok(Identity::find(storage).await?.map(|it| it.id))
+}
+
 impl Identity {
     /// A database that has none is given one.
     pub(super) async fn read(storage: &Storage) -> Result<Self> {
+        loop {
+            if let Some(found) = Self::find(storage).await? {
+                return Ok(found);
+            }
+            let new = Self {
+                id: uuid::Uuid::new_v4().to_string(),
+                clusters: BTreeSet::new(),
+                resumed_at: 0,
+            };
+            match storage
+                .raw(RESOURCE)
+                .create(&Context::ignoring_hold(), new.encode()?)
+                .await
+            {
+                Err(error) if error.is_already_exists() => {}
+                created => return created.map(|_| new),
+            }
+        }
+    }
+
+    async fn find(storage: &Storage) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Stored {
             identity: Identity,
         }
-        let (store, ctx) = (storage.raw(RESOURCE), Context::ignoring_hold());
-        let stored = match store.get(&ctx, NAME).await {
-            Err(error) if error.is_not_found() => {
-                let new = Self {
-                    id: uuid::Uuid::new_v4().to_string(),
-                    clusters: BTreeSet::new(),
-                    resumed_at: 0,
-                };
-                match store.create(&ctx, new.encode()?).await {
-                    Err(error) if error.is_already_exists() => store.get(&ctx, NAME).await?,
-                    created => created?,
-                }
-            }
-            found => found?,
-        };
-        Ok(stored.decode::<Stored>()?.identity)
+        match storage
+            .raw(RESOURCE)
+            .get(&Context::ignoring_hold(), NAME)
+            .await
+        {
+            Err(error) if error.is_not_found() => Ok(None),
+            found => Ok(Some(found?.decode::<Stored>()?.identity)),
+        }
     }
 
     /// Writes it at a revision above `floor`.

@@ -22,6 +22,8 @@ use std::collections::BTreeSet;
 use futures::future::BoxFuture;
 use serde_json::Value;
 
+#[cfg(feature = "sqlite")]
+pub(crate) use self::identity::find_database_id;
 pub(crate) use self::{
     identity::database_id,
     lease::HeldResource,

@@ -94,6 +94,8 @@ fn spec(group: &str, service: &Service, cure: Cure) -> Value {
          ? oldObject.metadata.name == '{namespace}' \
          : request.resource.resource == 'secrets' \
          ? request.namespace == '{namespace}' && oldObject.metadata.name in ['{store_secret}', '{keys}'] \
+         : request.resource.resource == 'serviceaccounts' \
+         ? request.namespace == '{namespace}' && oldObject.metadata.name == '{name}' \
          : oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == '{name}' \
          && (request.?namespace.orValue('') == '{namespace}' || oldObject.metadata.name in ['{namespace}:{name}', '{priority}'])"
     );

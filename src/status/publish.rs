@@ -63,9 +63,12 @@ async fn write_all(
     makes_crd: bool,
 ) -> Result<()> {
     if makes_crd {
-        let crd = codec::yaml::parse(include_bytes!("crd.yaml"), 0)
-            .map_err(Failure::new)?
-            .value;
+        let crd = codec::yaml::parse(
+            include_bytes!("crd.yaml"),
+            crate::base::object_size::DEFAULT,
+        )
+        .map_err(Failure::new)?
+        .value;
         cluster
             .apply(
                 &format!(

@@ -155,6 +155,11 @@ impl Storage {
         self.configure(|settings| settings.cache_bytes = bytes);
     }
 
+    /// For a command that writes beside a server, whose encryption configuration may be another.
+    pub(crate) fn set_guest(&self) {
+        self.configure(|settings| settings.is_guest = true);
+    }
+
     /// Before it is opened. A SQLite file can then be read while a server has it, and shows one revision for good.
     pub(crate) fn set_read_only(&self) {
         self.configure(|settings| settings.is_read_only = true);

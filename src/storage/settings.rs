@@ -17,6 +17,8 @@ pub(super) struct Settings {
     /// The most changes to keep in memory.
     pub changes: usize,
     pub is_read_only: bool,
+    /// The process is not the server, and so leaves other rows as they are encrypted.
+    pub is_guest: bool,
     /// For the writes that no request asked for.
     pub max_object_bytes: usize,
 }
@@ -32,6 +34,7 @@ impl Default for Settings {
             history_bytes: 128 << 20,
             changes: usize::MAX,
             is_read_only: false,
+            is_guest: false,
             max_object_bytes: object_size::DEFAULT,
         }
     }

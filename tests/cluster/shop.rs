@@ -156,6 +156,10 @@ pub(crate) fn follow(plane: &ControlPlane, folder: &Path, page: &str, heading: &
         command
             .env("KUBECONFIG", plane.kubeconfig("admin"))
             .env("GROUP", GROUP)
-            .env("IMAGE", "unused"),
+            .env("IMAGE", "unused")
+            .env(
+                "FLAGS",
+                format!("--adopt {GROUP} --register --image unused"),
+            ),
     )
 }

@@ -3,12 +3,17 @@
 use serde_json::{Value, json};
 
 use crate::{
+    installed::Installed,
     shop::{self, CRD, GROUP, NOTES, note},
     site::{Site, sqlite},
-    support::{ControlPlane, encryption_config, eventually, eventually_some, note_crd, scratch},
+    support::{
+        ControlPlane, Output, Process, encryption_config, eventually, eventually_some, note_crd,
+        scratch, shell,
+    },
 };
 
 const STATUS: &str = "/apis/status.delegate.example.com/v1/namespaces/kube-delegate/storedresources/notes.shop.example.com";
+const POLICY: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic";
 pub(crate) const WEBHOOKS: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 
@@ -21,10 +26,26 @@ pub(crate) fn unreachable_webhook() -> Value {
     }]})
 }
 
+fn bind_a_policy_with_params(site: &Site) {
+    let rules = json!({"resourceRules": unreachable_webhook()["webhooks"][0]["rules"]});
+    let policy = json!({"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}, "matchConstraints": rules, "validations": [{"expression": "true"}]});
+    let binding = json!({"policyName": "limits", "validationActions": ["Deny"], "paramRef": {"name": "a", "parameterNotFoundAction": "Allow"}});
+    for (ending, spec) in [("ies", policy), ("ybindings", binding)] {
+        site.plane
+            .admin
+            .post(
+                &format!("{POLICY}{ending}"),
+                &json!({"metadata": {"name": "limits"}, "spec": spec}),
+            )
+            .ok();
+    }
+}
+
 #[track_caller]
 fn status_when(site: &Site, field: &str, value: Value) -> Value {
     eventually_some(&format!("{field} is {value}"), || {
-        Some(site.plane.admin.get(STATUS).json()["status"].take()).filter(|it| it[field] == value)
+        let found = Some(site.plane.admin.get(STATUS)).filter(|it| it.code == 200)?;
+        Some(found.json()["status"].take()).filter(|it| it[field] == value)
     })
 }
 
@@ -57,6 +78,12 @@ fn a_group_that_kube_apiserver_encrypts_is_surveyed_blocked_adopted_and_held() {
             .ok();
     }
     admin.post(WEBHOOKS, &unreachable_webhook()).ok();
+    bind_a_policy_with_params(&site);
+    // Its metrics start again, and a list is then served from its cache.
+    site.plane.restart();
+    eventually("the cache is warm", || {
+        admin.code(&format!("{NOTES}?resourceVersion=0")) == 200
+    });
 
     let untouched = || {
         [CRD, &shop::api_service("v1"), &format!("{WEBHOOKS}/gate")]
@@ -87,6 +114,7 @@ fn a_group_that_kube_apiserver_encrypts_is_surveyed_blocked_adopted_and_held() {
         "validatingwebhookconfigurations/gate",
         "gate.example.com at 127.0.0.1:",
         "kube-apiserver encrypts notes.shop",
+        "configmaps, the params of the policy limits",
     ] {
         assert!(
             printed.contains(part) && !printed.contains("hunter2"),
@@ -104,10 +132,7 @@ fn a_group_that_kube_apiserver_encrypts_is_surveyed_blocked_adopted_and_held() {
     site.start();
     let blocked = status_when(&site, "phase", json!("Blocked"));
     assert!(
-        blocked["message"]
-            .as_str()
-            .unwrap()
-            .contains("in the clear"),
+        blocked["message"].to_string().contains("in the clear"),
         "{blocked}"
     );
     assert_eq!(
@@ -134,20 +159,18 @@ fn a_group_that_kube_apiserver_encrypts_is_surveyed_blocked_adopted_and_held() {
 
     let store = std::mem::replace(&mut site.store, sqlite());
     site.start();
+    let held = status_when(&site, "held", json!(true));
     assert!(
-        status_when(&site, "held", json!(true))["message"]
-            .as_str()
-            .unwrap()
-            .contains("resume")
+        held["phase"] == "Adopted" && held["message"].to_string().contains("resume"),
+        "{held}"
     );
     site.store = store;
     site.start();
     status_when(&site, "held", json!(false));
-    let mut command =
-        crate::support::shell(folder.path(), crate::support::scripts(guide, "Status")[0]);
+    let mut command = shell(folder.path(), crate::support::scripts(guide, "Status")[0]);
     command.env("KUBECONFIG", site.plane.kubeconfig("admin"));
     let described = eventually_some("the last Event", || {
-        Some(crate::support::Output::of(&mut command).ok()).filter(|it| it.contains("Resumed"))
+        Some(Output::of(&mut command).ok()).filter(|it| it.contains("Resumed"))
     });
     let events = described.split_once("Events:").unwrap().1;
     for reason in [
@@ -163,4 +186,32 @@ fn a_group_that_kube_apiserver_encrypts_is_surveyed_blocked_adopted_and_held() {
             "{reason} in {described}"
         );
     }
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
+fn a_group_stays_in_etcd_until_the_server_may_read_the_params_of_its_policies() {
+    let (site, folder) = (Site::adopting("1s"), scratch());
+    bind_a_policy_with_params(&site);
+    site.plane
+        .admin
+        .delete("/api/v1/namespaces/kube-delegate/services/kube-delegate")
+        .ok();
+    let install = format!(
+        "kube-delegate manifests --adopt {GROUP} --register --image unused | kubectl apply --server-side -f -"
+    );
+    Output::of(shell(folder.path(), &install).env("KUBECONFIG", site.plane.kubeconfig("admin")))
+        .ok();
+    let installed = Installed::new(&site.plane, "kube-delegate");
+    let _pod = Process::spawn(&mut installed.command(installed.port));
+    let blocked = status_when(&site, "phase", json!("Blocked"));
+    assert!(
+        blocked["message"]
+            .to_string()
+            .contains("params from configmaps"),
+        "{blocked}"
+    );
+    site.follow(include_str!("../../docs/reference/admission.md"), "Params")
+        .ok();
+    status_when(&site, "phase", json!("Draining"));
 }

@@ -24,10 +24,10 @@ fn policy_flag(rules: Value) -> String {
     )
 }
 
-/// It records all of each request for a resource.
+/// It records all of each request for a resource, and that `/livez` was asked for.
 fn audited(flags: &[&str]) -> Server {
     let policy = policy_flag(
-        json!([{"level": "None", "nonResourceURLs": ["*"]}, {"level": "RequestResponse"}]),
+        json!([{"level": "Metadata", "nonResourceURLs": ["/livez"]}, {"level": "None", "nonResourceURLs": ["*"]}, {"level": "RequestResponse"}]),
     );
     let crd = scratch().write("crd.json", note_crd("test.example.com").to_string());
     Server::dev(
@@ -138,6 +138,7 @@ fn a_sink_that_is_stuck_costs_events_or_if_it_is_strict_requests() {
         ]);
         assert_eq!(create(&server, "fills-the-pipe", 200_000), 201);
         (0..100).for_each(|n| assert_eq!(create(&server, &format!("n{n}"), 10), code));
+        assert_eq!(server.admin.code("/livez"), 200);
         assert!(
             server.admin.metric(&format!("apiserver_audit_{counter}")) >= Some(100.0),
             "{mode}"

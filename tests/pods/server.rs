@@ -120,6 +120,8 @@ impl<'a> Installed<'a> {
         self.write_url("first");
         self.run("kubectl -n kube-delegate create secret generic kube-delegate-store --from-file=url=postgres-url").ok();
         self.install("--set store=postgres,replicas=2");
+        self.run(scripts(CHANGING, "1. Install for the other store")[0])
+            .ok();
         self.run(&scripts(CHANGING, "2. Copy the data").concat())
             .ok();
         self.install("--set store=postgres,replicas=2 --force-conflicts");

@@ -177,6 +177,7 @@ fn scheduled_backups_keep_the_newest_and_show_in_the_metrics() {
             })
         };
         assert_eq!(last_backup(&server), 0.0);
+        create(&server.admin, "a");
         for name in (1..=8)
             .map(|day| format!("backup-2020010{day}T000000.000Z.db"))
             .chain(["backup-mine.db".into()])
@@ -193,5 +194,40 @@ fn scheduled_backups_keep_the_newest_and_show_in_the_metrics() {
         );
         server.restart();
         assert!(last_backup(&server) > 1.7e9);
+
+        let in_its_place = import::sqlite();
+        let _server = serve(&in_its_place);
+        (0..8).for_each(|_| _ = follow(&folder, &in_its_place, "On a schedule").ok());
+        assert_eq!(shell(&folder, &store, "ls -A | grep -v empty").ok(), left);
+        assert_eq!(shell(&folder, &store, "ls -A | grep -c empty").ok(), "7\n");
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn a_role_with_only_a_schema_restores_and_goes_on_after_an_administrator_has() {
+    let (postgres, folder, role) = (Postgres::shared(), scratch(), support::unique("owner"));
+    let (admin, source) = (postgres.new_database(), import::sqlite());
+    postgres.sql(
+        &admin,
+        &format!(r#"CREATE ROLE "{role}" LOGIN; GRANT USAGE, CREATE ON SCHEMA public TO "{role}""#),
+    );
+    let own = admin.replace("postgres@", &format!("{role}@"));
+    create(&serve(&source).admin, "a");
+    follow(&folder, &source, "Back up").ok();
+    drop(serve(&own));
+
+    follow(&folder, &own, "Restore").ok();
+    says(
+        follow(&folder, &own, "Restore"),
+        false,
+        "grant CREATE on the database",
+    );
+    follow(&folder, &admin, "Restore").ok();
+    let server = serve(&own);
+    create(&server.admin, "b");
+    assert_eq!(
+        Vec::from_iter(stored(&server.admin).into_keys()),
+        ["a", "b"]
+    );
 }

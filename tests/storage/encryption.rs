@@ -170,7 +170,9 @@ fn a_replica_that_has_the_old_file_undoes_nothing() {
     fill(&behind.admin, "");
     wait_for_key(&behind, "unused", "new");
     files[0].set(&["new", "old"]);
-    wait_for_key(&ahead, "unused", "old");
+    // Longer than a replica that is alone takes to call the key unused.
+    std::thread::sleep(std::time::Duration::from_secs(14));
+    assert!(!ahead.admin.get("/metrics").text().contains("key=\"old\""));
     fill(&behind.admin, "late-");
     let before = everything(&behind.admin);
     files[1].set(&["new", "old"]);
@@ -235,6 +237,12 @@ fn a_backup_needs_no_key_and_a_row_that_is_moved_is_damaged() {
     );
 
     let file = rusqlite::Connection::open(folder.join("store.db")).unwrap();
+    let swap =
+        "UPDATE changes SET checksum = ~checksum WHERE revision IN (SELECT base FROM changes)";
+    assert_eq!(file.execute(swap, []).unwrap(), 1);
+    says(back_up(), false, "default/large");
+    file.execute(swap, []).unwrap();
+    back_up().ok();
     let steal = "UPDATE changes SET object = (SELECT object FROM changes WHERE key = 'default/small') WHERE key = 'default/thief'";
     file.execute(steal, []).unwrap();
     assert_eq!(

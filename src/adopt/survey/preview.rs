@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Group;
 use crate::{
-    adopt::{crd::Crd, etcd_version, exemption, preflight},
+    adopt::{crd::Crd, etcd_version, exemption, preflight, routes::RELEASE},
     cluster::untyped::{
         Cluster, Result,
         json::{self, text},
@@ -25,6 +25,8 @@ pub(crate) struct Preview {
     pub edits: Vec<Edit>,
     /// The server's pods must be able to reach these.
     pub webhooks: Vec<Webhook>,
+    /// The server must be granted the right to read these.
+    pub params: Vec<preflight::Params>,
     /// What would keep the group in etcd.
     pub blockers: Vec<String>,
     pub losses: Vec<String>,
@@ -61,6 +63,7 @@ impl Preview {
                 name,
                 address: address(&config),
             }));
+        preview.params = preflight::params(cluster, crds).await?;
         if in_etcd.is_empty() {
             return Ok(preview);
         }
@@ -113,6 +116,9 @@ impl Preview {
                 .await?;
             if let Some(service) = found.as_ref().and_then(json::service_of) {
                 self.blockers.push(format!("the APIService {name} leads to the Service {service} already; only that server can adopt it"));
+            }
+            if found.is_some_and(|it| json::annotation(&it, RELEASE).is_some()) {
+                self.blockers.push(format!("it has been released; remove the annotation {RELEASE} from the APIService {name}"));
             }
             edit(
                 format!("apiservices/{name}"),

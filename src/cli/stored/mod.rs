@@ -67,6 +67,7 @@ impl StoredOptions {
         let registrations = server.take_registrations()?;
         let storages = [server.storages(&registrations), Storage::all_with_handles()].concat();
 
+        storages.iter().for_each(Storage::set_guest);
         if let Some(file) = &self.encryption_provider_config {
             storages
                 .iter()

@@ -7,7 +7,7 @@ use http::HeaderMap;
 use super::record::Record;
 use crate::{
     api::{
-        auth::{Authorizers, Decision, User},
+        auth::{Attributes, Authorizers, Decision, User},
         context::Context,
     },
     base::error::Result,
@@ -53,6 +53,13 @@ impl Access {
         })
     }
 
+    /// Such as the health checks.
+    pub(super) fn always_allows(&self, attributes: &Attributes) -> bool {
+        attributes
+            .path()
+            .is_some_and(|path| self.options.always_allows(path))
+    }
+
     pub(super) async fn authorize(
         &self,
         request: &Request,
@@ -66,10 +73,7 @@ impl Access {
             self.authorizers.clone(),
         );
         ctx.audit = record.trail.as_ref().map(|trail| trail.notes.clone());
-        let decision = match attributes
-            .path()
-            .is_some_and(|path| self.options.always_allows(path))
-        {
+        let decision = match self.always_allows(attributes) {
             true => Decision::allow(),
             false => ctx.authorize(attributes).await?,
         };

@@ -164,14 +164,19 @@ impl Handler {
         let entering = async {
             let caller = self.access.authenticate(&request, record).await;
             if let Some(auditor) = &self.auditor {
-                Box::pin(audit::begin(
+                let (resources, is_route) = (&catalogue.resources, own_route.is_some());
+                let begun = Box::pin(audit::begin(
                     auditor,
                     &mut request,
-                    &catalogue.resources,
-                    own_route.is_some(),
+                    resources,
+                    is_route,
                     record,
                 ))
-                .await?;
+                .await;
+                // Or the kubelet would restart a server whose sink is down.
+                if !self.access.always_allows(&request.info.attributes) {
+                    begun?;
+                }
             }
             let caller = caller?;
             self.limits.limit(&request, &caller.user, record)?;

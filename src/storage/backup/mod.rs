@@ -46,9 +46,9 @@ impl Storage {
     /// Puts a backup in the place of the database. Says where what that held has been kept.
     pub(crate) async fn restore(&self, backup: &Path) -> io::Result<Option<String>> {
         match self.source()? {
-            Source::Sqlite(path) => {
-                Ok(sqlite::restore(path, backup)?.map(|kept| kept.display().to_string()))
-            }
+            Source::Sqlite(path) => Ok(sqlite::restore(path, backup)
+                .await?
+                .map(|kept| kept.display().to_string())),
             #[cfg(feature = "postgres")]
             Source::Postgres(target) => {
                 let copy = tempfile::NamedTempFile::new()?;
@@ -108,7 +108,8 @@ async fn check_objects(copy: &Path) -> io::Result<()> {
                 .is_some()
             {}
         }
-        Ok(())
+
+        sqlite::check_encrypted_bases(copy)
     };
     let outcome = read.await;
     storage.close().await;

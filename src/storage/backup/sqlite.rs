@@ -9,7 +9,10 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags};
 
-use crate::storage::sqlite::{APPLICATION_ID, Lock, beside};
+use crate::storage::{
+    encryption::{Keys, Place, Table, Undecryptable},
+    sqlite::{APPLICATION_ID, Lock, beside},
+};
 
 /// Long enough for a server to recover its log after a crash.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
@@ -54,8 +57,36 @@ pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
     File::options().write(true).open(to)?.sync_all()
 }
 
+/// Without its key, an object that is stored as a difference tells nothing of the row that it differs from.
+pub(super) fn check_encrypted_bases(copy: &Path) -> io::Result<()> {
+    const BASES: &str = "SELECT revision, resource, key, checksum, object FROM changes
+        WHERE revision IN (SELECT base FROM changes) AND substr(object, 1, 1) = x'00'";
+    let (file, keys) = (open(copy)?, Keys::default());
+    let mut select = file.prepare(BASES).map_err(io::Error::other)?;
+    for row in select
+        .query_map([], |row| row.try_into())
+        .map_err(io::Error::other)?
+    {
+        let (revision, resource, key, mut checksum, mut body): (i64, String, String, _, _) =
+            row.map_err(io::Error::other)?;
+        let place = Place {
+            table: Table::Changes,
+            resource: &resource,
+            key: &key,
+        };
+        if let Err(Undecryptable::Damaged) =
+            keys.decrypt(place, revision as u64, Some(&mut checksum), &mut body)
+        {
+            return Err(io::Error::other(format!(
+                "{resource} {key:?} is damaged in the database"
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// Puts a copy of `backup` in the place of `store`. Gives where the file that was there has been kept.
-pub(super) fn restore(store: &Path, backup: &Path) -> io::Result<Option<PathBuf>> {
+pub(super) async fn restore(store: &Path, backup: &Path) -> io::Result<Option<PathBuf>> {
     let store = fs::canonicalize(store).or_else(|_| std::path::absolute(store))?;
     let folder = store.parent().unwrap_or(&store);
     // No server runs or starts meanwhile.
@@ -67,6 +98,7 @@ pub(super) fn restore(store: &Path, backup: &Path) -> io::Result<Option<PathBuf>
         .prefix(".draft-")
         .tempfile_in(folder)?;
     copy(backup, draft.path())?;
+    super::check_objects(draft.path()).await?;
 
     let kept = beside(
         &store,

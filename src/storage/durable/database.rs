@@ -125,6 +125,16 @@ pub(in crate::storage) trait Database: Send + Sync {
 
     fn encryption_progress(&self) -> Answer<'_, EncryptionProgress>;
 
+    /// Tells the other replicas that this one has another configuration than the progress names.
+    fn dispute_encryption(&self) -> Answer<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// Whether a replica has said so within this time.
+    fn is_encryption_disputed(&self, _within: Duration) -> Answer<'_, bool> {
+        Box::pin(async { Ok(false) })
+    }
+
     /// The first bodies of [`Table::Changes`] or [`Table::Revisions`] after one revision and up to another, each cut to
     /// a length. There are at most [`LOG_ROWS`], and they end with the one that brings them up to [`BATCH_BYTES`].
     fn bodies(&self, table: Table, revisions: Range<u64>, length: i32) -> Answer<'_, Vec<Body>>;

@@ -2,7 +2,8 @@
 //!
 //! Rows keep their revisions, so no client notices. The database notes whose configuration it is being brought to. A
 //! replica claims that when its own changes, and otherwise leaves it to the one that has, so that replicas do not undo
-//! each other's work while a new file reaches them one by one.
+//! each other's work while a new file reaches them one by one. Meanwhile it disputes the claim, so that no replica
+//! calls a key unused which another still writes with.
 
 use std::time::Duration;
 
@@ -13,18 +14,22 @@ use super::{
     database::{BATCH_BYTES, Body, EncryptionProgress, LOG_ROWS},
     failure::Failure,
 };
-use crate::storage::encryption::{Header, KeyId, Keys, Place, Table};
+use crate::storage::encryption::{Header, KeyId, Keys, Place, Table, Undecryptable};
 
 /// Reading the file again, unlike a file watch, also sees a Secret volume swap its symlink.
 const FILE_PERIOD: Duration = Duration::from_secs(1);
 /// Longer than a changed Secret takes to reach every pod. The replica that made the claim may have gone.
 const CLAIM_AGAIN: Duration = Duration::from_mins(3);
+/// Long enough for every replica to make a few passes.
+const TIME_TO_DISPUTE: Duration = Duration::from_secs(6);
 
 /// What one process remembers between passes.
 #[derive(Default)]
 pub(super) struct Reencryption {
     /// The configuration that it last claimed for, and when that claim was last seen to stand.
     claimed: Option<(i64, Instant)>,
+    /// Since when that claim has stood without a break.
+    standing: Option<Instant>,
     /// When it last went back to the first row.
     began: Option<Instant>,
     /// The files may still have the earlier form of some rows.
@@ -95,7 +100,8 @@ impl Engine {
             up_to: 0,
         };
         // A database that is held may be the wrong one, and is left as it is.
-        if !keys.is_configured() || !self.is_up() || self.cache.hold.check().is_err() {
+        let is_left_alone = self.cache.hold.check().is_err() || self.cache.settings().is_guest;
+        if !keys.is_configured() || !self.is_up() || is_left_alone {
             return Ok(());
         }
         let progress = loop {
@@ -106,14 +112,20 @@ impl Engine {
             if self.keys().hash() != configuration
                 || progress.configuration != configuration && has_lost_claim
             {
+                state.standing = None;
                 encryption.note(&keys, self.keys_in_use().await?, false);
-                return Ok(());
+                return self.database.dispute_encryption().await;
             }
             if progress.configuration != configuration {
                 self.database.rewrite(progress, start, Vec::new()).await?;
                 continue;
             }
-            state.claimed = Some((configuration, Instant::now()));
+            let before = state.claimed.replace((configuration, Instant::now()));
+            if before.is_none_or(|(claimed, _)| claimed != configuration)
+                || state.standing.is_none()
+            {
+                state.standing = Some(Instant::now());
+            }
             if progress.up_to >= target {
                 break progress;
             }
@@ -124,6 +136,14 @@ impl Engine {
             self.served.check_again();
             state.has_rewritten = !self.database.reclaim().await?;
         }
+        let is_agreed = !self.database.is_shared()
+            || state
+                .standing
+                .is_some_and(|since| since.elapsed() > TIME_TO_DISPUTE)
+                && !self
+                    .database
+                    .is_encryption_disputed(TIME_TO_DISPUTE)
+                    .await?;
         let in_use = self.keys_in_use().await?;
         let is_outdated = |it: &Header| !keys.writes_with(&it.id);
         // A row that was passed over for lack of its key, on this replica or another, gets a further chance.
@@ -136,7 +156,7 @@ impl Engine {
             state.began = Some(Instant::now());
             self.database.rewrite(progress, start, Vec::new()).await?;
         }
-        let is_complete = !state.has_rewritten && !in_use.iter().any(is_outdated);
+        let is_complete = is_agreed && !state.has_rewritten && !in_use.iter().any(is_outdated);
         encryption.note(&keys, in_use, is_complete);
         Ok(())
     }
@@ -208,13 +228,24 @@ fn brought_up_to_date(mut body: Body, keys: &Keys) -> Option<Body> {
         resource: &body.resource,
         key: &body.key,
     };
-    keys.decrypt(
+    match keys.decrypt(
         place,
         body.revision,
         Some(&mut body.checksum),
         &mut body.object,
-    )
-    .ok()?;
+    ) {
+        Ok(()) => {}
+        Err(Undecryptable::MissingKey(_)) => return None,
+        Err(Undecryptable::Damaged) => {
+            tracing::error!(
+                "{} {:?} is damaged at revision {}, so it keeps its old encryption key",
+                body.resource,
+                body.key,
+                body.revision
+            );
+            return None;
+        }
+    }
     keys.encrypt(place, body.revision, &mut body.checksum, &mut body.object)
         .ok()?;
     Some(body)

@@ -174,6 +174,7 @@ impl Row {
         }
         match self.clone().decrypted(keys) {
             Ok(row) => row.decode_clear(),
+            Err(_) if base.is_some_and(|it| it.object.is_empty()) => Err(self.damaged()),
             Err(Undecryptable::MissingKey(_)) if keys.only_checks => Ok(self.name_alone()),
             Err(Undecryptable::MissingKey(name)) => {
                 Err(Failure::missing_key(&self.resource, &self.key, &name))

@@ -98,7 +98,7 @@ impl Encryption {
             .in_use
             .iter()
             .filter(|it| !keys.configured().any(|key| key.id == it.id));
-        keys.is_configured().then(|| EncryptionStatus {
+        (keys.is_configured() || state.problem.is_some()).then(|| EncryptionStatus {
             is_complete,
             unused_keys: unused.collect(),
             missing_keys: missing.map(|it| it.name.clone()).collect(),

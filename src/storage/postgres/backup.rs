@@ -52,17 +52,12 @@ const TABLES: [(&str, &str, &str); 10] = [
 /// What SQLite keeps in `head`.
 const HEAD: &str = "history_from, indexed_to, swept, history_bytes, entries, fields_version";
 
-/// Moves our tables and functions to the schema that the setting names.
-const SET_ASIDE: &str = r"
-    DO $$ DECLARE aside text := current_setting('kube_delegate.aside'); part record; BEGIN
-        EXECUTE format('CREATE SCHEMA %I', aside);
-        FOR part IN
-            SELECT 'TABLE' AS kind, oid::regclass::text AS name FROM pg_class
-            WHERE relname LIKE 'kube\_delegate\_%' AND relkind = 'r' AND pg_table_is_visible(oid)
-            UNION ALL SELECT 'FUNCTION', oid::regprocedure::text FROM pg_proc
-            WHERE proname LIKE 'kube\_delegate\_%' AND pg_function_is_visible(oid)
-        LOOP EXECUTE format('ALTER %s %s SET SCHEMA %I', part.kind, part.name, aside); END LOOP;
-    END $$";
+/// The kind and the quoted name of each of our tables and functions.
+const PARTS: &str = r"
+    SELECT 'TABLE ' || oid::regclass::text FROM pg_class
+    WHERE relname LIKE 'kube\_delegate\_%' AND relkind = 'r' AND pg_table_is_visible(oid)
+    UNION ALL SELECT 'FUNCTION ' || oid::regprocedure::text FROM pg_proc
+    WHERE proname LIKE 'kube\_delegate\_%' AND pg_function_is_visible(oid)";
 
 /// Fills an empty file with the database as it is at one moment. Replicas go on meanwhile.
 pub(in crate::storage) async fn copy_to(target: &Target, path: &Path) -> Result<(), Failure> {
@@ -120,6 +115,13 @@ pub(in crate::storage) async fn replace_from(
     connection
         .run("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL lock_timeout = '60s'")
         .await?;
+    const OWNER: &str = "SELECT relowner::regrole::text FROM pg_class WHERE oid = to_regclass('kube_delegate_head')";
+    let owner: Option<String> = connection
+        .query(OWNER, &[])
+        .await?
+        .first()
+        .map(|row| row.try_get(0))
+        .transpose()?;
     let aside = set_aside(&connection).await?;
 
     let head: (i64, i64, i64, i64, i64, i64) =
@@ -144,40 +146,53 @@ pub(in crate::storage) async fn replace_from(
         new_history_after(last.unwrap_or(0).max(head.0).max(head.1) as u64),
     )
     .await?;
+    if let Some(owner) = owner {
+        // The server's role may not be the one that restores.
+        for_each_part(&connection, |part| format!("ALTER {part} OWNER TO {owner}")).await?;
+    }
     connection.slow_run("COMMIT").await?;
     Ok(aside)
 }
 
 async fn set_aside(connection: &Connection) -> Result<Option<String>, Failure> {
-    if migration::format_of(connection).await? == 0 {
+    let format = migration::format_of(connection).await?;
+    if format == 0 {
         return Ok(None);
     }
     // Commits take this first too.
     connection.slow_run("LOCK kube_delegate_head").await?;
-    const HAS_OBJECTS: &str =
-        "SELECT FROM kube_delegate_changes WHERE resource NOT LIKE '%' || $1 LIMIT 1";
-    let has_objects = !connection
-        .slow_query(HAS_OBJECTS, &[&INTERNAL_GROUP])
-        .await?
-        .is_empty();
+    const OBJECTS: &str = "SELECT FROM kube_delegate_changes WHERE resource NOT LIKE '%' || $1
+        UNION ALL SELECT FROM kube_delegate_kept_revisions LIMIT 1";
+    if format == FORMAT
+        && connection
+            .slow_query(OBJECTS, &[&INTERNAL_GROUP])
+            .await?
+            .is_empty()
+    {
+        for_each_part(connection, |part| format!("DROP {part}")).await?;
+        return Ok(None);
+    }
     let schema = jiff::Timestamp::now()
         .strftime("replaced_%Y%m%d_%H%M%S_%3f")
         .to_string();
-    connection
-        .query(
-            "SELECT set_config('kube_delegate.aside', $1, true)",
-            &[&schema],
-        )
-        .await?;
-    connection.slow_run(SET_ASIDE).await.map_err(|failure| {
-        Failure::Other(format!("cannot move its tables to a new schema ({failure}): grant CREATE on the database, or restore into an empty one"))
+    connection.run(&format!("CREATE SCHEMA {schema}")).await.map_err(|failure| {
+        Failure::Other(format!("cannot make a schema in which to keep its objects ({failure}): grant CREATE on the database, or restore into an empty one"))
     })?;
-    if !has_objects {
-        connection
-            .slow_run(&format!("DROP SCHEMA {schema} CASCADE"))
-            .await?;
+    for_each_part(connection, |part| {
+        format!("ALTER {part} SET SCHEMA {schema}")
+    })
+    .await?;
+    Ok(Some(schema))
+}
+
+async fn for_each_part(
+    connection: &Connection,
+    statement: impl Fn(&str) -> String,
+) -> Result<(), Failure> {
+    for part in connection.query(PARTS, &[]).await? {
+        connection.slow_run(&statement(part.try_get(0)?)).await?;
     }
-    Ok(has_objects.then_some(schema))
+    Ok(())
 }
 
 /// SQLite's calls block, so the file goes to another thread, and comes back.

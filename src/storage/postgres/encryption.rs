@@ -1,6 +1,6 @@
 //! The statements by which rows are encrypted again.
 
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 use super::{
     connection::{Connection, Parameters},
@@ -49,6 +49,24 @@ pub(super) async fn progress(connection: &Connection) -> Result<EncryptionProgre
         configuration: row.try_get(0)?,
         up_to: row.try_get::<_, i64>(1)? as u64,
     })
+}
+
+pub(super) async fn dispute(connection: &Connection) -> Result<(), Failure> {
+    connection
+        .run("UPDATE kube_delegate_maintenance SET disputed = now()")
+        .await
+}
+
+pub(super) async fn is_disputed(
+    connection: &Connection,
+    within: Duration,
+) -> Result<bool, Failure> {
+    const DISPUTED: &str =
+        "SELECT FROM kube_delegate_maintenance WHERE disputed > now() - make_interval(secs => $1)";
+    Ok(!connection
+        .query(DISPUTED, &[&within.as_secs_f64()])
+        .await?
+        .is_empty())
 }
 
 pub(super) async fn bodies(

@@ -16,6 +16,7 @@ mod writes;
 use std::{
     ops::{Range, RangeInclusive},
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use futures::future::BoxFuture;
@@ -278,6 +279,16 @@ impl Database for Postgres {
 
     fn encryption_progress(&self) -> Answer<'_, EncryptionProgress> {
         with_connection!(self.pool, Purpose::Other, |it| encryption::progress(it))
+    }
+
+    fn dispute_encryption(&self) -> Answer<'_, ()> {
+        with_connection!(self.pool, Purpose::Other, |it| encryption::dispute(it))
+    }
+
+    fn is_encryption_disputed(&self, within: Duration) -> Answer<'_, bool> {
+        with_connection!(self.pool, Purpose::Other, |it| encryption::is_disputed(
+            it, within
+        ))
     }
 
     fn bodies(&self, table: Table, revisions: Range<u64>, length: i32) -> Answer<'_, Vec<Body>> {

@@ -68,7 +68,7 @@ CREATE INDEX kube_delegate_kept_revisions_by_encryption_key ON kube_delegate_kep
 WHERE substr(object, 1, 1) = '\x00';
 
 -- It has one row.
-CREATE TABLE kube_delegate_maintenance (configuration bigint NOT NULL, encrypted_to bigint NOT NULL, backed_up bigint);
+CREATE TABLE kube_delegate_maintenance (configuration bigint NOT NULL, encrypted_to bigint NOT NULL, disputed timestamptz, backed_up bigint);
 INSERT INTO kube_delegate_maintenance VALUES (0, 0, NULL);
 
 CREATE TABLE kube_delegate_prepared (

@@ -1,12 +1,12 @@
 //! What would break if a group left etcd now. It is looked for before anything is moved.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod policies;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Selector, SelectorExt};
-use serde::Deserialize;
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
+pub(super) use self::policies::{Params, check_policies, params};
 use super::{Group, crd::Crd, exemption::ADMISSION};
 use crate::{
     base::error::chain,
@@ -14,30 +14,13 @@ use crate::{
         cluster_version, encrypted_resources, plugins_with_files, reach_webhook,
         untyped::{
             Cluster, Failure, Result,
-            json::{self, items, text},
-            unless,
+            json::{items, text},
         },
     },
 };
 
-/// What has to be written in the server's namespace for it to start, by group and resource.
-const NEEDED_TO_START: [(&str, &str); 7] = [
-    ("", "pods"),
-    ("", "pods/binding"),
-    ("", "pods/status"),
-    ("", "serviceaccounts/token"),
-    ("apps", "replicasets"),
-    ("coordination.k8s.io", "leases"),
-    ("discovery.k8s.io", "endpointslices"),
-];
 /// For `--adopt-despite`.
 const ADMISSION_FILES: &str = "admission-files";
-
-const POLICIES: [&str; 3] = [
-    "v1/validatingadmissionpolicies",
-    "v1/mutatingadmissionpolicies",
-    "v1beta1/mutatingadmissionpolicies",
-];
 
 pub(super) async fn check(group: &Group, crds: &[&Crd]) -> Result<()> {
     let (cluster, options) = (&group.cluster, &group.options);
@@ -49,6 +32,11 @@ pub(super) async fn check(group: &Group, crds: &[&Crd]) -> Result<()> {
     for (name, config) in webhooks(cluster, &group.webhook_configurations, crds).await? {
         if !options.is_despite(&name) && reached.insert(config.to_string()) {
             check_webhook(cluster, &name, &config).await?;
+        }
+    }
+    for params in params(cluster, crds).await? {
+        if !options.is_despite(&params.policy) {
+            params.check_rights(cluster).await?;
         }
     }
     let in_the_clear = crds
@@ -102,13 +90,14 @@ pub(super) async fn check_encryption(cluster: &Cluster, crds: &[&Crd]) -> Result
     if crds.is_empty() {
         return Ok(());
     }
-    // The metric shows a resource only once an object of it has been read. What cannot be read stops the copy anyway.
+    // The metric shows a resource only once a request has had an object of it read from etcd. A list may be served
+    // from the watch cache, but not such a get. What cannot be read stops the copy anyway.
     for crd in crds {
-        if let Some(version) = crd.served().first() {
-            let _ = cluster
-                .metadata_pages(crd.resource(version).all())
-                .next()
-                .await;
+        if let Some(resource) = crd.served().first().map(|version| crd.resource(version))
+            && let Ok(page) = cluster.get(&format!("{}?limit=1", resource.all())).await
+            && let Some(object) = items(&page["items"]).first()
+        {
+            let _ = cluster.get(&resource.path_of(object)).await;
         }
     }
     let why = match encrypted_resources(&cluster.client).await {
@@ -175,60 +164,6 @@ pub(super) async fn check_admission_from_files(cluster: &Cluster) -> Result<()> 
         "it stays in etcd, since {why}, which this server cannot read; create a copy in the API of each webhook and \
          policy there that is for the group, and pass --adopt-despite={ADMISSION_FILES}"
     )))
-}
-
-/// A kube-apiserver that starts while a policy's `paramKind` is unavailable refuses all that the policy matches.
-/// If that includes the server's own pod, the kind never becomes available again.
-pub(super) async fn check_policies(cluster: &Cluster, group: &str, namespace: &str) -> Result<()> {
-    // A survey asks about one that is yet to be made.
-    let labels = match cluster
-        .find(&format!("/api/v1/namespaces/{namespace}"))
-        .await?
-    {
-        Some(mut found) => found["metadata"]["labels"].take(),
-        None => serde_json::json!({"kubernetes.io/metadata.name": namespace}),
-    };
-    let labels = BTreeMap::deserialize(labels).unwrap_or_default();
-    // RBAC answers before kube-apiserver looks whether it has the resource.
-    let list =
-        async |resource: &str| unless(403, cluster.list(&format!("{ADMISSION}/{resource}")).await);
-    for resource in POLICIES {
-        let mut policies = list(resource).await?.unwrap_or_default();
-        policies.retain(|it| {
-            json::group_of(&it["spec"]["paramKind"]) == group
-                && it["spec"]["failurePolicy"] != "Ignore"
-        });
-        for policy in policies {
-            let bindings = list(&resource.replace("policies", "policybindings"))
-                .await?
-                .unwrap_or_default();
-            let is_bound = bindings
-                .iter()
-                .any(|it| it["spec"]["policyName"] == json::name(&policy));
-            // The params are looked for before any binding's own constraints are.
-            if is_bound && would_stop_the_server(&policy["spec"]["matchConstraints"], &labels) {
-                return Err(Failure::new(format!(
-                    "it stays in etcd, since the admission policy {} takes its params from it and applies to what \
-                     this server needs to start; give the policy's matchConstraints a namespaceSelector that leaves \
-                     out {namespace}",
-                    json::name(&policy)
-                )));
-            }
-        }
-    }
-    Ok(())
-}
-
-fn would_stop_the_server(constraints: &Value, namespace_labels: &BTreeMap<String, String>) -> bool {
-    let selector = LabelSelector::deserialize(&constraints["namespaceSelector"]).ok();
-    let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
-    let is_needed = |rule| {
-        NEEDED_TO_START
-            .iter()
-            .any(|(group, path)| matches(rule, group, path, &["CREATE", "UPDATE"]))
-    };
-    selector.is_none_or(|selector| selector.matches(namespace_labels))
-        && items(&constraints["resourceRules"]).iter().any(is_needed)
 }
 
 /// Whether a rule is for one of `operations` on `resource` or `resource/subresource`, in any version.
