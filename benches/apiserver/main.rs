@@ -16,6 +16,7 @@ mod order;
 mod program;
 mod replicas;
 mod rounds;
+mod safeguards;
 mod size;
 mod table;
 mod target;
@@ -38,11 +39,12 @@ fn main() -> Result<(), BoxError> {
         None => Vec::new(),
     };
     let features = choose("feature", features::ALL, &feature_names)?;
-    let parts: [(&str, &dyn Fn()); 7] = [
+    let parts: [(&str, &dyn Fn()); 8] = [
         ("cost", &cost::run),
         ("aggregator", &aggregator::run),
         ("growth", &growth::run),
         ("history", &history::run),
+        ("safeguards", &safeguards::run),
         ("replicas", &replicas::run),
         ("transport", &transport::run),
         ("features", &|| features::run(&features)),
