@@ -144,11 +144,8 @@ async fn name_ending(backup: &Path) -> io::Result<String> {
     let is_empty = counts
         .iter()
         .all(|(name, count)| *count == 0 || name.ends_with(INTERNAL_GROUP));
-    Ok(match id.map_err(io::Error::other)? {
-        _ if is_empty => "-empty.db".into(),
-        Some(id) => format!("-{id:.8}.db"),
-        None => ".db".into(),
-    })
+    let id = id.map_err(io::Error::other)?.map(|id| format!("-{id:.8}"));
+    Ok(id.unwrap_or_default() + if is_empty { "-empty.db" } else { ".db" })
 }
 
 async fn write_backup(storage: &Storage, to_file: &Path) -> io::Result<()> {

@@ -231,3 +231,23 @@ fn a_role_with_only_a_schema_restores_and_goes_on_after_an_administrator_has() {
         ["a", "b"]
     );
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn a_file_in_an_older_format_is_backed_up_and_restored_into_either_store() {
+    for bytes in [
+        &include_bytes!("fixtures/format-1.db")[..],
+        include_bytes!("fixtures/format-2.db"),
+    ] {
+        let folder = scratch();
+        let old = format!("sqlite:{}", folder.write("old.db", bytes).display());
+        follow(&folder, &old, "On a schedule").ok();
+        follow(&folder, &old, "Back up").ok();
+        let expected = stored(&serve(&old).admin);
+        assert!(!expected.is_empty());
+        for store in [import::sqlite(), Postgres::shared().new_database()] {
+            follow(&folder, &store, "Restore").ok();
+            assert_eq!(stored(&serve(&store).admin), expected);
+        }
+    }
+}

@@ -62,6 +62,13 @@ pub(super) fn check_encrypted_bases(copy: &Path) -> io::Result<()> {
     const BASES: &str = "SELECT revision, resource, key, checksum, object FROM changes
         WHERE revision IN (SELECT base FROM changes) AND substr(object, 1, 1) = x'00'";
     let (file, keys) = (open(copy)?, Keys::default());
+    // Format 1 has no differences.
+    if !file
+        .column_exists(None, "changes", "base")
+        .map_err(io::Error::other)?
+    {
+        return Ok(());
+    }
     let mut select = file.prepare(BASES).map_err(io::Error::other)?;
     for row in select
         .query_map([], |row| row.try_into())
