@@ -83,7 +83,7 @@ impl Work {
         };
         let request = match self {
             Self::Churn(namespace) => {
-                let (path, name) = (order::path(namespace), format!("order-{n}"));
+                let (path, name) = (order::path(namespace), format!("brief-{n}"));
                 let body = order::sample(json!({"name": name}), n);
                 exchange(client, ("POST", path.clone(), "application/json", body)).await;
                 ("DELETE", format!("{path}/{name}"), "", Value::Null)
