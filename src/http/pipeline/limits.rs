@@ -47,7 +47,7 @@ pub(crate) struct LimitOptions {
     max_mutating_requests_inflight: u32,
 
     /// Large writes wait while those in flight would take more memory than this; 0 is no limit
-    #[arg(long, value_name = "QUANTITY", default_value = "512Mi", value_parser = quantity::parse_bytes)]
+    #[arg(long, value_name = "QUANTITY", default_value = "320Mi", value_parser = quantity::parse_bytes)]
     max_mutating_memory_inflight: usize,
 
     /// Open watches beyond this many get 429; 0 is no limit
