@@ -21,12 +21,13 @@ import { get, StatusError } from "./request.js";
  * @typedef {Discovered & {resource: string, scope: string, subresources?: DiscoveredSubresource[]}} DiscoveredResource
  * @typedef {{version: string, freshness?: string, resources?: DiscoveredResource[]}} DiscoveredVersion
  * @typedef {{metadata: {name: string}, versions?: DiscoveredVersion[]}} DiscoveredGroup
+ * @typedef {{name: string, kind: string, namespaced: boolean, verbs?: string[]}} APIResource
  */
 
 /**
  * @typedef {object} Catalogue
  * @property {Resource[]} resources Each that is in a named group and can be listed, at its preferred version.
- * @property {{group: string, version: string}[]} unreachable Their servers are down, so they may have more resources.
+ * @property {unknown} [failure] Why the wanted resource's server did not say what it has.
  */
 
 const DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -36,20 +37,29 @@ const DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscov
  *
  * Discovery is open to every user but does not say who serves a group. Only APIServices do, so for those who cannot
  * read them, the next best order puts Kubernetes' own groups last.
- * @type {(signal: AbortSignal) => Promise<Catalogue>}
+ * @param {string} wanted The full name of a resource that must not be missed.
+ * @param {AbortSignal} signal
+ * @returns {Promise<Catalogue>}
  */
-export async function discover(signal) {
+export async function discover(wanted, signal) {
   /** @type {DiscoveredGroup[]} */
   const groups = (await (await get("/apis", DISCOVERY, signal)).json()).items ?? [];
   const services = (await itemsIfAllowed("/apis/apiregistration.k8s.io/v1/apiservices", signal)) ?? [];
 
   /** @type {Map<string, Resource>} */
   const found = new Map();
-  const unreachable = [];
+  let failure;
   for (const { metadata, versions = [] } of groups) {
     const group = metadata.name;
-    for (const { version, freshness, resources = [] } of versions) {
-      if (freshness === "Stale") unreachable.push({ group, version });
+    for (let { version, freshness, resources = [] } of versions) {
+      // The aggregator can take a minute to notice that a server is back.
+      if (freshness === "Stale" && wanted === fullName({ name: wanted.split(".")[0], group })) {
+        try {
+          resources = await askServer(group, version, signal);
+        } catch (error) {
+          failure ??= error;
+        }
+      }
       const listed = resources.filter(({ verbs }) => verbs?.includes("list"));
       for (const resource of withDeletedInside(listed.map((entry) => toResource(group, version, entry)))) {
         if (!found.has(fullName(resource))) found.set(fullName(resource), resource);
@@ -61,7 +71,28 @@ export async function discover(signal) {
   /** @type {(resource: Resource) => number} */
   const rank = ({ group }) => (aggregated.has(group) ? 0 : 2) + Number(/^[^.]+$|\.k8s\.io$/.test(group));
   const resources = [...found.values()].sort((a, b) => rank(a) - rank(b) || a.group.localeCompare(b.group));
-  return { resources, unreachable };
+  return { resources, failure };
+}
+
+/**
+ * The resources of one version, from its own server. That lists subresources beside them, as `widgets/history`.
+ * @type {(group: string, version: string, signal: AbortSignal) => Promise<DiscoveredResource[]>}
+ */
+async function askServer(group, version, signal) {
+  /** @type {APIResource[]} */
+  const entries = (await (await get(`/apis/${group}/${version}`, "application/json", signal)).json()).resources ?? [];
+  /** @type {(entry: APIResource) => Discovered} */
+  const discovered = ({ kind, verbs }) => ({ responseKind: { kind }, verbs });
+  return entries
+    .filter(({ name }) => !name.includes("/"))
+    .map((entry) => ({
+      ...discovered(entry),
+      resource: entry.name,
+      scope: entry.namespaced ? "Namespaced" : "Cluster",
+      subresources: entries
+        .filter(({ name }) => name.startsWith(`${entry.name}/`))
+        .map((part) => ({ ...discovered(part), subresource: part.name.split("/")[1] })),
+    }));
 }
 
 /** @type {(group: string, version: string, entry: DiscoveredResource) => Resource} */
@@ -91,12 +122,11 @@ function withDeletedInside(resources) {
 /**
  * The resource with this full name, or nothing if it is not served. If its server is down, nobody can tell, and this
  * throws the aggregator's answer.
- * @type {(catalogue: Catalogue, name: string, signal: AbortSignal) => Promise<Resource | undefined>}
+ * @type {(catalogue: Catalogue, name: string) => Resource | undefined}
  */
-export async function findResource({ resources, unreachable }, name, signal) {
+export function findResource({ resources, failure }, name) {
   const resource = resources.find((resource) => fullName(resource) === name);
-  const down = unreachable.find(({ group }) => name === fullName({ name: name.split(".")[0], group }));
-  if (!resource && down) await get(`/apis/${down.group}/${down.version}`, "application/json", signal);
+  if (!resource && failure) throw failure;
   return resource;
 }
 

@@ -174,7 +174,8 @@ export class Session {
   async #discover(signal) {
     const { resource: name, deleted, namespace } = this.#wanted;
     this.#expectAnswer();
-    const catalogue = await discover(signal);
+    const catalogue = await discover(name, signal);
+    signal.throwIfAborted();
     offerResources(catalogue.resources);
     if (!name && catalogue.resources.length) {
       choose({ resource: fullName(catalogue.resources[0]) }, { replace: true });
@@ -186,8 +187,7 @@ export class Session {
       return;
     }
 
-    const live = await findResource(catalogue, name, signal);
-    signal.throwIfAborted();
+    const live = findResource(catalogue, name);
     const resource = deleted ? live?.deleted : live;
     this.#resource = resource;
     if (live && !resource) {

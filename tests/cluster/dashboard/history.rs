@@ -64,6 +64,30 @@ impl Dashboard {
 
 #[test]
 #[ignore = "needs a control plane and Chromium; use tests/run"]
+fn a_server_is_shown_whole_before_the_aggregator_has_noticed_that_it_is_back() {
+    // What kube-apiserver answers for up to a minute, if its last look at the server failed.
+    const STALE_DISCOVERY: &str = "{
+        const realFetch = fetch;
+        window.fetch = async (path, options) => {
+            const response = await realFetch(path, options);
+            if (path !== '/apis') return response;
+            const {items} = await response.json();
+            for (const group of items) group.versions = group.versions.map(({version}) => ({version, freshness: 'Stale'}));
+            return Response.json({items});
+        };
+    }";
+    let page = Dashboard::with_history();
+    page.browser.preload(STALE_DISCOVERY);
+    page.write("a", "first");
+    page.open_note("a");
+    page.shows(json!([["a", "first"]]));
+    page.is("Live");
+    page.browser.expect(VERBS, json!(["create"]));
+    page.browser.expect(&is_shown("#existence"), json!(true));
+}
+
+#[test]
+#[ignore = "needs a control plane and Chromium; use tests/run"]
 fn a_timeline_says_who_changed_what_and_follows_the_object() {
     let page = Dashboard::with_history();
     let Dashboard { browser, notes, .. } = &page;
