@@ -36,7 +36,7 @@ use crate::{
 struct Surroundings {
     address: SocketAddr,
     certificate: ServingCertificate,
-    tls: Arc<rustls::ServerConfig>,
+    tls: tls::Acceptor,
     access: Access,
     admission: Option<Arc<dyn Admission>>,
     election: Option<Election>,
@@ -266,7 +266,7 @@ impl ServerBuilder {
             None
         };
         let certificate = follow_certificate(client, &options, parts).await?;
-        let tls = tls::server_config(certificate.clone(), &options.tls_min_version)?;
+        let tls = tls::Acceptor::new(&certificate, &options.tls_min_version)?;
 
         // Reviews have connections of their own, so that they never queue behind a Store's calls.
         let reviewer = connect(&options.authentication.authentication_kubeconfig).await?;
@@ -322,7 +322,7 @@ impl ServerBuilder {
         };
         Ok(Surroundings {
             address,
-            tls: tls::server_config(certificate.clone(), "VersionTLS12")?,
+            tls: tls::Acceptor::new(&certificate, "VersionTLS12")?,
             certificate,
             access,
             admission: None,

@@ -1,11 +1,13 @@
 //! Metrics, logs, health and shutdown.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::{
     fixtures::{NOTES, next, note},
     limits::dev,
-    support::{eventually, eventually_some},
+    support::{Output, eventually, eventually_some},
 };
 
 #[test]
@@ -154,5 +156,21 @@ fn a_head_gets_no_body() {
     ] {
         let reply = client.send("HEAD", NOTES, "", "");
         assert_eq!((reply.code, reply.body.len()), (code, 0));
+    }
+}
+
+#[test]
+fn a_handshake_uses_the_curve_that_the_client_began_with() {
+    let (server, _folder) = dev(&[]);
+    let address = format!("127.0.0.1:{}", server.port);
+    for (offered, used) in [
+        ("X25519:P-256:P-384", "X25519"),
+        ("P-256:P-384", "prime256v1"),
+        ("P-384", "secp384r1"),
+    ] {
+        let arguments = ["s_client", "-connect", &address, "-groups", offered];
+        let said = Output::of(Command::new("openssl").args(arguments)).stdout;
+        let key = said.lines().find(|line| line.contains("Temp Key"));
+        assert!(key.is_some_and(|line| line.contains(used)), "{said}");
     }
 }

@@ -1,14 +1,17 @@
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use rustls::{
-    CipherSuite, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
-    SupportedProtocolVersion,
+    CipherSuite, DigitallySignedStruct, DistinguishedName, Error, NamedGroup, ServerConfig,
+    SignatureScheme, SupportedProtocolVersion,
     client::danger::HandshakeSignatureValid,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, UnixTime},
     server::danger::{ClientCertVerified, ClientCertVerifier},
     version::{TLS12, TLS13},
 };
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 use super::{
     ServingCertificate, provider,
@@ -22,6 +25,8 @@ const CHEAPEST: [CipherSuite; 3] = [
     CipherSuite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
 ];
 
+const USUAL_CURVES: [NamedGroup; 2] = [NamedGroup::X25519, NamedGroup::secp256r1];
+
 pub(crate) fn versions_from(
     min_version: &str,
 ) -> Result<Vec<&'static SupportedProtocolVersion>, ServerError> {
@@ -34,18 +39,58 @@ pub(crate) fn versions_from(
     }
 }
 
-/// Offers HTTP/2 and HTTP/1.1. `min_version` is one of Go's names.
-pub(crate) fn server_config(
+/// The server's side of a handshake. It offers HTTP/2 and HTTP/1.1.
+///
+/// rustls picks P-384 over X25519 whatever the order of either side. That makes a client send its hello again, and
+/// doubles the cost. kube-apiserver does not, so P-384 is kept for the clients that know nothing else.
+#[derive(Clone)]
+pub(crate) struct Acceptor {
+    usual: Arc<ServerConfig>,
+    with_p384: Arc<ServerConfig>,
+}
+
+impl Acceptor {
+    /// `min_version` is one of Go's names.
+    pub(crate) fn new(
+        certificate: &ServingCertificate,
+        min_version: &str,
+    ) -> Result<Self, ServerError> {
+        let mut provider = CryptoProvider::clone(&provider());
+        // Go's favourites too, and the cheapest where the CPU has instructions for AES and SHA-256.
+        provider
+            .cipher_suites
+            .sort_by_key(|suite| !CHEAPEST.contains(&suite.suite()));
+        let with_p384 = server_config(provider.clone(), certificate.clone(), min_version)?;
+        provider
+            .kx_groups
+            .retain(|group| group.name() != NamedGroup::secp384r1);
+        let usual = server_config(provider, certificate.clone(), min_version)?;
+        Ok(Self { usual, with_p384 })
+    }
+
+    pub(crate) async fn accept<S>(self, socket: S) -> io::Result<TlsStream<S>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        let begun = LazyConfigAcceptor::new(Default::default(), socket).await?;
+        let offered = begun.client_hello().named_groups().unwrap_or_default();
+        let has_usual = USUAL_CURVES.iter().any(|curve| offered.contains(curve));
+        let config = if has_usual {
+            self.usual
+        } else {
+            self.with_p384
+        };
+        begun.into_stream(config).await
+    }
+}
+
+fn server_config(
+    provider: CryptoProvider,
     certificate: ServingCertificate,
     min_version: &str,
 ) -> Result<Arc<ServerConfig>, ServerError> {
     let versions = versions_from(min_version)?;
-    // Go's favourites too, and the cheapest where the CPU has instructions for AES and SHA-256.
-    let mut preferring = CryptoProvider::clone(&provider());
-    preferring
-        .cipher_suites
-        .sort_by_key(|suite| !CHEAPEST.contains(&suite.suite()));
-    let mut config = ServerConfig::builder_with_provider(Arc::new(preferring))
+    let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
         .with_protocol_versions(&versions)
         .map_err(|error| ServerError::caused_by("cannot set up TLS", error))?
         .with_client_cert_verifier(Arc::new(AnyClient))

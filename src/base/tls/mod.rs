@@ -9,7 +9,7 @@ mod verify;
 use std::sync::{Arc, LazyLock};
 
 pub(crate) use authority::{Authority, Pair};
-pub(crate) use config::{server_config, versions_from};
+pub(crate) use config::{Acceptor, versions_from};
 use rustls::{
     crypto::CryptoProvider,
     pki_types::{CertificateDer, pem::PemObject},

@@ -27,10 +27,9 @@ use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 
 use super::{corked::Corked, socket::Socket, stalls::Sender, streamed::Streamed};
-use crate::{cluster::Peer, http::Handler};
+use crate::{base::tls::Acceptor, cluster::Peer, http::Handler};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(32);
@@ -57,12 +56,8 @@ pub(crate) struct Connection {
 
 /// Accepts until the handler is told to shut down. Open connections then drain by themselves, and
 /// this goes on ending the stalled ones. Dropping it cuts off those that are left.
-pub(crate) async fn serve(
-    listener: TcpListener,
-    tls: Arc<rustls::ServerConfig>,
-    handler: Arc<Handler>,
-) {
-    let (acceptor, mut open) = (TlsAcceptor::from(tls), JoinSet::new());
+pub(crate) async fn serve(listener: TcpListener, acceptor: Acceptor, handler: Arc<Handler>) {
+    let mut open = JoinSet::new();
     let accepting = async {
         // Moved in, so that it closes as soon as this stops.
         let listener = listener;
@@ -99,7 +94,7 @@ pub(crate) async fn serve(
 async fn connect(
     socket: Socket,
     address: IpAddr,
-    acceptor: TlsAcceptor,
+    acceptor: Acceptor,
     handler: Arc<Handler>,
     sender: Sender,
 ) {
