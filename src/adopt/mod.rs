@@ -46,7 +46,7 @@ use self::{
     activity::Activity,
     crd::{Crd, CrdReader},
     mover::Mover,
-    record::{GroupState, Record, Records},
+    record::{GroupState, Phase, Record, Records},
     routes::{Claim, Routes},
     serving::Serving,
     signals::Signals,
@@ -103,6 +103,7 @@ impl Group {
             store: &record.id,
             database,
             may_redirect: false,
+            is_move_over: record.resources.values().all(|it| it.phase == Phase::Done),
         })
     }
 

@@ -276,6 +276,8 @@ pub(super) struct Claim<'a> {
     pub database: String,
     /// Whether to take them from another Service that serves the same database, as after a reinstallation.
     pub may_redirect: bool,
+    /// Whether etcd is rid of all the group's objects.
+    pub is_move_over: bool,
 }
 
 impl Claim<'_> {
@@ -300,7 +302,7 @@ impl Claim<'_> {
             if json::has_finalizer(api_service, ADOPTED_FINALIZER) {
                 json::remove_finalizer(api_service, OWN_FINALIZER);
             }
-            api_service["metadata"]["labels"][ADOPTED_LABEL] = "true".into();
+            api_service["metadata"]["labels"][ADOPTED_LABEL] = self.is_move_over.to_string().into();
             self.name_database(api_service);
             Ok(())
         };

@@ -122,7 +122,10 @@ impl StepRunner {
             }
             Step::EmptyEtcd(names) => {
                 self.empty_etcd(lock, &named(names), &observed.kubernetes_version)
-                    .await?
+                    .await?;
+                // The APIServices say whether the move is over.
+                let versions = Vec::from_iter(routes.adopted().into_iter().map(String::from));
+                self.route(&lock.read().await?, &versions, &[]).await?;
             }
             Step::ConfirmSeal(crd) => {
                 for crd in named(std::slice::from_ref(crd)) {

@@ -13,7 +13,7 @@ use crate::{
     base::{duration, error::ServerError, names},
 };
 
-/// On an APIService that `--adopt` has taken from a CRD.
+/// On an APIService that `--adopt` has taken from a CRD. It is `false` until etcd is rid of the objects.
 pub(crate) const ADOPTED_LABEL: &str = "delegate.example.com/adopted";
 
 const ADMISSION: &str = "admissionregistration.k8s.io";

@@ -7,8 +7,8 @@ use crate::{
     shop::{self, CRD, GROUP, NOTES, note},
     site::{Site, sqlite},
     support::{
-        ControlPlane, Output, Process, encryption_config, eventually, eventually_some, note_crd,
-        scratch, shell,
+        API_SERVICES, ControlPlane, Output, Process, encryption_config, eventually,
+        eventually_some, note_crd, scratch, shell,
     },
 };
 
@@ -145,12 +145,17 @@ fn a_group_that_kube_apiserver_encrypts_is_surveyed_blocked_adopted_and_held() {
         .push(format!("--encryption-provider-config={}", ours.display()));
     site.start();
     status_when(&site, "phase", json!("Draining"));
+    let label = || {
+        let api_service = admin.get(&format!("{API_SERVICES}/v1.{GROUP}")).ok();
+        api_service["metadata"]["labels"]["delegate.example.com/adopted"].clone()
+    };
+    assert!(label() == "false" || site.plane.objects_in_etcd(GROUP) == 0);
     let guide = include_str!("../../docs/guides/status.md");
     site.follow(guide, "Status").ok();
     assert_eq!(site.plane.objects_in_etcd(GROUP), 0);
     let adopted = json!({"phase": "Adopted", "objects": 37, "sealed": true, "held": false, "encryption": "new", "unusedKeys": ["old"]});
     eventually("all is well", || {
-        admin.get(STATUS).ok()["status"] == adopted
+        admin.get(STATUS).ok()["status"] == adopted && label() == "true"
     });
     assert_eq!(
         site.run(&["survey", GROUP, "-o", "json"]).json()["groups"][0]["reason"],
