@@ -24,7 +24,7 @@ mod route;
 mod serve;
 mod slots;
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc};
 
 pub(crate) use access::Access;
 use axum::{Router, body::Body, response::Response};
@@ -104,7 +104,7 @@ impl Handler {
         let span = tracing::info_span!("request", audit_id = audit_id.to_str().unwrap_or_default());
         let mut record = Record::new(self.metrics.clone(), connection, audit_id.clone());
 
-        let outcome = AssertUnwindSafe(self.pipeline(head, body, &mut record))
+        let outcome = AssertUnwindSafe(pin!(self.pipeline(head, body, &mut record)))
             .catch_unwind()
             .instrument(span)
             .await;
@@ -183,7 +183,7 @@ impl Handler {
             let ctx = self.access.authorize(&request, &caller, record).await?;
             Ok::<_, Error>((caller, ctx))
         };
-        let (caller, ctx) = timeout_at(deadline, entering)
+        let (caller, ctx) = timeout_at(deadline, pin!(entering))
             .await
             .map_err(|_| timed_out())??;
         let call = Authorized {
@@ -199,7 +199,7 @@ impl Handler {
             ));
         }
         let route = self.route(&call.request, &catalogue.resources, &record.connection.peer)?;
-        timeout_at(deadline, self.serve(route, call, record))
+        timeout_at(deadline, pin!(self.serve(route, call, record)))
             .await
             .map_err(|_| timed_out())?
     }
