@@ -2,14 +2,12 @@
 //!
 //! Copies are the objects of a resource of their own, so they are listed, queried and backed up as any others are.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
+use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{
-    Map, Value,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::{Map, Value, value::RawValue};
 
 use super::keeping::Author;
 use crate::{
@@ -22,7 +20,15 @@ const RESOURCE_SUFFIX: &str = "/deleted";
 /// A dash, and the microsecond of the deletion in hexadecimal.
 const NAME_SUFFIX_BYTES: usize = 14;
 
-type Members<'a> = BTreeMap<Cow<'a, str>, Cow<'a, RawValue>>;
+type Members<'a> = BTreeMap<CompactString, Member<'a>>;
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Member<'a> {
+    Unchanged(&'a RawValue),
+    New(Value),
+    Edited(Members<'a>),
+}
 
 /// Where the copies of a resource's objects are.
 pub(super) fn copies_of(resource: &str) -> String {
@@ -72,44 +78,43 @@ pub(crate) fn original(copy: &Encoded) -> Result<Encoded> {
     })
 }
 
-/// It parses no more than the members that it changes.
+/// It goes through the text once, and parses no more than the members that it changes.
 fn edited(
     object: &Encoded,
     name: &str,
     kind: impl FnOnce(&str) -> String,
     annotate: impl FnOnce(&mut Map<String, Value>),
 ) -> Result<Encoded> {
-    let (mut root, mut metadata) = (members(object.json())?, members(object.metadata_json())?);
+    let mut metadata = members(object.metadata_json())?;
     let mut annotations = take(&mut metadata, "annotations")?;
     annotate(&mut annotations);
     if !annotations.is_empty() {
-        set(&mut metadata, "annotations", &annotations)?;
+        metadata.insert("annotations".into(), Member::New(annotations.into()));
     }
-    set(&mut metadata, "name", &name)?;
-    set(&mut root, "metadata", &metadata)?;
+    metadata.insert("name".into(), Member::New(name.into()));
+
+    let (before, after) = object.outside_metadata();
+    let rest = [before, "null", after].concat();
+    let mut root = members(&rest)?;
     let kind = kind(&take::<String>(&mut root, "kind")?);
-    set(&mut root, "kind", &kind)?;
-    Encoded::from_json(&serde_json::to_string(&root)?)
+    root.insert("kind".into(), Member::New(kind.into()));
+    root.insert("metadata".into(), Member::Edited(metadata));
+    Encoded::new(&root)
 }
 
 fn members(json: &str) -> Result<Members<'_>> {
-    let members: BTreeMap<Cow<'_, str>, &RawValue> = serde_json::from_str(json)?;
+    let members: BTreeMap<CompactString, &RawValue> = serde_json::from_str(json)?;
     Ok(members
         .into_iter()
-        .map(|(key, value)| (key, Cow::Borrowed(value)))
+        .map(|(key, value)| (key, Member::Unchanged(value)))
         .collect())
 }
 
 fn take<T: DeserializeOwned + Default>(members: &mut Members<'_>, key: &str) -> Result<T> {
-    let Some(value) = members.remove(key) else {
+    let Some(Member::Unchanged(value)) = members.remove(key) else {
         return Ok(T::default());
     };
     Ok(serde_json::from_str::<Option<T>>(value.get())?.unwrap_or_default())
-}
-
-fn set(members: &mut Members<'_>, key: &'static str, value: &impl Serialize) -> Result<()> {
-    members.insert(key.into(), Cow::Owned(to_raw_value(value)?));
-    Ok(())
 }
 
 #[cfg(test)]

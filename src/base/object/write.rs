@@ -38,7 +38,7 @@ pub(super) fn with_json<T>(
         depth: 0,
         open: Default::default(),
         members,
-        has_raw_value: false,
+        has_lines: false,
     };
     object.serialize(&mut serde_json::Serializer::with_formatter(
         &mut output,
@@ -83,8 +83,8 @@ struct Notes<'a> {
     /// The member that is being written at each depth.
     open: [Member; NOTED_DEPTH],
     members: Vec<Member>,
-    /// Text that was copied in unseen.
-    has_raw_value: bool,
+    /// Text that was copied in has a newline.
+    has_lines: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -92,6 +92,8 @@ struct Member {
     depth: usize,
     key: Span,
     end: u32,
+    /// Its value was copied in as text, so the members of that were not seen.
+    is_raw: bool,
 }
 
 impl Member {
@@ -116,13 +118,14 @@ impl Notes<'_> {
     }
 
     fn layout(&self, json: &[u8]) -> Option<Layout> {
-        if self.has_raw_value || json.len() > MAX_BYTES || !json.starts_with(b"{") {
+        if self.has_lines || json.len() > MAX_BYTES || !json.starts_with(b"{") {
             return None;
         }
         let metadata = self
             .members
             .iter()
-            .find(|it| it.depth == 1 && it.key(json) == br#""metadata""#)?
+            .find(|it| it.depth == 1 && it.key(json) == br#""metadata""#)
+            .filter(|it| !it.is_raw)?
             .value();
         let mut layout = Layout::default();
         for member in &self.members {
@@ -164,7 +167,7 @@ impl Formatter for &mut Notes<'_> {
         if !first {
             writer.write_all(b",")?;
         }
-        self.note(|member, at| member.key.0 = at);
+        self.note(|member, at| (member.key.0, member.is_raw) = (at, false));
         Ok(())
     }
 
@@ -186,7 +189,8 @@ impl Formatter for &mut Notes<'_> {
         writer: &mut W,
         fragment: &str,
     ) -> Result<()> {
-        self.has_raw_value = true;
+        self.has_lines |= fragment.contains('\n');
+        self.note(|member, _| member.is_raw = true);
         writer.write_all(fragment.as_bytes())
     }
 }
@@ -195,7 +199,10 @@ impl Formatter for &mut Notes<'_> {
 mod tests {
     use fastrand::Rng;
     use serde::Serializer;
-    use serde_json::{Value, json, value::RawValue};
+    use serde_json::{
+        Value, json,
+        value::{RawValue, to_raw_value},
+    };
 
     use super::*;
     use crate::base::object::head::Head;
@@ -247,6 +254,8 @@ mod tests {
             (0, _) => Node::Plain(Value::Null),
             (1, _) => Node::Plain(json!(7)),
             (2, _) => Node::Raw(RawValue::from_string("{\"name\":\n\"raw\"}".into()).unwrap()),
+            (4..8, _) => Node::Raw(to_raw_value(&object(random, depth)).unwrap()),
+            (8..12, _) => Node::Raw(to_raw_value("raw").unwrap()),
             (3, _) => Node::Array(vec![object(random, depth)]),
             (_, "metadata" | "spec") if depth < 4 => object(random, depth),
             (_, "labels") => Node::Plain(json!({ "name": "label", "a\"": "" })),
