@@ -178,16 +178,58 @@ pub(crate) fn assert_bad_can_be_deleted(server: &Server) {
     ] {
         assert_eq!(refusal.json()["reason"], "StorageReadError");
     }
+    delete_by_force(admin, &bad);
+    assert_eq!(admin.code(&bad), 404);
+    create(admin, "bad");
+    assert!(stored(admin).contains_key("bad"));
+}
+
+fn delete_by_force(admin: &Client, path: &str) {
     let guide = include_str!("../../docs/guides/damage.md");
     let command = guide
         .lines()
         .find(|line| line.starts_with("kubectl delete --raw"))
         .unwrap();
     let query = command.trim_end_matches('\'').split_once('?').unwrap().1;
-    admin.delete(&format!("{bad}?{query}")).ok();
-    assert_eq!(admin.code(&bad), 404);
-    create(admin, "bad");
-    assert!(stored(admin).contains_key("bad"));
+    admin.delete(&format!("{path}?{query}")).ok();
+}
+
+/// Makes the Note `a`, changes it, and makes `b`. Gives the revision of the change.
+pub(crate) fn change_a_note(admin: &Client) -> u64 {
+    create(admin, "a");
+    let labelled = json!({"metadata": {"labels": {"is": "changed"}}});
+    admin.patch(&format!("{NOTES}/a"), &labelled).ok();
+    create(admin, "b") - 1
+}
+
+/// For a database from which that change has vanished.
+pub(crate) fn assert_the_change_can_be_given_up(admin: &Client) {
+    let a = format!("{NOTES}/a");
+    for refusal in [admin.get(&a), admin.get(NOTES), admin.delete(&a)] {
+        assert_eq!(refusal.json()["reason"], "StorageReadError");
+        assert!(refusal.text().contains("may be out of date"));
+    }
+    delete_by_force(admin, &format!("{NOTES}/unused"));
+    assert_eq!(admin.get(&a).ok()["metadata"]["labels"], json!(null));
+    assert_eq!(stored(admin).len(), 2);
+}
+
+#[test]
+fn a_change_that_is_gone_is_not_backed_up_and_can_be_given_up() {
+    let path = scratch().join("store.db");
+    let mut server = serve(&store_at(&path));
+    let change = change_a_note(&server.admin) as i64;
+    let file = rusqlite::Connection::open(&path).unwrap();
+    eventually("the notes are counted", || {
+        file.query_row("SELECT indexed_to FROM head", [], |row| row.get(0)) == Ok(change + 1)
+    });
+    server.process.kill();
+    file.execute("DELETE FROM changes WHERE revision = ?", [change])
+        .unwrap();
+    assert!(back_up(&path).err().contains("may be out of date"));
+    server.restart();
+    assert_the_change_can_be_given_up(&server.admin);
+    back_up(&path).ok();
 }
 
 #[test]

@@ -135,16 +135,15 @@ impl Cache {
     }
 
     /// Takes every object that a resource had at a revision. False if that is too long ago to go on from.
-    /// It fails if they are fewer than the database has counted.
     pub(in crate::storage) fn admit(
         &self,
         resource: &Arc<str>,
         mut snapshot: Snapshot,
         revision: u64,
-    ) -> Result<bool, String> {
+    ) -> bool {
         let state = &mut *self.state.write();
         if revision < state.log.horizon(&Scope::all_of(resource)) {
-            return Ok(false);
+            return false;
         }
         for change in state
             .log
@@ -153,23 +152,13 @@ impl Cache {
         {
             snapshot.set(&change.key, change.stored());
         }
-        let counted = state
-            .resources
-            .get(resource)
-            .map_or(0, |holding| holding.objects);
-        if snapshot.count(None) < counted {
-            return Err(format!(
-                "{resource} should have {counted} objects, and has {}",
-                snapshot.count(None)
-            ));
-        }
         state
             .resources
             .insert(resource.clone(), Holding::of(snapshot));
         if let Some(hot) = &state.hot {
             hot.forget(resource);
         }
-        Ok(true)
+        true
     }
 
     /// The resources that are not held whole, in order, with how many objects each has.
@@ -186,8 +175,12 @@ impl Cache {
 
     /// Notes that a resource cannot be loaded. That holds until the cache starts over.
     pub(in crate::storage) fn keep_on_disk(&self, resource: &str) {
-        if let Some(holding) = self.state.write().resources.get_mut(resource) {
+        let state = &mut *self.state.write();
+        if let Some(holding) = state.resources.get_mut(resource) {
             holding.excess = f64::INFINITY;
+        }
+        if let Some(hot) = &state.hot {
+            hot.forget(resource);
         }
     }
 

@@ -5,20 +5,53 @@
 //! | A row has changed | Its checksum |
 //! | A row of an indexed resource has vanished | The entry which says that the object exists |
 //! | A row of another resource has vanished | The resource's count |
+//! | An object's newest row has vanished, and an older one is left | The sum of revisions in that count |
 //! | An entry has vanished | The count of entries. The index is then filled in again |
 
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 
 use super::{
     Engine,
-    database::{Commit, Work},
+    database::{Commit, Shortfall, Work},
     failure::Failure,
-    index::exists,
+    index::{Index, exists},
     row::Row,
 };
 use crate::storage::change::{FIRST_REVISION, Key};
 
+/// A resource that is indexed and has more objects would hold up the start, so only a reader compares it with its count.
+const MAX_COMPARED_AT_START: usize = 100_000;
+
+impl Shortfall {
+    /// Whether the rows that are left may show an object as it no longer was.
+    fn hides_changes(self) -> bool {
+        self.objects < 0 || self.objects == 0 && self.revisions != 0
+    }
+}
+
 impl Engine {
+    /// What is held whole has been compared with its count as it was loaded.
+    pub(super) async fn check_at_start(&self) -> Result<(), Failure> {
+        let is_reader = self.cache.settings().is_read_only;
+        if is_reader {
+            // It takes each resource whole.
+            self.is_index_sound.store(false, SeqCst);
+        } else {
+            self.check().await?;
+        }
+        for (resource, objects) in self.cache.on_disk() {
+            let is_indexed = self.index.load().is_complete(&resource, u64::MAX);
+            if is_reader || is_indexed && objects <= MAX_COMPARED_AT_START {
+                let shortfall = self.measure_shortfall(&resource).await?;
+                // The index names the objects that are gone.
+                if !is_indexed || shortfall.hides_changes() {
+                    self.note_shortfall(&resource, shortfall);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Looks for what has vanished, in all that is not held whole.
     pub(super) async fn check(&self) -> Result<(), Failure> {
         let is_sound = self.database.has_every_entry().await?;
@@ -37,44 +70,61 @@ impl Engine {
         }
         let on_disk = self.cache.on_disk();
         let is_on_disk = |resource: &Arc<str>| on_disk.iter().any(|(other, _)| other == resource);
-        self.missing
+        self.shortfalls
             .lock()
             .retain(|resource, _| is_on_disk(resource));
         for (resource, _) in &on_disk {
             let is_indexed = self.index.load().is_complete(resource, u64::MAX);
-            if !is_indexed || self.missing_from(resource) > 0 {
-                self.count_objects(resource).await?;
+            if !is_indexed || !self.is_whole(resource) {
+                self.compare_with_count(resource).await?;
             }
         }
         Ok(())
     }
 
-    /// Notes whether a resource that is not held whole has fewer objects than it should.
-    pub(super) async fn count_objects(&self, resource: &Arc<str>) -> Result<(), Failure> {
-        let revision = self.cache.revision();
-        let on_disk = self.cache.on_disk().into_iter();
-        let expected = on_disk.filter_map(|(other, count)| (other == *resource).then_some(count));
-        let expected: usize = expected.sum();
-        let found = self.database.count(resource.clone(), revision).await?;
-        let missing = expected.saturating_sub(found);
-        if self.missing.lock().insert(resource.clone(), missing) != Some(missing)
-            && let Err(failure) = self.check_none_missing(resource)
-        {
-            tracing::error!("{failure}");
-        }
+    /// Notes whether rows have vanished from a resource.
+    pub(super) async fn compare_with_count(&self, resource: &Arc<str>) -> Result<(), Failure> {
+        self.note_shortfall(resource, self.measure_shortfall(resource).await?);
         Ok(())
     }
 
-    pub(super) fn missing_from(&self, resource: &str) -> usize {
-        self.missing.lock().get(resource).copied().unwrap_or(0)
+    async fn measure_shortfall(&self, resource: &Arc<str>) -> Result<Shortfall, Failure> {
+        let known = self.cache.revision();
+        self.database.shortfall(resource.clone(), known).await
     }
 
-    pub(super) fn check_none_missing(&self, resource: &str) -> Result<(), Failure> {
-        match self.missing_from(resource) {
-            0 => Ok(()),
-            missing => Err(Failure::lost(format!(
+    fn note_shortfall(&self, resource: &Arc<str>, shortfall: Shortfall) {
+        if self.shortfalls.lock().insert(resource.clone(), shortfall) != Some(shortfall)
+            && let Err(failure) = self.check_whole(resource)
+        {
+            tracing::error!("{failure}");
+        }
+    }
+
+    fn shortfall(&self, resource: &str) -> Shortfall {
+        let noted = self.shortfalls.lock().get(resource).copied();
+        noted.unwrap_or_default()
+    }
+
+    pub(super) fn is_whole(&self, resource: &str) -> bool {
+        self.shortfall(resource) == Shortfall::default()
+    }
+
+    /// Fails unless the resource's rows are all its objects.
+    pub(super) fn check_whole(&self, resource: &str) -> Result<(), Failure> {
+        match self.shortfall(resource).objects {
+            missing @ 1.. => Err(Failure::lost(format!(
                 "{missing} of the {resource} vanished from the database, and any name that is not there may be one"
             ))),
+            _ => self.check_up_to_date(resource),
+        }
+    }
+
+    /// Fails unless the newest row of an object can be taken for its last change.
+    pub(super) fn check_up_to_date(&self, resource: &str) -> Result<(), Failure> {
+        match self.shortfall(resource).hides_changes() {
+            true => Err(Failure::outdated(resource)),
+            false => Ok(()),
         }
     }
 
@@ -96,7 +146,7 @@ impl Engine {
     pub(super) async fn check_absent(&self, resource: &Arc<str>, key: &Key) -> Result<(), Failure> {
         match self.vanished(resource, vec![key.clone()]).await?.pop() {
             Some(key) => Err(Failure::vanished(resource, &key)),
-            None => self.check_none_missing(resource),
+            None => self.check_whole(resource),
         }
     }
 
@@ -112,6 +162,7 @@ impl Engine {
         let last = self
             .latest(&[(resource.clone(), key.clone())], known, None)
             .await?;
+        let is_outdated = self.shortfall(resource).hides_changes();
         let mut row = Row::deletion(resource, key, known + 1);
         match last
             .into_iter()
@@ -119,11 +170,12 @@ impl Engine {
             .next()
             .map(|last| (last.decode(&self.keys()), last))
         {
-            Some((Ok(Some(_)), _)) => return Ok(None),
-            Some((Err(_), last)) => {
+            Some((Ok(Some(_)), _)) if !is_outdated => return Ok(None),
+            Some((Ok(Some(_)) | Err(_), last)) => {
                 row.previous = Some(last.revision).filter(|_| last.size > 0);
                 row.previous_size = last.size;
             }
+            Some((Ok(None), _)) | None if is_outdated => {}
             Some((Ok(None), _)) | None => match self.check_absent(resource, key).await {
                 // No row has this revision, and the count falls by one.
                 Err(Failure::Unreadable(_)) => row.previous = Some(FIRST_REVISION),
@@ -134,5 +186,29 @@ impl Engine {
             history_from: Some(row.revision),
             ..Commit::of(known, vec![row])
         }))
+    }
+
+    /// Has the count agree with the rows that are left, apart from the objects that have yet to be
+    /// [discarded](Self::discarding). False if the cache has to catch up first.
+    pub(super) async fn write_off(&self, discarded: &Row) -> Result<bool, Failure> {
+        let resource = &discarded.resource;
+        if discarded.previous != Some(FIRST_REVISION) && !self.shortfall(resource).hides_changes() {
+            return Ok(true);
+        }
+        let derive = async |index: Arc<Index>, work| {
+            let is_done = self.derive(&index, self.cache.revision(), work).await?;
+            self.catch_up().await.map(|()| is_done)
+        };
+        // The index has what the lost changes made of the objects.
+        if self.shortfall(resource).hides_changes()
+            && !derive(self.index.load_full(), Work::Distrust).await?
+        {
+            return Ok(false);
+        }
+        // Taken first, so that the step is refused if another replica writes the same loss off.
+        let index = self.index.load_full();
+        let mut shortfall = self.measure_shortfall(resource).await?;
+        shortfall.objects = shortfall.objects.min(0);
+        derive(index, Work::WriteOff(resource.clone(), shortfall)).await
     }
 }

@@ -64,8 +64,8 @@ pub(in crate::storage) trait Database: Send + Sync {
     /// Those of the keys that have this term in the index, and no row at all.
     fn vanished(&self, resource: Arc<str>, term: i64, keys: Vec<Key>) -> Answer<'_, Vec<Key>>;
 
-    /// How many objects the rows of a resource made up at a revision. It reads them all.
-    fn count(&self, resource: Arc<str>, revision: u64) -> Answer<'_, usize>;
+    /// Compares a resource's rows with its count. It reads them all, and fails if revision `needed` is compacted.
+    fn shortfall(&self, resource: Arc<str>, needed: u64) -> Answer<'_, Shortfall>;
 
     /// Whether the index has as many entries as were put into it. It reads them all.
     fn has_every_entry(&self) -> Answer<'_, bool>;
@@ -222,6 +222,36 @@ pub(in crate::storage) struct Count {
     pub bytes: i64,
 }
 
+/// What a resource's count has and its rows lack. It is zero unless rows have vanished.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(in crate::storage) struct Shortfall {
+    pub objects: i64,
+    /// Of the sum of the objects' [`revision_term`]s.
+    pub revisions: i64,
+}
+
+/// SQL for what an object at this revision adds to its resource's sum. It is small enough that no sum overflows, and
+/// zero for the first revision, which no row has.
+macro_rules! revision_term {
+    ($revision:literal) => {
+        concat!("(", $revision, " - 1) % 2147483647")
+    };
+}
+
+/// SQL for what a change adds to that sum.
+macro_rules! added_to_revisions {
+    () => {
+        concat!(
+            "CASE WHEN size > 0 THEN ",
+            revision_term!("revision"),
+            " ELSE 0 END - coalesce(",
+            revision_term!("previous"),
+            ", 0)"
+        )
+    };
+}
+pub(in crate::storage) use {added_to_revisions, revision_term};
+
 /// A selectable field, as objects of one apiVersion have it, or the [labels](super::index::LABELS).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::storage) struct IndexedField {
@@ -358,12 +388,14 @@ pub(in crate::storage) enum Work {
         up_to: u64,
         entries: Vec<Entry>,
     },
-    /// Adds the entries of objects that were read at `known`, unless the index has them.
+    /// Adds the entries of objects that were read at `known`, unless the index has them for that revision.
     Fill(Vec<Entry>),
     /// Has these fields indexed from now on, and records how far back their entries are complete.
     SetFields(Vec<IndexedField>),
     /// Has every field filled in again, and counts the entries anew.
     Distrust,
+    /// Takes this off a resource's count. It counts as a change to the fields, so that it is done only once.
+    WriteOff(Arc<str>, Shortfall),
 }
 
 /// Says that an object has a term, such as a label, or had it up to some revision.

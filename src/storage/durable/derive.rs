@@ -93,7 +93,7 @@ impl Engine {
             }
             while let fields @ [_, ..] = &self.incomplete_fields(&resource)[..]
                 && self.is_up()
-                && self.missing_from(&resource) == 0
+                && self.is_whole(&resource)
             {
                 if self.set_fields(fields.to_vec()).await? {
                     self.fill(&resource, fields).await?;
@@ -155,9 +155,9 @@ impl Engine {
             }
         }
         // From now on a vanished row is known by its entry, so none may have vanished before it got one.
-        self.count_objects(resource).await?;
+        self.compare_with_count(resource).await?;
         self.catch_up().await?;
-        if is_unchanged() && self.missing_from(resource) == 0 {
+        if is_unchanged() && self.is_whole(resource) {
             let complete = fields.iter().map(|field| IndexedField {
                 complete_from: Some(self.cache.revision()),
                 ..field.clone()

@@ -57,6 +57,13 @@ impl Failure {
         ))
     }
 
+    pub(super) fn outdated(resource: &str) -> Self {
+        Self::Unreadable(format!(
+            "a change to the {resource} has vanished from the database, so any of them may be out of date: \
+             restore a backup, or to go on without it, delete a name that is not in use with {IGNORE_READ_ERRORS}"
+        ))
+    }
+
     pub(super) fn missing_key(resource: &str, key: &str, name: &str) -> Self {
         Self::Unreadable(format!(
             "{resource} {key:?} is encrypted with the key {name:?}: put that key in --encryption-provider-config"

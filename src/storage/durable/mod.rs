@@ -42,7 +42,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 
 pub(super) use self::failure::Failure;
 use self::{
-    database::{Database, Mark},
+    database::{Database, Mark, Shortfall},
     failure::{CLOSED, DOWN},
     follow::Waiter,
     index::Index,
@@ -84,8 +84,8 @@ struct Engine {
     index: ArcSwap<Index>,
     /// Lists do without the index while it is known to lack entries.
     is_index_sound: AtomicBool,
-    /// How many objects have vanished from each resource, with nothing left to name them.
-    missing: Mutex<HashMap<Arc<str>, usize>>,
+    /// What has vanished from each resource, with nothing left to name it.
+    shortfalls: Mutex<HashMap<Arc<str>, Shortfall>>,
     /// Held while the log is read back into the cache.
     recalling: tokio::sync::Mutex<()>,
     /// Since upkeep was last told that the log has grown.
@@ -158,7 +158,7 @@ impl Engine {
             is_polling: false.into(),
             index: ArcSwap::default(),
             is_index_sound: true.into(),
-            missing: Mutex::default(),
+            shortfalls: Mutex::default(),
             recalling: tokio::sync::Mutex::default(),
             written_bytes: 0.into(),
             log_has_grown: Notify::new(),
@@ -172,12 +172,7 @@ impl Engine {
             engine.advance().await?;
             engine.is_up.store(true, SeqCst);
             engine.load_what_fits().await?;
-            // A reader takes each resource whole, and counts as it goes.
-            if engine.cache.settings().is_read_only {
-                engine.is_index_sound.store(false, SeqCst);
-                return Ok(());
-            }
-            engine.check().await
+            engine.check_at_start().await
         };
         match started.await {
             // Another replica has jumped meanwhile, which is followed in due course.

@@ -165,7 +165,7 @@ impl Engine {
                 Err(failure @ Failure::Unreadable(_)) => {
                     tracing::error!("{failure}");
                     self.cache.keep_on_disk(&candidate.resource);
-                    self.count_objects(&candidate.resource).await?;
+                    self.compare_with_count(&candidate.resource).await?;
                 }
                 Err(failure) => return Err(failure),
             }
@@ -187,8 +187,9 @@ impl Engine {
                 return Ok(true);
             }
         }
-        let admitted = self.cache.admit(resource, snapshot, candidate.revision);
-        admitted.map_err(Failure::lost)
+        self.compare_with_count(resource).await?;
+        self.check_whole(resource)?;
+        Ok(self.cache.admit(resource, snapshot, candidate.revision))
     }
 }
 

@@ -120,13 +120,14 @@ impl Engine {
         let Some(commit) = self.discarding(&write.resource, &write.key).await? else {
             return Ok(CommitAttempt::Done(vec![Err(Error::stale())]));
         };
-        if self.database.append(commit).await?.is_none() {
+        if !self.write_off(&commit.rows[0]).await? || self.database.append(commit).await?.is_none()
+        {
             return Ok(CommitAttempt::CacheIsBehind);
         }
         tracing::warn!(resource = %write.resource, key = %write.key, "deleted an object that could not be read");
         // The object is gone, whether or not the database answers now.
-        if self.catch_up().await.is_ok() && self.missing_from(&write.resource) > 0 {
-            let _ = self.count_objects(&write.resource).await;
+        if self.catch_up().await.is_ok() && !self.is_whole(&write.resource) {
+            let _ = self.compare_with_count(&write.resource).await;
         }
         Ok(CommitAttempt::Done(vec![Ok(write.object.clone())]))
     }
@@ -240,6 +241,9 @@ impl Engine {
             .map(|(write, _)| (write.resource.clone(), write.key.clone()))
             .collect();
 
+        for (resource, _) in &keys_to_read {
+            self.check_up_to_date(resource)?;
+        }
         let mut read = Vec::new();
         let mut rowless: HashMap<_, Vec<_>> = HashMap::default();
         while let rest @ [_, ..] = &keys_to_read[read.len()..] {

@@ -31,7 +31,7 @@ const TABLES: [(&str, &str, &str); 10] = [
         "conformed",
         "revision, schema, checksum, difference",
     ),
-    ("counts", "counts", "resource, objects, bytes"),
+    ("counts", "counts", "resource, objects, bytes, revisions"),
     ("entries", "entries", "term, key, until"),
     ("excerpts", "excerpts", "revision, shape, checksum, json"),
     (

@@ -10,7 +10,7 @@ use crate::storage::{
     change::FIRST_REVISION,
     durable::{
         Failure,
-        database::{FORMAT, check_format, new_history_after},
+        database::{FORMAT, check_format, new_history_after, revision_term},
         upgrade::{MIGRATING, OldRow, UPGRADE_BYTES, UPGRADE_ROWS, Upgrade},
     },
 };
@@ -54,10 +54,20 @@ const DROP_OLD_TABLES: &str = "
         END LOOP;
     END $$";
 /// A dump with no gaps has left those of the history that it replaced.
-const FINISH_FORMAT_2: &str = "
-    WITH outdated AS (DELETE FROM kube_delegate_gaps WHERE jumped_to > $1)
+const FINISH_FORMAT_2: &str = concat!(
+    "WITH outdated AS (DELETE FROM kube_delegate_gaps WHERE jumped_to > $1), summed AS (
+        UPDATE kube_delegate_counts AS count SET revisions = (
+            SELECT coalesce(sum(",
+    revision_term!("revision"),
+    "), 0) FROM (
+                SELECT DISTINCT ON (key) revision, size FROM kube_delegate_changes
+                WHERE resource = count.resource ORDER BY key, -revision
+            ) AS latest WHERE size > 0
+        )
+    )
     UPDATE kube_delegate_progress SET indexed_to = $1, swept = $2,
-        history_bytes = (SELECT coalesce(sum(octet_length(object)), 0) FROM kube_delegate_changes WHERE revision > $2)";
+        history_bytes = (SELECT coalesce(sum(octet_length(object)), 0) FROM kube_delegate_changes WHERE revision > $2)"
+);
 /// What the queries that read need of the current format.
 const FORMAT_2_AS_CURRENT: &str = "
     kube_delegate_progress AS (
@@ -68,6 +78,8 @@ const FORMAT_2_AS_CURRENT: &str = "
         FROM kube_delegate_head, kube_delegate_compaction
     ), kube_delegate_changes AS NOT MATERIALIZED (
         SELECT *, NULL::text AS author FROM kube_delegate_changes
+    ), kube_delegate_counts AS (
+        SELECT *, NULL::bigint AS revisions FROM kube_delegate_counts
     ), kube_delegate_gaps AS (
         SELECT 0::bigint AS jumped_from, 0::bigint AS jumped_to WHERE false
     ), kube_delegate_excerpts AS (

@@ -38,7 +38,7 @@ use super::{
         conformed::Conformed,
         database::{
             Answer, Appended, Body, Commit, Database, Due, EncryptionProgress, Head, Oldest, Scan,
-            Select, Shelf, Step, Summary,
+            Select, Shelf, Shortfall, Step, Summary,
         },
         excerpt::Excerpt,
         revisions::RevisionRow,
@@ -169,9 +169,9 @@ impl Database for Postgres {
         )
     }
 
-    fn count(&self, resource: Arc<str>, revision: u64) -> Answer<'_, usize> {
-        self.read((resource, revision), |connection, (resource, revision)| {
-            Box::pin(reads::count(connection, resource, *revision))
+    fn shortfall(&self, resource: Arc<str>, needed: u64) -> Answer<'_, Shortfall> {
+        self.read((resource, needed), |connection, (resource, needed)| {
+            Box::pin(reads::shortfall(connection, resource, *needed))
         })
     }
 

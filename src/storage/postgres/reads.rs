@@ -14,7 +14,7 @@ use crate::storage::{
         conformed::Conformed,
         database::{
             BATCH_BYTES, Count, FORMAT, Head, IndexedField, KeyRange, LOG_ROWS, Mark, Scan, Select,
-            Summary, check_format,
+            Shortfall, Summary, added_to_revisions, check_format, revision_term,
         },
         row::{Base, ROW_OVERHEAD, Row},
     },
@@ -272,24 +272,35 @@ fn keys_in(rows: &[tokio_postgres::Row]) -> Result<Vec<Key>, Failure> {
         .collect::<Result<_, _>>()?)
 }
 
-pub(super) async fn count(
+pub(super) async fn shortfall(
     connection: &Connection,
     resource: &str,
-    revision: u64,
-) -> Result<usize, Failure> {
-    const COUNT: &str = "
-        SELECT count(*) FROM (
-            SELECT DISTINCT ON (key) size FROM kube_delegate_changes
-            WHERE resource = $1 AND -revision >= -$2::bigint ORDER BY key, -revision
-        ) AS latest WHERE size > 0";
-    let counted = connection
-        .slow_query(COUNT, &[&resource, &(revision as i64)])
-        .await?;
-    head(connection, 0).await?.check_can_read(revision)?;
-    Ok(counted
-        .iter()
-        .map(|row| row.try_get::<_, i64>(0))
-        .sum::<Result<i64, _>>()? as usize)
+    needed: u64,
+) -> Result<Shortfall, Failure> {
+    // Format 2 has no sum to compare with.
+    const SHORTFALL: &str = concat!(
+        "SELECT coalesce(sum(objects), 0)::bigint, coalesce(sum(revisions) * every(revisions IS NOT NULL)::int, 0)::bigint FROM (
+            SELECT objects, revisions FROM kube_delegate_counts WHERE resource = $1
+            UNION ALL SELECT (size > 0)::int - (previous IS NOT NULL)::int, ",
+        added_to_revisions!(),
+        " FROM (
+                SELECT resource, revision, previous, size FROM kube_delegate_changes
+                WHERE revision > (SELECT indexed_to FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) OFFSET 0
+            ) AS uncounted WHERE resource = $1
+            UNION ALL SELECT -1, -",
+        revision_term!("revision"),
+        " FROM (
+                SELECT DISTINCT ON (key) revision, size FROM kube_delegate_changes WHERE resource = $1 ORDER BY key, -revision
+            ) AS latest WHERE size > 0
+        ) AS parts"
+    );
+    let sums = connection.slow_query(SHORTFALL, &[&resource]).await?;
+    head(connection, 0).await?.check_can_read(needed)?;
+    let sums = sums.first().ok_or(Failure::Restored)?;
+    Ok(Shortfall {
+        objects: sums.try_get(0)?,
+        revisions: sums.try_get(1)?,
+    })
 }
 
 pub(super) async fn has_every_entry(connection: &Connection) -> Result<bool, Failure> {

@@ -3,6 +3,7 @@
 -- No commit rewrites a row. While any snapshot is open, as pg_dump's is, every reader would walk its old versions.
 
 ALTER TABLE kube_delegate_changes ADD author text;
+ALTER TABLE kube_delegate_counts ADD revisions bigint NOT NULL DEFAULT 0;
 
 CREATE INDEX kube_delegate_changes_of_copies ON kube_delegate_changes (resource, revision)
 WHERE resource LIKE '%/deleted';

@@ -9,7 +9,10 @@ use super::{
 };
 use crate::storage::durable::{
     Failure,
-    database::{COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, FORMAT, Step, Work},
+    database::{
+        COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, FORMAT, Step, Work, added_to_revisions,
+        revision_term,
+    },
     row::ROW_OVERHEAD,
 };
 
@@ -43,6 +46,14 @@ macro_rules! in_turn {
 macro_rules! step {
     ($($rest:expr),*) => {
         in_turn!("greatest(history_from, swept) <= $2 AND fields_version = $3", $($rest),*)
+    };
+}
+
+/// Ends an insert into `kube_delegate_counts AS count`.
+macro_rules! or_add_to_count {
+    () => {
+        "ON CONFLICT (resource) DO UPDATE SET objects = count.objects + excluded.objects,
+            bytes = count.bytes + excluded.bytes, revisions = count.revisions + excluded.revisions"
     };
 }
 
@@ -94,13 +105,15 @@ const INDEX: &str = step!(
         SELECT step FROM turn WHERE indexed_to = $4
     ), added AS (
         SELECT resource, sum((size > 0)::int - (previous IS NOT NULL)::int) AS objects, sum(size - previous_size) AS bytes,
-            sum(coalesce(octet_length(object), 0) + $6::bigint) AS stored
+            sum(",
+    added_to_revisions!(),
+    ") AS revisions, sum(coalesce(octet_length(object), 0) + $6::bigint) AS stored
         FROM kube_delegate_changes WHERE revision > $4 AND revision <= $5 AND EXISTS (SELECT FROM follows_on)
         GROUP BY resource
     ), counted AS (
-        INSERT INTO kube_delegate_counts AS count SELECT resource, objects, bytes FROM added
-        ON CONFLICT (resource) DO UPDATE SET objects = count.objects + excluded.objects, bytes = count.bytes + excluded.bytes
-    ), entered AS (
+        INSERT INTO kube_delegate_counts AS count SELECT resource, objects, bytes, revisions FROM added ",
+    or_add_to_count!(),
+    "), entered AS (
         INSERT INTO kube_delegate_entries SELECT given.* FROM follows_on, unnest($7::bigint[], $8::text[], $9::bigint[]) AS given
         ON CONFLICT (term, key) DO UPDATE SET until = excluded.until RETURNING xmax::text = '0' AS is_new
     )
@@ -112,10 +125,10 @@ const INDEX: &str = step!(
 
 const FILL: &str = step!(
     ", entered AS (
-        INSERT INTO kube_delegate_entries SELECT given.* FROM turn, unnest($4::bigint[], $5::text[]) AS given
-        ON CONFLICT DO NOTHING RETURNING 1
+        INSERT INTO kube_delegate_entries AS entry SELECT given.* FROM turn, unnest($4::bigint[], $5::text[]) AS given
+        ON CONFLICT (term, key) DO UPDATE SET until = NULL WHERE entry.until <= $2 RETURNING xmax::text = '0' AS is_new
     )
-    UPDATE kube_delegate_progress SET step = step + 1, entries = entries + (SELECT count(*) FROM entered)
+    UPDATE kube_delegate_progress SET step = step + 1, entries = entries + (SELECT count(*) FROM entered WHERE is_new)
     WHERE step = (SELECT step FROM turn) RETURNING 1"
 );
 
@@ -133,6 +146,15 @@ const DISTRUST: &str = step!(
     ", incomplete AS (UPDATE kube_delegate_fields SET complete_from = NULL FROM turn)
     UPDATE kube_delegate_progress
     SET step = step + 1, fields_version = fields_version + 1, entries = (SELECT count(*) FROM kube_delegate_entries)
+    WHERE step = (SELECT step FROM turn) RETURNING 1"
+);
+
+const WRITE_OFF: &str = step!(
+    ", counted AS (
+        INSERT INTO kube_delegate_counts AS count SELECT $4::text, -$5::bigint, 0, -$6::bigint FROM turn ",
+    or_add_to_count!(),
+    ")
+    UPDATE kube_delegate_progress SET step = step + 1, fields_version = fields_version + 1
     WHERE step = (SELECT step FROM turn) RETURNING 1"
 );
 
@@ -178,6 +200,9 @@ pub(super) async fn derive(connection: &Connection, step: &Step) -> Result<bool,
             run(SET_FIELDS, given).await
         }
         Work::Distrust => run(DISTRUST, &[]).await,
+        Work::WriteOff(resource, it) => {
+            run(WRITE_OFF, &[&&**resource, &it.objects, &it.revisions]).await
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::storage::{
     cache::Cache,
     durable::{
         Failure,
-        database::FORMAT,
+        database::{FORMAT, revision_term},
         upgrade::{MIGRATING, OldRow, UPGRADE_BYTES, UPGRADE_ROWS, Upgrade},
     },
 };
@@ -18,11 +18,19 @@ const SET_FORMAT_2_ASIDE: &str = "
     DROP TABLE entries;
     DROP TABLE fields;
     DROP TABLE conformed_resources";
-const FINISH_FORMAT_2: &str = "
+const FINISH_FORMAT_2: &str = concat!(
+    "UPDATE counts SET revisions = (
+        SELECT coalesce(sum(",
+    revision_term!("revision"),
+    "), 0) FROM changes WHERE size > 0 AND revision IN (
+            SELECT max(revision) FROM changes WHERE resource = counts.resource GROUP BY key
+        )
+    );
     UPDATE head SET history_from = old.compacted, indexed_to = old.revision, swept = old.swept,
         history_bytes = (SELECT coalesce(sum(length(object)), 0) FROM changes WHERE revision > old.swept)
     FROM format_2 AS old;
-    DROP TABLE format_2";
+    DROP TABLE format_2"
+);
 /// These hide the file's own tables from one connection, and are not written to the file. `changes` is read by its
 /// index, so it cannot be a view, and its missing column comes from the table that it is joined with.
 const SHOW_FORMAT_2_AS_CURRENT: &str = "
@@ -30,6 +38,7 @@ const SHOW_FORMAT_2_AS_CURRENT: &str = "
         SELECT compacted AS history_from, revision AS indexed_to, swept, 0 AS history_bytes, 0 AS fields_version
         FROM main.head;
     CREATE TEMP VIEW conformed AS SELECT *, NULL AS author FROM main.conformed;
+    CREATE TEMP VIEW counts AS SELECT *, NULL AS revisions FROM main.counts;
     CREATE TEMP TABLE gaps (jumped_from, jumped_to);
     CREATE TEMP TABLE excerpts (revision INTEGER PRIMARY KEY, shape, checksum, json)";
 

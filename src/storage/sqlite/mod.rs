@@ -43,7 +43,7 @@ use super::{
         conformed::Conformed,
         database::{
             Answer, Appended, Body, Commit, Database, Due, EncryptionProgress, Head, Mark, Oldest,
-            Scan, Select, Shelf, Step, Summary, Work,
+            Scan, Select, Shelf, Shortfall, Step, Summary, Work,
         },
         excerpt::Excerpt,
         revisions::RevisionRow,
@@ -238,10 +238,10 @@ impl Database for Sqlite {
         self.read(move |connection| Ok(reads::vanished(connection, &resource, term, keys)?))
     }
 
-    fn count(&self, resource: Arc<str>, revision: u64) -> Answer<'_, usize> {
+    fn shortfall(&self, resource: Arc<str>, needed: u64) -> Answer<'_, Shortfall> {
         self.read(move |connection| {
-            reads::head(connection, 0)?.check_can_read(revision)?;
-            Ok(reads::count(connection, &resource, revision)?)
+            reads::head(connection, 0)?.check_can_read(needed)?;
+            Ok(reads::shortfall(connection, &resource)?)
         })
     }
 
@@ -286,7 +286,7 @@ impl Database for Sqlite {
         let (effect, entries) = match &step.work {
             Work::Fill(entries) => (Effect::Grows, entries.len()),
             Work::Index { entries, .. } => (Effect::Frees, entries.len()),
-            Work::SetFields(_) | Work::Distrust => (Effect::Frees, 0),
+            Work::SetFields(_) | Work::Distrust | Work::WriteOff(..) => (Effect::Frees, 0),
         };
         let bytes = entries as i64 * ROW_BYTES / 16;
         self.write(effect, bytes, move |connection| {

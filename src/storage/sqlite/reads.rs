@@ -8,7 +8,10 @@ use crate::storage::{
     change::Key,
     durable::{
         conformed::Conformed,
-        database::{BATCH_BYTES, Count, Head, IndexedField, LOG_ROWS, Mark, Scan, Select, Summary},
+        database::{
+            BATCH_BYTES, Count, Head, IndexedField, LOG_ROWS, Mark, Scan, Select, Shortfall,
+            Summary, added_to_revisions, revision_term,
+        },
         row::{Base, Row},
     },
 };
@@ -197,14 +200,23 @@ pub(super) fn vanished(
     Ok(vanished)
 }
 
-pub(super) fn count(connection: &Connection, resource: &Arc<str>, revision: u64) -> Result<usize> {
-    const COUNT: &str = "
-        SELECT count(*) FROM changes WHERE size > 0 AND revision IN (
-            SELECT max(revision) FROM changes INDEXED BY changes_by_key
-            WHERE resource = ? AND revision <= ? GROUP BY key
-        )";
-    let count = |row: &rusqlite::Row<'_>| Ok(row.get::<_, i64>(0)? as usize);
-    connection.query_row(COUNT, params![&**resource, revision as i64], count)
+pub(super) fn shortfall(connection: &Connection, resource: &str) -> Result<Shortfall> {
+    // Format 2 has no sum to compare with.
+    const SHORTFALL: &str = concat!(
+        "SELECT coalesce(sum(objects), 0), coalesce(sum(revisions) * (count(revisions) = count(*)), 0) FROM (
+            SELECT objects, revisions FROM counts WHERE resource = ?1
+            UNION ALL SELECT (size > 0) - (previous IS NOT NULL), ",
+        added_to_revisions!(),
+        " FROM changes NOT INDEXED WHERE revision > (SELECT indexed_to FROM head) AND resource = ?1
+            UNION ALL SELECT -1, -",
+        revision_term!("revision"),
+        " FROM changes WHERE size > 0 AND revision IN (
+                SELECT max(revision) FROM changes INDEXED BY changes_by_key WHERE resource = ?1 GROUP BY key
+            )
+        )"
+    );
+    let (objects, revisions) = connection.query_row(SHORTFALL, [resource], |row| row.try_into())?;
+    Ok(Shortfall { objects, revisions })
 }
 
 pub(super) fn has_every_entry(connection: &Connection) -> Result<bool> {

@@ -44,6 +44,7 @@ CREATE TABLE prepared (
 ) STRICT, WITHOUT ROWID;
 
 ALTER TABLE changes ADD COLUMN author TEXT;
+ALTER TABLE counts ADD COLUMN revisions INTEGER NOT NULL DEFAULT 0;
 
 CREATE INDEX changes_of_copies ON changes (resource) WHERE resource GLOB '*/deleted';
 

@@ -7,9 +7,17 @@ use super::{
     writes::{now, run},
 };
 use crate::storage::durable::{
-    database::{COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, Step, Work},
+    database::{
+        COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, Step, Work, added_to_revisions,
+        revision_term,
+    },
     row::ROW_OVERHEAD,
 };
+
+const COUNT: &str = "
+    INSERT INTO counts VALUES (?1, ?2, ?3, ?4)
+    ON CONFLICT DO UPDATE SET objects = objects + ?2, bytes = bytes + ?3, revisions = revisions + ?4";
+const NEXT_FIELDS_VERSION: &str = "UPDATE head SET fields_version = fields_version + 1";
 
 /// Whether there was anything to do.
 pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
@@ -59,58 +67,65 @@ pub(super) fn derive(connection: &Connection, step: &Step) -> Result<bool> {
     match &step.work {
         Work::Index { after, up_to, entries } => {
             count(connection, *after as i64, *up_to as i64)?;
-            add_entries(connection, entries, true)?;
+            add_entries(connection, entries, None)?;
         }
-        Work::Fill(entries) => add_entries(connection, entries, false)?,
+        Work::Fill(entries) => add_entries(connection, entries, Some(step.known))?,
         Work::SetFields(fields) => {
             for it in fields {
                 let complete_from = it.complete_from.map(|revision| revision as i64);
                 let given = params![it.resource, it.api_version, it.path, complete_from];
                 run(connection, "REPLACE INTO fields VALUES (?, ?, ?, ?)", given)?;
             }
-            run(connection, "UPDATE head SET fields_version = fields_version + 1", [])?;
+            run(connection, NEXT_FIELDS_VERSION, [])?;
         }
         Work::Distrust => connection.execute_batch(
             "UPDATE fields SET complete_from = NULL;
             UPDATE head SET fields_version = fields_version + 1, entries = (SELECT count(*) FROM entries)",
         )?,
+        Work::WriteOff(resource, it) => {
+            run(connection, COUNT, params![&**resource, -it.objects, 0, -it.revisions])?;
+            run(connection, NEXT_FIELDS_VERSION, [])?;
+        }
     }
     Ok(true)
 }
 
 fn count(connection: &Connection, after: i64, up_to: i64) -> Result<()> {
-    const ADDED: &str = "
-        SELECT resource, sum((size > 0) - (previous IS NOT NULL)), sum(size - previous_size),
-            sum(coalesce(length(object), 0) + ?)
-        FROM changes NOT INDEXED WHERE revision > ? AND revision <= ? GROUP BY resource";
-    const COUNT: &str = "INSERT INTO counts VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET objects = objects + ?2, bytes = bytes + ?3";
+    const ADDED: &str = concat!(
+        "SELECT resource, sum((size > 0) - (previous IS NOT NULL)), sum(size - previous_size), sum(",
+        added_to_revisions!(),
+        "), sum(coalesce(length(object), 0) + ?)
+        FROM changes NOT INDEXED WHERE revision > ? AND revision <= ? GROUP BY resource"
+    );
     const MOVE_ON: &str = "UPDATE head SET indexed_to = ?, history_bytes = history_bytes + ?";
-    let added: Vec<(String, i64, i64, i64)> =
+    let added: Vec<(String, i64, i64, i64, i64)> =
         reads::all(connection, ADDED, [ROW_OVERHEAD, after, up_to], |row| {
             row.try_into()
         })?;
-    for (resource, objects, bytes, _) in &added {
-        run(connection, COUNT, params![resource, objects, bytes])?;
+    for (resource, objects, bytes, revisions, _) in &added {
+        run(
+            connection,
+            COUNT,
+            params![resource, objects, bytes, revisions],
+        )?;
     }
     let stored = added.iter().map(|(.., stored)| stored).sum();
     run(connection, MOVE_ON, [up_to, stored]).map(drop)
 }
 
-fn add_entries(connection: &Connection, entries: &[Entry], replaces: bool) -> Result<()> {
+/// If the objects were `read_at` a revision, only the entries that had ended by then are replaced.
+fn add_entries(connection: &Connection, entries: &[Entry], read_at: Option<u64>) -> Result<()> {
     let mut insert = connection.prepare_cached("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)")?;
     let mut update =
-        connection.prepare_cached("UPDATE entries SET until = ?3 WHERE term = ?1 AND key = ?2")?;
+        connection.prepare_cached("UPDATE entries SET until = ?3 WHERE term = ?1 AND key = ?2 AND (?4 IS NULL OR until <= ?4)")?;
+    let read_at = read_at.map(|revision| revision as i64);
     let mut inserted = 0;
     for entry in entries {
-        let given = params![
-            entry.term,
-            &*entry.key,
-            entry.until.map(|until| until as i64)
-        ];
-        if insert.execute(given)? == 1 {
+        let (key, until) = (&*entry.key, entry.until.map(|until| until as i64));
+        if insert.execute(params![entry.term, key, until])? == 1 {
             inserted += 1;
-        } else if replaces {
-            update.execute(given)?;
+        } else {
+            update.execute(params![entry.term, key, until, read_at])?;
         }
     }
     run(

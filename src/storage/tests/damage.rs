@@ -77,6 +77,54 @@ async fn an_object_is_never_taken_for_absent_and_can_be_deleted() {
 }
 
 #[tokio::test]
+async fn an_older_row_is_never_taken_for_the_newest() {
+    let gold = ListOptions::default().with_label_selector("tier=gold".parse().unwrap());
+    let counted = "SELECT max(revision) - indexed_to FROM changes, head";
+    for (is_deletion, cache_bytes) in [(false, 1 << 20), (false, 0), (true, 1 << 20), (true, 0)] {
+        let ((_folder, path), a) = (new_file(), ctx("a"));
+        let storage = with_cache(&path, cache_bytes);
+        let (store, first) = (storage.raw("notes"), object("a/x", &[("tier", "gold")], 0));
+        store.create(&a, first.clone()).await.unwrap();
+        if cache_bytes == 0 {
+            until_zero(&path, NOT_INDEXED).await;
+        }
+        let lost = match is_deletion {
+            true => store.delete(&a, first.clone()).await,
+            false => store.update(&a, object("a/x", &[], 0)).await,
+        };
+        storage.raw("tasks").create(&a, first).await.unwrap();
+        until_zero(&path, counted).await;
+        storage.close().await;
+        let lost = revision(&lost.unwrap());
+        sql(
+            &path,
+            &format!("DELETE FROM changes WHERE revision = {lost}"),
+        );
+
+        let storage = with_cache(&path, cache_bytes);
+        let store = storage.raw("notes");
+        storage.raw("tasks").get(&a, "x").await.unwrap();
+        assert!(store.get(&a, "x").await.unwrap_err().is_unreadable());
+        let listed = store.list(&a, &gold).await.unwrap().try_collect().await;
+        assert!(listed.unwrap_err().is_unreadable());
+        let updated = store.update(&a, object("a/x", &[], 1)).await;
+        assert!(updated.unwrap_err().is_unreadable());
+
+        let error = store.get(&a, "unused").await.unwrap_err();
+        let delete = &error.source_as::<Unreadable>().unwrap().delete;
+        delete().await.unwrap();
+        store.get(&a, "x").await.unwrap();
+        if cache_bytes == 0 {
+            until_zero(&path, NOT_INDEXED).await;
+        }
+        storage.close().await;
+        let store = with_cache(&path, cache_bytes).raw("notes");
+        let listed = store.list(&a, &gold).await.unwrap().try_collect().await;
+        assert_eq!(listed.unwrap().len(), 1);
+    }
+}
+
+#[tokio::test]
 async fn an_index_that_lacks_an_entry_is_not_used_and_is_filled_in_again() {
     let (_folder, path) = new_file();
     let storage = with_cache(&path, 0);

@@ -112,3 +112,23 @@ fn a_row_that_is_damaged_or_gone_is_reported_and_can_be_deleted() {
         crate::sqlite::assert_bad_can_be_deleted(&server);
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn a_change_that_is_gone_is_reported_and_can_be_given_up() {
+    for cache in ["0", "1Mi"] {
+        let (postgres, url) = (Postgres::shared(), Postgres::shared().new_database());
+        let mut server = growth::serve_with_cache(&url, cache);
+        let change = crate::sqlite::change_a_note(&server.admin);
+        let counted = format!("SELECT 1 FROM kube_delegate_progress WHERE indexed_to > {change}");
+        eventually("the notes are counted", || {
+            postgres.sql(&url, &counted) == "1"
+        });
+        let remove = format!("DELETE FROM kube_delegate_changes WHERE revision = {change}");
+        postgres.sql(&url, &remove);
+        server.restart();
+        crate::sqlite::assert_the_change_can_be_given_up(&server.admin);
+        server.restart();
+        assert_eq!(stored(&server.admin).len(), 2);
+    }
+}
