@@ -266,7 +266,7 @@ mod tests {
     #[test]
     fn what_is_noted_is_what_would_be_parsed() {
         let (mut random, mut noted) = (Rng::with_seed(1), 0);
-        for _ in 0..5000 {
+        for _ in 0..8000 {
             let object = value(&mut random, "spec", 0);
             let (json, layout) =
                 with_json(&object, |json, layout| (json.to_vec(), layout)).unwrap();
