@@ -83,7 +83,8 @@ impl StepRunner {
                 for crd in named(drain_again) {
                     self.drain_again(lock, crd).await?;
                 }
-                self.route(record, take_versions, give_up_versions).await?;
+                self.route(&lock.read().await?, take_versions, give_up_versions)
+                    .await?;
             }
             Step::Seal(names) => self.seal(record, &named(names)).await?,
             Step::UpdateNames(names) => {
