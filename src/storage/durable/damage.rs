@@ -19,7 +19,7 @@ use super::{
 };
 use crate::storage::change::{FIRST_REVISION, Key};
 
-/// A resource that is indexed and has more objects would hold up the start, so only a reader compares it with its count.
+/// More objects of the indexed resources would hold up the start, so only a reader compares the rest with their counts.
 const MAX_COMPARED_AT_START: usize = 100_000;
 
 impl Shortfall {
@@ -39,9 +39,12 @@ impl Engine {
         } else {
             self.check().await?;
         }
-        for (resource, objects) in self.cache.on_disk() {
+        let (mut on_disk, mut total) = (self.cache.on_disk(), 0);
+        on_disk.sort_by_key(|(_, objects)| *objects);
+        for (resource, objects) in on_disk {
             let is_indexed = self.index.load().is_complete(&resource, u64::MAX);
-            if is_reader || is_indexed && objects <= MAX_COMPARED_AT_START {
+            total += objects;
+            if is_reader || is_indexed && total <= MAX_COMPARED_AT_START {
                 let shortfall = self.measure_shortfall(&resource).await?;
                 // The index names the objects that are gone.
                 if !is_indexed || shortfall.hides_changes() {
@@ -77,6 +80,16 @@ impl Engine {
             let is_indexed = self.index.load().is_complete(resource, u64::MAX);
             if !is_indexed || !self.is_whole(resource) {
                 self.compare_with_count(resource).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes which of the resources that had lost rows have been restored or written off.
+    pub(super) async fn compare_again(&self) -> Result<(), Failure> {
+        for (resource, _) in self.cache.on_disk() {
+            if !self.is_whole(&resource) {
+                self.compare_with_count(&resource).await?;
             }
         }
         Ok(())
@@ -158,11 +171,12 @@ impl Engine {
         resource: &Arc<str>,
         key: &Key,
     ) -> Result<Option<Commit>, Failure> {
+        // Another replica may have discarded it.
+        self.compare_again().await?;
         let known = self.cache.revision();
         let last = self
             .latest(&[(resource.clone(), key.clone())], known, None)
             .await?;
-        let is_outdated = self.shortfall(resource).hides_changes();
         let mut row = Row::deletion(resource, key, known + 1);
         match last
             .into_iter()
@@ -170,12 +184,11 @@ impl Engine {
             .next()
             .map(|last| (last.decode(&self.keys()), last))
         {
-            Some((Ok(Some(_)), _)) if !is_outdated => return Ok(None),
-            Some((Ok(Some(_)) | Err(_), last)) => {
+            Some((Ok(Some(_)), _)) => return self.check_up_to_date(resource).map(|()| None),
+            Some((Err(_), last)) => {
                 row.previous = Some(last.revision).filter(|_| last.size > 0);
                 row.previous_size = last.size;
             }
-            Some((Ok(None), _)) | None if is_outdated => {}
             Some((Ok(None), _)) | None => match self.check_absent(resource, key).await {
                 // No row has this revision, and the count falls by one.
                 Err(Failure::Unreadable(_)) => row.previous = Some(FIRST_REVISION),
@@ -190,17 +203,19 @@ impl Engine {
 
     /// Has the count agree with the rows that are left, apart from the objects that have yet to be
     /// [discarded](Self::discarding). False if the cache has to catch up first.
+    ///
+    /// At least one is left for that, so the resource is not whole until the history has ended.
     pub(super) async fn write_off(&self, discarded: &Row) -> Result<bool, Failure> {
         let resource = &discarded.resource;
-        if discarded.previous != Some(FIRST_REVISION) && !self.shortfall(resource).hides_changes() {
+        if discarded.previous != Some(FIRST_REVISION) {
             return Ok(true);
         }
         let derive = async |index: Arc<Index>, work| {
             let is_done = self.derive(&index, self.cache.revision(), work).await?;
             self.catch_up().await.map(|()| is_done)
         };
-        // The index has what the lost changes made of the objects.
-        if self.shortfall(resource).hides_changes()
+        // Changes may have been lost too, and the index has what they made of the objects.
+        if self.measure_shortfall(resource).await?.objects <= 1
             && !derive(self.index.load_full(), Work::Distrust).await?
         {
             return Ok(false);
@@ -208,7 +223,7 @@ impl Engine {
         // Taken first, so that the step is refused if another replica writes the same loss off.
         let index = self.index.load_full();
         let mut shortfall = self.measure_shortfall(resource).await?;
-        shortfall.objects = shortfall.objects.min(0);
+        shortfall.objects = (shortfall.objects - 1).min(0);
         derive(index, Work::WriteOff(resource.clone(), shortfall)).await
     }
 }

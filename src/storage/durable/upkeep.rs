@@ -79,7 +79,10 @@ impl Engine {
             loop {
                 until_done("load", || self.load_what_fits()).await;
                 loaded.notify_one();
-                let _ = timeout(CACHE_PERIOD, self.has_started_over.notified()).await;
+                let started_over = timeout(CACHE_PERIOD, self.has_started_over.notified());
+                if started_over.await.is_ok() {
+                    until_done("check", || self.compare_again()).await;
+                }
                 self.cache.weigh_again();
             }
         };

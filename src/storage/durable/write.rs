@@ -126,8 +126,8 @@ impl Engine {
         }
         tracing::warn!(resource = %write.resource, key = %write.key, "deleted an object that could not be read");
         // The object is gone, whether or not the database answers now.
-        if self.catch_up().await.is_ok() && !self.is_whole(&write.resource) {
-            let _ = self.compare_with_count(&write.resource).await;
+        if self.catch_up().await.is_ok() {
+            let _ = self.compare_again().await;
         }
         Ok(CommitAttempt::Done(vec![Ok(write.object.clone())]))
     }

@@ -110,9 +110,13 @@ async fn an_older_row_is_never_taken_for_the_newest() {
         let updated = store.update(&a, object("a/x", &[], 1)).await;
         assert!(updated.unwrap_err().is_unreadable());
 
+        let error = store.get(&a, "x").await.unwrap_err();
+        let delete = &error.source_as::<Unreadable>().unwrap().delete;
+        assert!(delete().await.unwrap_err().is_unreadable());
         let error = store.get(&a, "unused").await.unwrap_err();
         let delete = &error.source_as::<Unreadable>().unwrap().delete;
         delete().await.unwrap();
+        assert!(delete().await.unwrap_err().is_stale());
         store.get(&a, "x").await.unwrap();
         if cache_bytes == 0 {
             until_zero(&path, NOT_INDEXED).await;

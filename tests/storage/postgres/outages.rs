@@ -127,7 +127,12 @@ fn a_change_that_is_gone_is_reported_and_can_be_given_up() {
         let remove = format!("DELETE FROM kube_delegate_changes WHERE revision = {change}");
         postgres.sql(&url, &remove);
         server.restart();
+        let other = growth::serve_with_cache(&url, cache);
+        assert_eq!(other.admin.code(NOTES), 500);
         crate::sqlite::assert_the_change_can_be_given_up(&server.admin);
+        eventually("the other replica serves the notes", || {
+            other.admin.code(NOTES) == 200
+        });
         server.restart();
         assert_eq!(stored(&server.admin).len(), 2);
     }
