@@ -19,9 +19,6 @@ use super::{
 };
 use crate::storage::change::{FIRST_REVISION, Key};
 
-/// More objects of the indexed resources would hold up the start, so only a reader compares the rest with their counts.
-const MAX_COMPARED_AT_START: usize = 100_000;
-
 impl Shortfall {
     /// Whether the rows that are left may show an object as it no longer was.
     fn hides_changes(self) -> bool {
@@ -39,12 +36,9 @@ impl Engine {
         } else {
             self.check().await?;
         }
-        let (mut on_disk, mut total) = (self.cache.on_disk(), 0);
-        on_disk.sort_by_key(|(_, objects)| *objects);
-        for (resource, objects) in on_disk {
+        for (resource, _) in self.cache.on_disk() {
             let is_indexed = self.index.load().is_complete(&resource, u64::MAX);
-            total += objects;
-            if is_reader || is_indexed && total <= MAX_COMPARED_AT_START {
+            if is_reader || is_indexed {
                 let shortfall = self.measure_shortfall(&resource).await?;
                 // The index names the objects that are gone.
                 if !is_indexed || shortfall.hides_changes() {

@@ -210,9 +210,9 @@ pub(super) fn shortfall(connection: &Connection, resource: &str) -> Result<Short
         " FROM changes NOT INDEXED WHERE revision > (SELECT indexed_to FROM head) AND resource = ?1
             UNION ALL SELECT -1, -",
         revision_term!("revision"),
-        " FROM changes WHERE size > 0 AND revision IN (
-                SELECT max(revision) FROM changes INDEXED BY changes_by_key WHERE resource = ?1 GROUP BY key
-            )
+        " FROM (
+                SELECT max(revision) AS revision FROM changes INDEXED BY changes_by_key WHERE resource = ?1 GROUP BY key
+            ) WHERE revision NOT IN (SELECT revision FROM changes WHERE resource = ?1 AND size = 0)
         )"
     );
     let (objects, revisions) = connection.query_row(SHORTFALL, [resource], |row| row.try_into())?;

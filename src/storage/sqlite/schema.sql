@@ -47,6 +47,8 @@ ALTER TABLE changes ADD COLUMN author TEXT;
 ALTER TABLE counts ADD COLUMN revisions INTEGER NOT NULL DEFAULT 0;
 
 CREATE INDEX changes_of_copies ON changes (resource) WHERE resource GLOB '*/deleted';
+-- With it, a resource is compared with its count from the indexes alone.
+CREATE INDEX changes_that_delete ON changes (resource) WHERE size = 0;
 
 CREATE TABLE revisions (
     revision INTEGER PRIMARY KEY,
