@@ -38,7 +38,7 @@ impl Call<'_> {
 
     /// Finalizers and admission are passed over, so it takes a verb of its own:
     /// <https://kubernetes.io/docs/reference/using-api/api-concepts/#force-deletion>.
-    async fn delete_unreadable(self, name: &str, error: Error) -> Result<Attempt> {
+    pub(super) async fn delete_unreadable(self, name: &str, error: Error) -> Result<Attempt> {
         let key = key_of(self.ctx.namespace(), name);
         let Some(unreadable) = error.source_as::<Unreadable>().filter(|it| it.key == key) else {
             return Err(error);

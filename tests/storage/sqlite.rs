@@ -220,9 +220,6 @@ fn a_change_that_is_gone_is_not_backed_up_and_can_be_given_up() {
     let mut server = serve(&store_at(&path));
     let change = change_a_note(&server.admin) as i64;
     let file = rusqlite::Connection::open(&path).unwrap();
-    eventually("the notes are counted", || {
-        file.query_row("SELECT indexed_to FROM head", [], |row| row.get(0)) == Ok(change + 1)
-    });
     server.process.kill();
     file.execute("DELETE FROM changes WHERE revision = ?", [change])
         .unwrap();
@@ -237,11 +234,10 @@ fn a_row_that_is_damaged_or_gone_is_not_backed_up_and_can_be_deleted() {
     for damage in ["UPDATE changes SET checksum = 0", "DELETE FROM changes"] {
         let path = scratch().join("store.db");
         let mut server = serve(&store_at(&path));
-        let last = ["a", "bad", "c"].map(|name| create(&server.admin, name))[2];
+        for name in ["a", "bad", "c"] {
+            create(&server.admin, name);
+        }
         let file = rusqlite::Connection::open(&path).unwrap();
-        eventually("the notes are counted", || {
-            file.query_row("SELECT indexed_to FROM head", [], |row| row.get(0)) == Ok(last as i64)
-        });
         server.process.kill();
         file.execute(&format!("{damage} WHERE key = 'default/bad'"), [])
             .unwrap();
@@ -249,6 +245,33 @@ fn a_row_that_is_damaged_or_gone_is_not_backed_up_and_can_be_deleted() {
         assert!(!path.with_file_name("backup.db").exists());
         server.restart();
         assert_bad_can_be_deleted(&server);
+        back_up(&path).ok();
+    }
+}
+
+#[test]
+fn a_deleted_object_that_is_damaged_or_gone_can_be_given_up() {
+    for damage in ["UPDATE changes SET checksum = 0", "DELETE FROM changes"] {
+        let path = scratch().join("store.db");
+        let mut server = crate::history::keeping(&store_at(&path));
+        for name in ["bad", "good"] {
+            create(&server.admin, name);
+            server.admin.delete(&format!("{NOTES}/{name}")).ok();
+        }
+        let deleted = || server.admin.get(crate::history::DELETED);
+        let copy = deleted().ok()["items"][0]["metadata"]["name"].take();
+        let copy = copy.as_str().unwrap();
+        server.process.kill();
+        let file = rusqlite::Connection::open(&path).unwrap();
+        file.execute(&format!("{damage} WHERE key = 'default/{copy}'"), [])
+            .unwrap();
+        assert!(back_up(&path).err().contains("example.com/deleted"));
+
+        server.restart();
+        let deleted = || server.admin.get(crate::history::DELETED);
+        assert_eq!(deleted().json()["reason"], "StorageReadError");
+        delete_by_force(&server.admin, &format!("{NOTES}/{copy}/history"));
+        assert_eq!(deleted().ok()["items"].as_array().unwrap().len(), 1);
         back_up(&path).ok();
     }
 }

@@ -109,6 +109,13 @@ impl<'a> Call<'a> {
             ));
         }
         let (Source { store, .. }, reader) = self.source(name).await?;
+        // Deleted objects have no verb of their own by which to get rid of one that is damaged.
+        if options.ignores_read_errors
+            && let Err(error) = store.copies().get(self.ctx, name).await
+            && error.is_unreadable()
+        {
+            return self.delete_unreadable(name, error).await.map(drop);
+        }
         let current = match store.get(self.ctx, name).await {
             Err(error) if error.is_not_found() => None,
             found => reader.if_visible(found?).await?,

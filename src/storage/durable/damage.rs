@@ -5,65 +5,32 @@
 //! | A row has changed | Its checksum |
 //! | A row of an indexed resource has vanished | The entry which says that the object exists |
 //! | A row of another resource has vanished | The resource's count |
-//! | An object's newest row has vanished, and an older one is left | The sum of revisions in that count |
+//! | An object's newest row has vanished, and an older one is left | The sums in that [count](super::count) |
 //! | An entry has vanished | The count of entries. The index is then filled in again |
 
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 
+use tokio::time::Instant;
+
 use super::{
     Engine,
-    database::{Commit, Shortfall, Work},
+    count::Sums,
+    database::{Commit, KeyRange, LOG_ROWS, Scan, Work},
     failure::Failure,
-    index::{Index, exists},
+    index::exists,
     row::Row,
 };
 use crate::storage::change::{FIRST_REVISION, Key};
 
-impl Shortfall {
-    /// Whether the rows that are left may show an object as it no longer was.
-    fn hides_changes(self) -> bool {
-        self.objects < 0 || self.objects == 0 && self.revisions != 0
-    }
-}
-
 impl Engine {
-    /// What is held whole has been compared with its count as it was loaded.
-    pub(super) async fn check_at_start(&self) -> Result<(), Failure> {
-        let is_reader = self.cache.settings().is_read_only;
-        if is_reader {
-            // It takes each resource whole.
+    /// Looks for what has vanished. What is held whole was compared with its count as it was loaded.
+    pub(super) async fn check(&self) -> Result<(), Failure> {
+        let began = Instant::now();
+        if self.cache.settings().is_read_only {
+            // A reader takes each resource whole.
             self.is_index_sound.store(false, SeqCst);
         } else {
-            self.check().await?;
-        }
-        for (resource, _) in self.cache.on_disk() {
-            let is_indexed = self.index.load().is_complete(&resource, u64::MAX);
-            if is_reader || is_indexed {
-                let shortfall = self.measure_shortfall(&resource).await?;
-                // The index names the objects that are gone.
-                if !is_indexed || shortfall.hides_changes() {
-                    self.note_shortfall(&resource, shortfall);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Looks for what has vanished, in all that is not held whole.
-    pub(super) async fn check(&self) -> Result<(), Failure> {
-        let is_sound = self.database.has_every_entry().await?;
-        if !is_sound {
-            self.is_index_sound.store(false, SeqCst);
-            tracing::error!("entries have vanished from the database's index: filling it in again");
-            let (index, known) = (self.index.load_full(), self.cache.revision());
-            // Lists do without the index for as long as this fails, as in a database that is read-only.
-            if let Ok(true) = self.derive(&index, known, Work::Distrust).await {
-                self.catch_up().await?;
-                self.is_index_sound.store(true, SeqCst);
-            }
-        } else if !self.is_index_sound.load(SeqCst) {
-            self.catch_up().await?;
-            self.is_index_sound.store(true, SeqCst);
+            self.check_index().await?;
         }
         let on_disk = self.cache.on_disk();
         let is_on_disk = |resource: &Arc<str>| on_disk.iter().any(|(other, _)| other == resource);
@@ -71,65 +38,138 @@ impl Engine {
             .lock()
             .retain(|resource, _| is_on_disk(resource));
         for (resource, _) in &on_disk {
-            let is_indexed = self.index.load().is_complete(resource, u64::MAX);
-            if !is_indexed || !self.is_whole(resource) {
-                self.compare_with_count(resource).await?;
-            }
+            self.check_resource(resource).await?;
         }
+        *self.check_took.lock() = began.elapsed();
         Ok(())
+    }
+
+    /// As [`check`](Self::check), once requests have been served. They may have left outdated objects in the cache.
+    pub(super) async fn check_again(&self) -> Result<(), Failure> {
+        let outdated = || {
+            let shortfalls = self.shortfalls.lock();
+            shortfalls
+                .values()
+                .filter(|it| it.may_hide_changes())
+                .count()
+        };
+        let before = outdated();
+        let checked = self.check().await;
+        if outdated() > before {
+            self.start_over(&mut *self.applied.lock().await).await?;
+        }
+        checked
     }
 
     /// Notes which of the resources that had lost rows have been restored or written off.
-    pub(super) async fn compare_again(&self) -> Result<(), Failure> {
+    pub(super) async fn check_damaged(&self) -> Result<(), Failure> {
         for (resource, _) in self.cache.on_disk() {
             if !self.is_whole(&resource) {
-                self.compare_with_count(&resource).await?;
+                self.check_resource(&resource).await?;
             }
         }
         Ok(())
     }
 
-    /// Notes whether rows have vanished from a resource.
+    async fn check_index(&self) -> Result<(), Failure> {
+        if !self.database.has_every_entry().await? {
+            self.is_index_sound.store(false, SeqCst);
+            tracing::error!("entries have vanished from the database's index: filling it in again");
+            let (index, known) = (self.index.load_full(), self.cache.revision());
+            // Lists do without the index for as long as this fails, as in a database that is read-only.
+            let Ok(true) = self.derive(&index, known, Work::Distrust).await else {
+                return Ok(());
+            };
+        }
+        if !self.is_index_sound.load(SeqCst) {
+            self.catch_up().await?;
+            self.is_index_sound.store(true, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// If one object is gone and the index names it, only the requests for that object have to fail.
+    async fn check_resource(&self, resource: &Arc<str>) -> Result<(), Failure> {
+        let mut shortfall = self.measure_shortfall(resource).await?;
+        if !shortfall.is_zero()
+            && !shortfall.may_hide_changes()
+            && let Some(key) = self.first_vanished(resource).await?
+        {
+            tracing::error!("{}", Failure::vanished(resource, &key));
+            shortfall = Sums::default();
+        }
+        self.note_shortfall(resource, shortfall);
+        Ok(())
+    }
+
+    /// `None` too if the index cannot be relied on.
+    async fn first_vanished(&self, resource: &Arc<str>) -> Result<Option<Key>, Failure> {
+        let mut after = Key::default();
+        while self.is_index_sound.load(SeqCst) && self.index.load().is_complete(resource, u64::MAX)
+        {
+            let scan = Scan {
+                resource: resource.clone(),
+                terms: vec![exists(resource)],
+                is_for_all: false,
+                keys: KeyRange {
+                    after,
+                    before: None,
+                },
+                revision: self.cache.revision(),
+                limit: LOG_ROWS as usize,
+            };
+            let keys = self.database.keys(scan).await?;
+            let Some(last) = keys.last() else { break };
+            after = last.clone();
+            if let Some(key) = self.vanished(resource, keys).await?.pop() {
+                return Ok(Some(key));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Notes whether rows have vanished from a resource, whatever the index says.
     pub(super) async fn compare_with_count(&self, resource: &Arc<str>) -> Result<(), Failure> {
         self.note_shortfall(resource, self.measure_shortfall(resource).await?);
         Ok(())
     }
 
-    async fn measure_shortfall(&self, resource: &Arc<str>) -> Result<Shortfall, Failure> {
+    async fn measure_shortfall(&self, resource: &Arc<str>) -> Result<Sums, Failure> {
         let known = self.cache.revision();
         self.database.shortfall(resource.clone(), known).await
     }
 
-    fn note_shortfall(&self, resource: &Arc<str>, shortfall: Shortfall) {
+    fn note_shortfall(&self, resource: &Arc<str>, shortfall: Sums) {
         if self.shortfalls.lock().insert(resource.clone(), shortfall) != Some(shortfall)
             && let Err(failure) = self.check_whole(resource)
         {
-            tracing::error!("{failure}");
+            tracing::error!(missing_objects = shortfall.objects, "{failure}");
         }
     }
 
-    fn shortfall(&self, resource: &str) -> Shortfall {
+    fn shortfall(&self, resource: &str) -> Sums {
         let noted = self.shortfalls.lock().get(resource).copied();
         noted.unwrap_or_default()
     }
 
     pub(super) fn is_whole(&self, resource: &str) -> bool {
-        self.shortfall(resource) == Shortfall::default()
+        self.shortfall(resource).is_zero()
     }
 
     /// Fails unless the resource's rows are all its objects.
     pub(super) fn check_whole(&self, resource: &str) -> Result<(), Failure> {
-        match self.shortfall(resource).objects {
-            missing @ 1.. => Err(Failure::lost(format!(
-                "{missing} of the {resource} vanished from the database, and any name that is not there may be one"
+        self.check_up_to_date(resource)?;
+        match self.is_whole(resource) {
+            true => Ok(()),
+            false => Err(Failure::lost(format!(
+                "one of the {resource} has vanished from the database, and it may have any name that is not there"
             ))),
-            _ => self.check_up_to_date(resource),
         }
     }
 
     /// Fails unless the newest row of an object can be taken for its last change.
     pub(super) fn check_up_to_date(&self, resource: &str) -> Result<(), Failure> {
-        match self.shortfall(resource).hides_changes() {
+        match self.shortfall(resource).may_hide_changes() {
             true => Err(Failure::outdated(resource)),
             false => Ok(()),
         }
@@ -165,8 +205,8 @@ impl Engine {
         resource: &Arc<str>,
         key: &Key,
     ) -> Result<Option<Commit>, Failure> {
-        // Another replica may have discarded it.
-        self.compare_again().await?;
+        // Another replica may have discarded it, or more may have vanished.
+        self.check_resource(resource).await?;
         let known = self.cache.revision();
         let last = self
             .latest(&[(resource.clone(), key.clone())], known, None)
@@ -183,11 +223,17 @@ impl Engine {
                 row.previous = Some(last.revision).filter(|_| last.size > 0);
                 row.previous_size = last.size;
             }
-            Some((Ok(None), _)) | None => match self.check_absent(resource, key).await {
+            Some((Ok(None), _)) | None => {
+                let is_named = !self.vanished(resource, vec![key.clone()]).await?.is_empty();
+                if is_named {
+                    // Whoever gives up this object may not know that more is lost.
+                    self.check_up_to_date(resource)?;
+                } else if self.is_whole(resource) {
+                    return Ok(None);
+                }
                 // No row has this revision, and the count falls by one.
-                Err(Failure::Unreadable(_)) => row.previous = Some(FIRST_REVISION),
-                absent => return absent.map(|()| None),
-            },
+                row.previous = Some(FIRST_REVISION);
+            }
         }
         Ok(Some(Commit {
             history_from: Some(row.revision),
@@ -195,29 +241,19 @@ impl Engine {
         }))
     }
 
-    /// Has the count agree with the rows that are left, apart from the objects that have yet to be
-    /// [discarded](Self::discarding). False if the cache has to catch up first.
+    /// Has the count agree with the rows that are left. False if the cache has to catch up first.
     ///
-    /// At least one is left for that, so the resource is not whole until the history has ended.
+    /// One object is left in it for the [discarded](Self::discarding) row to take off, so the resource is not whole
+    /// until the history has ended.
     pub(super) async fn write_off(&self, discarded: &Row) -> Result<bool, Failure> {
-        let resource = &discarded.resource;
         if discarded.previous != Some(FIRST_REVISION) {
             return Ok(true);
         }
-        let derive = async |index: Arc<Index>, work| {
-            let is_done = self.derive(&index, self.cache.revision(), work).await?;
-            self.catch_up().await.map(|()| is_done)
-        };
-        // Changes may have been lost too, and the index has what they made of the objects.
-        if self.measure_shortfall(resource).await?.objects <= 1
-            && !derive(self.index.load_full(), Work::Distrust).await?
-        {
-            return Ok(false);
-        }
         // Taken first, so that the step is refused if another replica writes the same loss off.
         let index = self.index.load_full();
-        let mut shortfall = self.measure_shortfall(resource).await?;
-        shortfall.objects = (shortfall.objects - 1).min(0);
-        derive(index, Work::WriteOff(resource.clone(), shortfall)).await
+        let mut shortfall = self.measure_shortfall(&discarded.resource).await?;
+        shortfall += -Sums::of(FIRST_REVISION);
+        let work = Work::WriteOff(discarded.resource.clone(), shortfall);
+        self.derive(&index, self.cache.revision(), work).await
     }
 }

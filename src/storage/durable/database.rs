@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 
 use super::{
     conformed::Conformed,
+    count::Sums,
     excerpt::Excerpt,
     failure::Failure,
     revisions::{Replaced, RevisionRow},
@@ -64,8 +65,8 @@ pub(in crate::storage) trait Database: Send + Sync {
     /// Those of the keys that have this term in the index, and no row at all.
     fn vanished(&self, resource: Arc<str>, term: i64, keys: Vec<Key>) -> Answer<'_, Vec<Key>>;
 
-    /// Compares a resource's rows with its count. It reads them all, and fails if revision `needed` is compacted.
-    fn shortfall(&self, resource: Arc<str>, needed: u64) -> Answer<'_, Shortfall>;
+    /// What a resource's count has and its rows lack. It reads them all, and fails if revision `needed` is compacted.
+    fn shortfall(&self, resource: Arc<str>, needed: u64) -> Answer<'_, Sums>;
 
     /// Whether the index has as many entries as were put into it. It reads them all.
     fn has_every_entry(&self) -> Answer<'_, bool>;
@@ -156,7 +157,7 @@ pub(in crate::storage) struct Head {
     pub revision: u64,
     /// The state at this revision, and every change since, can be read.
     pub compacted: u64,
-    /// The counts and the index have every change up to this revision.
+    /// The index has every change up to this revision.
     pub indexed_to: u64,
     /// The size of the changes that have been indexed, and not compacted.
     pub history_bytes: i64,
@@ -208,6 +209,7 @@ impl Head {
 /// All that a process has to read as it starts, at one revision.
 pub(in crate::storage) struct Summary {
     pub mark: Mark,
+    /// Of each resource that has a count, or rows.
     pub counts: Vec<Count>,
     pub fields_version: i64,
     pub fields: Vec<IndexedField>,
@@ -221,36 +223,6 @@ pub(in crate::storage) struct Count {
     pub objects: i64,
     pub bytes: i64,
 }
-
-/// What a resource's count has and its rows lack. It is zero unless rows have vanished.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(in crate::storage) struct Shortfall {
-    pub objects: i64,
-    /// Of the sum of the objects' [`revision_term`]s.
-    pub revisions: i64,
-}
-
-/// SQL for what an object at this revision adds to its resource's sum. It is small enough that no sum overflows, and
-/// zero for the first revision, which no row has.
-macro_rules! revision_term {
-    ($revision:literal) => {
-        concat!("(", $revision, " - 1) % 2147483647")
-    };
-}
-
-/// SQL for what a change adds to that sum.
-macro_rules! added_to_revisions {
-    () => {
-        concat!(
-            "CASE WHEN size > 0 THEN ",
-            revision_term!("revision"),
-            " ELSE 0 END - coalesce(",
-            revision_term!("previous"),
-            ", 0)"
-        )
-    };
-}
-pub(in crate::storage) use {added_to_revisions, revision_term};
 
 /// A selectable field, as objects of one apiVersion have it, or the [labels](super::index::LABELS).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -382,7 +354,7 @@ pub(in crate::storage) struct Step {
 }
 
 pub(in crate::storage) enum Work {
-    /// Brings the counts and the index from one revision to another. There is at most one entry for a term and key.
+    /// Brings the index from one revision to another. There is at most one entry for a term and key.
     Index {
         after: u64,
         up_to: u64,
@@ -394,8 +366,9 @@ pub(in crate::storage) enum Work {
     SetFields(Vec<IndexedField>),
     /// Has every field filled in again, and counts the entries anew.
     Distrust,
-    /// Takes this off a resource's count. It counts as a change to the fields, so that it is done only once.
-    WriteOff(Arc<str>, Shortfall),
+    /// Takes this off a resource's count, and has its fields filled in again: they have what lost changes made of
+    /// its objects.
+    WriteOff(Arc<str>, Sums),
 }
 
 /// Says that an object has a term, such as a label, or had it up to some revision.

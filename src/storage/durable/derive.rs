@@ -1,5 +1,5 @@
-//! The counts and the index, which are derived from the log. A commit writes neither, so it touches few pages, and
-//! no row that another commit does. They follow in large steps, and readers allow for the changes since the last.
+//! The index, which is derived from the log. A commit does not write it, and so touches few pages. It follows in large
+//! steps, and readers allow for the changes since the last.
 
 use std::sync::Arc;
 

@@ -59,8 +59,8 @@ impl Failure {
 
     pub(super) fn outdated(resource: &str) -> Self {
         Self::Unreadable(format!(
-            "a change to the {resource} has vanished from the database, so any of them may be out of date: \
-             restore a backup, or to go on without it, delete a name that is not in use with {IGNORE_READ_ERRORS}"
+            "rows of the {resource} have vanished from the database, so any of them may be out of date or missing: \
+             restore a backup, or to go on without those rows, delete a name that is not in use with {IGNORE_READ_ERRORS}"
         ))
     }
 

@@ -6,6 +6,7 @@
 
 mod compression;
 pub(super) mod conformed;
+pub(super) mod count;
 mod damage;
 pub(super) mod database;
 mod derive;
@@ -42,7 +43,8 @@ use tokio::sync::{Notify, mpsc, oneshot};
 
 pub(super) use self::failure::Failure;
 use self::{
-    database::{Database, Mark, Shortfall},
+    count::Sums,
+    database::{Database, Mark},
     failure::{CLOSED, DOWN},
     follow::Waiter,
     index::Index,
@@ -85,7 +87,9 @@ struct Engine {
     /// Lists do without the index while it is known to lack entries.
     is_index_sound: AtomicBool,
     /// What has vanished from each resource, with nothing left to name it.
-    shortfalls: Mutex<HashMap<Arc<str>, Shortfall>>,
+    shortfalls: Mutex<HashMap<Arc<str>, Sums>>,
+    /// How long the last look for such losses took.
+    check_took: Mutex<Duration>,
     /// Held while the log is read back into the cache.
     recalling: tokio::sync::Mutex<()>,
     /// Since upkeep was last told that the log has grown.
@@ -159,6 +163,7 @@ impl Engine {
             index: ArcSwap::default(),
             is_index_sound: true.into(),
             shortfalls: Mutex::default(),
+            check_took: Mutex::default(),
             recalling: tokio::sync::Mutex::default(),
             written_bytes: 0.into(),
             log_has_grown: Notify::new(),
@@ -172,7 +177,7 @@ impl Engine {
             engine.advance().await?;
             engine.is_up.store(true, SeqCst);
             engine.load_what_fits().await?;
-            engine.check_at_start().await
+            engine.check().await
         };
         match started.await {
             // Another replica has jumped meanwhile, which is followed in due course.

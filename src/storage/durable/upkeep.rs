@@ -6,7 +6,7 @@ use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 use backon::{ExponentialBuilder, Retryable};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 
 use super::{Engine, database::Due, failure::Failure, walk::Walk};
@@ -81,21 +81,18 @@ impl Engine {
                 loaded.notify_one();
                 let started_over = timeout(CACHE_PERIOD, self.has_started_over.notified());
                 if started_over.await.is_ok() {
-                    until_done("check", || self.compare_again()).await;
+                    until_done("check", || self.check_damaged()).await;
                 }
                 self.cache.weigh_again();
             }
         };
         let checks = async {
-            let mut check_took = Duration::ZERO;
             loop {
+                let check_took = *self.check_took.lock();
                 sleep(CHECK_PERIOD.max(check_took * CHECK_SHARE)).await;
-                let began = Instant::now();
-                if let Err(failure) = self.check().await {
+                if let Err(failure) = self.check_again().await {
                     DATABASE_ERRORS.add(["check"]);
                     tracing::warn!(%failure, "cannot check the database");
-                } else {
-                    check_took = began.elapsed();
                 }
             }
         };

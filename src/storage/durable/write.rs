@@ -127,7 +127,7 @@ impl Engine {
         tracing::warn!(resource = %write.resource, key = %write.key, "deleted an object that could not be read");
         // The object is gone, whether or not the database answers now.
         if self.catch_up().await.is_ok() {
-            let _ = self.compare_again().await;
+            let _ = self.check_damaged().await;
         }
         Ok(CommitAttempt::Done(vec![Ok(write.object.clone())]))
     }

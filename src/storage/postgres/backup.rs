@@ -9,7 +9,7 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::{Target, connection::Connection, migration, writes};
+use super::{Target, connection::Connection, counts::current_counts, migration, writes};
 use crate::storage::{
     INTERNAL_GROUP,
     durable::{
@@ -31,7 +31,11 @@ const TABLES: [(&str, &str, &str); 10] = [
         "conformed",
         "revision, schema, checksum, difference",
     ),
-    ("counts", "counts", "resource, objects, bytes, revisions"),
+    (
+        "counts",
+        "counts",
+        "resource, objects, bytes, revisions, squares",
+    ),
     ("entries", "entries", "term, key, until"),
     ("excerpts", "excerpts", "revision, shape, checksum, json"),
     (
@@ -74,8 +78,10 @@ pub(in crate::storage) async fn copy_to(target: &Target, path: &Path) -> Result<
     connection.run("SET enable_seqscan = on").await?;
     let file = sqlite::open_copy(path)?;
     file.execute_batch("BEGIN; DELETE FROM head; DELETE FROM maintenance")?;
-    let tables =
-        TABLES.map(|(here, there, columns)| (here, format!("kube_delegate_{there}"), columns));
+    let tables = TABLES.map(|(here, there, columns)| match here {
+        "counts" => (here, current_counts!().into(), columns),
+        _ => (here, format!("kube_delegate_{there}"), columns),
+    });
     for (here, there, columns) in tables.into_iter().chain([(
         "head",
         "kube_delegate_head, kube_delegate_progress".into(),

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 
-use super::{Target, connection::Connection, writes};
+use super::{Target, connection::Connection, counts::sums_of_rows, writes};
 use crate::storage::{
     cache::Cache,
     change::FIRST_REVISION,
     durable::{
         Failure,
-        database::{FORMAT, check_format, new_history_after, revision_term},
+        database::{FORMAT, check_format, new_history_after},
         upgrade::{MIGRATING, OldRow, UPGRADE_BYTES, UPGRADE_ROWS, Upgrade},
     },
 };
@@ -44,7 +44,8 @@ const FORMAT_2_STATE: &str = "
 const DROP_OLD_TABLES: &str = "
     DROP TABLE kube_delegate_head, kube_delegate_compaction;
     DROP TABLE IF EXISTS kube_delegate_entries, kube_delegate_fields, kube_delegate_conformed_resources,
-        kube_delegate_excerpts, kube_delegate_kept_revisions, kube_delegate_maintenance, kube_delegate_prepared, kube_delegate_progress;
+        kube_delegate_excerpts, kube_delegate_kept_revisions, kube_delegate_maintenance, kube_delegate_pending,
+        kube_delegate_prepared, kube_delegate_progress;
     DO $$ DECLARE function regprocedure; BEGIN
         FOR function IN
             SELECT pg_proc.oid FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
@@ -56,15 +57,9 @@ const DROP_OLD_TABLES: &str = "
 /// A dump with no gaps has left those of the history that it replaced.
 const FINISH_FORMAT_2: &str = concat!(
     "WITH outdated AS (DELETE FROM kube_delegate_gaps WHERE jumped_to > $1), summed AS (
-        UPDATE kube_delegate_counts AS count SET revisions = (
-            SELECT coalesce(sum(",
-    revision_term!("revision"),
-    "), 0) FROM (
-                SELECT DISTINCT ON (key) revision, size FROM kube_delegate_changes
-                WHERE resource = count.resource ORDER BY key, -revision
-            ) AS latest WHERE size > 0
-        )
-    )
+        UPDATE kube_delegate_counts AS count SET (revisions, squares) = (SELECT revisions, squares FROM (",
+    sums_of_rows!("count.resource"),
+    ") AS sums))
     UPDATE kube_delegate_progress SET indexed_to = $1, swept = $2,
         history_bytes = (SELECT coalesce(sum(octet_length(object)), 0) FROM kube_delegate_changes WHERE revision > $2)"
 );
@@ -79,7 +74,9 @@ const FORMAT_2_AS_CURRENT: &str = "
     ), kube_delegate_changes AS NOT MATERIALIZED (
         SELECT *, NULL::text AS author FROM kube_delegate_changes
     ), kube_delegate_counts AS (
-        SELECT *, NULL::bigint AS revisions FROM kube_delegate_counts
+        SELECT *, NULL::bigint AS revisions, NULL::bigint AS squares FROM kube_delegate_counts
+    ), kube_delegate_pending AS (
+        SELECT * FROM kube_delegate_changes WHERE false
     ), kube_delegate_gaps AS (
         SELECT 0::bigint AS jumped_from, 0::bigint AS jumped_to WHERE false
     ), kube_delegate_excerpts AS (

@@ -3,6 +3,7 @@
 #[cfg(feature = "sqlite")]
 pub(super) mod backup;
 mod connection;
+mod counts;
 mod encryption;
 mod migration;
 mod pool;
@@ -36,9 +37,10 @@ use super::{
     durable::{
         self, Failure, Opened,
         conformed::Conformed,
+        count::Sums,
         database::{
             Answer, Appended, Body, Commit, Database, Due, EncryptionProgress, Head, Oldest, Scan,
-            Select, Shelf, Shortfall, Step, Summary,
+            Select, Shelf, Step, Summary,
         },
         excerpt::Excerpt,
         revisions::RevisionRow,
@@ -169,9 +171,9 @@ impl Database for Postgres {
         )
     }
 
-    fn shortfall(&self, resource: Arc<str>, needed: u64) -> Answer<'_, Shortfall> {
+    fn shortfall(&self, resource: Arc<str>, needed: u64) -> Answer<'_, Sums> {
         self.read((resource, needed), |connection, (resource, needed)| {
-            Box::pin(reads::shortfall(connection, resource, *needed))
+            Box::pin(counts::shortfall(connection, resource, *needed))
         })
     }
 

@@ -4,6 +4,7 @@ use tokio_postgres::Error;
 
 use super::{
     connection::{Connection, Parameters},
+    counts::current_counts,
     writes::column,
 };
 use crate::storage::{
@@ -12,9 +13,10 @@ use crate::storage::{
     durable::{
         Failure,
         conformed::Conformed,
+        count::resources_in,
         database::{
             BATCH_BYTES, Count, FORMAT, Head, IndexedField, KeyRange, LOG_ROWS, Mark, Scan, Select,
-            Shortfall, Summary, added_to_revisions, check_format, revision_term,
+            Summary, check_format,
         },
         row::{Base, ROW_OVERHEAD, Row},
     },
@@ -43,15 +45,11 @@ const SUMMARY: &str = concat!(
         fields_version, counts.*, fields.*, gaps.*
     FROM ",
     head!(),
-    ", LATERAL (
-        SELECT array_agg(resource), array_agg(objects), array_agg(bytes) FROM (
-            SELECT resource, sum(objects)::bigint AS objects, sum(bytes)::bigint AS bytes FROM (
-                SELECT resource, objects, bytes FROM kube_delegate_counts
-                UNION ALL SELECT resource, (size > 0)::int - (previous IS NOT NULL)::int, size - previous_size
-                FROM kube_delegate_changes WHERE revision > indexed_to
-            ) AS parts GROUP BY resource
-        ) AS sums
-    ) AS counts,
+    ", (SELECT array_agg(resource), array_agg(objects), array_agg(bytes) FROM ",
+    current_counts!(),
+    " FULL JOIN (",
+    resources_in!("kube_delegate_changes"),
+    ") AS stored USING (resource) WHERE resource IS NOT NULL) AS counts,
     (SELECT array_agg(resource), array_agg(api_version), array_agg(path), array_agg(complete_from)
         FROM kube_delegate_fields) AS fields,
     LATERAL (SELECT array_agg(jumped_from + 1), array_agg(jumped_to) FROM kube_delegate_gaps WHERE jumped_to > swept) AS gaps"
@@ -270,37 +268,6 @@ fn keys_in(rows: &[tokio_postgres::Row]) -> Result<Vec<Key>, Failure> {
         .iter()
         .map(|row| text(row, 0))
         .collect::<Result<_, _>>()?)
-}
-
-pub(super) async fn shortfall(
-    connection: &Connection,
-    resource: &str,
-    needed: u64,
-) -> Result<Shortfall, Failure> {
-    // Format 2 has no sum to compare with.
-    const SHORTFALL: &str = concat!(
-        "SELECT coalesce(sum(objects), 0)::bigint, coalesce(sum(revisions) * every(revisions IS NOT NULL)::int, 0)::bigint FROM (
-            SELECT objects, revisions FROM kube_delegate_counts WHERE resource = $1
-            UNION ALL SELECT (size > 0)::int - (previous IS NOT NULL)::int, ",
-        added_to_revisions!(),
-        " FROM (
-                SELECT resource, revision, previous, size FROM kube_delegate_changes
-                WHERE revision > (SELECT indexed_to FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) OFFSET 0
-            ) AS uncounted WHERE resource = $1
-            UNION ALL SELECT -1, -",
-        revision_term!("revision"),
-        " FROM (
-                SELECT DISTINCT ON (key) revision, size FROM kube_delegate_changes WHERE resource = $1 ORDER BY key, -revision
-            ) AS latest WHERE size > 0
-        ) AS parts"
-    );
-    let sums = connection.slow_query(SHORTFALL, &[&resource]).await?;
-    head(connection, 0).await?.check_can_read(needed)?;
-    let sums = sums.first().ok_or(Failure::Restored)?;
-    Ok(Shortfall {
-        objects: sums.try_get(0)?,
-        revisions: sums.try_get(1)?,
-    })
 }
 
 pub(super) async fn has_every_entry(connection: &Connection) -> Result<bool, Failure> {

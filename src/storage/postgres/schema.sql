@@ -3,7 +3,7 @@
 -- No commit rewrites a row. While any snapshot is open, as pg_dump's is, every reader would walk its old versions.
 
 ALTER TABLE kube_delegate_changes ADD author text;
-ALTER TABLE kube_delegate_counts ADD revisions bigint NOT NULL DEFAULT 0;
+ALTER TABLE kube_delegate_counts ADD revisions bigint NOT NULL DEFAULT 0, ADD squares bigint NOT NULL DEFAULT 0;
 
 CREATE INDEX kube_delegate_changes_of_copies ON kube_delegate_changes (resource, revision)
 WHERE resource LIKE '%/deleted';
@@ -72,6 +72,16 @@ WHERE substr(object, 1, 1) = '\x00';
 CREATE TABLE kube_delegate_maintenance (configuration bigint NOT NULL, encrypted_to bigint NOT NULL, disputed timestamptz, backed_up bigint);
 INSERT INTO kube_delegate_maintenance VALUES (0, 0, NULL);
 
+-- The revision is no key: if the last change vanishes, its number can be given out again.
+CREATE TABLE kube_delegate_pending (
+    revision bigint NOT NULL,
+    resource text NOT NULL,
+    previous bigint,
+    size bigint NOT NULL,
+    previous_size bigint NOT NULL
+);
+CREATE INDEX kube_delegate_pending_by_revision ON kube_delegate_pending (revision);
+
 CREATE TABLE kube_delegate_prepared (
     resource text PRIMARY KEY,
     shape bigint NOT NULL
@@ -132,11 +142,15 @@ BEGIN
         UPDATE kube_delegate_head SET history_from = new_history_from + shift, writer = txid_current() % 4294967296;
     END IF;
 
-    INSERT INTO kube_delegate_changes
-    SELECT revision + shift, resource, key, CASE WHEN previous > known THEN previous + shift ELSE previous END,
-        written_at, size, previous_size, schema, checksum + shift, base, object, author
-    FROM unnest(revisions, resources, keys, previous_revisions, sizes, previous_sizes, schemas, checksums, bases, bodies, authors)
-        AS given (revision, resource, key, previous, size, previous_size, schema, checksum, base, object, author);
+    WITH added AS (
+        INSERT INTO kube_delegate_changes
+        SELECT revision + shift, resource, key, CASE WHEN previous > known THEN previous + shift ELSE previous END,
+            written_at, size, previous_size, schema, checksum + shift, base, object, author
+        FROM unnest(revisions, resources, keys, previous_revisions, sizes, previous_sizes, schemas, checksums, bases, bodies, authors)
+            AS given (revision, resource, key, previous, size, previous_size, schema, checksum, base, object, author)
+        RETURNING revision, resource, previous, size, previous_size
+    )
+    INSERT INTO kube_delegate_pending SELECT * FROM added;
     IF cardinality(excerpts) > 0 THEN
         INSERT INTO kube_delegate_excerpts
         SELECT revision + shift, shape, checksum + shift, json
@@ -167,7 +181,7 @@ BEGIN
     WHERE format = 3 AND (
         SELECT every(to_regclass('kube_delegate_' || name) IS NOT NULL) FROM unnest(ARRAY[
             'changes_pkey', 'changes_by_key', 'conformed_pkey', 'counts_pkey', 'entries_pkey', 'excerpts_pkey',
-            'fields_pkey', 'kept_revisions_pkey', 'prepared_pkey', 'progress_pkey'
+            'fields_pkey', 'kept_revisions_pkey', 'pending_by_revision', 'prepared_pkey', 'progress_pkey'
         ]) AS name
     );
     IF old_head IS NOT NULL THEN

@@ -5,14 +5,12 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use super::{
     connection::{Connection, Parameters},
+    counts::added_by,
     writes::column,
 };
 use crate::storage::durable::{
     Failure,
-    database::{
-        COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, FORMAT, Step, Work, added_to_revisions,
-        revision_term,
-    },
+    database::{COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, FORMAT, Step, Work},
     row::ROW_OVERHEAD,
 };
 
@@ -24,7 +22,8 @@ const VACUUM_AFTER_FRACTION: i64 = 10;
 const LONG_STEP: u64 = 100_000;
 /// Truncating would take a lock that stops writes.
 pub(super) const VACUUM: &str = "VACUUM (SKIP_LOCKED, TRUNCATE false)
-    kube_delegate_changes, kube_delegate_entries, kube_delegate_excerpts, kube_delegate_counts, kube_delegate_progress";
+    kube_delegate_changes, kube_delegate_entries, kube_delegate_excerpts, kube_delegate_counts, kube_delegate_pending,
+    kube_delegate_progress";
 
 /// A statement that begins with `turn`: the row of progress, locked, if it meets the condition. It is empty too if
 /// another replica has changed the row since the statement began, so the rest never works from an earlier state.
@@ -53,19 +52,22 @@ macro_rules! step {
 macro_rules! or_add_to_count {
     () => {
         "ON CONFLICT (resource) DO UPDATE SET objects = count.objects + excluded.objects,
-            bytes = count.bytes + excluded.bytes, revisions = count.revisions + excluded.revisions"
+            bytes = count.bytes + excluded.bytes, revisions = count.revisions + excluded.revisions,
+            squares = count.squares + excluded.squares"
     };
 }
 
 /// Gives what it removed and the size of the table, or nothing if no change is due.
-/// A row that others are differences from stays until the last of those goes.
+/// A row that others are differences from stays until the last of those goes. A deletion takes every earlier row
+/// of its key, or one whose successor has vanished would come back.
 const COMPACT: &str = in_turn!(
     "(
         SELECT revision <= history_from OR $3::bigint > 0 OR abs(extract(epoch FROM now()) * 1000000 - written) >= $2::bigint
         FROM kube_delegate_changes WHERE revision > swept AND revision <= indexed_to ORDER BY revision LIMIT 1
     )",
     ", next AS (
-        SELECT revision, previous, base, size, stored, sum(previous_size) OVER earlier - previous_size AS replaced_before,
+        SELECT revision, resource, key, previous, base, size, stored,
+            sum(previous_size) OVER earlier - previous_size AS replaced_before,
             sum(stored) OVER earlier - stored AS stored_before,
             revision <= (SELECT history_from FROM turn) OR abs(extract(epoch FROM now()) * 1000000 - written) >= $2 AS is_old
         FROM (
@@ -81,9 +83,14 @@ const COMPACT: &str = in_turn!(
         DELETE FROM kube_delegate_changes WHERE revision = ANY (ARRAY(
             SELECT unnest(ARRAY[
                 nullif(previous, base),
-                nullif((SELECT base FROM kube_delegate_changes WHERE revision = passed.previous), base),
-                CASE WHEN size = 0 THEN revision END
+                nullif((SELECT base FROM kube_delegate_changes WHERE revision = passed.previous), base)
             ]) FROM passed
+            UNION ALL SELECT earlier.revision FROM (
+                SELECT resource, key, max(revision) AS revision FROM passed WHERE size = 0 GROUP BY resource, key
+            ) AS deletion, LATERAL (
+                SELECT revision FROM kube_delegate_changes
+                WHERE resource = deletion.resource AND key = deletion.key AND -revision >= -deletion.revision OFFSET 0
+            ) AS earlier
         )) RETURNING revision, coalesce(octet_length(object), 0) + 2 * $6 AS bytes
     ), outdated AS (
         DELETE FROM kube_delegate_conformed WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
@@ -103,15 +110,13 @@ const COMPACT: &str = in_turn!(
 const INDEX: &str = step!(
     ", follows_on AS (
         SELECT step FROM turn WHERE indexed_to = $4
-    ), added AS (
-        SELECT resource, sum((size > 0)::int - (previous IS NOT NULL)::int) AS objects, sum(size - previous_size) AS bytes,
-            sum(",
-    added_to_revisions!(),
-    ") AS revisions, sum(coalesce(octet_length(object), 0) + $6::bigint) AS stored
-        FROM kube_delegate_changes WHERE revision > $4 AND revision <= $5 AND EXISTS (SELECT FROM follows_on)
-        GROUP BY resource
+    ), taken AS (
+        DELETE FROM kube_delegate_pending WHERE revision > $4 AND revision <= $5 AND EXISTS (SELECT FROM follows_on)
+        RETURNING *
     ), counted AS (
-        INSERT INTO kube_delegate_counts AS count SELECT resource, objects, bytes, revisions FROM added ",
+        INSERT INTO kube_delegate_counts AS count ",
+    added_by!("taken"),
+    " ",
     or_add_to_count!(),
     "), entered AS (
         INSERT INTO kube_delegate_entries SELECT given.* FROM follows_on, unnest($7::bigint[], $8::text[], $9::bigint[]) AS given
@@ -119,7 +124,10 @@ const INDEX: &str = step!(
     )
     UPDATE kube_delegate_progress
     SET step = step + 1, indexed_to = $5, entries = entries + (SELECT count(*) FROM entered WHERE is_new),
-        history_bytes = history_bytes + (SELECT coalesce(sum(stored), 0) FROM added)
+        history_bytes = history_bytes + (
+            SELECT coalesce(sum(coalesce(octet_length(object), 0) + $6::bigint), 0) FROM kube_delegate_changes
+            WHERE revision > $4 AND revision <= $5
+        )
     WHERE step = (SELECT step FROM follows_on) RETURNING 1"
 );
 
@@ -150,8 +158,9 @@ const DISTRUST: &str = step!(
 );
 
 const WRITE_OFF: &str = step!(
-    ", counted AS (
-        INSERT INTO kube_delegate_counts AS count SELECT $4::text, -$5::bigint, 0, -$6::bigint FROM turn ",
+    ", incomplete AS (UPDATE kube_delegate_fields SET complete_from = NULL FROM turn WHERE resource = $4::text),
+    counted AS (
+        INSERT INTO kube_delegate_counts AS count SELECT $4, -$5::bigint, 0, -$6::bigint, -$7::bigint FROM turn ",
     or_add_to_count!(),
     ")
     UPDATE kube_delegate_progress SET step = step + 1, fields_version = fields_version + 1
@@ -201,7 +210,11 @@ pub(super) async fn derive(connection: &Connection, step: &Step) -> Result<bool,
         }
         Work::Distrust => run(DISTRUST, &[]).await,
         Work::WriteOff(resource, it) => {
-            run(WRITE_OFF, &[&&**resource, &it.objects, &it.revisions]).await
+            run(
+                WRITE_OFF,
+                &[&&**resource, &it.objects, &it.revisions, &it.squares],
+            )
+            .await
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use rusqlite::Connection;
 
-use super::{file::APPLICATION_ID, writes};
+use super::{file::APPLICATION_ID, reads::sums_of_rows, writes};
 use crate::storage::{
     cache::Cache,
     durable::{
         Failure,
-        database::{FORMAT, revision_term},
+        database::FORMAT,
         upgrade::{MIGRATING, OldRow, UPGRADE_BYTES, UPGRADE_ROWS, Upgrade},
     },
 };
@@ -19,13 +19,9 @@ const SET_FORMAT_2_ASIDE: &str = "
     DROP TABLE fields;
     DROP TABLE conformed_resources";
 const FINISH_FORMAT_2: &str = concat!(
-    "UPDATE counts SET revisions = (
-        SELECT coalesce(sum(",
-    revision_term!("revision"),
-    "), 0) FROM changes WHERE size > 0 AND revision IN (
-            SELECT max(revision) FROM changes WHERE resource = counts.resource GROUP BY key
-        )
-    );
+    "UPDATE counts SET (revisions, squares) = (SELECT revisions, squares FROM (",
+    sums_of_rows!("counts.resource"),
+    "));
     UPDATE head SET history_from = old.compacted, indexed_to = old.revision, swept = old.swept,
         history_bytes = (SELECT coalesce(sum(length(object)), 0) FROM changes WHERE revision > old.swept)
     FROM format_2 AS old;
@@ -38,7 +34,7 @@ const SHOW_FORMAT_2_AS_CURRENT: &str = "
         SELECT compacted AS history_from, revision AS indexed_to, swept, 0 AS history_bytes, 0 AS fields_version
         FROM main.head;
     CREATE TEMP VIEW conformed AS SELECT *, NULL AS author FROM main.conformed;
-    CREATE TEMP VIEW counts AS SELECT *, NULL AS revisions FROM main.counts;
+    CREATE TEMP VIEW counts AS SELECT *, NULL AS revisions, NULL AS squares FROM main.counts;
     CREATE TEMP TABLE gaps (jumped_from, jumped_to);
     CREATE TEMP TABLE excerpts (revision INTEGER PRIMARY KEY, shape, checksum, json)";
 

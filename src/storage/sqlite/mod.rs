@@ -41,9 +41,10 @@ use super::{
     durable::{
         self, Failure, Opened,
         conformed::Conformed,
+        count::Sums,
         database::{
             Answer, Appended, Body, Commit, Database, Due, EncryptionProgress, Head, Mark, Oldest,
-            Scan, Select, Shelf, Shortfall, Step, Summary, Work,
+            Scan, Select, Shelf, Step, Summary, Work,
         },
         excerpt::Excerpt,
         revisions::RevisionRow,
@@ -238,7 +239,7 @@ impl Database for Sqlite {
         self.read(move |connection| Ok(reads::vanished(connection, &resource, term, keys)?))
     }
 
-    fn shortfall(&self, resource: Arc<str>, needed: u64) -> Answer<'_, Shortfall> {
+    fn shortfall(&self, resource: Arc<str>, needed: u64) -> Answer<'_, Sums> {
         self.read(move |connection| {
             reads::head(connection, 0)?.check_can_read(needed)?;
             Ok(reads::shortfall(connection, &resource)?)

@@ -8,10 +8,8 @@ use crate::storage::{
     change::Key,
     durable::{
         conformed::Conformed,
-        database::{
-            BATCH_BYTES, Count, Head, IndexedField, LOG_ROWS, Mark, Scan, Select, Shortfall,
-            Summary, added_to_revisions, revision_term,
-        },
+        count::{Sums, resources_in, shortfall_of},
+        database::{BATCH_BYTES, Count, Head, IndexedField, LOG_ROWS, Mark, Scan, Select, Summary},
         row::{Base, Row},
     },
 };
@@ -94,11 +92,12 @@ pub(super) fn summary(connection: &Connection) -> Result<Summary> {
     };
     let counts = all(
         connection,
-        "SELECT resource, sum(objects), sum(bytes) FROM (
-            SELECT resource, objects, bytes FROM counts
-            UNION ALL SELECT resource, (size > 0) - (previous IS NOT NULL), size - previous_size
-            FROM changes NOT INDEXED WHERE revision > (SELECT indexed_to FROM head)
-        ) GROUP BY resource",
+        concat!(
+            "SELECT resource, sum(objects), sum(bytes) FROM (
+                SELECT resource, objects, bytes FROM counts UNION ALL SELECT resource, 0, 0 FROM (",
+            resources_in!("changes"),
+            ")) WHERE resource IS NOT NULL GROUP BY resource"
+        ),
         [],
         |row| {
             Ok(Count {
@@ -200,23 +199,30 @@ pub(super) fn vanished(
     Ok(vanished)
 }
 
-pub(super) fn shortfall(connection: &Connection, resource: &str) -> Result<Shortfall> {
-    // Format 2 has no sum to compare with.
-    const SHORTFALL: &str = concat!(
-        "SELECT coalesce(sum(objects), 0), coalesce(sum(revisions) * (count(revisions) = count(*)), 0) FROM (
-            SELECT objects, revisions FROM counts WHERE resource = ?1
-            UNION ALL SELECT (size > 0) - (previous IS NOT NULL), ",
-        added_to_revisions!(),
-        " FROM changes NOT INDEXED WHERE revision > (SELECT indexed_to FROM head) AND resource = ?1
-            UNION ALL SELECT -1, -",
-        revision_term!("revision"),
-        " FROM (
-                SELECT max(revision) AS revision FROM changes INDEXED BY changes_by_key WHERE resource = ?1 GROUP BY key
-            ) WHERE revision NOT IN (SELECT revision FROM changes WHERE resource = ?1 AND size = 0)
-        )"
-    );
-    let (objects, revisions) = connection.query_row(SHORTFALL, [resource], |row| row.try_into())?;
-    Ok(Shortfall { objects, revisions })
+/// A query of the [`Sums`] of a resource's rows. It reads only indexes.
+macro_rules! sums_of_rows {
+    ($resource:literal) => {
+        $crate::storage::durable::count::sums_of!(
+            "SELECT revision FROM (
+                SELECT max(revision) AS revision FROM changes INDEXED BY changes_by_key WHERE resource = ",
+            $resource,
+            " GROUP BY key) WHERE revision NOT IN (SELECT revision FROM changes WHERE size = 0 AND resource = ",
+            $resource,
+            ")"
+        )
+    };
+}
+pub(super) use sums_of_rows;
+
+pub(super) fn shortfall(connection: &Connection, resource: &str) -> Result<Sums> {
+    const SHORTFALL: &str = shortfall_of!("?1", "counts", sums_of_rows!("?1"));
+    connection.query_row(SHORTFALL, [resource], |row| {
+        Ok(Sums {
+            objects: row.get(0)?,
+            revisions: row.get(1)?,
+            squares: row.get(2)?,
+        })
+    })
 }
 
 pub(super) fn has_every_entry(connection: &Connection) -> Result<bool> {

@@ -6,29 +6,39 @@ use rusqlite::{Connection, Result, params};
 
 use super::{reads::all, writes::run};
 use crate::storage::durable::{
-    database::{BATCH_BYTES, OLDEST_ROWS, Oldest, Shelf},
+    database::{BATCH_BYTES, Commit, OLDEST_ROWS, Oldest, Shelf},
     revisions::{Replaced, RevisionRow},
     row::ROW_OVERHEAD,
 };
 
-/// Call it once the commit's changes have been added, `shift` above their revisions.
-pub(super) fn keep(connection: &Connection, replaced: &[Replaced], shift: u64) -> Result<()> {
+/// Call it once the commit's changes have been added, each at its `moved` revision.
+pub(super) fn keep(
+    connection: &Connection,
+    commit: &Commit,
+    moved: impl Fn(u64) -> i64,
+    written: i64,
+) -> Result<()> {
+    // With a SELECT in place of VALUES, SQLite would copy each page that this touches to a statement journal.
     const KEEP: &str = "
-        INSERT INTO revisions
-        SELECT new.revision, new.resource, new.key, new.written, iif(new.size = 0, coalesce(new.author, '{}'), NULL),
-            new.previous, coalesce(old.written, new.written), old.author, ?2, ?3, ?4
-        FROM changes AS new LEFT JOIN changes AS old ON old.revision = new.previous WHERE new.revision = ?1";
-    for it in replaced {
-        run(
-            connection,
-            KEEP,
-            params![
-                (it.revision + shift) as i64,
-                it.checksum,
-                it.is_difference,
-                it.object
-            ],
-        )?;
+        INSERT INTO revisions VALUES (
+            ?1, ?2, ?3, ?4, ?5, ?6, coalesce((SELECT written FROM changes WHERE revision = ?6), ?4),
+            (SELECT author FROM changes WHERE revision = ?6), ?7, ?8, ?9
+        )";
+    for it in &commit.replaced {
+        let row = &commit.rows[(it.revision - commit.rows[0].revision) as usize];
+        let deleter = (row.size == 0).then(|| row.author.as_deref().unwrap_or("{}"));
+        let given = params![
+            moved(row.revision),
+            &*row.resource,
+            &*row.key,
+            written,
+            deleter,
+            row.previous.map(&moved),
+            it.checksum,
+            it.is_difference,
+            it.object
+        ];
+        run(connection, KEEP, given)?;
     }
     Ok(())
 }

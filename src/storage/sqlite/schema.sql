@@ -45,6 +45,7 @@ CREATE TABLE prepared (
 
 ALTER TABLE changes ADD COLUMN author TEXT;
 ALTER TABLE counts ADD COLUMN revisions INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE counts ADD COLUMN squares INTEGER NOT NULL DEFAULT 0;
 
 CREATE INDEX changes_of_copies ON changes (resource) WHERE resource GLOB '*/deleted';
 -- With it, a resource is compared with its count from the indexes alone.

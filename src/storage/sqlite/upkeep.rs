@@ -1,22 +1,20 @@
-//! The statements that follow the log: counting, indexing and compaction. Each expects to be run inside a transaction.
+//! The statements that follow the log: indexing and compaction. Each expects to be run inside a transaction.
 
 use rusqlite::{Connection, Result, params};
 
 use super::{
     reads,
-    writes::{now, run},
+    writes::{add_to_count, now, run},
 };
 use crate::storage::durable::{
-    database::{
-        COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, Step, Work, added_to_revisions,
-        revision_term,
-    },
+    database::{COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, Step, Work},
     row::ROW_OVERHEAD,
 };
 
-const COUNT: &str = "
-    INSERT INTO counts VALUES (?1, ?2, ?3, ?4)
-    ON CONFLICT DO UPDATE SET objects = objects + ?2, bytes = bytes + ?3, revisions = revisions + ?4";
+const INDEXED: &str = "
+    UPDATE head SET indexed_to = ?2, history_bytes = history_bytes + (
+        SELECT coalesce(sum(coalesce(length(object), 0) + ?3), 0) FROM changes WHERE revision > ?1 AND revision <= ?2
+    )";
 const NEXT_FIELDS_VERSION: &str = "UPDATE head SET fields_version = fields_version + 1";
 
 /// Whether there was anything to do.
@@ -25,16 +23,19 @@ pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
         SELECT revision, previous_size, coalesce(length(object), 0) + ?, revision <= (SELECT history_from FROM head) OR abs(? - written) >= ?
         FROM changes WHERE revision > (SELECT swept FROM head) AND revision <= (SELECT indexed_to FROM head)
         ORDER BY revision LIMIT ?";
-    // A row that others are differences from stays until the last of those goes.
+    // A row that others are differences from stays until the last of those goes. A deletion takes every earlier row
+    // of its key, or one whose successor has vanished would come back.
     const REMOVE: &str = "
         WITH passed AS (
-            SELECT revision, previous, base, size FROM changes
+            SELECT revision, resource, key, previous, base, size FROM changes
             WHERE revision > (SELECT swept FROM head) AND revision <= ?1
         )
         DELETE FROM changes WHERE revision IN (
             SELECT nullif(previous, base) FROM passed
             UNION ALL SELECT nullif((SELECT base FROM changes WHERE revision = passed.previous), base) FROM passed
-            UNION ALL SELECT revision FROM passed WHERE size = 0
+            UNION ALL SELECT revision FROM (
+                SELECT resource, key, max(revision) AS deletion FROM passed WHERE size = 0 GROUP BY resource, key
+            ) CROSS JOIN changes INDEXED BY changes_by_key USING (resource, key) WHERE revision <= deletion
         )";
     const MOVE_ON: &str = "UPDATE head SET swept = ?, history_bytes = max(history_bytes - ?, 0), entries = entries - ?";
     let mut next = connection.prepare_cached(NEXT)?;
@@ -66,7 +67,7 @@ pub(super) fn derive(connection: &Connection, step: &Step) -> Result<bool> {
     }
     match &step.work {
         Work::Index { after, up_to, entries } => {
-            count(connection, *after as i64, *up_to as i64)?;
+            run(connection, INDEXED, [*after as i64, *up_to as i64, ROW_OVERHEAD])?;
             add_entries(connection, entries, None)?;
         }
         Work::Fill(entries) => add_entries(connection, entries, Some(step.known))?,
@@ -82,35 +83,14 @@ pub(super) fn derive(connection: &Connection, step: &Step) -> Result<bool> {
             "UPDATE fields SET complete_from = NULL;
             UPDATE head SET fields_version = fields_version + 1, entries = (SELECT count(*) FROM entries)",
         )?,
-        Work::WriteOff(resource, it) => {
-            run(connection, COUNT, params![&**resource, -it.objects, 0, -it.revisions])?;
+        Work::WriteOff(resource, shortfall) => {
+            const DISTRUST: &str = "UPDATE fields SET complete_from = NULL WHERE resource = ?";
+            add_to_count(connection, resource, -*shortfall, 0)?;
+            run(connection, DISTRUST, [&**resource])?;
             run(connection, NEXT_FIELDS_VERSION, [])?;
         }
     }
     Ok(true)
-}
-
-fn count(connection: &Connection, after: i64, up_to: i64) -> Result<()> {
-    const ADDED: &str = concat!(
-        "SELECT resource, sum((size > 0) - (previous IS NOT NULL)), sum(size - previous_size), sum(",
-        added_to_revisions!(),
-        "), sum(coalesce(length(object), 0) + ?)
-        FROM changes NOT INDEXED WHERE revision > ? AND revision <= ? GROUP BY resource"
-    );
-    const MOVE_ON: &str = "UPDATE head SET indexed_to = ?, history_bytes = history_bytes + ?";
-    let added: Vec<(String, i64, i64, i64, i64)> =
-        reads::all(connection, ADDED, [ROW_OVERHEAD, after, up_to], |row| {
-            row.try_into()
-        })?;
-    for (resource, objects, bytes, revisions, _) in &added {
-        run(
-            connection,
-            COUNT,
-            params![resource, objects, bytes, revisions],
-        )?;
-    }
-    let stored = added.iter().map(|(.., stored)| stored).sum();
-    run(connection, MOVE_ON, [up_to, stored]).map(drop)
 }
 
 /// If the objects were `read_at` a revision, only the entries that had ended by then are replaced.

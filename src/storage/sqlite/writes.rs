@@ -1,11 +1,14 @@
 //! The statements that write. Each expects to be run inside a transaction.
 
+use std::collections::BTreeMap;
+
 use rusqlite::{Connection, Params, Result, params};
 
 use super::{reads, revisions};
 use crate::storage::durable::{
     Failure,
     conformed::Conformed,
+    count::Sums,
     database::{Appended, Commit, new_history_after},
     excerpt::Excerpt,
 };
@@ -66,7 +69,16 @@ pub(super) fn append(
     let written = now();
     let mut insert = connection
         .prepare_cached("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+    let mut counts = BTreeMap::<&str, (Sums, i64)>::new();
     for row in &commit.rows {
+        let (sums, bytes) = counts.entry(&row.resource).or_default();
+        *bytes += row.size - row.previous_size;
+        if row.size > 0 {
+            *sums += Sums::of(moved(row.revision) as u64);
+        }
+        if let Some(previous) = row.previous {
+            *sums += -Sums::of(moved(previous) as u64);
+        }
         insert.execute(params![
             moved(row.revision),
             &*row.resource,
@@ -82,13 +94,29 @@ pub(super) fn append(
             row.author,
         ])?;
     }
+    for (resource, (sums, bytes)) in counts {
+        add_to_count(connection, resource, sums, bytes)?;
+    }
     keep_excerpts(connection, &commit.excerpts, shift as i64)?;
-    revisions::keep(connection, &commit.replaced, shift)?;
+    revisions::keep(connection, commit, moved, written)?;
     Ok(Some(Appended {
         after: known,
         shift,
         written,
     }))
+}
+
+pub(super) fn add_to_count(
+    connection: &Connection,
+    resource: &str,
+    sums: Sums,
+    bytes: i64,
+) -> Result<()> {
+    const ADD: &str = "
+        INSERT INTO counts VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
+        SET objects = objects + ?2, bytes = bytes + ?3, revisions = revisions + ?4, squares = squares + ?5";
+    let given = params![resource, sums.objects, bytes, sums.revisions, sums.squares];
+    run(connection, ADD, given).map(drop)
 }
 
 pub(super) fn start_new_history(connection: &Connection, to: u64) -> Result<()> {

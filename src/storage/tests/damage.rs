@@ -1,5 +1,7 @@
 //! A row that is damaged or gone is an error for those who need it, and nobody else. It can be deleted.
 
+use std::time::Duration;
+
 use futures::TryStreamExt;
 
 use super::{
@@ -11,6 +13,12 @@ use crate::api::store::Unreadable;
 
 const ALTER: &str = "UPDATE changes SET object = CAST(object || ' ' AS BLOB) WHERE key = 'a/50'";
 const REMOVE: &str = "DELETE FROM changes WHERE key = 'a/50'";
+const INDEXED_TO_HEAD: &str = "SELECT max(revision) - indexed_to FROM changes, head";
+
+async fn delete_by_force(store: &RawStore, name: &str) -> Result<Encoded> {
+    let error = store.get(&ctx("a"), name).await.unwrap_err();
+    (error.source_as::<Unreadable>().unwrap().delete)().await
+}
 
 #[tokio::test]
 async fn an_object_is_never_taken_for_absent_and_can_be_deleted() {
@@ -28,11 +36,6 @@ async fn an_object_is_never_taken_for_absent_and_can_be_deleted() {
             .create(&ctx(""), object("a/t", &[], 0))
             .await
             .unwrap();
-        until_zero(
-            &path,
-            "SELECT max(revision) - indexed_to FROM changes, head",
-        )
-        .await;
         storage.close().await;
         if is_indexed {
             let storage = with_cache(&path, 0);
@@ -79,7 +82,6 @@ async fn an_object_is_never_taken_for_absent_and_can_be_deleted() {
 #[tokio::test]
 async fn an_older_row_is_never_taken_for_the_newest() {
     let gold = ListOptions::default().with_label_selector("tier=gold".parse().unwrap());
-    let counted = "SELECT max(revision) - indexed_to FROM changes, head";
     for (is_deletion, cache_bytes) in [(false, 1 << 20), (false, 0), (true, 1 << 20), (true, 0)] {
         let ((_folder, path), a) = (new_file(), ctx("a"));
         let storage = with_cache(&path, cache_bytes);
@@ -93,7 +95,7 @@ async fn an_older_row_is_never_taken_for_the_newest() {
             false => store.update(&a, object("a/x", &[], 0)).await,
         };
         storage.raw("tasks").create(&a, first).await.unwrap();
-        until_zero(&path, counted).await;
+        until_zero(&path, INDEXED_TO_HEAD).await;
         storage.close().await;
         let lost = revision(&lost.unwrap());
         sql(
@@ -110,9 +112,8 @@ async fn an_older_row_is_never_taken_for_the_newest() {
         let updated = store.update(&a, object("a/x", &[], 1)).await;
         assert!(updated.unwrap_err().is_unreadable());
 
-        let error = store.get(&a, "x").await.unwrap_err();
-        let delete = &error.source_as::<Unreadable>().unwrap().delete;
-        assert!(delete().await.unwrap_err().is_unreadable());
+        let refusal = delete_by_force(&store, "x").await.unwrap_err();
+        assert!(refusal.is_unreadable());
         let error = store.get(&a, "unused").await.unwrap_err();
         let delete = &error.source_as::<Unreadable>().unwrap().delete;
         delete().await.unwrap();
@@ -129,17 +130,145 @@ async fn an_older_row_is_never_taken_for_the_newest() {
 }
 
 #[tokio::test]
+async fn whichever_rows_vanish_no_answer_is_wrong_and_the_outage_can_be_ended() {
+    let names = Vec::from_iter((0..6).map(|n| format!("n{n}")));
+    for seed in 0..60 {
+        let (mut random, (_folder, path)) = (fastrand::Rng::with_seed(seed), new_file());
+        let (a, cache_bytes) = (ctx("a"), [0, 1 << 20][seed as usize % 2]);
+        let storage = with_cache(&path, cache_bytes);
+        let store = storage.raw("notes");
+        let (mut model, mut revisions) = (BTreeMap::new(), Vec::new());
+        for step in 0..14 {
+            let name = &names[random.usize(..names.len())];
+            let object = object(&format!("a/{name}"), &[], step);
+            let (written, stays) = match model.remove(name) {
+                None => (store.create(&a, object).await.unwrap(), true),
+                Some(_) if random.bool() => (store.update(&a, object).await.unwrap(), true),
+                Some(_) => (store.delete(&a, object).await.unwrap(), false),
+            };
+            revisions.push(revision(&written));
+            model.extend(stays.then(|| (name, written.json().to_owned())));
+        }
+        storage.close().await;
+        if seed % 6 == 0 {
+            // The index then has all but the last changes.
+            let storage = with_cache(&path, 0);
+            storage.open().await.unwrap();
+            until_zero(&path, NOT_INDEXED).await;
+            let last = storage
+                .raw("notes")
+                .create(&a, object("a/n6", &[], 0))
+                .await;
+            storage.close().await;
+            revisions = vec![revision(&last.unwrap()), revisions[random.usize(..14)]];
+        }
+        let count = random.usize(1..4);
+        let lost = match seed % 6 {
+            0 => Vec::from_iter(revisions.into_iter().take(count)),
+            _ => random.choose_multiple(revisions, count),
+        };
+        match seed % 10 {
+            3 | 4 if seed % 6 != 0 => sql(&path, "DELETE FROM counts"),
+            _ => {
+                for revision in lost {
+                    sql(
+                        &path,
+                        &format!("DELETE FROM changes WHERE revision = {revision}"),
+                    );
+                }
+            }
+        }
+
+        let storage = with_cache(&path, cache_bytes);
+        let store = storage.raw("notes");
+        for name in &names {
+            match store.get(&a, name).await {
+                Ok(found) => assert_eq!(Some(found.json()), model.get(name).map(|it| &**it)),
+                Err(error) if error.is_not_found() => assert!(!model.contains_key(name), "{seed}"),
+                Err(error) => assert!(error.is_unreadable(), "{seed}: {error}"),
+            }
+        }
+        if seed % 6 == 0 {
+            assert!(store.get(&a, "n6").await.unwrap_err().is_unreadable());
+        }
+        let listed = store.list(&a, &ListOptions::default()).await.unwrap();
+        match listed.try_collect().await {
+            Ok(all) => assert!(all.iter().map(Encoded::json).eq(model.values()), "{seed}"),
+            Err(error) => assert!(error.is_unreadable(), "{seed}: {error}"),
+        }
+
+        for name in ["unused", "n6"]
+            .into_iter()
+            .chain(names.iter().map(|it| &**it))
+        {
+            if store
+                .get(&a, name)
+                .await
+                .is_err_and(|it| it.is_unreadable())
+            {
+                delete_by_force(&store, name).await.unwrap();
+            }
+        }
+        let left = everything(&store).await;
+        storage.close().await;
+        assert_eq!(everything(&Storage::sqlite(&path).raw("notes")).await, left);
+    }
+}
+
+#[tokio::test]
+async fn a_change_that_vanishes_under_a_running_server_is_found() {
+    let ((_folder, path), a) = (new_file(), ctx("a"));
+    let store = with_cache(&path, 0).raw("notes");
+    store.create(&a, object("a/x", &[], 0)).await.unwrap();
+    let lost = revision(&store.update(&a, object("a/x", &[], 1)).await.unwrap());
+    store.create(&a, object("a/y", &[], 0)).await.unwrap();
+    until_zero(&path, NOT_INDEXED).await;
+    sql(
+        &path,
+        &format!("DELETE FROM changes WHERE revision = {lost}"),
+    );
+    let found = async {
+        while store.get(&a, "x").await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    // The time between checks depends on how long one takes.
+    let patience = Duration::from_secs(600);
+    tokio::time::timeout(patience, found).await.unwrap();
+    assert!(store.get(&a, "y").await.unwrap_err().is_unreadable());
+}
+
+#[tokio::test]
+async fn a_row_whose_successor_has_vanished_goes_with_its_object() {
+    let ((_folder, path), a) = (new_file(), ctx("a"));
+    let storage = Storage::sqlite(&path);
+    let store = storage.raw("notes");
+    store.create(&a, object("a/x", &[], 0)).await.unwrap();
+    let lost = revision(&store.update(&a, object("a/x", &[], 1)).await.unwrap());
+    store.delete(&a, object("a/x", &[], 0)).await.unwrap();
+    storage.close().await;
+    sql(
+        &path,
+        &format!("DELETE FROM changes WHERE revision = {lost}"),
+    );
+    sql(
+        &path,
+        "UPDATE head SET history_from = (SELECT max(revision) FROM changes)",
+    );
+
+    let storage = Storage::sqlite(&path);
+    storage.open().await.unwrap();
+    until_zero(&path, "SELECT count(*) FROM changes").await;
+}
+
+#[tokio::test]
 async fn an_index_that_lacks_an_entry_is_not_used_and_is_filled_in_again() {
     let (_folder, path) = new_file();
     let storage = with_cache(&path, 0);
     let gold = object("a/x", &[("tier", "gold")], 0);
     storage.raw("notes").create(&ctx(""), gold).await.unwrap();
     until_zero(&path, NOT_INDEXED).await;
-    until_zero(
-        &path,
-        "SELECT max(revision) - indexed_to FROM changes, head",
-    )
-    .await;
+    until_zero(&path, INDEXED_TO_HEAD).await;
     storage.close().await;
     sql(&path, "DELETE FROM entries");
 

@@ -89,6 +89,8 @@ fn no_commit_rewrites_a_row() {
         postgres.sql(&url, "SELECT objects FROM kube_delegate_counts"),
         "50"
     );
+    let pending = "SELECT count(*) FROM kube_delegate_pending";
+    assert_eq!(postgres.sql(&url, pending), "0");
 }
 
 #[test]
@@ -120,10 +122,6 @@ fn a_change_that_is_gone_is_reported_and_can_be_given_up() {
         let (postgres, url) = (Postgres::shared(), Postgres::shared().new_database());
         let mut server = growth::serve_with_cache(&url, cache);
         let change = crate::sqlite::change_a_note(&server.admin);
-        let counted = format!("SELECT 1 FROM kube_delegate_progress WHERE indexed_to > {change}");
-        eventually("the notes are counted", || {
-            postgres.sql(&url, &counted) == "1"
-        });
         let remove = format!("DELETE FROM kube_delegate_changes WHERE revision = {change}");
         postgres.sql(&url, &remove);
         server.restart();
