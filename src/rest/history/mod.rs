@@ -110,11 +110,13 @@ impl<'a> Call<'a> {
         }
         let (Source { store, .. }, reader) = self.source(name).await?;
         // Deleted objects have no verb of their own by which to get rid of one that is damaged.
+        let mut has_discarded = false;
         if options.ignores_read_errors
             && let Err(error) = store.copies().get(self.ctx, name).await
             && error.is_unreadable()
         {
-            return self.delete_unreadable(name, error).await.map(drop);
+            self.delete_unreadable(name, error).await?;
+            has_discarded = true;
         }
         let current = match store.get(self.ctx, name).await {
             Err(error) if error.is_not_found() => None,
@@ -156,7 +158,9 @@ impl<'a> Call<'a> {
             true => current.is_some() || !erasure.copies.is_empty() || !erasure.chains.is_empty(),
             false => store.erase(self.ctx, name, erasure).await?,
         };
-        is_found.then_some(()).ok_or_else(Error::not_found)
+        (is_found || has_discarded)
+            .then_some(())
+            .ok_or_else(Error::not_found)
     }
 
     /// With a reader of the stored objects, for this caller.

@@ -1,7 +1,7 @@
 //! A resource's count, which is a second record of what its rows should be.
 //!
-//! Each object adds its revision to one sum, and the square of that to another. Both are taken modulo a prime, so
-//! that no sum overflows. What the rows lack of those sums tells one lost object from any other loss.
+//! Each object adds its revision to one sum, and the square of that to another. Both summands are taken modulo a
+//! prime, so that no sum overflows. What the rows lack of those sums tells one lost object from any other loss.
 
 use std::ops::{AddAssign, Neg};
 
@@ -18,13 +18,13 @@ pub(in crate::storage) struct Sums {
 }
 
 impl Sums {
-    /// Of one object. [`term`] and [`square`] are the same in SQL.
+    /// Of one object. [`summand`] and [`square`] are the same in SQL.
     pub(in crate::storage) fn of(revision: u64) -> Self {
-        let term = (revision - FIRST_REVISION) as i64 % PRIME;
+        let summand = (revision - FIRST_REVISION) as i64 % PRIME;
         Self {
             objects: 1,
-            revisions: term,
-            squares: term * term % PRIME,
+            revisions: summand,
+            squares: summand * summand % PRIME,
         }
     }
 
@@ -32,11 +32,9 @@ impl Sums {
         self == Self::default()
     }
 
-    /// Of a shortfall: whether the rows that are left may show an object as it no longer was.
-    pub(super) fn may_hide_changes(self) -> bool {
-        let is_one_object =
-            u64::try_from(self.revisions).is_ok_and(|term| self == Self::of(term + FIRST_REVISION));
-        !self.is_zero() && !is_one_object
+    pub(super) fn is_one_object(self) -> bool {
+        u64::try_from(self.revisions)
+            .is_ok_and(|summand| self == Self::of(summand + FIRST_REVISION))
     }
 }
 
@@ -61,7 +59,7 @@ impl Neg for Sums {
 }
 
 /// SQL for what an object at this revision adds to `revisions`.
-macro_rules! term {
+macro_rules! summand {
     ($revision:literal) => {
         concat!("((", $revision, " - 1) % 2147483647)")
     };
@@ -72,9 +70,9 @@ macro_rules! square {
     ($revision:literal) => {
         concat!(
             "(",
-            $crate::storage::durable::count::term!($revision),
+            $crate::storage::durable::count::summand!($revision),
             " * ",
-            $crate::storage::durable::count::term!($revision),
+            $crate::storage::durable::count::summand!($revision),
             " % 2147483647)"
         )
     };
@@ -85,7 +83,7 @@ macro_rules! sums_of {
     ($($objects:expr),*) => {
         concat!(
             "SELECT count(*) AS objects, coalesce(sum(",
-            $crate::storage::durable::count::term!("revision"),
+            $crate::storage::durable::count::summand!("revision"),
             "), 0) AS revisions, coalesce(sum(",
             $crate::storage::durable::count::square!("revision"),
             "), 0) AS squares FROM (",
@@ -100,8 +98,8 @@ macro_rules! shortfall_of {
     ($resource:literal, $counts:expr, $rows:expr) => {
         concat!(
             "SELECT CAST(coalesce(counts.objects, 0) - found.objects AS bigint),
-                CAST(coalesce(counts.revisions - found.revisions, 0) AS bigint),
-                CAST(coalesce(counts.squares - found.squares, 0) AS bigint)
+                CAST(CASE WHEN counts.resource IS NULL THEN -found.revisions ELSE coalesce(counts.revisions - found.revisions, 0) END AS bigint),
+                CAST(CASE WHEN counts.resource IS NULL THEN -found.squares ELSE coalesce(counts.squares - found.squares, 0) END AS bigint)
             FROM (",
             $rows,
             ") AS found LEFT JOIN ",
@@ -126,7 +124,7 @@ macro_rules! resources_in {
         )
     };
 }
-pub(in crate::storage) use {resources_in, shortfall_of, square, sums_of, term};
+pub(in crate::storage) use {resources_in, shortfall_of, square, summand, sums_of};
 
 #[cfg(test)]
 mod tests {
@@ -140,14 +138,14 @@ mod tests {
             let mut revisions = Vec::from_iter(start..start + 20);
             random.shuffle(&mut revisions);
             let [gone, new, old, deleted] = [0, 1, 2, 3].map(|n| Sums::of(revisions[n]));
-            assert!(!gone.may_hide_changes());
+            assert!(gone.is_one_object());
 
             let mut shortfall = gone;
             shortfall += new;
             shortfall += -old;
-            assert!(shortfall.may_hide_changes());
+            assert!(!shortfall.is_one_object());
             shortfall += -deleted;
-            assert!(shortfall.may_hide_changes());
+            assert!(!shortfall.is_zero());
         }
     }
 }

@@ -6,10 +6,16 @@
 //! | A row of an indexed resource has vanished | The entry which says that the object exists |
 //! | A row of another resource has vanished | The resource's count |
 //! | An object's newest row has vanished, and an older one is left | The sums in that [count](super::count) |
+//! | A count has vanished | The resource's rows |
 //! | An entry has vanished | The count of entries. The index is then filled in again |
 
-use std::sync::{Arc, atomic::Ordering::SeqCst};
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 
+use foldhash::HashMap;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
@@ -22,6 +28,57 @@ use super::{
 };
 use crate::storage::change::{FIRST_REVISION, Key};
 
+/// What has vanished from each resource that is read from the database, with nothing left to name it.
+#[derive(Default)]
+pub(super) struct Shortfalls {
+    /// Each with the cache's history in which it was measured. It tells nothing of a later one.
+    noted: Mutex<HashMap<Arc<str>, (u64, Sums)>>,
+    /// Held while requests wait for a resource's first comparison.
+    awaited: tokio::sync::Mutex<()>,
+    check_took: Mutex<Duration>,
+}
+
+impl Shortfalls {
+    /// For a resource that is held whole. By the time that it outgrows the cache, its rows may have changed.
+    pub(super) fn forget(&self, resource: &str) {
+        self.noted.lock().remove(resource);
+    }
+
+    /// How long the last [check](Engine::check) took.
+    pub(super) fn check_took(&self) -> Duration {
+        *self.check_took.lock()
+    }
+
+    fn get(&self, resource: &str, history: u64) -> Option<Sums> {
+        let (measured_in, shortfall) = *self.noted.lock().get(resource)?;
+        (measured_in == history).then_some(shortfall)
+    }
+}
+
+impl Sums {
+    /// Of a shortfall. It fails unless the resource's rows are all its objects.
+    pub(super) fn check_whole(self, resource: &str) -> Result<(), Failure> {
+        if self.is_one_object() {
+            return Err(Failure::lost(format!(
+                "one of the {resource} has vanished from the database, and it may have any name that is not there"
+            )));
+        }
+        self.check_up_to_date(resource)
+    }
+
+    /// Of a shortfall. It fails unless the newest row of an object can be taken for its last change.
+    pub(super) fn check_up_to_date(self, resource: &str) -> Result<(), Failure> {
+        match self.may_hide_changes() {
+            true => Err(Failure::outdated(resource)),
+            false => Ok(()),
+        }
+    }
+
+    fn may_hide_changes(self) -> bool {
+        !self.is_zero() && !self.is_one_object()
+    }
+}
+
 impl Engine {
     /// Looks for what has vanished. What is held whole was compared with its count as it was loaded.
     pub(super) async fn check(&self) -> Result<(), Failure> {
@@ -32,42 +89,10 @@ impl Engine {
         } else {
             self.check_index().await?;
         }
-        let on_disk = self.cache.on_disk();
-        let is_on_disk = |resource: &Arc<str>| on_disk.iter().any(|(other, _)| other == resource);
-        self.shortfalls
-            .lock()
-            .retain(|resource, _| is_on_disk(resource));
-        for (resource, _) in &on_disk {
-            self.check_resource(resource).await?;
-        }
-        *self.check_took.lock() = began.elapsed();
-        Ok(())
-    }
-
-    /// As [`check`](Self::check), once requests have been served. They may have left outdated objects in the cache.
-    pub(super) async fn check_again(&self) -> Result<(), Failure> {
-        let outdated = || {
-            let shortfalls = self.shortfalls.lock();
-            shortfalls
-                .values()
-                .filter(|it| it.may_hide_changes())
-                .count()
-        };
-        let before = outdated();
-        let checked = self.check().await;
-        if outdated() > before {
-            self.start_over(&mut *self.applied.lock().await).await?;
-        }
-        checked
-    }
-
-    /// Notes which of the resources that had lost rows have been restored or written off.
-    pub(super) async fn check_damaged(&self) -> Result<(), Failure> {
         for (resource, _) in self.cache.on_disk() {
-            if !self.is_whole(&resource) {
-                self.check_resource(&resource).await?;
-            }
+            self.compare_with_count(&resource).await?;
         }
+        *self.shortfalls.check_took.lock() = began.elapsed();
         Ok(())
     }
 
@@ -88,18 +113,43 @@ impl Engine {
         Ok(())
     }
 
-    /// If one object is gone and the index names it, only the requests for that object have to fail.
-    async fn check_resource(&self, resource: &Arc<str>) -> Result<(), Failure> {
+    /// Notes what has vanished from a resource, and gives it.
+    pub(super) async fn compare_with_count(&self, resource: &Arc<str>) -> Result<Sums, Failure> {
+        let history = self.cache.history();
         let mut shortfall = self.measure_shortfall(resource).await?;
-        if !shortfall.is_zero()
-            && !shortfall.may_hide_changes()
+        // If the index names the one object that is gone, only the requests for that object have to fail.
+        if shortfall.is_one_object()
             && let Some(key) = self.first_vanished(resource).await?
         {
             tracing::error!("{}", Failure::vanished(resource, &key));
             shortfall = Sums::default();
         }
-        self.note_shortfall(resource, shortfall);
-        Ok(())
+        let before = self.shortfalls.get(resource, history);
+        let noted = &self.shortfalls.noted;
+        noted.lock().insert(resource.clone(), (history, shortfall));
+        if let Err(failure) = shortfall.check_whole(resource)
+            && before != Some(shortfall)
+        {
+            tracing::error!(missing_objects = shortfall.objects, "{failure}");
+        }
+        // Requests may have left outdated objects in the cache, and with watchers.
+        if shortfall.may_hide_changes() && before.is_some_and(|it| !it.may_hide_changes()) {
+            self.start_over(&mut *self.applied.lock().await).await?;
+        }
+        Ok(shortfall)
+    }
+
+    /// What has vanished from a resource, as last noted. No row is to be served before this is known.
+    pub(super) async fn shortfall(&self, resource: &Arc<str>) -> Result<Sums, Failure> {
+        let noted = || self.shortfalls.get(resource, self.cache.history());
+        if let Some(shortfall) = noted() {
+            return Ok(shortfall);
+        }
+        let _turn = self.shortfalls.awaited.lock().await;
+        match noted() {
+            Some(shortfall) => Ok(shortfall),
+            None => Box::pin(self.compare_with_count(resource)).await,
+        }
     }
 
     /// `None` too if the index cannot be relied on.
@@ -128,51 +178,9 @@ impl Engine {
         Ok(None)
     }
 
-    /// Notes whether rows have vanished from a resource, whatever the index says.
-    pub(super) async fn compare_with_count(&self, resource: &Arc<str>) -> Result<(), Failure> {
-        self.note_shortfall(resource, self.measure_shortfall(resource).await?);
-        Ok(())
-    }
-
     async fn measure_shortfall(&self, resource: &Arc<str>) -> Result<Sums, Failure> {
         let known = self.cache.revision();
         self.database.shortfall(resource.clone(), known).await
-    }
-
-    fn note_shortfall(&self, resource: &Arc<str>, shortfall: Sums) {
-        if self.shortfalls.lock().insert(resource.clone(), shortfall) != Some(shortfall)
-            && let Err(failure) = self.check_whole(resource)
-        {
-            tracing::error!(missing_objects = shortfall.objects, "{failure}");
-        }
-    }
-
-    fn shortfall(&self, resource: &str) -> Sums {
-        let noted = self.shortfalls.lock().get(resource).copied();
-        noted.unwrap_or_default()
-    }
-
-    pub(super) fn is_whole(&self, resource: &str) -> bool {
-        self.shortfall(resource).is_zero()
-    }
-
-    /// Fails unless the resource's rows are all its objects.
-    pub(super) fn check_whole(&self, resource: &str) -> Result<(), Failure> {
-        self.check_up_to_date(resource)?;
-        match self.is_whole(resource) {
-            true => Ok(()),
-            false => Err(Failure::lost(format!(
-                "one of the {resource} has vanished from the database, and it may have any name that is not there"
-            ))),
-        }
-    }
-
-    /// Fails unless the newest row of an object can be taken for its last change.
-    pub(super) fn check_up_to_date(&self, resource: &str) -> Result<(), Failure> {
-        match self.shortfall(resource).may_hide_changes() {
-            true => Err(Failure::outdated(resource)),
-            false => Ok(()),
-        }
     }
 
     /// Those of the keys, none of which has a row, that should have one.
@@ -193,7 +201,7 @@ impl Engine {
     pub(super) async fn check_absent(&self, resource: &Arc<str>, key: &Key) -> Result<(), Failure> {
         match self.vanished(resource, vec![key.clone()]).await?.pop() {
             Some(key) => Err(Failure::vanished(resource, &key)),
-            None => self.check_whole(resource),
+            None => self.shortfall(resource).await?.check_whole(resource),
         }
     }
 
@@ -206,7 +214,7 @@ impl Engine {
         key: &Key,
     ) -> Result<Option<Commit>, Failure> {
         // Another replica may have discarded it, or more may have vanished.
-        self.check_resource(resource).await?;
+        let shortfall = self.compare_with_count(resource).await?;
         let known = self.cache.revision();
         let last = self
             .latest(&[(resource.clone(), key.clone())], known, None)
@@ -218,7 +226,7 @@ impl Engine {
             .next()
             .map(|last| (last.decode(&self.keys()), last))
         {
-            Some((Ok(Some(_)), _)) => return self.check_up_to_date(resource).map(|()| None),
+            Some((Ok(Some(_)), _)) => return shortfall.check_up_to_date(resource).map(|()| None),
             Some((Err(_), last)) => {
                 row.previous = Some(last.revision).filter(|_| last.size > 0);
                 row.previous_size = last.size;
@@ -227,8 +235,8 @@ impl Engine {
                 let is_named = !self.vanished(resource, vec![key.clone()]).await?.is_empty();
                 if is_named {
                     // Whoever gives up this object may not know that more is lost.
-                    self.check_up_to_date(resource)?;
-                } else if self.is_whole(resource) {
+                    shortfall.check_up_to_date(resource)?;
+                } else if shortfall.is_zero() {
                     return Ok(None);
                 }
                 // No row has this revision, and the count falls by one.
@@ -253,7 +261,11 @@ impl Engine {
         let index = self.index.load_full();
         let mut shortfall = self.measure_shortfall(&discarded.resource).await?;
         shortfall += -Sums::of(FIRST_REVISION);
-        let work = Work::WriteOff(discarded.resource.clone(), shortfall);
+        let work = Work::WriteOff {
+            resource: discarded.resource.clone(),
+            exists: exists(&discarded.resource),
+            shortfall,
+        };
         self.derive(&index, self.cache.revision(), work).await
     }
 }

@@ -366,9 +366,14 @@ pub(in crate::storage) enum Work {
     SetFields(Vec<IndexedField>),
     /// Has every field filled in again, and counts the entries anew.
     Distrust,
-    /// Takes this off a resource's count, and has its fields filled in again: they have what lost changes made of
-    /// its objects.
-    WriteOff(Arc<str>, Sums),
+    /// Takes a shortfall off a resource's count, and has its fields filled in again: they have what lost changes
+    /// made of its objects.
+    WriteOff {
+        resource: Arc<str>,
+        shortfall: Sums,
+        /// The entries of this term are ended for the keys that hold no object.
+        exists: i64,
+    },
 }
 
 /// Says that an object has a term, such as a label, or had it up to some revision.

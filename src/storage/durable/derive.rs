@@ -91,9 +91,9 @@ impl Engine {
             if self.cache.next_to_load().is_some() {
                 break;
             }
-            while let fields @ [_, ..] = &self.incomplete_fields(&resource)[..]
-                && self.is_up()
-                && self.is_whole(&resource)
+            while self.is_up()
+                && self.shortfall(&resource).await?.is_zero()
+                && let fields @ [_, ..] = &self.incomplete_fields(&resource)[..]
             {
                 if self.set_fields(fields.to_vec()).await? {
                     self.fill(&resource, fields).await?;
@@ -155,9 +155,9 @@ impl Engine {
             }
         }
         // From now on a vanished row is known by its entry, so none may have vanished before it got one.
-        self.compare_with_count(resource).await?;
+        let shortfall = self.compare_with_count(resource).await?;
         self.catch_up().await?;
-        if is_unchanged() && self.is_whole(resource) {
+        if is_unchanged() && shortfall.is_zero() {
             let complete = fields.iter().map(|field| IndexedField {
                 complete_from: Some(self.cache.revision()),
                 ..field.clone()

@@ -36,14 +36,13 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use foldhash::HashMap;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 pub(super) use self::failure::Failure;
 use self::{
-    count::Sums,
+    damage::Shortfalls,
     database::{Database, Mark},
     failure::{CLOSED, DOWN},
     follow::Waiter,
@@ -86,10 +85,7 @@ struct Engine {
     index: ArcSwap<Index>,
     /// Lists do without the index while it is known to lack entries.
     is_index_sound: AtomicBool,
-    /// What has vanished from each resource, with nothing left to name it.
-    shortfalls: Mutex<HashMap<Arc<str>, Sums>>,
-    /// How long the last look for such losses took.
-    check_took: Mutex<Duration>,
+    shortfalls: Shortfalls,
     /// Held while the log is read back into the cache.
     recalling: tokio::sync::Mutex<()>,
     /// Since upkeep was last told that the log has grown.
@@ -162,8 +158,7 @@ impl Engine {
             is_polling: false.into(),
             index: ArcSwap::default(),
             is_index_sound: true.into(),
-            shortfalls: Mutex::default(),
-            check_took: Mutex::default(),
+            shortfalls: Shortfalls::default(),
             recalling: tokio::sync::Mutex::default(),
             written_bytes: 0.into(),
             log_has_grown: Notify::new(),

@@ -69,9 +69,6 @@ impl Disk for Durable {
         revision: u64,
         after: Option<Key>,
     ) -> BoxStream<'static, Result<Batch>> {
-        if let Err(failure) = self.engine.check_whole(&scope.resource) {
-            return stream::iter([Err(failure.of_read())]).boxed();
-        }
         let walk = Walk::new(scope, revision, after);
         let batches = stream::try_unfold((self, walk), |(durable, mut walk)| async move {
             let found = walk.next(&durable.engine).await;
@@ -186,7 +183,7 @@ impl Engine {
         key: &Key,
         revision: u64,
     ) -> Result<Option<Encoded>, Failure> {
-        self.check_up_to_date(resource)?;
+        self.shortfall(resource).await?.check_up_to_date(resource)?;
         let rows = self
             .latest(&[(resource.clone(), key.clone())], revision, None)
             .await?;
@@ -279,7 +276,8 @@ impl Engine {
     }
 
     async fn backlog(&self, scope: &Scope, after: u64, up_to: u64) -> Result<Backlog, Failure> {
-        self.check_up_to_date(&scope.resource)?;
+        let resource = &scope.resource;
+        self.shortfall(resource).await?.check_up_to_date(resource)?;
         let within = Some((scope.resource.clone(), key_range(scope, None)));
         let mut rows = self
             .database

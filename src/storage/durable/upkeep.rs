@@ -79,18 +79,14 @@ impl Engine {
             loop {
                 until_done("load", || self.load_what_fits()).await;
                 loaded.notify_one();
-                let started_over = timeout(CACHE_PERIOD, self.has_started_over.notified());
-                if started_over.await.is_ok() {
-                    until_done("check", || self.check_damaged()).await;
-                }
+                let _ = timeout(CACHE_PERIOD, self.has_started_over.notified()).await;
                 self.cache.weigh_again();
             }
         };
         let checks = async {
             loop {
-                let check_took = *self.check_took.lock();
-                sleep(CHECK_PERIOD.max(check_took * CHECK_SHARE)).await;
-                if let Err(failure) = self.check_again().await {
+                sleep(CHECK_PERIOD.max(self.shortfalls.check_took() * CHECK_SHARE)).await;
+                if let Err(failure) = self.check().await {
                     DATABASE_ERRORS.add(["check"]);
                     tracing::warn!(%failure, "cannot check the database");
                 }
@@ -165,7 +161,6 @@ impl Engine {
                 Err(failure @ Failure::Unreadable(_)) => {
                     tracing::error!("{failure}");
                     self.cache.keep_on_disk(&candidate.resource);
-                    self.compare_with_count(&candidate.resource).await?;
                 }
                 Err(failure) => return Err(failure),
             }
@@ -187,8 +182,10 @@ impl Engine {
                 return Ok(true);
             }
         }
-        self.compare_with_count(resource).await?;
-        self.check_whole(resource)?;
+        self.compare_with_count(resource)
+            .await?
+            .check_whole(resource)?;
+        self.shortfalls.forget(resource);
         Ok(self.cache.admit(resource, snapshot, candidate.revision))
     }
 }

@@ -91,6 +91,10 @@ impl Walk {
 
     /// The next objects in the scope, which may be none. `None` at the end.
     pub(super) async fn next(&mut self, engine: &Engine) -> Result<Option<Vec<Found>>, Failure> {
+        if self.is_for_client {
+            let resource = &self.scope.resource;
+            engine.shortfall(resource).await?.check_whole(resource)?;
+        }
         if !self.selected.is_empty() {
             let read = self.read(engine, &self.selected, false).await?;
             self.passed = self.selected[read.keys - 1].clone();

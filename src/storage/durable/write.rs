@@ -126,9 +126,7 @@ impl Engine {
         }
         tracing::warn!(resource = %write.resource, key = %write.key, "deleted an object that could not be read");
         // The object is gone, whether or not the database answers now.
-        if self.catch_up().await.is_ok() {
-            let _ = self.check_damaged().await;
-        }
+        let _ = self.catch_up().await;
         Ok(CommitAttempt::Done(vec![Ok(write.object.clone())]))
     }
 
@@ -242,7 +240,7 @@ impl Engine {
             .collect();
 
         for (resource, _) in &keys_to_read {
-            self.check_up_to_date(resource)?;
+            self.shortfall(resource).await?.check_up_to_date(resource)?;
         }
         let mut read = Vec::new();
         let mut rowless: HashMap<_, Vec<_>> = HashMap::default();

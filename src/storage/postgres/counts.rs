@@ -7,14 +7,14 @@ use crate::storage::durable::{
     count::{Sums, shortfall_of},
 };
 
-/// What a row of `kube_delegate_pending` adds to a term's sum.
+/// What a row of `kube_delegate_pending` adds to one of the sums.
 macro_rules! added_to {
-    ($term:ident) => {
+    ($summand:ident) => {
         concat!(
             "CASE WHEN size > 0 THEN ",
-            $crate::storage::durable::count::$term!("revision"),
+            $crate::storage::durable::count::$summand!("revision"),
             " ELSE 0 END - coalesce(",
-            $crate::storage::durable::count::$term!("previous"),
+            $crate::storage::durable::count::$summand!("previous"),
             ", 0)"
         )
     };
@@ -25,7 +25,7 @@ macro_rules! added_by {
     ($pending:literal) => {
         concat!(
             "SELECT resource, sum((size > 0)::int - (previous IS NOT NULL)::int), sum(size - previous_size), sum(",
-            $crate::storage::postgres::counts::added_to!(term),
+            $crate::storage::postgres::counts::added_to!(summand),
             "), sum(",
             $crate::storage::postgres::counts::added_to!(square),
             ") FROM ",

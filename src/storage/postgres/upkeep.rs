@@ -159,7 +159,12 @@ const DISTRUST: &str = step!(
 
 const WRITE_OFF: &str = step!(
     ", incomplete AS (UPDATE kube_delegate_fields SET complete_from = NULL FROM turn WHERE resource = $4::text),
-    counted AS (
+    ended AS (
+        UPDATE kube_delegate_entries AS entry SET until = $2 FROM turn
+        WHERE term = $8 AND coalesce(until, 0) = 0 AND coalesce((
+            SELECT size FROM kube_delegate_changes WHERE resource = $4 AND key = entry.key ORDER BY -revision LIMIT 1
+        ), 0) = 0
+    ), counted AS (
         INSERT INTO kube_delegate_counts AS count SELECT $4, -$5::bigint, 0, -$6::bigint, -$7::bigint FROM turn ",
     or_add_to_count!(),
     ")
@@ -172,7 +177,7 @@ pub(super) async fn derive(connection: &Connection, step: &Step) -> Result<bool,
         let first: Parameters<'_> = &[&FORMAT, &(step.known as i64), &step.fields_version];
         let given = [first, further].concat();
         let done = match step.work {
-            Work::Distrust => connection.slow_query(sql, &given).await?,
+            Work::Distrust | Work::WriteOff { .. } => connection.slow_query(sql, &given).await?,
             Work::Index { after, up_to, .. } if up_to - after > LONG_STEP => {
                 connection.slow_query(sql, &given).await?
             }
@@ -209,10 +214,20 @@ pub(super) async fn derive(connection: &Connection, step: &Step) -> Result<bool,
             run(SET_FIELDS, given).await
         }
         Work::Distrust => run(DISTRUST, &[]).await,
-        Work::WriteOff(resource, it) => {
+        Work::WriteOff {
+            resource,
+            shortfall: it,
+            exists,
+        } => {
             run(
                 WRITE_OFF,
-                &[&&**resource, &it.objects, &it.revisions, &it.squares],
+                &[
+                    &&**resource,
+                    &it.objects,
+                    &it.revisions,
+                    &it.squares,
+                    exists,
+                ],
             )
             .await
         }

@@ -2,7 +2,11 @@
 
 use rusqlite::Connection;
 
-use super::{file::APPLICATION_ID, reads::sums_of_rows, writes};
+use super::{
+    file::APPLICATION_ID,
+    reads::{all, sums_of_rows},
+    writes,
+};
 use crate::storage::{
     cache::Cache,
     durable::{
@@ -18,15 +22,11 @@ const SET_FORMAT_2_ASIDE: &str = "
     DROP TABLE entries;
     DROP TABLE fields;
     DROP TABLE conformed_resources";
-const FINISH_FORMAT_2: &str = concat!(
-    "UPDATE counts SET (revisions, squares) = (SELECT revisions, squares FROM (",
-    sums_of_rows!("counts.resource"),
-    "));
+const FINISH_FORMAT_2: &str = "
     UPDATE head SET history_from = old.compacted, indexed_to = old.revision, swept = old.swept,
         history_bytes = (SELECT coalesce(sum(length(object)), 0) FROM changes WHERE revision > old.swept)
     FROM format_2 AS old;
-    DROP TABLE format_2"
-);
+    DROP TABLE format_2";
 /// These hide the file's own tables from one connection, and are not written to the file. `changes` is read by its
 /// index, so it cannot be a view, and its missing column comes from the table that it is joined with.
 const SHOW_FORMAT_2_AS_CURRENT: &str = "
@@ -52,11 +52,25 @@ pub(super) fn migrate(connection: &Connection, format: i64) -> Result<(), Failur
     connection.execute_batch(include_str!("schema.sql"))?;
     match format {
         1 => copy_format_1(connection)?,
-        2 => connection.execute_batch(FINISH_FORMAT_2)?,
+        2 => finish_format_2(connection)?,
         _ => {}
     }
     connection.pragma_update(None, "application_id", APPLICATION_ID)?;
     Ok(connection.pragma_update(None, "user_version", FORMAT)?)
+}
+
+fn finish_format_2(connection: &Connection) -> rusqlite::Result<()> {
+    // One statement for all resources would look up the deletions again for each object.
+    const SUM: &str = concat!(
+        "UPDATE counts SET (revisions, squares) = (SELECT revisions, squares FROM (",
+        sums_of_rows!(),
+        ")) WHERE resource = ?1"
+    );
+    let name = |row: &rusqlite::Row<'_>| row.get::<_, String>(0);
+    for resource in all(connection, "SELECT resource FROM counts", [], name)? {
+        connection.execute(SUM, [resource])?;
+    }
+    connection.execute_batch(FINISH_FORMAT_2)
 }
 
 /// For a reader, which must leave the file to the older release.

@@ -287,7 +287,7 @@ impl Database for Sqlite {
         let (effect, entries) = match &step.work {
             Work::Fill(entries) => (Effect::Grows, entries.len()),
             Work::Index { entries, .. } => (Effect::Frees, entries.len()),
-            Work::SetFields(_) | Work::Distrust | Work::WriteOff(..) => (Effect::Frees, 0),
+            Work::SetFields(_) | Work::Distrust | Work::WriteOff { .. } => (Effect::Frees, 0),
         };
         let bytes = entries as i64 * ROW_BYTES / 16;
         self.write(effect, bytes, move |connection| {

@@ -199,23 +199,20 @@ pub(super) fn vanished(
     Ok(vanished)
 }
 
-/// A query of the [`Sums`] of a resource's rows. It reads only indexes.
+/// A query of the [`Sums`] of the rows of resource `?1`. It reads only indexes.
 macro_rules! sums_of_rows {
-    ($resource:literal) => {
+    () => {
         $crate::storage::durable::count::sums_of!(
             "SELECT revision FROM (
-                SELECT max(revision) AS revision FROM changes INDEXED BY changes_by_key WHERE resource = ",
-            $resource,
-            " GROUP BY key) WHERE revision NOT IN (SELECT revision FROM changes WHERE size = 0 AND resource = ",
-            $resource,
-            ")"
+                SELECT max(revision) AS revision FROM changes INDEXED BY changes_by_key WHERE resource = ?1 GROUP BY key
+            ) WHERE revision NOT IN (SELECT revision FROM changes WHERE resource = ?1 AND size = 0)"
         )
     };
 }
 pub(super) use sums_of_rows;
 
 pub(super) fn shortfall(connection: &Connection, resource: &str) -> Result<Sums> {
-    const SHORTFALL: &str = shortfall_of!("?1", "counts", sums_of_rows!("?1"));
+    const SHORTFALL: &str = shortfall_of!("?1", "counts", sums_of_rows!());
     connection.query_row(SHORTFALL, [resource], |row| {
         Ok(Sums {
             objects: row.get(0)?,

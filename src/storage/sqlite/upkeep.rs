@@ -83,9 +83,15 @@ pub(super) fn derive(connection: &Connection, step: &Step) -> Result<bool> {
             "UPDATE fields SET complete_from = NULL;
             UPDATE head SET fields_version = fields_version + 1, entries = (SELECT count(*) FROM entries)",
         )?,
-        Work::WriteOff(resource, shortfall) => {
+        Work::WriteOff { resource, shortfall, exists } => {
             const DISTRUST: &str = "UPDATE fields SET complete_from = NULL WHERE resource = ?";
+            const END: &str = "
+                UPDATE entries SET until = ? WHERE term = ? AND until IS NULL AND coalesce((
+                    SELECT size FROM changes INDEXED BY changes_by_key
+                    WHERE resource = ? AND key = entries.key ORDER BY revision DESC LIMIT 1
+                ), 0) = 0";
             add_to_count(connection, resource, -*shortfall, 0)?;
+            run(connection, END, params![step.known as i64, exists, &**resource])?;
             run(connection, DISTRUST, [&**resource])?;
             run(connection, NEXT_FIELDS_VERSION, [])?;
         }

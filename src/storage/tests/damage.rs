@@ -197,6 +197,7 @@ async fn whichever_rows_vanish_no_answer_is_wrong_and_the_outage_can_be_ended() 
             Err(error) => assert!(error.is_unreadable(), "{seed}: {error}"),
         }
 
+        // One delete ends it: of any unused name, or else of the object that the index names.
         for name in ["unused", "n6"]
             .into_iter()
             .chain(names.iter().map(|it| &**it))
@@ -207,6 +208,7 @@ async fn whichever_rows_vanish_no_answer_is_wrong_and_the_outage_can_be_ended() 
                 .is_err_and(|it| it.is_unreadable())
             {
                 delete_by_force(&store, name).await.unwrap();
+                break;
             }
         }
         let left = everything(&store).await;
@@ -236,6 +238,39 @@ async fn a_change_that_vanishes_under_a_running_server_is_found() {
     let patience = Duration::from_secs(600);
     tokio::time::timeout(patience, found).await.unwrap();
     assert!(store.get(&a, "y").await.unwrap_err().is_unreadable());
+}
+
+#[tokio::test]
+async fn rows_are_compared_before_they_are_served_in_place_of_the_cache() {
+    let ((_folder, path), a) = (new_file(), ctx("a"));
+    let storage = with_cache(&path, 1 << 20);
+    let store = storage.raw("notes");
+    for key in ["a/50", "a/51"] {
+        store.create(&a, object(key, &[], 0)).await.unwrap();
+    }
+    sql(&path, REMOVE);
+    store.get(&a, "50").await.unwrap();
+    for n in 0..20 {
+        let large = object(&format!("a/large-{n}"), &[], 100_000);
+        store.create(&a, large).await.unwrap();
+    }
+    assert!(store.get(&a, "50").await.unwrap_err().is_unreadable());
+}
+
+#[tokio::test]
+async fn one_delete_gives_up_all_that_an_index_still_names() {
+    let (_folder, path) = new_file();
+    filled(&path).await.close().await;
+    let storage = with_cache(&path, 0);
+    storage.open().await.unwrap();
+    until_zero(&path, NOT_INDEXED).await;
+    sql(&path, "DELETE FROM changes WHERE key GLOB 'a/5?'");
+
+    let store = storage.raw("notes");
+    let refusal = delete_by_force(&store, "50").await.unwrap_err();
+    assert!(refusal.to_string().contains("may be out of date"));
+    delete_by_force(&store, "unused").await.unwrap();
+    assert_eq!(everything(&store).await.len(), 90);
 }
 
 #[tokio::test]
