@@ -1,9 +1,12 @@
 //! What it costs to keep revisions and deleted objects, with SQLite.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use crate::{
     cost::compare,
+    cpu,
     load::{Until, Work},
     order,
     rounds::Row,
@@ -14,6 +17,8 @@ use crate::{
 };
 
 const KEEP: [&str; 2] = ["--keep-revisions=*=7d", "--keep-deleted=*=7d"];
+/// Indexing and checkpoints come about once a second. A shorter round would take them in or not by chance.
+const WRITING_ROUND: Duration = Duration::from_secs(2);
 
 pub(crate) fn run() {
     let (plane, crd) = (plane(), order::crd_flag(&order::crd()));
@@ -24,11 +29,17 @@ pub(crate) fn run() {
         (Target::new(&plane, Some(server), None), file)
     };
     let targets = [&[][..], &KEEP].map(|flags| start(flags).0.holding(size::count(10_000)));
+    let writes = |name: &str, work: Work| {
+        Row::measure(name, &targets, |target| {
+            let until = || Until::Elapsed(size::time(WRITING_ROUND));
+            cpu::per_operation(|| target.spent_on(&work, 16, until()))
+        })
+    };
     let mut rows = vec![
-        compare("patch", &targets, &Work::Patch, 16),
-        compare("server-side apply", &targets, &Work::Apply, 16),
-        compare("create", &targets, &Work::Create("made", "common"), 16),
-        compare("create and delete", &targets, &Work::Churn("made"), 16),
+        writes("patch", Work::Patch),
+        writes("server-side apply", Work::Apply),
+        writes("create", Work::Create("made", "common")),
+        writes("create and delete", Work::Churn("made")),
     ];
     drop(targets);
     rows.push(list_beside_deleted(
