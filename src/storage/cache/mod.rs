@@ -34,6 +34,7 @@ pub(super) use self::{scope::Scope, snapshot::Snapshot};
 use super::{
     backend::BATCH_BYTES,
     change::{Change, FIRST_REVISION, Key},
+    deleted::are_copies,
     hold::Hold,
     keeping::Keeping,
     settings::Settings,
@@ -119,7 +120,11 @@ impl State {
         holding.count(change);
         match (&mut holding.snapshot, &self.hot) {
             (Some(snapshot), _) => snapshot.set(&change.key, change.stored()),
-            (None, Some(hot)) => hot.set(&change.resource, &change.key, change.stored()),
+            (None, Some(hot)) => {
+                // Deleted objects are seldom read, and would push live ones out.
+                let stored = change.stored().filter(|_| !are_copies(&change.resource));
+                hot.set(&change.resource, &change.key, stored);
+            }
             (None, None) => {}
         }
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use compact_str::CompactString;
-use imbl::{OrdMap, OrdSet};
+use imbl::OrdMap;
 
 use super::{
     OBJECT_OVERHEAD,
@@ -21,7 +21,7 @@ use crate::{
 const STRIDE: usize = 64;
 const STRIDE_BYTES: usize = 128 << 10;
 /// What a label costs in memory, in its object and in the index.
-const LABEL_OVERHEAD: usize = 96;
+const LABEL_OVERHEAD: usize = 104;
 /// How far a label's entries are counted, to choose the rarest of several.
 const MAX_PROBE: usize = 2048;
 
@@ -29,8 +29,8 @@ const MAX_PROBE: usize = 2048;
 #[derive(Clone, Default)]
 pub(in crate::storage) struct Snapshot {
     objects: OrdMap<Key, Encoded>,
-    /// A label's fingerprint with each key that has it. One tree for all, as most labels are rare.
-    labels: OrdSet<(u64, Key)>,
+    /// The objects again, by the fingerprint of each of their labels. One tree for all, as most labels are rare.
+    labels: OrdMap<(u64, Key), Encoded>,
     /// How many objects each namespace has; cluster scope is the empty one.
     namespaces: OrdMap<CompactString, usize>,
     bytes: usize,
@@ -79,8 +79,11 @@ impl Snapshot {
             for label in labels(old) {
                 self.labels.remove(&(fingerprint(label), key.clone()));
             }
-            for label in labels(new) {
-                self.labels.insert((fingerprint(label), key.clone()));
+        }
+        if let Some(new) = new {
+            for label in new.labels() {
+                self.labels
+                    .insert((fingerprint(label), key.clone()), new.clone());
             }
         }
         if let Some(object) = old.xor(new) {
@@ -94,14 +97,18 @@ impl Snapshot {
         }
     }
 
-    /// The keys after `after` that have a label, in order.
-    fn labelled(&self, label: u64, after: &Key) -> impl Iterator<Item = &Key> + use<'_> {
+    /// The objects after `after` that have a label, in order.
+    fn labelled(
+        &self,
+        label: u64,
+        after: &Key,
+    ) -> impl Iterator<Item = (&Key, &Encoded)> + use<'_> {
         let entries = self
             .labels
             .range((Excluded((label, after.clone())), Unbounded));
         entries
-            .take_while(move |(other, _)| *other == label)
-            .map(|(_, key)| key)
+            .take_while(move |((other, _), _)| *other == label)
+            .map(|((_, key), object)| (key, object))
     }
 }
 
@@ -208,10 +215,15 @@ impl SnapshotScan {
         })
     }
 
-    fn labelled<'a>(&self, snapshot: &'a Snapshot, label: u64, limit: usize) -> Vec<&'a Key> {
+    fn labelled<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        label: u64,
+        limit: usize,
+    ) -> Vec<(&'a Key, &'a Encoded)> {
         snapshot
             .labelled(label, &self.after)
-            .take_while(|key| self.within(key))
+            .take_while(|(key, _)| self.within(key))
             .take(limit)
             .collect()
     }
@@ -233,15 +245,13 @@ impl SnapshotScan {
                 .take(STRIDE)
                 .collect();
         };
-        let mut keys: Vec<&Key> = labels
+        let mut candidates: Vec<_> = labels
             .iter()
             .flat_map(|label| self.labelled(snapshot, *label, STRIDE))
             .collect();
-        keys.sort();
-        keys.dedup();
-        keys.into_iter()
-            .take(STRIDE)
-            .filter_map(|key| objects.get_key_value(key))
-            .collect()
+        candidates.sort_by_key(|(key, _)| *key);
+        candidates.dedup_by_key(|(key, _)| *key);
+        candidates.truncate(STRIDE);
+        candidates
     }
 }
