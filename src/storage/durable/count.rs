@@ -7,7 +7,12 @@ use std::ops::{AddAssign, Neg};
 
 use crate::storage::change::FIRST_REVISION;
 
-const PRIME: i64 = i32::MAX as i64;
+/// 2³¹ − 1. It is a macro so that SQL can have it too.
+macro_rules! prime {
+    () => {
+        2147483647
+    };
+}
 
 /// A count, what changes add to one, or what a resource's rows lack of theirs.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -20,11 +25,11 @@ pub(in crate::storage) struct Sums {
 impl Sums {
     /// Of one object. [`summand`] and [`square`] are the same in SQL.
     pub(in crate::storage) fn of(revision: u64) -> Self {
-        let summand = (revision - FIRST_REVISION) as i64 % PRIME;
+        let summand = (revision - FIRST_REVISION) as i64 % prime!();
         Self {
             objects: 1,
             revisions: summand,
-            squares: summand * summand % PRIME,
+            squares: summand * summand % prime!(),
         }
     }
 
@@ -61,7 +66,13 @@ impl Neg for Sums {
 /// SQL for what an object at this revision adds to `revisions`.
 macro_rules! summand {
     ($revision:literal) => {
-        concat!("((", $revision, " - 1) % 2147483647)")
+        concat!(
+            "((",
+            $revision,
+            " - 1) % ",
+            $crate::storage::durable::count::prime!(),
+            ")"
+        )
     };
 }
 
@@ -73,7 +84,9 @@ macro_rules! square {
             $crate::storage::durable::count::summand!($revision),
             " * ",
             $crate::storage::durable::count::summand!($revision),
-            " % 2147483647)"
+            " % ",
+            $crate::storage::durable::count::prime!(),
+            ")"
         )
     };
 }
@@ -124,7 +137,7 @@ macro_rules! resources_in {
         )
     };
 }
-pub(in crate::storage) use {resources_in, shortfall_of, square, summand, sums_of};
+pub(in crate::storage) use {prime, resources_in, shortfall_of, square, summand, sums_of};
 
 #[cfg(test)]
 mod tests {
