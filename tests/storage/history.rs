@@ -297,12 +297,14 @@ fn a_full_disk_costs_the_oldest_that_is_kept_and_no_write() {
         admin
             .patch(&path, &json!({"spec": noise(&mut random)}))
             .ok();
+        // Room is made before a write, so what that write keeps is there afterwards.
+        assert!(history(admin, "a").len() >= 2);
         admin
             .post(NOTES, &note(&format!("run-{round}"), noise(&mut random)))
             .ok();
         admin.delete(&format!("{NOTES}/run-{round}")).ok();
     }
-    assert!((2..60).contains(&history(admin, "a").len()));
+    assert!(history(admin, "a").len() < 60);
     let copies = admin.get(DELETED).text();
     assert!(copies.contains("run-59-") && !copies.contains("run-0-"));
     for kind in ["revisions", "deleted"] {
