@@ -4,6 +4,7 @@
 mod support;
 
 mod backups;
+mod edits;
 mod encryption;
 mod growth;
 mod history;

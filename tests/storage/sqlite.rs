@@ -184,7 +184,7 @@ pub(crate) fn assert_bad_can_be_deleted(server: &Server) {
     assert!(stored(admin).contains_key("bad"));
 }
 
-fn delete_by_force(admin: &Client, path: &str) {
+pub(crate) fn delete_by_force(admin: &Client, path: &str) {
     let guide = include_str!("../../docs/guides/damage.md");
     let command = guide
         .lines()

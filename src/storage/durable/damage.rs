@@ -8,6 +8,9 @@
 //! | An object's newest row has vanished, and an older one is left | The sums in that [count](super::count) |
 //! | A count has vanished | The resource's rows |
 //! | An entry has vanished | The count of entries. The index is then filled in again |
+//!
+//! Counts are compared once in each history, and at each check. So that no edit by SQL has to wait for a check, a trigger
+//! in the database ends the history.
 
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
@@ -21,7 +24,7 @@ use tokio::time::Instant;
 use super::{
     Engine,
     count::Sums,
-    database::{Commit, KeyRange, LOG_ROWS, Scan, Work},
+    database::{Commit, KeyRange, LOG_ROWS, Scan, Step, Work},
     failure::Failure,
     index::exists,
     row::Row,
@@ -53,6 +56,14 @@ impl Shortfalls {
         let (measured_in, shortfall) = *self.noted.lock().get(resource)?;
         (measured_in == history).then_some(shortfall)
     }
+}
+
+/// The two steps that delete an object which cannot be read.
+pub(super) struct Discarding {
+    /// If rows have vanished, it has the count agree with those that are left.
+    pub write_off: Option<Step>,
+    /// No watch can be told what was deleted, so the history ends with it.
+    pub commit: Commit,
 }
 
 impl Sums {
@@ -116,7 +127,16 @@ impl Engine {
     /// Notes what has vanished from a resource, and gives it.
     pub(super) async fn compare_with_count(&self, resource: &Arc<str>) -> Result<Sums, Failure> {
         let history = self.cache.history();
-        let mut shortfall = self.measure_shortfall(resource).await?;
+        let measured = self.measure_shortfall(resource).await?;
+        self.note_shortfall(resource, history, measured).await
+    }
+
+    async fn note_shortfall(
+        &self,
+        resource: &Arc<str>,
+        history: u64,
+        mut shortfall: Sums,
+    ) -> Result<Sums, Failure> {
         // If the index names the one object that is gone, only the requests for that object have to fail.
         if shortfall.is_one_object()
             && let Some(key) = self.first_vanished(resource).await?
@@ -205,21 +225,23 @@ impl Engine {
         }
     }
 
-    /// The commit that deletes an object which cannot be read. `None` if it can be, or if it does not exist.
-    ///
-    /// No watch can be told what was deleted, so the history ends with it.
+    /// How to delete an object which cannot be read. `None` if it can be, or if it does not exist.
     pub(super) async fn discarding(
         &self,
         resource: &Arc<str>,
         key: &Key,
-    ) -> Result<Option<Commit>, Failure> {
+    ) -> Result<Option<Discarding>, Failure> {
+        // Taken first, so that the write-off is refused if another replica makes the same one.
+        let (fields_version, history) = (self.index.load().version, self.cache.history());
         // Another replica may have discarded it, or more may have vanished.
-        let shortfall = self.compare_with_count(resource).await?;
+        let mut measured = self.measure_shortfall(resource).await?;
+        let shortfall = self.note_shortfall(resource, history, measured).await?;
         let known = self.cache.revision();
         let last = self
             .latest(&[(resource.clone(), key.clone())], known, None)
             .await?;
         let mut row = Row::deletion(resource, key, known + 1);
+        let mut write_off = None;
         match last
             .into_iter()
             .flatten()
@@ -239,33 +261,25 @@ impl Engine {
                 } else if shortfall.is_zero() {
                     return Ok(None);
                 }
-                // No row has this revision, and the count falls by one.
+                // One object, at a revision that no row has, is left in the count for the commit to take off. So the
+                // resource is not whole until the history has ended.
                 row.previous = Some(FIRST_REVISION);
+                measured += -Sums::of(FIRST_REVISION);
+                write_off = Some(Step {
+                    known,
+                    fields_version,
+                    work: Work::WriteOff {
+                        resource: resource.clone(),
+                        exists: exists(resource),
+                        shortfall: measured,
+                    },
+                });
             }
         }
-        Ok(Some(Commit {
+        let commit = Commit {
             history_from: Some(row.revision),
             ..Commit::of(known, vec![row])
-        }))
-    }
-
-    /// Has the count agree with the rows that are left. False if the cache has to catch up first.
-    ///
-    /// One object is left in it for the [discarded](Self::discarding) row to take off, so the resource is not whole
-    /// until the history has ended.
-    pub(super) async fn write_off(&self, discarded: &Row) -> Result<bool, Failure> {
-        if discarded.previous != Some(FIRST_REVISION) {
-            return Ok(true);
-        }
-        // Taken first, so that the step is refused if another replica writes the same loss off.
-        let index = self.index.load_full();
-        let mut shortfall = self.measure_shortfall(&discarded.resource).await?;
-        shortfall += -Sums::of(FIRST_REVISION);
-        let work = Work::WriteOff {
-            resource: discarded.resource.clone(),
-            exists: exists(&discarded.resource),
-            shortfall,
         };
-        self.derive(&index, self.cache.revision(), work).await
+        Ok(Some(Discarding { write_off, commit }))
     }
 }

@@ -165,15 +165,16 @@ pub(in crate::storage) struct Head {
     pub fields_version: i64,
     /// When the revision that was asked about was written.
     pub written: Option<i64>,
-    /// The tables were restored or have moved to another server, and no new history has been started yet.
-    pub is_copy: bool,
+    /// The tables were restored, have moved to another server, or were edited by another program. What was known of
+    /// them may no longer hold.
+    pub needs_new_history: bool,
 }
 
 impl Head {
     /// Whether the database may give out, for other changes, revisions that were given out up to `mark`.
     pub(in crate::storage) fn has_diverged_from(&self, mark: Mark) -> bool {
         match self.written {
-            _ if self.is_copy => true,
+            _ if self.needs_new_history => true,
             // No client can resume from there, whatever has happened.
             _ if self.compacted > mark.revision => false,
             Some(written) => mark.written != Some(written),
@@ -193,7 +194,7 @@ impl Head {
 
     /// Whether a read of revision `needed`, made just before this head was read, can be trusted.
     pub(in crate::storage) fn check_can_read(&self, needed: u64) -> Result<(), Failure> {
-        if self.is_copy || self.revision < needed {
+        if self.needs_new_history || self.revision < needed {
             return Err(Failure::Restored);
         }
         if self.compacted > needed {

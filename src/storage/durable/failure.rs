@@ -19,7 +19,7 @@ pub(in crate::storage) enum Failure {
     Locked,
     #[error("revision {needed} is older than its history, which starts at {oldest}")]
     Compacted { needed: u64, oldest: u64 },
-    #[error("it has been restored, or another server has taken over")]
+    #[error("it has been restored or edited, or another server has taken over")]
     Restored,
     #[error("it is damaged ({0}): restore it from a backup")]
     Damaged(String),
@@ -104,7 +104,7 @@ impl Failure {
             Self::Locked => Error::unavailable(
                 "another process holds a lock on the database, so nothing was done",
             ),
-            Self::Restored => Error::unavailable("the database has just been restored"),
+            Self::Restored => Error::unavailable("the database has just been restored or edited"),
             Self::Damaged(_) => Error::internal_shown("the database is damaged"),
             Self::DamagedRevision(_) => Error::internal_shown(self.to_string()),
             Self::Unreadable(_) => Error::unreadable(&self),

@@ -1,4 +1,4 @@
-//! Keeping the cache in step with what other processes write, and noticing a restore.
+//! Keeping the cache in step with what other processes write, and noticing a restore or an edit.
 
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
@@ -121,7 +121,7 @@ impl Engine {
             self.is_up.store(false, SeqCst);
             self.cache.hold.doubt();
             tracing::warn!(
-                "the database was restored or has failed over: starting a new history, so watches expire"
+                "the database was restored or edited, or has failed over: starting a new history, so watches expire"
             );
             self.database
                 .start_new_history(new_history_after(newest.revision.max(head.revision)))

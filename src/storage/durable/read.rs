@@ -153,7 +153,7 @@ impl Disk for Durable {
 impl Engine {
     async fn last_before_lost(&self, commit: Mark) -> Result<Option<Mark>, Failure> {
         let (head, jumped_from) = self.database.head_and_gap(commit.revision).await?;
-        if head.is_copy {
+        if head.needs_new_history {
             return Err(Failure::Restored);
         }
         if jumped_from.is_none() && !head.lacks(commit) {

@@ -135,6 +135,10 @@ impl Engine {
     /// Indexes towards `target`, and compacts what is due. Tells whether it did either.
     async fn step_through_log(&self, target: u64, is_urgent: bool) -> Result<bool, Failure> {
         let head = self.database.head_and_gap(0).await?.0;
+        // Nothing else looks at an idle database that is not shared.
+        if head.needs_new_history {
+            return self.catch_up().await.map(|()| false);
+        }
         let has_indexed = head.indexed_to < target && self.index_after(head.indexed_to).await?;
         let settings = self.cache.settings();
         // The more there is to list, the longer a client needs its version, and the more a 410 costs.

@@ -117,11 +117,14 @@ impl Engine {
     }
 
     async fn discard(&self, write: &Write) -> Result<CommitAttempt, Failure> {
-        let Some(commit) = self.discarding(&write.resource, &write.key).await? else {
+        let Some(steps) = self.discarding(&write.resource, &write.key).await? else {
             return Ok(CommitAttempt::Done(vec![Err(Error::stale())]));
         };
-        if !self.write_off(&commit.rows[0]).await? || self.database.append(commit).await?.is_none()
-        {
+        let is_counted = match steps.write_off {
+            Some(step) => self.database.derive(step).await?,
+            None => true,
+        };
+        if !is_counted || self.database.append(steps.commit).await?.is_none() {
             return Ok(CommitAttempt::CacheIsBehind);
         }
         tracing::warn!(resource = %write.resource, key = %write.key, "deleted an object that could not be read");

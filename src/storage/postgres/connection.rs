@@ -30,7 +30,8 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const SLOW_DEADLINE: Duration = Duration::from_secs(600);
 
 /// A replica that stalls in a migration loses its locks. Statements are planned once, and a plan that was
-/// made while a table was small must still use its index. Commits are always flushed.
+/// made while a table was small must still use its index. Commits are always flushed. The triggers in
+/// `schema.sql` take any session without `is_server` for another program's.
 ///
 /// A restore takes its locks in another order than we do. We give way before PostgreSQL looks for a deadlock, which
 /// is after a second, so that the restore is never the one that fails.
@@ -42,6 +43,7 @@ const SETTINGS: &str = "
     SET enable_seqscan = off;
     SET enable_bitmapscan = off;
     SET jit = off;
+    SET kube_delegate.is_server = on;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 ";
 

@@ -49,7 +49,8 @@ const DROP_OLD_TABLES: &str = "
     DO $$ DECLARE function regprocedure; BEGIN
         FOR function IN
             SELECT pg_proc.oid FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
-            WHERE proname IN ('kube_delegate_append', 'kube_delegate_start_new_history') AND nspname = current_schema()
+            WHERE proname IN ('kube_delegate_append', 'kube_delegate_start_new_history', 'kube_delegate_note_edit')
+                AND nspname = current_schema()
         LOOP
             EXECUTE 'DROP FUNCTION ' || function;
         END LOOP;

@@ -162,7 +162,7 @@ pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Fa
         fields_version: row.try_get(5)?,
         written: row.try_get(6)?,
         // One state of a copy is as good as one of the original.
-        is_copy: row.try_get::<_, bool>(7)? && !connection.is_pinned,
+        needs_new_history: row.try_get::<_, bool>(7)? && !connection.is_pinned,
     })
 }
 

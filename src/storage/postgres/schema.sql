@@ -191,3 +191,21 @@ BEGIN
     END IF;
 END
 $$;
+
+-- After another program's edit, the head looks as it does after a restore. That program may have any search_path.
+CREATE FUNCTION kube_delegate_note_edit() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('UPDATE %I.kube_delegate_head SET writer = 0', TG_TABLE_SCHEMA);
+    IF TG_TABLE_NAME = 'kube_delegate_entries' THEN
+        EXECUTE format('UPDATE %I.kube_delegate_fields SET complete_from = NULL', TG_TABLE_SCHEMA);
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+-- Checksums cover the other columns.
+CREATE TRIGGER note_edit AFTER INSERT OR DELETE OR TRUNCATE OR UPDATE OF revision, resource, key, previous, size, base
+ON kube_delegate_changes
+WHEN (current_setting('kube_delegate.is_server', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION kube_delegate_note_edit();
+CREATE TRIGGER note_edit AFTER DELETE OR TRUNCATE OR UPDATE ON kube_delegate_entries
+WHEN (current_setting('kube_delegate.is_server', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION kube_delegate_note_edit();

@@ -28,6 +28,3 @@ CREATE TABLE conformed (
     checksum INTEGER NOT NULL,
     difference BLOB
 ) STRICT;
-CREATE TRIGGER remove_conformed AFTER DELETE ON changes BEGIN
-    DELETE FROM conformed WHERE revision = old.revision;
-END;

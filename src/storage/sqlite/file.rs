@@ -127,7 +127,7 @@ fn try_open_to_write(path: &Path) -> Result<(Connection, Lock), Failure> {
         };
         if is_restored {
             tracing::warn!(
-                "the database was restored or moved: starting a new history, so that no watch resumes"
+                "the database was restored, moved or edited: starting a new history, so that no watch resumes"
             );
             let reached = reads::head(&connection, 0)?
                 .revision
@@ -168,6 +168,8 @@ fn connect(path: &Path) -> Result<Connection, Failure> {
         OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
     connection.busy_timeout(LOCK_WAIT)?;
+    // The triggers are there to tell of other programs' edits.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
     connection.set_prepared_statement_cache_capacity(32);
     Ok(connection)
 }

@@ -19,6 +19,7 @@ use crate::storage::{
 /// Its objects stay where they are. The index is built again for the resources that need one.
 const SET_FORMAT_2_ASIDE: &str = "
     ALTER TABLE head RENAME TO format_2;
+    DROP TRIGGER remove_conformed;
     DROP TABLE entries;
     DROP TABLE fields;
     DROP TABLE conformed_resources";
@@ -31,12 +32,17 @@ const FINISH_FORMAT_2: &str = "
 /// index, so it cannot be a view, and its missing column comes from the table that it is joined with.
 const SHOW_FORMAT_2_AS_CURRENT: &str = "
     CREATE TEMP VIEW head AS
-        SELECT compacted AS history_from, revision AS indexed_to, swept, 0 AS history_bytes, 0 AS fields_version
+        SELECT compacted AS history_from, revision AS indexed_to, swept, 0 AS history_bytes, 0 AS fields_version,
+            false AS is_edited
         FROM main.head;
     CREATE TEMP VIEW conformed AS SELECT *, NULL AS author FROM main.conformed;
     CREATE TEMP VIEW counts AS SELECT *, NULL AS revisions, NULL AS squares FROM main.counts;
     CREATE TEMP TABLE gaps (jumped_from, jumped_to);
     CREATE TEMP TABLE excerpts (revision INTEGER PRIMARY KEY, shape, checksum, json)";
+/// A reader compares all that it reads with the counts, so it needs no new history after an edit.
+const SHOW_AS_UNEDITED: &str = "
+    CREATE TEMP VIEW head AS
+        SELECT history_from, indexed_to, swept, history_bytes, fields_version, false AS is_edited FROM main.head";
 
 pub(super) fn migrate(connection: &Connection, format: i64) -> Result<(), Failure> {
     if format > 0 {
@@ -73,10 +79,13 @@ fn finish_format_2(connection: &Connection) -> rusqlite::Result<()> {
     connection.execute_batch(FINISH_FORMAT_2)
 }
 
-/// For a reader, which must leave the file to the older release.
-pub(super) fn show_format_2_as_current(connection: &Connection) -> rusqlite::Result<()> {
+/// For a reader, which must leave the file as it is.
+pub(super) fn show_as_current(connection: &Connection, format: i64) -> rusqlite::Result<()> {
     connection.pragma_update(None, "query_only", false)?;
-    connection.execute_batch(SHOW_FORMAT_2_AS_CURRENT)?;
+    connection.execute_batch(match format {
+        2 => SHOW_FORMAT_2_AS_CURRENT,
+        _ => SHOW_AS_UNEDITED,
+    })?;
     connection.pragma_update(None, "query_only", true)
 }
 

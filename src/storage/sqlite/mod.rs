@@ -121,9 +121,7 @@ impl Sqlite {
     fn pinned(path: PathBuf) -> Result<Self, Failure> {
         let connection = file::open_to_read(&path)?;
         connection.execute_batch("BEGIN")?;
-        if file::format_of(&connection)? == 2 {
-            migration::show_format_2_as_current(&connection)?;
-        }
+        migration::show_as_current(&connection, file::format_of(&connection)?)?;
         Self::start(vec![connection], Vec::new())
     }
 

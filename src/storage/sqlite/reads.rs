@@ -53,7 +53,7 @@ const LOG_BACKWARDS: &str = select_rows!(
 pub(super) fn head(connection: &Connection, known: u64) -> Result<Head> {
     const HEAD: &str = "
         SELECT max(coalesce((SELECT max(revision) FROM changes), 0), history_from, indexed_to), max(history_from, swept),
-            indexed_to, history_bytes, fields_version, (SELECT written FROM changes WHERE revision = ?)
+            indexed_to, history_bytes, fields_version, (SELECT written FROM changes WHERE revision = ?), is_edited
         FROM head";
     connection
         .prepare_cached(HEAD)?
@@ -66,7 +66,7 @@ pub(super) fn head(connection: &Connection, known: u64) -> Result<Head> {
                 fields_version: row.get(4)?,
                 written: row.get(5)?,
                 // A restore is dealt with as the file is opened.
-                is_copy: false,
+                needs_new_history: row.get(6)?,
             })
         })
 }

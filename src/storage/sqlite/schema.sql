@@ -6,9 +6,10 @@ CREATE TABLE head (
     swept INTEGER NOT NULL,
     history_bytes INTEGER NOT NULL,
     entries INTEGER NOT NULL,
-    fields_version INTEGER NOT NULL
+    fields_version INTEGER NOT NULL,
+    is_edited INTEGER NOT NULL DEFAULT false
 ) STRICT;
-INSERT INTO head VALUES (1, 1, 1, 0, 0, 0);
+INSERT INTO head VALUES (1, 1, 1, 0, 0, 0, false);
 
 CREATE TABLE IF NOT EXISTS gaps (jumped_from INTEGER NOT NULL, jumped_to INTEGER NOT NULL) STRICT;
 
@@ -34,9 +35,6 @@ CREATE TABLE excerpts (
     checksum INTEGER NOT NULL,
     json BLOB NOT NULL
 ) STRICT;
-CREATE TRIGGER remove_excerpt AFTER DELETE ON changes BEGIN
-    DELETE FROM excerpts WHERE revision = old.revision;
-END;
 
 CREATE TABLE prepared (
     resource TEXT PRIMARY KEY,
@@ -73,3 +71,18 @@ CREATE INDEX revisions_by_encryption_key ON revisions (substr(object, 1, 9)) WHE
 
 CREATE TABLE maintenance (configuration INTEGER NOT NULL, encrypted_to INTEGER NOT NULL) STRICT;
 INSERT INTO maintenance VALUES (0, 0);
+
+-- Our own connections turn triggers off, so these tell of another program's edits. Checksums cover the other columns.
+CREATE TRIGGER change_inserted AFTER INSERT ON changes BEGIN UPDATE head SET is_edited = true; END;
+CREATE TRIGGER change_deleted AFTER DELETE ON changes BEGIN UPDATE head SET is_edited = true; END;
+CREATE TRIGGER change_updated AFTER UPDATE OF revision, resource, key, previous, size, base ON changes BEGIN
+    UPDATE head SET is_edited = true;
+END;
+CREATE TRIGGER entry_deleted AFTER DELETE ON entries BEGIN
+    UPDATE head SET is_edited = true;
+    UPDATE fields SET complete_from = NULL;
+END;
+CREATE TRIGGER entry_updated AFTER UPDATE ON entries BEGIN
+    UPDATE head SET is_edited = true;
+    UPDATE fields SET complete_from = NULL;
+END;

@@ -36,7 +36,11 @@ pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
             UNION ALL SELECT revision FROM (
                 SELECT resource, key, max(revision) AS deletion FROM passed WHERE size = 0 GROUP BY resource, key
             ) CROSS JOIN changes INDEXED BY changes_by_key USING (resource, key) WHERE revision <= deletion
-        )";
+        ) RETURNING revision";
+    const REMOVE_PREPARED: [&str; 2] = [
+        "DELETE FROM conformed WHERE revision IN (SELECT value FROM json_each(?))",
+        "DELETE FROM excerpts WHERE revision IN (SELECT value FROM json_each(?))",
+    ];
     const MOVE_ON: &str = "UPDATE head SET swept = ?, history_bytes = max(history_bytes - ?, 0), entries = entries - ?";
     let mut next = connection.prepare_cached(NEXT)?;
     let age = due.age.as_micros() as i64;
@@ -53,7 +57,11 @@ pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
         bytes += stored;
     }
     let Some(stop) = stop else { return Ok(false) };
-    run(connection, REMOVE, [stop])?;
+    let removed: Vec<i64> = reads::all(connection, REMOVE, [stop], |row| row.get(0))?;
+    let removed = serde_json::Value::from(removed).to_string();
+    for sql in REMOVE_PREPARED {
+        run(connection, sql, [&removed])?;
+    }
     let ended = run(connection, "DELETE FROM entries WHERE until <= ?", [stop])?;
     run(connection, MOVE_ON, [stop, bytes, ended as i64])?;
     Ok(true)
@@ -62,7 +70,8 @@ pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
 pub(super) fn derive(connection: &Connection, step: &Step) -> Result<bool> {
     let head = reads::head(connection, 0)?;
     let follows_on = !matches!(step.work, Work::Index { after, .. } if after != head.indexed_to);
-    if !follows_on || head.fields_version != step.fields_version || head.compacted > step.known {
+    let is_same_history = head.compacted <= step.known && !head.needs_new_history;
+    if !follows_on || !is_same_history || head.fields_version != step.fields_version {
         return Ok(false);
     }
     match &step.work {

@@ -44,7 +44,8 @@ pub(super) fn append(
     skips_to_clock: bool,
 ) -> Result<Option<Appended>> {
     let known = commit.known;
-    let is_current = reads::head(connection, 0)?.revision == known;
+    let head = reads::head(connection, 0)?;
+    let is_current = head.revision == known && !head.needs_new_history;
     let Some(first) = commit.rows.first().filter(|_| is_current) else {
         return Ok(None);
     };
@@ -123,7 +124,8 @@ pub(super) fn start_new_history(connection: &Connection, to: u64) -> Result<()> 
     let from = reads::head(connection, 0)?.revision as i64;
     let to = (to as i64).max(from + 1);
     run(connection, "INSERT INTO gaps VALUES (?, ?)", [from, to])?;
-    run(connection, "UPDATE head SET history_from = ?", [to]).map(drop)
+    const START: &str = "UPDATE head SET history_from = ?, is_edited = false";
+    run(connection, START, [to]).map(drop)
 }
 
 pub(super) fn keep_conformed(connection: &Connection, conformed: &[Conformed]) -> Result<()> {

@@ -1,12 +1,17 @@
 //! A row that is damaged or gone is an error for those who need it, and nobody else. It can be deleted.
 
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use futures::TryStreamExt;
+use rusqlite::config::DbConfig;
+use tempfile::TempDir;
 
 use super::{
     disk::{NOT_INDEXED, until_zero, with_cache},
-    sqlite::{everything, filled, new_file, sql},
+    sqlite::{everything, filled, new_file},
     *,
 };
 use crate::api::store::Unreadable;
@@ -14,6 +19,19 @@ use crate::api::store::Unreadable;
 const ALTER: &str = "UPDATE changes SET object = CAST(object || ' ' AS BLOB) WHERE key = 'a/50'";
 const REMOVE: &str = "DELETE FROM changes WHERE key = 'a/50'";
 const INDEXED_TO_HEAD: &str = "SELECT max(revision) - indexed_to FROM changes, head";
+
+/// As a failing disk would, it fires no trigger.
+fn silently(path: &Path, sql: &str) {
+    let file = rusqlite::Connection::open(path).unwrap();
+    file.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)
+        .unwrap();
+    file.execute_batch(sql).unwrap();
+}
+
+fn lose_row(path: &Path, revision: u64) {
+    let remove = format!("DELETE FROM changes WHERE revision = {revision}");
+    silently(path, &remove);
+}
 
 async fn delete_by_force(store: &RawStore, name: &str) -> Result<Encoded> {
     let error = store.get(&ctx("a"), name).await.unwrap_err();
@@ -43,7 +61,7 @@ async fn an_object_is_never_taken_for_absent_and_can_be_deleted() {
             until_zero(&path, NOT_INDEXED).await;
             storage.close().await;
         }
-        sql(&path, damage);
+        silently(&path, damage);
 
         let storage = with_cache(&path, cache_bytes);
         let (store, a) = (storage.raw("notes"), ctx("a"));
@@ -98,10 +116,7 @@ async fn an_older_row_is_never_taken_for_the_newest() {
         until_zero(&path, INDEXED_TO_HEAD).await;
         storage.close().await;
         let lost = revision(&lost.unwrap());
-        sql(
-            &path,
-            &format!("DELETE FROM changes WHERE revision = {lost}"),
-        );
+        lose_row(&path, lost);
 
         let storage = with_cache(&path, cache_bytes);
         let store = storage.raw("notes");
@@ -129,17 +144,28 @@ async fn an_older_row_is_never_taken_for_the_newest() {
     }
 }
 
-#[tokio::test]
-async fn whichever_rows_vanish_no_answer_is_wrong_and_the_outage_can_be_ended() {
-    let names = Vec::from_iter((0..6).map(|n| format!("n{n}")));
-    for seed in 0..60 {
+/// A closed file, after random writes to a few names.
+struct Written {
+    seed: u64,
+    random: fastrand::Rng,
+    path: PathBuf,
+    _folder: TempDir,
+    /// The JSON that each name should have.
+    model: BTreeMap<&'static str, String>,
+    revisions: Vec<u64>,
+}
+
+const NAMES: [&str; 6] = ["n0", "n1", "n2", "n3", "n4", "n5"];
+const LAST: &str = "n6";
+
+impl Written {
+    async fn new(seed: u64) -> Self {
         let (mut random, (_folder, path)) = (fastrand::Rng::with_seed(seed), new_file());
-        let (a, cache_bytes) = (ctx("a"), [0, 1 << 20][seed as usize % 2]);
-        let storage = with_cache(&path, cache_bytes);
+        let (a, storage) = (ctx("a"), Storage::sqlite(&path));
         let store = storage.raw("notes");
         let (mut model, mut revisions) = (BTreeMap::new(), Vec::new());
         for step in 0..14 {
-            let name = &names[random.usize(..names.len())];
+            let name = random.choice(NAMES).unwrap();
             let object = object(&format!("a/{name}"), &[], step);
             let (written, stays) = match model.remove(name) {
                 None => (store.create(&a, object).await.unwrap(), true),
@@ -150,46 +176,36 @@ async fn whichever_rows_vanish_no_answer_is_wrong_and_the_outage_can_be_ended() 
             model.extend(stays.then(|| (name, written.json().to_owned())));
         }
         storage.close().await;
-        if seed % 6 == 0 {
-            // The index then has all but the last changes.
-            let storage = with_cache(&path, 0);
-            storage.open().await.unwrap();
-            until_zero(&path, NOT_INDEXED).await;
-            let last = storage
-                .raw("notes")
-                .create(&a, object("a/n6", &[], 0))
-                .await;
-            storage.close().await;
-            revisions = vec![revision(&last.unwrap()), revisions[random.usize(..14)]];
+        Self {
+            seed,
+            random,
+            path,
+            _folder,
+            model,
+            revisions,
         }
-        let count = random.usize(1..4);
-        let lost = match seed % 6 {
-            0 => Vec::from_iter(revisions.into_iter().take(count)),
-            _ => random.choose_multiple(revisions, count),
-        };
-        match seed % 10 {
-            3 | 4 if seed % 6 != 0 => sql(&path, "DELETE FROM counts"),
-            _ => {
-                for revision in lost {
-                    sql(
-                        &path,
-                        &format!("DELETE FROM changes WHERE revision = {revision}"),
-                    );
-                }
-            }
-        }
+    }
 
-        let storage = with_cache(&path, cache_bytes);
+    fn lose_rows(&mut self, at_least: usize) {
+        let count = self.random.usize(at_least..4);
+        for revision in self.random.choose_multiple(&self.revisions, count) {
+            lose_row(&self.path, *revision);
+        }
+    }
+
+    async fn assert_no_answer_is_wrong_and_one_delete_ends_the_outage(mut self) {
+        let (a, seed, model) = (ctx("a"), self.seed, &self.model);
+        let storage = with_cache(&self.path, self.random.choice([0, 1 << 20]).unwrap());
         let store = storage.raw("notes");
-        for name in &names {
+        let mut unreadable = Vec::new();
+        // An unused name ends it, or else the object that the index names.
+        for name in ["unused", LAST].into_iter().chain(NAMES) {
             match store.get(&a, name).await {
                 Ok(found) => assert_eq!(Some(found.json()), model.get(name).map(|it| &**it)),
                 Err(error) if error.is_not_found() => assert!(!model.contains_key(name), "{seed}"),
-                Err(error) => assert!(error.is_unreadable(), "{seed}: {error}"),
+                Err(error) if error.is_unreadable() => unreadable.push(name),
+                Err(error) => panic!("{seed}: {error}"),
             }
-        }
-        if seed % 6 == 0 {
-            assert!(store.get(&a, "n6").await.unwrap_err().is_unreadable());
         }
         let listed = store.list(&a, &ListOptions::default()).await.unwrap();
         match listed.try_collect().await {
@@ -197,23 +213,54 @@ async fn whichever_rows_vanish_no_answer_is_wrong_and_the_outage_can_be_ended() 
             Err(error) => assert!(error.is_unreadable(), "{seed}: {error}"),
         }
 
-        // One delete ends it: of any unused name, or else of the object that the index names.
-        for name in ["unused", "n6"]
-            .into_iter()
-            .chain(names.iter().map(|it| &**it))
-        {
-            if store
-                .get(&a, name)
-                .await
-                .is_err_and(|it| it.is_unreadable())
-            {
-                delete_by_force(&store, name).await.unwrap();
-                break;
-            }
+        if let Some(name) = unreadable.first() {
+            delete_by_force(&store, name).await.unwrap();
         }
         let left = everything(&store).await;
         storage.close().await;
-        assert_eq!(everything(&Storage::sqlite(&path).raw("notes")).await, left);
+        let reopened = Storage::sqlite(&self.path).raw("notes");
+        assert_eq!(everything(&reopened).await, left);
+    }
+}
+
+#[tokio::test]
+async fn any_rows_can_vanish() {
+    for seed in 0..40 {
+        let mut written = Written::new(seed).await;
+        written.lose_rows(1);
+        written
+            .assert_no_answer_is_wrong_and_one_delete_ends_the_outage()
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_count_can_vanish() {
+    for seed in 0..10 {
+        let written = Written::new(seed).await;
+        silently(&written.path, "DELETE FROM counts");
+        written
+            .assert_no_answer_is_wrong_and_one_delete_ends_the_outage()
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_row_can_vanish_before_the_index_has_it() {
+    for seed in 0..10 {
+        let mut written = Written::new(seed).await;
+        let storage = with_cache(&written.path, 0);
+        storage.open().await.unwrap();
+        until_zero(&written.path, NOT_INDEXED).await;
+        let last = object(&format!("a/{LAST}"), &[], 0);
+        let last = storage.raw("notes").create(&ctx("a"), last).await.unwrap();
+        storage.close().await;
+        written.model.insert(LAST, last.json().to_owned());
+        lose_row(&written.path, revision(&last));
+        written.lose_rows(0);
+        written
+            .assert_no_answer_is_wrong_and_one_delete_ends_the_outage()
+            .await;
     }
 }
 
@@ -225,10 +272,7 @@ async fn a_change_that_vanishes_under_a_running_server_is_found() {
     let lost = revision(&store.update(&a, object("a/x", &[], 1)).await.unwrap());
     store.create(&a, object("a/y", &[], 0)).await.unwrap();
     until_zero(&path, NOT_INDEXED).await;
-    sql(
-        &path,
-        &format!("DELETE FROM changes WHERE revision = {lost}"),
-    );
+    lose_row(&path, lost);
     let found = async {
         while store.get(&a, "x").await.is_ok() {
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -248,7 +292,7 @@ async fn rows_are_compared_before_they_are_served_in_place_of_the_cache() {
     for key in ["a/50", "a/51"] {
         store.create(&a, object(key, &[], 0)).await.unwrap();
     }
-    sql(&path, REMOVE);
+    silently(&path, REMOVE);
     store.get(&a, "50").await.unwrap();
     for n in 0..20 {
         let large = object(&format!("a/large-{n}"), &[], 100_000);
@@ -264,7 +308,7 @@ async fn one_delete_gives_up_all_that_an_index_still_names() {
     let storage = with_cache(&path, 0);
     storage.open().await.unwrap();
     until_zero(&path, NOT_INDEXED).await;
-    sql(&path, "DELETE FROM changes WHERE key GLOB 'a/5?'");
+    silently(&path, "DELETE FROM changes WHERE key GLOB 'a/5?'");
 
     let store = storage.raw("notes");
     let refusal = delete_by_force(&store, "50").await.unwrap_err();
@@ -282,11 +326,8 @@ async fn a_row_whose_successor_has_vanished_goes_with_its_object() {
     let lost = revision(&store.update(&a, object("a/x", &[], 1)).await.unwrap());
     store.delete(&a, object("a/x", &[], 0)).await.unwrap();
     storage.close().await;
-    sql(
-        &path,
-        &format!("DELETE FROM changes WHERE revision = {lost}"),
-    );
-    sql(
+    lose_row(&path, lost);
+    silently(
         &path,
         "UPDATE head SET history_from = (SELECT max(revision) FROM changes)",
     );
@@ -305,7 +346,7 @@ async fn an_index_that_lacks_an_entry_is_not_used_and_is_filled_in_again() {
     until_zero(&path, NOT_INDEXED).await;
     until_zero(&path, INDEXED_TO_HEAD).await;
     storage.close().await;
-    sql(&path, "DELETE FROM entries");
+    silently(&path, "DELETE FROM entries");
 
     let store = with_cache(&path, 0).raw("notes");
     let options = ListOptions::default().with_label_selector("tier=gold".parse().unwrap());

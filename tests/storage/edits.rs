@@ -1,0 +1,170 @@
+//! Another program edits the tables while servers run. From that moment, no answer may be wrong.
+
+use super::{
+    sqlite::{assert_the_change_can_be_given_up, change_a_note, delete_by_force, store_at},
+    support::{Postgres, Reply},
+    *,
+};
+
+/// Servers of one new database, which keep nothing in their caches.
+struct Replicas {
+    servers: Vec<Server>,
+    /// Runs a statement with `@` before each table's name, and gives its first value.
+    sql: Box<dyn Fn(&str) -> String>,
+    /// The table with `indexed_to`.
+    progress: &'static str,
+}
+
+fn sqlite() -> Replicas {
+    let path = scratch().join("store.db");
+    let servers = vec![growth::serve_with_cache(&store_at(&path), "0")];
+    let sql = move |statement: &str| {
+        let file = rusqlite::Connection::open(&path).unwrap();
+        let mut statement = file.prepare(&statement.replace('@', "")).unwrap();
+        let mut rows = statement.query([]).unwrap();
+        let first = rows.next().unwrap().map(|row| row.get_unwrap::<_, i64>(0));
+        first.map(|it| it.to_string()).unwrap_or_default()
+    };
+    Replicas {
+        servers,
+        sql: Box::new(sql),
+        progress: "head",
+    }
+}
+
+fn postgres() -> Replicas {
+    let url = Postgres::shared().new_database();
+    let servers = Vec::from_iter((0..2).map(|_| growth::serve_with_cache(&url, "0")));
+    let sql = move |statement: &str| {
+        let statement = statement.replace('@', "public.kube_delegate_");
+        Postgres::shared().sql(&url, &format!("SET search_path = ''; {statement}"))
+    };
+    Replicas {
+        servers,
+        sql: Box::new(sql),
+        progress: "progress",
+    }
+}
+
+impl Replicas {
+    fn admin(&self) -> &Client {
+        &self.servers[0].admin
+    }
+
+    fn until_zero(&self, query: &str) {
+        eventually(query, || (self.sql)(query) == "0");
+    }
+
+    fn until_indexed(&self) {
+        self.until_zero(&format!(
+            "SELECT (SELECT max(revision) FROM @changes) - indexed_to + (SELECT 1 - count(complete_from) FROM @fields) FROM @{}",
+            self.progress
+        ));
+    }
+
+    /// Each server's first answer, other than 503.
+    fn answers(&self, path: &str) -> Vec<Reply> {
+        let first = |server: &Server| {
+            let mut reply = None;
+            eventually("an answer", || {
+                reply.insert(server.admin.get(path)).code != 503
+            });
+            reply.unwrap()
+        };
+        self.servers.iter().map(first).collect()
+    }
+
+    fn assert_all_give(&self, path: &str, code: u16) {
+        for reply in self.answers(path) {
+            assert_eq!(reply.code, code, "{}", reply.text());
+        }
+    }
+}
+
+fn no_answer_is_wrong(start: fn() -> Replicas) {
+    for edit in ["DELETE FROM @changes", "UPDATE @changes SET key = 'other'"] {
+        let it = start();
+        let change = change_a_note(it.admin());
+        it.until_indexed();
+        (it.sql)(&format!("{edit} WHERE revision = {change}"));
+        it.assert_all_give(&format!("{NOTES}/a"), 500);
+        if edit.starts_with("DELETE") {
+            assert_the_change_can_be_given_up(it.admin());
+        }
+    }
+
+    // The count is whole without a row that has been replaced, but the history is not.
+    let it = start();
+    let first = create(it.admin(), "a");
+    let labelled = json!({"metadata": {"labels": {"tier": "gold"}}});
+    it.admin().patch(&format!("{NOTES}/a"), &labelled).ok();
+    let then = format!("{NOTES}?resourceVersion={first}&resourceVersionMatch=Exact");
+    it.assert_all_give(&then, 200);
+    (it.sql)(&format!("DELETE FROM @changes WHERE revision = {first}"));
+    it.assert_all_give(&then, 410);
+    it.assert_all_give(NOTES, 200);
+
+    for edit in [
+        "DELETE FROM @entries",
+        "UPDATE @entries SET term = term + 1",
+    ] {
+        create(it.admin(), &support::unique("note"));
+        it.until_indexed();
+        (it.sql)(edit);
+        for _ in ["without the index", "with it"] {
+            for reply in it.answers(&format!("{NOTES}?labelSelector=tier%3Dgold")) {
+                assert_eq!(reply.ok()["items"][0]["metadata"]["name"], "a");
+            }
+            it.until_zero("SELECT count(*) - count(complete_from) FROM @fields");
+        }
+    }
+}
+
+fn the_outage_can_be_ended(start: fn() -> Replicas) {
+    let it = start();
+    for name in ["a", "b", "c", "d"] {
+        create(it.admin(), name);
+    }
+    it.until_indexed();
+    (it.sql)("DELETE FROM @changes WHERE key IN ('default/a', 'default/b')");
+    it.assert_all_give(&format!("{NOTES}/a"), 500);
+    delete_by_force(it.admin(), &format!("{NOTES}/unused"));
+    it.assert_all_give(&format!("{NOTES}/a"), 404);
+    assert_eq!(Vec::from_iter(stored(it.admin()).into_keys()), ["c", "d"]);
+
+    // The first row of a deleted object goes too, although nothing that is left refers to it.
+    let it = start();
+    let change = change_a_note(it.admin());
+    it.admin().delete(&format!("{NOTES}/a")).ok();
+    (it.sql)(&format!("DELETE FROM @changes WHERE revision = {change}"));
+    it.assert_all_give(&format!("{NOTES}/a"), 404);
+    it.until_zero("SELECT count(*) FROM @changes WHERE key = 'default/a'");
+    it.assert_all_give(NOTES, 200);
+}
+
+#[test]
+fn an_edit_of_sqlite_is_noticed_at_once() {
+    no_answer_is_wrong(sqlite);
+    the_outage_can_be_ended(sqlite);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn an_edit_of_postgres_is_noticed_at_once_by_every_replica() {
+    no_answer_is_wrong(postgres);
+    the_outage_can_be_ended(postgres);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn a_count_that_is_lost_from_postgres_can_be_made_again() {
+    let mut it = postgres();
+    create(it.admin(), "a");
+    it.until_indexed();
+    it.servers.truncate(1);
+    (it.sql)("DELETE FROM @counts");
+    it.servers[0].restart();
+    it.assert_all_give(NOTES, 500);
+    delete_by_force(it.admin(), &format!("{NOTES}/unused"));
+    assert_eq!(Vec::from_iter(stored(it.admin()).into_keys()), ["a"]);
+}
