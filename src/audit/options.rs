@@ -58,6 +58,15 @@ pub(crate) struct AuditOptions {
     /// How long a batch that is not full waits for more
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
     pub(super) audit_webhook_batch_max_wait: Duration,
+    /// In batch mode, limit how often batches are sent
+    #[arg(long, switch = true)]
+    pub(super) audit_webhook_batch_throttle_enable: bool,
+    /// The most batches in a second, on average
+    #[arg(long, value_name = "RATE", default_value = "10", value_parser = interval_at)]
+    pub(super) audit_webhook_batch_throttle_qps: Duration,
+    /// How many batches may follow one another at once, after a pause
+    #[arg(long, value_name = "COUNT", default_value = "15")]
+    pub(super) audit_webhook_batch_throttle_burst: NonZeroU32,
     /// Leave the bodies out of an event that is larger than --audit-webhook-truncate-max-event-size
     #[arg(long, switch = false)]
     pub(super) audit_webhook_truncate_enabled: bool,
@@ -71,6 +80,13 @@ pub(super) enum Mode {
     Batch,
     Blocking,
     BlockingStrict,
+}
+
+/// The time from one batch to the next.
+fn interval_at(rate: &str) -> Result<Duration, &'static str> {
+    let rate = rate.parse::<f64>().ok().filter(|rate| *rate >= 0.001);
+    rate.map(|rate| Duration::from_secs_f64(rate.recip()))
+        .ok_or("give a number, of at least 0.001")
 }
 
 impl AuditOptions {

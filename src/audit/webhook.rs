@@ -4,10 +4,11 @@ use std::{path::Path, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use http::{Request, Uri, header};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
     AuditOptions,
+    options::Mode,
     sink::{Outlet, Queued},
 };
 use crate::{
@@ -39,6 +40,13 @@ pub(super) async fn start(
         .with_min_delay(options.audit_webhook_initial_backoff)
         .with_factor(1.5)
         .with_max_times(4);
+    let is_throttled =
+        options.audit_webhook_mode == Mode::Batch && options.audit_webhook_batch_throttle_enable;
+    let mut throttle = is_throttled.then(|| Throttle {
+        interval: options.audit_webhook_batch_throttle_qps,
+        burst: options.audit_webhook_batch_throttle_burst.get(),
+        paid_up_at: Instant::now(),
+    });
     // It ends when the last request that may send it an event has.
     tokio::spawn(async move {
         while let Some(batch) = next_batch(&mut outlet, &options).await {
@@ -48,6 +56,9 @@ pub(super) async fn start(
                 r#"{{"kind":"EventList","apiVersion":"audit.k8s.io/v1","metadata":{{}},"items":[{}]}}"#,
                 events.join(",")
             );
+            if let Some(throttle) = throttle.as_mut().filter(|_| !events.is_empty()) {
+                sleep(throttle.wait_from(Instant::now())).await;
+            }
             let sent = match events.is_empty() {
                 true => Ok(()),
                 false => (|| post(&client, &path, &list)).retry(retries).await,
@@ -56,6 +67,21 @@ pub(super) async fn start(
         }
     });
     Ok(())
+}
+
+/// Each batch costs an interval of time, and a burst of them can be sent on credit.
+struct Throttle {
+    interval: Duration,
+    burst: u32,
+    paid_up_at: Instant,
+}
+
+impl Throttle {
+    /// Counts a batch, and tells how long that has to wait.
+    fn wait_from(&mut self, now: Instant) -> Duration {
+        self.paid_up_at = self.paid_up_at.max(now) + self.interval;
+        (self.paid_up_at - now).saturating_sub(self.interval * self.burst)
+    }
 }
 
 /// It waits for more only while no request waits for the batch.
@@ -96,5 +122,23 @@ async fn post(client: &kube::Client, path: &Uri, list: &str) -> Result<(), Strin
     {
         status if status.is_success() => Ok(()),
         status => Err(format!("the webhook answers {status}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_of_any_length_allows_one_burst() {
+        let start = Instant::now();
+        let mut throttle = Throttle {
+            interval: Duration::from_secs(1),
+            burst: 3,
+            paid_up_at: start,
+        };
+        let mut wait_at = |second| throttle.wait_from(start + Duration::from_secs(second));
+        let waits = [0, 0, 0, 0, 1, 100, 100, 100, 100].map(|second| wait_at(second).as_secs());
+        assert_eq!(waits, [0, 0, 0, 1, 1, 0, 0, 0, 1]);
     }
 }
