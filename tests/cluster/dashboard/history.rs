@@ -349,6 +349,34 @@ fn deleted_objects_are_queried_beside_the_live_ones() {
 
 #[test]
 #[ignore = "needs a control plane and Chromium; use tests/run"]
+fn an_object_at_cluster_scope_has_a_timeline_live_and_deleted() {
+    let page = Dashboard::start_at("Cluster", "alice", KEEP_ALL);
+    let Dashboard { browser, notes, .. } = &page;
+    let rule =
+        json!({"apiGroups": [notes.group], "resources": ["*"], "verbs": ["get", "list", "watch"]});
+    ControlPlane::shared().grant("alice", None, json!([rule]));
+
+    let (admin, path) = (
+        &page.server.admin,
+        format!("/apis/{}/v1/notes", notes.group),
+    );
+    admin.post(&path, &notes.note("a", "first")).ok();
+    let (a, edit) = (format!("{path}/a"), json!({"spec": {"text": "second"}}));
+    admin.patch(&a, &edit).ok();
+    browser.open(&page.url(&format!("resource=notes.{}", notes.group)));
+    page.shows(json!([["a", "second"]]));
+    browser.click("tbody a");
+    browser.expect(VERBS, json!(["patch", "create"]));
+
+    admin.delete(&a).ok();
+    browser.open(&page.url(&format!("resource=deletednotes.{}", notes.group)));
+    browser.expect(OLD_NAMES, json!(["a-…"]));
+    browser.click("tbody a");
+    browser.expect(VERBS, json!(["delete", "patch", "create"]));
+}
+
+#[test]
+#[ignore = "needs a control plane and Chromium; use tests/run"]
 fn a_user_is_told_when_the_past_is_refused_or_missing() {
     let page = Dashboard::start_with("alice", KEEP_ALL);
     let browser = &page.browser;

@@ -58,10 +58,16 @@ impl Dashboard {
 
     /// The server is given `flags` too.
     fn start_with(user: &str, flags: &[&str]) -> Self {
+        Self::start_at("Namespaced", user, flags)
+    }
+
+    fn start_at(scope: &str, user: &str, flags: &[&str]) -> Self {
         let plane = ControlPlane::shared();
         let notes = Notes::new(plane);
         let folder = scratch();
-        let crd = folder.write("crd.json", crd_with(&notes, json!([])).to_string());
+        let mut crd = crd_with(&notes, json!([]));
+        crd["spec"]["scope"] = json!(scope);
+        let crd = folder.write("crd.json", crd.to_string());
         let store = format!("--store=sqlite:{}", folder.join("notes.db").display());
         let crd = format!("--crd={}", crd.display());
         let server = plane.serve(binary(), &[&[&*store, &crd], flags].concat());
