@@ -10,6 +10,9 @@ use zstd::{
 /// Below this, compression saves less than it costs.
 const COMPRESSED_FROM: usize = 2000;
 const LEVEL: i32 = 1;
+/// What is kept is worth compressing from a smaller size, at a level that takes half the time.
+const KEPT_COMPRESSED_FROM: usize = 800;
+const FAST_LEVEL: i32 = -1;
 /// How every frame begins, and no JSON does: <https://www.rfc-editor.org/rfc/rfc8878#name-zstandard-frames>
 const MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 /// The widest window that zstd reads unless it is told otherwise, as a power of two.
@@ -27,11 +30,23 @@ thread_local! {
 }
 
 pub(super) fn pack(json: &[u8]) -> io::Result<Vec<u8>> {
-    if json.len() < COMPRESSED_FROM {
-        return Ok(json.to_vec());
+    match json.len() {
+        ..COMPRESSED_FROM => Ok(json.to_vec()),
+        _ => compress(json, LEVEL),
     }
+}
+
+/// For a revision or a deleted object. Compaction does not give its room to later rows, and it is seldom read.
+pub(super) fn pack_to_keep(json: &[u8]) -> io::Result<Vec<u8>> {
+    match json.len() {
+        KEPT_COMPRESSED_FROM..COMPRESSED_FROM => compress(json, FAST_LEVEL),
+        _ => pack(json),
+    }
+}
+
+fn compress(json: &[u8], level: i32) -> io::Result<Vec<u8>> {
     COMPRESSOR.with_borrow_mut(|compressor| {
-        compressor.set_compression_level(LEVEL)?;
+        compressor.set_compression_level(level)?;
         compressor.compress(json)
     })
 }
@@ -86,11 +101,14 @@ mod tests {
     #[test]
     fn what_is_packed_comes_back_and_a_small_edit_takes_little_room() {
         let mut random = fastrand::Rng::with_seed(14);
-        for size in [1, 1_999, 2_000, 20_000, 1_500_000] {
+        for size in [1, 799, 800, 1_999, 2_000, 20_000, 1_500_000] {
             let old: Vec<u8> = (0..size).map(|_| random.digit(16) as u8).collect();
             let base = pack(&old).unwrap();
             assert_eq!(unpack(&base).unwrap(), old);
             assert_eq!(base.len() < old.len(), size >= COMPRESSED_FROM);
+            let kept = pack_to_keep(&old).unwrap();
+            assert_eq!(unpack(&kept).unwrap(), old);
+            assert_eq!(kept.starts_with(&MAGIC), size >= KEPT_COMPRESSED_FROM);
 
             let mut new = old.clone();
             for _ in 0..3 {

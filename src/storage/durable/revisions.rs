@@ -53,7 +53,7 @@ impl Replaced {
                 true => {
                     compression::pack_difference(old.as_ref(), unnumbered(&change.object).as_ref())?
                 }
-                false => compression::pack(old.as_ref())?,
+                false => compression::pack_to_keep(old.as_ref())?,
             };
             let mut checksum = digest(&change.resource, &change.key, old.as_ref());
             let place = Place {

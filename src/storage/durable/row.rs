@@ -7,6 +7,7 @@ use crate::{
     base::object::Encoded,
     storage::{
         change::{Change, Key, at_revision, crc32, revision_of},
+        deleted::are_copies,
         encryption::{Keys, Place, Table, Undecryptable, is_encrypted},
     },
 };
@@ -95,7 +96,10 @@ impl Row {
                 return Ok(());
             }
         }
-        self.object = Some(compression::pack(json)?);
+        self.object = Some(match are_copies(&self.resource) {
+            true => compression::pack_to_keep(json)?,
+            false => compression::pack(json)?,
+        });
         Ok(())
     }
 
