@@ -107,6 +107,7 @@ fn no_answer_is_wrong(start: fn() -> Replicas) {
     for edit in [
         "DELETE FROM @entries",
         "UPDATE @entries SET term = term + 1",
+        "INSERT INTO @entries SELECT term, key, 2 FROM @entries WHERE true ON CONFLICT (term, key) DO UPDATE SET until = 2",
     ] {
         create(it.admin(), &support::unique("note"));
         it.until_indexed();
@@ -117,6 +118,44 @@ fn no_answer_is_wrong(start: fn() -> Replicas) {
             }
             it.until_zero("SELECT count(*) - count(complete_from) FROM @fields");
         }
+    }
+}
+
+fn a_row_with_another_key_does_not_leave_its_name_free(start: fn() -> Replicas) {
+    let it = start();
+    for name in ["a", "b"] {
+        create(it.admin(), name);
+    }
+    // As for a resource that fits the cache, no entry tells of `a`.
+    it.until_indexed();
+    (it.sql)("UPDATE @changes SET key = 'other/a' WHERE key = 'default/a'");
+    (it.sql)("DELETE FROM @entries");
+    it.assert_all_give(&format!("{NOTES}/a"), 500);
+    it.assert_all_give(NOTES, 500);
+
+    (it.sql)("UPDATE @changes SET key = 'default/a' WHERE key = 'other/a'");
+    eventually("the edit is undone", || it.admin().code(NOTES) == 200);
+    assert_eq!(stored(it.admin()).len(), 2);
+}
+
+fn compaction_takes_no_sound_row_for_a_damaged_one(start: fn() -> Replicas) {
+    const A: &str = "(SELECT revision FROM @changes WHERE key = 'default/a')";
+    for edit in [
+        "size = 0 WHERE key = 'default/a'".into(),
+        format!("previous = {A} WHERE key = 'default/b'"),
+        format!("base = {A} WHERE key = 'default/c' AND size > 0"),
+        "key = 'default/a' WHERE size = 0".into(),
+    ] {
+        let it = start();
+        let [a, ..] = ["a", "b", "c"].map(|name| create(it.admin(), name));
+        it.admin().delete(&format!("{NOTES}/c")).ok();
+        (it.sql)(&format!("UPDATE @changes SET {edit}"));
+        let progress = it.progress;
+        it.until_zero(&format!(
+            "SELECT count(*) FROM @changes, @{progress} WHERE revision > swept"
+        ));
+        let left = format!("SELECT count(*) FROM @changes WHERE revision = {a}");
+        assert_eq!((it.sql)(&left), "1", "{edit}");
     }
 }
 
@@ -145,6 +184,8 @@ fn the_outage_can_be_ended(start: fn() -> Replicas) {
 #[test]
 fn an_edit_of_sqlite_is_noticed_at_once() {
     no_answer_is_wrong(sqlite);
+    a_row_with_another_key_does_not_leave_its_name_free(sqlite);
+    compaction_takes_no_sound_row_for_a_damaged_one(sqlite);
     the_outage_can_be_ended(sqlite);
 }
 
@@ -152,6 +193,8 @@ fn an_edit_of_sqlite_is_noticed_at_once() {
 #[ignore = "needs PostgreSQL; use tests/run"]
 fn an_edit_of_postgres_is_noticed_at_once_by_every_replica() {
     no_answer_is_wrong(postgres);
+    a_row_with_another_key_does_not_leave_its_name_free(postgres);
+    compaction_takes_no_sound_row_for_a_damaged_one(postgres);
     the_outage_can_be_ended(postgres);
 }
 

@@ -1,18 +1,16 @@
 //! A resource's count, which is a second record of what its rows should be.
 //!
-//! Each object adds its revision to one sum, and the square of that to another. Both summands are taken modulo a
-//! prime, so that no sum overflows. What the rows lack of those sums tells one lost object from any other loss.
+//! Each object adds its revision and a digest of its key to one sum, and the square of that to another. Both summands
+//! are taken modulo a prime, so that no sum overflows. What the rows lack of those sums tells one lost object from any
+//! other loss, and from a row whose key is damaged.
+//!
+//! PostgreSQL works out the same in SQL, in `postgres/counts.rs`.
 
 use std::ops::{AddAssign, Neg};
 
-use crate::storage::change::FIRST_REVISION;
+use crate::base::object::lasting_hash;
 
-/// 2³¹ − 1. It is a macro so that SQL can have it too.
-macro_rules! prime {
-    () => {
-        2147483647
-    };
-}
+const PRIME: i64 = i32::MAX as i64;
 
 /// A count, what changes add to one, or what a resource's rows lack of theirs.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -23,14 +21,32 @@ pub(in crate::storage) struct Sums {
 }
 
 impl Sums {
-    /// Of one object. [`summand`] and [`square`] are the same in SQL.
-    pub(in crate::storage) fn of(revision: u64) -> Self {
-        let summand = (revision - FIRST_REVISION) as i64 % prime!();
+    /// Of one object.
+    pub(in crate::storage) fn of(key: &str, revision: u64) -> Self {
+        Self::of_summand((revision + (lasting_hash(&[key]) >> 32)) as i64 % PRIME)
+    }
+
+    fn of_summand(summand: i64) -> Self {
         Self {
             objects: 1,
             revisions: summand,
-            squares: summand * summand % prime!(),
+            squares: summand * summand % PRIME,
         }
+    }
+
+    /// What these sums of a resource's rows lack of the columns of its count. If it has no count, those are all NULL.
+    /// Format 2 counts only objects.
+    pub(in crate::storage) fn shortfall_from(self, count: [Option<i64>; 3]) -> Self {
+        let mut shortfall = match count {
+            [Some(objects), revisions, squares] => Self {
+                objects,
+                revisions: revisions.unwrap_or(self.revisions),
+                squares: squares.unwrap_or(self.squares),
+            },
+            [None, ..] => Self::default(),
+        };
+        shortfall += -self;
+        shortfall
     }
 
     pub(super) fn is_zero(self) -> bool {
@@ -38,8 +54,7 @@ impl Sums {
     }
 
     pub(super) fn is_one_object(self) -> bool {
-        u64::try_from(self.revisions)
-            .is_ok_and(|summand| self == Self::of(summand + FIRST_REVISION))
+        (0..PRIME).contains(&self.revisions) && self == Self::of_summand(self.revisions)
     }
 }
 
@@ -63,66 +78,6 @@ impl Neg for Sums {
     }
 }
 
-/// SQL for what an object at this revision adds to `revisions`.
-macro_rules! summand {
-    ($revision:literal) => {
-        concat!(
-            "((",
-            $revision,
-            " - 1) % ",
-            $crate::storage::durable::count::prime!(),
-            ")"
-        )
-    };
-}
-
-/// SQL for what it adds to `squares`.
-macro_rules! square {
-    ($revision:literal) => {
-        concat!(
-            "(",
-            $crate::storage::durable::count::summand!($revision),
-            " * ",
-            $crate::storage::durable::count::summand!($revision),
-            " % ",
-            $crate::storage::durable::count::prime!(),
-            ")"
-        )
-    };
-}
-
-/// A query of the [`Sums`] of some objects, given a query of their `revision`s.
-macro_rules! sums_of {
-    ($($objects:expr),*) => {
-        concat!(
-            "SELECT count(*) AS objects, coalesce(sum(",
-            $crate::storage::durable::count::summand!("revision"),
-            "), 0) AS revisions, coalesce(sum(",
-            $crate::storage::durable::count::square!("revision"),
-            "), 0) AS squares FROM (",
-            $($objects),*,
-            ") AS object"
-        )
-    };
-}
-
-/// A query of what the sums of a resource's `rows` lack of its count. Format 2 counts only objects.
-macro_rules! shortfall_of {
-    ($resource:literal, $counts:expr, $rows:expr) => {
-        concat!(
-            "SELECT CAST(coalesce(counts.objects, 0) - found.objects AS bigint),
-                CAST(CASE WHEN counts.resource IS NULL THEN -found.revisions ELSE coalesce(counts.revisions - found.revisions, 0) END AS bigint),
-                CAST(CASE WHEN counts.resource IS NULL THEN -found.squares ELSE coalesce(counts.squares - found.squares, 0) END AS bigint)
-            FROM (",
-            $rows,
-            ") AS found LEFT JOIN ",
-            $counts,
-            " ON counts.resource = ",
-            $resource
-        )
-    };
-}
-
 /// A query of each `resource` that has rows in this table, and then a NULL. It goes from one resource to the next.
 macro_rules! resources_in {
     ($changes:literal) => {
@@ -137,7 +92,7 @@ macro_rules! resources_in {
         )
     };
 }
-pub(in crate::storage) use {prime, resources_in, shortfall_of, square, summand, sums_of};
+pub(in crate::storage) use resources_in;
 
 #[cfg(test)]
 mod tests {
@@ -150,7 +105,8 @@ mod tests {
             let start = random.u64(2..1 << 60);
             let mut revisions = Vec::from_iter(start..start + 20);
             random.shuffle(&mut revisions);
-            let [gone, new, old, deleted] = [0, 1, 2, 3].map(|n| Sums::of(revisions[n]));
+            let [gone, new, old, deleted] = [("a", 0), ("b", 1), ("b", 2), ("c", 3)]
+                .map(|(key, n)| Sums::of(key, revisions[n]));
             assert!(gone.is_one_object());
 
             let mut shortfall = gone;

@@ -5,7 +5,7 @@
 //! | A row has changed | Its checksum |
 //! | A row of an indexed resource has vanished | The entry which says that the object exists |
 //! | A row of another resource has vanished | The resource's count |
-//! | An object's newest row has vanished, and an older one is left | The sums in that [count](super::count) |
+//! | An object's newest row has vanished and an older one is left, or a row has another key | The sums in that [count](super::count) |
 //! | A count has vanished | The resource's rows |
 //! | An entry has vanished | The count of entries. The index is then filled in again |
 //!
@@ -264,7 +264,7 @@ impl Engine {
                 // One object, at a revision that no row has, is left in the count for the commit to take off. So the
                 // resource is not whole until the history has ended.
                 row.previous = Some(FIRST_REVISION);
-                measured += -Sums::of(FIRST_REVISION);
+                measured += -Sums::of(key, FIRST_REVISION);
                 write_off = Some(Step {
                     known,
                     fields_version,

@@ -2,35 +2,33 @@
 //! indexes them adds those to `kube_delegate_counts`.
 
 use super::{connection::Connection, reads::head};
-use crate::storage::durable::{
-    Failure,
-    count::{Sums, shortfall_of},
-};
+use crate::storage::durable::{Failure, count::Sums};
 
-/// What a row of `kube_delegate_pending` adds to one of the sums.
-macro_rules! added_to {
-    ($summand:ident) => {
+/// What [`Sums::of`] gives for `revisions`, of the row's `key` at this revision.
+macro_rules! summand {
+    ($revision:literal) => {
         concat!(
-            "CASE WHEN size > 0 THEN ",
-            $crate::storage::durable::count::$summand!("revision"),
-            " ELSE 0 END - coalesce(",
-            $crate::storage::durable::count::$summand!("previous"),
-            ", 0)"
+            "(",
+            $revision,
+            r" + ('x' || encode(substr(sha256(convert_to(key, 'UTF8') || '\xff'::bytea), 1, 4), 'hex'))::bit(32)::bigint) % 2147483647"
         )
     };
 }
 
 /// A query with the columns of `kube_delegate_counts`, of what some pending changes add to each resource's.
+/// `OFFSET 0` has each summand worked out once.
 macro_rules! added_by {
     ($pending:literal) => {
         concat!(
-            "SELECT resource, sum((size > 0)::int - (previous IS NOT NULL)::int), sum(size - previous_size), sum(",
-            $crate::storage::postgres::counts::added_to!(summand),
-            "), sum(",
-            $crate::storage::postgres::counts::added_to!(square),
-            ") FROM ",
+            "SELECT resource, sum((size > 0)::int - (previous IS NOT NULL)::int), sum(size - previous_size),
+                sum(added - taken), sum(added * added % 2147483647 - taken * taken % 2147483647)
+            FROM (SELECT *, CASE WHEN size > 0 THEN ",
+            $crate::storage::postgres::counts::summand!("revision"),
+            " ELSE 0 END AS added, CASE WHEN previous IS NOT NULL THEN ",
+            $crate::storage::postgres::counts::summand!("previous"),
+            " ELSE 0 END AS taken FROM ",
             $pending,
-            " GROUP BY resource"
+            " OFFSET 0) AS pending GROUP BY resource"
         )
     };
 }
@@ -54,27 +52,38 @@ macro_rules! current_counts {
 /// A query of the [`Sums`] of a resource's rows.
 macro_rules! sums_of_rows {
     ($resource:literal) => {
-        $crate::storage::durable::count::sums_of!(
-            "SELECT revision FROM (SELECT DISTINCT ON (key) revision, size FROM kube_delegate_changes WHERE resource = ",
+        concat!(
+            "SELECT count(*) AS objects, coalesce(sum(summand), 0)::bigint AS revisions,
+                coalesce(sum(summand * summand % 2147483647), 0)::bigint AS squares
+            FROM (SELECT ",
+            $crate::storage::postgres::counts::summand!("revision"),
+            " AS summand FROM (SELECT DISTINCT ON (key) key, revision, size FROM kube_delegate_changes WHERE resource = ",
             $resource,
-            " ORDER BY key, -revision) AS latest WHERE size > 0"
+            " ORDER BY key, -revision) AS latest WHERE size > 0 OFFSET 0) AS object"
         )
     };
 }
-pub(super) use {added_by, added_to, current_counts, sums_of_rows};
+pub(super) use {added_by, current_counts, summand, sums_of_rows};
 
 pub(super) async fn shortfall(
     connection: &Connection,
     resource: &str,
     needed: u64,
 ) -> Result<Sums, Failure> {
-    const SHORTFALL: &str = shortfall_of!("$1", current_counts!(), sums_of_rows!("$1"));
-    let sums = connection.slow_query(SHORTFALL, &[&resource]).await?;
+    const BOTH: &str = concat!(
+        "SELECT found.*, counts.objects, counts.revisions, counts.squares FROM (",
+        sums_of_rows!("$1"),
+        ") AS found LEFT JOIN ",
+        current_counts!(),
+        " ON counts.resource = $1"
+    );
+    let both = connection.slow_query(BOTH, &[&resource]).await?;
     head(connection, 0).await?.check_can_read(needed)?;
-    let sums = sums.first().ok_or(Failure::Restored)?;
-    Ok(Sums {
-        objects: sums.try_get(0)?,
-        revisions: sums.try_get(1)?,
-        squares: sums.try_get(2)?,
-    })
+    let row = both.first().ok_or(Failure::Restored)?;
+    let found = Sums {
+        objects: row.try_get(0)?,
+        revisions: row.try_get(1)?,
+        squares: row.try_get(2)?,
+    };
+    Ok(found.shortfall_from([row.try_get(3)?, row.try_get(4)?, row.try_get(5)?]))
 }

@@ -76,6 +76,7 @@ INSERT INTO kube_delegate_maintenance VALUES (0, 0, NULL);
 CREATE TABLE kube_delegate_pending (
     revision bigint NOT NULL,
     resource text NOT NULL,
+    key text NOT NULL,
     previous bigint,
     size bigint NOT NULL,
     previous_size bigint NOT NULL
@@ -148,7 +149,7 @@ BEGIN
             written_at, size, previous_size, schema, checksum + shift, base, object, author
         FROM unnest(revisions, resources, keys, previous_revisions, sizes, previous_sizes, schemas, checksums, bases, bodies, authors)
             AS given (revision, resource, key, previous, size, previous_size, schema, checksum, base, object, author)
-        RETURNING revision, resource, previous, size, previous_size
+        RETURNING revision, resource, key, previous, size, previous_size
     )
     INSERT INTO kube_delegate_pending SELECT * FROM added;
     IF cardinality(excerpts) > 0 THEN
@@ -196,9 +197,7 @@ $$;
 CREATE FUNCTION kube_delegate_note_edit() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('UPDATE %I.kube_delegate_head SET writer = 0', TG_TABLE_SCHEMA);
-    IF TG_TABLE_NAME = 'kube_delegate_entries' THEN
-        EXECUTE format('UPDATE %I.kube_delegate_fields SET complete_from = NULL', TG_TABLE_SCHEMA);
-    END IF;
+    EXECUTE format('UPDATE %I.kube_delegate_fields SET complete_from = NULL', TG_TABLE_SCHEMA);
     RETURN NULL;
 END
 $$;
@@ -207,5 +206,5 @@ $$;
 CREATE TRIGGER note_edit AFTER INSERT OR DELETE OR TRUNCATE OR UPDATE OF revision, resource, key, previous, size, base
 ON kube_delegate_changes
 WHEN (current_setting('kube_delegate.is_server', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION kube_delegate_note_edit();
-CREATE TRIGGER note_edit AFTER DELETE OR TRUNCATE OR UPDATE ON kube_delegate_entries
+CREATE TRIGGER note_edit AFTER INSERT OR DELETE OR TRUNCATE OR UPDATE ON kube_delegate_entries
 WHEN (current_setting('kube_delegate.is_server', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION kube_delegate_note_edit();

@@ -59,14 +59,15 @@ macro_rules! or_add_to_count {
 
 /// Gives what it removed and the size of the table, or nothing if no change is due.
 /// A row that others are differences from stays until the last of those goes. A deletion takes every earlier row
-/// of its key, or one whose successor has vanished would come back.
+/// of its key, or one whose successor has vanished would come back. A change that names another object's row is
+/// damaged, and takes nothing.
 const COMPACT: &str = in_turn!(
     "(
         SELECT revision <= history_from OR $3::bigint > 0 OR abs(extract(epoch FROM now()) * 1000000 - written) >= $2::bigint
         FROM kube_delegate_changes WHERE revision > swept AND revision <= indexed_to ORDER BY revision LIMIT 1
     )",
     ", next AS (
-        SELECT revision, resource, key, previous, base, size, stored,
+        SELECT revision, resource, key, previous, base, size = 0 AND object IS NULL AS is_deletion, stored,
             sum(previous_size) OVER earlier - previous_size AS replaced_before,
             sum(stored) OVER earlier - stored AS stored_before,
             revision <= (SELECT history_from FROM turn) OR abs(extract(epoch FROM now()) * 1000000 - written) >= $2 AS is_old
@@ -79,14 +80,20 @@ const COMPACT: &str = in_turn!(
     ), passed AS (
         SELECT * FROM (SELECT *, every(is_old OR stored_before < $3) OVER (ORDER BY revision) AS is_due FROM next) AS next
         WHERE is_due AND replaced_before < $5::bigint
+    ), sound AS (
+        SELECT passed.*, replaced.base AS earlier_base FROM passed LEFT JOIN LATERAL (
+            SELECT revision, resource, key, base FROM kube_delegate_changes WHERE revision = passed.previous LIMIT 1
+        ) AS replaced ON true
+        WHERE coalesce(replaced.revision < passed.revision AND replaced.resource = passed.resource AND replaced.key = passed.key, true)
     ), removed AS (
         DELETE FROM kube_delegate_changes WHERE revision = ANY (ARRAY(
-            SELECT unnest(ARRAY[
-                nullif(previous, base),
-                nullif((SELECT base FROM kube_delegate_changes WHERE revision = passed.previous), base)
-            ]) FROM passed
+            SELECT unnest(ARRAY[nullif(previous, base), (
+                SELECT revision FROM (
+                    SELECT revision, key FROM kube_delegate_changes WHERE revision = nullif(earlier_base, sound.base) LIMIT 1
+                ) AS unused WHERE key = sound.key
+            )]) FROM sound
             UNION ALL SELECT earlier.revision FROM (
-                SELECT resource, key, max(revision) AS revision FROM passed WHERE size = 0 GROUP BY resource, key
+                SELECT resource, key, max(revision) AS revision FROM sound WHERE is_deletion GROUP BY resource, key
             ) AS deletion, LATERAL (
                 SELECT revision FROM kube_delegate_changes
                 WHERE resource = deletion.resource AND key = deletion.key AND -revision >= -deletion.revision OFFSET 0

@@ -66,15 +66,11 @@ pub(super) fn migrate(connection: &Connection, format: i64) -> Result<(), Failur
 }
 
 fn finish_format_2(connection: &Connection) -> rusqlite::Result<()> {
-    // One statement for all resources would look up the deletions again for each object.
-    const SUM: &str = concat!(
-        "UPDATE counts SET (revisions, squares) = (SELECT revisions, squares FROM (",
-        sums_of_rows!(),
-        ")) WHERE resource = ?1"
-    );
+    const SUM: &str = "UPDATE counts SET revisions = ?, squares = ? WHERE resource = ?";
     let name = |row: &rusqlite::Row<'_>| row.get::<_, String>(0);
     for resource in all(connection, "SELECT resource FROM counts", [], name)? {
-        connection.execute(SUM, [resource])?;
+        let sums = sums_of_rows(connection, &resource)?;
+        connection.execute(SUM, (sums.revisions, sums.squares, resource))?;
     }
     connection.execute_batch(FINISH_FORMAT_2)
 }

@@ -8,7 +8,7 @@ use crate::storage::{
     change::Key,
     durable::{
         conformed::Conformed,
-        count::{Sums, resources_in, shortfall_of},
+        count::{Sums, resources_in},
         database::{BATCH_BYTES, Count, Head, IndexedField, LOG_ROWS, Mark, Scan, Select, Summary},
         row::{Base, Row},
     },
@@ -199,27 +199,29 @@ pub(super) fn vanished(
     Ok(vanished)
 }
 
-/// A query of the [`Sums`] of the rows of resource `?1`. It reads only indexes.
-macro_rules! sums_of_rows {
-    () => {
-        $crate::storage::durable::count::sums_of!(
-            "SELECT revision FROM (
-                SELECT max(revision) AS revision FROM changes INDEXED BY changes_by_key WHERE resource = ?1 GROUP BY key
-            ) WHERE revision NOT IN (SELECT revision FROM changes WHERE resource = ?1 AND size = 0)"
-        )
-    };
+/// It reads only indexes.
+pub(super) fn sums_of_rows(connection: &Connection, resource: &str) -> Result<Sums> {
+    const OBJECTS: &str = "
+        SELECT key, revision FROM (
+            SELECT key, max(revision) AS revision FROM changes INDEXED BY changes_by_key WHERE resource = ?1 GROUP BY key
+        ) WHERE revision NOT IN (SELECT revision FROM changes WHERE resource = ?1 AND size = 0)";
+    let mut select = connection.prepare(OBJECTS)?;
+    let (mut objects, mut sums) = (select.query([resource])?, Sums::default());
+    while let Some(object) = objects.next()? {
+        // A damaged key may not be UTF-8.
+        let key = String::from_utf8_lossy(object.get_ref(0)?.as_bytes()?);
+        sums += Sums::of(&key, object.get::<_, i64>(1)? as u64);
+    }
+    Ok(sums)
 }
-pub(super) use sums_of_rows;
 
 pub(super) fn shortfall(connection: &Connection, resource: &str) -> Result<Sums> {
-    const SHORTFALL: &str = shortfall_of!("?1", "counts", sums_of_rows!());
-    connection.query_row(SHORTFALL, [resource], |row| {
-        Ok(Sums {
-            objects: row.get(0)?,
-            revisions: row.get(1)?,
-            squares: row.get(2)?,
-        })
-    })
+    const COUNT: &str = "SELECT objects, revisions, squares FROM counts WHERE resource = ?";
+    let columns = |row: &rusqlite::Row<'_>| Ok([row.get(0)?, row.get(1)?, row.get(2)?]);
+    let count = connection
+        .query_row(COUNT, [resource], columns)
+        .optional()?;
+    Ok(sums_of_rows(connection, resource)?.shortfall_from(count.unwrap_or_default()))
 }
 
 pub(super) fn has_every_entry(connection: &Connection) -> Result<bool> {

@@ -73,10 +73,21 @@ CREATE TABLE maintenance (configuration INTEGER NOT NULL, encrypted_to INTEGER N
 INSERT INTO maintenance VALUES (0, 0);
 
 -- Our own connections turn triggers off, so these tell of another program's edits. Checksums cover the other columns.
-CREATE TRIGGER change_inserted AFTER INSERT ON changes BEGIN UPDATE head SET is_edited = true; END;
-CREATE TRIGGER change_deleted AFTER DELETE ON changes BEGIN UPDATE head SET is_edited = true; END;
+CREATE TRIGGER change_inserted AFTER INSERT ON changes BEGIN
+    UPDATE head SET is_edited = true;
+    UPDATE fields SET complete_from = NULL;
+END;
+CREATE TRIGGER change_deleted AFTER DELETE ON changes BEGIN
+    UPDATE head SET is_edited = true;
+    UPDATE fields SET complete_from = NULL;
+END;
 CREATE TRIGGER change_updated AFTER UPDATE OF revision, resource, key, previous, size, base ON changes BEGIN
     UPDATE head SET is_edited = true;
+    UPDATE fields SET complete_from = NULL;
+END;
+CREATE TRIGGER entry_inserted AFTER INSERT ON entries BEGIN
+    UPDATE head SET is_edited = true;
+    UPDATE fields SET complete_from = NULL;
 END;
 CREATE TRIGGER entry_deleted AFTER DELETE ON entries BEGIN
     UPDATE head SET is_edited = true;

@@ -24,17 +24,22 @@ pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
         FROM changes WHERE revision > (SELECT swept FROM head) AND revision <= (SELECT indexed_to FROM head)
         ORDER BY revision LIMIT ?";
     // A row that others are differences from stays until the last of those goes. A deletion takes every earlier row
-    // of its key, or one whose successor has vanished would come back.
+    // of its key, or one whose successor has vanished would come back. A change that names another object's row is
+    // damaged, and takes nothing.
     const REMOVE: &str = "
         WITH passed AS (
-            SELECT revision, resource, key, previous, base, size FROM changes
-            WHERE revision > (SELECT swept FROM head) AND revision <= ?1
+            SELECT change.revision, change.resource, change.key, change.previous, change.base, replaced.base AS earlier_base,
+                change.size = 0 AND change.object IS NULL AS is_deletion
+            FROM changes AS change LEFT JOIN changes AS replaced ON replaced.revision = change.previous
+            WHERE change.revision > (SELECT swept FROM head) AND change.revision <= ?1 AND coalesce(
+                replaced.revision < change.revision AND replaced.resource = change.resource AND replaced.key = change.key, true
+            )
         )
         DELETE FROM changes WHERE revision IN (
             SELECT nullif(previous, base) FROM passed
-            UNION ALL SELECT nullif((SELECT base FROM changes WHERE revision = passed.previous), base) FROM passed
+            UNION ALL SELECT (SELECT revision FROM changes WHERE revision = nullif(earlier_base, passed.base) AND key = passed.key) FROM passed
             UNION ALL SELECT revision FROM (
-                SELECT resource, key, max(revision) AS deletion FROM passed WHERE size = 0 GROUP BY resource, key
+                SELECT resource, key, max(revision) AS deletion FROM passed WHERE is_deletion GROUP BY resource, key
             ) CROSS JOIN changes INDEXED BY changes_by_key USING (resource, key) WHERE revision <= deletion
         ) RETURNING revision";
     const REMOVE_PREPARED: [&str; 2] = [

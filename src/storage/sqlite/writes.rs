@@ -75,10 +75,10 @@ pub(super) fn append(
         let (sums, bytes) = counts.entry(&row.resource).or_default();
         *bytes += row.size - row.previous_size;
         if row.size > 0 {
-            *sums += Sums::of(moved(row.revision) as u64);
+            *sums += Sums::of(&row.key, moved(row.revision) as u64);
         }
         if let Some(previous) = row.previous {
-            *sums += -Sums::of(moved(previous) as u64);
+            *sums += -Sums::of(&row.key, moved(previous) as u64);
         }
         insert.execute(params![
             moved(row.revision),

@@ -193,12 +193,12 @@ impl Written {
         }
     }
 
-    async fn assert_no_answer_is_wrong_and_one_delete_ends_the_outage(mut self) {
+    /// Gives the storage, and the names that cannot be read.
+    async fn assert_no_answer_is_wrong(&mut self) -> (Storage, Vec<&'static str>) {
         let (a, seed, model) = (ctx("a"), self.seed, &self.model);
         let storage = with_cache(&self.path, self.random.choice([0, 1 << 20]).unwrap());
         let store = storage.raw("notes");
         let mut unreadable = Vec::new();
-        // An unused name ends it, or else the object that the index names.
         for name in ["unused", LAST].into_iter().chain(NAMES) {
             match store.get(&a, name).await {
                 Ok(found) => assert_eq!(Some(found.json()), model.get(name).map(|it| &**it)),
@@ -212,7 +212,13 @@ impl Written {
             Ok(all) => assert!(all.iter().map(Encoded::json).eq(model.values()), "{seed}"),
             Err(error) => assert!(error.is_unreadable(), "{seed}: {error}"),
         }
+        (storage, unreadable)
+    }
 
+    async fn assert_no_answer_is_wrong_and_one_delete_ends_the_outage(mut self) {
+        let (storage, unreadable) = self.assert_no_answer_is_wrong().await;
+        let store = storage.raw("notes");
+        // An unused name ends it, or else the object that the index names.
         if let Some(name) = unreadable.first() {
             delete_by_force(&store, name).await.unwrap();
         }
@@ -231,6 +237,18 @@ async fn any_rows_can_vanish() {
         written
             .assert_no_answer_is_wrong_and_one_delete_ends_the_outage()
             .await;
+    }
+}
+
+#[tokio::test]
+async fn any_row_can_get_another_key() {
+    for seed in 0..30 {
+        let mut written = Written::new(seed).await;
+        let revision = written.random.choice(&written.revisions).unwrap();
+        let key = written.random.choice(["a/other", "b/n0"]).unwrap();
+        let alter = format!("UPDATE changes SET key = '{key}' WHERE revision = {revision}");
+        silently(&written.path, &alter);
+        written.assert_no_answer_is_wrong().await;
     }
 }
 
