@@ -68,8 +68,18 @@ pub(in crate::storage) trait Database: Send + Sync {
     /// What a resource's count has and its rows lack. It reads them all, and fails if revision `needed` is compacted.
     fn shortfall(&self, resource: Arc<str>, needed: u64) -> Answer<'_, Sums>;
 
-    /// Whether the index has as many entries as were put into it. It reads them all.
+    /// Whether the index has the entries that were put into it. It reads them all.
     fn has_every_entry(&self) -> Answer<'_, bool>;
+
+    /// Of the database's own index of the rows. It reads all of that. PostgreSQL has checksums for its pages instead.
+    fn are_keys_in_order(&self) -> Answer<'_, bool> {
+        Box::pin(async { Ok(true) })
+    }
+
+    /// Builds that index again, after which the head [needs a new history](Head::needs_new_history).
+    fn sort_keys(&self) -> Answer<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
 
     /// The first of the selected rows, in the order asked for. It fails if revision `needed` is compacted.
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>>;

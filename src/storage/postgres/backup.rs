@@ -19,8 +19,9 @@ use crate::storage::{
     sqlite,
 };
 
-/// Each table's name in SQLite, its name in PostgreSQL after `kube_delegate_`, and its columns.
-const TABLES: [(&str, &str, &str); 10] = [
+/// Each table's name in SQLite, its name in PostgreSQL after `kube_delegate_`, and its columns. The index is left
+/// out, since each database checks its own in another way. It is filled in again from the rows.
+const TABLES: [(&str, &str, &str); 8] = [
     (
         "changes",
         "changes",
@@ -36,13 +37,7 @@ const TABLES: [(&str, &str, &str); 10] = [
         "counts",
         "resource, objects, bytes, revisions, squares",
     ),
-    ("entries", "entries", "term, key, until"),
     ("excerpts", "excerpts", "revision, shape, checksum, json"),
-    (
-        "fields",
-        "fields",
-        "resource, api_version, path, complete_from",
-    ),
     ("gaps", "gaps", "jumped_from, jumped_to"),
     ("maintenance", "maintenance", "configuration, encrypted_to"),
     ("prepared", "prepared", "resource, shape"),
@@ -54,7 +49,7 @@ const TABLES: [(&str, &str, &str); 10] = [
 ];
 
 /// What SQLite keeps in `head`.
-const HEAD: &str = "history_from, indexed_to, swept, history_bytes, entries, fields_version";
+const HEAD: &str = "history_from, indexed_to, swept, history_bytes, fields_version";
 
 /// The kind and the quoted name of each of our tables and functions.
 const PARTS: &str = r"
@@ -130,14 +125,14 @@ pub(in crate::storage) async fn replace_from(
         .transpose()?;
     let aside = set_aside(&connection).await?;
 
-    let head: (i64, i64, i64, i64, i64, i64) =
+    let head: (i64, i64, i64, i64, i64) =
         file.query_row(&format!("SELECT {HEAD} FROM head"), [], |row| {
             row.try_into()
         })?;
     migration::create_tables(&connection, head.0).await?;
-    const PROGRESS: &str = "UPDATE kube_delegate_progress SET indexed_to = $1, swept = $2, history_bytes = $3, entries = $4, fields_version = $5";
+    const PROGRESS: &str = "UPDATE kube_delegate_progress SET indexed_to = $1, swept = $2, history_bytes = $3, fields_version = $4";
     connection
-        .query(PROGRESS, &[&head.1, &head.2, &head.3, &head.4, &head.5])
+        .query(PROGRESS, &[&head.1, &head.2, &head.3, &head.4])
         .await?;
     connection
         .run("DELETE FROM kube_delegate_maintenance")

@@ -2,6 +2,7 @@
 
 mod encryption;
 mod file;
+mod integrity;
 mod lock;
 mod migration;
 mod reads;
@@ -245,7 +246,17 @@ impl Database for Sqlite {
     }
 
     fn has_every_entry(&self) -> Answer<'_, bool> {
-        self.read(|connection| Ok(reads::has_every_entry(connection)?))
+        self.read(|connection| Ok(integrity::has_every_entry(connection)?))
+    }
+
+    fn are_keys_in_order(&self) -> Answer<'_, bool> {
+        self.read(|connection| Ok(integrity::are_keys_in_order(connection)?))
+    }
+
+    fn sort_keys(&self) -> Answer<'_, ()> {
+        self.write(Effect::Frees, 0, |connection| {
+            connection.execute_batch("REINDEX changes_by_key; UPDATE head SET is_edited = true")
+        })
     }
 
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>> {

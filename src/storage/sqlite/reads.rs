@@ -224,11 +224,6 @@ pub(super) fn shortfall(connection: &Connection, resource: &str) -> Result<Sums>
     Ok(sums_of_rows(connection, resource)?.shortfall_from(count.unwrap_or_default()))
 }
 
-pub(super) fn has_every_entry(connection: &Connection) -> Result<bool> {
-    const EVERY: &str = "SELECT entries = (SELECT count(*) FROM entries) FROM head";
-    connection.query_row(EVERY, [], |row| row.get(0))
-}
-
 pub(super) fn rows(connection: &Connection, select: &Select) -> Result<Vec<Row>> {
     match select {
         Select::Latest {

@@ -5,7 +5,7 @@ CREATE TABLE head (
     indexed_to INTEGER NOT NULL,
     swept INTEGER NOT NULL,
     history_bytes INTEGER NOT NULL,
-    entries INTEGER NOT NULL,
+    entries INTEGER NOT NULL DEFAULT 0,
     fields_version INTEGER NOT NULL,
     is_edited INTEGER NOT NULL DEFAULT false
 ) STRICT;

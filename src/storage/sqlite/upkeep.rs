@@ -3,6 +3,7 @@
 use rusqlite::{Connection, Result, params};
 
 use super::{
+    integrity::{self, digest},
     reads,
     writes::{add_to_count, now, run},
 };
@@ -67,8 +68,9 @@ pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
     for sql in REMOVE_PREPARED {
         run(connection, sql, [&removed])?;
     }
-    let ended = run(connection, "DELETE FROM entries WHERE until <= ?", [stop])?;
-    run(connection, MOVE_ON, [stop, bytes, ended as i64])?;
+    const END: &str = "DELETE FROM entries WHERE until <= ? RETURNING term, key, until";
+    let ended = integrity::sum_of(connection, END, &[stop])?;
+    run(connection, MOVE_ON, [stop, bytes, ended])?;
     Ok(true)
 }
 
@@ -80,8 +82,16 @@ pub(super) fn derive(connection: &Connection, step: &Step) -> Result<bool> {
         return Ok(false);
     }
     match &step.work {
-        Work::Index { after, up_to, entries } => {
-            run(connection, INDEXED, [*after as i64, *up_to as i64, ROW_OVERHEAD])?;
+        Work::Index {
+            after,
+            up_to,
+            entries,
+        } => {
+            run(
+                connection,
+                INDEXED,
+                [*after as i64, *up_to as i64, ROW_OVERHEAD],
+            )?;
             add_entries(connection, entries, None)?;
         }
         Work::Fill(entries) => add_entries(connection, entries, Some(step.known))?,
@@ -93,19 +103,32 @@ pub(super) fn derive(connection: &Connection, step: &Step) -> Result<bool> {
             }
             run(connection, NEXT_FIELDS_VERSION, [])?;
         }
+        // A damaged entry can hide its neighbours, so all go. The history ends, for the lists that are using them.
         Work::Distrust => connection.execute_batch(
-            "UPDATE fields SET complete_from = NULL;
-            UPDATE head SET fields_version = fields_version + 1, entries = (SELECT count(*) FROM entries)",
+            "DELETE FROM entries;
+            UPDATE fields SET complete_from = NULL;
+            UPDATE head SET fields_version = fields_version + 1, entries = 0, is_edited = true",
         )?,
-        Work::WriteOff { resource, shortfall, exists } => {
+        Work::WriteOff {
+            resource,
+            shortfall,
+            exists,
+        } => {
             const DISTRUST: &str = "UPDATE fields SET complete_from = NULL WHERE resource = ?";
-            const END: &str = "
-                UPDATE entries SET until = ? WHERE term = ? AND until IS NULL AND coalesce((
+            const GONE: &str = "
+                SELECT key FROM entries WHERE term = ? AND until IS NULL AND coalesce((
                     SELECT size FROM changes INDEXED BY changes_by_key
                     WHERE resource = ? AND key = entries.key ORDER BY revision DESC LIMIT 1
                 ), 0) = 0";
             add_to_count(connection, resource, -*shortfall, 0)?;
-            run(connection, END, params![step.known as i64, exists, &**resource])?;
+            let ended = reads::all(connection, GONE, params![exists, &**resource], |row| {
+                Ok(Entry {
+                    term: *exists,
+                    key: row.get_ref(0)?.as_str()?.into(),
+                    until: Some(step.known),
+                })
+            })?;
+            add_entries(connection, &ended, None)?;
             run(connection, DISTRUST, [&**resource])?;
             run(connection, NEXT_FIELDS_VERSION, [])?;
         }
@@ -116,22 +139,23 @@ pub(super) fn derive(connection: &Connection, step: &Step) -> Result<bool> {
 /// If the objects were `read_at` a revision, only the entries that had ended by then are replaced.
 fn add_entries(connection: &Connection, entries: &[Entry], read_at: Option<u64>) -> Result<()> {
     let mut insert = connection.prepare_cached("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)")?;
+    let mut select =
+        connection.prepare_cached("SELECT until FROM entries WHERE term = ? AND key = ?")?;
     let mut update =
-        connection.prepare_cached("UPDATE entries SET until = ?3 WHERE term = ?1 AND key = ?2 AND (?4 IS NULL OR until <= ?4)")?;
-    let read_at = read_at.map(|revision| revision as i64);
-    let mut inserted = 0;
-    for entry in entries {
-        let (key, until) = (&*entry.key, entry.until.map(|until| until as i64));
-        if insert.execute(params![entry.term, key, until])? == 1 {
-            inserted += 1;
-        } else {
-            update.execute(params![entry.term, key, until, read_at])?;
+        connection.prepare_cached("UPDATE entries SET until = ?3 WHERE term = ?1 AND key = ?2")?;
+    let mut added = 0;
+    for Entry { term, key, until } in entries {
+        let until = until.map(|until| until as i64);
+        let given = params![term, &**key, until];
+        if insert.execute(given)? == 0 {
+            let old: Option<i64> = select.query_row(&given[..2], |row| row.get(0))?;
+            if read_at.is_some_and(|at| old.is_none_or(|ended| ended > at as i64)) {
+                continue;
+            }
+            update.execute(given)?;
+            added -= digest(*term, key.as_bytes(), old);
         }
+        added += digest(*term, key.as_bytes(), until);
     }
-    run(
-        connection,
-        "UPDATE head SET entries = entries + ?",
-        [inserted],
-    )
-    .map(drop)
+    run(connection, "UPDATE head SET entries = entries + ?", [added]).map(drop)
 }

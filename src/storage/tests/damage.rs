@@ -10,7 +10,7 @@ use rusqlite::config::DbConfig;
 use tempfile::TempDir;
 
 use super::{
-    disk::{NOT_INDEXED, until_zero, with_cache},
+    disk::{NOT_INDEXED, number, until_zero, with_cache},
     sqlite::{everything, filled, new_file},
     *,
 };
@@ -166,7 +166,7 @@ impl Written {
         let (mut model, mut revisions) = (BTreeMap::new(), Vec::new());
         for step in 0..14 {
             let name = random.choice(NAMES).unwrap();
-            let object = object(&format!("a/{name}"), &[], step);
+            let object = object(&format!("a/{name}"), &[("tier", "gold")], step);
             let (written, stays) = match model.remove(name) {
                 None => (store.create(&a, object).await.unwrap(), true),
                 Some(_) if random.bool() => (store.update(&a, object).await.unwrap(), true),
@@ -250,6 +250,46 @@ async fn any_row_can_get_another_key() {
         silently(&written.path, &alter);
         written.assert_no_answer_is_wrong().await;
     }
+}
+
+#[tokio::test]
+async fn any_bit_of_an_index_can_change() {
+    const PAGE: &str = "SELECT (rootpage - 1) * 4096 FROM sqlite_schema WHERE name = ";
+    let gold = ListOptions::default().with_label_selector("tier=gold".parse().unwrap());
+    let (mut written, a) = (Written::new(0).await, ctx("a"));
+    let path = written.path.clone();
+    let storage = with_cache(&path, 0);
+    storage.open().await.unwrap();
+    until_zero(&path, NOT_INDEXED).await;
+    storage.close().await;
+    let sound = std::fs::read(&path).unwrap();
+    let pages = ["'changes_by_key'", "'entries'"].map(|name| number(&path, &[PAGE, name].concat()));
+
+    let mut opened = 0;
+    for round in 0..200 {
+        // A page is filled from its end.
+        let at = pages[round % 2] as usize + 4095 - written.random.usize(..150);
+        let mut damaged = sound.clone();
+        damaged[at] ^= 1 << written.random.u8(..8);
+        std::fs::write(&path, damaged).unwrap();
+        let storage = with_cache(&path, 0);
+        if storage.open().await.is_err() {
+            continue;
+        }
+        opened += 1;
+        let (store, model) = (storage.raw("notes"), &written.model);
+        for (name, json) in model {
+            match store.get(&a, name).await {
+                Ok(found) => assert_eq!(found.json(), json),
+                Err(error) => assert_eq!(error.code(), 500, "{round}"),
+            }
+        }
+        if let Ok(all) = store.list(&a, &gold).await.unwrap().try_collect().await {
+            assert!(all.iter().map(Encoded::json).eq(model.values()), "{round}");
+        }
+        storage.close().await;
+    }
+    assert!(opened > 100, "{opened}");
 }
 
 #[tokio::test]

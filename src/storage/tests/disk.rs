@@ -13,7 +13,7 @@ pub(super) fn with_cache(path: &Path, cache_bytes: usize) -> Storage {
     Storage::sqlite(path).with_cache_size(cache_bytes)
 }
 
-fn number(path: &Path, sql: &str) -> i64 {
+pub(super) fn number(path: &Path, sql: &str) -> i64 {
     rusqlite::Connection::open(path)
         .unwrap()
         .query_row(sql, [], |row| row.get(0))
