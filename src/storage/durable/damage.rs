@@ -91,6 +91,14 @@ impl Sums {
     }
 }
 
+/// An index that is too damaged to be read has failed its check.
+fn passes(check: Result<bool, Failure>) -> Result<bool, Failure> {
+    match check {
+        Err(failure) if failure.is_damage() => Ok(false),
+        check => check,
+    }
+}
+
 impl Engine {
     /// Looks for what has vanished. What is held whole was compared with its count as it was loaded.
     pub(super) async fn check(&self) -> Result<(), Failure> {
@@ -111,7 +119,7 @@ impl Engine {
 
     async fn check_order(&self) -> Result<(), Failure> {
         const DISORDER: &str = "its index of keys is out of order";
-        if self.database.are_keys_in_order().await? {
+        if passes(self.database.are_keys_in_order().await)? {
             return Ok(());
         }
         if self.cache.settings().is_read_only {
@@ -125,9 +133,11 @@ impl Engine {
     }
 
     async fn check_index(&self) -> Result<(), Failure> {
-        if !self.database.has_every_entry().await? {
+        if !passes(self.database.has_every_entry().await)? {
             self.is_index_sound.store(false, SeqCst);
-            tracing::error!("entries have vanished from the database's index: filling it in again");
+            tracing::error!(
+                "entries of the database's index are damaged or gone: filling it in again"
+            );
             let (index, known) = (self.index.load_full(), self.cache.revision());
             // Lists do without the index for as long as this fails, as in a database that is read-only.
             let Ok(true) = self.derive(&index, known, Work::Distrust).await else {

@@ -1,4 +1,4 @@
-//! Copying every table to a SQLite file, which is what a backup of either database is, and back.
+//! Copying the tables to a SQLite file, which is what a backup of either database is, and back.
 
 use std::{path::Path, pin::pin};
 

@@ -43,6 +43,7 @@ const SETTINGS: &str = "
     SET enable_seqscan = off;
     SET enable_bitmapscan = off;
     SET jit = off;
+    SET standard_conforming_strings = on;
     SET kube_delegate.is_server = on;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 ";
