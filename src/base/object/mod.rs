@@ -374,7 +374,7 @@ pub(crate) fn non_empty(text: &str) -> Option<&str> {
 
 /// `text` as a JSON string.
 pub(crate) fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    serde_json::to_string(text).expect("any text can be JSON")
 }
 
 impl AsRef<[u8]> for Encoded {

@@ -52,7 +52,8 @@ pub(crate) struct Labels {
     pub version: Name,
 }
 
-type DryRun = [(&'static str, &'static str); 1];
+/// Its value is mostly empty. An empty `&str` points at no memory, which makes glibc's `memcmp` slow.
+type DryRun = [(&'static str, Name); 1];
 type Code = [(&'static str, u16); 1];
 type Counts = Box<dyn Fn() -> Vec<(String, usize)> + Send + Sync>;
 
@@ -185,10 +186,8 @@ impl Metrics {
     }
 
     pub(crate) fn record(&self, labels: Labels, dry_run: bool, code: u16, took: Duration) {
-        let labels = (
-            [("code", code)],
-            ([("dry_run", if dry_run { "All" } else { "" })], labels),
-        );
+        let dry_run = Name(if dry_run { "All" } else { "" }.into());
+        let labels = ([("code", code)], ([("dry_run", dry_run)], labels));
         self.durations
             .get_or_create(&labels.1)
             .observe(took.as_secs_f64());
