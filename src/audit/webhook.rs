@@ -52,17 +52,18 @@ pub(super) async fn start(
         while let Some(batch) = next_batch(&mut outlet, &options).await {
             let events =
                 Vec::from_iter(batch.iter().map(|it| &*it.json).filter(|it| !it.is_empty()));
+            if events.is_empty() {
+                outlet.finish(batch, Ok(()));
+                continue;
+            }
             let list = format!(
                 r#"{{"kind":"EventList","apiVersion":"audit.k8s.io/v1","metadata":{{}},"items":[{}]}}"#,
                 events.join(",")
             );
-            if let Some(throttle) = throttle.as_mut().filter(|_| !events.is_empty()) {
+            if let Some(throttle) = &mut throttle {
                 sleep(throttle.wait_from(Instant::now())).await;
             }
-            let sent = match events.is_empty() {
-                true => Ok(()),
-                false => (|| post(&client, &path, &list)).retry(retries).await,
-            };
+            let sent = (|| post(&client, &path, &list)).retry(retries).await;
             outlet.finish(batch, sent);
         }
     });

@@ -111,8 +111,9 @@ pub(super) trait Disk: Send + Sync {
     ) -> BoxFuture<'a, Result<bool>>;
 
     /// Removes every state that has been replaced by now from the log, and from the database's files. False if
-    /// another process reads those, and so keeps them as they are.
-    fn purge(&self) -> BoxFuture<'_, Result<bool>>;
+    /// another process reads those, and so keeps them as they are. The earlier states of this key go even if damage
+    /// has hidden that they were replaced.
+    fn purge(&self, resource: Arc<str>, key: Key) -> BoxFuture<'_, Result<bool>>;
 
     /// See [`Storage::last_before_lost`](super::Storage::last_before_lost). The commit may be of any history.
     fn last_before_lost(&self, commit: Mark) -> BoxFuture<'_, Result<Option<Mark>>>;

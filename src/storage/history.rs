@@ -118,7 +118,7 @@ impl RawStore {
         for chain in erasure.chains.into_iter().filter(|_| !key.contains('\0')) {
             is_found |= disk.erase(&self.resource, &key, chain).await?;
         }
-        if is_found && !disk.purge().await? {
+        if is_found && !disk.purge(self.resource.clone(), key.into()).await? {
             ctx.warn("a backup or an export is reading the database, so its files keep the erased bytes until that ends");
         }
         Ok(is_found)

@@ -2,12 +2,13 @@
 
 use super::{
     sqlite::{assert_the_change_can_be_given_up, change_a_note, delete_by_force, store_at},
-    support::{Postgres, Reply},
+    support::{Output, Postgres, Reply},
     *,
 };
 
 /// Servers of one new database, which keep nothing in their caches.
 struct Replicas {
+    store: String,
     servers: Vec<Server>,
     /// Runs a statement with `@` before each table's name, and gives its first value.
     sql: Box<dyn Fn(&str) -> String>,
@@ -17,7 +18,8 @@ struct Replicas {
 
 fn sqlite() -> Replicas {
     let path = scratch().join("store.db");
-    let servers = vec![growth::serve_with_cache(&store_at(&path), "0")];
+    let store = store_at(&path);
+    let servers = vec![growth::serve_with_cache(&store, "0")];
     let sql = move |statement: &str| {
         let file = rusqlite::Connection::open(&path).unwrap();
         let mut statement = file.prepare(&statement.replace('@', "")).unwrap();
@@ -26,6 +28,7 @@ fn sqlite() -> Replicas {
         first.map(|it| it.to_string()).unwrap_or_default()
     };
     Replicas {
+        store,
         servers,
         sql: Box::new(sql),
         progress: "head",
@@ -35,11 +38,13 @@ fn sqlite() -> Replicas {
 fn postgres() -> Replicas {
     let url = Postgres::shared().new_database();
     let servers = Vec::from_iter((0..2).map(|_| growth::serve_with_cache(&url, "0")));
+    let store = url.clone();
     let sql = move |statement: &str| {
         let statement = statement.replace('@', "public.kube_delegate_");
         Postgres::shared().sql(&url, &format!("SET search_path = ''; {statement}"))
     };
     Replicas {
+        store,
         servers,
         sql: Box::new(sql),
         progress: "progress",
@@ -59,6 +64,13 @@ impl Replicas {
         self.until_zero(&format!(
             "SELECT (SELECT max(revision) FROM @changes) - indexed_to + (SELECT 1 - count(complete_from) FROM @fields) FROM @{}",
             self.progress
+        ));
+    }
+
+    fn until_compacted(&self) {
+        let progress = self.progress;
+        self.until_zero(&format!(
+            "SELECT count(*) FROM @changes, @{progress} WHERE revision > swept"
         ));
     }
 
@@ -150,10 +162,7 @@ fn compaction_takes_no_sound_row_for_a_damaged_one(start: fn() -> Replicas) {
         let [a, ..] = ["a", "b", "c"].map(|name| create(it.admin(), name));
         it.admin().delete(&format!("{NOTES}/c")).ok();
         (it.sql)(&format!("UPDATE @changes SET {edit}"));
-        let progress = it.progress;
-        it.until_zero(&format!(
-            "SELECT count(*) FROM @changes, @{progress} WHERE revision > swept"
-        ));
+        it.until_compacted();
         let left = format!("SELECT count(*) FROM @changes WHERE revision = {a}");
         assert_eq!((it.sql)(&left), "1", "{edit}");
     }
@@ -181,21 +190,94 @@ fn the_outage_can_be_ended(start: fn() -> Replicas) {
     it.assert_all_give(NOTES, 200);
 }
 
-#[test]
-fn an_edit_of_sqlite_is_noticed_at_once() {
-    no_answer_is_wrong(sqlite);
-    a_row_with_another_key_does_not_leave_its_name_free(sqlite);
-    compaction_takes_no_sound_row_for_a_damaged_one(sqlite);
-    the_outage_can_be_ended(sqlite);
+fn an_erasure_takes_the_rows_that_damage_has_kept_from_compaction(start: fn() -> Replicas) {
+    const ROWS: &str =
+        "SELECT count(*) FROM @changes WHERE key = 'default/a' AND resource NOT LIKE '%/deleted'";
+    for is_deleted in [false, true] {
+        let mut it = start();
+        it.servers.clear();
+        it.servers.push(history::keeping(&it.store));
+        let (a, other) = (format!("{NOTES}/a"), create(it.admin(), "other"));
+        change_a_note(it.admin());
+        if is_deleted {
+            it.admin().delete(&a).ok();
+        }
+        (it.sql)(&format!(
+            "UPDATE @changes SET previous = {other} WHERE previous IS NOT NULL"
+        ));
+        it.until_compacted();
+        assert_ne!((it.sql)(ROWS), "1");
+
+        it.assert_all_give(NOTES, 200);
+        it.admin().delete(&format!("{a}/history")).ok();
+        assert_eq!((it.sql)(ROWS), "1");
+        it.servers[0].restart();
+        it.assert_all_give(&a, if is_deleted { 404 } else { 200 });
+        it.assert_all_give(&format!("{NOTES}/other"), 200);
+    }
 }
+
+macro_rules! in_both_databases {
+    ($($test:ident),*) => {$(
+        mod $test {
+            #[test]
+            fn sqlite() {
+                super::$test(super::sqlite);
+            }
+
+            #[test]
+            #[ignore = "needs PostgreSQL; use tests/run"]
+            fn postgres() {
+                super::$test(super::postgres);
+            }
+        }
+    )*};
+}
+
+in_both_databases!(
+    no_answer_is_wrong,
+    a_row_with_another_key_does_not_leave_its_name_free,
+    compaction_takes_no_sound_row_for_a_damaged_one,
+    the_outage_can_be_ended,
+    an_erasure_takes_the_rows_that_damage_has_kept_from_compaction
+);
 
 #[test]
 #[ignore = "needs PostgreSQL; use tests/run"]
-fn an_edit_of_postgres_is_noticed_at_once_by_every_replica() {
-    no_answer_is_wrong(postgres);
-    a_row_with_another_key_does_not_leave_its_name_free(postgres);
-    compaction_takes_no_sound_row_for_a_damaged_one(postgres);
-    the_outage_can_be_ended(postgres);
+fn data_checksums_are_asked_for_and_keep_a_damaged_page_from_being_served() {
+    const WARNING: &str = "data checksums off";
+    let mut postgres = Postgres::start();
+    let pg_checksums = |postgres: &mut Postgres, action| {
+        postgres.shut_down();
+        Output::of(
+            postgres
+                .command("pg_checksums")
+                .args([action, "--no-sync", "--pgdata=."]),
+        );
+        postgres.restart();
+    };
+    // From version 18 on, they start out on.
+    pg_checksums(&mut postgres, "--disable");
+    let mut server = growth::serve_with_cache(&postgres.url(), "0");
+    assert!(server.log().contains(WARNING));
+    create(&server.admin, "a");
+    pg_checksums(&mut postgres, "--enable");
+    server = growth::serve_with_cache(&postgres.url(), "0");
+    assert!(!server.log().contains(WARNING));
+
+    const INDEX: &str = "SELECT current_setting('data_directory') || '/' || pg_relation_filepath('kube_delegate_changes_by_key')";
+    let index = postgres.sql(&postgres.url(), INDEX);
+    postgres.shut_down();
+    let mut pages = std::fs::read(&index).unwrap();
+    let key = memchr::memmem::find(&pages, b"default/a").unwrap();
+    pages[key] ^= 1;
+    std::fs::write(&index, pages).unwrap();
+    postgres.restart();
+    eventually("the damage is reported", || {
+        let code = server.admin.code(&format!("{NOTES}/a"));
+        assert!(matches!(code, 500 | 503), "{code}");
+        code == 500
+    });
 }
 
 #[test]

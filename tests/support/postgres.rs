@@ -111,8 +111,17 @@ impl Postgres {
 
     /// Stops it as a crash would: connections drop, and the next start runs recovery.
     pub fn stop(&mut self) {
+        self.end_with("QUIT");
+    }
+
+    /// Stops it with all its pages written to their files.
+    pub fn shut_down(&mut self) {
+        self.end_with("INT");
+    }
+
+    fn end_with(&mut self, signal: &str) {
         if let Some(mut process) = self.process.take() {
-            process.signal("QUIT");
+            process.signal(signal);
             process.wait();
         }
     }

@@ -8,10 +8,9 @@
 //! | An object's newest row has vanished and an older one is left, or a row has another key | The sums in that [count](super::count) |
 //! | A count has vanished | The resource's rows |
 //! | An entry has vanished | The count of entries, or in SQLite the sum of their digests. The index is then filled in again |
-//! | SQLite's own index of the rows has changed | The sums, or its order. If that is wrong, it is built again |
 //!
 //! Counts are compared once in each history, and at each check. So that no edit by SQL has to wait for a check, a trigger
-//! in the database ends the history.
+//! in the database ends the history. So does a page of SQLite's that has changed.
 
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
@@ -91,19 +90,10 @@ impl Sums {
     }
 }
 
-/// An index that is too damaged to be read has failed its check.
-fn passes(check: Result<bool, Failure>) -> Result<bool, Failure> {
-    match check {
-        Err(failure) if failure.is_damage() => Ok(false),
-        check => check,
-    }
-}
-
 impl Engine {
     /// Looks for what has vanished. What is held whole was compared with its count as it was loaded.
     pub(super) async fn check(&self) -> Result<(), Failure> {
         let began = Instant::now();
-        self.check_order().await?;
         if self.cache.settings().is_read_only {
             // A reader takes each resource whole.
             self.is_index_sound.store(false, SeqCst);
@@ -117,23 +107,8 @@ impl Engine {
         Ok(())
     }
 
-    async fn check_order(&self) -> Result<(), Failure> {
-        const DISORDER: &str = "its index of keys is out of order";
-        if passes(self.database.are_keys_in_order().await)? {
-            return Ok(());
-        }
-        if self.cache.settings().is_read_only {
-            return Err(Failure::Other(format!(
-                "{DISORDER}: start the server, which mends that"
-            )));
-        }
-        tracing::error!("the database is damaged ({DISORDER}): building that again");
-        self.database.sort_keys().await?;
-        self.catch_up().await
-    }
-
-    async fn check_index(&self) -> Result<(), Failure> {
-        if !passes(self.database.has_every_entry().await)? {
+    pub(super) async fn check_index(&self) -> Result<(), Failure> {
+        if !self.database.has_every_entry().await? {
             self.is_index_sound.store(false, SeqCst);
             tracing::error!(
                 "entries of the database's index are damaged or gone: filling it in again"

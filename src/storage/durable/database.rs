@@ -71,16 +71,6 @@ pub(in crate::storage) trait Database: Send + Sync {
     /// Whether the index has the entries that were put into it. It reads them all.
     fn has_every_entry(&self) -> Answer<'_, bool>;
 
-    /// Of the database's own index of the rows. It reads all of that. PostgreSQL has checksums for its pages instead.
-    fn are_keys_in_order(&self) -> Answer<'_, bool> {
-        Box::pin(async { Ok(true) })
-    }
-
-    /// Builds that index again, after which the head [needs a new history](Head::needs_new_history).
-    fn sort_keys(&self) -> Answer<'_, ()> {
-        Box::pin(async { Ok(()) })
-    }
-
     /// The first of the selected rows, in the order asked for. It fails if revision `needed` is compacted.
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>>;
 
@@ -99,6 +89,9 @@ pub(in crate::storage) trait Database: Send + Sync {
 
     /// One step of removing what old changes made obsolete. Tells whether it did anything.
     fn compact(&self, due: Due) -> Answer<'_, bool>;
+
+    /// Removes the earlier rows of a compacted row's key, except its base. There are some only after damage.
+    fn remove_rows_before(&self, row: Row) -> Answer<'_, ()>;
 
     /// Changes what is derived from the log. False, with nothing written, if the step is based on an earlier state.
     fn derive(&self, step: Step) -> Answer<'_, bool>;
@@ -163,6 +156,7 @@ pub(in crate::storage) trait Database: Send + Sync {
     fn close(&self) -> BoxFuture<'_, ()>;
 }
 
+#[derive(Default)]
 pub(in crate::storage) struct Head {
     pub revision: u64,
     /// The state at this revision, and every change since, can be read.
@@ -175,8 +169,8 @@ pub(in crate::storage) struct Head {
     pub fields_version: i64,
     /// When the revision that was asked about was written.
     pub written: Option<i64>,
-    /// The tables were restored, have moved to another server, or were edited by another program. What was known of
-    /// them may no longer hold.
+    /// The tables were restored, have moved to another server, or were changed by another program or by their disk.
+    /// What was known of them may no longer hold, and nor may the rest of this head.
     pub needs_new_history: bool,
 }
 
@@ -375,7 +369,7 @@ pub(in crate::storage) enum Work {
     Fill(Vec<Entry>),
     /// Has these fields indexed from now on, and records how far back their entries are complete.
     SetFields(Vec<IndexedField>),
-    /// Has every field filled in again, and counts the entries anew.
+    /// Has every field filled in again, and takes the entries that are left for all that there should be.
     Distrust,
     /// Takes a shortfall off a resource's count, and has its fields filled in again: they have what lost changes
     /// made of its objects.

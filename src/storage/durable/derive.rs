@@ -156,6 +156,7 @@ impl Engine {
         }
         // From now on a vanished row is known by its entry, so none may have vanished before it got one.
         let shortfall = self.compare_with_count(resource).await?;
+        self.check_index().await?;
         self.catch_up().await?;
         if is_unchanged() && shortfall.is_zero() {
             let complete = fields.iter().map(|field| IndexedField {

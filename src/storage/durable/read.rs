@@ -136,8 +136,13 @@ impl Disk for Durable {
         Box::pin(async { Ok(removed.await.map_err(Failure::of_write)? > 0) })
     }
 
-    fn purge(&self) -> BoxFuture<'_, Result<bool>> {
-        Box::pin(async { self.engine.purge().await.map_err(Failure::of_write) })
+    fn purge(&self, resource: Arc<str>, key: Key) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(async {
+            self.engine
+                .purge(resource, key)
+                .await
+                .map_err(Failure::of_write)
+        })
     }
 
     fn last_before_lost(&self, commit: Mark) -> BoxFuture<'_, Result<Option<Mark>>> {

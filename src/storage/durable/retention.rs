@@ -13,7 +13,10 @@ use super::{
     failure::Failure,
     row::Row,
 };
-use crate::{base::counters::KEPT_EVICTIONS, storage::deleted};
+use crate::{
+    base::counters::KEPT_EVICTIONS,
+    storage::{change::Key, deleted},
+};
 
 /// A step that makes room gives up about this much.
 const EVICTED_BYTES: i64 = 256 << 10;
@@ -169,9 +172,14 @@ impl Engine {
     }
 
     /// See [`Disk::purge`](crate::storage::backend::Disk::purge).
-    pub(super) async fn purge(&self) -> Result<bool, Failure> {
+    pub(super) async fn purge(&self, resource: Arc<str>, key: Key) -> Result<bool, Failure> {
         self.catch_up().await?;
         let (target, began) = (self.cache.revision(), Instant::now());
+        let last = self
+            .latest(&[(resource, key)], target, None)
+            .await?
+            .pop()
+            .flatten();
         sleep(OTHERS_FOLLOW).await;
         loop {
             let head = self.database.head_and_gap(0).await?.0;
@@ -188,6 +196,11 @@ impl Engine {
                 break;
             }
             sleep(Duration::from_millis(20)).await;
+        }
+        if let Some(last) = last {
+            // Its checksum shows that the rows before it are of the same object.
+            last.decode(&self.keys())?;
+            self.database.remove_rows_before(last).await?;
         }
         self.cache.forget_up_to(target);
         self.database.reclaim().await

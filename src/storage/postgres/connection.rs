@@ -66,6 +66,9 @@ impl From<tokio_postgres::Error> for Failure {
             Some(&SqlState::DISK_FULL) => Self::DiskFull,
             Some(&SqlState::READ_ONLY_SQL_TRANSACTION) => Self::ReadOnly,
             Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED) => Self::Locked,
+            Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => {
+                Self::Damaged(describe(&error))
+            }
             Some(&SqlState::ADMIN_SHUTDOWN) => Self::Disconnected(describe(&error)),
             None if error.is_closed() => Self::Disconnected(describe(&error)),
             _ => Self::Other(describe(&error)),

@@ -67,10 +67,26 @@ async fn connect(target: Target, cache: Arc<Cache>) -> Result<Opened, Failure> {
         return Ok(Opened::Loaded);
     }
     migration::migrate(&target, is_read_only).await?;
-    Ok(Opened::Database(Box::new(Postgres {
+    let postgres = Postgres {
         pool: Arc::new(Pool::new(target, is_read_only)),
         compactor: Compactor::default(),
-    })))
+    };
+    if !is_read_only {
+        postgres
+            .read((), |it, ()| Box::pin(warn_unless_pages_are_checked(it)))
+            .await?;
+    }
+    Ok(Opened::Database(Box::new(postgres)))
+}
+
+async fn warn_unless_pages_are_checked(connection: &Connection) -> Result<(), Failure> {
+    const UNCHECKED: &str = "SELECT WHERE current_setting('data_checksums', true) = 'off'";
+    if !connection.query(UNCHECKED, &[]).await?.is_empty() {
+        tracing::warn!(
+            "PostgreSQL has data checksums off, so it cannot tell when its disk fails: turn them on with pg_checksums"
+        );
+    }
+    Ok(())
 }
 
 /// Does `$work` on a borrowed connection, and again for as long as it is worth waiting for a lock.
@@ -215,6 +231,12 @@ impl Database for Postgres {
 
     fn compact(&self, due: Due) -> Answer<'_, bool> {
         with_connection!(self.pool, Purpose::Other, |it| self.compactor.step(it, due))
+    }
+
+    fn remove_rows_before(&self, row: Row) -> Answer<'_, ()> {
+        with_connection!(self.pool, Purpose::Other, |it| upkeep::remove_rows_before(
+            it, &row
+        ))
     }
 
     fn derive(&self, step: Step) -> Answer<'_, bool> {

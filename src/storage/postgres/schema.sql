@@ -202,7 +202,7 @@ BEGIN
 END
 $$;
 
--- Checksums cover the other columns.
+-- These columns decide which row is an object.
 CREATE TRIGGER note_edit AFTER INSERT OR DELETE OR TRUNCATE OR UPDATE OF revision, resource, key, previous, size, base
 ON kube_delegate_changes
 WHEN (current_setting('kube_delegate.is_server', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION kube_delegate_note_edit();

@@ -11,7 +11,7 @@ use super::{
 use crate::storage::durable::{
     Failure,
     database::{COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, FORMAT, Step, Work},
-    row::ROW_OVERHEAD,
+    row::{ROW_OVERHEAD, Row},
 };
 
 /// Autovacuum looks only once a minute and counts rows, so a busy table would grow many times over.
@@ -57,6 +57,17 @@ macro_rules! or_add_to_count {
     };
 }
 
+/// Parts of a `WITH` clause, which remove what was prepared from the changes that were `removed`.
+macro_rules! remove_prepared {
+    () => {
+        "outdated AS (
+            DELETE FROM kube_delegate_conformed WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
+        ), outdated_excerpts AS (
+            DELETE FROM kube_delegate_excerpts WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
+        )"
+    };
+}
+
 /// Gives what it removed and the size of the table, or nothing if no change is due.
 /// A row that others are differences from stays until the last of those goes. A deletion takes every earlier row
 /// of its key, or one whose successor has vanished would come back. A change that names another object's row is
@@ -99,11 +110,9 @@ const COMPACT: &str = in_turn!(
                 WHERE resource = deletion.resource AND key = deletion.key AND -revision >= -deletion.revision OFFSET 0
             ) AS earlier
         )) RETURNING revision, coalesce(octet_length(object), 0) + 2 * $6 AS bytes
-    ), outdated AS (
-        DELETE FROM kube_delegate_conformed WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
-    ), outdated_excerpts AS (
-        DELETE FROM kube_delegate_excerpts WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
-    ), ended AS (
+    ), ",
+    remove_prepared!(),
+    ", ended AS (
         DELETE FROM kube_delegate_entries WHERE until <= (SELECT max(revision) FROM passed) RETURNING 1
     )
     UPDATE kube_delegate_progress
@@ -178,6 +187,20 @@ const WRITE_OFF: &str = step!(
     UPDATE kube_delegate_progress SET step = step + 1, fields_version = fields_version + 1
     WHERE step = (SELECT step FROM turn) RETURNING 1"
 );
+
+pub(super) async fn remove_rows_before(connection: &Connection, row: &Row) -> Result<(), Failure> {
+    const REMOVE: &str = concat!(
+        "WITH removed AS (
+            DELETE FROM kube_delegate_changes
+            WHERE resource = $1 AND key = $2 AND -revision > -$3::bigint AND revision IS DISTINCT FROM $4 RETURNING revision
+        ), ",
+        remove_prepared!(),
+        " SELECT"
+    );
+    let base = row.base.as_ref().map(|base| base.revision as i64);
+    let given: Parameters<'_> = &[&&*row.resource, &&*row.key, &(row.revision as i64), &base];
+    connection.query(REMOVE, given).await.map(drop)
+}
 
 pub(super) async fn derive(connection: &Connection, step: &Step) -> Result<bool, Failure> {
     let run = async |sql, further: Parameters<'_>| {

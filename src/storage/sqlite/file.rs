@@ -6,12 +6,12 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
+use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig, ffi};
 
 use super::{
     lock::{IN_USE, Lock, beside, private},
     migration::migrate,
-    reads, writes,
+    reads, vfs, writes,
 };
 use crate::storage::durable::{
     Failure,
@@ -45,6 +45,10 @@ const MAX_CHECKED_BYTES: u64 = 64 << 20;
 impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
+            // A page has changed.
+            _ if error.sqlite_extended_error_code() == Some(ffi::SQLITE_IOERR_DATA) => {
+                Self::Restored
+            }
             Some(ErrorCode::DiskFull) => Self::DiskFull,
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Locked,
             Some(ErrorCode::NotADatabase) => Self::Other(FOREIGN.into()),
@@ -163,9 +167,10 @@ pub(super) fn open_to_read(path: &Path) -> Result<Connection, Failure> {
 
 /// Even a reader may write, so that the last to close can remove the `-wal` and `-shm` files.
 fn connect(path: &Path) -> Result<Connection, Failure> {
-    let connection = Connection::open_with_flags(
+    let connection = Connection::open_with_flags_and_vfs(
         path,
         OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        vfs::name(),
     )?;
     connection.busy_timeout(LOCK_WAIT)?;
     // The triggers are there to tell of other programs' edits.

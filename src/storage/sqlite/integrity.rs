@@ -1,8 +1,57 @@
-//! SQLite's pages have no checksums. One damaged byte in an index can hide sound rows from a search, and nothing fails.
+//! Checking the indexes. One damaged byte in one can hide sound rows from a search, and nothing fails.
+
+use std::sync::Arc;
 
 use rusqlite::{Connection, Result, Row, types::ValueRef::Text};
 
-use crate::storage::change::crc32;
+use super::{pages::Pages, vfs, writes::transact};
+use crate::storage::{change::crc32, durable::Failure};
+
+const DISORDER: &str = "its index of keys is out of order";
+
+/// For a file that has just been opened. Its entries have yet to be checked.
+pub(super) fn watch_pages(connection: &Connection) -> Result<Arc<Pages>, Failure> {
+    let pages = vfs::pages_of(connection);
+    let page_size: u32 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
+    pages.set_size(page_size as usize);
+    trust_pages(connection, &pages, || Ok(()))?;
+    Ok(pages)
+}
+
+/// Has the pages trusted as they are, once the keys are in order and `rest` has succeeded.
+pub(super) fn trust_pages(
+    connection: &Connection,
+    pages: &Pages,
+    rest: impl FnOnce() -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    pages.trust_after(|| {
+        // The check has to read the file, and not the connection's cache of it.
+        connection.execute_batch("PRAGMA shrink_memory")?;
+        if !passes(are_keys_in_order(connection))? {
+            sort_keys(connection)?;
+        }
+        rest()
+    })
+}
+
+fn sort_keys(connection: &Connection) -> Result<(), Failure> {
+    if connection.pragma_query_value(None, "query_only", |row| row.get(0))? {
+        return Err(Failure::Other(format!(
+            "{DISORDER}: start the server, which mends that"
+        )));
+    }
+    tracing::error!("the database is damaged ({DISORDER}): building that again");
+    const SORT: &str = "REINDEX changes_by_key; UPDATE head SET is_edited = true";
+    transact(connection, || Ok(connection.execute_batch(SORT)?))
+}
+
+/// An index that is too damaged to be read has failed its check.
+fn passes(check: Result<bool>) -> Result<bool, Failure> {
+    match check.map_err(Failure::from) {
+        Err(Failure::Damaged(_)) => Ok(false),
+        check => check,
+    }
+}
 
 /// What an entry adds to `head.entries`.
 pub(super) fn digest(term: i64, key: &[u8], until: Option<i64>) -> i64 {
@@ -24,13 +73,14 @@ pub(super) fn sum_of(connection: &Connection, sql: &str, given: &[i64]) -> Resul
     digests.sum()
 }
 
-pub(super) fn has_every_entry(connection: &Connection) -> Result<bool> {
+pub(super) fn has_every_entry(connection: &Connection) -> Result<bool, Failure> {
     let noted: i64 = connection.query_row("SELECT entries FROM head", [], |row| row.get(0))?;
-    Ok(noted == sum_of(connection, "SELECT term, key, until FROM entries", &[])?)
+    let found = sum_of(connection, "SELECT term, key, until FROM entries", &[]);
+    passes(found.map(|found| found == noted))
 }
 
 /// A search trusts this order. A scan does not, so a resource can agree with its count and still have rows that are not found.
-pub(super) fn are_keys_in_order(connection: &Connection) -> Result<bool> {
+fn are_keys_in_order(connection: &Connection) -> Result<bool> {
     const KEYS: &str = "
         SELECT resource, key, revision FROM changes INDEXED BY changes_by_key ORDER BY resource, key, revision";
     let mut select = connection.prepare(KEYS)?;

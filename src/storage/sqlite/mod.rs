@@ -5,11 +5,13 @@ mod file;
 mod integrity;
 mod lock;
 mod migration;
+mod pages;
 mod reads;
 mod revisions;
 mod room;
 mod threads;
 mod upkeep;
+mod vfs;
 mod writes;
 
 use std::{
@@ -30,6 +32,7 @@ pub(crate) use self::{
     room::note_backup,
 };
 use self::{
+    pages::Pages,
     room::{Effect, Room},
     threads::Threads,
 };
@@ -61,12 +64,18 @@ const ROW_BYTES: i64 = 4096;
 const MARK_BYTES: i64 = 256;
 
 struct Sqlite {
-    readers: Threads<Connection>,
+    readers: Threads<Reader>,
     /// It has no thread if the file is only read.
     writer: Threads<Writer>,
 }
 
+struct Reader {
+    connection: Connection,
+    pages: Arc<Pages>,
+}
+
 struct Writer {
+    pages: Arc<Pages>,
     room: Room,
     has_appended: Cell<bool>,
     /// Before the lock, so that it is closed first.
@@ -104,18 +113,20 @@ fn connect(path: PathBuf, cache: &Cache) -> Result<Opened, Failure> {
 impl Sqlite {
     fn writable(path: PathBuf) -> Result<Self, Failure> {
         let (connection, lock) = file::open_to_write(&path)?;
-        let readers = (0..READERS)
-            .map(|_| file::open_to_read(&path))
-            .collect::<Result<_, _>>()?;
-        Self::start(
-            readers,
-            vec![Writer {
-                room: Room::new(path),
-                has_appended: Cell::new(false),
-                connection,
-                lock,
-            }],
-        )
+        let pages = integrity::watch_pages(&connection)?;
+        let reader = |_| {
+            let (connection, pages) = (file::open_to_read(&path)?, pages.clone());
+            Ok(Reader { connection, pages })
+        };
+        let readers = (0..READERS).map(reader).collect::<Result<_, Failure>>()?;
+        let writer = Writer {
+            pages,
+            room: Room::new(path),
+            has_appended: Cell::new(false),
+            connection,
+            lock,
+        };
+        Self::start(readers, vec![writer])
     }
 
     /// Shows the file as it is now, for good, whatever a server goes on to write.
@@ -123,10 +134,11 @@ impl Sqlite {
         let connection = file::open_to_read(&path)?;
         connection.execute_batch("BEGIN")?;
         migration::show_as_current(&connection, file::format_of(&connection)?)?;
-        Self::start(vec![connection], Vec::new())
+        let pages = integrity::watch_pages(&connection)?;
+        Self::start(vec![Reader { connection, pages }], Vec::new())
     }
 
-    fn start(readers: Vec<Connection>, writer: Vec<Writer>) -> Result<Self, Failure> {
+    fn start(readers: Vec<Reader>, writer: Vec<Writer>) -> Result<Self, Failure> {
         Ok(Self {
             readers: Threads::start("sqlite-reader", readers)?,
             writer: Threads::start("sqlite-writer", writer)?,
@@ -138,7 +150,8 @@ impl Sqlite {
         &self,
         work: impl FnOnce(&Connection) -> Result<T, Failure> + Send + 'static,
     ) -> Answer<'static, T> {
-        self.readers.run(|connection| {
+        self.readers.run(|Reader { connection, pages }| {
+            let _trusted = pages.trusted()?;
             let is_pinned = !connection.is_autocommit();
             if is_pinned {
                 work(connection)
@@ -167,8 +180,21 @@ impl Writer {
         bytes: i64,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, Failure> {
+        let _trusted = self.pages.trusted()?;
         self.room.take(&self.connection, effect, bytes)?;
         writes::transact(&self.connection, || Ok(work(&self.connection)?))
+    }
+
+    /// A running server only needs one if the file has changed beneath it. The entries are checked as they are filled
+    /// in again.
+    fn start_new_history(&self, to: u64) -> Result<(), Failure> {
+        let connection = &self.connection;
+        integrity::trust_pages(connection, &self.pages, || {
+            writes::transact(connection, || {
+                connection.execute_batch("UPDATE fields SET complete_from = NULL")?;
+                Ok(writes::start_new_history(connection, to)?)
+            })
+        })
     }
 
     fn append(&self, commit: &Commit) -> Result<Option<Appended>, Failure> {
@@ -220,7 +246,7 @@ impl Database for Sqlite {
     }
 
     fn head(&self, known: u64) -> Answer<'_, Head> {
-        self.read(move |connection| Ok(reads::head(connection, known)?))
+        Box::pin(async move { Ok(self.head_and_gap(known).await?.0) })
     }
 
     fn summary(&self) -> Answer<'_, Summary> {
@@ -246,17 +272,7 @@ impl Database for Sqlite {
     }
 
     fn has_every_entry(&self) -> Answer<'_, bool> {
-        self.read(|connection| Ok(integrity::has_every_entry(connection)?))
-    }
-
-    fn are_keys_in_order(&self) -> Answer<'_, bool> {
-        self.read(|connection| Ok(integrity::are_keys_in_order(connection)?))
-    }
-
-    fn sort_keys(&self) -> Answer<'_, ()> {
-        self.write(Effect::Frees, 0, |connection| {
-            connection.execute_batch("REINDEX changes_by_key; UPDATE head SET is_edited = true")
-        })
+        self.read(integrity::has_every_entry)
     }
 
     fn rows(&self, select: Select, needed: u64) -> Answer<'_, Vec<Row>> {
@@ -267,11 +283,24 @@ impl Database for Sqlite {
     }
 
     fn head_and_gap(&self, revision: u64) -> Answer<'_, (Head, Option<u64>)> {
-        self.read(move |connection| {
+        let read = self.read(move |connection| {
             Ok((
                 reads::head(connection, revision)?,
                 reads::gap(connection, revision)?,
             ))
+        });
+        Box::pin(async {
+            match read.await {
+                // A page has changed, so not even the head can be read.
+                Err(Failure::Restored) => {
+                    let head = Head {
+                        needs_new_history: true,
+                        ..Head::default()
+                    };
+                    Ok((head, None))
+                }
+                read => read,
+            }
         })
     }
 
@@ -280,14 +309,18 @@ impl Database for Sqlite {
     }
 
     fn start_new_history(&self, to: u64) -> Answer<'_, ()> {
-        self.write(Effect::Frees, 0, move |connection| {
-            writes::start_new_history(connection, to)
-        })
+        self.writer.run(move |writer| writer.start_new_history(to))
     }
 
     fn compact(&self, due: Due) -> Answer<'_, bool> {
         self.write(Effect::Frees, 16 * ROW_BYTES, move |connection| {
             upkeep::compact(connection, due)
+        })
+    }
+
+    fn remove_rows_before(&self, row: Row) -> Answer<'_, ()> {
+        self.write(Effect::Frees, 0, move |connection| {
+            upkeep::remove_rows_before(connection, &row)
         })
     }
 

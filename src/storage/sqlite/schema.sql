@@ -72,7 +72,7 @@ CREATE INDEX revisions_by_encryption_key ON revisions (substr(object, 1, 9)) WHE
 CREATE TABLE maintenance (configuration INTEGER NOT NULL, encrypted_to INTEGER NOT NULL) STRICT;
 INSERT INTO maintenance VALUES (0, 0);
 
--- Our own connections turn triggers off, so these tell of another program's edits. Checksums cover the other columns.
+-- Our own connections turn triggers off, so these tell of another program's edits to what decides which row is an object.
 CREATE TRIGGER change_inserted AFTER INSERT ON changes BEGIN
     UPDATE head SET is_edited = true;
     UPDATE fields SET complete_from = NULL;

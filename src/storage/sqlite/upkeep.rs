@@ -1,6 +1,6 @@
 //! The statements that follow the log: indexing and compaction. Each expects to be run inside a transaction.
 
-use rusqlite::{Connection, Result, params};
+use rusqlite::{Connection, Params, Result, params};
 
 use super::{
     integrity::{self, digest},
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::storage::durable::{
     database::{COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, Step, Work},
-    row::ROW_OVERHEAD,
+    row::{ROW_OVERHEAD, Row},
 };
 
 const INDEXED: &str = "
@@ -43,10 +43,6 @@ pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
                 SELECT resource, key, max(revision) AS deletion FROM passed WHERE is_deletion GROUP BY resource, key
             ) CROSS JOIN changes INDEXED BY changes_by_key USING (resource, key) WHERE revision <= deletion
         ) RETURNING revision";
-    const REMOVE_PREPARED: [&str; 2] = [
-        "DELETE FROM conformed WHERE revision IN (SELECT value FROM json_each(?))",
-        "DELETE FROM excerpts WHERE revision IN (SELECT value FROM json_each(?))",
-    ];
     const MOVE_ON: &str = "UPDATE head SET swept = ?, history_bytes = max(history_bytes - ?, 0), entries = entries - ?";
     let mut next = connection.prepare_cached(NEXT)?;
     let age = due.age.as_micros() as i64;
@@ -63,15 +59,36 @@ pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
         bytes += stored;
     }
     let Some(stop) = stop else { return Ok(false) };
-    let removed: Vec<i64> = reads::all(connection, REMOVE, [stop], |row| row.get(0))?;
-    let removed = serde_json::Value::from(removed).to_string();
-    for sql in REMOVE_PREPARED {
-        run(connection, sql, [&removed])?;
-    }
+    remove_rows(connection, REMOVE, [stop])?;
     const END: &str = "DELETE FROM entries WHERE until <= ? RETURNING term, key, until";
     let ended = integrity::sum_of(connection, END, &[stop])?;
     run(connection, MOVE_ON, [stop, bytes, ended])?;
     Ok(true)
+}
+
+pub(super) fn remove_rows_before(connection: &Connection, row: &Row) -> Result<()> {
+    const REMOVE: &str = "
+        DELETE FROM changes WHERE resource = ? AND key = ? AND revision < ? AND revision IS NOT ? RETURNING revision";
+    let base = row.base.as_ref().map(|base| base.revision as i64);
+    remove_rows(
+        connection,
+        REMOVE,
+        params![&*row.resource, &*row.key, row.revision as i64, base],
+    )
+}
+
+/// Runs a statement that deletes changes and gives their revisions. What was prepared from those goes too.
+fn remove_rows(connection: &Connection, sql: &str, given: impl Params) -> Result<()> {
+    const REMOVE_PREPARED: [&str; 2] = [
+        "DELETE FROM conformed WHERE revision IN (SELECT value FROM json_each(?))",
+        "DELETE FROM excerpts WHERE revision IN (SELECT value FROM json_each(?))",
+    ];
+    let removed: Vec<i64> = reads::all(connection, sql, given, |row| row.get(0))?;
+    let removed = serde_json::Value::from(removed).to_string();
+    for sql in REMOVE_PREPARED {
+        run(connection, sql, [&removed])?;
+    }
+    Ok(())
 }
 
 pub(super) fn derive(connection: &Connection, step: &Step) -> Result<bool> {

@@ -1,6 +1,8 @@
 //! A row that is damaged or gone is an error for those who need it, and nobody else. It can be deleted.
 
 use std::{
+    fs::File,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -19,6 +21,8 @@ use crate::api::store::Unreadable;
 const ALTER: &str = "UPDATE changes SET object = CAST(object || ' ' AS BLOB) WHERE key = 'a/50'";
 const REMOVE: &str = "DELETE FROM changes WHERE key = 'a/50'";
 const INDEXED_TO_HEAD: &str = "SELECT max(revision) - indexed_to FROM changes, head";
+/// The time between checks depends on how long one takes.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// As a failing disk would, it fires no trigger.
 fn silently(path: &Path, sql: &str) {
@@ -157,6 +161,7 @@ struct Written {
 
 const NAMES: [&str; 6] = ["n0", "n1", "n2", "n3", "n4", "n5"];
 const LAST: &str = "n6";
+const INDEXES: [&str; 2] = ["changes_by_key", "entries"];
 
 impl Written {
     async fn new(seed: u64) -> Self {
@@ -184,6 +189,57 @@ impl Written {
             model,
             revisions,
         }
+    }
+
+    async fn indexed(seed: u64) -> Self {
+        let written = Self::new(seed).await;
+        let storage = with_cache(&written.path, 0);
+        storage.open().await.unwrap();
+        until_zero(&written.path, NOT_INDEXED).await;
+        until_zero(&written.path, INDEXED_TO_HEAD).await;
+        storage.close().await;
+        written
+    }
+
+    fn flip_a_bit_of(&mut self, index: &str) {
+        let page_end = format!("SELECT rootpage * 4096 FROM sqlite_schema WHERE name = '{index}'");
+        // A page is filled from its end.
+        let at = number(&self.path, &page_end) as u64 - self.random.u64(1..=150);
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .open(&self.path)
+            .unwrap();
+        let mut byte = [0];
+        file.read_exact_at(&mut byte, at).unwrap();
+        file.write_all_at(&[byte[0] ^ 1 << self.random.u8(..8)], at)
+            .unwrap();
+    }
+
+    /// Asks for each object and for those with a label. False if some request got 503, and a panic if one got a wrong
+    /// answer.
+    async fn is_answered(&self, storage: &Storage) -> bool {
+        let gold = ListOptions::default().with_label_selector("tier=gold".parse().unwrap());
+        let (store, a, seed) = (storage.raw("notes"), ctx("a"), self.seed);
+        let mut codes = Vec::new();
+        for (name, json) in &self.model {
+            match store.get(&a, name).await {
+                Ok(found) => assert_eq!(found.json(), json, "{seed}"),
+                Err(error) => codes.push(error.code()),
+            }
+        }
+        match async { store.list(&a, &gold).await?.try_collect().await }.await {
+            Ok(all) => assert!(
+                all.iter().map(Encoded::json).eq(self.model.values()),
+                "{seed}"
+            ),
+            Err(error) => codes.push(error.code()),
+        }
+        assert!(
+            codes.iter().all(|it| matches!(it, 500 | 503)),
+            "{seed}: {codes:?}"
+        );
+        !codes.contains(&503)
     }
 
     fn lose_rows(&mut self, at_least: usize) {
@@ -254,42 +310,50 @@ async fn any_row_can_get_another_key() {
 
 #[tokio::test]
 async fn any_bit_of_an_index_can_change() {
-    const PAGE: &str = "SELECT (rootpage - 1) * 4096 FROM sqlite_schema WHERE name = ";
-    let gold = ListOptions::default().with_label_selector("tier=gold".parse().unwrap());
-    let (mut written, a) = (Written::new(0).await, ctx("a"));
-    let path = written.path.clone();
-    let storage = with_cache(&path, 0);
-    storage.open().await.unwrap();
-    until_zero(&path, NOT_INDEXED).await;
-    storage.close().await;
-    let sound = std::fs::read(&path).unwrap();
-    let pages = ["'changes_by_key'", "'entries'"].map(|name| number(&path, &[PAGE, name].concat()));
-
+    let mut written = Written::indexed(0).await;
+    let sound = std::fs::read(&written.path).unwrap();
     let mut opened = 0;
-    for round in 0..200 {
-        // A page is filled from its end.
-        let at = pages[round % 2] as usize + 4095 - written.random.usize(..150);
-        let mut damaged = sound.clone();
-        damaged[at] ^= 1 << written.random.u8(..8);
-        std::fs::write(&path, damaged).unwrap();
-        let storage = with_cache(&path, 0);
-        if storage.open().await.is_err() {
-            continue;
+    for index in INDEXES.repeat(100) {
+        std::fs::write(&written.path, &sound).unwrap();
+        written.flip_a_bit_of(index);
+        let storage = with_cache(&written.path, 0);
+        if storage.open().await.is_ok() {
+            opened += 1;
+            assert!(written.is_answered(&storage).await);
+            storage.close().await;
         }
-        opened += 1;
-        let (store, model) = (storage.raw("notes"), &written.model);
-        for (name, json) in model {
-            match store.get(&a, name).await {
-                Ok(found) => assert_eq!(found.json(), json),
-                Err(error) => assert_eq!(error.code(), 500, "{round}"),
-            }
-        }
-        if let Ok(all) = store.list(&a, &gold).await.unwrap().try_collect().await {
-            assert!(all.iter().map(Encoded::json).eq(model.values()), "{round}");
-        }
-        storage.close().await;
     }
     assert!(opened > 100, "{opened}");
+}
+
+#[tokio::test]
+async fn any_bit_of_an_index_can_change_under_a_running_server() {
+    const IS_IN_FIRST_HISTORY: &str = "SELECT history_from = 1 FROM head";
+    const HAS_WHOLE_CELLS: &str =
+        "SELECT min(quick_check = 'ok') FROM pragma_quick_check('changes')";
+    let round = async |(seed, index)| {
+        let mut written = Written::indexed(seed).await;
+        let storage = with_cache(&written.path, 0);
+        storage.open().await.unwrap();
+        written.flip_a_bit_of(index);
+        // A commit has each connection read its pages again.
+        silently(
+            &written.path,
+            "UPDATE head SET history_bytes = history_bytes + 1",
+        );
+        written.is_answered(&storage).await;
+        // Otherwise SQLite cannot build its index again, and the storage stays down.
+        let file = rusqlite::Connection::open(&written.path).unwrap();
+        if file.query_row(HAS_WHOLE_CELLS, [], |row| row.get(0)) == Ok(true) {
+            until_zero(&written.path, IS_IN_FIRST_HISTORY).await;
+            while !written.is_answered(&storage).await {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+        storage.close().await;
+    };
+    let rounds = futures::future::join_all((0..).zip(INDEXES.repeat(20)).map(round));
+    tokio::time::timeout(PATIENCE, rounds).await.unwrap();
 }
 
 #[tokio::test]
@@ -306,10 +370,8 @@ async fn a_count_can_vanish() {
 #[tokio::test]
 async fn a_row_can_vanish_before_the_index_has_it() {
     for seed in 0..10 {
-        let mut written = Written::new(seed).await;
+        let mut written = Written::indexed(seed).await;
         let storage = with_cache(&written.path, 0);
-        storage.open().await.unwrap();
-        until_zero(&written.path, NOT_INDEXED).await;
         let last = object(&format!("a/{LAST}"), &[], 0);
         let last = storage.raw("notes").create(&ctx("a"), last).await.unwrap();
         storage.close().await;
@@ -336,9 +398,7 @@ async fn a_change_that_vanishes_under_a_running_server_is_found() {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    // The time between checks depends on how long one takes.
-    let patience = Duration::from_secs(600);
-    tokio::time::timeout(patience, found).await.unwrap();
+    tokio::time::timeout(PATIENCE, found).await.unwrap();
     assert!(store.get(&a, "y").await.unwrap_err().is_unreadable());
 }
 
