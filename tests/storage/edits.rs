@@ -2,21 +2,22 @@
 
 use super::{
     sqlite::{assert_the_change_can_be_given_up, change_a_note, delete_by_force, store_at},
-    support::{Output, Postgres, Reply},
+    support::{Postgres, Reply},
     *,
 };
 
 /// Servers of one new database, which keep nothing in their caches.
-struct Replicas {
-    store: String,
-    servers: Vec<Server>,
+pub(super) struct Replicas {
+    pub(super) store: String,
+    pub(super) servers: Vec<Server>,
     /// Runs a statement with `@` before each table's name, and gives its first value.
-    sql: Box<dyn Fn(&str) -> String>,
+    pub(super) sql: Box<dyn Fn(&str) -> String>,
     /// The table with `indexed_to`.
     progress: &'static str,
+    revisions: &'static str,
 }
 
-fn sqlite() -> Replicas {
+pub(super) fn sqlite() -> Replicas {
     let path = scratch().join("store.db");
     let store = store_at(&path);
     let servers = vec![growth::serve_with_cache(&store, "0")];
@@ -32,6 +33,7 @@ fn sqlite() -> Replicas {
         servers,
         sql: Box::new(sql),
         progress: "head",
+        revisions: "revisions",
     }
 }
 
@@ -48,19 +50,26 @@ fn postgres() -> Replicas {
         servers,
         sql: Box::new(sql),
         progress: "progress",
+        revisions: "kept_revisions",
     }
 }
 
 impl Replicas {
-    fn admin(&self) -> &Client {
+    pub(super) fn admin(&self) -> &Client {
         &self.servers[0].admin
+    }
+
+    /// One server, with its usual cache, takes their place.
+    pub(super) fn keep_history(&mut self) {
+        self.servers.clear();
+        self.servers.push(history::keeping(&self.store));
     }
 
     fn until_zero(&self, query: &str) {
         eventually(query, || (self.sql)(query) == "0");
     }
 
-    fn until_indexed(&self) {
+    pub(super) fn until_indexed(&self) {
         self.until_zero(&format!(
             "SELECT (SELECT max(revision) FROM @changes) - indexed_to + (SELECT 1 - count(complete_from) FROM @fields) FROM @{}",
             self.progress
@@ -86,7 +95,7 @@ impl Replicas {
         self.servers.iter().map(first).collect()
     }
 
-    fn assert_all_give(&self, path: &str, code: u16) {
+    pub(super) fn assert_all_give(&self, path: &str, code: u16) {
         for reply in self.answers(path) {
             assert_eq!(reply.code, code, "{}", reply.text());
         }
@@ -195,8 +204,7 @@ fn an_erasure_takes_the_rows_that_damage_has_kept_from_compaction(start: fn() ->
         "SELECT count(*) FROM @changes WHERE key = 'default/a' AND resource NOT LIKE '%/deleted'";
     for is_deleted in [false, true] {
         let mut it = start();
-        it.servers.clear();
-        it.servers.push(history::keeping(&it.store));
+        it.keep_history();
         let (a, other) = (format!("{NOTES}/a"), create(it.admin(), "other"));
         change_a_note(it.admin());
         if is_deleted {
@@ -215,6 +223,29 @@ fn an_erasure_takes_the_rows_that_damage_has_kept_from_compaction(start: fn() ->
         it.assert_all_give(&a, if is_deleted { 404 } else { 200 });
         it.assert_all_give(&format!("{NOTES}/other"), 200);
     }
+}
+
+fn an_erasure_takes_no_row_that_is_needed(start: fn() -> Replicas) {
+    let mut it = start();
+    it.keep_history();
+    let history = format!("{NOTES}/a/history");
+    let first = create(it.admin(), "a");
+    let labelled = json!({"metadata": {"labels": {"is": "changed"}}});
+    it.admin().patch(&format!("{NOTES}/a"), &labelled).ok();
+    // While the erasure waits for other replicas, the change is lost, as in a failover.
+    let admin = it.admin();
+    std::thread::scope(|scope| {
+        scope.spawn(|| admin.delete(&history));
+        it.until_zero(&format!("SELECT count(*) FROM @{}", it.revisions));
+        let is_lost = format!(
+            "revision > {first} AND EXISTS (SELECT 1 FROM @changes WHERE revision = {first})"
+        );
+        (it.sql)(&format!("DELETE FROM @changes WHERE {is_lost}"));
+    });
+    assert_eq!(
+        (it.sql)("SELECT count(*) FROM @changes WHERE key = 'default/a'"),
+        "1"
+    );
 }
 
 macro_rules! in_both_databases {
@@ -239,46 +270,9 @@ in_both_databases!(
     a_row_with_another_key_does_not_leave_its_name_free,
     compaction_takes_no_sound_row_for_a_damaged_one,
     the_outage_can_be_ended,
-    an_erasure_takes_the_rows_that_damage_has_kept_from_compaction
+    an_erasure_takes_the_rows_that_damage_has_kept_from_compaction,
+    an_erasure_takes_no_row_that_is_needed
 );
-
-#[test]
-#[ignore = "needs PostgreSQL; use tests/run"]
-fn data_checksums_are_asked_for_and_keep_a_damaged_page_from_being_served() {
-    const WARNING: &str = "data checksums off";
-    let mut postgres = Postgres::start();
-    let pg_checksums = |postgres: &mut Postgres, action| {
-        postgres.shut_down();
-        Output::of(
-            postgres
-                .command("pg_checksums")
-                .args([action, "--no-sync", "--pgdata=."]),
-        );
-        postgres.restart();
-    };
-    // From version 18 on, they start out on.
-    pg_checksums(&mut postgres, "--disable");
-    let mut server = growth::serve_with_cache(&postgres.url(), "0");
-    assert!(server.log().contains(WARNING));
-    create(&server.admin, "a");
-    pg_checksums(&mut postgres, "--enable");
-    server = growth::serve_with_cache(&postgres.url(), "0");
-    assert!(!server.log().contains(WARNING));
-
-    const INDEX: &str = "SELECT current_setting('data_directory') || '/' || pg_relation_filepath('kube_delegate_changes_by_key')";
-    let index = postgres.sql(&postgres.url(), INDEX);
-    postgres.shut_down();
-    let mut pages = std::fs::read(&index).unwrap();
-    let key = memchr::memmem::find(&pages, b"default/a").unwrap();
-    pages[key] ^= 1;
-    std::fs::write(&index, pages).unwrap();
-    postgres.restart();
-    eventually("the damage is reported", || {
-        let code = server.admin.code(&format!("{NOTES}/a"));
-        assert!(matches!(code, 500 | 503), "{code}");
-        code == 500
-    });
-}
 
 #[test]
 #[ignore = "needs PostgreSQL; use tests/run"]

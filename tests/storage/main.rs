@@ -14,6 +14,7 @@ mod import_large;
 mod import_mistakes;
 mod large_objects;
 mod linearizability;
+mod pages;
 mod passwords;
 mod postgres;
 mod postgres_setups;

@@ -90,8 +90,8 @@ pub(in crate::storage) trait Database: Send + Sync {
     /// One step of removing what old changes made obsolete. Tells whether it did anything.
     fn compact(&self, due: Due) -> Answer<'_, bool>;
 
-    /// Removes the earlier rows of a compacted row's key, except its base. There are some only after damage.
-    fn remove_rows_before(&self, row: Row) -> Answer<'_, ()>;
+    /// Removes rows that compaction has missed. It removes none if a restore has taken the row that has replaced them.
+    fn remove_replaced(&self, revisions: Vec<i64>, by: u64) -> Answer<'_, ()>;
 
     /// Changes what is derived from the log. False, with nothing written, if the step is based on an earlier state.
     fn derive(&self, step: Step) -> Answer<'_, bool>;

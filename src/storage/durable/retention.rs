@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Engine,
-    database::{Commit, Due, Oldest, Shelf},
+    database::{Commit, Due, Oldest, Select, Shelf},
     failure::Failure,
     row::Row,
 };
@@ -175,11 +175,6 @@ impl Engine {
     pub(super) async fn purge(&self, resource: Arc<str>, key: Key) -> Result<bool, Failure> {
         self.catch_up().await?;
         let (target, began) = (self.cache.revision(), Instant::now());
-        let last = self
-            .latest(&[(resource, key)], target, None)
-            .await?
-            .pop()
-            .flatten();
         sleep(OTHERS_FOLLOW).await;
         loop {
             let head = self.database.head_and_gap(0).await?.0;
@@ -197,12 +192,47 @@ impl Engine {
             }
             sleep(Duration::from_millis(20)).await;
         }
-        if let Some(last) = last {
-            // Its checksum shows that the rows before it are of the same object.
-            last.decode(&self.keys())?;
-            self.database.remove_rows_before(last).await?;
-        }
+        let removed = self.remove_stranded_rows(resource, key, target).await;
         self.cache.forget_up_to(target);
-        self.database.reclaim().await
+        let is_reclaimed = self.database.reclaim().await?;
+        removed.map(|()| is_reclaimed)
+    }
+
+    /// Up to a revision that it has passed, compaction leaves a key one row and that row's base. Only damage leaves more.
+    async fn remove_stranded_rows(
+        &self,
+        resource: Arc<str>,
+        key: Key,
+        compacted: u64,
+    ) -> Result<(), Failure> {
+        let newest_up_to = async |revision| {
+            let select = Select::Latest {
+                objects: vec![(resource.clone(), key.clone())],
+                revision,
+                shape: None,
+            };
+            let rows = self.database.rows(select, self.cache.revision()).await;
+            rows.map(|mut rows| rows.pop())
+        };
+        let Some(last) = newest_up_to(compacted).await? else {
+            return Ok(());
+        };
+        let (mut stranded, mut before) = (Vec::new(), last.revision);
+        while let Some(row) = newest_up_to(before - 1).await? {
+            before = row.revision;
+            if last
+                .base
+                .as_ref()
+                .is_none_or(|base| base.revision != row.revision)
+            {
+                // Their checksums show that neither is another object's row, with a damaged key.
+                last.decode(&self.keys()).and(row.decode(&self.keys()))?;
+                stranded.push(row.revision as i64);
+            }
+        }
+        if stranded.is_empty() {
+            return Ok(());
+        }
+        self.database.remove_replaced(stranded, last.revision).await
     }
 }

@@ -233,9 +233,9 @@ impl Database for Postgres {
         with_connection!(self.pool, Purpose::Other, |it| self.compactor.step(it, due))
     }
 
-    fn remove_rows_before(&self, row: Row) -> Answer<'_, ()> {
-        with_connection!(self.pool, Purpose::Other, |it| upkeep::remove_rows_before(
-            it, &row
+    fn remove_replaced(&self, revisions: Vec<i64>, by: u64) -> Answer<'_, ()> {
+        with_connection!(self.pool, Purpose::Other, |it| upkeep::remove_replaced(
+            it, &revisions, by
         ))
     }
 

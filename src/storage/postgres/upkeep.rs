@@ -11,7 +11,7 @@ use super::{
 use crate::storage::durable::{
     Failure,
     database::{COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, FORMAT, Step, Work},
-    row::{ROW_OVERHEAD, Row},
+    row::ROW_OVERHEAD,
 };
 
 /// Autovacuum looks only once a minute and counts rows, so a busy table would grow many times over.
@@ -188,18 +188,23 @@ const WRITE_OFF: &str = step!(
     WHERE step = (SELECT step FROM turn) RETURNING 1"
 );
 
-pub(super) async fn remove_rows_before(connection: &Connection, row: &Row) -> Result<(), Failure> {
+pub(super) async fn remove_replaced(
+    connection: &Connection,
+    revisions: &[i64],
+    by: u64,
+) -> Result<(), Failure> {
     const REMOVE: &str = concat!(
         "WITH removed AS (
             DELETE FROM kube_delegate_changes
-            WHERE resource = $1 AND key = $2 AND -revision > -$3::bigint AND revision IS DISTINCT FROM $4 RETURNING revision
+            WHERE revision = ANY ($1) AND EXISTS (SELECT FROM kube_delegate_changes WHERE revision = $2) RETURNING revision
         ), ",
         remove_prepared!(),
         " SELECT"
     );
-    let base = row.base.as_ref().map(|base| base.revision as i64);
-    let given: Parameters<'_> = &[&&*row.resource, &&*row.key, &(row.revision as i64), &base];
-    connection.query(REMOVE, given).await.map(drop)
+    connection
+        .query(REMOVE, &[&revisions, &(by as i64)])
+        .await
+        .map(drop)
 }
 
 pub(super) async fn derive(connection: &Connection, step: &Step) -> Result<bool, Failure> {

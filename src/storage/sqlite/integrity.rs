@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, Result, Row, types::ValueRef::Text};
 
-use super::{pages::Pages, vfs, writes::transact};
+use super::{pages::Pages, reads, room, vfs, writes::transact};
 use crate::storage::{change::crc32, durable::Failure};
-
-const DISORDER: &str = "its index of keys is out of order";
 
 /// For a file that has just been opened. Its entries have yet to be checked.
 pub(super) fn watch_pages(connection: &Connection) -> Result<Arc<Pages>, Failure> {
@@ -27,22 +25,43 @@ pub(super) fn trust_pages(
     pages.trust_after(|| {
         // The check has to read the file, and not the connection's cache of it.
         connection.execute_batch("PRAGMA shrink_memory")?;
-        if !passes(are_keys_in_order(connection))? {
-            sort_keys(connection)?;
+        // Format 2 has only the first.
+        const TABLES: &str = "SELECT tbl_name FROM sqlite_schema WHERE name IN ('changes_by_key', 'revisions_by_key')";
+        for table in reads::all(connection, TABLES, [], |row| row.get::<_, String>(0))? {
+            if !passes(are_keys_in_order(connection, &table))? {
+                reindex(connection, &table)?;
+            }
         }
         rest()
     })
 }
 
-fn sort_keys(connection: &Connection) -> Result<(), Failure> {
+/// What more has to be done once a page has changed.
+pub(super) fn recover(connection: &Connection) -> Result<(), Failure> {
+    // If that page is in the write-ahead log, a crash would lose every commit after it.
+    if !room::empty_log(connection)? {
+        return Err(Failure::Locked);
+    }
+    // No count vouches for the revisions, so their index is compared with the table.
+    let verdict = connection.query_row("PRAGMA integrity_check(revisions)", [], |row| {
+        row.get::<_, String>(0)
+    });
+    match passes(verdict.map(|verdict| verdict == "ok"))? {
+        true => Ok(()),
+        false => reindex(connection, "revisions"),
+    }
+}
+
+fn reindex(connection: &Connection, table: &str) -> Result<(), Failure> {
+    let fault = format!("its index of {table} is damaged");
     if connection.pragma_query_value(None, "query_only", |row| row.get(0))? {
         return Err(Failure::Other(format!(
-            "{DISORDER}: start the server, which mends that"
+            "{fault}: start the server, which mends that"
         )));
     }
-    tracing::error!("the database is damaged ({DISORDER}): building that again");
-    const SORT: &str = "REINDEX changes_by_key; UPDATE head SET is_edited = true";
-    transact(connection, || Ok(connection.execute_batch(SORT)?))
+    tracing::error!("the database needs mending ({fault}): building that again");
+    let sql = format!("REINDEX {table}_by_key; UPDATE head SET is_edited = true");
+    transact(connection, || Ok(connection.execute_batch(&sql)?))
 }
 
 /// An index that is too damaged to be read has failed its check.
@@ -80,10 +99,10 @@ pub(super) fn has_every_entry(connection: &Connection) -> Result<bool, Failure> 
 }
 
 /// A search trusts this order. A scan does not, so a resource can agree with its count and still have rows that are not found.
-fn are_keys_in_order(connection: &Connection) -> Result<bool> {
-    const KEYS: &str = "
-        SELECT resource, key, revision FROM changes INDEXED BY changes_by_key ORDER BY resource, key, revision";
-    let mut select = connection.prepare(KEYS)?;
+fn are_keys_in_order(connection: &Connection, table: &str) -> Result<bool> {
+    let mut select = connection.prepare(&format!(
+        "SELECT resource, key, revision FROM {table} INDEXED BY {table}_by_key ORDER BY resource, key, revision"
+    ))?;
     let mut rows = select.query([])?;
     let (mut last_resource, mut last_key, mut last_revision) = (Vec::new(), Vec::new(), 0);
     while let Some(row) = rows.next()? {

@@ -189,7 +189,12 @@ impl Writer {
     /// in again.
     fn start_new_history(&self, to: u64) -> Result<(), Failure> {
         let connection = &self.connection;
+        let has_changed_page = self.pages.trusted().is_err();
         integrity::trust_pages(connection, &self.pages, || {
+            if has_changed_page {
+                integrity::recover(connection)?;
+            }
+            self.room.take(connection, Effect::Frees, 0)?;
             writes::transact(connection, || {
                 connection.execute_batch("UPDATE fields SET complete_from = NULL")?;
                 Ok(writes::start_new_history(connection, to)?)
@@ -318,9 +323,9 @@ impl Database for Sqlite {
         })
     }
 
-    fn remove_rows_before(&self, row: Row) -> Answer<'_, ()> {
+    fn remove_replaced(&self, revisions: Vec<i64>, by: u64) -> Answer<'_, ()> {
         self.write(Effect::Frees, 0, move |connection| {
-            upkeep::remove_rows_before(connection, &row)
+            upkeep::remove_replaced(connection, revisions, by)
         })
     }
 

@@ -1,8 +1,8 @@
 //! SQLite's pages have no checksums, so the server remembers one for each page that it reads or writes.
 //!
-//! An index is [checked](super::integrity) before it is used, which reads all its pages. If a failing disk or another
-//! program then changes a page, reading that fails. So does every later transaction, until the history has been ended
-//! and the checks have begun again.
+//! The indexes that find objects are [checked](super::integrity) before they are used, which reads all their pages.
+//! If a failing disk or another program then changes a page, reading that fails. So does every later transaction, until
+//! the history has been ended and the checks have begun again.
 
 use std::{
     num::NonZeroU32,

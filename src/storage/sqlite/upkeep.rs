@@ -9,7 +9,7 @@ use super::{
 };
 use crate::storage::durable::{
     database::{COMPACTION_BYTES, COMPACTION_CHANGES, Due, Entry, Step, Work},
-    row::{ROW_OVERHEAD, Row},
+    row::ROW_OVERHEAD,
 };
 
 const INDEXED: &str = "
@@ -66,15 +66,12 @@ pub(super) fn compact(connection: &Connection, due: Due) -> Result<bool> {
     Ok(true)
 }
 
-pub(super) fn remove_rows_before(connection: &Connection, row: &Row) -> Result<()> {
+pub(super) fn remove_replaced(connection: &Connection, revisions: Vec<i64>, by: u64) -> Result<()> {
     const REMOVE: &str = "
-        DELETE FROM changes WHERE resource = ? AND key = ? AND revision < ? AND revision IS NOT ? RETURNING revision";
-    let base = row.base.as_ref().map(|base| base.revision as i64);
-    remove_rows(
-        connection,
-        REMOVE,
-        params![&*row.resource, &*row.key, row.revision as i64, base],
-    )
+        DELETE FROM changes WHERE revision IN (SELECT value FROM json_each(?))
+            AND EXISTS (SELECT 1 FROM changes WHERE revision = ?) RETURNING revision";
+    let revisions = serde_json::Value::from(revisions).to_string();
+    remove_rows(connection, REMOVE, params![revisions, by as i64])
 }
 
 /// Runs a statement that deletes changes and gives their revisions. What was prepared from those goes too.
