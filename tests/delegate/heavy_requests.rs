@@ -51,7 +51,30 @@ fn one_user_cannot_take_every_watch() {
     assert_eq!((refused.code, refused.header("retry-after")), (429, "1"));
     let long_selector = format!("{path}&labelSelector={}", vec!["a"; 1000].join(","));
     assert_eq!(bob.code(&long_selector), 429, "it needs four slots");
+    let padded = bob.http1().with_header("x-padding", &"x".repeat(50_000));
+    assert_eq!(padded.code(&path), 429, "so does this");
+    assert_eq!(padded.get(NOTES).header("connection"), "close");
     open.push(bob.watch(&path));
+}
+
+#[test]
+fn what_http1_clients_have_not_read_stays_within_their_share() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    let text = json!({"text": "x".repeat(300_000)});
+    for n in 0..30 {
+        server
+            .admin
+            .post(NOTES, &holding(&format!("n{n}"), text.clone()))
+            .ok();
+    }
+    let (alice, at_start) = (as_user(&server, "alice"), peak_memory(&server));
+    let path = format!("{NOTES}?watch=true");
+    let _unread = Vec::from_iter((0..100).map(|_| alice.begin("GET", &path)));
+    eventually("one is cut off", || {
+        server.log().contains("its client is not reading")
+    });
+    let growth = peak_memory(&server) - at_start;
+    assert!(growth < 64, "{growth} MiB");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::Version;
+use http::{Version, request::Parts};
 use tokio::sync::Semaphore;
 
 use super::{record::Record, slots::Slots};
@@ -24,6 +24,9 @@ use crate::{
 
 /// A watch keeps its parsed selectors and tries them on every event, so it takes a slot more for this much query.
 const QUERY_BYTES_PER_SLOT: usize = 512;
+/// A connection of HTTP/1.1 keeps the buffer that its headers came in. A watch takes a slot more for this much of them,
+/// and any other request closes the connection.
+const HEADER_BYTES_PER_SLOT: usize = 16 * 1024;
 /// Once no more than one connection in this many is free, the rest are kept for brief requests.
 const SPARE_CONNECTIONS: usize = 16;
 
@@ -82,6 +85,17 @@ pub(crate) struct Limits {
     pub(crate) memory: MemoryBudget,
     spare_connections: usize,
     pub(crate) connections: Arc<Semaphore>,
+}
+
+pub(super) fn header_slots(head: &Parts) -> usize {
+    if head.version >= Version::HTTP_2 {
+        return 0;
+    }
+    let sizes = head
+        .headers
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len());
+    sizes.sum::<usize>() / HEADER_BYTES_PER_SLOT
 }
 
 impl Limits {
@@ -150,8 +164,8 @@ impl Limits {
             }
             Load::Stream => Some(slots.take(&user.name, 1, is_administrator)?),
             Load::Watch => {
-                let wanted =
-                    1 + request.head.uri.query().map_or(0, str::len) / QUERY_BYTES_PER_SLOT;
+                let query_bytes = request.head.uri.query().map_or(0, str::len);
+                let wanted = 1 + query_bytes / QUERY_BYTES_PER_SLOT + header_slots(&request.head);
                 Some(slots.take(&user.name, wanted, is_administrator)?)
             }
         };

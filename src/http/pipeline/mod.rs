@@ -37,7 +37,11 @@ use tokio::time::timeout_at;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use self::{limits::Limits, record::Record, serve::Authorized};
+use self::{
+    limits::{Limits, header_slots},
+    record::Record,
+    serve::Authorized,
+};
 use super::{
     Metrics,
     render::reply::{Content, Reply},
@@ -100,7 +104,7 @@ impl Handler {
         let audit_id = audit_id(&head);
         let syntax = refusal_syntax(&head);
         let is_head = head.method == Method::HEAD;
-        let version = head.version;
+        let (version, has_large_headers) = (head.version, header_slots(&head) > 0);
         let span = tracing::info_span!("request", audit_id = audit_id.to_str().unwrap_or_default());
         let mut record = Record::new(self.metrics.clone(), connection, audit_id.clone());
 
@@ -125,7 +129,7 @@ impl Handler {
             // Over HTTP/2 hyper would send the body, which clients take for a broken stream.
             *response.body_mut() = Either::Left(Body::empty());
         }
-        if self.limits.needs_connection_back(version) {
+        if has_large_headers || self.limits.needs_connection_back(version) {
             response
                 .headers_mut()
                 .entry(header::CONNECTION)

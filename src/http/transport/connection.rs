@@ -28,7 +28,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{corked::Corked, socket::Socket, stalls::Sender, streamed::Streamed};
+use super::{
+    corked::Corked,
+    socket::{Socket, Unflushed},
+    stalls::Sender,
+    streamed::Streamed,
+};
 use crate::{base::tls::Acceptor, cluster::Peer, http::Handler};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -52,6 +57,8 @@ pub(crate) struct Connection {
     pub peer: Peer,
     pub address: IpAddr,
     used: AtomicBool,
+    /// `None` in HTTP/2, which has flow control for each stream.
+    pub(super) unflushed: Option<Arc<Unflushed>>,
 }
 
 /// Accepts until the handler is told to shut down. Open connections then drain by themselves, and
@@ -109,18 +116,19 @@ async fn connect(
         Some(Ok(Err(error))) => return tracing::debug!(%error, "the TLS handshake failed"),
         _ => return,
     };
-    let session = stream.get_ref().1;
+    let (socket, session) = stream.get_ref();
     let is_http2 = session.alpn_protocol() == Some(b"h2");
     let connection = Arc::new(Connection {
         peer: Peer::new(session.peer_certificates()),
         address,
         used: false.into(),
+        unflushed: (!is_http2).then(|| socket.unflushed.clone()),
     });
     let ended = if is_http2 {
         Box::pin(serve_http2(Corked::new(stream), &connection, &handler)).await
     } else {
         // The client spoke last in the handshake, and speaks next.
-        stream.get_ref().0.acknowledge();
+        socket.acknowledge();
         sender
             .scope(serve_http1(stream, &connection, &handler))
             .await;

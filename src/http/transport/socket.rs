@@ -1,6 +1,10 @@
 use std::{
     io::{IoSlice, Result},
     pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     task::{Context, Poll},
 };
 
@@ -10,9 +14,30 @@ use tokio::{
     sync::OwnedSemaphorePermit,
 };
 
+/// A body that has given this much is asked for no more until the socket has been flushed.
+const MAX_UNFLUSHED_BYTES: usize = 16 * 1024;
+
+/// What a body has given to hyper, and the kernel has yet to take.
+///
+/// In HTTP/1.1, hyper would ask for a megabyte ahead. A reply takes that for having been read, and stops counting it.
+#[derive(Default)]
+pub(super) struct Unflushed(AtomicUsize);
+
+impl Unflushed {
+    pub(super) fn add(&self, bytes: usize) {
+        self.0.fetch_add(bytes, Relaxed);
+    }
+
+    /// If so, the connection's task is woken by the next flush.
+    pub(super) fn is_full(&self) -> bool {
+        self.0.load(Relaxed) >= MAX_UNFLUSHED_BYTES
+    }
+}
+
 /// A TCP connection, counted among the open ones until it is dropped.
 pub(crate) struct Socket {
     stream: TcpStream,
+    pub(super) unflushed: Arc<Unflushed>,
     /// Kept here, so that it lasts through an upgrade to WebSocket.
     _permit: OwnedSemaphorePermit,
 }
@@ -23,6 +48,7 @@ impl Socket {
         let _ = stream.set_nodelay(true);
         Self {
             stream,
+            unflushed: Arc::default(),
             _permit: permit,
         }
     }
@@ -66,6 +92,9 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        if self.unflushed.0.swap(0, Relaxed) >= MAX_UNFLUSHED_BYTES {
+            cx.waker().wake_by_ref();
+        }
         Pin::new(&mut self.stream).poll_flush(cx)
     }
 

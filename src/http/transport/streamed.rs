@@ -80,7 +80,16 @@ impl http_body::Body for Streamed {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>>>> {
+        let unflushed = self.record.connection.unflushed.as_ref();
+        if unflushed.is_some_and(|it| it.is_full()) {
+            return Poll::Pending;
+        }
         let chunk = self.poll_piece(cx);
+        if let (Some(unflushed), Poll::Ready(Some(Ok(piece)))) =
+            (&self.record.connection.unflushed, &chunk)
+        {
+            unflushed.add(piece.len());
+        }
         // hyper asks again only once it has room, so any chunk may be the one that is left unread.
         self.stall_timer.progress();
         if chunk.is_ready() {
