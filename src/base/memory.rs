@@ -16,7 +16,7 @@ use super::{
 /// what they need to finish.
 pub(crate) struct MemoryBudget {
     pub bodies: Allowance,
-    pub objects: Allowance,
+    pub objects: Arc<Allowance>,
     pub replies: Arc<Unsent>,
     pub queries: Arc<QueryMemory>,
 }
@@ -33,7 +33,7 @@ impl MemoryBudget {
     pub(crate) fn new(bytes: usize) -> Self {
         Self {
             bodies: Allowance::new(bytes / 8),
-            objects: Allowance::new(bytes / 8 * 7),
+            objects: Arc::new(Allowance::new(bytes / 8 * 7)),
             replies: Arc::default(),
             queries: Arc::new(QueryMemory {
                 passes: Allowance::new(64 << 20),

@@ -20,7 +20,7 @@ use crate::{
 };
 
 const MAX_ITEMS: usize = 500;
-/// With the item that crosses this, a batch usually still fits one ConversionReview of 1 MiB.
+/// A batch then fits one ConversionReview of 1 MiB. A larger item goes alone.
 const MAX_BYTES: usize = 768 * 1024;
 
 /// Which of an item's objects the client may come to see.
@@ -85,6 +85,8 @@ struct Batches<I> {
     filter: Filter,
     source: stream::Fuse<Items<I>>,
     wanted: Wanted<I>,
+    /// Taken from the source, and too large for the last batch.
+    left_over: Option<Result<I>>,
     converted: VecDeque<Result<I>>,
     /// Items have been taken from the source, and not all passed on.
     is_busy: Arc<AtomicBool>,
@@ -96,6 +98,7 @@ impl<I: Send + 'static> Batches<I> {
             filter,
             source: source.fuse(),
             wanted,
+            left_over: None,
             converted: VecDeque::new(),
             is_busy: Arc::default(),
         }
@@ -112,8 +115,11 @@ impl<I: Send + 'static> Batches<I> {
     }
 
     async fn convert_next(&mut self) {
-        self.is_busy.store(false, Relaxed);
-        let Some(first) = self.source.next().await else {
+        if self.left_over.is_none() {
+            self.is_busy.store(false, Relaxed);
+            self.left_over = self.source.next().await;
+        }
+        let Some(first) = self.left_over.take() else {
             return;
         };
         self.is_busy.store(true, Relaxed);
@@ -139,6 +145,10 @@ impl<I: Send + 'static> Batches<I> {
                     .iter()
                     .map(|object| object.json().len())
                     .sum::<usize>();
+            }
+            if bytes > MAX_BYTES && !batch.is_empty() {
+                self.left_over = Some(item);
+                break;
             }
             batch.push(item);
             if batch.len() < MAX_ITEMS && bytes < MAX_BYTES {

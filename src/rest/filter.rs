@@ -2,12 +2,13 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 
-use super::{Call, Endpoint};
+use super::{Call, Endpoint, memory::ConversionMemory};
 use crate::{
     api::{definition::Version, query::Query, store::ListOptions},
     base::{
         error::{Error, Result},
         object::Encoded,
+        weight,
     },
     semantics::selector::{FieldRequirement, FieldSelector, LabelSelector},
 };
@@ -20,6 +21,7 @@ pub(super) const OBJECTS_PER_STEP: usize = 512;
 pub(super) struct Filter {
     endpoint: Arc<Endpoint>,
     version: Arc<Version>,
+    memory: Option<Box<ConversionMemory>>,
     namespace: Option<CompactString>,
     labels: LabelSelector,
     /// If so, labels can be tested only once an object has been converted.
@@ -86,6 +88,7 @@ impl Filter {
         Ok(Self {
             endpoint,
             version,
+            memory: call.conversion_memory(),
             namespace: call.ctx.namespace().map(Into::into),
             labels: if call.endpoint.store_owns_selectors {
                 LabelSelector::default()
@@ -105,6 +108,8 @@ impl Filter {
         Self {
             endpoint: call.endpoint.clone(),
             version: call.endpoint.definition.storage.clone(),
+            // The client's own filter draws on this one, and the two would wait for each other.
+            memory: None,
             namespace: call.ctx.namespace().map(Into::into),
             labels: LabelSelector::default(),
             converts_labels: false,
@@ -172,6 +177,14 @@ impl Filter {
     }
 
     pub(super) async fn present_all(&self, objects: Vec<&mut Encoded>) -> Result<()> {
+        let to_convert = objects
+            .iter()
+            .filter(|it| self.endpoint.needs_converter(it, &self.version));
+        let weight = to_convert.map(|it| weight::of(it.json().as_bytes())).sum();
+        let _reservation = match &self.memory {
+            Some(memory) if weight > 0 => Some(memory.reserve(weight).await?),
+            _ => None,
+        };
         self.endpoint.present_all(objects, &self.version).await
     }
 }

@@ -1,6 +1,8 @@
 //! How much memory a write needs. A patch of a few bytes parses its whole object, so the stored object counts too.
+//!
+//! A read that needs a converter keeps objects parsed while it waits, so it reserves as a write does.
 
-use std::{future::poll_fn, pin::Pin};
+use std::{future::poll_fn, pin::Pin, sync::Arc};
 
 use memchr::{memchr, memchr_iter, memmem};
 use serde::de::IgnoredAny;
@@ -9,6 +11,7 @@ use super::{Body, Call, Syntax, UpdateKind};
 use crate::base::{
     blocking,
     error::{Error, Result},
+    memory::{Allowance, Reservation},
     object::Encoded,
     timing,
     weight::{self, MAP_BYTES},
@@ -28,7 +31,34 @@ const ALIAS_GROWTH: usize = 100;
 /// A JSON patch may copy as much as an object may hold, which can take this many times as much once parsed.
 const COPY_GROWTH: usize = 100;
 
+/// The memory in which a client's list or watch converts its objects.
+#[derive(Clone)]
+pub(super) struct ConversionMemory {
+    objects: Arc<Allowance>,
+    user: String,
+}
+
+impl ConversionMemory {
+    pub(super) async fn reserve(&self, weight: usize) -> Result<Reservation> {
+        self.objects
+            .reserve(&self.user, weight.saturating_mul(COPIES_PER_WRITE))
+            .await
+    }
+}
+
 impl Call<'_> {
+    /// `None` for a list that another verb makes, since that may hold memory already.
+    pub(super) fn conversion_memory(self) -> Option<Box<ConversionMemory>> {
+        let converts = self.endpoint.converter.is_some()
+            && matches!(self.ctx.request().verb(), "list" | "watch");
+        self.memory.filter(|_| converts).map(|memory| {
+            Box::new(ConversionMemory {
+                objects: memory.objects.clone(),
+                user: self.ctx.user().name.clone(),
+            })
+        })
+    }
+
     /// Awaits `write` once there is memory to parse `stored` and `body`.
     ///
     /// Take the object's lock first, so that no write holds memory while it waits for another.

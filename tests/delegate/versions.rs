@@ -1,5 +1,11 @@
 //! Several versions of one resource, and schemas that change under stored objects.
 
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
+
 use kube_delegate::{Definition, Encoded, Storage};
 use serde_json::{Value, json};
 
@@ -91,4 +97,55 @@ fn stored_objects_are_read_through_the_schema_of_the_day() {
         before.admin.get(NOTES).ok()["items"][0]["spec"],
         json!({"text": "hello"})
     );
+}
+
+/// The converter stands for a webhook that is slow to answer. All that it has been given is parsed until then.
+#[test]
+fn lists_and_watches_take_turns_to_convert_heavy_objects() {
+    static IN_CONVERTER: AtomicUsize = AtomicUsize::new(0);
+    static MOST: AtomicUsize = AtomicUsize::new(0);
+    let list = json!({"list": {"type": "array", "items": {"type": "object", "additionalProperties": {"type": "integer"}}}});
+    let definition = definition(&[version("v1", list.clone()), version("v1beta1", list)]);
+    let delegate = Storage::memory()
+        .delegate_with_definition::<Encoded>(definition)
+        .convert(|object, _| {
+            if object["spec"]["list"][1].is_null() {
+                return Ok(object);
+            }
+            MOST.fetch_max(IN_CONVERTER.fetch_add(1, SeqCst) + 1, SeqCst);
+            thread::sleep(Duration::from_millis(100));
+            IN_CONVERTER.fetch_sub(1, SeqCst);
+            Ok(object)
+        });
+    let workers = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(4)
+        .enable_all()
+        .build()
+        .unwrap();
+    let Running { admin, .. } =
+        &Running::on(workers, kube_delegate::Server::builder().resource(delegate));
+    for (name, maps) in [("a", 1), ("b", 50_000), ("c", 50_000), ("d", 1)] {
+        let mut object = note(name, json!({}));
+        object["spec"] = json!({"list": vec![json!({"member": 1}); maps]});
+        admin.post(NOTES, &object).ok();
+    }
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                assert_eq!(
+                    names(&admin.reconnected().get(OLD_NOTES).ok()),
+                    ["a", "b", "c", "d"]
+                )
+            });
+            scope.spawn(|| {
+                let mut events = admin
+                    .reconnected()
+                    .watch(&format!("{OLD_NOTES}?watch=true"));
+                for name in ["a", "b", "c", "d"] {
+                    assert_eq!(events.event()["object"]["metadata"]["name"], name);
+                }
+            });
+        }
+    });
+    assert_eq!(MOST.load(SeqCst), 1);
 }
