@@ -14,9 +14,10 @@ use super::{
 
 /// A write reserves for its body and then for the objects that it parses, so writes that hold a body can never use up
 /// what they need to finish.
+#[derive(Clone)]
 pub(crate) struct MemoryBudget {
-    pub bodies: Allowance,
-    pub objects: Arc<Allowance>,
+    pub bodies: Arc<Allowance>,
+    objects: Arc<Allowance>,
     pub replies: Arc<Unsent>,
     pub queries: Arc<QueryMemory>,
 }
@@ -32,13 +33,24 @@ impl MemoryBudget {
     /// Takes `--max-mutating-memory-inflight`.
     pub(crate) fn new(bytes: usize) -> Self {
         Self {
-            bodies: Allowance::new(bytes / 8),
+            bodies: Arc::new(Allowance::new(bytes / 8)),
             objects: Arc::new(Allowance::new(bytes / 8 * 7)),
             replies: Arc::default(),
             queries: Arc::new(QueryMemory {
                 passes: Allowance::new(64 << 20),
                 windows: Allowance::new(64 << 20),
             }),
+        }
+    }
+
+    /// What others need is not held while this user's clients catch up on their replies.
+    pub(crate) async fn reserve_to_parse(&self, user: &str, bytes: usize) -> Result<Reservation> {
+        loop {
+            self.replies.until_room(user).await;
+            let reserved = self.objects.reserve(user, bytes).await?;
+            if self.replies.has_room(user) {
+                return Ok(reserved);
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Call, Endpoint, memory::ConversionMemory};
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
     base::{
         error::{Error, Result},
         object::Encoded,
-        weight,
+        timing, weight,
     },
     semantics::selector::{FieldRequirement, FieldSelector, LabelSelector},
 };
@@ -108,8 +109,7 @@ impl Filter {
         Self {
             endpoint: call.endpoint.clone(),
             version: call.endpoint.definition.storage.clone(),
-            // The client's own filter draws on this one, and the two would wait for each other.
-            memory: None,
+            memory: call.conversion_memory(),
             namespace: call.ctx.namespace().map(Into::into),
             labels: LabelSelector::default(),
             converts_labels: false,
@@ -181,10 +181,24 @@ impl Filter {
             .iter()
             .filter(|it| self.endpoint.needs_converter(it, &self.version));
         let weight = to_convert.map(|it| weight::of(it.json().as_bytes())).sum();
-        let _reservation = match &self.memory {
-            Some(memory) if weight > 0 => Some(memory.reserve(weight).await?),
-            _ => None,
+        let Some(memory) = self.memory.clone().filter(|_| weight > 0) else {
+            return self.endpoint.present_all(objects, &self.version).await;
         };
-        self.endpoint.present_all(objects, &self.version).await
+        let (endpoint, version) = (self.endpoint.clone(), self.version.clone());
+        let mut copies = Vec::from_iter(objects.iter().map(|it| Encoded::clone(it)));
+        // A reply is not polled while its client is behind, and must not keep the memory meanwhile.
+        let converting = AbortOnDropHandle::new(tokio::spawn(async move {
+            let _reservation = memory.reserve(weight).await?;
+            endpoint
+                .present_all(copies.iter_mut().collect(), &version)
+                .await?;
+            Ok::<_, Error>(copies)
+        }));
+        let converted = timing::outside_sli(converting).await;
+        let converted = converted.map_err(|_| Error::internal("a conversion panicked"))??;
+        for (object, copy) in objects.into_iter().zip(converted) {
+            *object = copy;
+        }
+        Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! How much memory a write needs. A patch of a few bytes parses its whole object, so the stored object counts too.
 //!
-//! A read that needs a converter keeps objects parsed while it waits, so it reserves as a write does.
+//! A get, list or watch that needs a converter keeps objects parsed while it waits, so it reserves as a write does.
 
-use std::{future::poll_fn, pin::Pin, sync::Arc};
+use std::{future::poll_fn, pin::Pin};
 
 use memchr::{memchr, memchr_iter, memmem};
 use serde::de::IgnoredAny;
@@ -11,7 +11,7 @@ use super::{Body, Call, Syntax, UpdateKind};
 use crate::base::{
     blocking,
     error::{Error, Result},
-    memory::{Allowance, Reservation},
+    memory::{MemoryBudget, Reservation},
     object::Encoded,
     timing,
     weight::{self, MAP_BYTES},
@@ -34,15 +34,14 @@ const COPY_GROWTH: usize = 100;
 /// The memory in which a client's list or watch converts its objects.
 #[derive(Clone)]
 pub(super) struct ConversionMemory {
-    objects: Arc<Allowance>,
+    budget: MemoryBudget,
     user: String,
 }
 
 impl ConversionMemory {
     pub(super) async fn reserve(&self, weight: usize) -> Result<Reservation> {
-        self.objects
-            .reserve(&self.user, weight.saturating_mul(COPIES_PER_WRITE))
-            .await
+        let bytes = weight.saturating_mul(COPIES_PER_WRITE);
+        self.budget.reserve_to_parse(&self.user, bytes).await
     }
 }
 
@@ -53,7 +52,7 @@ impl Call<'_> {
             && matches!(self.ctx.request().verb(), "list" | "watch");
         self.memory.filter(|_| converts).map(|memory| {
             Box::new(ConversionMemory {
-                objects: memory.objects.clone(),
+                budget: memory.clone(),
                 user: self.ctx.user().name.clone(),
             })
         })
@@ -76,12 +75,7 @@ impl Call<'_> {
         let mut _reservation = None;
         if let Some(memory) = self.memory.filter(|_| bytes >= RESERVED_FROM_BYTES) {
             let user = &self.ctx.user().name;
-            // What others need is not held while this user's clients catch up on their replies.
-            while _reservation.is_none() {
-                memory.replies.until_room(user).await;
-                let reserved = Box::pin(memory.objects.reserve(user, bytes)).await?;
-                _reservation = memory.replies.has_room(user).then_some(reserved);
-            }
+            _reservation = Some(Box::pin(memory.reserve_to_parse(user, bytes)).await?);
         }
         timing::check_deadline()?;
         poll_fn(|cx| blocking::if_slow(bytes >= SLOW_FROM_BYTES, || write.as_mut().poll(cx))).await

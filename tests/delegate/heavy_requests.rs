@@ -53,8 +53,21 @@ fn one_user_cannot_take_every_watch() {
     assert_eq!(bob.code(&long_selector), 429, "it needs four slots");
     let padded = bob.http1().with_header("x-padding", &"x".repeat(50_000));
     assert_eq!(padded.code(&path), 429, "so does this");
-    assert_eq!(padded.get(NOTES).header("connection"), "close");
     open.push(bob.watch(&path));
+}
+
+#[test]
+fn among_many_connections_a_large_request_closes_its_own() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    let (client, large) = (
+        server.admin.http1(),
+        holding("a", json!({"text": "x".repeat(50_000)})),
+    );
+    let closes = |reply: crate::support::Reply| reply.headers.contains_key("connection");
+    assert!(!closes(client.post(NOTES, &large)));
+    let _open = Vec::from_iter((0..70).map(|_| server.admin.begin("GET", "/livez")));
+    assert!(!closes(client.get(NOTES)));
+    assert!(closes(client.post(NOTES, &large)));
 }
 
 #[test]

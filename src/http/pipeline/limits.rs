@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Version, request::Parts};
+use http::Version;
 use tokio::sync::Semaphore;
 
 use super::{record::Record, slots::Slots};
@@ -18,15 +18,16 @@ use crate::{
     },
     http::{
         request::{Request, query::Query},
-        transport::listener::make_room_for_connections,
+        transport::{connection::Connection, listener::make_room_for_connections},
     },
 };
 
 /// A watch keeps its parsed selectors and tries them on every event, so it takes a slot more for this much query.
 const QUERY_BYTES_PER_SLOT: usize = 512;
-/// A connection of HTTP/1.1 keeps the buffer that its headers came in. A watch takes a slot more for this much of them,
-/// and any other request closes the connection.
-const HEADER_BYTES_PER_SLOT: usize = 16 * 1024;
+/// A connection of HTTP/1.1 keeps the buffer that a request came in. A watch takes a slot more for this much.
+const REQUEST_BYTES_PER_SLOT: usize = 16 * 1024;
+/// While more than this many are open, a connection is closed after a request that was larger than that.
+const FEW_CONNECTIONS: usize = 64;
 /// Once no more than one connection in this many is free, the rest are kept for brief requests.
 const SPARE_CONNECTIONS: usize = 16;
 
@@ -83,19 +84,8 @@ pub(crate) struct Limits {
     /// By [`Load`].
     slots: [Arc<Slots>; 4],
     pub(crate) memory: MemoryBudget,
-    spare_connections: usize,
+    max_connections: usize,
     pub(crate) connections: Arc<Semaphore>,
-}
-
-pub(super) fn header_slots(head: &Parts) -> usize {
-    if head.version >= Version::HTTP_2 {
-        return 0;
-    }
-    let sizes = head
-        .headers
-        .iter()
-        .map(|(name, value)| name.as_str().len() + value.len());
-    sizes.sum::<usize>() / HEADER_BYTES_PER_SLOT
 }
 
 impl Limits {
@@ -113,7 +103,7 @@ impl Limits {
         Self {
             slots: slots.map(Slots::new),
             memory: MemoryBudget::new(or_unlimited(options.max_mutating_memory_inflight)),
-            spare_connections: connections / SPARE_CONNECTIONS,
+            max_connections: connections,
             connections: Arc::new(Semaphore::new(connections)),
             options,
         }
@@ -165,7 +155,13 @@ impl Limits {
             Load::Stream => Some(slots.take(&user.name, 1, is_administrator)?),
             Load::Watch => {
                 let query_bytes = request.head.uri.query().map_or(0, str::len);
-                let wanted = 1 + query_bytes / QUERY_BYTES_PER_SLOT + header_slots(&request.head);
+                let received = record
+                    .connection
+                    .traffic
+                    .as_ref()
+                    .map_or(0, |it| it.received());
+                let wanted =
+                    1 + query_bytes / QUERY_BYTES_PER_SLOT + received / REQUEST_BYTES_PER_SLOT;
                 Some(slots.take(&user.name, wanted, is_administrator)?)
             }
         };
@@ -175,7 +171,18 @@ impl Limits {
 
     /// Whether a request has a connection to itself, when so few are left that a health check may find none.
     pub(super) fn needs_connection_back(&self, version: Version) -> bool {
-        version < Version::HTTP_2 && self.connections.available_permits() < self.spare_connections
+        version < Version::HTTP_2
+            && self.connections.available_permits() < self.max_connections / SPARE_CONNECTIONS
+    }
+
+    /// Whether a connection has to be closed to free its buffer. Ask once for each request, as its reply begins.
+    pub(super) fn needs_buffer_back(&self, connection: &Connection) -> bool {
+        let received = connection
+            .traffic
+            .as_ref()
+            .map_or(0, |it| it.take_received());
+        let open = || self.max_connections - self.connections.available_permits();
+        received > REQUEST_BYTES_PER_SLOT && open() > FEW_CONNECTIONS
     }
 
     pub(crate) fn max_object_bytes(&self) -> usize {

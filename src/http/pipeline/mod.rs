@@ -37,11 +37,7 @@ use tokio::time::timeout_at;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
-use self::{
-    limits::{Limits, header_slots},
-    record::Record,
-    serve::Authorized,
-};
+use self::{limits::Limits, record::Record, serve::Authorized};
 use super::{
     Metrics,
     render::reply::{Content, Reply},
@@ -104,7 +100,7 @@ impl Handler {
         let audit_id = audit_id(&head);
         let syntax = refusal_syntax(&head);
         let is_head = head.method == Method::HEAD;
-        let (version, has_large_headers) = (head.version, header_slots(&head) > 0);
+        let version = head.version;
         let span = tracing::info_span!("request", audit_id = audit_id.to_str().unwrap_or_default());
         let mut record = Record::new(self.metrics.clone(), connection, audit_id.clone());
 
@@ -124,12 +120,13 @@ impl Handler {
         if record.trail.is_some() {
             Box::pin(audit::respond(&mut answer, &mut record)).await;
         }
+        let needs_buffer_back = self.limits.needs_buffer_back(&record.connection);
         let mut response = self.respond(answer, record);
         if is_head {
             // Over HTTP/2 hyper would send the body, which clients take for a broken stream.
             *response.body_mut() = Either::Left(Body::empty());
         }
-        if has_large_headers || self.limits.needs_connection_back(version) {
+        if needs_buffer_back || self.limits.needs_connection_back(version) {
             response
                 .headers_mut()
                 .entry(header::CONNECTION)

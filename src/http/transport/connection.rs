@@ -30,7 +30,7 @@ use tokio::{
 
 use super::{
     corked::Corked,
-    socket::{Socket, Unflushed},
+    socket::{Socket, Traffic},
     stalls::Sender,
     streamed::Streamed,
 };
@@ -58,7 +58,7 @@ pub(crate) struct Connection {
     pub address: IpAddr,
     used: AtomicBool,
     /// `None` in HTTP/2, which has flow control for each stream.
-    pub(super) unflushed: Option<Arc<Unflushed>>,
+    pub traffic: Option<Arc<Traffic>>,
 }
 
 /// Accepts until the handler is told to shut down. Open connections then drain by themselves, and
@@ -122,7 +122,7 @@ async fn connect(
         peer: Peer::new(session.peer_certificates()),
         address,
         used: false.into(),
-        unflushed: (!is_http2).then(|| socket.unflushed.clone()),
+        traffic: (!is_http2).then(|| socket.traffic.clone()),
     });
     let ended = if is_http2 {
         Box::pin(serve_http2(Corked::new(stream), &connection, &handler)).await

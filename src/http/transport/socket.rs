@@ -17,27 +17,38 @@ use tokio::{
 /// A body that has given this much is asked for no more until the socket has been flushed.
 const MAX_UNFLUSHED_BYTES: usize = 16 * 1024;
 
-/// What a body has given to hyper, and the kernel has yet to take.
-///
-/// In HTTP/1.1, hyper would ask for a megabyte ahead. A reply takes that for having been read, and stops counting it.
+/// What tells how much hyper is holding for a connection of HTTP/1.1. Each of its buffers can grow to a megabyte.
 #[derive(Default)]
-pub(super) struct Unflushed(AtomicUsize);
+pub(crate) struct Traffic {
+    /// What a body has given to hyper, and the kernel has yet to take. The reply has stopped counting it.
+    unflushed: AtomicUsize,
+    /// Since the last reply began. The buffer that it came in is kept.
+    received: AtomicUsize,
+}
 
-impl Unflushed {
-    pub(super) fn add(&self, bytes: usize) {
-        self.0.fetch_add(bytes, Relaxed);
+impl Traffic {
+    pub(super) fn add_unflushed(&self, bytes: usize) {
+        self.unflushed.fetch_add(bytes, Relaxed);
     }
 
     /// If so, the connection's task is woken by the next flush.
-    pub(super) fn is_full(&self) -> bool {
-        self.0.load(Relaxed) >= MAX_UNFLUSHED_BYTES
+    pub(super) fn needs_flush(&self) -> bool {
+        self.unflushed.load(Relaxed) >= MAX_UNFLUSHED_BYTES
+    }
+
+    pub(crate) fn received(&self) -> usize {
+        self.received.load(Relaxed)
+    }
+
+    pub(crate) fn take_received(&self) -> usize {
+        self.received.swap(0, Relaxed)
     }
 }
 
 /// A TCP connection, counted among the open ones until it is dropped.
 pub(crate) struct Socket {
     stream: TcpStream,
-    pub(super) unflushed: Arc<Unflushed>,
+    pub(super) traffic: Arc<Traffic>,
     /// Kept here, so that it lasts through an upgrade to WebSocket.
     _permit: OwnedSemaphorePermit,
 }
@@ -48,7 +59,7 @@ impl Socket {
         let _ = stream.set_nodelay(true);
         Self {
             stream,
-            unflushed: Arc::default(),
+            traffic: Arc::default(),
             _permit: permit,
         }
     }
@@ -66,7 +77,12 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        let before = buffer.filled().len();
+        let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        self.traffic
+            .received
+            .fetch_add(buffer.filled().len() - before, Relaxed);
+        read
     }
 }
 
@@ -92,7 +108,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        if self.unflushed.0.swap(0, Relaxed) >= MAX_UNFLUSHED_BYTES {
+        if self.traffic.unflushed.swap(0, Relaxed) >= MAX_UNFLUSHED_BYTES {
             cx.waker().wake_by_ref();
         }
         Pin::new(&mut self.stream).poll_flush(cx)

@@ -80,15 +80,15 @@ impl http_body::Body for Streamed {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>>>> {
-        let unflushed = self.record.connection.unflushed.as_ref();
-        if unflushed.is_some_and(|it| it.is_full()) {
+        let traffic = self.record.connection.traffic.as_ref();
+        if traffic.is_some_and(|it| it.needs_flush()) {
             return Poll::Pending;
         }
         let chunk = self.poll_piece(cx);
-        if let (Some(unflushed), Poll::Ready(Some(Ok(piece)))) =
-            (&self.record.connection.unflushed, &chunk)
+        if let (Some(traffic), Poll::Ready(Some(Ok(piece)))) =
+            (&self.record.connection.traffic, &chunk)
         {
-            unflushed.add(piece.len());
+            traffic.add_unflushed(piece.len());
         }
         // hyper asks again only once it has room, so any chunk may be the one that is left unread.
         self.stall_timer.progress();
