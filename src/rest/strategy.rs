@@ -132,15 +132,14 @@ fn keys(object: &Value) -> impl Iterator<Item = &String> {
 
 /// Follows `WipeObjectMetaSystemFields` in <https://github.com/kubernetes/apiserver/blob/master/pkg/registry/rest/meta.go>.
 pub(super) fn clear_system_metadata(object: &mut Value) {
-    for key in [
+    const SYSTEM: [&str; 5] = [
         "uid",
         "creationTimestamp",
         "deletionTimestamp",
         "deletionGracePeriodSeconds",
         "selfLink",
-    ] {
-        fields::set(fields::metadata(object), key, Value::Null);
-    }
+    ];
+    fields::map(fields::metadata(object)).retain(|key, _| !SYSTEM.contains(&key.as_str()));
 }
 
 /// Follows `BeforeUpdate` in <https://github.com/kubernetes/apiserver/blob/master/pkg/registry/rest/update.go>.

@@ -62,7 +62,7 @@ static RESOURCE: LazyLock<Node> = LazyLock::new(|| {
     let inner = object(json!({"apiVersion": text, "kind": text, "metadata": metadata}));
     let root = Node::compile(&object(json!({"inner": inner})));
     root.ok()
-        .and_then(|mut root| root.properties.remove("inner"))
+        .and_then(|mut root| root.properties.swap_remove("inner"))
         .expect("the schema above is structural")
 });
 

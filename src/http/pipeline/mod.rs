@@ -97,7 +97,7 @@ impl Handler {
         connection: Arc<Connection>,
     ) -> Response<Either<Body, Streamed>> {
         let (head, body) = request.into_parts();
-        let audit_id = audit_id(&head);
+        let mut audit_id = audit_id(&head);
         let syntax = refusal_syntax(&head);
         let is_head = head.method == Method::HEAD;
         let version = head.version;
@@ -132,6 +132,8 @@ impl Handler {
                 .entry(header::CONNECTION)
                 .or_insert(HeaderValue::from_static("close"));
         }
+        // That keeps it out of HTTP/2's table of headers, where it would only push out those that recur.
+        audit_id.set_sensitive(true);
         response.headers_mut().insert(AUDIT_ID, audit_id);
         response.headers_mut().insert(
             header::CACHE_CONTROL,

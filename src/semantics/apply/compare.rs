@@ -17,11 +17,26 @@ pub(super) fn compare(
     new: Option<&Value>,
     shape: Shape<'_>,
 ) -> Result<Changes, String> {
-    if old == new {
-        return Ok(Changes::default());
+    match old == new {
+        true => Ok(Changes::default()),
+        false => differences(old, new, shape),
     }
+}
+
+/// Of two values that are known not to be equal.
+fn differences(
+    old: Option<&Value>,
+    new: Option<&Value>,
+    shape: Shape<'_>,
+) -> Result<Changes, String> {
     if let Some(new) = new.filter(|new| !shape.has_parts(new)) {
         check(new, shape)?;
+        if !old.is_some_and(|old| shape.has_parts(old)) {
+            return Ok(Changes {
+                written: Set::leaf(true),
+                removed: Set::default(),
+            });
+        }
     }
     let mut below = Below::default();
     let (old_fields, new_fields) = (
@@ -31,10 +46,8 @@ pub(super) fn compare(
     for (name, value) in new_fields.into_iter().flatten() {
         let before = old_fields.and_then(|fields| fields.get(name));
         if before != Some(value) {
-            below.push(
-                Element::field(name),
-                compare(before, Some(value), shape.field(name))?,
-            );
+            let changes = differences(before, Some(value), shape.field(name))?;
+            below.push(Element::field(name), changes);
         }
     }
     for (name, value) in old_fields.into_iter().flatten() {
@@ -54,7 +67,7 @@ pub(super) fn compare(
     }
     let written = match (old, new) {
         // A map or list that gains or loses parts is not itself written, unless its place goes to another type.
-        (Some(old), Some(new)) if shape.has_parts(old) || shape.has_parts(new) => [old, new]
+        (Some(old), Some(new)) => [old, new]
             .iter()
             .any(|v| !v.is_null() && shape.fields(v).is_none() && shape.items(v).is_none()),
         _ => new.is_some(),

@@ -69,7 +69,7 @@ impl Entry {
     }
 
     pub(super) fn claim(&mut self, paths: Set) {
-        if self.shared(&paths) != paths {
+        if !fields_v1::is_superset(&self.fields, &paths) {
             self.fields = fields_v1::encode(&Set::union([self.set(), paths]));
         }
     }

@@ -77,6 +77,19 @@ pub(super) fn is_subset(fields: &Value, set: &Set) -> bool {
     })
 }
 
+/// Whether every path of `set` is in `fields`, which [`encode`] wrote.
+pub(super) fn is_superset(fields: &Value, set: &Set) -> bool {
+    let Some(fields) = fields.as_object() else {
+        return set.is_empty();
+    };
+    (!set.member || fields.is_empty() || fields.contains_key("."))
+        && set.children().iter().all(|(step, child)| {
+            fields
+                .get(step.as_str())
+                .is_some_and(|below| is_superset(below, child))
+        })
+}
+
 /// Where the schema has since made a map or a list atomic, the owner of any part owns the whole.
 pub(super) fn collapse_atomic(fields: &mut Value, shape: Shape<'_>) {
     let Value::Object(fields) = fields else {
@@ -156,6 +169,8 @@ mod tests {
             assert_eq!(paths(&intersection), &paths(&a) & &paths(&b));
             assert_eq!(paths(&union), &paths(&a) | &paths(&b));
             assert_eq!(shared(&encode(&a), &b), intersection);
+            assert!(is_superset(&encode(&union), &a));
+            assert_eq!(is_superset(&encode(&b), &a), difference.is_empty());
             if !a.is_empty() {
                 assert!(is_subset(&encode(&a), &union));
                 assert_eq!(is_subset(&encode(&a), &b), difference.is_empty());

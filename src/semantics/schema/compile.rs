@@ -184,6 +184,9 @@ impl Compiler {
             resources: (node.resource && place != Place::Root) || any(|below| below.resources),
             rules: !node.rules.is_empty() || any(|below| below.rules),
         };
+        node.defaulted = (0..node.properties.len())
+            .filter(|at| node.properties[*at].contains.defaults)
+            .collect();
         for key in UNSUPPORTED.into_iter().filter(|key| is_set(schema, key)) {
             self.forbid(path, key, &format!("{key} is not supported"));
         }

@@ -13,16 +13,23 @@ impl Node {
         }
         match value {
             Value::Object(fields) => {
-                for (name, property) in &self.properties {
-                    if let Some(default) = &property.default
-                        && !fields.contains_key(name)
-                    {
-                        fields.insert(name.clone(), default.clone());
+                let defaulted = self.defaulted.iter();
+                for (name, property) in defaulted.filter_map(|at| self.properties.get_index(*at)) {
+                    match (fields.get_mut(name), &property.default) {
+                        (Some(value), _) => property.apply_defaults(value),
+                        (None, Some(default)) => {
+                            property.apply_defaults(fields.entry(name).or_insert(default.clone()))
+                        }
+                        (None, None) => {}
                     }
                 }
-                for (name, value) in fields {
-                    if let Some(member) = self.member(name) {
-                        member.apply_defaults(value);
+                if let Some(member) = &self.additional_properties
+                    && member.contains.defaults
+                {
+                    for (name, value) in fields {
+                        if !self.properties.contains_key(name) {
+                            member.apply_defaults(value);
+                        }
                     }
                 }
             }

@@ -1,5 +1,5 @@
-use std::collections::BTreeMap;
-
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{constraints::Constraints, rules::Rule};
@@ -10,7 +10,8 @@ use crate::semantics::cel::{self, ListIdentity};
 pub(crate) struct Node {
     /// `None` for int-or-string, and for a node that preserves unknown fields and names no type.
     pub r#type: Option<Type>,
-    pub properties: BTreeMap<String, Node>,
+    /// In order of name.
+    pub properties: IndexMap<String, Node, RandomState>,
     pub additional_properties: Option<Box<Node>>,
     pub items: Option<Box<Node>>,
     pub default: Option<Value>,
@@ -26,6 +27,8 @@ pub(crate) struct Node {
     pub(super) rules: Vec<Rule>,
     /// What lies at or below this node, so that a walk can skip the rest of an object.
     pub(super) contains: Contains,
+    /// The places of the properties that contain defaults.
+    pub(super) defaulted: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

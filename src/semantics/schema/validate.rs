@@ -184,10 +184,11 @@ fn check_list(list_type: &ListType, items: &[Value], path: &Path, causes: &mut V
                     (left_to_report > 0).then(|| Cause::invalid(at(index), &items[index], detail)),
                 );
             }
-            for index in second_occurrences(items.iter().map(|item| correlate::key(keys, item)))
-                .into_iter()
-                .take(left_to_report)
-            {
+            let repeats = match &keys[..] {
+                [key] => second_occurrences(items.iter().map(|item| item.get(key))),
+                _ => second_occurrences(items.iter().map(|item| correlate::key(keys, item))),
+            };
+            for index in repeats.into_iter().take(left_to_report) {
                 let key = keys
                     .iter()
                     .filter_map(|key| Some((key.clone(), items[index].get(key)?.clone())));

@@ -23,11 +23,12 @@ pub(crate) const APPLICATION_ID: i64 = 0x6b64_6c67;
 const FOREIGN: &str = "it is not a kube-delegate database, or its header is damaged: give another path, or restore a backup";
 
 /// A commit writes a page of each index that it touches, so pages are no larger than a few objects need.
+/// One that splits a page also walks the whole cache, so that is small.
 /// The write-ahead log keeps its size, since overwriting is cheaper to sync than appending. Rows that are removed
 /// are overwritten, so that what has been erased or encrypted is not left in free pages.
 const WRITER_SETTINGS: &str = "
     PRAGMA page_size = 4096;
-    PRAGMA cache_size = -16384;
+    PRAGMA cache_size = -4096;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = ON;
