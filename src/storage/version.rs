@@ -82,6 +82,10 @@ impl StorageVersion {
         })
     }
 
+    pub(super) fn excerpts_have_as_stored(&self, path: &str) -> bool {
+        self.version.selectable_fields.iter().any(|it| it == path) && !self.has_default(path)
+    }
+
     /// Whether the field has one, or anything that it is in.
     fn has_default(&self, path: &str) -> bool {
         let mut node = Some(&self.version.schema);

@@ -175,7 +175,12 @@ impl Engine {
         resource: &Arc<str>,
         after: &Option<Key>,
     ) -> Result<Option<(Vec<Entry>, Key)>, Failure> {
-        let mut walk = Walk::of_all(resource, self.cache.revision(), after.clone());
+        let (revision, after) = (self.cache.revision(), after.clone());
+        let served = self.served.get(resource);
+        let mut walk = match served.filter(|it| index.can_use_excerpts(resource, it)) {
+            Some(served) => Walk::of_excerpts(resource, served, revision, after),
+            None => Walk::of_all(resource, revision, after),
+        };
         let mut entries = Entries::default();
         let mut last = None;
         // Several batches share one commit.

@@ -14,7 +14,7 @@ use super::database::{Entry, IndexedField};
 use crate::{
     base::object::{Encoded, lasting_hash},
     semantics::jsonpath::{JsonPath, Projection},
-    storage::{cache::Scope, change::Key},
+    storage::{cache::Scope, change::Key, version::StorageVersion},
 };
 
 /// An object with more labels is offered to every list by label, so that no write adds entries without end.
@@ -108,6 +108,17 @@ impl Index {
     /// Whether every object that the resource had at `revision` has its entries.
     pub(super) fn is_complete(&self, resource: &str, revision: u64) -> bool {
         self.usable(resource, "", LABELS, revision).is_some()
+    }
+
+    /// Whether the excerpts made for `served` give the same terms as their objects.
+    pub(super) fn can_use_excerpts(&self, resource: &str, served: &StorageVersion) -> bool {
+        let fields = self
+            .resources
+            .get(resource)
+            .map_or(&[][..], |it| &it.fields);
+        fields
+            .iter()
+            .all(|(field, _)| field.path == LABELS || served.excerpts_have_as_stored(&field.path))
     }
 
     fn usable(

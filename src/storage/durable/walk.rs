@@ -14,6 +14,7 @@ use crate::{
     storage::{
         cache::{Cached, Scope},
         change::{Key, revision_of},
+        version::StorageVersion,
     },
 };
 
@@ -40,8 +41,10 @@ pub(super) struct Walk {
     passed: Key,
     /// How many keys to look at next. It follows the size of the objects.
     stride: usize,
-    /// Otherwise it neither reads the cache nor adds to it, and reads no excerpts.
+    /// Otherwise it neither reads the cache nor adds to it.
     is_for_client: bool,
+    /// Whose excerpts it reads, in place of whichever version is being served.
+    version: Option<Arc<StorageVersion>>,
 }
 
 /// What the first of some keys hold.
@@ -68,6 +71,7 @@ impl Walk {
                 .page_size
                 .map_or(MAX_KEYS, |size| size.min(MAX_KEYS - 1) + 1),
             is_for_client: true,
+            version: None,
             scope,
         }
     }
@@ -77,6 +81,22 @@ impl Walk {
         Self {
             is_for_client: false,
             ..Self::new(Arc::new(Scope::all_of(resource)), revision, after)
+        }
+    }
+
+    /// As [`of_all`](Self::of_all), but it gives an object's excerpt if that has one for `version`.
+    pub(super) fn of_excerpts(
+        resource: &Arc<str>,
+        version: Arc<StorageVersion>,
+        revision: u64,
+        after: Option<Key>,
+    ) -> Self {
+        let mut scope = Scope::all_of(resource);
+        scope.accepts_excerpts = true;
+        Self {
+            is_for_client: false,
+            version: Some(version),
+            ..Self::new(scope.into(), revision, after)
         }
     }
 
@@ -193,7 +213,8 @@ impl Walk {
         wants_excerpts: bool,
     ) -> Result<Read, Failure> {
         let resource = &self.scope.resource;
-        let served = engine.served.get(resource).filter(|_| wants_excerpts);
+        let served = self.version.clone().or_else(|| engine.served.get(resource));
+        let served = served.filter(|_| wants_excerpts);
         let held = Vec::from_iter(keys.iter().map(|key| self.held(engine, key)));
         let missing = keys.iter().zip(&held).filter(|(_, held)| held.is_none());
         let missing = Vec::from_iter(missing.map(|(key, _)| (resource.clone(), key.clone())));

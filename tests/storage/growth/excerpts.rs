@@ -69,6 +69,61 @@ fn excerpts_stand_in(store: &str, sql: impl Fn(&str) -> String) {
     }
 }
 
+/// An excerpt has the defaults of its day, and the index outlasts them.
+#[test]
+fn the_index_is_filled_from_excerpts_only_if_they_have_each_field_as_it_is_stored() {
+    let crd = |default: Option<&str>| {
+        let mut crd = note_crd("storage.example.com");
+        let version = &mut crd["spec"]["versions"][0];
+        version["selectableFields"] = json!([{"jsonPath": ".spec.tier"}]);
+        let mut tier = json!({"type": "string"});
+        if let Some(default) = default {
+            tier["default"] = default.into();
+        }
+        version["schema"]["openAPIV3Schema"]["properties"]["spec"] =
+            json!({"type": "object", "properties": {"tier": tier, "text": {"type": "string"}}});
+        crd
+    };
+    let path = scratch().join("store.db");
+    let store = format!("sqlite:{}", path.display());
+    let sql = |sql: &str| {
+        let file = rusqlite::Connection::open(&path).unwrap();
+        file.query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap()
+    };
+    let until_indexed = || {
+        eventually("the index is complete", || {
+            sql("SELECT count(complete_from) FROM fields") == 2
+        })
+    };
+    let plain = crd(None);
+    let server = serve_crd(&store, "0", &plain);
+    for (name, tier) in [("bare", Value::Null), ("gold", json!("gold"))] {
+        let object = note(name, json!({"tier": tier, "text": "x".repeat(50_000)}));
+        server.admin.post(NOTES, &object).ok();
+    }
+    until_indexed();
+    drop(server);
+
+    for crd in [plain.clone(), crd(Some("tin"))] {
+        let before = sql("SELECT shape FROM prepared");
+        let server = serve_crd(&store, "0", &crd);
+        server.admin.get(NOTES).ok();
+        eventually("the excerpts are of this CRD", || {
+            crd == plain || sql("SELECT shape FROM prepared") != before
+        });
+        sql("DELETE FROM entries RETURNING 1");
+        until_indexed();
+        drop(server);
+
+        let server = serve_crd(&store, "0", &plain);
+        for (name, tier) in [("bare", ""), ("gold", "gold")] {
+            let selected = format!("{NOTES}?fieldSelector=spec.tier%3D{tier}");
+            let list = server.admin.get(&selected).ok();
+            assert_eq!(list["items"][0]["metadata"]["name"], name);
+        }
+    }
+}
+
 #[test]
 fn in_sqlite() {
     let path = scratch().join("store.db");
