@@ -1,15 +1,13 @@
 use std::sync::Arc;
 
 use compact_str::CompactString;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{Call, Endpoint, memory::ConversionMemory};
+use super::{Call, Endpoint, conversion_memory::ConversionMemory};
 use crate::{
     api::{definition::Version, query::Query, store::ListOptions},
     base::{
         error::{Error, Result},
         object::Encoded,
-        timing, weight,
     },
     semantics::selector::{FieldRequirement, FieldSelector, LabelSelector},
 };
@@ -22,7 +20,7 @@ pub(super) const OBJECTS_PER_STEP: usize = 512;
 pub(super) struct Filter {
     endpoint: Arc<Endpoint>,
     version: Arc<Version>,
-    memory: Option<Box<ConversionMemory>>,
+    memory: Option<Arc<ConversionMemory>>,
     namespace: Option<CompactString>,
     labels: LabelSelector,
     /// If so, labels can be tested only once an object has been converted.
@@ -177,28 +175,8 @@ impl Filter {
     }
 
     pub(super) async fn present_all(&self, objects: Vec<&mut Encoded>) -> Result<()> {
-        let to_convert = objects
-            .iter()
-            .filter(|it| self.endpoint.needs_converter(it, &self.version));
-        let weight = to_convert.map(|it| weight::of(it.json().as_bytes())).sum();
-        let Some(memory) = self.memory.clone().filter(|_| weight > 0) else {
-            return self.endpoint.present_all(objects, &self.version).await;
-        };
-        let (endpoint, version) = (self.endpoint.clone(), self.version.clone());
-        let mut copies = Vec::from_iter(objects.iter().map(|it| Encoded::clone(it)));
-        // A reply is not polled while its client is behind, and must not keep the memory meanwhile.
-        let converting = AbortOnDropHandle::new(tokio::spawn(async move {
-            let _reservation = memory.reserve(weight).await?;
-            endpoint
-                .present_all(copies.iter_mut().collect(), &version)
-                .await?;
-            Ok::<_, Error>(copies)
-        }));
-        let converted = timing::outside_sli(converting).await;
-        let converted = converted.map_err(|_| Error::internal("a conversion panicked"))??;
-        for (object, copy) in objects.into_iter().zip(converted) {
-            *object = copy;
-        }
-        Ok(())
+        self.endpoint
+            .present_within(self.memory.as_ref(), objects, &self.version)
+            .await
     }
 }

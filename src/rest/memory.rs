@@ -1,6 +1,6 @@
 //! How much memory a write needs. A patch of a few bytes parses its whole object, so the stored object counts too.
 //!
-//! A get, list or watch that needs a converter keeps objects parsed while it waits, so it reserves as a write does.
+//! A get that needs a converter keeps its object parsed while it waits, so it reserves as a write does.
 
 use std::{future::poll_fn, pin::Pin};
 
@@ -11,7 +11,6 @@ use super::{Body, Call, Syntax, UpdateKind};
 use crate::base::{
     blocking,
     error::{Error, Result},
-    memory::{MemoryBudget, Reservation},
     object::Encoded,
     timing,
     weight::{self, MAP_BYTES},
@@ -31,33 +30,7 @@ const ALIAS_GROWTH: usize = 100;
 /// A JSON patch may copy as much as an object may hold, which can take this many times as much once parsed.
 const COPY_GROWTH: usize = 100;
 
-/// The memory in which a client's list or watch converts its objects.
-#[derive(Clone)]
-pub(super) struct ConversionMemory {
-    budget: MemoryBudget,
-    user: String,
-}
-
-impl ConversionMemory {
-    pub(super) async fn reserve(&self, weight: usize) -> Result<Reservation> {
-        let bytes = weight.saturating_mul(COPIES_PER_WRITE);
-        self.budget.reserve_to_parse(&self.user, bytes).await
-    }
-}
-
 impl Call<'_> {
-    /// `None` for a list that another verb makes, since that may hold memory already.
-    pub(super) fn conversion_memory(self) -> Option<Box<ConversionMemory>> {
-        let converts = self.endpoint.converter.is_some()
-            && matches!(self.ctx.request().verb(), "list" | "watch");
-        self.memory.filter(|_| converts).map(|memory| {
-            Box::new(ConversionMemory {
-                budget: memory.clone(),
-                user: self.ctx.user().name.clone(),
-            })
-        })
-    }
-
     /// Awaits `write` once there is memory to parse `stored` and `body`.
     ///
     /// Take the object's lock first, so that no write holds memory while it waits for another.
@@ -69,9 +42,7 @@ impl Call<'_> {
     ) -> Result<T> {
         let stored_bytes = stored.map_or(0, |stored| weight::of(stored.as_ref()));
         let body_bytes = body.map_or(Ok(0), |(body, kind)| self.weigh(body, kind, stored_bytes))?;
-        let bytes = stored_bytes
-            .saturating_add(body_bytes)
-            .saturating_mul(COPIES_PER_WRITE);
+        let bytes = needed_for(stored_bytes.saturating_add(body_bytes));
         let mut _reservation = None;
         if let Some(memory) = self.memory.filter(|_| bytes >= RESERVED_FROM_BYTES) {
             let user = &self.ctx.user().name;
@@ -122,6 +93,10 @@ impl Call<'_> {
             }
         }
     }
+}
+
+pub(super) fn needed_for(weight: usize) -> usize {
+    weight.saturating_mul(COPIES_PER_WRITE)
 }
 
 pub(super) fn too_heavy(limit: usize) -> Error {

@@ -6,6 +6,7 @@ mod call;
 mod commit;
 mod connect;
 pub(crate) mod content_version;
+mod conversion_memory;
 mod convert;
 mod create;
 mod decode;

@@ -1,7 +1,11 @@
 //! Several versions of one resource, and schemas that change under stored objects.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+        mpsc,
+    },
     thread,
     time::Duration,
 };
@@ -11,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fixtures::{NOTES, Running, names, note},
-    support::note_crd,
+    support::{note_crd, scratch},
 };
 
 const OLD_NOTES: &str = "/apis/test.example.com/v1beta1/namespaces/default/notes";
@@ -99,22 +103,18 @@ fn stored_objects_are_read_through_the_schema_of_the_day() {
     );
 }
 
-/// The converter stands for a webhook that is slow to answer. All that it has been given is parsed until then.
-#[test]
-fn lists_and_watches_take_turns_to_convert_heavy_objects() {
-    static IN_CONVERTER: AtomicUsize = AtomicUsize::new(0);
-    static MOST: AtomicUsize = AtomicUsize::new(0);
+/// Serves two heavy notes between two light ones. `convert` is called for the heavy ones, and stands for a webhook that
+/// is slow to answer. All that it has been given is parsed until then.
+fn with_heavy_notes(convert: impl Fn() + Send + Sync + 'static) -> Running {
     let list = json!({"list": {"type": "array", "items": {"type": "object", "additionalProperties": {"type": "integer"}}}});
     let definition = definition(&[version("v1", list.clone()), version("v1beta1", list)]);
-    let delegate = Storage::memory()
+    let delegate = Storage::sqlite(scratch().join("store.db"))
         .delegate_with_definition::<Encoded>(definition)
-        .convert(|object, _| {
-            if object["spec"]["list"][1].is_null() {
-                return Ok(object);
+        .keep_revisions(Duration::from_secs(3600))
+        .convert(move |object, _| {
+            if !object["spec"]["list"][1].is_null() {
+                convert();
             }
-            MOST.fetch_max(IN_CONVERTER.fetch_add(1, SeqCst) + 1, SeqCst);
-            thread::sleep(Duration::from_millis(100));
-            IN_CONVERTER.fetch_sub(1, SeqCst);
             Ok(object)
         });
     let workers = tokio::runtime::Builder::new_multi_thread()
@@ -122,13 +122,24 @@ fn lists_and_watches_take_turns_to_convert_heavy_objects() {
         .enable_all()
         .build()
         .unwrap();
-    let Running { admin, .. } =
-        &Running::on(workers, kube_delegate::Server::builder().resource(delegate));
+    let running = Running::on(workers, kube_delegate::Server::builder().resource(delegate));
     for (name, maps) in [("a", 1), ("b", 50_000), ("c", 50_000), ("d", 1)] {
         let mut object = note(name, json!({}));
         object["spec"] = json!({"list": vec![json!({"member": 1}); maps]});
-        admin.post(NOTES, &object).ok();
+        running.admin.post(NOTES, &object).ok();
     }
+    running
+}
+
+#[test]
+fn lists_watches_and_histories_take_turns_to_convert_heavy_objects() {
+    static IN_CONVERTER: AtomicUsize = AtomicUsize::new(0);
+    static MOST: AtomicUsize = AtomicUsize::new(0);
+    let Running { admin, .. } = &with_heavy_notes(|| {
+        MOST.fetch_max(IN_CONVERTER.fetch_add(1, SeqCst) + 1, SeqCst);
+        thread::sleep(Duration::from_millis(100));
+        IN_CONVERTER.fetch_sub(1, SeqCst);
+    });
     thread::scope(|scope| {
         for _ in 0..2 {
             scope.spawn(|| {
@@ -136,6 +147,10 @@ fn lists_and_watches_take_turns_to_convert_heavy_objects() {
                     names(&admin.reconnected().get(OLD_NOTES).ok()),
                     ["a", "b", "c", "d"]
                 )
+            });
+            scope.spawn(|| {
+                let history = admin.reconnected().get(&format!("{OLD_NOTES}/b/history"));
+                assert_eq!(history.ok()["items"].as_array().unwrap().len(), 1);
             });
             scope.spawn(|| {
                 let mut events = admin
@@ -148,4 +163,22 @@ fn lists_and_watches_take_turns_to_convert_heavy_objects() {
         }
     });
     assert_eq!(MOST.load(SeqCst), 1);
+}
+
+#[test]
+fn a_list_that_gets_no_turn_to_convert_is_told_to_try_later() {
+    static GATE: Mutex<()> = Mutex::new(());
+    let (enter, has_entered) = mpsc::channel();
+    let Running { admin, .. } = &with_heavy_notes(move || {
+        enter.send(()).unwrap();
+        drop(GATE.lock());
+    });
+    let list = format!("{OLD_NOTES}?fieldSelector=metadata.name%3Db");
+    thread::scope(|scope| {
+        let closed = GATE.lock();
+        scope.spawn(|| assert_eq!(names(&admin.reconnected().get(&list).ok()), ["b"]));
+        has_entered.recv().unwrap();
+        assert_eq!(admin.code(&format!("{list}&timeout=4s")), 429);
+        drop(closed);
+    });
 }

@@ -232,10 +232,7 @@ impl Reader {
         if !self.is_author_here(&revision) {
             revision.author = Default::default();
         }
-        revision.object = self
-            .endpoint
-            .present(revision.object, &self.version)
-            .await?;
+        revision.object = self.present(revision.object).await?;
         Ok(Some(revision))
     }
 }

@@ -252,6 +252,7 @@ impl Slot {
                 version: version.clone(),
                 ctx: ctx.clone(),
                 memory: None,
+                conversion_memory: None,
             };
             if let Ok(revision) = reader
                 .revision(&ListOptions::default().not_older_than("0"))
@@ -390,6 +391,7 @@ impl Reader {
         Self {
             ctx: Context::new(User::new("kube-delegate")),
             memory: None,
+            conversion_memory: None,
             ..self.clone()
         }
     }

@@ -111,6 +111,8 @@ impl Inquiry {
                 Context::new(ctx.user().clone()).with_request(ctx.request().clone());
             unrestricted.ignores_hold = ctx.ignores_hold;
             self.reader.ctx = unrestricted;
+            // Nor must they wait for this one to read its replies.
+            self.reader.conversion_memory = None;
         }
         let shared = |live: &HashMap<_, Weak<Publisher>>| {
             Some(live.get(identity.as_ref()?)?.upgrade()?.subscribe())

@@ -19,7 +19,9 @@ use jiff::Timestamp;
 
 use self::pages::Place;
 pub(crate) use self::{kept::KeptColumns, live::LiveQueries};
-use super::{Call, Endpoint, Page, WatchStart, Watcher, marked_version};
+use super::{
+    Call, Endpoint, Page, WatchStart, Watcher, conversion_memory::ConversionMemory, marked_version,
+};
 use crate::{
     api::{
         context::Context,
@@ -47,6 +49,7 @@ pub(super) struct Reader {
     pub version: Arc<Version>,
     pub ctx: Context,
     pub memory: Option<Arc<Memory>>,
+    pub conversion_memory: Option<Arc<ConversionMemory>>,
 }
 
 /// One caller's query.
@@ -65,11 +68,21 @@ impl Reader {
             version: call.version.clone(),
             ctx: call.ctx.clone(),
             memory: call.memory.map(|memory| memory.queries.clone()),
+            conversion_memory: call.conversion_memory(),
         }
     }
 
     pub(super) fn call(&self) -> Call<'_> {
         Call::of_server(&self.endpoint, &self.version, &self.ctx)
+    }
+
+    /// A stored object as the caller sees it.
+    pub(super) async fn present(&self, mut object: Encoded) -> Result<Encoded> {
+        let memory = self.conversion_memory.as_ref();
+        self.endpoint
+            .present_within(memory, vec![&mut object], &self.version)
+            .await?;
+        Ok(object)
     }
 }
 

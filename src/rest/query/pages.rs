@@ -254,7 +254,7 @@ impl Reader {
                     .ok_or_else(too_old)?
             }
         };
-        self.endpoint.present(stored, &self.version).await
+        self.present(stored).await
     }
 }
 
