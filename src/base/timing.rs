@@ -45,6 +45,13 @@ impl Timing {
         }))
     }
 
+    /// That of the request that is being polled, for a task that does a part of it. Outside one it has no deadline.
+    pub(crate) fn current() -> Self {
+        CURRENT
+            .try_with(Self::clone)
+            .unwrap_or_else(|_| Self::new(None))
+    }
+
     /// Awaits `serving` as this request.
     pub(crate) async fn run<T>(
         self,

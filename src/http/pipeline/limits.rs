@@ -155,11 +155,7 @@ impl Limits {
             Load::Stream => Some(slots.take(&user.name, 1, is_administrator)?),
             Load::Watch => {
                 let query_bytes = request.head.uri.query().map_or(0, str::len);
-                let received = record
-                    .connection
-                    .traffic
-                    .as_ref()
-                    .map_or(0, |it| it.received());
+                let received = record.connection.received();
                 let wanted =
                     1 + query_bytes / QUERY_BYTES_PER_SLOT + received / REQUEST_BYTES_PER_SLOT;
                 Some(slots.take(&user.name, wanted, is_administrator)?)
@@ -177,12 +173,8 @@ impl Limits {
 
     /// Whether a connection has to be closed to free its buffer. Ask once for each request, as its reply begins.
     pub(super) fn needs_buffer_back(&self, connection: &Connection) -> bool {
-        let received = connection
-            .traffic
-            .as_ref()
-            .map_or(0, |it| it.take_received());
         let open = || self.max_connections - self.connections.available_permits();
-        received > REQUEST_BYTES_PER_SLOT && open() > FEW_CONNECTIONS
+        connection.take_received() > REQUEST_BYTES_PER_SLOT && open() > FEW_CONNECTIONS
     }
 
     pub(crate) fn max_object_bytes(&self) -> usize {

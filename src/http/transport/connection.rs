@@ -58,7 +58,18 @@ pub(crate) struct Connection {
     pub address: IpAddr,
     used: AtomicBool,
     /// `None` in HTTP/2, which has flow control for each stream.
-    pub traffic: Option<Arc<Traffic>>,
+    pub(super) traffic: Option<Arc<Traffic>>,
+}
+
+impl Connection {
+    /// What has come over HTTP/1.1 since [`take_received`](Self::take_received).
+    pub(crate) fn received(&self) -> usize {
+        (self.traffic.as_ref()).map_or(0, |it| it.received.load(Relaxed))
+    }
+
+    pub(crate) fn take_received(&self) -> usize {
+        (self.traffic.as_ref()).map_or(0, |it| it.received.swap(0, Relaxed))
+    }
 }
 
 /// Accepts until the handler is told to shut down. Open connections then drain by themselves, and

@@ -23,7 +23,7 @@ pub(crate) struct Traffic {
     /// What a body has given to hyper, and the kernel has yet to take. The reply has stopped counting it.
     unflushed: AtomicUsize,
     /// Since the last reply began. The buffer that it came in is kept.
-    received: AtomicUsize,
+    pub(super) received: AtomicUsize,
 }
 
 impl Traffic {
@@ -34,14 +34,6 @@ impl Traffic {
     /// If so, the connection's task is woken by the next flush.
     pub(super) fn needs_flush(&self) -> bool {
         self.unflushed.load(Relaxed) >= MAX_UNFLUSHED_BYTES
-    }
-
-    pub(crate) fn received(&self) -> usize {
-        self.received.load(Relaxed)
-    }
-
-    pub(crate) fn take_received(&self) -> usize {
-        self.received.swap(0, Relaxed)
     }
 }
 

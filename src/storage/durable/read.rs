@@ -210,6 +210,17 @@ impl Engine {
         revision: u64,
         shape: Option<i64>,
     ) -> Result<Vec<Option<Row>>, Failure> {
+        self.latest_left(keys, revision, shape, revision).await
+    }
+
+    /// The same among the rows that compaction has left. It fails only if that has passed `needed`.
+    pub(super) async fn latest_left(
+        &self,
+        keys: &[(Arc<str>, Key)],
+        revision: u64,
+        shape: Option<i64>,
+        needed: u64,
+    ) -> Result<Vec<Option<Row>>, Failure> {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
@@ -218,7 +229,7 @@ impl Engine {
             revision,
             shape,
         };
-        let rows = self.database.rows(select, revision).await?;
+        let rows = self.database.rows(select, needed).await?;
         let may_be_cut = is_full(&rows);
         let mut rows = rows.into_iter().peekable();
         let mut latest = Vec::with_capacity(keys.len());

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Engine,
-    database::{Commit, Due, Oldest, Select, Shelf},
+    database::{Commit, Due, Oldest, Shelf},
     failure::Failure,
     row::Row,
 };
@@ -205,14 +205,10 @@ impl Engine {
         key: Key,
         compacted: u64,
     ) -> Result<(), Failure> {
+        let keys = [(resource, key)];
         let newest_up_to = async |revision| {
-            let select = Select::Latest {
-                objects: vec![(resource.clone(), key.clone())],
-                revision,
-                shape: None,
-            };
-            let rows = self.database.rows(select, self.cache.revision()).await;
-            rows.map(|mut rows| rows.pop())
+            let rows = self.latest_left(&keys, revision, None, self.cache.revision());
+            rows.await.map(|mut rows| rows.pop().flatten())
         };
         let Some(last) = newest_up_to(compacted).await? else {
             return Ok(());
