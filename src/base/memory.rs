@@ -12,6 +12,8 @@ use super::{
     unsent::Unsent,
 };
 
+const TRY_LATER: &str = "Too many large requests, please try again later.";
+
 /// A write reserves for its body and then for the objects that it parses, so writes that hold a body can never use up
 /// what they need to finish.
 #[derive(Clone)]
@@ -46,7 +48,7 @@ impl MemoryBudget {
     /// What others need is not held while this user's clients catch up on their replies.
     pub(crate) async fn reserve_to_parse(&self, user: &str, bytes: usize) -> Result<Reservation> {
         loop {
-            self.replies.until_room(user).await;
+            timing::or_try_later(self.replies.poll_for_room(user), TRY_LATER).await?;
             let reserved = self.objects.reserve(user, bytes).await?;
             if self.replies.has_room(user) {
                 return Ok(reserved);
@@ -107,11 +109,7 @@ impl Allowance {
                 permits: [of_user, of_server],
             })
         };
-        timing::or_try_later(
-            reserving,
-            "Too many large requests, please try again later.",
-        )
-        .await?
+        timing::or_try_later(reserving, TRY_LATER).await?
     }
 
     /// `None` unless `bytes` are free now. It is for an allowance that nobody waits for.

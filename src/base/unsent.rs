@@ -50,10 +50,15 @@ impl Unsent {
     }
 
     pub(crate) async fn until_room(&self, user: &str) {
+        timing::outside_sli(self.poll_for_room(user)).await
+    }
+
+    /// The same, for a caller that takes the wait out of the service level indicator itself.
+    pub(super) async fn poll_for_room(&self, user: &str) {
         let mut pause = FIRST_PAUSE;
         while !self.has_room(user) {
             let jittered = pause.mul_f32(0.5 + fastrand::f32());
-            Box::pin(timing::outside_sli(tokio::time::sleep(jittered))).await;
+            Box::pin(tokio::time::sleep(jittered)).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }

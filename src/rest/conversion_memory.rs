@@ -1,8 +1,9 @@
-//! The memory in which a client's list, watch or history converts its objects. They stay parsed while a webhook answers.
+//! The memory in which a client's list, query, watch or history converts its objects, which stay parsed meanwhile.
 
 use std::{pin::pin, sync::Arc};
 
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::{Call, Endpoint, memory::needed_for};
 use crate::{
@@ -59,7 +60,8 @@ impl Endpoint {
         };
         let timing = Timing::current();
         // A reply is not polled while its client is behind, and must not keep the memory meanwhile.
-        let converting = tokio::spawn(async move { timing.run(pin!(convert)).await });
+        let converting =
+            tokio::spawn(async move { timing.run(pin!(convert)).await }.in_current_span());
         let converted = AbortOnDropHandle::new(converting).await;
         let converted = converted.map_err(|_| Error::internal("a conversion panicked"))??;
         for (object, copy) in objects.into_iter().zip(converted) {

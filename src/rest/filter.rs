@@ -20,7 +20,7 @@ pub(super) const OBJECTS_PER_STEP: usize = 512;
 pub(super) struct Filter {
     endpoint: Arc<Endpoint>,
     version: Arc<Version>,
-    memory: Option<Arc<ConversionMemory>>,
+    pub memory: Option<Arc<ConversionMemory>>,
     namespace: Option<CompactString>,
     labels: LabelSelector,
     /// If so, labels can be tested only once an object has been converted.

@@ -178,7 +178,9 @@ fn a_list_that_gets_no_turn_to_convert_is_told_to_try_later() {
         let closed = GATE.lock();
         scope.spawn(|| assert_eq!(names(&admin.reconnected().get(&list).ok()), ["b"]));
         has_entered.recv().unwrap();
-        assert_eq!(admin.code(&format!("{list}&timeout=4s")), 429);
+        for terms in ["", ",@sort%3Dmetadata.name,@where%3Dtrue"] {
+            assert_eq!(admin.code(&format!("{list}{terms}&timeout=4s")), 429);
+        }
         drop(closed);
     });
 }

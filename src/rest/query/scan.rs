@@ -242,7 +242,8 @@ impl Inquiry {
         if !self.query.has_expressions() && all_keys.all(Key::is_in_table) {
             call.allow_shortcuts(&mut options, Shown::Columns);
         }
-        let filter = Filter::of_list(call, &options)?;
+        let mut filter = Filter::of_list(call, &options)?;
+        filter.memory.clone_from(&self.reader.conversion_memory);
         let mut list = call.list_from_store(&options).await?;
         if list.meta.resource_version.is_none() || list.meta.unordered {
             // It takes all of its pages to give it a version, or an order.

@@ -34,7 +34,11 @@ impl Excerpt {
         keys: &Keys,
     ) -> Option<Self> {
         let size = stored.json().len();
-        if size < FROM_BYTES || stored.metadata_json().len() > size / 2 {
+        // The index takes an excerpt's apiVersion for its object's.
+        if size < FROM_BYTES
+            || stored.metadata_json().len() > size / 2
+            || stored.api_version() != served.version.api_version
+        {
             return None;
         }
         let json = served.excerpt_of(&stored.conforming(served.version.view)?)?;
