@@ -78,6 +78,26 @@ fn headers_count_only_from_the_front_proxy() {
 
 #[test]
 #[ignore = "needs a control plane; use tests/run"]
+fn among_many_connections_only_the_front_proxy_may_send_large_headers() {
+    let plane = ControlPlane::shared();
+    let server = Notes::new(plane).serve(plane, &[]);
+    let _open = Vec::from_iter((0..70).map(|_| server.anonymous.begin("GET", "/livez")));
+    let codes = |client: &Client, bytes| {
+        [client.reconnected(), client.http1()].map(|it| {
+            it.with_header("x-padding", &"x".repeat(bytes))
+                .code("/livez")
+        })
+    };
+    let proxy = holding(&server, &plane.front_proxy).with_header("x-remote-user", "alice");
+    assert_eq!(codes(&proxy, 500_000), [200, 200]);
+    assert_eq!(codes(&server.anonymous, 30_000), [200, 200]);
+    // The connection may close before the client has read its refusal.
+    let refused = codes(&server.anonymous, 40_000);
+    assert!(matches!(refused, [431 | 0, 431 | 0]), "{refused:?}");
+}
+
+#[test]
+#[ignore = "needs a control plane; use tests/run"]
 fn direct_callers_use_certificates_or_tokens() {
     let plane = ControlPlane::shared();
     let notes = Notes::new(plane);

@@ -51,23 +51,43 @@ fn one_user_cannot_take_every_watch() {
     assert_eq!((refused.code, refused.header("retry-after")), (429, "1"));
     let long_selector = format!("{path}&labelSelector={}", vec!["a"; 1000].join(","));
     assert_eq!(bob.code(&long_selector), 429, "it needs four slots");
-    let padded = bob.http1().with_header("x-padding", &"x".repeat(50_000));
-    assert_eq!(padded.code(&path), 429, "so does this");
+    let padded = bob.with_header("x-padding", &"x".repeat(10_000));
+    assert_eq!(padded.code(&path), 429, "this needs three");
+    assert_eq!(bob.http1().code(&path), 429, "and so does this");
     open.push(bob.watch(&path));
 }
 
 #[test]
-fn among_many_connections_a_large_request_closes_its_own() {
+fn a_write_with_large_headers_takes_more_slots() {
+    let (server, _folder) = dev(&["--store=memory", "--max-mutating-requests-inflight=4"]);
+    let padded = |user| as_user(&server, user).with_header("x-padding", &"x".repeat(20_000));
+    let _unfinished = ["alice", "bob"].map(|user| {
+        padded(user)
+            .with_header("content-length", "100")
+            .begin("POST", NOTES)
+    });
+    let in_flight = r#"apiserver_current_inflight_requests{request_kind="mutating"} 2"#;
+    eventually("the writes have their slots", || {
+        server.admin.get("/metrics").text().contains(in_flight)
+    });
+    let refused = as_user(&server, "carol").post(NOTES, &note("a", json!({})));
+    assert_eq!(refused.code, 429);
+}
+
+#[test]
+fn watches_do_not_keep_the_headers_of_other_requests() {
     let (server, _folder) = dev(&["--store=memory"]);
-    let (client, large) = (
-        server.admin.http1(),
-        holding("a", json!({"text": "x".repeat(50_000)})),
-    );
-    let closes = |reply: crate::support::Reply| reply.headers.contains_key("connection");
-    assert!(!closes(client.post(NOTES, &large)));
-    let _open = Vec::from_iter((0..70).map(|_| server.admin.begin("GET", "/livez")));
-    assert!(!closes(client.get(NOTES)));
-    assert!(closes(client.post(NOTES, &large)));
+    let alice = as_user(&server, "alice");
+    let padded = alice.with_header("x-padding", &"x".repeat(900_000));
+    let at_start = peak_memory(&server);
+    let _open = Vec::from_iter((0..60).map(|n| {
+        assert_eq!(padded.code("/livez"), 200);
+        alice
+            .with_header("audit-id", &format!("watch-{n}"))
+            .watch(&format!("{NOTES}?watch=true"))
+    }));
+    let growth = peak_memory(&server) - at_start;
+    assert!(growth < 30, "{growth} MiB");
 }
 
 #[test]

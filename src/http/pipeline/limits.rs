@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::Version;
+use http::{Version, request::Parts};
 use tokio::sync::Semaphore;
 
 use super::{record::Record, slots::Slots};
@@ -18,15 +18,22 @@ use crate::{
     },
     http::{
         request::{Request, query::Query},
-        transport::{connection::Connection, listener::make_room_for_connections},
+        transport::listener::make_room_for_connections,
     },
 };
 
+/// A request takes a slot more for this much of headers.
+const HEADER_BYTES_PER_SLOT: usize = 16 * 1024;
+/// The same for a watch, of which there are far more.
+const HEADER_BYTES_PER_WATCH_SLOT: usize = 4 * 1024;
 /// A watch keeps its parsed selectors and tries them on every event, so it takes a slot more for this much query.
-const QUERY_BYTES_PER_SLOT: usize = 512;
-/// A connection of HTTP/1.1 keeps the buffer that a request came in. A watch takes a slot more for this much.
-const REQUEST_BYTES_PER_SLOT: usize = 16 * 1024;
-/// While more than this many are open, a connection is closed after a request that was larger than that.
+const QUERY_BYTES_PER_WATCH_SLOT: usize = 512;
+/// A watch's slot stands for about 10 KiB, and one with a connection to itself takes 25.
+const HTTP1_WATCH_SLOTS: usize = 3;
+
+const MAX_HEADER_BYTES: u32 = 1024 * 1024;
+/// Headers are held before anyone is authenticated, so only a few connections may send more than this.
+const USUAL_HEADER_BYTES: u32 = 32 * 1024;
 const FEW_CONNECTIONS: usize = 64;
 /// Once no more than one connection in this many is free, the rest are kept for brief requests.
 const SPARE_CONNECTIONS: usize = 16;
@@ -63,7 +70,7 @@ pub(crate) struct LimitOptions {
     max_streams: u32,
 
     /// Connections beyond this many wait to be accepted; 0 is no limit
-    #[arg(long, value_name = "N", default_value_t = 30_000)]
+    #[arg(long, value_name = "N", default_value_t = 8000)]
     max_connections: u32,
 
     #[command(flatten)]
@@ -143,23 +150,17 @@ impl Limits {
     ) -> Result<()> {
         let is_administrator = user.in_group("system:masters");
         let slots = &self.slots[load as usize];
+        let wanted = slots_for(load, &request.head);
         let slot = match load {
             // As in Go, an administrator can always get through to repair things.
             Load::Read | Load::Write if is_administrator => None,
-            Load::Read | Load::Write => Some(slots.take(&user.name, 1, false)?),
+            Load::Read | Load::Write => Some(slots.take(&user.name, wanted, false)?),
             Load::Watch | Load::Stream if self.needs_connection_back(request.head.version) => {
                 return Err(Error::too_many_requests(
                     "Too many connections, please try again later.",
                 ));
             }
-            Load::Stream => Some(slots.take(&user.name, 1, is_administrator)?),
-            Load::Watch => {
-                let query_bytes = request.head.uri.query().map_or(0, str::len);
-                let received = record.connection.received();
-                let wanted =
-                    1 + query_bytes / QUERY_BYTES_PER_SLOT + received / REQUEST_BYTES_PER_SLOT;
-                Some(slots.take(&user.name, wanted, is_administrator)?)
-            }
+            Load::Watch | Load::Stream => Some(slots.take(&user.name, wanted, is_administrator)?),
         };
         record.begin(load, slot, Timing::new(record.deadline));
         Ok(())
@@ -171,10 +172,14 @@ impl Limits {
             && self.connections.available_permits() < self.max_connections / SPARE_CONNECTIONS
     }
 
-    /// Whether a connection has to be closed to free its buffer. Ask once for each request, as its reply begins.
-    pub(super) fn needs_buffer_back(&self, connection: &Connection) -> bool {
-        let open = || self.max_connections - self.connections.available_permits();
-        connection.take_received() > REQUEST_BYTES_PER_SLOT && open() > FEW_CONNECTIONS
+    /// For a connection that has just been made. The front proxy sends a request's headers all at once, and speaks for everyone.
+    pub(crate) fn max_header_bytes(&self, is_front_proxy: bool) -> u32 {
+        let open = self.max_connections - self.connections.available_permits();
+        if is_front_proxy || open <= FEW_CONNECTIONS {
+            MAX_HEADER_BYTES
+        } else {
+            USUAL_HEADER_BYTES
+        }
     }
 
     pub(crate) fn max_object_bytes(&self) -> usize {
@@ -216,4 +221,20 @@ impl Limits {
             i64::unsigned_abs,
         )))
     }
+}
+
+fn slots_for(load: Load, head: &Parts) -> usize {
+    let header_bytes: usize = (head.headers.iter())
+        .map(|(name, value)| name.as_str().len() + value.len())
+        .sum();
+    if load != Load::Watch {
+        return 1 + header_bytes / HEADER_BYTES_PER_SLOT;
+    }
+    let least = if head.version < Version::HTTP_2 {
+        HTTP1_WATCH_SLOTS
+    } else {
+        1
+    };
+    let query_bytes = head.uri.query().map_or(0, str::len);
+    least + header_bytes / HEADER_BYTES_PER_WATCH_SLOT + query_bytes / QUERY_BYTES_PER_WATCH_SLOT
 }

@@ -41,7 +41,6 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(32);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long an idle client has to acknowledge that the connection is closing.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_HEADER_BYTES: u32 = 1024 * 1024;
 /// The front proxy sends one header for each of the user's groups.
 const MAX_HEADERS: usize = 2048;
 const MAX_STREAMS: u32 = 1000;
@@ -59,17 +58,6 @@ pub(crate) struct Connection {
     used: AtomicBool,
     /// `None` in HTTP/2, which has flow control for each stream.
     pub(super) traffic: Option<Arc<Traffic>>,
-}
-
-impl Connection {
-    /// What has come over HTTP/1.1 since [`take_received`](Self::take_received).
-    pub(crate) fn received(&self) -> usize {
-        (self.traffic.as_ref()).map_or(0, |it| it.received.load(Relaxed))
-    }
-
-    pub(crate) fn take_received(&self) -> usize {
-        (self.traffic.as_ref()).map_or(0, |it| it.received.swap(0, Relaxed))
-    }
 }
 
 /// Accepts until the handler is told to shut down. Open connections then drain by themselves, and
@@ -157,22 +145,19 @@ async fn serve_http2(
 ) -> io::Result<()> {
     let service =
         service_fn(|request| begin(request, connection, handler).map(Ok::<_, Infallible>));
+    let is_front_proxy = is_front_proxy(connection, handler);
     let mut builder = http2::Builder::new(Streams);
     builder
         .timer(TokioTimer::new())
         .keep_alive_interval(IDLE_TIMEOUT);
     builder
-        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_header_list_size(handler.limits.max_header_bytes(is_front_proxy))
         .max_send_buf_size(SEND_BUFFER_BYTES)
         .max_concurrent_streams(MAX_STREAMS);
     // Every stream has a window to itself, so a request that waits for memory holds up no other's body.
     builder.initial_stream_window_size(STREAM_WINDOW_BYTES);
     builder.initial_connection_window_size(STREAM_WINDOW_BYTES * MAX_STREAMS);
-    if handler
-        .access
-        .authentication
-        .is_front_proxy(&connection.peer)
-    {
+    if is_front_proxy {
         // hyper closes a connection on which many streams are reset. On this one, that would let any client
         // end everyone's requests, by cancelling its own or by going on with uploads that were refused.
         builder
@@ -199,10 +184,14 @@ async fn serve_http1(stream: Tls, connection: &Arc<Connection>, handler: &Arc<Ha
     builder
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT);
+    let max_header_bytes = handler
+        .limits
+        .max_header_bytes(is_front_proxy(connection, handler)) as usize;
     builder
-        .max_header_size(MAX_HEADER_BYTES as usize)
+        .max_header_size(max_header_bytes)
         .max_headers(MAX_HEADERS);
-    builder.max_buf_size(MAX_HEADER_BYTES as usize);
+    // A large body would grow the buffer too, and it never shrinks.
+    builder.max_buf_size(max_header_bytes);
     let serving = Box::pin(
         builder
             .serve_connection(TokioIo::new(stream), service)
@@ -215,6 +204,13 @@ async fn serve_http1(stream: Tls, connection: &Arc<Connection>, handler: &Arc<Ha
         handler,
     )
     .await;
+}
+
+fn is_front_proxy(connection: &Connection, handler: &Handler) -> bool {
+    handler
+        .access
+        .authentication
+        .is_front_proxy(&connection.peer)
 }
 
 fn begin(

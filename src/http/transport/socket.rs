@@ -22,8 +22,6 @@ const MAX_UNFLUSHED_BYTES: usize = 16 * 1024;
 pub(crate) struct Traffic {
     /// What a body has given to hyper, and the kernel has yet to take. The reply has stopped counting it.
     unflushed: AtomicUsize,
-    /// Since the last reply began. The buffer that it came in is kept.
-    pub(super) received: AtomicUsize,
 }
 
 impl Traffic {
@@ -69,12 +67,7 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<Result<()>> {
-        let before = buffer.filled().len();
-        let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
-        self.traffic
-            .received
-            .fetch_add(buffer.filled().len() - before, Relaxed);
-        read
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
     }
 }
 
