@@ -12,6 +12,8 @@ const ITEM_BYTES: usize = 64;
 
 /// An object may weigh this many times the limit on its size.
 const LIMIT_PER_BYTE: usize = 96;
+/// Twice what the densest real object weighs for each of its bytes.
+const DENSE_PER_BYTE: usize = 32;
 /// No text weighs more for each of its bytes.
 const MOST_PER_BYTE: usize = MAP_BYTES;
 
@@ -42,6 +44,14 @@ pub(crate) fn of(json: &[u8]) -> usize {
 /// A short text need not be looked at.
 pub(crate) fn is_over(json: &[u8], limit: usize) -> bool {
     json.len().saturating_mul(MOST_PER_BYTE) > limit && of(json) > limit
+}
+
+/// Whether a read should do without parsing `json`. A write of such an object holds two trees, which leaves no room for a third.
+pub(crate) fn is_too_dense_to_read(json: &[u8]) -> bool {
+    is_over(
+        json,
+        PARSED_BY_READS.max(json.len().saturating_mul(DENSE_PER_BYTE)),
+    )
 }
 
 fn end_of_string(json: &[u8], mut at: usize) -> usize {

@@ -293,6 +293,21 @@ fn a_deep_object_is_not_blown_up_by_indentation() {
     }
 }
 
+#[test]
+fn a_dense_object_is_read_without_being_parsed() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    let dense = holding("a", json!({"list": vec![json!({"a": 0}); 60_000]}));
+    server.admin.post(NOTES, &dense).ok();
+    let as_yaml = server.admin.with_header("accept", "application/yaml");
+    let read: Value = serde_json::from_str(&as_yaml.get(&format!("{NOTES}/a")).text()).unwrap();
+    assert!(read["spec"] == dense["spec"]);
+    let refusal = server
+        .admin
+        .get(&format!("{NOTES}?fieldSelector=@where=true"));
+    assert_eq!(refusal.code, 400);
+    assert!(refusal.text().contains("too many maps and lists"));
+}
+
 /// A server on SQLite with no cache, and `count` notes of a megabyte.
 fn with_large_notes(count: usize) -> (Server, Scratch, Scratch) {
     let data = scratch();

@@ -1,6 +1,6 @@
 //! `@where`.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ use crate::{
         error::{Error, Result},
         object::Encoded,
         timing,
-        weight::while_parsed,
+        weight::{is_too_dense_to_read, while_parsed},
     },
     semantics::cel::{self, Env, Program},
 };
@@ -41,6 +41,12 @@ impl Expression {
 
     /// As with any other term, an object that lacks a field does not match.
     pub(super) fn holds(&self, object: &Encoded, version: &Version) -> Result<bool> {
+        let fails = |why: &dyn Display| {
+            Error::bad_request(format!("@where fails for {:?}: {why}", object.key()))
+        };
+        if is_too_dense_to_read(object.as_ref()) {
+            return Err(fails(&"it has too many maps and lists"));
+        }
         let outcome = while_parsed(object.as_ref(), || {
             let value: Value = blocking::if_large(object.json().len(), || object.decode())?;
             let run = |budget| {
@@ -56,9 +62,7 @@ impl Expression {
         timing::check_deadline()?;
         match outcome {
             Err(error) if error.is_missing() => Ok(false),
-            outcome => outcome.map_err(|why| {
-                Error::bad_request(format!("@where fails for {:?}: {why}", object.key()))
-            }),
+            outcome => outcome.map_err(|why| fails(&why)),
         }
     }
 }

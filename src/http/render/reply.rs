@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::{
     base::{
         error::{Error, Result},
-        weight::while_parsed,
+        weight::{is_too_dense_to_read, while_parsed},
     },
     http::request::accept::Format,
     rest::Syntax,
@@ -41,7 +41,7 @@ pub(crate) struct Reply {
     pub upgraded: Option<BoxFuture<'static, ()>>,
 }
 
-/// `json` as `write` indents it. `None` if it is nested so deeply that the spaces would be many times its size. It is then
+/// `json` as `write` indents it. `None` if its tree, or its spaces, would be many times its size. It is then
 /// sent as it is, which is YAML too.
 pub(super) fn laid_out(json: &[u8], write: impl FnOnce(Value) -> String) -> Result<Option<String>> {
     fn spaces(value: &Value, indent: usize) -> usize {
@@ -55,6 +55,9 @@ pub(super) fn laid_out(json: &[u8], write: impl FnOnce(Value) -> String) -> Resu
                 Value::String(text) => indent * text.matches('\n').count(),
                 _ => 0,
             }
+    }
+    if is_too_dense_to_read(json) {
+        return Ok(None);
     }
     while_parsed(json, || {
         let value = serde_json::from_slice(json).map_err(Error::internal)?;
