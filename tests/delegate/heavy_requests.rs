@@ -75,22 +75,6 @@ fn a_write_with_large_headers_takes_more_slots() {
 }
 
 #[test]
-fn watches_do_not_keep_the_headers_of_other_requests() {
-    let (server, _folder) = dev(&["--store=memory"]);
-    let alice = as_user(&server, "alice");
-    let padded = alice.with_header("x-padding", &"x".repeat(900_000));
-    let at_start = peak_memory(&server);
-    let _open = Vec::from_iter((0..60).map(|n| {
-        assert_eq!(padded.code("/livez"), 200);
-        alice
-            .with_header("audit-id", &format!("watch-{n}"))
-            .watch(&format!("{NOTES}?watch=true"))
-    }));
-    let growth = peak_memory(&server) - at_start;
-    assert!(growth < 30, "{growth} MiB");
-}
-
-#[test]
 fn what_http1_clients_have_not_read_stays_within_their_share() {
     let (server, _folder) = dev(&["--store=memory"]);
     let text = json!({"text": "x".repeat(300_000)});

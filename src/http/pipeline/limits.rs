@@ -28,7 +28,7 @@ const HEADER_BYTES_PER_SLOT: usize = 16 * 1024;
 const HEADER_BYTES_PER_WATCH_SLOT: usize = 4 * 1024;
 /// A watch keeps its parsed selectors and tries them on every event, so it takes a slot more for this much query.
 const QUERY_BYTES_PER_WATCH_SLOT: usize = 512;
-/// A watch's slot stands for about 10 KiB, and one with a connection to itself takes 25.
+/// A watch takes up to 10 KiB, or 25 with a connection to itself.
 const HTTP1_WATCH_SLOTS: usize = 3;
 
 const MAX_HEADER_BYTES: u32 = 1024 * 1024;

@@ -251,16 +251,9 @@ fn audit_id(head: &Parts) -> HeaderValue {
         .headers
         .get(AUDIT_ID)
         .filter(|id| (1..=MAX_AUDIT_ID_BYTES).contains(&id.len()) && id.to_str().is_ok());
-    given.map(copy_of).unwrap_or_else(|| {
+    given.cloned().unwrap_or_else(|| {
         let mut buffer = uuid::Uuid::encode_buffer();
         HeaderValue::from_str(uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer))
             .expect("a UUID is ASCII")
     })
-}
-
-/// For a header that a stream keeps. A clone would keep the whole buffer that it came in, with other requests' headers.
-fn copy_of(value: &HeaderValue) -> HeaderValue {
-    let mut copy = HeaderValue::from_bytes(value.as_bytes()).expect("it is a header's value");
-    copy.set_sensitive(value.is_sensitive());
-    copy
 }

@@ -9,7 +9,7 @@ use tokio::time::timeout_at;
 use tower::ServiceExt;
 use tracing::Instrument;
 
-use super::{Answer, Handler, access::Caller, copy_of, record::Record, route::Route};
+use super::{Answer, Handler, access::Caller, record::Record, route::Route};
 use crate::{
     api::{
         context::Context,
@@ -198,13 +198,10 @@ impl Handler {
     /// Asks, each time that it is called, whether revocable credentials are still good.
     pub(super) fn credentials_check(
         self: &Arc<Self>,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
         connection: Arc<Connection>,
     ) -> impl Fn() -> BoxFuture<'static, bool> + Send + use<> {
         let handler = self.clone();
-        headers
-            .values_mut()
-            .for_each(|value| *value = copy_of(value));
         let headers = Arc::new(headers);
         move || {
             let handler = handler.clone();
