@@ -12,7 +12,8 @@ const ITEM_BYTES: usize = 64;
 
 /// An object may weigh this many times the limit on its size.
 const LIMIT_PER_BYTE: usize = 96;
-/// Twice what the densest real object weighs for each of its bytes.
+/// Twice what a real object of the default largest size can weigh, in all and for each of its bytes.
+const DENSE_FROM_BYTES: usize = 96 << 20;
 const DENSE_PER_BYTE: usize = 32;
 /// No text weighs more for each of its bytes.
 const MOST_PER_BYTE: usize = MAP_BYTES;
@@ -50,7 +51,7 @@ pub(crate) fn is_over(json: &[u8], limit: usize) -> bool {
 pub(crate) fn is_too_dense_to_read(json: &[u8]) -> bool {
     is_over(
         json,
-        PARSED_BY_READS.max(json.len().saturating_mul(DENSE_PER_BYTE)),
+        DENSE_FROM_BYTES.max(json.len().saturating_mul(DENSE_PER_BYTE)),
     )
 }
 

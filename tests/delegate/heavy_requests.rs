@@ -263,7 +263,8 @@ fn an_object_that_is_too_heavy_to_parse_is_refused_before_it_is_parsed() {
 #[test]
 fn a_deep_object_is_not_blown_up_by_indentation() {
     let (server, _folder) = dev(&["--store=memory"]);
-    let spec = (0..90).fold(json!(vec![0; 20_000]), |inner, _| json!({"a": inner}));
+    let mut spec = (0..90).fold(json!(vec![0; 20_000]), |inner, _| json!({"a": inner}));
+    spec["onlyInJson"] = "\u{7f}\u{85}\u{2028}".into();
     server.admin.post(NOTES, &holding("a", spec.clone())).ok();
     let as_yaml = server.admin.with_header("accept", "application/yaml");
     for path in [format!("{NOTES}/a"), NOTES.into()] {
@@ -273,6 +274,7 @@ fn a_deep_object_is_not_blown_up_by_indentation() {
             .into_iter::<Value>()
             .next();
         assert!(text.len() < 100_000, "{path}");
+        assert!(text.contains(r"\u007F\u0085\u2028"), "{path}");
         assert!(object.unwrap().unwrap()["spec"] == spec);
     }
 }
@@ -280,7 +282,7 @@ fn a_deep_object_is_not_blown_up_by_indentation() {
 #[test]
 fn a_dense_object_is_read_without_being_parsed() {
     let (server, _folder) = dev(&["--store=memory"]);
-    let dense = holding("a", json!({"list": vec![json!({"a": 0}); 60_000]}));
+    let dense = holding("a", json!({"list": vec![json!({"a": 0}); 150_000]}));
     server.admin.post(NOTES, &dense).ok();
     let as_yaml = server.admin.with_header("accept", "application/yaml");
     let read: Value = serde_json::from_str(&as_yaml.get(&format!("{NOTES}/a")).text()).unwrap();
@@ -289,7 +291,7 @@ fn a_dense_object_is_read_without_being_parsed() {
         .admin
         .get(&format!("{NOTES}?fieldSelector=@where=true"));
     assert_eq!(refusal.code, 400);
-    assert!(refusal.text().contains("too many maps and lists"));
+    assert!(refusal.text().contains("too much memory"));
 }
 
 /// A server on SQLite with no cache, and `count` notes of a megabyte.

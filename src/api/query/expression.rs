@@ -45,7 +45,7 @@ impl Expression {
             Error::bad_request(format!("@where fails for {:?}: {why}", object.key()))
         };
         if is_too_dense_to_read(object.as_ref()) {
-            return Err(fails(&"it has too many maps and lists"));
+            return Err(fails(&"it would take too much memory once it is parsed"));
         }
         let outcome = while_parsed(object.as_ref(), || {
             let value: Value = blocking::if_large(object.json().len(), || object.decode())?;

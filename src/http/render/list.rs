@@ -128,7 +128,7 @@ impl Writer {
                     codec::yaml::to_string(&Value::Array(vec![item]))
                 })? {
                     Some(yaml) => push(&mut out, [&yaml]),
-                    None => out.extend([b"- ", &item[..], b"\n"].concat()),
+                    None => push(&mut out, ["- ", &codec::yaml::from_json(&item)]),
                 }
             }
         }

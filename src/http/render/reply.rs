@@ -42,7 +42,7 @@ pub(crate) struct Reply {
 }
 
 /// `json` as `write` indents it. `None` if its tree, or its spaces, would be many times its size. It is then
-/// sent as it is, which is YAML too.
+/// sent compact.
 pub(super) fn laid_out(json: &[u8], write: impl FnOnce(Value) -> String) -> Result<Option<String>> {
     fn spaces(value: &Value, indent: usize) -> usize {
         let inside = |values: &mut dyn Iterator<Item = &Value>| {
@@ -95,14 +95,13 @@ impl Reply {
 
     /// One JSON document, in the syntax that was asked for.
     pub(crate) fn document(status: StatusCode, json: Bytes, format: Format) -> Result<Self> {
-        let rewrite = |write: fn(&Value) -> String| {
-            Result::<_>::Ok(
-                laid_out(&json, |value| write(&value))?.map_or(json.clone(), Bytes::from),
-            )
-        };
         let bytes = match format.syntax {
-            Syntax::Yaml => rewrite(codec::yaml::to_string)?,
-            Syntax::Json if format.pretty => rewrite(|value| format!("{value:#}\n"))?,
+            Syntax::Yaml => laid_out(&json, |value| codec::yaml::to_string(&value))?
+                .unwrap_or_else(|| codec::yaml::from_json(&json))
+                .into(),
+            Syntax::Json if format.pretty => {
+                laid_out(&json, |value| format!("{value:#}\n"))?.map_or(json, Bytes::from)
+            }
             Syntax::Json => json,
         };
         let compress = format.gzip && bytes.len() > GZIP_THRESHOLD_BYTES;

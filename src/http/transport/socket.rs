@@ -17,7 +17,7 @@ use tokio::{
 /// A body that has given this much is asked for no more until the socket has been flushed.
 const MAX_UNFLUSHED_BYTES: usize = 16 * 1024;
 
-/// What tells how much hyper is holding for a connection of HTTP/1.1. Each of its buffers can grow to a megabyte.
+/// What tells how much hyper is holding for a connection of HTTP/1.1. Its buffer can grow as large as the limit on headers.
 #[derive(Default)]
 pub(crate) struct Traffic {
     /// What a body has given to hyper, and the kernel has yet to take. The reply has stopped counting it.

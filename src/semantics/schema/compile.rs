@@ -184,6 +184,7 @@ impl Compiler {
             resources: (node.resource && place != Place::Root) || any(|below| below.resources),
             rules: !node.rules.is_empty() || any(|below| below.rules),
         };
+        // So that nothing depends on the order in which the schema was written.
         node.properties.sort_keys();
         node.defaulted = (0..node.properties.len())
             .filter(|at| node.properties[*at].contains.defaults)

@@ -7,7 +7,7 @@ mod write;
 use std::borrow::Cow;
 
 use serde_json::Value;
-pub(crate) use write::to_string;
+pub(crate) use write::{from_json, to_string};
 
 use self::read::Input;
 use super::{Parsed, json};

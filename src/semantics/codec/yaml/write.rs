@@ -14,6 +14,15 @@ pub(crate) fn to_string(value: &Value) -> String {
     out
 }
 
+/// Compact JSON as YAML, which it is once the characters that only JSON allows in a string are escaped.
+pub(crate) fn from_json(json: &[u8]) -> String {
+    let mut out = String::with_capacity(json.len());
+    for c in String::from_utf8_lossy(json.trim_ascii_end()).chars() {
+        write_char(c, &mut out);
+    }
+    out + "\n"
+}
+
 /// Writes whole lines, the first of which is already indented.
 fn write(value: &Value, indent: usize, out: &mut String) {
     match value {
@@ -78,11 +87,18 @@ fn write_text(text: &str, out: &mut String) {
             '"' | '\\' => out.extend(['\\', c]),
             '\n' => out.push_str("\\n"),
             '\t' => out.push_str("\\t"),
-            _ if is_printable(c) => out.push(c),
-            _ => out.push_str(&format!("\\u{:04X}", u32::from(c))),
+            _ => write_char(c, out),
         }
     }
     out.push('"');
+}
+
+fn write_char(c: char, out: &mut String) {
+    if is_printable(c) {
+        out.push(c);
+    } else {
+        out.push_str(&format!("\\u{:04X}", u32::from(c)));
+    }
 }
 
 fn fits_plain(text: &str) -> bool {
