@@ -50,6 +50,10 @@ fn any_value_survives_both_formats() {
     for _ in 0..5_000 {
         let value = random_value(&mut random, 3);
         assert_eq!(from_json(value.to_string()), value);
+        assert_eq!(
+            from_yaml(yaml::from_json(format!("{value:#}").as_bytes())),
+            value
+        );
         let text = yaml::to_string(&value);
         assert_eq!(
             parse_yaml(text.as_bytes()).map(|parsed| parsed.value),

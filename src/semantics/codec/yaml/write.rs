@@ -14,11 +14,12 @@ pub(crate) fn to_string(value: &Value) -> String {
     out
 }
 
-/// Compact JSON as YAML, which it is once the characters that only JSON allows in a string are escaped.
+/// JSON as one line of YAML, which it is once the characters that only JSON allows in a string are escaped.
 pub(crate) fn from_json(json: &[u8]) -> String {
     let mut out = String::with_capacity(json.len());
-    for c in String::from_utf8_lossy(json.trim_ascii_end()).chars() {
-        write_char(c, &mut out);
+    for c in String::from_utf8_lossy(json).chars() {
+        // A bare tab or line break can only be between tokens.
+        write_char(if c.is_ascii_whitespace() { ' ' } else { c }, &mut out);
     }
     out + "\n"
 }
