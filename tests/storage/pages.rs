@@ -1,6 +1,6 @@
 //! A disk changes a page of the database while a server runs.
 
-use std::{fs, ops::RangeBounds, os::unix::fs::FileExt};
+use std::{fs, ops::RangeBounds, os::unix::fs::FileExt, thread};
 
 use super::{
     edits::{Replicas, sqlite},
@@ -59,37 +59,118 @@ fn damage_to_sqlites_index_of_revisions_hides_none() {
     assert_eq!(history::history(it.admin(), "a").len(), 2);
 }
 
+/// Marks some items of a file's last page as dead, so that PostgreSQL passes over them.
+/// <https://www.postgresql.org/docs/current/storage-page-layout.html>
+fn lose_items(path: &str, which: impl Fn(usize, usize) -> bool) {
+    const HEADER: usize = 24;
+    const DEAD: u32 = 3 << 15;
+    let mut bytes = fs::read(path).unwrap();
+    let page: &mut [u8; 8192] = bytes.last_chunk_mut().unwrap();
+    let end = usize::from(u16::from_ne_bytes([page[12], page[13]]));
+    let items = page[HEADER..end].as_chunks_mut().0;
+    let last = items.len() - 1;
+    for (_, item) in items.iter_mut().enumerate().filter(|it| which(it.0, last)) {
+        *item = (u32::from_ne_bytes(*item) | DEAD).to_ne_bytes();
+    }
+    fs::write(path, bytes).unwrap();
+}
+
+fn postgres_with_checksums(are_on: bool) -> Postgres {
+    let mut postgres = Postgres::start();
+    if (postgres.sql(&postgres.url(), "SHOW data_checksums") == "on") != are_on {
+        let action = if are_on { "--enable" } else { "--disable" };
+        postgres.shut_down();
+        let mut command = postgres.command("pg_checksums");
+        Output::of(command.args([action, "--no-sync", "--pgdata=."]));
+        postgres.restart();
+    }
+    postgres
+}
+
+/// A server of a new database, in which the note `a` has been changed to have a label. It also gives the version
+/// before that, the database's URL, and the file of `relation`.
+fn serve_a_changed_note(postgres: &Postgres, relation: &str) -> (Server, u64, String, String) {
+    let url = postgres.new_database();
+    let server = growth::serve_with_cache(&url, "0");
+    let created = create(&server.admin, "a");
+    let labelled = json!({"metadata": {"labels": {"tier": "gold"}}});
+    server.admin.patch(&format!("{NOTES}/a"), &labelled).ok();
+    const INDEXED: &str = "SELECT indexed_to = (SELECT max(revision) FROM kube_delegate_changes) AND complete_from > 0
+        FROM kube_delegate_progress, kube_delegate_fields";
+    eventually("an index", || postgres.sql(&url, INDEXED) == "t");
+    let file = format!(
+        "SELECT current_setting('data_directory') || '/' || pg_relation_filepath('kube_delegate_{relation}')"
+    );
+    let file = postgres.sql(&url, &file);
+    (server, created, url, file)
+}
+
+/// The codes of a list by label, a list and a get of that note, each of which must be right if it is 200.
+fn read_the_changed_note(server: &Server) -> [u16; 3] {
+    ["?labelSelector=tier%3Dgold", "", "/a"].map(|rest| {
+        let reply = server.admin.get(&format!("{NOTES}{rest}"));
+        assert!(matches!(reply.code, 200 | 500 | 503), "{}", reply.text());
+        let is_right = || reply.text().contains(r#""tier":"gold""#);
+        assert!(reply.code != 200 || is_right(), "{rest}: {}", reply.text());
+        reply.code
+    })
+}
+
 #[test]
 #[ignore = "needs PostgreSQL; use tests/run"]
-fn data_checksums_are_asked_for_and_keep_a_damaged_page_from_being_served() {
-    const WARNING: &str = "data checksums off";
-    let mut postgres = Postgres::start();
-    let pg_checksums = |postgres: &mut Postgres, action| {
+fn without_data_checksums_a_damaged_index_is_mended_and_a_lost_row_is_reported() {
+    let damages: [fn(&str); 3] = [
+        |file| lose_items(file, |item, _| item == 0),
+        |file| lose_items(file, |item, last| item == last),
+        |file| lose_items(file, |_, _| true),
+    ];
+    let mut postgres = postgres_with_checksums(false);
+    for (round, damage) in damages.into_iter().enumerate() {
+        let relations = [
+            "changes",
+            "changes_pkey",
+            "changes_by_key",
+            "entries",
+            "entries_pkey",
+            "duplicate_keys",
+            "duplicate_entries",
+        ];
+        let cases = thread::scope(|scope| {
+            let postgres = &postgres;
+            let starting =
+                relations.map(|it| scope.spawn(move || (it, serve_a_changed_note(postgres, it))));
+            starting.map(|it| it.join().unwrap())
+        });
         postgres.shut_down();
-        Output::of(
-            postgres
-                .command("pg_checksums")
-                .args([action, "--no-sync", "--pgdata=."]),
-        );
+        cases.iter().for_each(|(_, (.., file))| damage(file));
         postgres.restart();
-    };
-    // From version 18 on, they start out on.
-    pg_checksums(&mut postgres, "--disable");
-    let mut server = growth::serve_with_cache(&postgres.url(), "0");
-    assert!(server.log().contains(WARNING));
-    create(&server.admin, "a");
-    pg_checksums(&mut postgres, "--enable");
-    server = growth::serve_with_cache(&postgres.url(), "0");
-    assert!(!server.log().contains(WARNING));
+        for (relation, (server, created, ..)) in &cases {
+            // The first row has been replaced, so only the history needs it.
+            let expected = if *relation == "changes" && round > 0 {
+                500
+            } else {
+                200
+            };
+            eventually(
+                &format!("{expected} in round {round} of {relation}"),
+                || read_the_changed_note(server) == [expected; 3],
+            );
+            let then = format!("{NOTES}?resourceVersion={created}&resourceVersionMatch=Exact");
+            let then = server.admin.get(&then);
+            assert!(then.code != 200 || then.text().contains(r#""name":"a""#));
+        }
+    }
+}
 
-    const INDEX: &str = "SELECT current_setting('data_directory') || '/' || pg_relation_filepath('kube_delegate_changes_by_key')";
-    let index = postgres.sql(&postgres.url(), INDEX);
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn a_page_that_fails_its_data_checksum_is_reported() {
+    let mut postgres = postgres_with_checksums(true);
+    let (server, _, url, index) = serve_a_changed_note(&postgres, "changes_by_key");
     postgres.shut_down();
     overwrite(&index, .., "default/a", "default/c");
     postgres.restart();
-    eventually("the damage is reported", || {
-        let code = server.admin.code(&format!("{NOTES}/a"));
-        assert!(matches!(code, 500 | 503), "{code}");
-        code == 500
-    });
+    eventually("a report", || read_the_changed_note(&server) == [500; 3]);
+    postgres.sql(&url, "REINDEX TABLE kube_delegate_changes");
+    eventually("a cure", || read_the_changed_note(&server) == [200; 3]);
 }

@@ -140,6 +140,9 @@ pub(in crate::storage) async fn replace_from(
     for table in TABLES {
         file = fill(&connection, file, table).await?;
     }
+    connection
+        .slow_run("SELECT kube_delegate_duplicate()")
+        .await?;
     let last: Option<i64> =
         file.query_row("SELECT max(revision) FROM changes", [], |row| row.get(0))?;
     writes::start_new_history(

@@ -45,12 +45,12 @@ const DROP_OLD_TABLES: &str = "
     DROP TABLE kube_delegate_head, kube_delegate_compaction;
     DROP TABLE IF EXISTS kube_delegate_entries, kube_delegate_fields, kube_delegate_conformed_resources,
         kube_delegate_excerpts, kube_delegate_kept_revisions, kube_delegate_maintenance, kube_delegate_pending,
-        kube_delegate_prepared, kube_delegate_progress;
+        kube_delegate_prepared, kube_delegate_progress, kube_delegate_duplicate_entries, kube_delegate_duplicate_keys;
     DO $$ DECLARE function regprocedure; BEGIN
         FOR function IN
             SELECT pg_proc.oid FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
-            WHERE proname IN ('kube_delegate_append', 'kube_delegate_start_new_history', 'kube_delegate_note_edit')
-                AND nspname = current_schema()
+            WHERE proname IN ('kube_delegate_append', 'kube_delegate_start_new_history', 'kube_delegate_note_edit',
+                'kube_delegate_duplicate', 'kube_delegate_reindex') AND nspname = current_schema()
         LOOP
             EXECUTE 'DROP FUNCTION ' || function;
         END LOOP;
@@ -67,13 +67,18 @@ const FINISH_FORMAT_2: &str = concat!(
 /// What the queries that read need of the current format.
 const FORMAT_2_AS_CURRENT: &str = "
     kube_delegate_progress AS (
-        SELECT 1 AS step, revision AS indexed_to, swept, 0::bigint AS history_bytes, fields_version
+        SELECT 1 AS step, revision AS indexed_to, swept, 0::bigint AS history_bytes, fields_version,
+            revision + swept AS checksum
         FROM kube_delegate_head, kube_delegate_compaction
     ), kube_delegate_head AS (
         SELECT 3::bigint AS format, compacted AS history_from, server, writer, 0 AS xmin
         FROM kube_delegate_head, kube_delegate_compaction
     ), kube_delegate_changes AS NOT MATERIALIZED (
         SELECT *, NULL::text AS author FROM kube_delegate_changes
+    ), kube_delegate_duplicate_keys AS NOT MATERIALIZED (
+        SELECT * FROM kube_delegate_changes
+    ), kube_delegate_duplicate_entries AS NOT MATERIALIZED (
+        SELECT * FROM kube_delegate_entries
     ), kube_delegate_counts AS (
         SELECT *, NULL::bigint AS revisions, NULL::bigint AS squares FROM kube_delegate_counts
     ), kube_delegate_pending AS (

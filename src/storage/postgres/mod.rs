@@ -4,6 +4,7 @@
 pub(super) mod backup;
 mod connection;
 mod counts;
+mod duplicates;
 mod encryption;
 mod migration;
 mod pool;
@@ -71,22 +72,7 @@ async fn connect(target: Target, cache: Arc<Cache>) -> Result<Opened, Failure> {
         pool: Arc::new(Pool::new(target, is_read_only)),
         compactor: Compactor::default(),
     };
-    if !is_read_only {
-        postgres
-            .read((), |it, ()| Box::pin(warn_unless_pages_are_checked(it)))
-            .await?;
-    }
     Ok(Opened::Database(Box::new(postgres)))
-}
-
-async fn warn_unless_pages_are_checked(connection: &Connection) -> Result<(), Failure> {
-    const UNCHECKED: &str = "SELECT WHERE current_setting('data_checksums', true) = 'off'";
-    if !connection.query(UNCHECKED, &[]).await?.is_empty() {
-        tracing::warn!(
-            "PostgreSQL has data checksums off, so it cannot tell when its disk fails: turn them on with pg_checksums"
-        );
-    }
-    Ok(())
 }
 
 /// Does `$work` on a borrowed connection, and again for as long as it is worth waiting for a lock.

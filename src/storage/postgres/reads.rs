@@ -5,6 +5,7 @@ use tokio_postgres::Error;
 use super::{
     connection::{Connection, Parameters},
     counts::current_counts,
+    duplicates::resolve_disagreement,
     writes::column,
 };
 use crate::storage::{
@@ -26,16 +27,18 @@ use crate::storage::{
 macro_rules! head {
     () => {
         "(
-            SELECT head.*, head.xmin::text::bigint AS written_by, progress.*,
-                greatest((SELECT max(revision) FROM kube_delegate_changes), history_from, indexed_to) AS revision
-            FROM kube_delegate_head AS head, (SELECT * FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) AS progress
+            SELECT head.*, head.xmin::text::bigint AS written_by, progress.*, last_change,
+                greatest(last_change, history_from, indexed_to) AS revision
+            FROM kube_delegate_head AS head, (SELECT * FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) AS progress,
+                (SELECT max(revision) AS last_change FROM kube_delegate_changes) AS changes
         ) AS head"
     };
 }
 
 const HEAD: &str = concat!(
     "SELECT format, revision, greatest(history_from, swept), indexed_to, history_bytes, fields_version,
-        (SELECT written FROM kube_delegate_changes WHERE revision = $1), writer <> written_by OR server <> $2
+        (SELECT written FROM kube_delegate_changes WHERE revision = $1), writer <> written_by OR server <> $2,
+        checksum = indexed_to + swept, last_change IS NOT DISTINCT FROM (SELECT max(revision) FROM kube_delegate_duplicate_keys)
     FROM ",
     head!()
 );
@@ -55,49 +58,80 @@ const SUMMARY: &str = concat!(
     LATERAL (SELECT array_agg(jumped_from + 1), array_agg(jumped_to) FROM kube_delegate_gaps WHERE jumped_to > swept) AS gaps"
 );
 
-/// The keys that have one of the terms, with those that a query of the changes gives.
+/// An array of the keys that have one of the terms in a table of entries, with those that a query gives.
 macro_rules! keys_with {
-    ($changed:literal) => {
+    ($entries:literal, $changed:expr) => {
         concat!(
-            "SELECT key FROM unnest($1::bigint[]) AS wanted (term), LATERAL (
-                SELECT key FROM kube_delegate_entries
-                WHERE term = wanted.term AND key > $2 AND key < $3 AND coalesce(until > $4, true)
+            "ARRAY(SELECT key FROM unnest($1::bigint[]) AS wanted (term), LATERAL (
+                SELECT key FROM ",
+            $entries,
+            " WHERE term = wanted.term AND key > $2 AND key < $3 AND coalesce(until > $4, true)
                 ORDER BY key LIMIT $5
             ) AS found
             UNION (",
             $changed,
-            ") ORDER BY key LIMIT $5"
+            ") ORDER BY key LIMIT $5)"
+        )
+    };
+}
+
+/// Those keys, and whether the duplicates agree. `$changed` makes the query from the name of a table of changes.
+macro_rules! checked_keys {
+    ($changed:ident) => {
+        concat!(
+            "SELECT keys, keys = ",
+            keys_with!(
+                "kube_delegate_duplicate_entries",
+                $changed!("kube_delegate_duplicate_keys")
+            ),
+            " AS agrees FROM (SELECT ",
+            keys_with!("kube_delegate_entries", $changed!("kube_delegate_changes")),
+            " AS keys OFFSET 0) AS found"
         )
     };
 }
 
 /// It goes from key to key, however many changes each has.
-const ALL_KEYS: &str = keys_with!(
-    "WITH RECURSIVE next (key) AS (
-        SELECT $2::text COLLATE \"C\"
-        UNION ALL SELECT (
-            SELECT key FROM kube_delegate_changes WHERE resource = $6 AND key > next.key AND key < $3 ORDER BY key LIMIT 1
-        ) FROM next WHERE next.key IS NOT NULL
-    )
-    SELECT key FROM next WHERE key > $2 LIMIT $5"
-);
-/// `OFFSET 0` keeps the conditions on the key from choosing the other index.
-const INDEXED_KEYS: &str = keys_with!(
-    "SELECT key FROM (
-        SELECT resource, key FROM kube_delegate_changes
-        WHERE revision > (SELECT indexed_to FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) AND revision <= $4
-        OFFSET 0
-    ) AS not_indexed_yet
-    WHERE resource = $6 AND key > $2 AND key < $3"
-);
-
-/// A batch of the changes that a query gives, in the order of its column `place`. An object that is left
-/// out is not read from the disk.
-macro_rules! batch_of {
+macro_rules! every_key {
     ($changes:literal) => {
         concat!(
+            "WITH RECURSIVE next (key) AS (
+                SELECT $2::text COLLATE \"C\"
+                UNION ALL SELECT (SELECT key FROM ",
+            $changes,
+            " WHERE resource = $6 AND key > next.key AND key < $3 ORDER BY key LIMIT 1
+                ) FROM next WHERE next.key IS NOT NULL
+            )
+            SELECT key FROM next WHERE key > $2 LIMIT $5"
+        )
+    };
+}
+
+/// `OFFSET 0` keeps the conditions on the key from choosing the other index.
+macro_rules! not_indexed_yet {
+    ($changes:literal) => {
+        concat!(
+            "SELECT key FROM (SELECT resource, key FROM ",
+            $changes,
+            " WHERE revision > (SELECT indexed_to FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) AND revision <= $4
+                OFFSET 0
+            ) AS not_indexed_yet
+            WHERE resource = $6 AND key > $2 AND key < $3"
+        )
+    };
+}
+
+const ALL_KEYS: &str = checked_keys!(every_key);
+const INDEXED_KEYS: &str = checked_keys!(not_indexed_yet);
+
+/// A batch of the changes that a query gives, in the order of its column `place`. An object that is left
+/// out is not read from the disk. The query also says of each whether its duplicate `agrees`.
+macro_rules! batch_of {
+    ($changes:expr) => {
+        concat!(
             "SELECT revision, resource, key, previous, written, size, previous_size, change.schema, change.checksum,
-                object, base, (SELECT object FROM kube_delegate_changes WHERE revision = change.base), conformed.*, is_excerpt, author
+                object, base, (SELECT object FROM kube_delegate_changes WHERE revision = change.base), conformed.*, is_excerpt, author,
+                agrees
             FROM (
                 SELECT *, sum(size + previous_size + $1)
                     OVER (ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
@@ -114,12 +148,17 @@ macro_rules! batch_of {
 }
 
 const LATEST: &str = batch_of!(
-    "SELECT chosen.*, place FROM unnest($3::text[], $4::text[]) WITH ORDINALITY AS wanted (resource, key, place),
-    LATERAL (
+    "SELECT chosen.*, place, (latest.revision, latest.resource, latest.key)
+        IS NOT DISTINCT FROM (duplicate.revision, duplicate.resource, duplicate.key) AS agrees
+    FROM unnest($3::text[], $4::text[]) WITH ORDINALITY AS wanted (resource, key, place) LEFT JOIN LATERAL (
         SELECT * FROM kube_delegate_changes
         WHERE resource = wanted.resource AND key = wanted.key AND -revision >= -$5::bigint
         ORDER BY -revision LIMIT 1
-    ) AS latest, LATERAL (
+    ) AS latest ON true LEFT JOIN LATERAL (
+        SELECT * FROM kube_delegate_duplicate_keys
+        WHERE resource = wanted.resource AND key = wanted.key AND -revision >= -$5::bigint
+        ORDER BY -revision LIMIT 1
+    ) AS duplicate ON true, LATERAL (
         SELECT * FROM (
             SELECT revision, latest.resource, latest.key, NULL::bigint AS previous, 0::bigint AS written,
                 octet_length(json)::bigint AS size, 0::bigint AS previous_size, 0::bigint AS schema, checksum,
@@ -127,20 +166,42 @@ const LATEST: &str = batch_of!(
             FROM kube_delegate_excerpts WHERE $6::bigint IS NOT NULL AND revision = latest.revision AND shape = $6
             UNION ALL SELECT latest.*, false
         ) AS either ORDER BY is_excerpt DESC LIMIT 1
-    ) AS chosen"
+    ) AS chosen
+    WHERE coalesce(latest.revision, duplicate.revision) IS NOT NULL"
 );
+/// The caller knows which rows there must be.
 const NUMBERED: &str = batch_of!(
-    "SELECT numbered.*, false AS is_excerpt, place FROM unnest($3::bigint[]) WITH ORDINALITY AS wanted (revision, place),
+    "SELECT numbered.*, false AS is_excerpt, place, true AS agrees
+    FROM unnest($3::bigint[]) WITH ORDINALITY AS wanted (revision, place),
     LATERAL (SELECT * FROM kube_delegate_changes WHERE revision = wanted.revision LIMIT 1) AS numbered"
 );
-const LOG: &str = batch_of!(
-    "SELECT *, false AS is_excerpt, revision AS place FROM kube_delegate_changes
-    WHERE revision > $3 AND revision <= $4 AND coalesce(resource = $6 AND key > $7 AND key < $8, true)
+
+/// A batch of the log, which is read from both tables. A change that only the duplicates have is a row of NULLs.
+macro_rules! log {
+    ($sign:literal, $selection:literal) => {
+        batch_of!(concat!(
+            "SELECT logged.*, false AS is_excerpt, ",
+            $sign,
+            "coalesce(logged.revision, duplicate.revision) AS place,
+                (logged.resource, logged.key, logged.previous)
+                    IS NOT DISTINCT FROM (duplicate.resource, duplicate.key, duplicate.previous) AS agrees
+            FROM (SELECT * FROM kube_delegate_changes ",
+            $selection,
+            ") AS logged FULL JOIN (SELECT * FROM kube_delegate_duplicate_keys ",
+            $selection,
+            ") AS duplicate ON logged.revision = duplicate.revision"
+        ))
+    };
+}
+
+const LOG: &str = log!(
+    "+",
+    "WHERE revision > $3 AND revision <= $4 AND coalesce(resource = $6 AND key > $7 AND key < $8, true)
     ORDER BY revision LIMIT $5"
 );
-const LOG_BACKWARDS: &str = batch_of!(
-    "SELECT *, false AS is_excerpt, -revision AS place FROM kube_delegate_changes
-    WHERE revision > $3 AND revision <= $4 ORDER BY revision DESC LIMIT $5"
+const LOG_BACKWARDS: &str = log!(
+    "-",
+    "WHERE revision > $3 AND revision <= $4 ORDER BY revision DESC LIMIT $5"
 );
 
 pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Failure> {
@@ -154,7 +215,12 @@ pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Fa
             "it has gone back to an older format: restart, to migrate it".into(),
         ));
     }
-    Ok(Head {
+    if !row.try_get::<_, bool>(8)? {
+        return Err(Failure::Damaged(
+            "the row of kube_delegate_progress has changed".into(),
+        ));
+    }
+    let head = Head {
         revision: row.try_get::<_, i64>(1)? as u64,
         compacted: row.try_get::<_, i64>(2)? as u64,
         indexed_to: row.try_get::<_, i64>(3)? as u64,
@@ -163,7 +229,11 @@ pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Fa
         written: row.try_get(6)?,
         // One state of a copy is as good as one of the original.
         needs_new_history: row.try_get::<_, bool>(7)? && !connection.is_pinned,
-    })
+    };
+    if !head.needs_new_history && !row.try_get::<_, bool>(9)? {
+        return Err(resolve_disagreement(connection, &head).await);
+    }
+    Ok(head)
 }
 
 pub(super) async fn head_and_gap(
@@ -237,7 +307,8 @@ pub(super) async fn keys(connection: &Connection, scan: &Scan) -> Result<Vec<Key
     };
     let (rows, head) = with_head(connection, sql, given, 0).await?;
     head.check_can_read(scan.revision)?;
-    keys_in(&rows)
+    let keys: Vec<&str> = rows.first().ok_or(Failure::Restored)?.try_get(0)?;
+    Ok(keys.into_iter().map(Key::from).collect())
 }
 
 /// An index is read only as far as an end that is never NULL. No key is long enough to sort after this one.
@@ -260,10 +331,7 @@ pub(super) async fn vanished(
         ) AS entry
         WHERE (SELECT 1 FROM kube_delegate_changes WHERE resource = $1 AND key = entry.key LIMIT 1) IS NULL";
     let given: Parameters<'_> = &[&resource, &term, &column(keys, |key| &**key)];
-    keys_in(&connection.query(VANISHED, given).await?)
-}
-
-fn keys_in(rows: &[tokio_postgres::Row]) -> Result<Vec<Key>, Failure> {
+    let rows = connection.query(VANISHED, given).await?;
     Ok(rows
         .iter()
         .map(|row| text(row, 0))
@@ -381,6 +449,7 @@ pub(super) async fn usage(connection: &Connection) -> Result<Usage, Failure> {
 }
 
 /// A query, and right behind it the head, which shows whether a restore or a compaction had spoiled the answer.
+/// The last column of each row says whether the duplicates agree.
 async fn with_head(
     connection: &Connection,
     sql: &'static str,
@@ -390,7 +459,14 @@ async fn with_head(
     // Once prepared, each is sent as it is first polled:
     // https://docs.rs/tokio-postgres/0.7/tokio_postgres/#pipelining
     connection.prepared(sql).await?;
-    tokio::try_join!(biased; connection.query(sql, parameters), head(connection, known))
+    let (rows, head) =
+        tokio::try_join!(biased; connection.query(sql, parameters), head(connection, known))?;
+    for row in &rows {
+        if !row.try_get::<_, bool>(row.len() - 1)? {
+            return Err(resolve_disagreement(connection, &head).await);
+        }
+    }
+    Ok((rows, head))
 }
 
 fn row(row: &tokio_postgres::Row) -> Result<Row, Error> {

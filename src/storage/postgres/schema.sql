@@ -8,6 +8,23 @@ ALTER TABLE kube_delegate_counts ADD revisions bigint NOT NULL DEFAULT 0, ADD sq
 CREATE INDEX kube_delegate_changes_of_copies ON kube_delegate_changes (resource, revision)
 WHERE resource LIKE '%/deleted';
 
+-- What a read finds in these two must agree with what it finds in the tables that they duplicate. See duplicates.rs.
+CREATE TABLE kube_delegate_duplicate_entries (
+    term bigint,
+    key text COLLATE "C",
+    until bigint,
+    PRIMARY KEY (term, key)
+);
+CREATE INDEX kube_delegate_duplicate_entries_ended ON kube_delegate_duplicate_entries (until) WHERE until IS NOT NULL;
+
+CREATE TABLE kube_delegate_duplicate_keys (
+    revision bigint PRIMARY KEY,
+    resource text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    previous bigint
+);
+CREATE INDEX kube_delegate_duplicate_keys_by_key ON kube_delegate_duplicate_keys (resource, key, (-revision));
+
 CREATE TABLE kube_delegate_entries (
     term bigint,
     key text COLLATE "C",
@@ -96,7 +113,8 @@ CREATE TABLE kube_delegate_progress (
     swept bigint NOT NULL,
     history_bytes bigint NOT NULL,
     entries bigint NOT NULL,
-    fields_version bigint NOT NULL
+    fields_version bigint NOT NULL,
+    checksum bigint GENERATED ALWAYS AS (indexed_to + swept) STORED
 );
 INSERT INTO kube_delegate_progress VALUES (1, 1, 1, 0, 0, 0);
 
@@ -121,9 +139,10 @@ BEGIN
         old_head := NULL;
     ELSIF old_head > known THEN
         PERFORM FROM unnest(resources, keys) AS wanted (resource, key), LATERAL (
-            SELECT FROM kube_delegate_changes
-            WHERE resource = wanted.resource AND key = wanted.key AND -revision < -known
-            ORDER BY -revision LIMIT 1
+            (SELECT FROM kube_delegate_changes
+            WHERE resource = wanted.resource AND key = wanted.key AND -revision < -known ORDER BY -revision LIMIT 1)
+            UNION ALL (SELECT FROM kube_delegate_duplicate_keys
+            WHERE resource = wanted.resource AND key = wanted.key AND -revision < -known ORDER BY -revision LIMIT 1)
         ) AS later;
         -- Compaction takes no lock of ours, and may just have removed such a change.
         IF FOUND OR known < (SELECT swept FROM kube_delegate_progress ORDER BY step DESC LIMIT 1) THEN
@@ -150,6 +169,8 @@ BEGIN
         FROM unnest(revisions, resources, keys, previous_revisions, sizes, previous_sizes, schemas, checksums, bases, bodies, authors)
             AS given (revision, resource, key, previous, size, previous_size, schema, checksum, base, object, author)
         RETURNING revision, resource, key, previous, size, previous_size
+    ), duplicated AS (
+        INSERT INTO kube_delegate_duplicate_keys SELECT revision, resource, key, previous FROM added
     )
     INSERT INTO kube_delegate_pending SELECT * FROM added;
     IF cardinality(excerpts) > 0 THEN
@@ -171,21 +192,53 @@ BEGIN
 END
 $$;
 
+-- The row of progress is locked, so that nothing is indexed or compacted meanwhile.
+CREATE FUNCTION kube_delegate_duplicate() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM kube_delegate_progress FOR UPDATE;
+    DELETE FROM kube_delegate_duplicate_keys;
+    INSERT INTO kube_delegate_duplicate_keys SELECT revision, resource, key, previous FROM kube_delegate_changes;
+    DELETE FROM kube_delegate_duplicate_entries;
+    INSERT INTO kube_delegate_duplicate_entries SELECT * FROM kube_delegate_entries;
+END
+$$;
+SELECT kube_delegate_duplicate();
+
+-- It drops all that can be made again from the rows, and leaves the head as an edit does. It does nothing if the history
+-- that had revision `known` has ended.
+CREATE FUNCTION kube_delegate_reindex(known bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM kube_delegate_head WHERE writer = xmin::text::bigint AND history_from <= known FOR UPDATE;
+    IF FOUND THEN
+        TRUNCATE kube_delegate_duplicate_entries, kube_delegate_duplicate_keys, kube_delegate_entries;
+        REINDEX TABLE kube_delegate_changes;
+        UPDATE kube_delegate_progress SET step = step + 1, entries = 0;
+        UPDATE kube_delegate_fields SET complete_from = NULL;
+        UPDATE kube_delegate_head SET writer = 0;
+    END IF;
+END
+$$;
+
 -- A restore makes each index after it has filled the tables, so nothing is served from a part of the data.
 CREATE FUNCTION kube_delegate_start_new_history(lowest bigint, new_server text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     old_head bigint;
+    is_edited boolean;
 BEGIN
-    PERFORM FROM kube_delegate_head FOR UPDATE;
+    SELECT writer = 0 INTO is_edited FROM kube_delegate_head FOR UPDATE;
     SELECT greatest((SELECT max(revision) FROM kube_delegate_changes), history_from, indexed_to) INTO old_head
     FROM kube_delegate_head, kube_delegate_progress
     WHERE format = 3 AND (
         SELECT every(to_regclass('kube_delegate_' || name) IS NOT NULL) FROM unnest(ARRAY[
-            'changes_pkey', 'changes_by_key', 'conformed_pkey', 'counts_pkey', 'entries_pkey', 'excerpts_pkey',
-            'fields_pkey', 'kept_revisions_pkey', 'pending_by_revision', 'prepared_pkey', 'progress_pkey'
+            'changes_pkey', 'changes_by_key', 'conformed_pkey', 'counts_pkey', 'duplicate_entries_pkey',
+            'duplicate_keys_pkey', 'duplicate_keys_by_key', 'entries_pkey', 'excerpts_pkey', 'fields_pkey',
+            'kept_revisions_pkey', 'pending_by_revision', 'prepared_pkey', 'progress_pkey'
         ]) AS name
     );
     IF old_head IS NOT NULL THEN
+        IF is_edited THEN
+            PERFORM kube_delegate_duplicate();
+        END IF;
         lowest := greatest(old_head + 1, lowest);
         UPDATE kube_delegate_head SET history_from = lowest, server = new_server, writer = txid_current() % 4294967296;
         INSERT INTO kube_delegate_gaps VALUES (old_head, lowest);

@@ -23,7 +23,7 @@ const LONG_STEP: u64 = 100_000;
 /// Truncating would take a lock that stops writes.
 pub(super) const VACUUM: &str = "VACUUM (SKIP_LOCKED, TRUNCATE false)
     kube_delegate_changes, kube_delegate_entries, kube_delegate_excerpts, kube_delegate_counts, kube_delegate_pending,
-    kube_delegate_progress";
+    kube_delegate_progress, kube_delegate_duplicate_entries, kube_delegate_duplicate_keys";
 
 /// A statement that begins with `turn`: the row of progress, locked, if it meets the condition. It is empty too if
 /// another replica has changed the row since the statement began, so the rest never works from an earlier state.
@@ -32,7 +32,7 @@ macro_rules! in_turn {
         concat!(
             "WITH turn AS (
                 SELECT progress.*, history_from FROM kube_delegate_progress AS progress, kube_delegate_head AS head
-                WHERE step = (SELECT max(step) FROM kube_delegate_progress)
+                WHERE step = (SELECT max(step) FROM kube_delegate_progress) AND checksum = indexed_to + swept
                     AND format = $1 AND writer = head.xmin::text::bigint AND ",
             $condition,
             " FOR UPDATE OF progress)",
@@ -57,13 +57,25 @@ macro_rules! or_add_to_count {
     };
 }
 
-/// Parts of a `WITH` clause, which remove what was prepared from the changes that were `removed`.
-macro_rules! remove_prepared {
+/// Parts of a `WITH` clause, which remove what was derived from the changes that were `removed`.
+macro_rules! remove_derived {
     () => {
         "outdated AS (
             DELETE FROM kube_delegate_conformed WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
+        ), outdated_keys AS (
+            DELETE FROM kube_delegate_duplicate_keys WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
         ), outdated_excerpts AS (
             DELETE FROM kube_delegate_excerpts WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
+        )"
+    };
+}
+
+/// A part of a `WITH` clause, which repeats what was `entered`.
+macro_rules! duplicate_entered {
+    () => {
+        "duplicated AS (
+            INSERT INTO kube_delegate_duplicate_entries SELECT term, key, until FROM entered
+            ON CONFLICT (term, key) DO UPDATE SET until = excluded.until
         )"
     };
 }
@@ -111,9 +123,11 @@ const COMPACT: &str = in_turn!(
             ) AS earlier
         )) RETURNING revision, coalesce(octet_length(object), 0) + 2 * $6 AS bytes
     ), ",
-    remove_prepared!(),
+    remove_derived!(),
     ", ended AS (
         DELETE FROM kube_delegate_entries WHERE until <= (SELECT max(revision) FROM passed) RETURNING 1
+    ), ended_duplicates AS (
+        DELETE FROM kube_delegate_duplicate_entries WHERE until <= (SELECT max(revision) FROM passed)
     )
     UPDATE kube_delegate_progress
     SET step = step + 1, swept = (SELECT max(revision) FROM passed), entries = entries - (SELECT count(*) FROM ended),
@@ -136,9 +150,10 @@ const INDEX: &str = step!(
     or_add_to_count!(),
     "), entered AS (
         INSERT INTO kube_delegate_entries SELECT given.* FROM follows_on, unnest($7::bigint[], $8::text[], $9::bigint[]) AS given
-        ON CONFLICT (term, key) DO UPDATE SET until = excluded.until RETURNING xmax::text = '0' AS is_new
-    )
-    UPDATE kube_delegate_progress
+        ON CONFLICT (term, key) DO UPDATE SET until = excluded.until RETURNING *, xmax::text = '0' AS is_new
+    ), ",
+    duplicate_entered!(),
+    " UPDATE kube_delegate_progress
     SET step = step + 1, indexed_to = $5, entries = entries + (SELECT count(*) FROM entered WHERE is_new),
         history_bytes = history_bytes + (
             SELECT coalesce(sum(coalesce(octet_length(object), 0) + $6::bigint), 0) FROM kube_delegate_changes
@@ -150,9 +165,10 @@ const INDEX: &str = step!(
 const FILL: &str = step!(
     ", entered AS (
         INSERT INTO kube_delegate_entries AS entry SELECT given.* FROM turn, unnest($4::bigint[], $5::text[]) AS given
-        ON CONFLICT (term, key) DO UPDATE SET until = NULL WHERE entry.until <= $2 RETURNING xmax::text = '0' AS is_new
-    )
-    UPDATE kube_delegate_progress SET step = step + 1, entries = entries + (SELECT count(*) FROM entered WHERE is_new)
+        ON CONFLICT (term, key) DO UPDATE SET until = NULL WHERE entry.until <= $2 RETURNING *, xmax::text = '0' AS is_new
+    ), ",
+    duplicate_entered!(),
+    " UPDATE kube_delegate_progress SET step = step + 1, entries = entries + (SELECT count(*) FROM entered WHERE is_new)
     WHERE step = (SELECT step FROM turn) RETURNING 1"
 );
 
@@ -175,12 +191,14 @@ const DISTRUST: &str = step!(
 
 const WRITE_OFF: &str = step!(
     ", incomplete AS (UPDATE kube_delegate_fields SET complete_from = NULL FROM turn WHERE resource = $4::text),
-    ended AS (
+    entered AS (
         UPDATE kube_delegate_entries AS entry SET until = $2 FROM turn
         WHERE term = $8 AND coalesce(until, 0) = 0 AND coalesce((
             SELECT size FROM kube_delegate_changes WHERE resource = $4 AND key = entry.key ORDER BY -revision LIMIT 1
-        ), 0) = 0
-    ), counted AS (
+        ), 0) = 0 RETURNING entry.*
+    ), ",
+    duplicate_entered!(),
+    ", counted AS (
         INSERT INTO kube_delegate_counts AS count SELECT $4, -$5::bigint, 0, -$6::bigint, -$7::bigint FROM turn ",
     or_add_to_count!(),
     ")
@@ -198,7 +216,7 @@ pub(super) async fn remove_replaced(
             DELETE FROM kube_delegate_changes
             WHERE revision = ANY ($1) AND EXISTS (SELECT FROM kube_delegate_changes WHERE revision = $2) RETURNING revision
         ), ",
-        remove_prepared!(),
+        remove_derived!(),
         " SELECT"
     );
     connection

@@ -75,7 +75,7 @@ pub(super) async fn append(
 pub(super) async fn start_new_history(connection: &Connection, to: u64) -> Result<(), Failure> {
     const JUMP: &str = "SELECT FROM kube_delegate_start_new_history($1, $2)";
     connection
-        .query(JUMP, &[&(to as i64), &connection.server.identity])
+        .slow_query(JUMP, &[&(to as i64), &connection.server.identity])
         .await
         .map(drop)
 }
