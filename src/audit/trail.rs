@@ -319,11 +319,10 @@ impl Trail {
     fn response_object(&self, bytes: &[u8], is_yaml: bool) -> Option<Box<RawValue>> {
         let json: Box<RawValue> = match is_yaml {
             true => while_parsed(bytes, || {
-                serde_json::value::to_raw_value(
-                    &codec::yaml::parse(bytes, MAX_RESPONSE_BYTES).ok()?.value,
-                )
-                .ok()
-            })?,
+                let parsed = codec::yaml::parse(bytes, MAX_RESPONSE_BYTES).ok();
+                Ok(parsed.and_then(|it| serde_json::value::to_raw_value(&it.value).ok()))
+            })
+            .ok()??,
             false => serde_json::from_slice(bytes).ok()?,
         };
         if self.verdict.omits_managed_fields {

@@ -1,4 +1,4 @@
-//! The memory that requests may take. `docs/reference/limits.md` adds up all the parts.
+//! The parts of the [budget](super::budget) that requests wait for, and that no user may take alone.
 
 use std::sync::{Arc, Weak};
 
@@ -7,17 +7,18 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
+    budget::{self, Held, Pauses, Use},
     error::{Error, Result},
     timing,
     unsent::Unsent,
 };
 
-const TRY_LATER: &str = "Too many large requests, please try again later.";
+pub(crate) const TRY_LATER: &str = "Too many large requests, please try again later.";
 
 /// A write reserves for its body and then for the objects that it parses, so writes that hold a body can never use up
 /// what they need to finish.
 #[derive(Clone)]
-pub(crate) struct MemoryBudget {
+pub(crate) struct RequestMemory {
     pub bodies: Arc<Allowance>,
     objects: Arc<Allowance>,
     pub replies: Arc<Unsent>,
@@ -31,7 +32,7 @@ pub(crate) struct QueryMemory {
     pub windows: Allowance,
 }
 
-impl MemoryBudget {
+impl RequestMemory {
     /// Takes `--max-mutating-memory-inflight`.
     pub(crate) fn new(bytes: usize) -> Self {
         Self {
@@ -67,12 +68,15 @@ pub(crate) struct Allowance {
 /// Memory that is set aside until this is dropped.
 #[must_use]
 pub(crate) struct Reservation {
+    /// Dropped first, so that whoever gets the permits finds it free.
+    held: Held,
     permits: [OwnedSemaphorePermit; 2],
 }
 
 impl Reservation {
     /// Gives back what has turned out not to be needed.
     pub(crate) fn shrink_to(&mut self, bytes: usize) {
+        self.held.set(bytes.min(self.held.bytes()));
         for permit in &mut self.permits {
             drop(permit.split(permit.num_permits().saturating_sub(bytes.div_ceil(1024))));
         }
@@ -92,7 +96,7 @@ impl Allowance {
     /// Waits until `bytes` are free. What needs more than there is takes it all, and so runs alone.
     pub(crate) async fn reserve(&self, user: &str, bytes: usize) -> Result<Reservation> {
         let kib = bytes.div_ceil(1024).min(2 * self.kib_for_one_user as usize) as u32;
-        let reserving = async {
+        let attempt = async || {
             // The user's own half comes first, so that other users do not queue behind one who has used it up.
             let of_user = self
                 .free_for(user)
@@ -105,9 +109,19 @@ impl Allowance {
                 .acquire_many_owned(kib)
                 .await
                 .map_err(Error::internal)?;
-            Ok(Reservation {
-                permits: [of_user, of_server],
-            })
+            let held = budget::of_process().try_hold(Use::Work, bytes);
+            let permits = [of_user, of_server];
+            Ok::<_, Error>(held.map(|held| Reservation { held, permits }))
+        };
+        let reserving = async {
+            let mut pauses = Pauses::new();
+            loop {
+                // Between attempts it holds nothing, so that those who need less can go first.
+                match attempt().await? {
+                    Some(reservation) => return Ok(reservation),
+                    None => pauses.next().await,
+                }
+            }
         };
         timing::or_try_later(reserving, TRY_LATER).await?
     }
@@ -118,6 +132,7 @@ impl Allowance {
         let of_user = self.free_for(user).try_acquire_many_owned(kib).ok()?;
         let of_server = self.free.clone().try_acquire_many_owned(kib).ok()?;
         Some(Reservation {
+            held: budget::of_process().try_hold(Use::Watch, bytes)?,
             permits: [of_user, of_server],
         })
     }

@@ -1,6 +1,7 @@
 //! What every layer uses: errors, encoded objects, names, times, flags, certificates, and the limits on a request.
 
 pub(crate) mod blocking;
+pub(crate) mod budget;
 pub(crate) mod counters;
 pub(crate) mod duration;
 pub(crate) mod error;

@@ -120,6 +120,10 @@ pub(crate) fn check_deadline() -> Result<()> {
     CURRENT.try_with(Timing::check_deadline).unwrap_or(Ok(()))
 }
 
+pub(crate) fn has_begun_write() -> bool {
+    (CURRENT.try_with(|timing| timing.0.has_begun_write.load(Relaxed))).unwrap_or(false)
+}
+
 /// Checks the deadline for the last time, before a Store or a handler is called. Their code is not interrupted.
 pub(crate) fn begin_write() -> Result<()> {
     check_deadline()?;

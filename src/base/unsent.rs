@@ -2,28 +2,26 @@
 //!
 //! A reply's size is known only once it is made, so it is charged afterwards, and room is awaited before the next.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::base::timing;
+use crate::base::{
+    budget::{self, Held, Pauses, Use},
+    timing,
+};
 
 /// Less than this is not worth counting: it is about what a stream costs anyway.
 const MIN_BYTES: usize = 4 << 10;
+/// While all of them are less, there is room whatever is left of the budget.
 const FOR_ONE_USER: usize = 32 << 20;
 /// Past this, there is room only for the users who have nothing unsent.
 const FOR_ALL: usize = 64 << 20;
 const AT_MOST: usize = 96 << 20;
-/// Waiting is rare, and a timer needs no list of who is to be woken.
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(crate) struct Unsent {
@@ -36,17 +34,18 @@ pub(crate) struct Unsent {
 pub(crate) struct Charge {
     unsent: Arc<Unsent>,
     user: String,
-    bytes: usize,
+    held: Held,
 }
 
 impl Unsent {
     pub(crate) fn has_room(&self, user: &str) -> bool {
         let total = self.total.load(Relaxed);
         total < FOR_ONE_USER
-            || match self.by_user.lock().get(user) {
-                Some(own) => *own < FOR_ONE_USER && total < FOR_ALL,
-                None => total < AT_MOST,
-            }
+            || budget::of_process().has_room(Use::Work)
+                && match self.by_user.lock().get(user) {
+                    Some(own) => *own < FOR_ONE_USER && total < FOR_ALL,
+                    None => total < AT_MOST,
+                }
     }
 
     pub(crate) async fn until_room(&self, user: &str) {
@@ -55,11 +54,9 @@ impl Unsent {
 
     /// The same, for a caller that takes the wait out of the service level indicator itself.
     pub(super) async fn poll_for_room(&self, user: &str) {
-        let mut pause = FIRST_PAUSE;
+        let mut pauses = Pauses::new();
         while !self.has_room(user) {
-            let jittered = pause.mul_f32(0.5 + fastrand::f32());
-            Box::pin(tokio::time::sleep(jittered)).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pauses.next().await;
         }
     }
 
@@ -67,7 +64,7 @@ impl Unsent {
         let mut charge = Charge {
             unsent: self.clone(),
             user: user.into(),
-            bytes: 0,
+            held: budget::of_process().hold(0),
         };
         charge.set(bytes);
         charge
@@ -77,10 +74,11 @@ impl Unsent {
 impl Charge {
     pub(crate) fn set(&mut self, bytes: usize) {
         let bytes = if bytes < MIN_BYTES { 0 } else { bytes };
-        let before = std::mem::replace(&mut self.bytes, bytes);
+        let before = self.held.bytes();
         if before == bytes {
             return;
         }
+        self.held.set(bytes);
         let mut by_user = self.unsent.by_user.lock();
         let (user, own) = by_user
             .remove_entry(&self.user)

@@ -3,7 +3,13 @@
 use memchr::memchr2;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::blocking;
+use super::{
+    blocking,
+    budget::{self, Use},
+    error::{Error, Result},
+    memory::TRY_LATER,
+    timing,
+};
 
 /// What serde_json allocates for a map with a few fields, for a short list, and for a field or an item.
 pub(crate) const MAP_BYTES: usize = 640;
@@ -11,14 +17,14 @@ const LIST_BYTES: usize = 128;
 const ITEM_BYTES: usize = 64;
 
 /// An object may weigh this many times the limit on its size.
-const LIMIT_PER_BYTE: usize = 96;
+const LIMIT_PER_BYTE: usize = 88;
 /// Twice what a real object of the default largest size can weigh, in all and for each of its bytes.
 const DENSE_FROM_BYTES: usize = 96 << 20;
-const DENSE_PER_BYTE: usize = 32;
+pub(crate) const DENSE_PER_BYTE: usize = 32;
 /// No text weighs more for each of its bytes.
 const MOST_PER_BYTE: usize = MAP_BYTES;
 
-/// For what reads have parsed at one moment. A heavier object is parsed alone.
+/// For what reads have parsed at one moment. A heavier object is parsed alone, if the budget has room.
 const PARSED_BY_READS: usize = 32 << 20;
 /// Parsing less than this keeps its thread, so the threads bound how much is parsed at once.
 const UNWEIGHED_BYTES: usize = 16 << 10;
@@ -69,7 +75,7 @@ fn end_of_string(json: &[u8], mut at: usize) -> usize {
 /// Runs a step of a read that parses all of `json`, and keeps nothing parsed. Steps must not be nested.
 ///
 /// The wait blocks a thread. It always ends, since those who are waited for wait for nothing.
-pub(crate) fn while_parsed<T>(json: &[u8], step: impl FnOnce() -> T) -> T {
+pub(crate) fn while_parsed<T>(json: &[u8], step: impl FnOnce() -> Result<T>) -> Result<T> {
     static PARSED: Mutex<usize> = Mutex::new(0);
     /// Held by the one who waits, so that lighter objects do not keep overtaking a heavy one.
     static TURN: Mutex<()> = Mutex::new(());
@@ -96,6 +102,10 @@ pub(crate) fn while_parsed<T>(json: &[u8], step: impl FnOnce() -> T) -> T {
         drop(parsed);
         MutexGuard::unlock_fair(turn);
         let _taken = Taken(weight);
+        // A write has reserved for its own reply, and may no longer be refused.
+        let has_room = weight <= PARSED_BY_READS || timing::has_begun_write();
+        let held = budget::of_process().try_hold(Use::Work, if has_room { 0 } else { weight });
+        let _held = held.ok_or_else(|| Error::too_many_requests(TRY_LATER))?;
         step()
     })
 }

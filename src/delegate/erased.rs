@@ -157,6 +157,10 @@ impl<S: Store<T, TList>, T: Object, TList: IntoList<T>> DynStore for Erased<S, T
         })
     }
 
+    fn is_typed(&self) -> bool {
+        is_typed::<T>()
+    }
+
     fn round_trip(&self, object: &Encoded) -> Option<Result<Encoded>> {
         is_typed::<T>().then(|| Encoded::from_object(from_caller::<T>(object.clone())?))
     }

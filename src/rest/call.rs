@@ -19,7 +19,7 @@ use crate::{
     },
     base::{
         error::{Error, Result},
-        memory::MemoryBudget,
+        memory::RequestMemory,
         object::Encoded,
         object_size,
     },
@@ -38,7 +38,7 @@ pub(crate) struct Call<'a> {
     pub kubernetes: KubernetesVersion,
     pub max_object_bytes: usize,
     /// `None` for the server's own writes. They may be part of a request that holds memory, and would wait for it.
-    pub memory: Option<&'a MemoryBudget>,
+    pub memory: Option<&'a RequestMemory>,
 }
 
 /// What a write answers with.

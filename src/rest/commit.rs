@@ -84,6 +84,8 @@ impl Call<'_> {
                 .filter(|version| !is_content_version(version)),
         );
         let stored = self.encode_for_store(&mut new, Some(&live.value)).await?;
+        // The reply may need a tree of its own.
+        drop(new);
         if self.is_rewrite(&live.stored, &stored)? {
             return self.present(live.stored.clone()).await;
         }

@@ -10,7 +10,7 @@ use crate::{
     api::definition::Version,
     base::{
         error::{Error, Result},
-        memory::MemoryBudget,
+        memory::RequestMemory,
         object::Encoded,
         timing::Timing,
         weight,
@@ -18,8 +18,18 @@ use crate::{
 };
 
 pub(super) struct ConversionMemory {
-    budget: MemoryBudget,
+    budget: RequestMemory,
     user: String,
+}
+
+impl ConversionMemory {
+    /// For work that several users share, which must not wait for one of them to read its replies.
+    pub(super) fn of_server(&self) -> Arc<Self> {
+        Arc::new(Self {
+            budget: self.budget.clone(),
+            user: String::new(),
+        })
+    }
 }
 
 impl Call<'_> {

@@ -48,6 +48,11 @@ pub(crate) trait DynStore: Send + Sync {
         false
     }
 
+    /// Whether objects are made into a type of the Store's own.
+    fn is_typed(&self) -> bool {
+        false
+    }
+
     /// What is left of `object` once it has been through the Store's own type. `None` if that keeps everything.
     fn round_trip(&self, _object: &Encoded) -> Option<Result<Encoded>> {
         None

@@ -7,7 +7,7 @@ use std::{future::poll_fn, pin::Pin};
 use memchr::{memchr, memchr_iter, memmem};
 use serde::de::IgnoredAny;
 
-use super::{Body, Call, Syntax, UpdateKind};
+use super::{Body, Call, Endpoint, Syntax, UpdateKind};
 use crate::base::{
     blocking,
     error::{Error, Result},
@@ -22,6 +22,8 @@ const RESERVED_FROM_BYTES: usize = 256 << 10;
 const SLOW_FROM_BYTES: usize = 1 << 20;
 /// A write holds the old object, the new one, and what it derives from them: managedFields, reviews and JSON.
 const COPIES_PER_WRITE: usize = 3;
+/// A converter, or a Store's own type, makes as many again.
+const COPIES_IF_CONVERTED: usize = 2 * COPIES_PER_WRITE;
 /// Any object can be given a patch of this weight.
 const SMALL_PATCH_BYTES: usize = 16 << 20;
 
@@ -29,6 +31,23 @@ const SMALL_PATCH_BYTES: usize = 16 << 20;
 const ALIAS_GROWTH: usize = 100;
 /// A JSON patch may copy as much as an object may hold, which can take this many times as much once parsed.
 const COPY_GROWTH: usize = 100;
+
+impl Endpoint {
+    fn copies_per_write(&self) -> usize {
+        match self.converter.is_some() || self.store.is_typed() {
+            true => COPIES_IF_CONVERTED,
+            false => COPIES_PER_WRITE,
+        }
+    }
+
+    /// The most that an object may weigh, so that a write of it fits in the budget.
+    pub(super) fn weight_limit(&self, max_object_bytes: usize) -> usize {
+        match self.copies_per_write() {
+            COPIES_PER_WRITE => weight::limit(max_object_bytes),
+            _ => max_object_bytes.saturating_mul(weight::DENSE_PER_BYTE),
+        }
+    }
+}
 
 impl Call<'_> {
     /// Awaits `write` once there is memory to parse `stored` and `body`.
@@ -42,7 +61,10 @@ impl Call<'_> {
     ) -> Result<T> {
         let stored_bytes = stored.map_or(0, |stored| weight::of(stored.as_ref()));
         let body_bytes = body.map_or(Ok(0), |(body, kind)| self.weigh(body, kind, stored_bytes))?;
-        let bytes = needed_for(stored_bytes.saturating_add(body_bytes));
+        let copies = self.endpoint.copies_per_write();
+        let bytes = stored_bytes
+            .saturating_add(body_bytes)
+            .saturating_mul(copies);
         let mut _reservation = None;
         if let Some(memory) = self.memory.filter(|_| bytes >= RESERVED_FROM_BYTES) {
             let user = &self.ctx.user().name;
@@ -54,7 +76,7 @@ impl Call<'_> {
 
     /// The most that `body` can weigh. A patch is applied to a copy of the object, so the two share one limit.
     fn weigh(self, body: &Body, kind: UpdateKind, stored_bytes: usize) -> Result<usize> {
-        let limit = weight::limit(self.max_object_bytes);
+        let limit = self.endpoint.weight_limit(self.max_object_bytes);
         let as_json = weight::of(&body.bytes);
         let at_most = self.expanded_weight(body, kind, as_json);
         let is_over = match kind {

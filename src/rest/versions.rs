@@ -123,7 +123,7 @@ impl Endpoint {
         let storage = &self.definition.storage;
         check_depth(object)?;
         let stored = Encoded::new(&*self.in_version(object, storage).await?)?;
-        if let Err(refusal) = check_size(&stored, object, max_bytes) {
+        if let Err(refusal) = check_size(&stored, object, max_bytes, self.weight_limit(max_bytes)) {
             // A new default can take an object over a limit, and it must still be able to lose a finalizer.
             let old = old.ok_or_else(|| refusal.clone())?;
             let marks = fields::is_deleting(object) && !fields::is_deleting(old);
@@ -205,7 +205,7 @@ impl Endpoint {
 }
 
 /// Patches could otherwise grow an object without end, and past what a PUT can send back.
-fn check_size(stored: &Encoded, object: &Value, max_bytes: usize) -> Result<()> {
+fn check_size(stored: &Encoded, object: &Value, max_bytes: usize, max_weight: usize) -> Result<()> {
     let slack = if fields::is_deleting(object) {
         DELETION_MARK_BYTES
     } else {
@@ -215,8 +215,8 @@ fn check_size(stored: &Encoded, object: &Value, max_bytes: usize) -> Result<()> 
         let why = format!("an object may not be larger than {max_bytes} bytes (--max-object-size)");
         return Err(Error::too_large(why));
     }
-    if weight::is_over(stored.as_ref(), weight::limit(max_bytes)) {
-        return Err(too_heavy(weight::limit(max_bytes)));
+    if weight::is_over(stored.as_ref(), max_weight) {
+        return Err(too_heavy(max_weight));
     }
     Ok(())
 }

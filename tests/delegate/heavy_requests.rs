@@ -1,13 +1,16 @@
 //! One user's requests, however many or heavy, leave room for the others.
 
 use std::{
+    collections::BTreeMap,
     fs,
     sync::{Arc, Barrier, Mutex, mpsc},
     thread,
     time::Duration,
 };
 
-use kube_delegate::{Server as Builder, Storage};
+use kube_delegate::{Context, Delegate, Server as Builder, Storage, Store};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -208,6 +211,51 @@ fn small_patches_of_large_objects_wait_for_memory() {
         for_all < 3 * for_one,
         "one patch took {for_one} MiB, and {OBJECTS} took {for_all}"
     );
+}
+
+#[test]
+fn watches_and_writes_share_one_budget() {
+    let (server, _folder) = dev(&["--store=memory", "--max-memory-inflight=8Mi"]);
+    let padded = server.admin.with_header("x-padding", &"x".repeat(200_000));
+    let path = format!("{NOTES}?watch=true");
+    let open = Vec::from_iter((0..20).map(|_| padded.watch(&path)));
+    let large = holding("large", json!({"text": "x".repeat(1 << 20)}));
+    let create = || server.admin.post(&format!("{NOTES}?timeout=2s"), &large);
+    assert_eq!(create().code, 429);
+    // The write that waited held nothing, and what is small still fits.
+    server.admin.post(NOTES, &note("small", json!({}))).ok();
+
+    let refused = |_| padded.code(&format!("{path}&timeoutSeconds=5")) == 429;
+    thread::scope(|scope| {
+        let more = Vec::from_iter((0..20).map(|n| scope.spawn(move || refused(n))));
+        assert!(more.into_iter().any(|it| it.join().unwrap()));
+        assert_eq!(server.admin.reconnected().code("/livez"), 200);
+    });
+    drop(open);
+    eventually("the watches have ended", || create().code == 201);
+}
+
+#[test]
+fn a_store_of_structs_takes_lighter_objects() {
+    #[derive(kube::CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+    #[kube(group = "test.example.com", version = "v1", kind = "Grid")]
+    struct GridSpec {
+        cells: Vec<BTreeMap<String, u8>>,
+    }
+    struct Discarding;
+    impl Store<Grid> for Discarding {
+        async fn create(&self, _: &Context, grid: Grid) -> kube_delegate::Result<Grid> {
+            Ok(grid)
+        }
+    }
+    let running = Running::start(Builder::builder().resource(Delegate::new(Discarding)));
+    let grid = json!({
+        "apiVersion": "test.example.com/v1", "kind": "Grid", "metadata": {"name": "a"},
+        "spec": {"cells": vec![json!({"a": 0}); 150_000]},
+    });
+    let refusal = running.admin.post("/apis/test.example.com/v1/grids", &grid);
+    assert_eq!(refusal.code, 413);
+    assert!(refusal.text().contains("too many maps and lists"));
 }
 
 #[test]

@@ -233,10 +233,10 @@ impl Key {
     /// The value for a Table's cell.
     pub(super) fn shown(&self, object: &Encoded) -> Result<Value> {
         match &self.source {
-            Source::Column(path, projection) => Ok(while_parsed(object.as_ref(), || {
+            Source::Column(path, projection) => while_parsed(object.as_ref(), || {
                 let root = projection.read(object);
-                path.first(&root).cloned().unwrap_or_default()
-            })),
+                Ok(path.first(&root).cloned().unwrap_or_default())
+            }),
             Source::Computed(cells, n) => {
                 Ok(cells(object)?.into_iter().nth(*n).unwrap_or_default())
             }

@@ -2,25 +2,43 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Version, request::Parts};
+use http::{HeaderMap, Version, header, request::Parts};
+use http_body::Body;
 use tokio::sync::Semaphore;
 
 use super::{record::Record, slots::Slots};
 use crate::{
     api::{auth::User, store::Verb},
     base::{
+        budget::{self, Held, Use},
         duration,
         error::{Error, Result},
-        memory::MemoryBudget,
-        object_size::ObjectSizeOption,
+        memory::RequestMemory,
+        object_size::{self, ObjectSizeOption},
         quantity,
         timing::Timing,
     },
     http::{
         request::{Request, query::Query},
-        transport::listener::make_room_for_connections,
+        streams::session::MAX_MESSAGE_BYTES,
+        transport::{connection::STREAM_WINDOW_BYTES, listener::make_room_for_connections},
     },
 };
+
+const DEFAULT_READS: u32 = 400;
+const DEFAULT_WRITES: u32 = 200;
+const DEFAULT_MUTATING_BYTES: usize = 320 << 20;
+const DEFAULT_WATCHES: u32 = 20_000;
+const DEFAULT_STREAMS: u32 = 1000;
+const DEFAULT_CONNECTIONS: u32 = 8000;
+/// What is left of 1 GiB by the default cache, the program, and what is outside the budget.
+const DEFAULT_BUDGET_BYTES: usize = 656 << 20;
+
+/// What a request or a watch takes, what each of its headers adds to its text, and each byte of its query once that is parsed.
+const REQUEST_BYTES: usize = 10 << 10;
+const HEADER_BYTES: usize = 128;
+const BYTES_PER_QUERY_BYTE: usize = REQUEST_BYTES / QUERY_BYTES_PER_WATCH_SLOT;
+const OUT_OF_MEMORY: &str = "The server is short of memory, please try again later.";
 
 /// A request takes a slot more for this much of headers.
 const HEADER_BYTES_PER_SLOT: usize = 16 * 1024;
@@ -50,31 +68,62 @@ pub(crate) struct LimitOptions {
     min_request_timeout: u32,
 
     /// Reads in flight beyond this many get 429; 0 is no limit
-    #[arg(long, value_name = "N", default_value_t = 400)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_READS)]
     max_requests_inflight: u32,
 
     /// Writes in flight beyond this many get 429; 0 is no limit
-    #[arg(long, value_name = "N", default_value_t = 200)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_WRITES)]
     max_mutating_requests_inflight: u32,
 
     /// Large writes wait while those in flight would take more memory than this; 0 is no limit
     #[arg(long, value_name = "QUANTITY", default_value = "320Mi", value_parser = quantity::parse_bytes)]
     max_mutating_memory_inflight: usize,
 
+    /// What all requests and connections may hold together; 0 is no limit [default: 656Mi, or more if another limit is raised]
+    #[arg(long, value_name = "QUANTITY", value_parser = quantity::parse_bytes)]
+    max_memory_inflight: Option<usize>,
+
     /// Open watches beyond this many get 429; 0 is no limit
-    #[arg(long, value_name = "N", default_value_t = 20_000)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_WATCHES)]
     max_watches: u32,
 
     /// Requests to a program's own routes beyond this many get 429; 0 is no limit
-    #[arg(long, value_name = "N", default_value_t = 1000)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_STREAMS)]
     max_streams: u32,
 
     /// Connections beyond this many wait to be accepted; 0 is no limit
-    #[arg(long, value_name = "N", default_value_t = 8000)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_CONNECTIONS)]
     max_connections: u32,
 
     #[command(flatten)]
     pub object_size: ObjectSizeOption,
+}
+
+impl LimitOptions {
+    /// Unless it is given, it grows in step with whichever other limit has been raised most.
+    fn budget_bytes(&self) -> usize {
+        let counts = [
+            (self.max_requests_inflight, DEFAULT_READS),
+            (self.max_mutating_requests_inflight, DEFAULT_WRITES),
+            (self.max_watches, DEFAULT_WATCHES),
+            (self.max_streams, DEFAULT_STREAMS),
+            (self.max_connections, DEFAULT_CONNECTIONS),
+        ];
+        let sizes = [
+            (self.max_mutating_memory_inflight, DEFAULT_MUTATING_BYTES),
+            (self.object_size.max_object_size, object_size::DEFAULT),
+        ];
+        let counts = counts.map(|(given, default)| (given as usize, default as usize));
+        let in_step = (counts.into_iter().chain(sizes)).map(|(given, default)| {
+            or_unlimited(given).saturating_mul(DEFAULT_BUDGET_BYTES / default)
+        });
+        let derived = in_step.fold(DEFAULT_BUDGET_BYTES, usize::max);
+        self.max_memory_inflight.map_or(derived, or_unlimited)
+    }
+}
+
+fn or_unlimited(limit: usize) -> usize {
+    if limit == 0 { usize::MAX } else { limit }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,14 +139,14 @@ pub(crate) struct Limits {
     options: LimitOptions,
     /// By [`Load`].
     slots: [Arc<Slots>; 4],
-    pub(crate) memory: MemoryBudget,
+    pub(crate) memory: RequestMemory,
     max_connections: usize,
     pub(crate) connections: Arc<Semaphore>,
 }
 
 impl Limits {
     pub(crate) fn new(options: LimitOptions) -> Self {
-        let or_unlimited = |limit: usize| if limit == 0 { usize::MAX } else { limit };
+        budget::of_process().raise_to(options.budget_bytes());
         let connections =
             or_unlimited(options.max_connections as usize).min(make_room_for_connections());
         let connections = connections.min(Semaphore::MAX_PERMITS);
@@ -109,7 +158,7 @@ impl Limits {
         ];
         Self {
             slots: slots.map(Slots::new),
-            memory: MemoryBudget::new(or_unlimited(options.max_mutating_memory_inflight)),
+            memory: RequestMemory::new(or_unlimited(options.max_mutating_memory_inflight)),
             max_connections: connections,
             connections: Arc::new(Semaphore::new(connections)),
             options,
@@ -138,6 +187,11 @@ impl Limits {
         record: &mut Record,
     ) -> Result<()> {
         record.deadline = None;
+        if let Some(traffic) = &record.connection.traffic
+            && request.head.headers.contains_key(header::UPGRADE)
+        {
+            traffic.may_buffer(MAX_MESSAGE_BYTES);
+        }
         self.take_slot(Load::Stream, request, user, record)
     }
 
@@ -159,6 +213,9 @@ impl Limits {
                 return Err(Error::too_many_requests(
                     "Too many connections, please try again later.",
                 ));
+            }
+            Load::Watch | Load::Stream if !budget::of_process().has_room(Use::Watch) => {
+                return Err(Error::too_many_requests(OUT_OF_MEMORY));
             }
             Load::Watch | Load::Stream => Some(slots.take(&user.name, wanted, is_administrator)?),
         };
@@ -223,10 +280,28 @@ impl Limits {
     }
 }
 
-fn slots_for(load: Load, head: &Parts) -> usize {
-    let header_bytes: usize = (head.headers.iter())
+/// Holds what a request takes from the moment that it arrives, with as much of its body as can arrive unasked.
+pub(crate) fn memory_for(request: &http::Request<impl Body>) -> Result<Held> {
+    let (uri, headers, body) = (request.uri(), request.headers(), request.body());
+    let window = u64::from(STREAM_WINDOW_BYTES);
+    let bytes = REQUEST_BYTES
+        + uri.path().len()
+        + uri.query().map_or(0, str::len) * BYTES_PER_QUERY_BYTE
+        + headers.len() * HEADER_BYTES
+        + text_bytes(headers)
+        + body.size_hint().upper().map_or(window, |it| it.min(window)) as usize;
+    let held = budget::of_process().try_hold(Use::Arrival, bytes);
+    held.ok_or_else(|| Error::too_many_requests(OUT_OF_MEMORY))
+}
+
+fn text_bytes(headers: &HeaderMap) -> usize {
+    (headers.iter())
         .map(|(name, value)| name.as_str().len() + value.len())
-        .sum();
+        .sum()
+}
+
+fn slots_for(load: Load, head: &Parts) -> usize {
+    let header_bytes = text_bytes(&head.headers);
     if load != Load::Watch {
         return 1 + header_bytes / HEADER_BYTES_PER_SLOT;
     }

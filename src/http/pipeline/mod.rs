@@ -49,6 +49,7 @@ use crate::{
     api::{admission::Admission, context::Context, store::Verb},
     audit::Auditor,
     base::{
+        budget::Held,
         error::{Error, Result},
         timing::{Timing, timed_out},
     },
@@ -95,6 +96,7 @@ impl Handler {
         self: Arc<Self>,
         request: http::Request<Incoming>,
         connection: Arc<Connection>,
+        memory: Held,
     ) -> Response<Either<Body, Streamed>> {
         let (head, body) = request.into_parts();
         let mut audit_id = audit_id(&head);
@@ -103,6 +105,7 @@ impl Handler {
         let version = head.version;
         let span = tracing::info_span!("request", audit_id = audit_id.to_str().unwrap_or_default());
         let mut record = Record::new(self.metrics.clone(), connection, audit_id.clone());
+        record.memory = Some(memory);
 
         let outcome = AssertUnwindSafe(pin!(self.pipeline(head, body, &mut record)))
             .catch_unwind()
@@ -139,6 +142,26 @@ impl Handler {
             HeaderValue::from_static("no-cache, private"),
         );
         response
+    }
+
+    /// Answers a request that may not even begin.
+    pub(crate) fn refuse(
+        &self,
+        request: http::Request<Incoming>,
+        connection: Arc<Connection>,
+        error: &Error,
+    ) -> Response<Either<Body, Streamed>> {
+        let (head, _) = request.into_parts();
+        let mut record = Record::new(self.metrics.clone(), connection, audit_id(&head));
+        let mut reply = record.refuse(error, refusal_syntax(&head));
+        if head.method == Method::HEAD {
+            reply.content = Content::Whole(Default::default());
+        }
+        record.describe(
+            &Request::identify(head),
+            &self.catalogue.current().resources,
+        );
+        self.respond(Answer::Reply(reply), record)
     }
 
     async fn pipeline(

@@ -14,7 +14,7 @@ use crate::{
         store::Verb,
     },
     audit::Trail,
-    base::{error::Error, object::non_empty, timing::Timing, unsent::Charge},
+    base::{budget::Held, error::Error, object::non_empty, timing::Timing, unsent::Charge},
     catalogue::Resources,
     http::{
         Metrics,
@@ -54,6 +54,7 @@ pub(crate) struct Record {
     /// Why it failed, beyond what the caller was told.
     pub cause: Option<String>,
     pub slot: Option<Slot>,
+    pub memory: Option<Held>,
     pub unsent: Option<Charge>,
     /// Only a request for a resource has it.
     pub timing: Option<Timing>,
@@ -83,6 +84,7 @@ impl Record {
             code: CLIENT_GONE,
             cause: None,
             slot: None,
+            memory: None,
             unsent: None,
             timing: None,
             trail: None,

@@ -142,7 +142,7 @@ mod tests {
             gather(
                 &mut StreamBody::new(frames),
                 3,
-                &crate::base::memory::MemoryBudget::new(0).bodies,
+                &crate::base::memory::RequestMemory::new(0).bodies,
                 ""
             )
             .await

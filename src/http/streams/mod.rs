@@ -3,7 +3,7 @@
 pub(super) mod ending;
 pub(super) mod handshake;
 pub(super) mod reply;
-mod session;
+pub(super) mod session;
 mod socket;
 mod tunnel;
 pub(super) mod upload;

@@ -18,7 +18,7 @@ use crate::{
     base::error::{Error, Result},
 };
 
-const MAX_MESSAGE_BYTES: usize = 1024 * 1024;
+pub(in crate::http) const MAX_MESSAGE_BYTES: usize = 1024 * 1024;
 /// How many messages may wait for a session, besides the one that a sender can always add.
 const READ_AHEAD: usize = 2;
 /// How often a client is pinged while its messages are left unread.

@@ -30,11 +30,15 @@ use tokio::{
 
 use super::{
     corked::Corked,
-    socket::{Socket, Traffic},
+    socket::{Socket, Traffic, memory_to_accept},
     stalls::Sender,
     streamed::Streamed,
 };
-use crate::{base::tls::Acceptor, cluster::Peer, http::Handler};
+use crate::{
+    base::tls::Acceptor,
+    cluster::Peer,
+    http::{Handler, pipeline::limits::memory_for},
+};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(32);
@@ -45,7 +49,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_HEADERS: usize = 2048;
 const MAX_STREAMS: u32 = 1000;
 /// How much of a body may arrive before its request reads it, as in kube-apiserver.
-const STREAM_WINDOW_BYTES: u32 = 256 * 1024;
+pub(crate) const STREAM_WINDOW_BYTES: u32 = 256 * 1024;
 /// A stream is asked for more once it has less than this waiting for the socket.
 const SEND_BUFFER_BYTES: usize = 16 * 1024;
 
@@ -57,7 +61,7 @@ pub(crate) struct Connection {
     pub address: IpAddr,
     used: AtomicBool,
     /// `None` in HTTP/2, which has flow control for each stream.
-    pub(super) traffic: Option<Arc<Traffic>>,
+    pub traffic: Option<Arc<Traffic>>,
 }
 
 /// Accepts until the handler is told to shut down. Open connections then drain by themselves, and
@@ -68,12 +72,13 @@ pub(crate) async fn serve(listener: TcpListener, acceptor: Acceptor, handler: Ar
         // Moved in, so that it closes as soon as this stops.
         let listener = listener;
         while let Ok(permit) = handler.limits.connections.clone().acquire_owned().await {
+            let memory = memory_to_accept().await;
             match listener.accept().await {
                 Ok((socket, address)) => {
                     while open.try_join_next().is_some() {}
                     Sender::start(|sender| {
                         let serving = connect(
-                            Socket::new(socket, permit),
+                            Socket::new(socket, permit, memory),
                             address.ip().to_canonical(),
                             acceptor.clone(),
                             handler.clone(),
@@ -106,7 +111,7 @@ async fn connect(
 ) {
     // Each async layer around a future makes room for it again, so the large ones are boxed.
     let handshake = Box::pin(acceptor.accept(socket));
-    let stream = match handler
+    let mut stream = match handler
         .shutdown
         .run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake))
         .await
@@ -115,7 +120,7 @@ async fn connect(
         Some(Ok(Err(error))) => return tracing::debug!(%error, "the TLS handshake failed"),
         _ => return,
     };
-    let (socket, session) = stream.get_ref();
+    let (socket, session) = stream.get_mut();
     let is_http2 = session.alpn_protocol() == Some(b"h2");
     let connection = Arc::new(Connection {
         peer: Peer::new(session.peer_certificates()),
@@ -123,13 +128,33 @@ async fn connect(
         used: false.into(),
         traffic: (!is_http2).then(|| socket.traffic.clone()),
     });
+    let is_front_proxy = (handler.access.authentication).is_front_proxy(&connection.peer);
+    let max_header_bytes = handler.limits.max_header_bytes(is_front_proxy);
+    // A lack of memory for its buffers closes a connection, and that one has everyone's requests.
+    if !(is_front_proxy && is_http2) {
+        socket.traffic.may_buffer(max_header_bytes as usize);
+    }
     let ended = if is_http2 {
-        Box::pin(serve_http2(Corked::new(stream), &connection, &handler)).await
+        let stream = Corked::new(stream);
+        let serving = serve_http2(
+            stream,
+            &connection,
+            &handler,
+            max_header_bytes,
+            is_front_proxy,
+        );
+        Box::pin(serving).await
     } else {
+        socket.shrink_for_http1();
         // The client spoke last in the handshake, and speaks next.
         socket.acknowledge();
         sender
-            .scope(serve_http1(stream, &connection, &handler))
+            .scope(serve_http1(
+                stream,
+                &connection,
+                &handler,
+                max_header_bytes as usize,
+            ))
             .await;
         Ok(())
     };
@@ -142,16 +167,17 @@ async fn serve_http2(
     stream: Corked<Tls>,
     connection: &Arc<Connection>,
     handler: &Arc<Handler>,
+    max_header_bytes: u32,
+    is_front_proxy: bool,
 ) -> io::Result<()> {
     let service =
         service_fn(|request| begin(request, connection, handler).map(Ok::<_, Infallible>));
-    let is_front_proxy = is_front_proxy(connection, handler);
     let mut builder = http2::Builder::new(Streams);
     builder
         .timer(TokioTimer::new())
         .keep_alive_interval(IDLE_TIMEOUT);
     builder
-        .max_header_list_size(handler.limits.max_header_bytes(is_front_proxy))
+        .max_header_list_size(max_header_bytes)
         .max_send_buf_size(SEND_BUFFER_BYTES)
         .max_concurrent_streams(MAX_STREAMS);
     // Every stream has a window to itself, so a request that waits for memory holds up no other's body.
@@ -177,16 +203,18 @@ async fn serve_http2(
         .await
 }
 
-async fn serve_http1(stream: Tls, connection: &Arc<Connection>, handler: &Arc<Handler>) {
+async fn serve_http1(
+    stream: Tls,
+    connection: &Arc<Connection>,
+    handler: &Arc<Handler>,
+    max_header_bytes: usize,
+) {
     let service =
         service_fn(|request| begin(request, connection, handler).map(Ok::<_, Infallible>));
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT);
-    let max_header_bytes = handler
-        .limits
-        .max_header_bytes(is_front_proxy(connection, handler)) as usize;
     builder
         .max_header_size(max_header_bytes)
         .max_headers(MAX_HEADERS);
@@ -206,20 +234,20 @@ async fn serve_http1(stream: Tls, connection: &Arc<Connection>, handler: &Arc<Ha
     .await;
 }
 
-fn is_front_proxy(connection: &Connection, handler: &Handler) -> bool {
-    handler
-        .access
-        .authentication
-        .is_front_proxy(&connection.peer)
-}
-
+/// A request that finds no memory is dropped here, before it waits for a task's turn beside all the others that have arrived.
 fn begin(
     request: Request<Incoming>,
     connection: &Arc<Connection>,
     handler: &Arc<Handler>,
 ) -> BoxFuture<'static, Response<Either<Body, Streamed>>> {
     connection.used.store(true, Relaxed);
-    Box::pin(handler.clone().handle(request, connection.clone()))
+    let connection = connection.clone();
+    match memory_for(&request) {
+        Ok(held) => Box::pin(handler.clone().handle(request, connection, held)),
+        Err(error) => Box::pin(std::future::ready(
+            handler.refuse(request, connection, &error),
+        )),
+    }
 }
 
 /// Runs a connection until its client closes it, it has been idle too long, or the server shuts down.

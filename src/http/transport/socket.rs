@@ -1,11 +1,11 @@
 use std::{
-    io::{IoSlice, Result},
+    io::{ErrorKind, IoSlice, Result},
     pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use tokio::{
@@ -14,17 +14,29 @@ use tokio::{
     sync::OwnedSemaphorePermit,
 };
 
+use crate::base::budget::{self, Held, Pauses, Use};
+
+/// What a connection takes once it has sent a large reply. In HTTP/2 much of that is the buffer in `corked.rs`.
+const HTTP1_BYTES: usize = 48 << 10;
+const HTTP2_BYTES: usize = 160 << 10;
+
 /// A body that has given this much is asked for no more until the socket has been flushed.
 const MAX_UNFLUSHED_BYTES: usize = 16 * 1024;
 
-/// What tells how much hyper is holding for a connection of HTTP/1.1. Its buffer can grow as large as the limit on headers.
+/// What tells how much hyper is holding for a connection.
 #[derive(Default)]
 pub(crate) struct Traffic {
     /// What a body has given to hyper, and the kernel has yet to take. The reply has stopped counting it.
     unflushed: AtomicUsize,
+    /// How much of what arrives may be kept before any of it is answered.
+    max_buffered: AtomicUsize,
 }
 
 impl Traffic {
+    pub(crate) fn may_buffer(&self, bytes: usize) {
+        self.max_buffered.fetch_max(bytes, Relaxed);
+    }
+
     pub(super) fn add_unflushed(&self, bytes: usize) {
         self.unflushed.fetch_add(bytes, Relaxed);
     }
@@ -41,17 +53,40 @@ pub(crate) struct Socket {
     pub(super) traffic: Arc<Traffic>,
     /// Kept here, so that it lasts through an upgrade to WebSocket.
     _permit: OwnedSemaphorePermit,
+    own_memory: Held,
+    /// Read since the last write.
+    unanswered: usize,
+    /// For the buffers that this has filled. They grow by doubling, and never shrink.
+    buffers: Held,
+}
+
+/// Waits until there is memory for another connection.
+pub(super) async fn memory_to_accept() -> Held {
+    let mut pauses = Pauses::new();
+    loop {
+        match budget::of_process().try_hold(Use::Connection, HTTP2_BYTES) {
+            Some(held) => return held,
+            None => pauses.next().await,
+        }
+    }
 }
 
 impl Socket {
-    pub(crate) fn new(stream: TcpStream, permit: OwnedSemaphorePermit) -> Self {
+    pub(crate) fn new(stream: TcpStream, permit: OwnedSemaphorePermit, memory: Held) -> Self {
         // Without this, a watch event can wait for the acknowledgement of the one before.
         let _ = stream.set_nodelay(true);
         Self {
             stream,
             traffic: Arc::default(),
             _permit: permit,
+            own_memory: memory,
+            unanswered: 0,
+            buffers: budget::of_process().hold(0),
         }
+    }
+
+    pub(super) fn shrink_for_http1(&mut self) {
+        self.own_memory.set(HTTP1_BYTES);
     }
 
     /// Acknowledges what has arrived. A client without `TCP_NODELAY` holds back its next write until then.
@@ -67,7 +102,14 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        self.unanswered += buffer.filled().len() - before;
+        let buffered = self.unanswered.min(self.traffic.max_buffered.load(Relaxed));
+        if buffered > HTTP1_BYTES / 2 && !self.buffers.try_grow_to(Use::Work, 2 * buffered) {
+            return Poll::Ready(Err(ErrorKind::OutOfMemory.into()));
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -77,6 +119,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<Result<usize>> {
+        self.unanswered = 0;
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
@@ -85,6 +128,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<Result<usize>> {
+        self.unanswered = 0;
         Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
     }
 

@@ -284,7 +284,7 @@ fn item(revision: &Revision, older: Option<&Revision>, reader: &Reader) -> Resul
     let older = older.filter(|older| older.object.uid() == object.uid());
     let changed = older.map(|older| {
         while_parsed(object.as_ref(), || {
-            changed::paths(older.object.json(), object.json())
+            Ok(changed::paths(older.object.json(), object.json()))
         })
     });
     let time = Timestamp::from_microsecond(*written).map_err(Error::internal)?;
@@ -295,7 +295,7 @@ fn item(revision: &Revision, older: Option<&Revision>, reader: &Reader) -> Resul
         "verb": author.verb,
         "user": author.user,
         "time": format!("{time:.0}"),
-        "changed": changed.unwrap_or_default(),
+        "changed": changed.transpose()?.unwrap_or_default(),
     });
     if let Some(namespace) = object.namespace() {
         item["metadata"]["namespace"] = namespace.into();

@@ -391,7 +391,7 @@ impl Reader {
         Self {
             ctx: Context::new(User::new("kube-delegate")),
             memory: None,
-            conversion_memory: None,
+            conversion_memory: self.conversion_memory.as_ref().map(|it| it.of_server()),
             ..self.clone()
         }
     }

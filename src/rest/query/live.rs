@@ -111,8 +111,8 @@ impl Inquiry {
                 Context::new(ctx.user().clone()).with_request(ctx.request().clone());
             unrestricted.ignores_hold = ctx.ignores_hold;
             self.reader.ctx = unrestricted;
-            // Nor must they wait for this one to read its replies.
-            self.reader.conversion_memory = None;
+            let memory = &mut self.reader.conversion_memory;
+            *memory = memory.as_ref().map(|it| it.of_server());
         }
         let shared = |live: &HashMap<_, Weak<Publisher>>| {
             Some(live.get(identity.as_ref()?)?.upgrade()?.subscribe())
