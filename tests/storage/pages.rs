@@ -21,12 +21,16 @@ impl Replicas {
 }
 
 /// Changes the last copy of some text in a part of a file, which a server may have open.
-fn overwrite(path: &str, part: impl RangeBounds<usize>, from: &str, to: &str) {
+fn overwrite(
+    path: &str,
+    part: impl RangeBounds<usize>,
+    from: impl AsRef<[u8]>,
+    to: impl AsRef<[u8]>,
+) {
     let bytes = fs::read(path).unwrap();
-    let at = memchr::memmem::rfind_iter(&bytes, from).find(|at| part.contains(at));
+    let at = memchr::memmem::rfind_iter(&bytes, &from).find(|at| part.contains(at));
     let file = fs::File::options().write(true).open(path).unwrap();
-    file.write_all_at(to.as_bytes(), at.unwrap() as u64)
-        .unwrap();
+    file.write_all_at(to.as_ref(), at.unwrap() as u64).unwrap();
 }
 
 #[test]
@@ -88,8 +92,8 @@ fn postgres_with_checksums(are_on: bool) -> Postgres {
 }
 
 /// A server of a new database, in which the note `a` has been changed to have a label. It also gives the version
-/// before that, the database's URL, and the file of `relation`.
-fn serve_a_changed_note(postgres: &Postgres, relation: &str) -> (Server, u64, String, String) {
+/// before that, and the file of `relation`.
+fn serve_a_changed_note(postgres: &Postgres, relation: &str) -> (Server, u64, String) {
     let url = postgres.new_database();
     let server = growth::serve_with_cache(&url, "0");
     let created = create(&server.admin, "a");
@@ -98,11 +102,15 @@ fn serve_a_changed_note(postgres: &Postgres, relation: &str) -> (Server, u64, St
     const INDEXED: &str = "SELECT indexed_to = (SELECT max(revision) FROM kube_delegate_changes) AND complete_from > 0
         FROM kube_delegate_progress, kube_delegate_fields";
     eventually("an index", || postgres.sql(&url, INDEXED) == "t");
-    let file = format!(
-        "SELECT current_setting('data_directory') || '/' || pg_relation_filepath('kube_delegate_{relation}')"
-    );
-    let file = postgres.sql(&url, &file);
-    (server, created, url, file)
+    (server, created, file_of(postgres, &url, relation))
+}
+
+fn file_of(postgres: &Postgres, url: &str, relation: &str) -> String {
+    let file = format!("pg_relation_filepath('kube_delegate_{relation}')");
+    postgres.sql(
+        url,
+        &format!("SELECT current_setting('data_directory') || '/' || {file}"),
+    )
 }
 
 /// The codes of a list by label, a list and a get of that note, each of which must be right if it is 200.
@@ -164,13 +172,68 @@ fn without_data_checksums_a_damaged_index_is_mended_and_a_lost_row_is_reported()
 
 #[test]
 #[ignore = "needs PostgreSQL; use tests/run"]
-fn a_page_that_fails_its_data_checksum_is_reported() {
+fn a_page_that_fails_its_data_checksum_is_mended_unless_it_holds_objects() {
     let mut postgres = postgres_with_checksums(true);
-    let (server, _, url, index) = serve_a_changed_note(&postgres, "changes_by_key");
+    let expected = [
+        ("changes_by_key", 200),
+        ("duplicate_keys", 200),
+        ("changes", 500),
+    ];
+    let cases = expected.map(|(it, code)| (code, serve_a_changed_note(&postgres, it)));
     postgres.shut_down();
-    overwrite(&index, .., "default/a", "default/c");
+    for (_, (.., file)) in &cases {
+        overwrite(file, .., "default/a", "default/c");
+    }
     postgres.restart();
-    eventually("a report", || read_the_changed_note(&server) == [500; 3]);
-    postgres.sql(&url, "REINDEX TABLE kube_delegate_changes");
-    eventually("a cure", || read_the_changed_note(&server) == [200; 3]);
+    for (code, (server, .., file)) in &cases {
+        // Each check of the head reads the newest row.
+        eventually(file, || match read_the_changed_note(server) {
+            codes if *code == 200 => codes == [200; 3],
+            codes => !codes.contains(&200) && server.log().contains("cannot be indexed again"),
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn damage_from_before_a_start_is_mended_and_brings_nothing_back() {
+    let mut postgres = postgres_with_checksums(false);
+    let relations = [
+        "changes_by_key",
+        "changes_pkey",
+        "kept_revisions_by_key",
+        "changes",
+    ];
+    let cases = relations.map(|relation| {
+        let url = postgres.new_database();
+        let server = history::keeping(&url);
+        create(&server.admin, "gone");
+        server.admin.delete(&format!("{NOTES}/gone")).ok();
+        let changed = change_a_note(&server.admin);
+        create(&server.admin, "last");
+        (file_of(&postgres, &url, relation), url, changed)
+    });
+    postgres.shut_down();
+    lose_items(&cases[0].0, |item, _| item < 2);
+    lose_items(&cases[1].0, |item, _| item == 0);
+    lose_items(&cases[2].0, |_, _| true);
+    let (file, _, changed) = &cases[3];
+    overwrite(file, .., changed.to_ne_bytes(), (changed - 1).to_ne_bytes());
+    postgres.restart();
+    for (relation, (_, url, _)) in relations.iter().zip(&cases) {
+        if *relation == "changes_pkey" {
+            // Compaction is then the first to need the lost entry.
+            postgres.sql(url, "UPDATE kube_delegate_changes SET written = 0");
+        }
+        let server = history::keeping(url);
+        eventually(relation, || {
+            let [gone, revisions] =
+                ["gone", "a/history"].map(|it| server.admin.get(&format!("{NOTES}/{it}")));
+            assert_ne!(gone.code, 200, "{relation}");
+            let is_whole = || revisions.json()["items"].as_array().unwrap().len() == 2;
+            assert!(revisions.code != 200 || is_whole(), "{relation}");
+            (gone.code, revisions.code) == (404, 200)
+                && server.log().contains("building its indexes again")
+        });
+    }
 }

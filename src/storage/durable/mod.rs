@@ -166,7 +166,7 @@ impl Engine {
             is_up: true.into(),
             served: Served::default(),
         });
-        let started = async {
+        let start = async || {
             engine.check_keys().await?;
             engine.start_over(&mut *engine.applied.lock().await).await?;
             engine.advance().await?;
@@ -174,7 +174,12 @@ impl Engine {
             engine.load_what_fits().await?;
             engine.check().await
         };
-        match started.await {
+        let started = match start().await {
+            // Damage has been mended, which ends the history.
+            Err(Failure::Restored) => start().await,
+            started => started,
+        };
+        match started {
             // Another replica has jumped meanwhile, which is followed in due course.
             Ok(()) | Err(Failure::Compacted { .. }) => Ok(Some(engine)),
             Err(failure) => {

@@ -1,7 +1,10 @@
 //! The counts. No commit may rewrite a row, so each notes its changes in `kube_delegate_pending`, and the step that
 //! indexes them adds those to `kube_delegate_counts`.
 
-use super::{connection::Connection, reads::head};
+use super::{
+    connection::Connection,
+    reads::{check_agreement, head},
+};
 use crate::storage::durable::{Failure, count::Sums};
 
 /// What [`Sums::of`] gives for `revisions`, of the row's `key` at this revision.
@@ -85,5 +88,15 @@ pub(super) async fn shortfall(
         revisions: row.try_get(1)?,
         squares: row.try_get(2)?,
     };
-    Ok(found.shortfall_from([row.try_get(3)?, row.try_get(4)?, row.try_get(5)?]))
+    let shortfall = found.shortfall_from([row.try_get(3)?, row.try_get(4)?, row.try_get(5)?]);
+    // Only an index may have lost the rows. A reader cannot mend that, and reports the shortfall.
+    if shortfall != Sums::default() && !connection.is_pinned {
+        const AGREES: &str = "SELECT
+            (SELECT sum(revision # hashtext(key)) FROM kube_delegate_changes WHERE resource = $1) IS NOT DISTINCT FROM
+            (SELECT sum(revision # hashtext(key)) FROM kube_delegate_duplicate_keys WHERE resource = $1)";
+        let agrees = connection.slow_query(AGREES, &[&resource]).await?;
+        let agrees = agrees.first().ok_or(Failure::Restored)?.try_get(0)?;
+        check_agreement(agrees, &head(connection, 0).await?)?;
+    }
+    Ok(shortfall)
 }

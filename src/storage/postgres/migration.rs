@@ -50,7 +50,7 @@ const DROP_OLD_TABLES: &str = "
         FOR function IN
             SELECT pg_proc.oid FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
             WHERE proname IN ('kube_delegate_append', 'kube_delegate_start_new_history', 'kube_delegate_note_edit',
-                'kube_delegate_duplicate', 'kube_delegate_reindex') AND nspname = current_schema()
+                'kube_delegate_duplicate', 'kube_delegate_reindex', 'kube_delegate_require') AND nspname = current_schema()
         LOOP
             EXECUTE 'DROP FUNCTION ' || function;
         END LOOP;

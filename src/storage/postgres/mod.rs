@@ -75,16 +75,23 @@ async fn connect(target: Target, cache: Arc<Cache>) -> Result<Opened, Failure> {
     Ok(Opened::Database(Box::new(postgres)))
 }
 
-/// Does `$work` on a borrowed connection, and again for as long as it is worth waiting for a lock.
+/// Does `$work` on a borrowed connection, and again for as long as it is worth waiting for a lock. Damage is mended
+/// if it is met twice: the first time, a new history may just have mended it.
 macro_rules! patiently {
     ($borrowed:expr, |$connection:ident| $work:expr) => {{
         let borrowed = $borrowed;
         let $connection = &*borrowed.connection;
-        let mut attempts = 1;
+        let (mut attempts, mut has_met_damage) = (1, false);
         let outcome = loop {
             match $work.await {
                 Err(Failure::Locked) if attempts < LOCK_ATTEMPTS && !$connection.is_pinned => {
                     attempts += 1
+                }
+                Err(Failure::Damaged(_)) if !has_met_damage && !$connection.is_pinned => {
+                    has_met_damage = true
+                }
+                Err(Failure::Damaged(cause)) => {
+                    break Err(Box::pin(borrowed.pool.reindexer.mend($connection, cause)).await);
                 }
                 outcome => break outcome,
             }

@@ -11,6 +11,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use super::{
     Target,
     connection::{Connection, Instance, Notifications},
+    duplicates::Reindexer,
     migration,
 };
 use crate::storage::durable::Failure;
@@ -34,6 +35,7 @@ pub(super) struct Pool {
     /// If so, it has one connection, which shows one state.
     is_read_only: bool,
     pub notifications: Arc<Notifications>,
+    pub reindexer: Reindexer,
     /// By [`Purpose`].
     permits: [Semaphore; 3],
     state: Mutex<State>,
@@ -56,7 +58,7 @@ pub(super) struct Borrowed<'a> {
     pub connection: Arc<Connection>,
     /// It belongs to other work. Each call is one statement, so calls can follow one another on it.
     is_shared: bool,
-    pool: &'a Pool,
+    pub pool: &'a Pool,
     purpose: Purpose,
     _permit: SemaphorePermit<'a>,
 }
@@ -83,6 +85,7 @@ impl Pool {
             target,
             is_read_only,
             notifications,
+            reindexer: Reindexer::default(),
             permits: CONNECTIONS.map(Semaphore::new),
             state: Mutex::default(),
         }

@@ -5,7 +5,7 @@ use tokio_postgres::Error;
 use super::{
     connection::{Connection, Parameters},
     counts::current_counts,
-    duplicates::resolve_disagreement,
+    duplicates::disagreement,
     writes::column,
 };
 use crate::storage::{
@@ -216,8 +216,8 @@ pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Fa
         ));
     }
     if !row.try_get::<_, bool>(8)? {
-        return Err(Failure::Damaged(
-            "the row of kube_delegate_progress has changed".into(),
+        return Err(Failure::Other(
+            "the row of kube_delegate_progress is damaged: restore a backup".into(),
         ));
     }
     let head = Head {
@@ -230,10 +230,16 @@ pub(super) async fn head(connection: &Connection, known: u64) -> Result<Head, Fa
         // One state of a copy is as good as one of the original.
         needs_new_history: row.try_get::<_, bool>(7)? && !connection.is_pinned,
     };
-    if !head.needs_new_history && !row.try_get::<_, bool>(9)? {
-        return Err(resolve_disagreement(connection, &head).await);
-    }
+    check_agreement(row.try_get(9)?, &head)?;
     Ok(head)
+}
+
+/// Another program's edit leaves the duplicates behind until the next history, and no read is trusted until then.
+pub(super) fn check_agreement(agrees: bool, head: &Head) -> Result<(), Failure> {
+    match agrees || head.needs_new_history {
+        true => Ok(()),
+        false => Err(disagreement()),
+    }
 }
 
 pub(super) async fn head_and_gap(
@@ -461,10 +467,11 @@ async fn with_head(
     connection.prepared(sql).await?;
     let (rows, head) =
         tokio::try_join!(biased; connection.query(sql, parameters), head(connection, known))?;
+    if head.needs_new_history {
+        return Ok((Vec::new(), head));
+    }
     for row in &rows {
-        if !row.try_get::<_, bool>(row.len() - 1)? {
-            return Err(resolve_disagreement(connection, &head).await);
-        }
+        check_agreement(row.try_get(row.len() - 1)?, &head)?;
     }
     Ok((rows, head))
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use tokio_postgres::{Error, Row};
 
-use super::connection::Connection;
+use super::connection::{Connection, Parameters};
 use crate::storage::durable::{
     Failure,
     database::{BATCH_BYTES, OLDEST_ROWS, Oldest, Shelf},
@@ -25,6 +25,14 @@ pub(super) async fn of_key(
                 WHERE resource = $1 AND key = $2 AND -revision >= -$3::bigint ORDER BY -revision LIMIT $4
             ) AS found
         ) AS found WHERE before < $5::bigint ORDER BY -revision";
+    // A statement of its own, since the other may find no row in which to check.
+    const CHECK: &str = "SELECT kube_delegate_require(ARRAY(
+            SELECT revision FROM kube_delegate_kept_revisions
+            WHERE resource = $1 AND key = $2 AND -revision >= -$3::bigint ORDER BY -revision LIMIT $4
+        ) = ARRAY(
+            SELECT revision FROM kube_delegate_kept_revisions
+            WHERE key || ' ' || resource = $2 || ' ' || $1 AND -revision >= -$3::bigint ORDER BY -revision LIMIT $4
+        ))";
     let read = |row: &Row| {
         Ok::<_, Error>(RevisionRow {
             replaced: Replaced {
@@ -40,12 +48,11 @@ pub(super) async fn of_key(
             author: row.try_get(8)?,
         })
     };
-    let rows = connection
-        .query(
-            OF_KEY,
-            &[&resource, &key, &(up_to as i64), &OLDEST_ROWS, &BATCH_BYTES],
-        )
-        .await?;
+    let given: Parameters<'_> = &[&resource, &key, &(up_to as i64), &OLDEST_ROWS, &BATCH_BYTES];
+    let (rows, _) = tokio::try_join!(
+        connection.query(OF_KEY, given),
+        connection.query(CHECK, &given[..4])
+    )?;
     Ok(rows.iter().map(read).collect::<Result<_, _>>()?)
 }
 
@@ -115,14 +122,22 @@ pub(super) async fn remove(
             )
         };
     }
+    // Through both indexes, so that neither can hide a row from an erasure.
+    const OF_KEY: &str = "
+        WITH by_key AS (
+            DELETE FROM kube_delegate_kept_revisions
+            WHERE resource = $1 AND key = $2 AND -revision BETWEEN -$4::bigint AND -$3::bigint RETURNING 1
+        ), by_name AS (
+            DELETE FROM kube_delegate_kept_revisions
+            WHERE key || ' ' || resource = $2 || ' ' || $1 AND -revision BETWEEN -$4 AND -$3 RETURNING 1
+        )
+        SELECT (SELECT count(*) FROM by_key) + (SELECT count(*) FROM by_name)";
     let sql = match (resource, key) {
         (None, _) => {
             remove!("$1::text IS NULL AND $2::text IS NULL AND revision BETWEEN $3 AND $4")
         }
         (_, None) => remove!("resource = $1 AND $2::text IS NULL AND revision BETWEEN $3 AND $4"),
-        _ => {
-            remove!("resource = $1 AND key = $2 AND -revision BETWEEN -$4::bigint AND -$3::bigint")
-        }
+        _ => OF_KEY,
     };
     let [first, last] = [*changes.start() as i64, *changes.end() as i64];
     let removed = connection

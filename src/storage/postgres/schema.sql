@@ -78,6 +78,8 @@ CREATE TABLE kube_delegate_kept_revisions (
 
 ALTER TABLE kube_delegate_kept_revisions ALTER object SET STORAGE EXTERNAL;
 CREATE INDEX kube_delegate_kept_revisions_by_key ON kube_delegate_kept_revisions (resource, key, (-revision));
+-- What is found through that index is checked through this one.
+CREATE INDEX kube_delegate_kept_revisions_by_name ON kube_delegate_kept_revisions ((key || ' ' || resource), (-revision));
 CREATE INDEX kube_delegate_kept_revisions_by_age ON kube_delegate_kept_revisions (resource, revision);
 
 CREATE INDEX kube_delegate_changes_by_encryption_key ON kube_delegate_changes (substr(object, 1, 9))
@@ -192,30 +194,53 @@ BEGIN
 END
 $$;
 
--- The row of progress is locked, so that nothing is indexed or compacted meanwhile.
-CREATE FUNCTION kube_delegate_duplicate() RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION kube_delegate_require(agrees boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT agrees THEN
+        RAISE index_corrupted USING MESSAGE = 'a table and its duplicate disagree';
+    END IF;
+END
+$$;
+
+-- It makes the duplicates agree with their tables. The row of progress is locked, so that nothing is indexed or compacted meanwhile.
+CREATE FUNCTION kube_delegate_duplicate() RETURNS void LANGUAGE plpgsql SET enable_seqscan = on AS $$
 BEGIN
     PERFORM FROM kube_delegate_progress FOR UPDATE;
-    DELETE FROM kube_delegate_duplicate_keys;
-    INSERT INTO kube_delegate_duplicate_keys SELECT revision, resource, key, previous FROM kube_delegate_changes;
-    DELETE FROM kube_delegate_duplicate_entries;
-    INSERT INTO kube_delegate_duplicate_entries SELECT * FROM kube_delegate_entries;
+    DELETE FROM kube_delegate_duplicate_keys WHERE revision IN (SELECT revision FROM (
+        TABLE kube_delegate_duplicate_keys EXCEPT SELECT revision, resource, key, previous FROM kube_delegate_changes
+    ) AS extra);
+    INSERT INTO kube_delegate_duplicate_keys
+    SELECT revision, resource, key, previous FROM kube_delegate_changes EXCEPT TABLE kube_delegate_duplicate_keys ORDER BY 1;
+    DELETE FROM kube_delegate_duplicate_entries WHERE (term, key) IN (SELECT term, key FROM (
+        TABLE kube_delegate_duplicate_entries EXCEPT TABLE kube_delegate_entries
+    ) AS extra);
+    INSERT INTO kube_delegate_duplicate_entries TABLE kube_delegate_entries EXCEPT TABLE kube_delegate_duplicate_entries;
 END
 $$;
 SELECT kube_delegate_duplicate();
 
--- It drops all that can be made again from the rows, and leaves the head as an edit does. It does nothing if the history
--- that had revision `known` has ended.
-CREATE FUNCTION kube_delegate_reindex(known bigint) RETURNS void LANGUAGE plpgsql AS $$
+-- It builds again or drops all that leads to the rows, and leaves the head as an edit does.
+CREATE FUNCTION kube_delegate_reindex() RETURNS void LANGUAGE plpgsql SET enable_seqscan = on SET enable_indexscan = off AS $$
 BEGIN
-    PERFORM FROM kube_delegate_head WHERE writer = xmin::text::bigint AND history_from <= known FOR UPDATE;
-    IF FOUND THEN
-        TRUNCATE kube_delegate_duplicate_entries, kube_delegate_duplicate_keys, kube_delegate_entries;
+    UPDATE kube_delegate_head SET writer = 0;
+    LOCK kube_delegate_duplicate_keys, kube_delegate_duplicate_entries, kube_delegate_entries;
+    BEGIN
         REINDEX TABLE kube_delegate_changes;
-        UPDATE kube_delegate_progress SET step = step + 1, entries = 0;
-        UPDATE kube_delegate_fields SET complete_from = NULL;
-        UPDATE kube_delegate_head SET writer = 0;
-    END IF;
+    EXCEPTION WHEN unique_violation THEN
+        -- A damaged revision is another row's. The duplicates tell what it was.
+        UPDATE kube_delegate_changes AS change SET revision = lost.revision
+        FROM (TABLE kube_delegate_duplicate_keys EXCEPT SELECT revision, resource, key, previous FROM kube_delegate_changes) AS lost
+        WHERE change.resource = lost.resource AND change.key = lost.key AND change.previous IS NOT DISTINCT FROM lost.previous
+            AND NOT EXISTS (
+                SELECT FROM kube_delegate_duplicate_keys
+                WHERE revision = change.revision AND key = change.key AND previous IS NOT DISTINCT FROM change.previous
+            );
+        REINDEX TABLE kube_delegate_changes;
+    END;
+    REINDEX TABLE kube_delegate_kept_revisions;
+    TRUNCATE kube_delegate_duplicate_keys, kube_delegate_duplicate_entries, kube_delegate_entries;
+    UPDATE kube_delegate_progress SET step = step + 1, entries = 0 WHERE checksum = indexed_to + swept;
+    UPDATE kube_delegate_fields SET complete_from = NULL;
 END
 $$;
 

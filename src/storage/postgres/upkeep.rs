@@ -57,13 +57,19 @@ macro_rules! or_add_to_count {
     };
 }
 
-/// Parts of a `WITH` clause, which remove what was derived from the changes that were `removed`.
-macro_rules! remove_derived {
+/// Parts of a `WITH` clause, which remove the changes that are `unneeded` and what was derived from them. Reading `checked`
+/// undoes the statement if a damaged page has hidden one of them: without its successors, it would be the object again.
+macro_rules! remove_unneeded {
     () => {
-        "outdated AS (
+        "removed AS (
+            DELETE FROM kube_delegate_changes WHERE revision = ANY (ARRAY(TABLE unneeded))
+            RETURNING revision, coalesce(octet_length(object), 0) AS bytes
+        ), removed_keys AS (
+            DELETE FROM kube_delegate_duplicate_keys WHERE revision = ANY (ARRAY(TABLE unneeded)) RETURNING revision
+        ), checked AS (
+            SELECT kube_delegate_require((SELECT count(*) FROM removed) = (SELECT count(*) FROM removed_keys))
+        ), outdated AS (
             DELETE FROM kube_delegate_conformed WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
-        ), outdated_keys AS (
-            DELETE FROM kube_delegate_duplicate_keys WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
         ), outdated_excerpts AS (
             DELETE FROM kube_delegate_excerpts WHERE revision = ANY (ARRAY(SELECT revision FROM removed))
         )"
@@ -108,22 +114,22 @@ const COMPACT: &str = in_turn!(
             SELECT revision, resource, key, base FROM kube_delegate_changes WHERE revision = passed.previous LIMIT 1
         ) AS replaced ON true
         WHERE coalesce(replaced.revision < passed.revision AND replaced.resource = passed.resource AND replaced.key = passed.key, true)
-    ), removed AS (
-        DELETE FROM kube_delegate_changes WHERE revision = ANY (ARRAY(
-            SELECT unnest(ARRAY[nullif(previous, base), (
-                SELECT revision FROM (
-                    SELECT revision, key FROM kube_delegate_changes WHERE revision = nullif(earlier_base, sound.base) LIMIT 1
-                ) AS unused WHERE key = sound.key
-            )]) FROM sound
-            UNION ALL SELECT earlier.revision FROM (
-                SELECT resource, key, max(revision) AS revision FROM sound WHERE is_deletion GROUP BY resource, key
-            ) AS deletion, LATERAL (
-                SELECT revision FROM kube_delegate_changes
-                WHERE resource = deletion.resource AND key = deletion.key AND -revision >= -deletion.revision OFFSET 0
-            ) AS earlier
-        )) RETURNING revision, coalesce(octet_length(object), 0) + 2 * $6 AS bytes
+    ), unneeded AS (
+        SELECT unnest(ARRAY[nullif(previous, base), (
+            SELECT revision FROM (
+                SELECT revision, key FROM kube_delegate_changes WHERE revision = nullif(earlier_base, sound.base) LIMIT 1
+            ) AS unused WHERE key = sound.key
+        )]) FROM sound
+        UNION ALL SELECT earlier.revision FROM (
+            SELECT resource, key, max(revision) AS revision FROM sound WHERE is_deletion GROUP BY resource, key
+        ) AS deletion, LATERAL (
+            SELECT revision FROM kube_delegate_changes
+            WHERE resource = deletion.resource AND key = deletion.key AND -revision >= -deletion.revision
+            UNION ALL SELECT revision FROM kube_delegate_duplicate_keys
+            WHERE resource = deletion.resource AND key = deletion.key AND -revision >= -deletion.revision OFFSET 0
+        ) AS earlier
     ), ",
-    remove_derived!(),
+    remove_unneeded!(),
     ", ended AS (
         DELETE FROM kube_delegate_entries WHERE until <= (SELECT max(revision) FROM passed) RETURNING 1
     ), ended_duplicates AS (
@@ -133,7 +139,8 @@ const COMPACT: &str = in_turn!(
     SET step = step + 1, swept = (SELECT max(revision) FROM passed), entries = entries - (SELECT count(*) FROM ended),
         history_bytes = greatest(history_bytes - (SELECT sum(stored) FROM passed), 0)
     WHERE step = (SELECT step FROM turn)
-    RETURNING (SELECT coalesce(sum(bytes), 0)::bigint FROM removed), pg_table_size('kube_delegate_changes')"
+    RETURNING (SELECT coalesce(sum(bytes + 2 * $6), 0)::bigint FROM removed), pg_table_size('kube_delegate_changes'),
+        (TABLE checked)"
 );
 
 /// A row that an upsert has inserted has no xmax.
@@ -212,12 +219,11 @@ pub(super) async fn remove_replaced(
     by: u64,
 ) -> Result<(), Failure> {
     const REMOVE: &str = concat!(
-        "WITH removed AS (
-            DELETE FROM kube_delegate_changes
-            WHERE revision = ANY ($1) AND EXISTS (SELECT FROM kube_delegate_changes WHERE revision = $2) RETURNING revision
+        "WITH unneeded AS (
+            SELECT unnest($1::bigint[]) WHERE EXISTS (SELECT FROM kube_delegate_changes WHERE revision = $2)
         ), ",
-        remove_derived!(),
-        " SELECT"
+        remove_unneeded!(),
+        " TABLE checked"
     );
     connection
         .query(REMOVE, &[&revisions, &(by as i64)])
