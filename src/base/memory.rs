@@ -15,8 +15,7 @@ use super::{
 
 pub(crate) const TRY_LATER: &str = "Too many large requests, please try again later.";
 
-/// A write reserves for its body and then for the objects that it parses, so writes that hold a body can never use up
-/// what they need to finish.
+/// A write reserves for its body and then for the objects that it parses. Those are apart, so that bodies cannot take it all.
 #[derive(Clone)]
 pub(crate) struct RequestMemory {
     pub bodies: Arc<Allowance>,
@@ -94,6 +93,7 @@ impl Allowance {
     }
 
     /// Waits until `bytes` are free. What needs more than there is takes it all, and so runs alone.
+    /// What needs over half does not wait for the budget.
     pub(crate) async fn reserve(&self, user: &str, bytes: usize) -> Result<Reservation> {
         let kib = bytes.div_ceil(1024).min(2 * self.kib_for_one_user as usize) as u32;
         let attempt = async || {
@@ -119,6 +119,10 @@ impl Allowance {
                 // Between attempts it holds nothing, so that those who need less can go first.
                 match attempt().await? {
                     Some(reservation) => return Ok(reservation),
+                    // Those that wait hold their bodies, which may be the very room that each of them lacks.
+                    None if kib > self.kib_for_one_user => {
+                        return Err(Error::too_many_requests(TRY_LATER));
+                    }
                     None => pauses.next().await,
                 }
             }

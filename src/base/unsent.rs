@@ -7,6 +7,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
@@ -16,7 +17,7 @@ use crate::base::{
 };
 
 /// Less than this is not worth counting: it is about what a stream costs anyway.
-const MIN_BYTES: usize = 4 << 10;
+pub(crate) const MIN_BYTES: usize = 4 << 10;
 /// While all of them are less, there is room whatever is left of the budget.
 const FOR_ONE_USER: usize = 32 << 20;
 /// Past this, there is room only for the users who have nothing unsent.
@@ -98,6 +99,23 @@ impl Charge {
         let (unsent, user) = (self.unsent.clone(), self.user.clone());
         Some(async move { unsent.until_room(&user).await })
     }
+}
+
+/// The same bytes, which keep `guard` until the last of them has been sent or given up.
+pub(crate) fn guarded(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
+    struct Guarded<G> {
+        bytes: Bytes,
+        _guard: G,
+    }
+    impl<G> AsRef<[u8]> for Guarded<G> {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+    Bytes::from_owner(Guarded {
+        bytes,
+        _guard: guard,
+    })
 }
 
 impl Drop for Charge {

@@ -103,9 +103,11 @@ pub(crate) fn while_parsed<T>(json: &[u8], step: impl FnOnce() -> Result<T>) -> 
         MutexGuard::unlock_fair(turn);
         let _taken = Taken(weight);
         // A write has reserved for its own reply, and may no longer be refused.
-        let has_room = weight <= PARSED_BY_READS || timing::has_begun_write();
-        let held = budget::of_process().try_hold(Use::Work, if has_room { 0 } else { weight });
-        let _held = held.ok_or_else(|| Error::too_many_requests(TRY_LATER))?;
+        let needs_budget = weight > PARSED_BY_READS && !timing::has_begun_write();
+        let _held = match needs_budget.then(|| budget::of_process().try_hold(Use::Work, weight)) {
+            Some(None) => return Err(Error::too_many_requests(TRY_LATER)),
+            held => held,
+        };
         step()
     })
 }

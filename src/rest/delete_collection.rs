@@ -36,7 +36,7 @@ impl Call<'_> {
             again = again.exactly_at(&first.resource_version);
         }
         match self.plain_list(&again).await {
-            Err(error) if error.code() == 410 => {
+            Err(error) if matches!(error.code(), 410 | 429) => {
                 self.ctx
                     .warn("the objects are deleted, and were too many to be listed here");
                 Ok(Page::of(Vec::new(), first))

@@ -4,7 +4,7 @@
 
 use std::{future::poll_fn, pin::Pin};
 
-use memchr::{memchr, memchr_iter, memmem};
+use memchr::{memchr_iter, memmem};
 use serde::de::IgnoredAny;
 
 use super::{Body, Call, Endpoint, Syntax, UpdateKind};
@@ -24,6 +24,8 @@ const SLOW_FROM_BYTES: usize = 1 << 20;
 const COPIES_PER_WRITE: usize = 3;
 /// A converter, or a Store's own type, makes as many again.
 const COPIES_IF_CONVERTED: usize = 2 * COPIES_PER_WRITE;
+/// Each field is also a step in the sets of paths from which managedFields are made.
+const BYTES_PER_FIELD: usize = 320;
 /// Any object can be given a patch of this weight.
 const SMALL_PATCH_BYTES: usize = 16 << 20;
 
@@ -62,9 +64,12 @@ impl Call<'_> {
         let stored_bytes = stored.map_or(0, |stored| weight::of(stored.as_ref()));
         let body_bytes = body.map_or(Ok(0), |(body, kind)| self.weigh(body, kind, stored_bytes))?;
         let copies = self.endpoint.copies_per_write();
+        let fields = stored.map_or(0, |stored| count(b':', stored.as_ref()))
+            + body.map_or(0, |(body, _)| count(b':', &body.bytes));
         let bytes = stored_bytes
             .saturating_add(body_bytes)
-            .saturating_mul(copies);
+            .saturating_mul(copies)
+            .saturating_add(fields * BYTES_PER_FIELD);
         let mut _reservation = None;
         if let Some(memory) = self.memory.filter(|_| bytes >= RESERVED_FROM_BYTES) {
             let user = &self.ctx.user().name;
@@ -78,7 +83,7 @@ impl Call<'_> {
     fn weigh(self, body: &Body, kind: UpdateKind, stored_bytes: usize) -> Result<usize> {
         let limit = self.endpoint.weight_limit(self.max_object_bytes);
         let as_json = weight::of(&body.bytes);
-        let at_most = self.expanded_weight(body, kind, as_json);
+        let at_most = self.expanded_weight(body, kind, as_json, stored_bytes);
         let is_over = match kind {
             UpdateKind::Replace => as_json > limit,
             // Parsing has limits on what a patch expands to, but they leave no room for so heavy an object.
@@ -94,11 +99,21 @@ impl Call<'_> {
         }
     }
 
-    fn expanded_weight(self, body: &Body, kind: UpdateKind, as_json: usize) -> usize {
+    fn expanded_weight(
+        self,
+        body: &Body,
+        kind: UpdateKind,
+        as_json: usize,
+        stored_bytes: usize,
+    ) -> usize {
         let bytes = &body.bytes[..];
         match body.syntax {
-            Syntax::Json if kind == UpdateKind::JsonPatch && may_copy(bytes) => {
-                as_json.saturating_add(self.max_object_bytes.saturating_mul(COPY_GROWTH))
+            Syntax::Json if kind == UpdateKind::JsonPatch => {
+                // Each copy can double the object.
+                let doubled = 2_usize.saturating_pow(most_copies(bytes).min(64) as u32);
+                let copied = (stored_bytes + as_json).saturating_mul(doubled - 1);
+                as_json
+                    .saturating_add(copied.min(self.max_object_bytes.saturating_mul(COPY_GROWTH)))
             }
             Syntax::Json => as_json,
             Syntax::Yaml if is_plain_json(bytes) => as_json,
@@ -106,8 +121,7 @@ impl Call<'_> {
                 // In YAML any `:` or `?` can begin a map, and any `-` a list or an item.
                 let marks = count(b':', bytes) + count(b'?', bytes) + count(b'-', bytes);
                 let as_yaml = as_json.saturating_add(marks.saturating_mul(MAP_BYTES));
-                let may_alias = memchr(b'&', bytes).is_some() && memchr(b'*', bytes).is_some();
-                if may_alias {
+                if may_alias(bytes) {
                     as_yaml.saturating_mul(ALIAS_GROWTH)
                 } else {
                     as_yaml
@@ -138,9 +152,18 @@ fn is_plain_json(bytes: &[u8]) -> bool {
     })
 }
 
+/// An alias begins as its anchor does, which `&&` and `* ` in a script do not.
+fn may_alias(yaml: &[u8]) -> bool {
+    let after = |mark| memchr_iter(mark, yaml).filter_map(|at| yaml.get(at + 1));
+    let mut begins_anchor = [false; 256];
+    after(b'&').for_each(|byte| begins_anchor[usize::from(*byte)] = !byte.is_ascii_whitespace());
+    after(b'*').any(|byte| begins_anchor[usize::from(*byte)])
+}
+
 /// The letters of the word `copy` may be escaped.
-fn may_copy(patch: &[u8]) -> bool {
+fn most_copies(patch: &[u8]) -> usize {
     [r#""copy""#, r"\u006", r"\u007"]
         .iter()
-        .any(|spelling| memmem::find(patch, spelling.as_bytes()).is_some())
+        .map(|spelling| memmem::find_iter(patch, spelling).count())
+        .sum()
 }

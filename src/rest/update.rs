@@ -91,6 +91,7 @@ impl Call<'_> {
             subresource: if part == Part::Status { "status" } else { "" },
             manager: self.ctx.field_manager(),
             kubernetes: self.kubernetes,
+            max_object_bytes: self.max_object_bytes,
         }
     }
 

@@ -236,6 +236,59 @@ fn watches_and_writes_share_one_budget() {
 }
 
 #[test]
+fn replies_that_outlast_their_requests_count_towards_their_users_share() {
+    for (path, bytes) in [
+        (NOTES.into(), 100_000),
+        (format!("{NOTES}/a"), 200_000),
+        (NOTES.into(), 200_000),
+    ] {
+        let (server, _folder) = dev(&["--store=memory"]);
+        let object = holding("a", json!({"text": "x".repeat(bytes)}));
+        server.admin.post(NOTES, &object).ok();
+        let (alice, path) = (as_user(&server, "alice"), format!("{path}?timeout=2s"));
+        let (at_start, mut unread) = (peak_memory(&server), Vec::new());
+        let has_to_wait = (0..800).any(|_| {
+            unread.push(alice.unread(&path));
+            unread.last().unwrap().status() != 200
+        });
+        assert!(
+            has_to_wait && peak_memory(&server) - at_start < 96,
+            "{path}"
+        );
+        as_user(&server, "bob").reconnected().get(&path).ok();
+    }
+}
+
+#[test]
+fn copies_and_scripts_need_little_of_the_budget() {
+    let (server, _folder) = dev(&["--store=memory", "--max-memory-inflight=8Mi"]);
+    let padded = server.admin.with_header("x-padding", &"x".repeat(200_000));
+    let _open = Vec::from_iter((0..20).map(|_| padded.watch(&format!("{NOTES}?watch=true"))));
+    let path = format!("{NOTES}/a?fieldManager=test");
+    let script = format!(
+        "{{apiVersion: test.example.com/v1, kind: Note, metadata: {{name: a}}, spec: {{text: '{}'}}}}",
+        "cd - && ls -l * ; ".repeat(50)
+    );
+    let send = |kind, body: String| server.admin.send("PATCH", &path, kind, body).code;
+    assert_eq!(send("application/apply-patch+yaml", script), 201);
+    let copy = json!([{"op": "copy", "from": "/spec/text", "path": "/spec/again"}]);
+    assert_eq!(send("application/json-patch+json", copy.to_string()), 200);
+}
+
+#[test]
+fn managed_fields_that_cannot_fit_are_not_made() {
+    let (server, _folder) = dev(&["--store=memory"]);
+    let nested = (0..45).fold(json!(0), |inner, _| json!({"": inner}));
+    let spec = Map::from_iter((0..4000).map(|n| (n.to_string(), nested.clone())));
+    let created = server.admin.post(NOTES, &holding("a", spec.into())).ok();
+    assert_eq!(created["metadata"]["managedFields"], Value::Null);
+    let path = format!("{NOTES}/a?fieldManager=test&dryRun=All");
+    let refusal = server.admin.apply(&path, &note("a", json!({})));
+    assert_eq!(refusal.code, 413);
+    assert!(refusal.text().contains("managedFields"));
+}
+
+#[test]
 fn a_store_of_structs_takes_lighter_objects() {
     #[derive(kube::CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
     #[kube(group = "test.example.com", version = "v1", kind = "Grid")]

@@ -256,6 +256,12 @@ impl Client {
         }
     }
 
+    /// A get whose body is left where it is.
+    pub fn unread(&self, path: &str) -> Response<Incoming> {
+        let response = self.open("GET", path, "", Bytes::new()).unwrap();
+        block_on(async { Ok(response.await?) }).unwrap()
+    }
+
     /// A request to await, whose body can be read as it comes.
     pub fn open(
         &self,

@@ -49,9 +49,24 @@ const QUERY_BYTES_PER_WATCH_SLOT: usize = 512;
 /// A watch takes up to 10 KiB, or 25 with a connection to itself.
 const HTTP1_WATCH_SLOTS: usize = 3;
 
-const MAX_HEADER_BYTES: u32 = 1024 * 1024;
-/// Headers are held before anyone is authenticated, so only a few connections may send more than this.
-const USUAL_HEADER_BYTES: u32 = 32 * 1024;
+/// How much one connection may hold.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffers {
+    pub header_bytes: u32,
+    /// In each layer on the way out.
+    pub unsent_bytes: usize,
+}
+
+/// rustls sends about this much in one system call.
+const LARGE_BUFFERS: Buffers = Buffers {
+    header_bytes: 1 << 20,
+    unsent_bytes: 60 << 10,
+};
+/// Buffers fill before anyone is authenticated, so all but a few connections have these.
+const SMALL_BUFFERS: Buffers = Buffers {
+    header_bytes: 32 << 10,
+    unsent_bytes: 8 << 10,
+};
 const FEW_CONNECTIONS: usize = 64;
 /// Once no more than one connection in this many is free, the rest are kept for brief requests.
 const SPARE_CONNECTIONS: usize = 16;
@@ -115,7 +130,7 @@ impl LimitOptions {
         ];
         let counts = counts.map(|(given, default)| (given as usize, default as usize));
         let in_step = (counts.into_iter().chain(sizes)).map(|(given, default)| {
-            or_unlimited(given).saturating_mul(DEFAULT_BUDGET_BYTES / default)
+            (or_unlimited(given) as f64 / default as f64 * DEFAULT_BUDGET_BYTES as f64) as usize
         });
         let derived = in_step.fold(DEFAULT_BUDGET_BYTES, usize::max);
         self.max_memory_inflight.map_or(derived, or_unlimited)
@@ -230,12 +245,12 @@ impl Limits {
     }
 
     /// For a connection that has just been made. The front proxy sends a request's headers all at once, and speaks for everyone.
-    pub(crate) fn max_header_bytes(&self, is_front_proxy: bool) -> u32 {
+    pub(crate) fn buffers(&self, is_front_proxy: bool) -> Buffers {
         let open = self.max_connections - self.connections.available_permits();
         if is_front_proxy || open <= FEW_CONNECTIONS {
-            MAX_HEADER_BYTES
+            LARGE_BUFFERS
         } else {
-            USUAL_HEADER_BYTES
+            SMALL_BUFFERS
         }
     }
 

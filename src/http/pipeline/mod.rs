@@ -30,7 +30,7 @@ pub(crate) use access::Access;
 use axum::{Router, body::Body, response::Response};
 pub(crate) use extra_routes::ExtraRoutes;
 use futures::FutureExt;
-use http::{HeaderName, HeaderValue, Method, header, request::Parts};
+use http::{HeaderName, HeaderValue, Method, Version, header, request::Parts};
 use http_body_util::Either;
 use hyper::body::Incoming;
 use tokio::time::timeout_at;
@@ -49,9 +49,10 @@ use crate::{
     api::{admission::Admission, context::Context, store::Verb},
     audit::Auditor,
     base::{
-        budget::Held,
+        budget::{self, Held},
         error::{Error, Result},
         timing::{Timing, timed_out},
+        unsent::{self, guarded},
     },
     catalogue::{Catalogue, ServedResource},
     cluster::ClusterVersion,
@@ -62,6 +63,8 @@ use crate::{
 const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 /// A client can choose its Audit-Id, and it goes into the log.
 const MAX_AUDIT_ID_BYTES: usize = 64;
+/// What hyper keeps beside a reply's body.
+const STREAM_BYTES: usize = 4 << 10;
 
 pub(crate) struct Handler {
     pub access: Access,
@@ -99,12 +102,11 @@ impl Handler {
         memory: Held,
     ) -> Response<Either<Body, Streamed>> {
         let (head, body) = request.into_parts();
-        let mut audit_id = audit_id(&head);
+        let audit_id = audit_id(&head);
         let syntax = refusal_syntax(&head);
-        let is_head = head.method == Method::HEAD;
-        let version = head.version;
+        let (is_head, version) = (head.method == Method::HEAD, head.version);
         let span = tracing::info_span!("request", audit_id = audit_id.to_str().unwrap_or_default());
-        let mut record = Record::new(self.metrics.clone(), connection, audit_id.clone());
+        let mut record = Record::new(self.metrics.clone(), connection, audit_id);
         record.memory = Some(memory);
 
         let outcome = AssertUnwindSafe(pin!(self.pipeline(head, body, &mut record)))
@@ -123,6 +125,17 @@ impl Handler {
         if record.trail.is_some() {
             Box::pin(audit::respond(&mut answer, &mut record)).await;
         }
+        self.finish(answer, record, is_head, version)
+    }
+
+    fn finish(
+        &self,
+        answer: Answer,
+        record: Record,
+        is_head: bool,
+        version: Version,
+    ) -> Response<Either<Body, Streamed>> {
+        let mut audit_id = record.audit_id.clone();
         let mut response = self.respond(answer, record);
         if is_head {
             // Over HTTP/2 hyper would send the body, which clients take for a broken stream.
@@ -153,15 +166,13 @@ impl Handler {
     ) -> Response<Either<Body, Streamed>> {
         let (head, _) = request.into_parts();
         let mut record = Record::new(self.metrics.clone(), connection, audit_id(&head));
-        let mut reply = record.refuse(error, refusal_syntax(&head));
-        if head.method == Method::HEAD {
-            reply.content = Content::Whole(Default::default());
-        }
+        let reply = record.refuse(error, refusal_syntax(&head));
+        let (is_head, version) = (head.method == Method::HEAD, head.version);
         record.describe(
             &Request::identify(head),
             &self.catalogue.current().resources,
         );
-        self.respond(Answer::Reply(reply), record)
+        self.finish(Answer::Reply(reply), record, is_head, version)
     }
 
     async fn pipeline(
@@ -258,10 +269,19 @@ impl Handler {
                     );
                     return reply.into_response(|_| Either::Left(Body::empty()));
                 }
+                let replies = &self.limits.memory.replies;
                 reply.paced().into_response(|content| match content {
-                    Content::Whole(bytes) => Either::Left(bytes.into()),
+                    // hyper keeps it after the request has ended, until the client takes it.
+                    Content::Whole(bytes) if bytes.len() < unsent::MIN_BYTES => {
+                        let held = budget::of_process().hold(STREAM_BYTES + bytes.len());
+                        Either::Left(guarded(bytes, held).into())
+                    }
+                    Content::Whole(bytes) => {
+                        let charge = replies.charge(record.user_name(), STREAM_BYTES + bytes.len());
+                        Either::Left(guarded(bytes, charge).into())
+                    }
                     Content::Stream(chunks) => {
-                        Either::Right(Streamed::new(chunks, record, &self.stalls))
+                        Either::Right(Streamed::new(chunks, record, &self.stalls, replies.clone()))
                     }
                 })
             }

@@ -157,6 +157,10 @@ impl Record {
         self.timing = Some(timing);
     }
 
+    pub(crate) fn user_name(&self) -> &str {
+        self.user.as_ref().map_or("", |user| &user.name)
+    }
+
     pub(super) fn is_delete(&self) -> bool {
         self.request.verb() == "delete"
     }

@@ -113,6 +113,7 @@ impl Writer {
         while out.len() < CHUNK_BYTES {
             let Some(object) = self.page.next().await.transpose()? else {
                 self.finish(&mut out);
+                out.shrink_to_fit();
                 break;
             };
             out.reserve(capacity.saturating_sub(out.len()));

@@ -129,13 +129,16 @@ async fn connect(
         traffic: (!is_http2).then(|| socket.traffic.clone()),
     });
     let is_front_proxy = (handler.access.authentication).is_front_proxy(&connection.peer);
-    let max_header_bytes = handler.limits.max_header_bytes(is_front_proxy);
-    // A lack of memory for its buffers closes a connection, and that one has everyone's requests.
+    let buffers = handler.limits.buffers(is_front_proxy);
+    let max_header_bytes = buffers.header_bytes;
+    // With some room for TLS's own bytes.
+    session.set_buffer_limit(Some(buffers.unsent_bytes + 4096));
+    // A lack of memory for its buffers pauses a connection, and that one has everyone's requests.
     if !(is_front_proxy && is_http2) {
         socket.traffic.may_buffer(max_header_bytes as usize);
     }
     let ended = if is_http2 {
-        let stream = Corked::new(stream);
+        let stream = Corked::new(stream, buffers.unsent_bytes);
         let serving = serve_http2(
             stream,
             &connection,
@@ -145,7 +148,6 @@ async fn connect(
         );
         Box::pin(serving).await
     } else {
-        socket.shrink_for_http1();
         // The client spoke last in the handshake, and speaks next.
         socket.acknowledge();
         sender

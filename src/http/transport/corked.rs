@@ -15,9 +15,6 @@ use std::{
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
 
-/// About what rustls sends in one system call. Without this, each frame of a list would take one.
-const BUFFER_BYTES: usize = 60 * 1024;
-
 /// A stream that is flushed only by [`Corked::flushing`]. Its clones are all in one task.
 pub(crate) struct Corked<S>(Arc<Mutex<Shared<S>>>);
 
@@ -27,9 +24,10 @@ struct Shared<S> {
 }
 
 impl<S: AsyncWrite + Unpin> Corked<S> {
-    pub(crate) fn new(stream: S) -> Self {
+    /// Without a buffer, each frame of a list would take a system call.
+    pub(crate) fn new(stream: S, buffer_bytes: usize) -> Self {
         Self(Arc::new(Mutex::new(Shared {
-            stream: BufWriter::with_capacity(BUFFER_BYTES, stream),
+            stream: BufWriter::with_capacity(buffer_bytes, stream),
             written: false,
         })))
     }
@@ -110,10 +108,12 @@ mod tests {
 
     use super::*;
 
+    const BUFFER_BYTES: usize = 60 * 1024;
+
     #[tokio::test]
     async fn everything_written_arrives_in_order_however_slowly_it_is_read() {
         let (near, mut far) = duplex(100);
-        let corked = Corked::new(near);
+        let corked = Corked::new(near, BUFFER_BYTES);
         let pieces = [1, 50, 3_000, BUFFER_BYTES, 7, 3 * BUFFER_BYTES, 500]
             .map(|size| vec![size as u8; size]);
         let writing = corked.flushing(async {
@@ -136,7 +136,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_broken_stream_ends_the_connection() {
-        let corked = Corked::new(duplex(100).0);
+        let corked = Corked::new(duplex(100).0, BUFFER_BYTES);
         let connection = async {
             corked.clone().write_all(b"held back").await.unwrap();
             std::future::pending().await

@@ -1,24 +1,26 @@
 use std::{
-    io::{ErrorKind, IoSlice, Result},
+    io::{IoSlice, Result},
     pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
     sync::OwnedSemaphorePermit,
+    time::{Sleep, sleep},
 };
 
 use crate::base::budget::{self, Held, Pauses, Use};
 
-/// What a connection takes once it has sent a large reply. In HTTP/2 much of that is the buffer in `corked.rs`.
-const HTTP1_BYTES: usize = 48 << 10;
-const HTTP2_BYTES: usize = 160 << 10;
+const CONNECTION_BYTES: usize = 48 << 10;
+/// How long reading stops when there is no memory for what would be read.
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// A body that has given this much is asked for no more until the socket has been flushed.
 const MAX_UNFLUSHED_BYTES: usize = 16 * 1024;
@@ -53,18 +55,19 @@ pub(crate) struct Socket {
     pub(super) traffic: Arc<Traffic>,
     /// Kept here, so that it lasts through an upgrade to WebSocket.
     _permit: OwnedSemaphorePermit,
-    own_memory: Held,
+    _memory: Held,
     /// Read since the last write.
     unanswered: usize,
     /// For the buffers that this has filled. They grow by doubling, and never shrink.
     buffers: Held,
+    pause: Option<Pin<Box<Sleep>>>,
 }
 
 /// Waits until there is memory for another connection.
 pub(super) async fn memory_to_accept() -> Held {
     let mut pauses = Pauses::new();
     loop {
-        match budget::of_process().try_hold(Use::Connection, HTTP2_BYTES) {
+        match budget::of_process().try_hold(Use::Connection, CONNECTION_BYTES) {
             Some(held) => return held,
             None => pauses.next().await,
         }
@@ -79,14 +82,23 @@ impl Socket {
             stream,
             traffic: Arc::default(),
             _permit: permit,
-            own_memory: memory,
+            _memory: memory,
             unanswered: 0,
             buffers: budget::of_process().hold(0),
+            pause: None,
         }
     }
 
-    pub(super) fn shrink_for_http1(&mut self) {
-        self.own_memory.set(HTTP1_BYTES);
+    /// Ready once the budget has room for what has been read.
+    fn poll_memory(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let buffered = self.unanswered.min(self.traffic.max_buffered.load(Relaxed));
+        while buffered > CONNECTION_BYTES / 2 && !self.buffers.try_grow_to(Use::Work, 2 * buffered)
+        {
+            let pause = self.pause.get_or_insert_with(|| Box::pin(sleep(PAUSE)));
+            ready!(pause.as_mut().poll(cx));
+            self.pause = None;
+        }
+        Poll::Ready(())
     }
 
     /// Acknowledges what has arrived. A client without `TCP_NODELAY` holds back its next write until then.
@@ -102,13 +114,10 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<Result<()>> {
+        ready!(self.poll_memory(cx));
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         self.unanswered += buffer.filled().len() - before;
-        let buffered = self.unanswered.min(self.traffic.max_buffered.load(Relaxed));
-        if buffered > HTTP1_BYTES / 2 && !self.buffers.try_grow_to(Use::Work, 2 * buffered) {
-            return Poll::Ready(Err(ErrorKind::OutOfMemory.into()));
-        }
         Poll::Ready(Ok(()))
     }
 }

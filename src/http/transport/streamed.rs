@@ -1,6 +1,7 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
+    sync::{Arc, OnceLock},
     task::{Context, Poll, ready},
 };
 
@@ -13,6 +14,7 @@ use crate::{
     base::{
         blocking::Steps,
         error::{Error, Result},
+        unsent::{self, Charge, Unsent, guarded},
     },
     http::{
         pipeline::record::Record,
@@ -28,16 +30,37 @@ pub(crate) struct Streamed {
     stall_timer: StallTimer,
     steps: Steps,
     record: Box<Record>,
+    replies: Arc<Unsent>,
+    /// Shared with each large piece that hyper has. It is set if any of those outlasts the request.
+    left_over: Arc<OnceLock<Charge>>,
+    largest_piece_bytes: usize,
+}
+
+impl Drop for Streamed {
+    fn drop(&mut self) {
+        let bytes = (Arc::strong_count(&self.left_over) - 1) * self.largest_piece_bytes;
+        if bytes > 0 {
+            (self.left_over).get_or_init(|| self.replies.charge(self.record.user_name(), bytes));
+        }
+    }
 }
 
 impl Streamed {
-    pub(crate) fn new(chunks: Chunks, record: Record, stalls: &Stalls) -> Self {
+    pub(crate) fn new(
+        chunks: Chunks,
+        record: Record,
+        stalls: &Stalls,
+        replies: Arc<Unsent>,
+    ) -> Self {
         Self {
             chunks,
             rest: Bytes::new(),
             steps: Steps::default(),
             stall_timer: stalls.start_timer(record.deadline, record.patient_until.clone()),
             record: Box::new(record),
+            replies,
+            left_over: Arc::default(),
+            largest_piece_bytes: 0,
         }
     }
 
@@ -95,6 +118,12 @@ impl http_body::Body for Streamed {
         if chunk.is_ready() {
             self.stall_timer.wait_for_client();
         }
-        chunk.map_ok(Frame::data)
+        chunk.map_ok(|piece| {
+            if piece.len() < unsent::MIN_BYTES {
+                return Frame::data(piece);
+            }
+            self.largest_piece_bytes = self.largest_piece_bytes.max(piece.len());
+            Frame::data(guarded(piece, self.left_over.clone()))
+        })
     }
 }

@@ -27,6 +27,9 @@ use crate::{
 /// Owns what an object with no managedFields had when it was first applied to.
 const BEFORE_FIRST_APPLY: &str = "before-first-apply";
 
+/// The least that a map adds to an object, with its entry in managedFields: `"":{}` and `"f:":{".":{},}`.
+const LEAST_BYTES_PER_MAP: usize = 18;
+
 /// What identifies an object, or is set by the server, belongs to nobody.
 static UNOWNED: LazyLock<Set> = LazyLock::new(|| {
     let top = ["apiVersion", "kind", "metadata"].map(|name| Set::of_path(&[name]));
@@ -53,6 +56,7 @@ pub(crate) struct FieldManager<'a> {
     pub subresource: &'a str,
     pub manager: &'a str,
     pub kubernetes: KubernetesVersion,
+    pub max_object_bytes: usize,
 }
 
 /// What a write changes, as seen from each version that some manager wrote in.
@@ -64,6 +68,8 @@ enum Untracked {
     Conversion(Error),
     /// A value is not of its schema's type.
     Unfit(String),
+    /// The managedFields would not fit in the object, and would take more memory than it does.
+    TooMany,
 }
 
 impl Untracked {
@@ -71,6 +77,9 @@ impl Untracked {
         match self {
             Self::Conversion(error) => error,
             Self::Unfit(problem) => unmergeable(format!("failed to compare objects: {problem}")),
+            Self::TooMany => Error::too_large(
+                "the object has too many maps and lists for its managedFields to be kept",
+            ),
         }
     }
 }
@@ -92,6 +101,8 @@ impl FieldManager<'_> {
         }
         match self.record_update(live, new, &mut entries).await {
             Err(Untracked::Conversion(error)) => return Err(error),
+            // It would lose them as it is stored, like any object that they make too large.
+            Err(Untracked::TooMany) => {}
             Err(Untracked::Unfit(_)) => {
                 if let Some(live) = live.filter(|_| self.kubernetes.keeps_untracked_managers()) {
                     entries::write(
@@ -335,6 +346,9 @@ impl FieldManager<'_> {
             if version == self.api_version {
                 changes.written.drop_fields(self.reset_fields());
                 changes.removed.drop_fields(self.reset_fields());
+            }
+            if changes.written.branches() > self.max_object_bytes / LEAST_BYTES_PER_MAP {
+                return Err(Untracked::TooMany);
             }
             changes.written.member = false;
             by_version.insert(version.into(), changes);

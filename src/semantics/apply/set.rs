@@ -26,6 +26,16 @@ impl Set {
         }
     }
 
+    /// How many paths have others below them.
+    pub(super) fn branches(&self) -> usize {
+        let below: usize = self
+            .children
+            .iter()
+            .map(|(_, child)| child.branches())
+            .sum();
+        below + usize::from(!self.children.is_empty())
+    }
+
     /// The children may be in any order, repeated or empty.
     pub(super) fn new(member: bool, mut children: Vec<(Element, Set)>) -> Self {
         children.retain(|(_, child)| !child.is_empty());

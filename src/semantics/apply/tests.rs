@@ -31,6 +31,7 @@ impl Rigs {
             subresource: "",
             manager,
             kubernetes: KubernetesVersion::BASELINE,
+            max_object_bytes: usize::MAX,
         }
     }
 
