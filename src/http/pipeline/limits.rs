@@ -2,15 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, Version, header, request::Parts};
-use http_body::Body;
+use http::{Version, header, request::Parts};
 use tokio::sync::Semaphore;
 
-use super::{record::Record, slots::Slots};
+use super::{
+    arrival::{OUT_OF_MEMORY, text_bytes},
+    record::Record,
+    slots::Slots,
+};
 use crate::{
     api::{auth::User, store::Verb},
     base::{
-        budget::{self, Held, Use},
+        budget::{self, Use},
         duration,
         error::{Error, Result},
         memory::RequestMemory,
@@ -21,7 +24,7 @@ use crate::{
     http::{
         request::{Request, query::Query},
         streams::session::MAX_MESSAGE_BYTES,
-        transport::{connection::STREAM_WINDOW_BYTES, listener::make_room_for_connections},
+        transport::listener::make_room_for_connections,
     },
 };
 
@@ -33,12 +36,6 @@ const DEFAULT_STREAMS: u32 = 1000;
 const DEFAULT_CONNECTIONS: u32 = 8000;
 /// What is left of 1 GiB by the default cache, the program, and what is outside the budget.
 const DEFAULT_BUDGET_BYTES: usize = 656 << 20;
-
-/// What a request or a watch takes, what each of its headers adds to its text, and each byte of its query once that is parsed.
-const REQUEST_BYTES: usize = 10 << 10;
-const HEADER_BYTES: usize = 128;
-const BYTES_PER_QUERY_BYTE: usize = REQUEST_BYTES / QUERY_BYTES_PER_WATCH_SLOT;
-const OUT_OF_MEMORY: &str = "The server is short of memory, please try again later.";
 
 /// A request takes a slot more for this much of headers.
 const HEADER_BYTES_PER_SLOT: usize = 16 * 1024;
@@ -293,26 +290,6 @@ impl Limits {
             i64::unsigned_abs,
         )))
     }
-}
-
-/// Holds what a request takes from the moment that it arrives, with as much of its body as can arrive unasked.
-pub(crate) fn memory_for(request: &http::Request<impl Body>) -> Result<Held> {
-    let (uri, headers, body) = (request.uri(), request.headers(), request.body());
-    let window = u64::from(STREAM_WINDOW_BYTES);
-    let bytes = REQUEST_BYTES
-        + uri.path().len()
-        + uri.query().map_or(0, str::len) * BYTES_PER_QUERY_BYTE
-        + headers.len() * HEADER_BYTES
-        + text_bytes(headers)
-        + body.size_hint().upper().map_or(window, |it| it.min(window)) as usize;
-    let held = budget::of_process().try_hold(Use::Arrival, bytes);
-    held.ok_or_else(|| Error::too_many_requests(OUT_OF_MEMORY))
-}
-
-fn text_bytes(headers: &HeaderMap) -> usize {
-    (headers.iter())
-        .map(|(name, value)| name.as_str().len() + value.len())
-        .sum()
 }
 
 fn slots_for(load: Load, head: &Parts) -> usize {

@@ -15,6 +15,7 @@
 //! <https://github.com/kubernetes/apiserver/blob/master/pkg/server/config.go>.
 
 mod access;
+pub(super) mod arrival;
 mod audit;
 mod extra_routes;
 pub(super) mod limits;
@@ -28,10 +29,11 @@ use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc};
 
 pub(crate) use access::Access;
 use axum::{Router, body::Body, response::Response};
+use bytes::Bytes;
 pub(crate) use extra_routes::ExtraRoutes;
 use futures::FutureExt;
 use http::{HeaderName, HeaderValue, Method, Version, header, request::Parts};
-use http_body_util::Either;
+use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
 use tokio::time::timeout_at;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -40,7 +42,7 @@ use tracing::Instrument;
 use self::{limits::Limits, record::Record, serve::Authorized};
 use super::{
     Metrics,
-    render::reply::{Content, Reply},
+    render::reply::{Content, PIECE_BYTES, Reply},
     request::{Request, refusal_syntax},
     streams::handshake::move_token_to_authorization,
     transport::{connection::Connection, stalls::Stalls, streamed::Streamed},
@@ -257,7 +259,15 @@ impl Handler {
         match answer {
             Answer::Routed(response) => {
                 record.code = response.status().as_u16();
-                response.map(Either::Left)
+                // Those that are larger are documents that all requests share.
+                let count = |bytes: Bytes| {
+                    let held =
+                        budget::of_process().hold(STREAM_BYTES + bytes.len().min(PIECE_BYTES));
+                    guarded(bytes, held)
+                };
+                response.map(|body| {
+                    Either::Left(Body::new(body.map_frame(move |it| it.map_data(count))))
+                })
             }
             Answer::Reply(mut reply) => {
                 record.code = reply.status.as_u16();

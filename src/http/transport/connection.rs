@@ -37,7 +37,7 @@ use super::{
 use crate::{
     base::tls::Acceptor,
     cluster::Peer,
-    http::{Handler, pipeline::limits::memory_for},
+    http::{Handler, pipeline::arrival::memory_for},
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -31,7 +31,7 @@ pub(crate) struct Streamed {
     steps: Steps,
     record: Box<Record>,
     replies: Arc<Unsent>,
-    /// Shared with each large piece that hyper has. It is set if any of those outlasts the request.
+    /// Shared with each piece that hyper has. It is set if any of those outlasts the request.
     left_over: Arc<OnceLock<Charge>>,
     largest_piece_bytes: usize,
 }
@@ -60,7 +60,7 @@ impl Streamed {
             record: Box::new(record),
             replies,
             left_over: Arc::default(),
-            largest_piece_bytes: 0,
+            largest_piece_bytes: unsent::MIN_BYTES,
         }
     }
 
@@ -119,9 +119,6 @@ impl http_body::Body for Streamed {
             self.stall_timer.wait_for_client();
         }
         chunk.map_ok(|piece| {
-            if piece.len() < unsent::MIN_BYTES {
-                return Frame::data(piece);
-            }
             self.largest_piece_bytes = self.largest_piece_bytes.max(piece.len());
             Frame::data(guarded(piece, self.left_over.clone()))
         })

@@ -6,6 +6,7 @@ mod connection;
 mod counts;
 mod duplicates;
 mod encryption;
+mod keys;
 mod migration;
 mod pool;
 mod reads;
@@ -167,7 +168,7 @@ impl Database for Postgres {
 
     fn keys(&self, scan: Scan) -> Answer<'_, Vec<Key>> {
         self.read(scan, |connection, scan| {
-            Box::pin(reads::keys(connection, scan))
+            Box::pin(keys::scan(connection, scan))
         })
     }
 
@@ -175,7 +176,7 @@ impl Database for Postgres {
         self.read(
             (resource, term, keys),
             |connection, (resource, term, keys)| {
-                Box::pin(reads::vanished(connection, resource, *term, keys))
+                Box::pin(keys::vanished(connection, resource, *term, keys))
             },
         )
     }
@@ -188,7 +189,7 @@ impl Database for Postgres {
 
     fn has_every_entry(&self) -> Answer<'_, bool> {
         self.read((), |connection, ()| {
-            Box::pin(reads::has_every_entry(connection))
+            Box::pin(keys::has_every_entry(connection))
         })
     }
 
