@@ -150,7 +150,8 @@ impl Engine {
             } else {
                 self.catch_up().await?;
             }
-            if !is_unchanged() {
+            // Selectable fields are known only from the resource's first request. One pass then does for all.
+            if !is_unchanged() || self.incomplete_fields(resource).len() > fields.len() {
                 return Ok(());
             }
         }
