@@ -35,18 +35,15 @@ const ALIAS_GROWTH: usize = 100;
 const COPY_GROWTH: usize = 100;
 
 impl Endpoint {
-    fn copies_per_write(&self) -> usize {
-        match self.converter.is_some() || self.store.is_typed() {
-            true => COPIES_IF_CONVERTED,
-            false => COPIES_PER_WRITE,
-        }
+    fn converts_writes(&self) -> bool {
+        self.converter.is_some() || self.store.is_typed()
     }
 
     /// The most that an object may weigh, so that a write of it fits in the budget.
     pub(super) fn weight_limit(&self, max_object_bytes: usize) -> usize {
-        match self.copies_per_write() {
-            COPIES_PER_WRITE => weight::limit(max_object_bytes),
-            _ => max_object_bytes.saturating_mul(weight::DENSE_PER_BYTE),
+        match self.converts_writes() {
+            true => max_object_bytes.saturating_mul(weight::DENSE_PER_BYTE),
+            false => weight::limit(max_object_bytes),
         }
     }
 }
@@ -63,7 +60,11 @@ impl Call<'_> {
     ) -> Result<T> {
         let stored_bytes = stored.map_or(0, |stored| weight::of(stored.as_ref()));
         let body_bytes = body.map_or(Ok(0), |(body, kind)| self.weigh(body, kind, stored_bytes))?;
-        let copies = self.endpoint.copies_per_write();
+        let copies = match self.endpoint.converts_writes() {
+            true => COPIES_IF_CONVERTED,
+            false => COPIES_PER_WRITE,
+        };
+        // The colons in strings count too, which errs on the safe side.
         let fields = stored.map_or(0, |stored| count(b':', stored.as_ref()))
             + body.map_or(0, |(body, _)| count(b':', &body.bytes));
         let bytes = stored_bytes

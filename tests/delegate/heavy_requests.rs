@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     fixtures::{NOTES, Note, Running, note},
-    limits::dev,
+    limits::{dev, open_watches},
     support::{Client, PATIENCE, Scratch, Server, eventually, scratch},
 };
 
@@ -256,6 +256,33 @@ fn replies_that_outlast_their_requests_count_towards_their_users_share() {
             "{path}"
         );
         as_user(&server, "bob").reconnected().get(&path).ok();
+    }
+}
+
+#[test]
+fn a_connection_that_leaves_a_reply_unread_is_closed() {
+    let (server, _folder) = dev(&["--store=memory", "--request-timeout=5s"]);
+    let object = holding("a", json!({"text": "x".repeat(200_000)}));
+    server.admin.post(NOTES, &object).ok();
+    let (path, reader) = (format!("{NOTES}/a"), server.admin.reconnected());
+    let watches = [reader.clone(), reader.http1()].map(|reader| {
+        for path in [&path, NOTES, "/livez"] {
+            assert_eq!(reader.code(path), 200);
+        }
+        let mut events = reader.watch(&format!("{NOTES}?watch=1"));
+        assert_eq!(events.event()["type"], "ADDED");
+        events
+    });
+    // A watch keeps a connection from being closed as idle.
+    let idler = as_user(&server, "alice").reconnected();
+    let _watch = idler.unread(&format!("{NOTES}?watch=1&labelSelector=none"));
+    assert_eq!(open_watches(&server.admin), 3);
+    let _unread = Vec::from_iter((0..100).map(|_| idler.unread(&path)));
+
+    eventually("it is closed", || open_watches(&server.admin) == 2);
+    reader.delete(&path).ok();
+    for mut events in watches {
+        assert_eq!(events.event()["type"], "DELETED");
     }
 }
 

@@ -159,7 +159,7 @@ fn watches_past_the_limit_get_429_until_one_ends() {
     });
 }
 
-fn open_watches(admin: &Client) -> u32 {
+pub(crate) fn open_watches(admin: &Client) -> u32 {
     let metrics = admin.get("/metrics").text();
     let counts = metrics
         .lines()

@@ -29,10 +29,10 @@ use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc};
 
 pub(crate) use access::Access;
 use axum::{Router, body::Body, response::Response};
-use bytes::Bytes;
 pub(crate) use extra_routes::ExtraRoutes;
 use futures::FutureExt;
 use http::{HeaderName, HeaderValue, Method, Version, header, request::Parts};
+use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
 use tokio::time::timeout_at;
@@ -45,16 +45,16 @@ use super::{
     render::reply::{Content, PIECE_BYTES, Reply},
     request::{Request, refusal_syntax},
     streams::handshake::move_token_to_authorization,
-    transport::{connection::Connection, stalls::Stalls, streamed::Streamed},
+    transport::{connection::Connection, leftovers::Leftover, stalls::Stalls, streamed::Streamed},
 };
 use crate::{
     api::{admission::Admission, context::Context, store::Verb},
     audit::Auditor,
     base::{
-        budget::{self, Held},
+        budget::Held,
         error::{Error, Result},
         timing::{Timing, timed_out},
-        unsent::{self, guarded},
+        unsent::guarded,
     },
     catalogue::{Catalogue, ServedResource},
     cluster::ClusterVersion,
@@ -65,8 +65,6 @@ use crate::{
 const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 /// A client can choose its Audit-Id, and it goes into the log.
 const MAX_AUDIT_ID_BYTES: usize = 64;
-/// What hyper keeps beside a reply's body.
-const STREAM_BYTES: usize = 4 << 10;
 
 pub(crate) struct Handler {
     pub access: Access,
@@ -256,18 +254,15 @@ impl Handler {
 
     /// The request is recorded when `record` is dropped: here, or when a streamed body or an upgraded connection ends.
     fn respond(&self, answer: Answer, mut record: Record) -> Response<Either<Body, Streamed>> {
+        let replies = &self.limits.memory.replies;
         match answer {
             Answer::Routed(response) => {
                 record.code = response.status().as_u16();
                 // Those that are larger are documents that all requests share.
-                let count = |bytes: Bytes| {
-                    let held =
-                        budget::of_process().hold(STREAM_BYTES + bytes.len().min(PIECE_BYTES));
-                    guarded(bytes, held)
-                };
-                response.map(|body| {
-                    Either::Left(Body::new(body.map_frame(move |it| it.map_data(count))))
-                })
+                let bytes = PIECE_BYTES.min(response.body().size_hint().lower() as usize);
+                let leftover = Arc::new(Leftover::new(bytes, &record, replies));
+                let count = move |it: Frame<_>| it.map_data(|it| guarded(it, leftover.clone()));
+                response.map(|body| Either::Left(Body::new(body.map_frame(count))))
             }
             Answer::Reply(mut reply) => {
                 record.code = reply.status.as_u16();
@@ -279,16 +274,10 @@ impl Handler {
                     );
                     return reply.into_response(|_| Either::Left(Body::empty()));
                 }
-                let replies = &self.limits.memory.replies;
                 reply.paced().into_response(|content| match content {
-                    // hyper keeps it after the request has ended, until the client takes it.
-                    Content::Whole(bytes) if bytes.len() < unsent::MIN_BYTES => {
-                        let held = budget::of_process().hold(STREAM_BYTES + bytes.len());
-                        Either::Left(guarded(bytes, held).into())
-                    }
                     Content::Whole(bytes) => {
-                        let charge = replies.charge(record.user_name(), STREAM_BYTES + bytes.len());
-                        Either::Left(guarded(bytes, charge).into())
+                        let leftover = Leftover::new(bytes.len(), &record, replies);
+                        Either::Left(guarded(bytes, leftover).into())
                     }
                     Content::Stream(chunks) => {
                         Either::Right(Streamed::new(chunks, record, &self.stalls, replies.clone()))

@@ -110,17 +110,9 @@ impl Handler {
             self.perform(&resource, call).await
         };
         record.cause = hidden_cause;
-        if let Some(user) = record
-            .user
-            .as_ref()
-            .filter(|_| reply.held_bytes > PIECE_BYTES)
-        {
-            record.unsent = Some(
-                self.limits
-                    .memory
-                    .replies
-                    .charge(&user.name, reply.held_bytes),
-            );
+        if reply.held_bytes > PIECE_BYTES {
+            let replies = &self.limits.memory.replies;
+            record.unsent = Some(replies.charge(record.user_name(), reply.held_bytes));
         }
         if let Some(headers) = credentials
             && let Content::Stream(events) = reply.content

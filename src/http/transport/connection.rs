@@ -30,6 +30,7 @@ use tokio::{
 
 use super::{
     corked::Corked,
+    leftovers::Leftovers,
     socket::{Socket, Traffic, memory_to_accept},
     stalls::Sender,
     streamed::Streamed,
@@ -60,6 +61,7 @@ pub(crate) struct Connection {
     pub peer: Peer,
     pub address: IpAddr,
     used: AtomicBool,
+    pub(super) leftovers: Leftovers,
     /// `None` in HTTP/2, which has flow control for each stream.
     pub traffic: Option<Arc<Traffic>>,
 }
@@ -126,6 +128,7 @@ async fn connect(
         peer: Peer::new(session.peer_certificates()),
         address,
         used: false.into(),
+        leftovers: Leftovers::default(),
         traffic: (!is_http2).then(|| socket.traffic.clone()),
     });
     let is_front_proxy = (handler.access.authentication).is_front_proxy(&connection.peer);
@@ -133,11 +136,12 @@ async fn connect(
     let max_header_bytes = buffers.header_bytes;
     // With some room for TLS's own bytes.
     session.set_buffer_limit(Some(buffers.unsent_bytes + 4096));
-    // A lack of memory for its buffers pauses a connection, and that one has everyone's requests.
-    if !(is_front_proxy && is_http2) {
+    // It has everyone's requests, so it is neither paused for lack of memory nor closed for one unread reply.
+    let is_shared = is_front_proxy && is_http2;
+    if !is_shared {
         socket.traffic.may_buffer(max_header_bytes as usize);
     }
-    let ended = if is_http2 {
+    let serving = if is_http2 {
         let stream = Corked::new(stream, buffers.unsent_bytes);
         let serving = serve_http2(
             stream,
@@ -146,7 +150,7 @@ async fn connect(
             max_header_bytes,
             is_front_proxy,
         );
-        Box::pin(serving).await
+        Box::pin(serving).left_future()
     } else {
         // The client spoke last in the handshake, and speaks next.
         socket.acknowledge();
@@ -157,11 +161,18 @@ async fn connect(
                 &handler,
                 max_header_bytes as usize,
             ))
-            .await;
-        Ok(())
+            .map(Ok)
+            .right_future()
     };
-    if let Err(error) = ended {
-        tracing::debug!(%error, "a connection broke");
+    let period = handler.limits.max_request_time().max(CLOSE_TIMEOUT);
+    tokio::select! {
+        biased;
+        ended = serving => if let Err(error) = ended {
+            tracing::debug!(%error, "a connection broke");
+        },
+        () = connection.leftovers.overdue(period), if !is_shared => {
+            tracing::info!("closing a connection whose client has left a reply unread");
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(super) mod connection;
 mod corked;
+pub(super) mod leftovers;
 pub(super) mod listener;
 mod socket;
 pub(super) mod stalls;

@@ -9,12 +9,15 @@ use bytes::Bytes;
 use futures::StreamExt;
 use http_body::Frame;
 
-use super::stalls::{StallTimer, Stalls};
+use super::{
+    leftovers::Leftover,
+    stalls::{StallTimer, Stalls},
+};
 use crate::{
     base::{
         blocking::Steps,
         error::{Error, Result},
-        unsent::{self, Charge, Unsent, guarded},
+        unsent::{self, Unsent, guarded},
     },
     http::{
         pipeline::record::Record,
@@ -32,7 +35,7 @@ pub(crate) struct Streamed {
     record: Box<Record>,
     replies: Arc<Unsent>,
     /// Shared with each piece that hyper has. It is set if any of those outlasts the request.
-    left_over: Arc<OnceLock<Charge>>,
+    left_over: Arc<OnceLock<Leftover>>,
     largest_piece_bytes: usize,
 }
 
@@ -40,7 +43,7 @@ impl Drop for Streamed {
     fn drop(&mut self) {
         let bytes = (Arc::strong_count(&self.left_over) - 1) * self.largest_piece_bytes;
         if bytes > 0 {
-            (self.left_over).get_or_init(|| self.replies.charge(self.record.user_name(), bytes));
+            (self.left_over).get_or_init(|| Leftover::new(bytes, &self.record, &self.replies));
         }
     }
 }
