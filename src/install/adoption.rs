@@ -35,8 +35,8 @@ pub(crate) struct AdoptOptions {
     #[arg(value_parser = duration::parse)]
     pub drain_time: Duration,
 
-    /// Adopt although the webhook of this name cannot be reached from here, or for admission-files although
-    /// kube-apiserver loads admission from files; may be repeated
+    /// Adopt despite a check that fails: name a webhook that cannot be reached from here, a policy whose params cannot be read,
+    /// or admission-files if kube-apiserver loads admission from files; may be repeated
     #[arg(
         id = "adopt-group-despite",
         long = "adopt-despite",

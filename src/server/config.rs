@@ -74,7 +74,7 @@ impl fmt::Debug for ServerConfig {
 /// Not `Debug`, since the store's URL may hold a password.
 #[derive(clap::Args, Clone)]
 pub(crate) struct CommonOptions {
-    /// Where objects are kept: memory, sqlite:PATH, postgres://…, or url-file:PATH for a file that holds one of those [default: sqlite:kube-delegate.db, under dev in --dir]
+    /// Where objects are kept: memory, sqlite:PATH, postgres://…, or url-file:PATH for a file that holds one of those; for `manifests`, just sqlite or postgres will do [default: sqlite:kube-delegate.db, under dev in --dir]
     #[arg(
         long,
         value_name = "URL",

@@ -126,7 +126,7 @@ impl<'a> Installed<'a> {
             .ok();
         self.install("--set store=postgres,replicas=2 --force-conflicts");
         self.node.wait_for(NAME, NAME);
-        self.wait_for_status("held", json!(false));
+        self.run(scripts(CHANGING, "3. Start the server")[0]).ok();
     }
 
     pub(crate) fn rotate_the_password(&self) {
