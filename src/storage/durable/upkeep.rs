@@ -33,9 +33,12 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 impl Engine {
     /// It never returns.
     pub(super) async fn run_upkeep(&self) {
+        // Both writing and loading can leave a resource on the disk, where selectors need the index.
+        let may_need_index = Notify::new();
         let log = async {
             loop {
                 until_done("compact", || self.see_to_log()).await;
+                may_need_index.notify_one();
                 let _ = timeout(LOG_PERIOD, self.log_has_grown.notified()).await;
             }
         };
@@ -68,17 +71,16 @@ impl Engine {
                 until_done("prepare", || self.prepare()).await;
             }
         };
-        let loaded = Notify::new();
         let indexing = async {
             loop {
-                loaded.notified().await;
+                may_need_index.notified().await;
                 until_done("index", || self.index_what_is_on_disk()).await;
             }
         };
         let loading = async {
             loop {
                 until_done("load", || self.load_what_fits()).await;
-                loaded.notify_one();
+                may_need_index.notify_one();
                 let _ = timeout(CACHE_PERIOD, self.has_started_over.notified()).await;
                 self.cache.weigh_again();
             }
