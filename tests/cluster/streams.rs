@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use crate::{
     embedded,
-    support::{ControlPlane, SERVER_USER, eventually},
+    support::{ControlPlane, Reply, SERVER_USER, eventually},
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -104,6 +104,28 @@ async fn streams_are_counted_outlive_the_request_timeout_and_end_with_the_server
     assert_eq!(log.next(), None);
     stopping.await.unwrap().unwrap();
     assert_eq!(Arc::strong_count(&alive), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a control plane; use tests/run"]
+async fn the_end_of_a_routes_reply_waits_for_a_client_that_pauses() {
+    const PAGE: &str = "/apis/pages.example.com/v1/page";
+    const LENGTH: usize = 200_000;
+    let builder = Server::builder().route(Route::get(PAGE), |_, _: Request| async {
+        Ok(Response::text("x".repeat(LENGTH)))
+    });
+    let (server, admin) = embedded::start(builder, &["--request-timeout=2s"])
+        .await
+        .unwrap();
+    eventually("it is ready", || admin.code("/readyz") == 200);
+
+    // They are more than the client's window takes.
+    let unread = Vec::from_iter((0..36).map(|_| admin.unread(PAGE)));
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    for response in unread {
+        assert_eq!(Reply::finish(response).unwrap().body.len(), LENGTH);
+    }
+    server.serve_until(async {}).await.unwrap();
 }
 
 /// A mutating webhook that sets the parameter `seen`, and moves the trailing path to the parameter `to`.

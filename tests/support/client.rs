@@ -380,6 +380,11 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// The rest of a response that was left [unread](Client::unread).
+    pub fn finish(response: Response<Incoming>) -> Result<Self, BoxError> {
+        block_on(Self::read(response))
+    }
+
     async fn read(response: Response<Incoming>) -> Result<Self, BoxError> {
         let (head, body) = response.into_parts();
         Ok(Self {

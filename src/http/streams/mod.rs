@@ -11,9 +11,7 @@ pub(super) mod watch;
 
 use std::time::Duration;
 
-use super::transport::stalls::PATIENT_SWEEPS;
+use super::transport::stalls::PATIENCE;
 
 /// How long a route's stream or session has to finish, once it must.
 const GRACE: Duration = Duration::from_secs(2);
-/// How long either end of a route's upgraded connection may leave a write unread.
-const PATIENCE: Duration = Duration::from_secs(PATIENT_SWEEPS as u64);

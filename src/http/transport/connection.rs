@@ -164,13 +164,12 @@ async fn connect(
             .map(Ok)
             .right_future()
     };
-    let period = handler.limits.max_request_time().max(CLOSE_TIMEOUT);
     tokio::select! {
         biased;
         ended = serving => if let Err(error) = ended {
             tracing::debug!(%error, "a connection broke");
         },
-        () = connection.leftovers.overdue(period), if !is_shared => {
+        () = connection.leftovers.overdue(handler.limits.max_request_time()), if !is_shared => {
             tracing::info!("closing a connection whose client has left a reply unread");
         }
     }
@@ -272,14 +271,16 @@ async fn drive<C>(
 ) where
     C: Future<Output = hyper::Result<()>>,
 {
+    let is_serving = || Arc::strong_count(connection) > 1;
+    let is_in_use = || is_serving() || !connection.leftovers.is_empty();
     let ended = tokio::select! {
         biased;
         ended = &mut serving => ended,
-        _ = handler.shutdown.run_until_cancelled(idle(connection, HEADER_TIMEOUT, IDLE_TIMEOUT)) => {
+        _ = handler.shutdown.run_until_cancelled(idle(connection, is_in_use, HEADER_TIMEOUT, IDLE_TIMEOUT)) => {
             close(serving.as_mut());
             tokio::select! {
                 ended = serving => ended,
-                () = idle(connection, CLOSE_TIMEOUT, CLOSE_TIMEOUT) => Ok(()),
+                () = idle(connection, is_serving, CLOSE_TIMEOUT, CLOSE_TIMEOUT) => Ok(()),
             }
         }
     };
@@ -288,9 +289,13 @@ async fn drive<C>(
     }
 }
 
-/// Returns after a whole period with no request begun or in progress.
-async fn idle(connection: &Arc<Connection>, first_period: Duration, period: Duration) {
-    let is_busy = || Arc::strong_count(connection) > 1;
+/// Returns after a whole period in which no request began, and the connection was not busy.
+async fn idle(
+    connection: &Connection,
+    is_busy: impl Fn() -> bool,
+    first_period: Duration,
+    period: Duration,
+) {
     let mut was_busy = is_busy();
     sleep(first_period).await;
     while connection.used.swap(false, Relaxed) || was_busy || is_busy() {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::either::Either;
 
+use super::stalls::PATIENCE;
 use crate::{
     base::{
         budget::{self, Held},
@@ -18,10 +19,19 @@ use crate::{
 
 /// What hyper keeps beside a reply's body.
 const STREAM_BYTES: usize = 4 << 10;
+/// `--request-timeout` may be shorter than a client that is reading takes to get a reply's end.
+const MIN_PERIOD: Duration = Duration::from_secs(2);
 
-/// Those of one connection. All that were left in the same period share one `Arc`, which counts them.
+/// Those of one connection.
 #[derive(Default)]
-pub(crate) struct Leftovers(Mutex<Arc<()>>);
+pub(crate) struct Leftovers {
+    usual: Periods,
+    of_routes: Periods,
+}
+
+/// This period and the one before. All that were left in the same period share its `Arc`, which counts them.
+#[derive(Default)]
+struct Periods(Mutex<[Arc<()>; 2]>);
 
 /// Counts what one reply has left, until it is dropped.
 pub(crate) struct Leftover {
@@ -36,20 +46,42 @@ impl Leftover {
         } else {
             Either::Right(replies.charge(record.user_name(), STREAM_BYTES + bytes))
         };
+        let periods = match record.patient_until {
+            Some(_) => &record.connection.leftovers.of_routes,
+            None => &record.connection.leftovers.usual,
+        };
         Self {
             _memory: memory,
-            _period: record.connection.leftovers.0.lock().clone(),
+            _period: periods.0.lock()[0].clone(),
         }
     }
 }
 
 impl Leftovers {
-    /// Returns once one of them has lasted through a whole period.
-    pub(super) async fn overdue(&self, period: Duration) {
+    pub(super) fn is_empty(&self) -> bool {
+        self.usual.is_empty() && self.of_routes.is_empty()
+    }
+
+    /// Returns once the client has left one of them for too long.
+    pub(super) async fn overdue(&self, request_timeout: Duration) {
+        tokio::select! {
+            () = self.usual.overdue(request_timeout.max(MIN_PERIOD)) => {}
+            () = self.of_routes.overdue(request_timeout.max(PATIENCE)) => {}
+        }
+    }
+}
+
+impl Periods {
+    fn is_empty(&self) -> bool {
+        self.0.lock().iter().all(|it| Arc::strong_count(it) == 1)
+    }
+
+    /// Returns once a leftover has lasted through a whole period.
+    async fn overdue(&self, period: Duration) {
         loop {
-            let earlier = std::mem::take(&mut *self.0.lock());
+            self.0.lock().swap(0, 1);
             sleep(period).await;
-            if Arc::strong_count(&earlier) > 1 {
+            if Arc::strong_count(&self.0.lock()[1]) > 1 {
                 return;
             }
         }

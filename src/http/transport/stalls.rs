@@ -21,8 +21,8 @@ use tokio_util::sync::CancellationToken;
 /// A chunk that nobody has taken after this many sweeps, one a second, ends its response.
 /// That is long enough for a client that pauses, and short enough for a pod to stop within its usual 30 s.
 const MAX_UNREAD_SWEEPS: u32 = 20;
-/// The same for a route's stream, which a person may be paging through.
-pub(crate) const PATIENT_SWEEPS: u32 = 300;
+/// How long a client may leave a route's reply unread, since a person may be paging through it.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
 
 /// The task that sends a response: an HTTP/1 connection, or an HTTP/2 stream.
 #[derive(Clone, Default)]
@@ -63,7 +63,7 @@ impl Progress {
             .as_ref()
             .is_some_and(|end| !end.is_cancelled());
         if is_patient {
-            PATIENT_SWEEPS
+            PATIENCE.as_secs() as u32
         } else {
             MAX_UNREAD_SWEEPS
         }
