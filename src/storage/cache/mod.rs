@@ -58,6 +58,8 @@ pub(super) struct Cache {
     state: RwLock<State>,
     cursors: Mutex<Cursors>,
     advanced: Notify,
+    /// Told when a resource may have been left on the disk, where selectors need an index.
+    pub left_on_disk: Notify,
     /// Counts the times that it has started over.
     history: AtomicU64,
     batches: Allowance,
@@ -130,12 +132,15 @@ impl State {
     }
 
     /// Forgets what is past the settings. What it returns is slow to drop.
-    fn trim(&mut self, settings: &Settings, now: Instant) -> Vec<Snapshot> {
+    fn trim(&mut self, settings: &Settings, now: Instant, left_on_disk: &Notify) -> Vec<Snapshot> {
         let floor = self.log.floor();
         let mut dropped = Vec::new();
         if self.has_database() {
             self.log.trim(settings, settings.log_bytes(), now);
             dropped = self.evict(settings);
+            if !dropped.is_empty() {
+                left_on_disk.notify_one();
+            }
         } else {
             // The more there is to list, the longer a client needs its version, and the more a 410 costs.
             let max_bytes = settings.cache_bytes.max(self.stored_bytes());
@@ -155,6 +160,7 @@ impl Cache {
             state: RwLock::new(State::starting_after(FIRST_REVISION)),
             cursors: Mutex::default(),
             advanced: Notify::new(),
+            left_on_disk: Notify::new(),
             history: AtomicU64::new(0),
             batches: Allowance::new(BATCHES_BYTES),
             hold: Arc::default(),
@@ -327,7 +333,7 @@ impl Cache {
         }
         cursors.offer_bookmarks(now, &mut to_wake);
         drop(cursors);
-        let dropped = state.trim(&settings, now);
+        let dropped = state.trim(&settings, now, &self.left_on_disk);
         drop(state);
         drop(dropped);
         self.advanced.notify_waiters();

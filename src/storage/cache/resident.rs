@@ -227,3 +227,31 @@ impl Cache {
         self.apply([]);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::storage::{
+        change::{Edit, Plan, Write},
+        tests::object,
+    };
+
+    #[test]
+    fn the_write_that_evicts_a_resource_asks_for_its_index() {
+        let cache = Cache::new(Settings::default());
+        cache.configure(|it| it.cache_bytes = 64 << 10);
+        cache.start_on_disk(1, std::iter::empty(), Vec::new());
+        let has_asked = |i: &usize| {
+            let object = object(&format!("a/{i}"), &[], 1000);
+            let write = Write::new("notes".into(), Edit::Create, object).unwrap();
+            cache.apply(Plan::new(&[write], &[None], cache.revision()).changes);
+            cache.left_on_disk.notified().now_or_never().is_some()
+        };
+        let last = (1..100).find(has_asked).unwrap();
+        assert!(last > 1);
+        assert_eq!(cache.on_disk(), [("notes".into(), last)]);
+        assert!(!has_asked(&100));
+    }
+}

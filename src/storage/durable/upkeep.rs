@@ -4,10 +4,7 @@
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
-use tokio::{
-    sync::Notify,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
 use super::{Engine, database::Due, failure::Failure, walk::Walk};
 use crate::{
@@ -33,12 +30,9 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 impl Engine {
     /// It never returns.
     pub(super) async fn run_upkeep(&self) {
-        // Both writing and loading can leave a resource on the disk, where selectors need the index.
-        let may_need_index = Notify::new();
         let log = async {
             loop {
                 until_done("compact", || self.see_to_log()).await;
-                may_need_index.notify_one();
                 let _ = timeout(LOG_PERIOD, self.log_has_grown.notified()).await;
             }
         };
@@ -73,14 +67,14 @@ impl Engine {
         };
         let indexing = async {
             loop {
-                may_need_index.notified().await;
+                self.cache.left_on_disk.notified().await;
                 until_done("index", || self.index_what_is_on_disk()).await;
             }
         };
         let loading = async {
             loop {
                 until_done("load", || self.load_what_fits()).await;
-                may_need_index.notify_one();
+                self.cache.left_on_disk.notify_one();
                 let _ = timeout(CACHE_PERIOD, self.has_started_over.notified()).await;
                 self.cache.weigh_again();
             }
