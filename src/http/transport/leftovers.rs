@@ -87,3 +87,30 @@ impl Periods {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::poll;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_leftover_that_lasts_a_whole_period_is_overdue() {
+        let (periods, period) = (Periods::default(), Duration::from_millis(20));
+        let leave = || periods.0.lock()[0].clone();
+        let mut overdue = pin!(periods.overdue(period));
+        assert!(poll!(&mut overdue).is_pending() && periods.is_empty());
+
+        // There is always one, but each is taken in the period after its own.
+        let mut _unread = leave();
+        for _ in 0..3 {
+            sleep(2 * period).await;
+            assert!(poll!(&mut overdue).is_pending() && !periods.is_empty());
+            _unread = leave();
+        }
+        let ended = tokio::time::timeout(Duration::from_secs(10), overdue).await;
+        assert!(ended.is_ok());
+    }
+}
