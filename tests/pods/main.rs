@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     node::Node,
-    server::Installed,
+    server::{Installed, Store},
     shop::{Shop, WIDGETS, widget},
     support::eventually,
 };
@@ -31,10 +31,14 @@ fn a_chart_is_adopted_upgraded_rolled_and_released_in_pods() {
             step("call the webhook", || call_the_webhook_by_its_name(&node));
             step("upgrade the chart", || upgrade(&node, &shop));
             step("try to uninstall", || server.refuses_to_be_uninstalled());
-            step("back SQLite up", || server.back_up());
+            step("restore SQLite", || {
+                restore(&node, &shop, &server, Store::Sqlite)
+            });
             step("rotate the key", || rotate_the_key(&shop, &server));
             step("change the store", || change_the_store(&shop, &server));
-            step("back PostgreSQL up", || server.back_up());
+            step("restore PostgreSQL", || {
+                restore(&node, &shop, &server, Store::Postgres)
+            });
             step("rotate the password", || {
                 rotate_the_password(&shop, &server)
             });
@@ -103,6 +107,15 @@ fn upgrade(node: &Node, shop: &Shop<'_>) {
     assert_eq!(writes.failures, []);
     assert_eq!(node.keys_in_etcd(shop::GROUP), 0);
     shop.check_that_nothing_was_noticed("upgraded", &writes);
+}
+
+fn restore(node: &Node, shop: &Shop<'_>, server: &Installed<'_>, store: Store) {
+    let before = shop.uids();
+    server.back_up(store);
+    node.admin.post(WIDGETS, &widget("too-late", 1)).ok();
+    server.restore(store);
+    shop.wait_until_served();
+    assert_eq!(shop.uids(), before);
 }
 
 fn rotate_the_key(shop: &Shop<'_>, server: &Installed<'_>) {

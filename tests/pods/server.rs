@@ -17,6 +17,13 @@ const ENCRYPTION: &str = include_str!("../../docs/guides/encryption.md");
 const CHANGING: &str = include_str!("../../docs/guides/changing-the-store.md");
 const POSTGRESQL: &str = include_str!("../../docs/guides/postgresql.md");
 const BACKUPS: &str = include_str!("../../docs/guides/backups.md");
+const LOST_WRITES: &str = include_str!("../../docs/guides/lost-writes.md");
+
+#[derive(Clone, Copy)]
+pub(crate) enum Store {
+    Sqlite,
+    Postgres,
+}
 
 pub(crate) struct Installed<'a> {
     node: &'a Node,
@@ -76,7 +83,7 @@ impl<'a> Installed<'a> {
     }
 
     /// With the CronJob, and by hand.
-    pub(crate) fn back_up(&self) {
+    pub(crate) fn back_up(&self, store: Store) {
         let count = || fs::read_dir(self.volumes[1].path()).unwrap().count();
         let before = count();
         self.node.kubectl(&format!(
@@ -88,12 +95,30 @@ impl<'a> Installed<'a> {
         self.node
             .kubectl(&format!("-n {NAME} delete job now --cascade=foreground"));
         assert_eq!(count(), before + 1);
-        if before == 0 {
-            self.run(scripts(BACKUPS, "Back up")[1]).ok();
-            let backup = String::from_utf8_lossy(&fs::read(self.folder.join("backup.db")).unwrap())
-                .into_owned();
-            assert!(backup.contains("shop/washer") && !backup.contains(r#""size":"#));
-        }
+
+        let script = scripts(BACKUPS, "Back up")[1];
+        self.run(&match store {
+            Store::Sqlite => script.into(),
+            Store::Postgres => script.replace("--store sqlite:/var/lib/kube-delegate/store.db", ""),
+        })
+        .ok();
+        let backup = fs::read(self.folder.join("backup.db")).unwrap();
+        let backup = String::from_utf8_lossy(&backup);
+        assert!(backup.contains("shop/washer") && !backup.contains(r#""size":"#));
+    }
+
+    /// To the backup that was made by hand, going on without the writes since.
+    pub(crate) fn restore(&self, store: Store) {
+        let restore = scripts(BACKUPS, "Restore");
+        self.run(match store {
+            Store::Postgres => restore[1],
+            Store::Sqlite => restore[2],
+        })
+        .ok();
+        self.node.wait_for(NAME, NAME);
+        self.wait_for_status("held", json!(true));
+        self.run(scripts(LOST_WRITES, "Go on without the lost writes")[1])
+            .ok();
     }
 
     pub(crate) fn rotate_the_key(&self) {

@@ -103,7 +103,11 @@ impl Output {
     /// The standard output of what must be a success.
     #[track_caller]
     pub fn ok(self) -> String {
-        assert!(self.success, "the command failed: {}", self.stderr);
+        assert!(
+            self.success,
+            "the command failed: {}{}",
+            self.stdout, self.stderr
+        );
         self.stdout
     }
 
