@@ -13,10 +13,12 @@ use crate::{
 
 const ROUNDS: usize = 9;
 const ROUND: Duration = Duration::from_millis(700);
+/// Holds all that is created. Otherwise whichever row came next would pay for indexing what had outgrown it.
+const CACHE: &str = "--storage-cache-size=2Gi";
 
 pub(crate) fn run() {
     let (postgres, crd) = (Postgres::start(), order::crd_flag(&order::crd()));
-    let serve = |url: &str| Server::dev(binary(), &["--store", url, &crd]);
+    let serve = |url: &str| Server::dev(binary(), &["--store", url, CACHE, &crd]);
     let (own, shared) = (postgres.new_database(), postgres.new_database());
     let [alone, first, second] = [&own, &shared, &shared].map(|url| serve(url));
     let sides = [
