@@ -30,9 +30,9 @@ fn blocks(heading: &str) -> Vec<&'static str> {
         .collect()
 }
 
-/// Kept between runs, so that only the first one compiles the dependencies.
+/// This tree's, where most of the dependencies are compiled already.
 fn target_folder() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("tutorial")
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("..")
 }
 
 fn shell(folder: &Path, kubeconfig: &Path, script: &str) -> Command {
